@@ -1,0 +1,29 @@
+PYTHON ?= python3
+KUBERNETES ?= 1.34.3
+BIN := .venv/bin
+
+.PHONY: demo test lint pins
+
+demo: .venv/installed
+	$(BIN)/berth demo --kubernetes $(KUBERNETES)
+
+test: .venv/installed
+	$(BIN)/pytest --kubernetes $(KUBERNETES) $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pins:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable '.[sandbox,dev]'
+	sed -i.bak '2,$$d' constraints.txt && rm constraints.txt.bak
+	$(BIN)/pip freeze --exclude-editable >> constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Berth needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sandbox,dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""The core that Berth's processes share."""
