@@ -1,0 +1,65 @@
+"""The annotations whose values are JSON."""
+
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from berth.api.meta import Struct
+from berth.api.selectors import NodeTerm, Toleration
+
+T = TypeVar("T")
+
+
+class Claim(Struct, frozen=True):
+    """Berth's record that a pod is getting, or got, a Reservation's room.
+
+    It repeats the pod's UID, which nobody knows before the pod exists, so a copied or forged claim is void.
+    """
+
+    pod: str
+    reservation: str
+    node: str
+    since: datetime
+
+
+class Waiting(Struct, frozen=True):
+    """What a gated pod waits for. Naming a Reservation, by UID, keeps the pod's place in the line for it."""
+
+    reason: str
+    reservation: str = ""
+
+
+class ReservationTerms(Struct, frozen=True):
+    reservation_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class ReservationAffinity(Struct, frozen=True):
+    name: str = ""
+    reservation_selector: dict[str, str] = {}
+    required: ReservationTerms | None = msgspec.field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class ExactMatch(Struct, frozen=True):
+    resource_names: tuple[str, ...] = ()
+
+
+class RestrictedOptions(Struct, frozen=True):
+    resources: tuple[str, ...] = ()
+
+
+def read(text: str | None, type_: type[T]) -> T | None:
+    """The value, or None where it is absent or malformed."""
+    if text is None:
+        return None
+    try:
+        return msgspec.json.decode(text, type=type_)
+    except (msgspec.MsgspecError, RecursionError):
+        return None
+
+
+def write(value: object) -> str:
+    return msgspec.json.encode(value).decode()

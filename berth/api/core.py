@@ -1,0 +1,88 @@
+"""Nodes and the other built-in kinds that Berth watches."""
+
+from datetime import datetime
+from functools import cached_property
+
+from msgspec import field
+
+from berth.api import keys
+from berth.api.meta import Condition, Object, Struct
+from berth.api.quantity import Quantity, parse_amounts
+from berth.api.room import Room
+from berth.api.selectors import Taint, Toleration
+
+CORDON = Taint(keys.UNSCHEDULABLE_TAINT, "NoSchedule")
+
+
+class NodeSpec(Struct, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Struct, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Object, frozen=True, dict=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @cached_property
+    def allocatable(self) -> Room:
+        return Room.of(parse_amounts(self.status.allocatable))
+
+    @property
+    def taints(self) -> tuple[Taint, ...]:
+        """Its taints, with the cordon even before the node controller has turned that into one."""
+        return (CORDON, *self.spec.taints) if self.spec.unschedulable else self.spec.taints
+
+
+class Namespace(Object, frozen=True):
+    pass
+
+
+class Overhead(Struct, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class RuntimeScheduling(Struct, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+class LeaseSpec(Struct, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+
+
+class Lease(Object, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+
+class Secret(Object, frozen=True):
+    data: dict[str, bytes] = {}
+
+
+class WebhookClient(Struct, frozen=True):
+    ca_bundle: bytes = b""
+
+
+class Webhook(Struct, frozen=True):
+    name: str
+    client_config: WebhookClient = field(default_factory=WebhookClient)
+
+
+class MutatingWebhookConfiguration(Object, frozen=True):
+    webhooks: tuple[Webhook, ...] = ()
+
+
+class ValidatingWebhookConfiguration(Object, frozen=True):
+    webhooks: tuple[Webhook, ...] = ()

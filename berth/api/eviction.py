@@ -1,0 +1,43 @@
+"""What is asked of the evictor, and what it answers."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from berth.api.meta import Json
+
+
+@dataclass(frozen=True)
+class EvictionOptions:
+    requester: str
+    reason: str
+    """One word, since it becomes a metric's label."""
+    dry_run: bool = False
+    delete_options: Json = field(default_factory=dict)
+
+
+class Result(StrEnum):
+    EVICTED = auto()
+    ALREADY_GONE = auto()
+    BLOCKED_BY_BUDGET = auto()
+    SEVERAL_BUDGETS = auto()
+    THROTTLED = auto()
+    REFUSED = auto()
+    """The request itself is wrong, and would be refused again."""
+    ERROR = auto()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    message: str
+    budget: str = ""
+    """The name of the PodDisruptionBudget that blocks the eviction."""
+
+    @property
+    def pod_is_leaving(self) -> bool:
+        return self.result in (Result.EVICTED, Result.ALREADY_GONE)
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether trying again could help without somebody changing the cluster's configuration."""
+        return self.result not in (Result.SEVERAL_BUDGETS, Result.REFUSED)

@@ -1,0 +1,111 @@
+"""The PodMigrationJob kind."""
+
+from datetime import datetime
+
+from berth.api.meta import Condition, Json, Metadata, Object, Reference, Struct, find_condition
+
+PENDING = "Pending"
+RUNNING = "Running"
+SUCCEEDED = "Succeeded"
+FAILED = "Failed"
+ABORTED = "Aborted"
+
+RESERVATION_FIRST = "ReservationFirst"
+EVICT_DIRECTLY = "EvictDirectly"
+SURGE = "Surge"
+AUTO = "Auto"
+
+
+class ReservationTemplate(Struct, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: Json = {}
+
+
+class ReservationOptions(Struct, frozen=True):
+    reservation_ref: Reference | None = None
+    template: ReservationTemplate | None = None
+    preemption_options: Json | None = None
+
+
+class JobSpec(Struct, frozen=True):
+    pod_ref: Reference = Reference()
+    mode: str = ""
+    ttl: str = ""
+    paused: bool = False
+    abort: bool = False
+    delete_options: Json | None = None
+    reservation_options: ReservationOptions = ReservationOptions()
+
+
+class Move(Struct, frozen=True):
+    """What a job must remember of its pod and its own steps, to go on after the pod is gone or Berth restarts."""
+
+    mode: str = ""
+    pod: Reference = Reference()
+    source_node: str = ""
+    """Empty for a pod that was Pending."""
+    controller: Reference = Reference()
+    reservation: str = ""
+    grace_seconds: int = 0
+    start_time: datetime | None = None
+    clock_since: datetime | None = None
+    """When the TTL last began to run. It stands still while the job is paused or queued."""
+    seconds_used: float = 0
+    attempts: int = 0
+    attempt_time: datetime | None = None
+    """Written before each attempt to evict: the record of intent."""
+    evict_time: datetime | None = None
+
+
+class PreemptedReservation(Struct, frozen=True):
+    name: str = ""
+    node_name: str = ""
+    phase: str = ""
+    preempted_pod_ref: Reference = Reference()
+    pods_ref: tuple[Reference, ...] = ()
+
+
+class JobStatus(Struct, frozen=True):
+    phase: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    node_name: str = ""
+    pod_ref: Reference | None = None
+    preempted_pods_ref: tuple[Reference, ...] = ()
+    preempted_pods_reservation: tuple[PreemptedReservation, ...] = ()
+    move: Move = Move()
+    completion_time: datetime | None = None
+
+
+class PodMigrationJob(Object, frozen=True):
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+    problem: str = ""
+    """Not an API field: why the spec could not be read. The spec is then empty."""
+
+    @property
+    def move(self) -> Move:
+        return self.status.move
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in (SUCCEEDED, FAILED, ABORTED)
+
+    @property
+    def under_way(self) -> bool:
+        """Started, and not yet brought to an end by Berth, whatever phase somebody else has written."""
+        return bool(self.move.start_time) and not self.status.completion_time
+
+    @property
+    def reservation_name(self) -> str:
+        options = self.spec.reservation_options
+        if self.move.reservation:
+            return self.move.reservation
+        if options.reservation_ref:
+            return options.reservation_ref.name
+        return (options.template.metadata.name if options.template else "") or self.uid
+
+    def condition(self, type_: str) -> Condition:
+        return find_condition(self.status.conditions, type_)

@@ -1,0 +1,69 @@
+"""Every name that Berth reads or writes in a cluster."""
+
+GROUP_VERSION = "scheduling.koordinator.sh/v1alpha1"
+
+SYSTEM_NAMESPACE = "berth-system"
+HOLDS_NAMESPACE = "berth-holds"
+UNGATED_NAMESPACES = ("kube-system", SYSTEM_NAMESPACE, HOLDS_NAMESPACE)
+LEASE = "berth-controllers"
+CERTIFICATE_SECRET = "berth-certificates"
+WEBHOOK_CONFIGURATION = "berth"
+
+SEEK_CLASS = "berth-seek"
+KEEP_CLASS = "berth-keep"
+KEEP_PRIORITY = 1_000_000_000
+SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+
+# On namespaces.
+IGNORE = "berth.dev/ignore"
+
+# On workloads' pods, written by Berth.
+GATE = "berth.dev/reservation"
+CANDIDATES = "berth.dev/reservation-candidates"
+WAITING_FOR = "berth.dev/waiting-for"
+CLAIM = "berth.dev/claim"
+CLAIM_UNDONE_AT = "berth.dev/claim-undone-at"
+NUDGED_AT = "berth.dev/nudged-at"
+PINNED_TO = "berth.dev/pinned-to"
+ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
+
+# On workloads' pods, written by their authors.
+AFFINITY = "scheduling.koordinator.sh/reservation-affinity"
+EXACT_MATCH = "scheduling.koordinator.sh/exact-match-reservation"
+RESERVATION_IGNORED = "scheduling.koordinator.sh/reservation-ignored"
+
+# On holds.
+HOLD_ROLE = "berth.dev/hold"
+HOLD_RESERVATION = "berth.dev/reservation-uid"
+HOLD_OWNER_NAMESPACE = "berth.dev/owner-namespace"
+HOLD_OWNER_LABEL_PREFIX = "owner.berth.dev/"
+HOLD_NODE = "berth.dev/node"
+HOLD_ROOM = "berth.dev/room"
+HOLD_DIGEST = "berth.dev/digest"
+
+# On the dry-run pod that proves that the webhook is being called.
+PROBE = "berth.dev/probe"
+PROBE_ANSWER = "berth.dev/probe-answer"
+PROBE_OK = "ok"
+
+# On Reservations.
+PREEMPT = "berth.dev/preempt"
+ORDER = "scheduling.koordinator.sh/reservation-order"
+RESTRICTED_OPTIONS = "scheduling.koordinator.sh/reservation-restricted-options"
+PRE_ALLOCATION_REQUIRED = "scheduling.koordinator.sh/pre-allocation-required"
+
+# On the Reservations and jobs that Berth creates.
+CREATED_BY = "app.kubernetes.io/created-by"
+CREATOR = "berth"
+
+# On jobs.
+FINALIZER = "berth.dev/move"
+
+# In the scheduler's message about a pod that the extender refused.
+FENCE_MARKER = "[berth.dev/fence]"
+
+# Kubernetes' own.
+MIRROR = "kubernetes.io/config.mirror"
+TEMPLATE_HASH = "pod-template-hash"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"

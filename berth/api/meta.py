@@ -1,0 +1,114 @@
+"""What all API objects share. The structs in this package declare only the fields that Berth reads."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from berth.api.times import EPOCH
+
+Json = dict[str, Any]
+
+
+class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+def to_json(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+class Reference(Struct, frozen=True):
+    """An ObjectReference or an OwnerReference."""
+
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
+
+
+class Metadata(Struct, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Reference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+
+class Condition(Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+def find_condition(conditions: Iterable[Condition], type_: str) -> Condition:
+    """The condition of that type, or an empty one."""
+    return next((condition for condition in conditions if condition.type == type_), Condition())
+
+
+def object_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+class Object(Struct, frozen=True):
+    metadata: Metadata = Metadata()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def key(self) -> str:
+        return object_key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def created(self) -> datetime:
+        return self.metadata.creation_timestamp or EPOCH
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> Reference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    @property
+    def reference(self) -> Reference:
+        return Reference(namespace=self.namespace, name=self.name, uid=self.uid)
+
+
+def oldest_first(obj: Object) -> tuple[datetime, str]:
+    return obj.created, obj.key

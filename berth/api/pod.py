@@ -1,0 +1,134 @@
+"""A pod, with the facts that Berth derives from it."""
+
+from functools import cached_property
+
+from berth.api import annotations, keys
+from berth.api.annotations import Claim, ExactMatch, ReservationAffinity, Waiting
+from berth.api.meta import Condition, Object, Struct, find_condition, object_key
+from berth.api.podspec import PodSpec, Resources
+from berth.api.quantity import Quantity, parse_amounts
+from berth.api.requests import effective_room
+from berth.api.room import Room
+from berth.api.schemas.annotations import check_pod_annotation
+
+SEEKER = "seeker"
+KEEPER = "keeper"
+
+
+class ContainerStatus(Struct, frozen=True):
+    name: str = ""
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources = Resources()
+
+
+class PodStatus(Struct, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True, dict=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def node(self) -> str:
+        return self.spec.node_name
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        return not self.finished and not self.terminating
+
+    @property
+    def unscheduled(self) -> bool:
+        return self.active and not self.node
+
+    @property
+    def ready(self) -> bool:
+        return self.active and find_condition(self.status.conditions, "Ready").status == "True"
+
+    @property
+    def gated(self) -> bool:
+        """Whether it carries Berth's gate."""
+        return any(gate.name == keys.GATE for gate in self.spec.scheduling_gates)
+
+    @property
+    def other_gates(self) -> list[str]:
+        return [gate.name for gate in self.spec.scheduling_gates if gate.name != keys.GATE]
+
+    @property
+    def scheduler_complaint(self) -> str:
+        """Why the scheduler last failed to place it; empty if it has not."""
+        if not self.unscheduled or self.spec.scheduling_gates:
+            return ""
+        condition = find_condition(self.status.conditions, "PodScheduled")
+        failed = condition.status == "False" and condition.reason != "SchedulingGated"
+        return condition.message or condition.reason if failed else ""
+
+    @cached_property
+    def room(self) -> Room:
+        in_use = {
+            status.name: Room.of(parse_amounts(status.allocated_resources))
+            | Room.of(parse_amounts(status.resources.requests))
+            for status in (*self.status.container_statuses, *self.status.init_container_statuses)
+            if status.allocated_resources or status.resources.requests
+        }
+        infeasible = find_condition(self.status.conditions, "PodResizePending").reason == "Infeasible"
+        return effective_room(self.spec, in_use, resize_infeasible=infeasible)
+
+    @property
+    def volume_claims(self) -> list[str]:
+        """The keys of its PersistentVolumeClaims. A template's ephemeral volumes have none yet."""
+        names = [v.persistent_volume_claim.claim_name for v in self.spec.volumes if v.persistent_volume_claim]
+        names += [f"{self.name}-{volume.name}" for volume in self.spec.volumes if volume.ephemeral and self.name]
+        return [object_key(self.namespace, name) for name in names]
+
+    @property
+    def hold_role(self) -> str:
+        """SEEKER or KEEPER for a hold, else empty. Labels count only in the namespace that tenants cannot write to."""
+        return self.labels.get(keys.HOLD_ROLE, "") if self.namespace == keys.HOLDS_NAMESPACE else ""
+
+    @property
+    def holds_for(self) -> str:
+        """For a hold, its Reservation's UID."""
+        return self.labels.get(keys.HOLD_RESERVATION, "") if self.hold_role else ""
+
+    @cached_property
+    def claim(self) -> Claim | None:
+        claim = annotations.read(self.annotations.get(keys.CLAIM), Claim)
+        return claim if claim and claim.pod == self.uid and claim.since.tzinfo else None
+
+    @property
+    def destination(self) -> str:
+        """The node on which room is being handed over to it, if any."""
+        if not self.unscheduled:
+            return ""
+        if self.hold_role == KEEPER:
+            return self.annotations.get(keys.HOLD_NODE, "")
+        return self.claim.node if self.claim else ""
+
+    @property
+    def waiting(self) -> Waiting | None:
+        return annotations.read(self.annotations.get(keys.WAITING_FOR), Waiting) if self.gated else None
+
+    @cached_property
+    def demand(self) -> ReservationAffinity | None:
+        """Set if the pod must get a Reservation or stay Pending. A malformed annotation counts as absent."""
+        text = self.annotations.get(keys.AFFINITY)
+        if text is None or check_pod_annotation(keys.AFFINITY, text):
+            return None
+        return annotations.read(text, ReservationAffinity) or ReservationAffinity()
+
+    @property
+    def exact_resources(self) -> tuple[str, ...]:
+        return (annotations.read(self.annotations.get(keys.EXACT_MATCH), ExactMatch) or ExactMatch()).resource_names
+
+    @property
+    def ignores_reservations(self) -> bool:
+        return self.labels.get(keys.RESERVATION_IGNORED) == "true" or self.namespace == keys.HOLDS_NAMESPACE

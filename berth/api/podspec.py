@@ -1,0 +1,146 @@
+"""The parts of a pod's spec that decide where it can run."""
+
+from msgspec import field
+
+from berth.api.meta import Json, Metadata, Struct
+from berth.api.quantity import Quantity
+from berth.api.selectors import LabelSelector, NodeSelector, Toleration
+from berth.api.storage import ClaimSpec
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Resources(Struct, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class ContainerPort(Struct, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Struct, frozen=True):
+    name: str = ""
+    resources: Resources = Resources()
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
+
+class NodeAffinity(Struct, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[Json, ...] = field(default=(), name=_PREFERRED)
+
+
+class PodTerm(Struct, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedPodTerm(Struct, frozen=True):
+    weight: int
+    pod_affinity_term: PodTerm
+
+
+class PodAffinity(Struct, frozen=True):
+    required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name=_PREFERRED)
+
+
+class Affinity(Struct, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Struct, frozen=True):
+    topology_key: str
+    max_skew: int
+    when_unsatisfiable: str
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int | None = None
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class ClaimSource(Struct, frozen=True):
+    claim_name: str
+
+
+class ClaimTemplate(Struct, frozen=True):
+    spec: ClaimSpec
+
+
+class EphemeralSource(Struct, frozen=True):
+    volume_claim_template: ClaimTemplate
+
+
+class EmptyDir(Struct, frozen=True):
+    medium: str = ""
+
+
+class Volume(Struct, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Json | None = None
+
+
+class Named(Struct, frozen=True):
+    name: str = ""
+
+
+class PodSpec(Struct, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
+    overhead: dict[str, Quantity] = {}
+    runtime_class_name: str = ""
+    host_network: bool = False
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduler_name: str = ""
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
+
+    @property
+    def attractions(self) -> tuple[PodTerm, ...]:
+        return self.affinity.pod_affinity.required
+
+    @property
+    def repulsions(self) -> tuple[PodTerm, ...]:
+        return self.affinity.pod_anti_affinity.required
+
+    @property
+    def hard_spreads(self) -> tuple[Spread, ...]:
+        return tuple(s for s in self.topology_spread_constraints if s.when_unsatisfiable == "DoNotSchedule")
+
+    @property
+    def depends_on_other_pods(self) -> bool:
+        return bool(self.attractions or self.repulsions or self.hard_spreads)
+
+
+class PodTemplate(Struct, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: PodSpec = PodSpec()

@@ -1,0 +1,130 @@
+"""The Reservation kind."""
+
+from datetime import datetime
+from functools import cached_property
+
+import msgspec
+
+from berth.api import annotations, keys
+from berth.api.annotations import RestrictedOptions
+from berth.api.meta import Condition, Object, Reference, Struct
+from berth.api.pod import Pod
+from berth.api.podspec import PodTemplate
+from berth.api.quantity import Quantity, parse_amounts
+from berth.api.room import Room
+from berth.api.selectors import LabelSelector, Taint
+from berth.api.times import parse_duration
+
+PENDING = "Pending"
+WAITING = "Waiting"
+AVAILABLE = "Available"
+SUCCEEDED = "Succeeded"
+FAILED = "Failed"
+
+
+class Owner(Struct, frozen=True):
+    object: Reference | None = None
+    controller: Reference | None = None
+    label_selector: LabelSelector | None = None
+
+
+class PreAllocationPolicy(Struct, frozen=True):
+    enable_multiple: bool = False
+
+
+class ReservationSpec(Struct, frozen=True):
+    template: PodTemplate = PodTemplate()
+    owners: tuple[Owner, ...] = ()
+    ttl: str = ""
+    expires: datetime | None = None
+    allocate_once: bool = True
+    allocate_policy: str = ""
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+    pre_allocation: bool = False
+    pre_allocation_policy: PreAllocationPolicy = PreAllocationPolicy()
+
+
+class ReservationStatus(Struct, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    current_owners: tuple[Reference, ...] = ()
+    node_name: str = ""
+    allocatable: dict[str, Quantity] = {}
+    allocated: dict[str, Quantity] = {}
+
+
+class Reservation(Object, frozen=True, dict=True):
+    spec: ReservationSpec = ReservationSpec()
+    status: ReservationStatus = ReservationStatus()
+    problem: str = ""
+    """Not an API field: why the spec could not be read. The spec is then empty."""
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in (SUCCEEDED, FAILED)
+
+    @property
+    def live(self) -> bool:
+        return not self.ended and not self.terminating and not self.problem
+
+    @property
+    def node(self) -> str:
+        """The node on which it has room now, if any."""
+        return self.status.node_name if self.live else ""
+
+    @property
+    def expiry(self) -> datetime | None:
+        # The CRD fills in a ttl, so a ttl beside `expires` may be nobody's wish.
+        if self.spec.expires:
+            return self.spec.expires
+        ttl = parse_duration(self.spec.ttl or "0")
+        return self.created + ttl if ttl else None
+
+    @property
+    def order(self) -> float:
+        """Lower goes first, and one without an order goes last."""
+        try:
+            return int(self.labels.get(keys.ORDER, "")) or float("inf")
+        except ValueError:
+            return float("inf")
+
+    @cached_property
+    def template_pod(self) -> Pod:
+        """The pod that the template describes, with the labels that its owner is known to wear."""
+        template, owners = self.spec.template, self.spec.owners
+        selected = owners[0].label_selector.match_labels if len(owners) == 1 and owners[0].label_selector else {}
+        metadata = msgspec.structs.replace(
+            template.metadata,
+            name="",
+            uid=self.uid,
+            namespace=template.metadata.namespace or "default",
+            labels=selected | template.metadata.labels | self.labels,
+            annotations={},
+            deletion_timestamp=None,
+        )
+        return Pod(metadata, template.spec)
+
+    @cached_property
+    def _allocatable(self) -> Room:
+        placed = Room.of(parse_amounts(self.status.allocatable), self.template_pod.room.ports)
+        return placed if self.status.allocatable else self.template_pod.room
+
+    @cached_property
+    def room(self) -> Room:
+        """All that it reserves."""
+        return self._allocatable - Room.of({"pods": self.owner_cap})
+
+    @property
+    def owner_cap(self) -> int:
+        """A reserved `pods` quantity takes no room; it caps the number of owners. Zero means no cap."""
+        return self._allocatable["pods"]
+
+    @property
+    def restricted_resources(self) -> set[str]:
+        """The resources that an owner may take from the Reservation only, and not from the node."""
+        if self.spec.allocate_policy != "Restricted":
+            return set()
+        options = annotations.read(self.annotations.get(keys.RESTRICTED_OPTIONS), RestrictedOptions)
+        reserved = set(self.room.amounts)
+        return reserved.intersection(options.resources if options else ()) or reserved

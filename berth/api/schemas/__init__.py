@@ -1,0 +1,1 @@
+"""marshmallow schemas for what people write. Each check returns every problem, as `path: cause`."""

@@ -1,0 +1,168 @@
+"""Fields and selectors that the schemas share, and the wording of their errors."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from difflib import get_close_matches
+from typing import Any
+
+from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate, validates_schema
+
+from berth.api.quantity import parse_quantity
+from berth.api.times import parse_duration
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
+LABEL_KEY = validate.Regexp(rf"(?:{_DOMAIN}/)?{_NAME}\Z", error="{input!r} is not a valid key")
+LABEL_VALUE = validate.Regexp(rf"(?:{_NAME})?\Z", error="{input!r} is not a valid label value")
+EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+
+def problems(schema: Schema, data: object) -> list[str]:
+    try:
+        schema.load(data)  # type: ignore[arg-type]  # Any other type is one of the problems.
+    except ValidationError as error:
+        return list(describe(error.messages))
+    return []
+
+
+def describe(messages: object, path: str = "") -> Iterator[str]:
+    if isinstance(messages, Mapping):
+        for key, inner in messages.items():
+            # marshmallow files errors about a whole object under `_schema`, and a map's under `key` and `value`.
+            step = f"[{key}]" if isinstance(key, int) else "" if key == "_schema" else f".{key}"
+            yield from describe(inner, path + step)
+    elif isinstance(messages, list):
+        for message in messages:
+            yield from describe(message, path)
+    else:
+        cause = re.sub(r"^[A-Z](?=[a-z])", lambda first: first[0].lower(), str(messages).rstrip("."))
+        yield f"{path.lstrip('.')}: {cause}" if path else cause
+
+
+class Lenient(Schema):
+    """For Kubernetes' types, which gain fields that Berth need not know."""
+
+    class Meta:
+        unknown = EXCLUDE
+
+
+class Strict(Lenient):
+    """For types in which an unknown key can only be a mistake."""
+
+    @validates_schema(pass_original=True, skip_on_field_errors=False)
+    def _known_keys(self, _: object, original: object, **__: object) -> None:
+        known = [field.data_key or name for name, field in self.fields.items()]
+        unknown = [str(key) for key in original if key not in known] if isinstance(original, Mapping) else []
+        if unknown:
+            raise ValidationError({key: [_suggest(key, known)] for key in unknown})
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    nearest = get_close_matches(key, known, n=1)
+    return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; the keys are {', '.join(known)}"
+
+
+class Duration(fields.Field[timedelta]):
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> timedelta:
+        try:
+            return parse_duration(str(value))
+        except ValueError as error:
+            raise ValidationError(str(error)) from error
+
+
+class Map(fields.Field[dict[str, Any]]):
+    """A map from qualified names, whose errors are filed under the entry's name."""
+
+    def check(self, key: str, value: object) -> None:
+        raise NotImplementedError
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise ValidationError("must be a map")
+        errors = {}
+        for key, entry in value.items():
+            try:
+                self.check(LABEL_KEY(str(key)), entry)
+            except ValidationError as error:
+                errors[str(key)] = error.messages
+        if errors:
+            raise ValidationError(errors)
+        return value
+
+
+class Labels(Map):
+    def check(self, key: str, value: object) -> None:
+        if not isinstance(value, str):
+            raise ValidationError(f"{value!r} must be a string; put it in quotes")
+        LABEL_VALUE(value)
+
+
+class Quantities(Map):
+    def check(self, key: str, value: object) -> None:
+        try:
+            amount = parse_quantity(key, str(value))
+        except ValueError as error:
+            raise ValidationError(str(error)) from error
+        if not 0 <= amount < 2**63:
+            raise ValidationError(f"{value!r} is {'negative' if amount < 0 else 'too large'}")
+
+
+def choice(*choices: str, **options: Any) -> fields.String:
+    names = ", ".join(filter(None, choices))
+    return fields.String(validate=validate.OneOf(choices, error=f"{{input!r}} is not one of {names}"), **options)
+
+
+def many(schema: type[Schema], **options: Any) -> fields.List[Any]:
+    return fields.List(fields.Nested(schema), **options)
+
+
+def flag() -> fields.Boolean:
+    return fields.Boolean(truthy={True}, falsy={False})
+
+
+def whole(minimum: int | None = None, maximum: int | None = None, **options: Any) -> fields.Integer:
+    return fields.Integer(strict=True, validate=validate.Range(minimum, maximum), **options)
+
+
+class Requirement(Strict):
+    key = fields.String(required=True, validate=LABEL_KEY)
+    operator = choice("In", "NotIn", "Exists", "DoesNotExist", required=True)
+    values = fields.List(fields.String(validate=LABEL_VALUE))
+
+    @validates_schema
+    def _values_suit_operator(self, data: dict[str, Any], **_: object) -> None:
+        operator, values = data["operator"], data.get("values", [])
+        if operator in ("In", "NotIn") and not values:
+            raise ValidationError(f"{operator} needs at least one value", "values")
+        if operator in ("Exists", "DoesNotExist") and values:
+            raise ValidationError(f"{operator} takes no values", "values")
+        if operator in ("Gt", "Lt") and not (len(values) == 1 and values[0].isdecimal()):
+            raise ValidationError(f"{operator} needs exactly one integer", "values")
+
+
+class NodeRequirement(Requirement):
+    operator = choice("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", required=True)
+
+
+class FieldRequirement(Strict):
+    key = choice("metadata.name", required=True)
+    operator = choice("In", "NotIn", required=True)
+    values = fields.List(fields.String(), required=True, validate=validate.Length(equal=1))
+
+
+class LabelSelector(Strict):
+    match_labels = Labels(data_key="matchLabels")
+    match_expressions = many(Requirement, data_key="matchExpressions")
+
+
+class NodeTerm(Strict):
+    match_expressions = many(NodeRequirement, data_key="matchExpressions")
+    match_fields = many(FieldRequirement, data_key="matchFields")
+
+
+class Toleration(Lenient):
+    key = fields.String()
+    operator = choice("", "Equal", "Exists")
+    value = fields.String()
+    effect = choice("", *EFFECTS)

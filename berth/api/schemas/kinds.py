@@ -1,0 +1,185 @@
+"""Checking and reading Reservations and PodMigrationJobs."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from marshmallow import ValidationError, fields, validate, validates, validates_schema
+
+from berth.api import job, keys
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Json
+from berth.api.reservation import Reservation, ReservationSpec
+from berth.api.schemas.annotations import check_restricted_options
+from berth.api.schemas.fields import (
+    EFFECTS,
+    LABEL_KEY,
+    Duration,
+    LabelSelector,
+    Lenient,
+    choice,
+    flag,
+    many,
+    problems,
+    whole,
+)
+from berth.api.schemas.template import PodTemplate
+
+T = TypeVar("T", Reservation, PodMigrationJob)
+
+_NOT_EMPTY = validate.Length(min=1, error="must not be empty")
+_UNSUPPORTED_ANNOTATIONS = (
+    "scheduling.koordinator.sh/reservation-resize-allocatable",
+    "node.koordinator.sh/reservation",
+)
+
+
+class _Owner(Lenient):
+    object = fields.Dict()
+    controller = fields.Dict()
+    label_selector = fields.Nested(LabelSelector, data_key="labelSelector")
+
+    @validates_schema
+    def _names_somebody(self, data: Json, **_: Any) -> None:
+        if not data:
+            raise ValidationError("needs an object, a controller or a labelSelector")
+        for part in ("object", "controller"):
+            if part in data and not any(data[part].get(field) for field in ("name", "namespace", "uid", "kind")):
+                raise ValidationError("needs a name, a namespace, a uid or a kind", part)
+
+
+class _Taint(Lenient):
+    key = fields.String(required=True, validate=LABEL_KEY)
+    effect = choice(*EFFECTS, required=True)
+
+
+class _PreAllocationPolicy(Lenient):
+    mode = choice("Default", "Cluster")
+
+    @validates("mode")
+    def _only_owners(self, value: str, **_: object) -> None:
+        if value == "Cluster":
+            raise ValidationError("Cluster is not supported: it gives reserved room to pods that are not owners")
+
+
+class _ReservationSpec(Lenient):
+    template = fields.Nested(PodTemplate, required=True)
+    owners = many(_Owner, required=True, validate=_NOT_EMPTY)
+    ttl = Duration()
+    expires = fields.AwareDateTime()
+    allocate_policy = choice("", "Aligned", "Restricted", data_key="allocatePolicy")
+    taints = many(_Taint)
+    pre_allocation_policy = fields.Nested(_PreAllocationPolicy, data_key="preAllocationPolicy")
+
+
+class _Reservation(Lenient):
+    spec = fields.Nested(_ReservationSpec, required=True)
+
+
+class _PartialReservationSpec(_ReservationSpec):
+    template = fields.Nested(PodTemplate)
+    owners = many(_Owner)
+    pre_allocation = fields.Boolean(
+        data_key="preAllocation", validate=validate.Equal(False, error="a job's Reservation cannot adopt running pods")
+    )
+
+
+class _PartialReservation(Lenient):
+    spec = fields.Nested(_PartialReservationSpec)
+
+
+class _Named(Lenient):
+    name = fields.String(required=True, validate=_NOT_EMPTY)
+
+
+class _PodReference(_Named):
+    namespace = fields.String(required=True, validate=_NOT_EMPTY)
+
+
+class _ReservationOptions(Lenient):
+    reservation_ref = fields.Nested(_Named, data_key="reservationRef")
+    template = fields.Nested(_PartialReservation)
+
+
+class _DeleteOptions(Lenient):
+    grace = whole(0, data_key="gracePeriodSeconds")
+    propagation = choice("Orphan", "Background", "Foreground", data_key="propagationPolicy")
+    dry_run = fields.Raw(data_key="dryRun", validate=validate.Length(max=0, error="a job cannot be a dry run"))
+
+
+class _JobSpec(Lenient):
+    pod_ref = fields.Nested(_PodReference, data_key="podRef", required=True)
+    mode = choice("", job.RESERVATION_FIRST, job.EVICT_DIRECTLY)
+    ttl = Duration()
+    paused = flag()
+    delete_options = fields.Nested(_DeleteOptions, data_key="deleteOptions")
+    options = fields.Nested(_ReservationOptions, data_key="reservationOptions")
+
+    @validates_schema
+    def _options_need_a_reservation(self, data: Json, **_: object) -> None:
+        if data.get("mode") == job.EVICT_DIRECTLY and "options" in data:
+            raise ValidationError(
+                "EvictDirectly reserves nothing; remove this or change the mode", "reservationOptions"
+            )
+
+
+class _Job(Lenient):
+    spec = fields.Nested(_JobSpec, required=True)
+
+
+_RESERVATION = _Reservation()
+_JOB = _Job()
+
+
+def without_nulls(value: Any) -> Any:
+    """Kubernetes reads null as absent, and exported templates are full of them."""
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [without_nulls(inner) for inner in value] if isinstance(value, list) else value
+
+
+def check_reservation(body: Json) -> list[str]:
+    found = problems(_RESERVATION, body) or _type_problems(body["spec"], ReservationSpec, "spec")
+    annotations = body.get("metadata", {}).get("annotations", {})
+    causes = {key: ["not supported"] for key in _UNSUPPORTED_ANNOTATIONS if key in annotations}
+    causes[keys.RESTRICTED_OPTIONS] = check_restricted_options(annotations.get(keys.RESTRICTED_OPTIONS, ""))
+    if annotations.get(keys.PREEMPT, "true") not in ("true", "false"):
+        causes[keys.PREEMPT] = ['must be "true" or "false"']
+    return found + [f"metadata.annotations[{key}]: {cause}" for key in causes for cause in causes[key]]
+
+
+def check_job(body: Json) -> list[str]:
+    if found := problems(_JOB, body) or _type_problems(body["spec"], job.JobSpec, "spec"):
+        return found
+    partial = body["spec"].get("reservationOptions", {}).get("template", {}).get("spec", {})
+    return _type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
+
+
+def _type_problems(value: Json, type_: type, path: str) -> list[str]:
+    """Wrong types in the fields that have no further rule."""
+    try:
+        msgspec.convert(value, type_)
+    except msgspec.ValidationError as error:
+        cause, _, where = str(error).partition(" - at `$")
+        return [f"{path}{where.rstrip('`')}: {cause}"]
+    return []
+
+
+def read_reservation(body: Json) -> Reservation:
+    return _read(body, Reservation, check_reservation)
+
+
+def read_job(body: Json) -> PodMigrationJob:
+    return _read(body, PodMigrationJob, check_job)
+
+
+def _read(body: Json, type_: type[T], check: Callable[[Json], list[str]]) -> T:
+    """One bad object must fail alone, so it is read without its spec rather than not at all."""
+    try:
+        body = without_nulls(body)
+        found = check(body)
+    except RecursionError:
+        found = ["spec: nested too deeply"]
+    if found:
+        body = {"metadata": body["metadata"], "status": body.get("status", {}), "problem": "; ".join(found)}
+    return msgspec.convert(body, type_)

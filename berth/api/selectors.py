@@ -1,0 +1,136 @@
+"""Label selectors, node selectors, taints and tolerations, with their matching rules."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from berth.api.meta import Struct
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Struct, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value and len(self.values) == 1 and all(map(_INTEGER.fullmatch, (value, *self.values))):
+                difference = int(value) - int(self.values[0])
+                return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+
+class LabelSelector(Struct, frozen=True):
+    """An empty selector matches everything."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return (*exact_requirements(self.match_labels), *self.match_expressions)
+
+
+def exact_requirements(labels: Mapping[str, str]) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+class NodeTerm(Struct, frozen=True):
+    """An empty term matches nothing."""
+
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.match_expressions or self.match_fields)
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return (
+            bool(self)
+            and all(requirement.matches(labels) for requirement in self.match_expressions)
+            and all(requirement.matches({"metadata.name": name}) for requirement in self.match_fields)
+        )
+
+
+class NodeSelector(Struct, frozen=True):
+    """Its terms are alternatives, so one with no terms matches nothing."""
+
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+    @classmethod
+    def labelled(cls, *requirements: Requirement) -> "NodeSelector":
+        return cls((NodeTerm(match_expressions=requirements),))
+
+    @classmethod
+    def named(cls, operator: str, *names: str) -> "NodeSelector":
+        # A field requirement takes exactly one value.
+        return cls((NodeTerm(match_fields=tuple(Requirement("metadata.name", operator, (n,)) for n in names)),))
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return any(term.matches(name, labels) for term in self.node_selector_terms)
+
+    def __and__(self, other: "NodeSelector") -> "NodeSelector":
+        return NodeSelector(
+            tuple(
+                NodeTerm(
+                    tuple(dict.fromkeys(ours.match_expressions + theirs.match_expressions)),
+                    tuple(dict.fromkeys(ours.match_fields + theirs.match_fields)),
+                )
+                for ours in self.node_selector_terms
+                for theirs in other.node_selector_terms
+                if ours and theirs
+            )
+        )
+
+
+def intersect(selectors: Iterable[NodeSelector | None]) -> NodeSelector | None:
+    """The nodes that all of them allow. None stands for every node."""
+    result = None
+    for selector in selectors:
+        if selector is not None:
+            result = selector if result is None else result & selector
+    return result
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+def untolerated(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> Taint | None:
+    """The first taint that keeps a pod with these tolerations away."""
+    tolerations = tuple(tolerations)
+    hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+    return next((taint for taint in hard if not any(t.tolerates(taint) for t in tolerations)), None)
