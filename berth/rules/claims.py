@@ -1,0 +1,94 @@
+"""What becomes of a pod that could use a Reservation: it gets a claim, waits for one, or is let go."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from berth.api import annotations, keys
+from berth.api.annotations import Waiting
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.meta import object_key
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import format_duration
+from berth.rules import podwrites, wakeups
+from berth.rules.offers import Offer, When, offer
+from berth.rules.owners import candidates, owns
+from berth.rules.plan import Announce, LiftGate, Plan, annotate
+from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.topology import topology_waits
+from berth.rules.volumes import volume_waits
+from berth.rules.wakeups import Wait
+
+
+def needs_decision(pod: Pod) -> bool:
+    if pod.hold_role:
+        return False
+    if pod.claim:
+        return pod.node not in ("", pod.claim.node)
+    return pod.unscheduled and (pod.gated or bool(pod.scheduler_complaint))
+
+
+def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    pod = snapshot.pods.get(key)
+    if pod is None or not needs_decision(pod):
+        return Plan()
+    if pod.claim:
+        reservation = snapshot.reservation_by_uid(pod.claim.reservation)
+        return Plan(podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now))
+
+    offers = [offer(reservation, pod, snapshot) for reservation in candidates(pod, snapshot)]
+    best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
+    plan = Plan(waits=list(_waits(pod, offers, snapshot)))
+    if best and best.when is When.NOW and not pod.other_gates:
+        # After a handover that failed, give the hold time to come back before trying the same again.
+        undone = podwrites.time_in(pod, keys.CLAIM_UNDONE_AT)
+        if not undone or now >= undone + config.handover_timeout:
+            return Plan([podwrites.record_claim(pod, best.reservation, best.reservation.node, now)])
+        plan += Plan(due=undone + config.handover_timeout)
+        best = Offer(best.reservation, When.LATER, "its last handover was undone a moment ago", best.rank)
+    return plan + _plan_gated(pod, best, offers, now, config) if pod.gated else plan
+
+
+def _plan_gated(pod: Pod, best: Offer | None, offers: list[Offer], now: datetime, config: Config) -> Plan:
+    if best is None:
+        why = "; ".join(f"Reservation {o.reservation.name}: {o.reason}" for o in offers[:3]) or "no Reservation matches"
+        return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else _let_go(pod, why)
+
+    name, deadline = best.reservation.name, pod.created + config.gate_timeout
+    why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
+    timed = best.when is When.LATER and not pod.demand
+    if timed and now >= deadline:
+        return _let_go(pod, f"waited {format_duration(config.gate_timeout)} for Reservation {name}; {why}")
+    # Another gate may stay for hours, so such a pod keeps no place in the line.
+    waiting = Waiting(f"Waiting for Reservation {name}; {why}", "" if pod.other_gates else best.reservation.uid)
+    return _wait(pod, waiting) + Plan(due=deadline if timed else None)
+
+
+def _wait(pod: Pod, waiting: Waiting) -> Plan:
+    if pod.waiting == waiting:
+        return Plan()
+    record = annotate(pod, {keys.WAITING_FOR: annotations.write(waiting)})
+    return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)])
+
+
+def _let_go(pod: Pod, why: str) -> Plan:
+    return Plan([LiftGate(pod), Announce(pod, "NoReservation", f"Scheduling without a Reservation: {why}")])
+
+
+def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
+    yield wakeups.on(Reservation, concerns=lambda reservation: owns(pod, reservation, snapshot))
+    if pod.demand:
+        yield wakeups.on(Node, concerns=lambda node: snapshot.reservations_on(node.name))
+    for reservation in (o.reservation for o in offers):
+        yield from (wakeups.on_members(reservation.uid), wakeups.on_user_of(reservation.name))
+        if reservation.node:
+            yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
+    if offers:
+        yield from volume_waits(pod, snapshot)
+        yield from topology_waits(pod, snapshot)
+        if claims := set(pod.volume_claims):
+            yield wakeups.on_placement(pod.namespace, lambda other: claims.intersection(other.volume_claims))
+        for parent in pod.metadata.owner_references:
+            if kind := WORKLOADS.get(parent.kind):
+                yield wakeups.on(kind, object_key(pod.namespace, parent.name))

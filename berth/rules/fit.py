@@ -1,0 +1,71 @@
+"""The one answer to "does this pod fit there?"."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.quantity import format_quantity
+from berth.api.room import Room, slots
+from berth.api.selectors import untolerated
+from berth.rules.restriction import Assuming, Restriction
+from berth.rules.snapshot import Snapshot
+from berth.rules.topology import own_node_rules, topology_restrictions
+from berth.rules.volumes import attach_limit_exceeded, volume_restrictions
+
+AS_IT_IS = Assuming()
+
+
+def misfit(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> str:
+    """Why the pod cannot run on the node; empty if it can."""
+    node = snapshot.nodes.get(node_name)
+    return misfits(pod, snapshot, assuming)(node) if node else f"node {node_name} is gone"
+
+
+def misfits(pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> Callable[[Node], str]:
+    """`misfit` for many nodes: what does not depend on the node is worked out once."""
+    rules = restrictions(pod, snapshot, assuming)
+    floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
+    assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
+
+    def on(node: Node) -> str:
+        if taint := untolerated(node.taints, pod.spec.tolerations):
+            return f"it does not tolerate the taint {taint}"
+        return (
+            next((rule.reason for rule in rules if not rule.nodes.matches(node.name, node.labels)), "")
+            or shortage(pod.room, node, taken(node, snapshot, assuming))
+            or attach_limit_exceeded(pod, node.name, snapshot, assuming)
+        )
+
+    return on
+
+
+def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:
+    own = own_node_rules(pod)
+    return [
+        *([] if own is None else [Restriction(own, "its node selector or affinity does not match")]),
+        *volume_restrictions(pod, snapshot),
+        *topology_restrictions(pod, snapshot, assuming),
+    ]
+
+
+def footprint(pods: Iterable[Pod]) -> Room:
+    rooms = [pod.room for pod in pods]
+    return Room.total((*rooms, slots(len(rooms))))
+
+
+def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
+    floor = assuming.rivals_from
+    rivals = (pod for pod in snapshot.nominees(node.name) if floor is not None and pod.spec.priority >= floor)
+    return footprint(p for p in (*snapshot.pods_on(node.name), *rivals) if p.uid not in assuming.gone) + assuming.beside
+
+
+def shortage(room: Room, node: Node, used: Room) -> str:
+    """What a pod of this size lacks on a node of which so much is used; empty if nothing."""
+    for resource, amount in (*room.amounts.items(), ("pods", 1)):
+        free = max(node.allocatable[resource] - used[resource], 0)
+        if amount > free:
+            return (
+                f"it needs {format_quantity(resource, amount)} {resource} and {format_quantity(resource, free)} is free"
+            )
+    return next((f"{port} is taken" for port in sorted(room.ports) if used.blocks(port)), "")

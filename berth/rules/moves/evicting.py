@@ -1,0 +1,75 @@
+"""The destructive step: check, record the intent, evict."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from berth.api.eviction import EvictionOptions, Outcome
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.rules.ledger import Ledger
+from berth.rules.moves.report import EVICTION, Report, failure
+from berth.rules.plan import Action, Plan
+from berth.rules.snapshot import Snapshot
+
+_FIRST_RETRY = timedelta(seconds=1)
+_LONGEST_RETRY = timedelta(seconds=10)
+_RECHECK = timedelta(seconds=2)
+
+
+@dataclass(frozen=True)
+class Verify(Action):
+    """Asks the API server, and not the cache, whether the holds stand and the webhook is being called."""
+
+    reservation: Reservation
+    holds: Sequence[Pod]
+    otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
+    """Takes the place of the rest of the plan."""
+
+
+@dataclass(frozen=True)
+class Evict(Action):
+    job: PodMigrationJob
+    pod: Pod
+    options: EvictionOptions
+
+
+def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Snapshot) -> Plan:
+    """The plan, but only if the room can be handed over. `report` must not yet hold the plan's intent."""
+
+    def otherwise(why: str) -> list[Action]:
+        return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
+
+    check = Verify(reservation, Ledger.of(reservation, snapshot).keepers, otherwise)
+    return Plan([check], due=report.now + _RECHECK) + plan
+
+
+def next_attempt(job: PodMigrationJob) -> datetime | None:
+    move = job.move
+    pause = min(_FIRST_RETRY * 2 ** min(move.attempts - 1, 10), _LONGEST_RETRY)
+    return move.attempt_time + pause if move.attempt_time else None
+
+
+def attempt_eviction(report: Report, pod: Pod) -> Plan:
+    job = report.job
+    if (due := next_attempt(job)) and report.now < due:
+        return report.plan(due=due)
+    options = EvictionOptions(f"PodMigrationJob {job.name}", "Migration", delete_options=job.spec.delete_options or {})
+    return report.remember(attempts=job.move.attempts + 1, attempt_time=report.now).plan(Evict(job, pod, options))
+
+
+def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime) -> Plan:
+    """Only refusals are reported here. That a pod has left is read off the pod, so a lost reply loses nothing."""
+    if outcome.pod_is_leaving:
+        return Plan()
+    report = Report(job, now).waiting(EVICTION, "FailedEvict", outcome.message, warning=True)
+    return report.plan() if outcome.may_pass else report.finish(failure("FailedEvict", outcome.message))
+
+
+def note_eviction(report: Report, pod: Pod | None) -> None:
+    key = report.job.move.pod.key
+    if not report.status.move.evict_time:
+        report.remember(evict_time=report.now).waiting(EVICTION, "Evicting", f"Pod {key} is evicted, and is stopping")
+    if pod is None:
+        report.reached(EVICTION, f"Pod {key} is gone", reason="EvictComplete")

@@ -1,0 +1,100 @@
+"""A job's next status, and the events that announce it."""
+
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from berth.api.job import ABORTED, FAILED, SUCCEEDED, PodMigrationJob
+from berth.api.meta import find_condition
+from berth.api.times import whole_second
+from berth.rules.plan import Action, Announce, CountJob, Plan, with_condition, write_status
+
+RESERVATION_CREATED = "ReservationCreated"
+RESERVATION_SCHEDULED = "ReservationScheduled"
+EVICTION = "Eviction"
+RESERVATION_BOUND = "ReservationBound"
+BOUND_POD_READY = "BoundPodReady"
+POD_BOUND_RESERVATION = "PodBoundReservation"
+POD_SCHEDULED = "PodScheduled"
+COMPLETE = "Complete"
+
+
+class Ending(NamedTuple):
+    phase: str
+    reason: str
+    message: str
+
+
+def failure(reason: str, message: str) -> Ending:
+    return Ending(FAILED, reason, message)
+
+
+def forbidden(message: str) -> Ending:
+    return failure("ForbiddenMigratePod", message)
+
+
+def aborted(message: str) -> Ending:
+    return Ending(ABORTED, ABORTED, message)
+
+
+def success(message: str) -> Ending:
+    return Ending(SUCCEEDED, COMPLETE, message)
+
+
+class Report:
+    """Collects one pass's findings, so that they take one write."""
+
+    def __init__(self, job: PodMigrationJob, now: datetime) -> None:
+        self.job = job
+        self.now = now
+        self.status = job.status
+        self._afterwards: tuple[Action, ...] = ()
+
+    def set(self, **fields: Any) -> Self:
+        self.status = replace(self.status, **fields)
+        return self
+
+    def remember(self, **fields: Any) -> Self:
+        return self.set(move=replace(self.status.move, **fields))
+
+    def reached(self, type_: str, message: str, *, reason: str = "", event: str | None = "") -> Self:
+        """The event is named after the reason or the type, unless `event` gives another name or is None."""
+        return self._note(
+            type_, True, reason, message, "" if event is None else event or reason or type_, warning=False
+        )
+
+    def waiting(self, type_: str, reason: str, message: str, *, warning: bool = False) -> Self:
+        return self._note(type_, False, reason, message, reason, warning=warning)
+
+    def _note(self, type_: str, holds: bool, reason: str, message: str, event: str, *, warning: bool) -> Self:
+        old = find_condition(self.status.conditions, type_)
+        conditions = with_condition(self.status.conditions, type_, holds, reason, message, self.now)
+        if event and (old.status, old.reason) != (str(holds), reason):
+            self.announce(event, message, warning=warning)
+        changed = conditions != self.status.conditions
+        return self.set(conditions=conditions).headline(type_, reason, message) if changed or not holds else self
+
+    def headline(self, status: str, reason: str, message: str) -> Self:
+        return self.set(status=status, reason=reason, message=message)
+
+    def announce(self, reason: str, message: str, *, warning: bool = False) -> Self:
+        self._afterwards += (Announce(self.job, reason, message, warning),)
+        return self
+
+    def finish(self, ending: Ending) -> Plan:
+        """A final phase that somebody else has written stands."""
+        phase = self.status.phase if self.job.ended else ending.phase
+        done = phase == SUCCEEDED
+        self.set(phase=phase, completion_time=whole_second(self.now))
+        self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
+        self.announce(ending.reason, ending.message, warning=phase == FAILED)
+        self._afterwards += (CountJob(phase, ending.reason),)
+        return self.plan()
+
+    def actions(self) -> list[Action]:
+        writes = write_status(self.job, self.status)
+        return [*writes, *self._afterwards] if writes else []
+
+    def plan(self, *then: Action, due: datetime | None = None) -> Plan:
+        return Plan([*self.actions(), *then], due=due)

@@ -1,0 +1,122 @@
+"""What a rule returns: the writes to make, in order, and when to look again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import whole_second
+from berth.rules.wakeups import Wait
+
+_LONGEST_MESSAGE = 1024
+
+
+@dataclass(frozen=True)
+class Action:
+    pass
+
+
+@dataclass(frozen=True)
+class Create(Action):
+    kind: type[Object]
+    manifest: Json
+    if_refused: Callable[[str], Sequence[Action]] = field(compare=False)
+    """Turns the API server's reason into the writes that report it."""
+
+
+@dataclass(frozen=True)
+class Delete(Action):
+    target: Object
+
+
+@dataclass(frozen=True)
+class Patch(Action):
+    """A merge patch, which never reaches a later object of the same name."""
+
+    target: Object
+    changes: Json
+    status: bool = False
+    exact: bool = False
+    """Fail if the object has changed at all since the decision."""
+
+
+@dataclass(frozen=True)
+class JsonPatch(Action):
+    target: Object
+    operations: Sequence[Json]
+
+
+@dataclass(frozen=True)
+class LiftGate(Action):
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class Announce(Action):
+    subject: Object
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class CountHandover(Action):
+    result: str
+
+
+@dataclass(frozen=True)
+class CountJob(Action):
+    phase: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    actions: Sequence[Action] = ()
+    waits: Sequence[Wait] = ()
+    due: datetime | None = None
+
+    def __add__(self, other: "Plan") -> "Plan":
+        due = min(filter(None, (self.due, other.due)), default=None)
+        return Plan([*self.actions, *other.actions], [*self.waits, *other.waits], due)
+
+
+def annotate(target: Object, annotations: dict[str, str | None], *, exact: bool = False) -> Patch:
+    return Patch(target, {"metadata": {"annotations": annotations}}, exact=exact)
+
+
+def annotation_path(key: str) -> str:
+    """For a JSON patch."""
+    return f"/metadata/annotations/{key.replace('/', '~1')}"
+
+
+def write_status(target: Reservation | PodMigrationJob, status: Struct) -> list[Action]:
+    """Writes only what differs, so fields that Berth does not know survive."""
+    changes = _difference(to_json(target.status), to_json(status))
+    return [Patch(target, {"status": changes}, status=True, exact=True)] if changes else []
+
+
+def _difference(old: Json, new: Json) -> Json:
+    changes: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if value != old.get(key):
+            both_maps = isinstance(value, dict) and isinstance(old.get(key), dict)
+            changes[key] = _difference(old[key], value) if both_maps else value
+    return changes
+
+
+def with_condition(
+    conditions: tuple[Condition, ...], type_: str, holds: bool, reason: str, message: str, now: datetime
+) -> tuple[Condition, ...]:
+    """Conditions stay in order of first appearance, and keep their time until their status changes."""
+    old = find_condition(conditions, type_)
+    new = Condition(type_, str(holds), reason, message[:_LONGEST_MESSAGE], whole_second(now))
+    if old.status == new.status:
+        new = msgspec.structs.replace(new, last_transition_time=old.last_transition_time)
+    return tuple(new if c.type == type_ else c for c in conditions) if old.type else (*conditions, new)

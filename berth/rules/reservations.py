@@ -1,0 +1,127 @@
+"""A Reservation's life: placed, held, spent or expired, and at last collected."""
+
+from datetime import datetime
+
+from berth.api import keys
+from berth.api.config import CollectionConfig, Config
+from berth.api.core import Node
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Object, find_condition
+from berth.api.pod import SEEKER
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.times import format_time
+from berth.rules import reservation_status as status
+from berth.rules import wakeups
+from berth.rules.adoption import plan_adoption
+from berth.rules.fit import misfit
+from berth.rules.ledger import Ledger
+from berth.rules.plan import Action, Delete, Plan
+from berth.rules.resizing import batch_on
+from berth.rules.seeking import plan_seeking
+from berth.rules.snapshot import Snapshot
+from berth.rules.standin import StandIn, stand_in_for
+from berth.rules.volumes import volumes_not_ready
+
+
+def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    reservation = snapshot.reservations.get(name)
+    if reservation is None:
+        return Plan()
+    ledger = Ledger.of(reservation, snapshot)
+    always = Plan(waits=[wakeups.on_members(reservation.uid), wakeups.on_user_of(name)])
+    if reservation.ended or reservation.terminating:
+        release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
+        ended = find_condition(reservation.status.conditions, status.READY).last_transition_time
+        return always + release + plan_collection(reservation, ended, now, config.garbage_collection)
+    if ending := _ending(ledger, snapshot, now):
+        return always + Plan(ending)
+    # A handover is allowed to finish: it has a deadline of its own.
+    expiry = Plan(due=None if ledger.incoming else reservation.expiry)
+    return always + expiry + _plan_placement(ledger, snapshot, now, config)
+
+
+def plan_collection(obj: Object, ended: datetime | None, now: datetime, config: CollectionConfig) -> Plan:
+    """By default only what Berth created goes: GitOps would apply anything else again, and so run it again."""
+    if obj.terminating or (config.scope != "all" and obj.labels.get(keys.CREATED_BY) != keys.CREATOR):
+        return Plan()
+    due = (ended or obj.created) + config.after
+    return Plan([Delete(obj)]) if now >= due else Plan(due=due)
+
+
+def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
+    reservation = ledger.reservation
+    if reservation.problem:
+        return status.report_failed(ledger, "Invalid", reservation.problem, now)
+    if reservation.spec.allocate_once and ledger.owners:
+        return status.report_spent(ledger, now)
+    if reservation.expiry and now >= reservation.expiry and not ledger.incoming:
+        return status.report_failed(ledger, "Expired", f"Its time ran out at {format_time(reservation.expiry)}", now)
+    if made_for_a_job(reservation) and not snapshot.job_using(reservation) and not ledger.incoming:
+        return [Delete(reservation)]
+    return []
+
+
+def made_for_a_job(reservation: Reservation) -> bool:
+    return reservation.controller is not None and reservation.controller.kind == PodMigrationJob.__name__
+
+
+def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    reservation = ledger.reservation
+    stand_in = stand_in_for(ledger, snapshot)
+    known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active)))))
+    unfit = {
+        node: volumes_not_ready(stand_in.pod, snapshot) or misfit(stand_in.pod, node, snapshot, stand_in.assuming)
+        for node in ([] if ledger.claimants else known)
+    }
+    claimed = [pod.node or pod.destination for pod in ledger.claimants]
+    node = next(iter(claimed or [node for node in known if not unfit[node]]), "")
+
+    waits = [wait for name in known for wait in (wakeups.on(Node, name), wakeups.on_room(name))]
+    plan = Plan(
+        [Delete(h) for h in ledger.holds if h.finished and not h.terminating], [*waits, *stand_in.waits(snapshot)]
+    )
+    if node:
+        return plan + _plan_placed(ledger, stand_in, node, snapshot, now, config)
+    if reservation.node:
+        lost = unfit[reservation.node]
+        return plan + Plan(status.report_unplaced(ledger, status.SEEKING, "Looking for another node", now, lost))
+    if reservation.spec.pre_allocation:
+        plan += (adoption := plan_adoption(ledger, stand_in, snapshot, now))
+        if adoption.actions:
+            return plan
+        if reservation.labels.get(keys.PRE_ALLOCATION_REQUIRED) == "true":
+            message = "No running owner fits inside it on a node with room for the rest"
+            return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now))
+    return plan + plan_seeking(ledger, stand_in, snapshot, now, config)
+
+
+def _plan_placed(
+    ledger: Ledger, stand_in: StandIn, node: str, snapshot: Snapshot, now: datetime, config: Config
+) -> Plan:
+    reservation = ledger.reservation
+    # Keepers that are on their way belong to the node's handover.
+    elsewhere = [h for h in ledger.holds if h.active and h.node != node and (h.node or h.hold_role == SEEKER)]
+    readiness = _readiness(ledger, snapshot, config) if node == reservation.node else (status.SECURING, _SECURING)
+    room = reservation.room if reservation.status.allocatable else stand_in.pod.room
+    report = status.report_placed(ledger, node, room, now, *readiness) if readiness else []
+    return Plan([*report, *map(Delete, elsewhere)])
+
+
+_SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
+
+
+def _readiness(ledger: Ledger, snapshot: Snapshot, config: Config) -> tuple[str, str] | None:
+    """The reason and message of the Ready condition, or None while the node's handover has to act first."""
+    reservation = ledger.reservation
+    if ledger.covered_by(ledger.keepers):
+        return AVAILABLE, ""
+    if ledger.overstates:
+        return status.ROOM_LOST, f"A hold on node {reservation.node} is gone; taking the room back"
+    was_available = reservation.status.phase == AVAILABLE
+    if was_available and ledger.covered_by(ledger.keepers + ledger.arriving):
+        return AVAILABLE, ""
+    resizes = batch_on(reservation.node, snapshot, config.holds).resizes
+    if obstacle := next((r.obstacle for r in resizes if r.ledger.reservation.uid == reservation.uid), ""):
+        return status.ROOM_LOST, f"Its room on node {reservation.node} cannot be held: {obstacle}"
+    ready = find_condition(reservation.status.conditions, status.READY)
+    return None if was_available else (ready.reason, ready.message)

@@ -1,0 +1,34 @@
+"""The terms in which the question "does this pod fit there?" is asked and answered."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+from berth.api.pod import Pod
+from berth.api.room import Room
+from berth.api.selectors import NodeSelector
+
+
+@dataclass(frozen=True)
+class Assuming:
+    """How the cluster will differ from the snapshot when the pod arrives."""
+
+    gone: Set[str] = frozenset()
+    """The UIDs of pods that will have left."""
+    beside: Room = field(default_factory=Room)
+    """Room on the node that is spoken for, though no pod takes it yet."""
+    company: Sequence[Pod] = ()
+    """Stand-ins for the future owners of other Reservations."""
+    rivals_from: int | None = None
+    """The lowest priority at which a nominated pod counts as present. As in the scheduler, the pod's own if None."""
+    spread_like: Pod | None = None
+    """The pod whose node rules decide which nodes count for topology spread, if not the one asked about."""
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """One rule, reduced to the nodes that it allows. So the same value can be checked, or given to a hold."""
+
+    nodes: NodeSelector
+    reason: str
+    carried: bool = False
+    """A hold carries the rule itself, and needs no translation into node affinity."""

@@ -1,0 +1,175 @@
+"""The cluster as the rules see it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, TypeVar
+
+from berth.api.core import Namespace, Node
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Object, Reference, object_key, oldest_first
+from berth.api.pod import Pod
+from berth.api.reservation import Owner, Reservation
+from berth.api.storage import PersistentVolume
+from berth.api.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
+from berth.rules.table import Table
+
+T = TypeVar("T", bound=Object)
+Entry = tuple[str, ...]
+
+WORKLOADS: dict[str, type[Workload]] = {kind.__name__: kind for kind in (ReplicaSet, Deployment, StatefulSet, Job)}
+
+
+class Snapshot:
+    """Rules only read it. Whoever keeps it up to date must not do so while a rule runs."""
+
+    def __init__(self, objects: Iterable[Object] = ()) -> None:
+        self.pods = Table(_pod_entries)
+        self.nodes: Table[Node] = Table()
+        self.reservations = Table(_reservation_entries)
+        self.jobs = Table(_job_entries)
+        self.volumes: Table[PersistentVolume] = Table(lambda volume: [("class", volume.spec.storage_class_name)])
+        self._tables: dict[type[Object], Table[Any]] = defaultdict(Table)
+        self._tables |= {Pod: self.pods, Node: self.nodes, Reservation: self.reservations}
+        self._tables |= {PodMigrationJob: self.jobs, PersistentVolume: self.volumes}
+        for obj in objects:
+            self.put(obj)
+
+    def __getitem__(self, kind: type[T]) -> Table[T]:
+        return self._tables[kind]
+
+    def put(self, obj: Object) -> None:
+        self[type(obj)].put(obj)
+
+    def pods_on(self, node: str) -> Collection[Pod]:
+        """The pods that take up room there."""
+        return self.pods.under("node", node)
+
+    def placed_in(self, namespace: str) -> Collection[Pod]:
+        return self.pods.under("namespace", namespace)
+
+    def repelling_pods(self) -> Collection[Pod]:
+        """The placed pods that have required anti-affinity."""
+        return self.pods.under("repels")
+
+    def users_of(self, volume_claim: str) -> Collection[Pod]:
+        return self.pods.under("volume", volume_claim)
+
+    def nominees(self, node: str) -> Collection[Pod]:
+        return self.pods.under("nominee", node)
+
+    def incoming(self, node: str) -> list[Pod]:
+        """The owners and keepers to which room on the node is being handed over."""
+        return sorted(self.pods.under("destination", node), key=oldest_first)
+
+    def unschedulable_pods(self) -> Collection[Pod]:
+        return self.pods.under("unschedulable")
+
+    def children(self, controller_uid: str) -> Collection[Pod]:
+        return self.pods.under("controller", controller_uid)
+
+    def holds(self, reservation_uid: str) -> list[Pod]:
+        return sorted(self.pods.under("hold", reservation_uid), key=oldest_first)
+
+    def claimants(self, reservation_uid: str) -> list[Pod]:
+        return sorted(self.pods.under("claim", reservation_uid), key=oldest_first)
+
+    def in_line_for(self, reservation_uid: str) -> Collection[Pod]:
+        return self.pods.under("line", reservation_uid)
+
+    def reservation_by_uid(self, uid: str) -> Reservation | None:
+        return self.reservations.first("uid", uid)
+
+    def reservations_on(self, node: str) -> list[Reservation]:
+        return sorted(self.reservations.under("node", node), key=oldest_first)
+
+    def reservations_placed_for(self, namespace: str) -> Collection[Reservation]:
+        return self.reservations.under("namespace", namespace)
+
+    def reservations_near(self, pod: Pod) -> list[Reservation]:
+        """Every live Reservation that the pod may own, and few others."""
+        entries: list[Entry] = [("anyone",), ("within", pod.namespace), ("pod", pod.name)]
+        entries += [("label", *label) for label in pod.labels.items()]
+        entries += [("child", owner.uid) for owner in pod.metadata.owner_references]
+        return list({r.uid: r for entry in entries for r in self.reservations.under(*entry)}.values())
+
+    def job_using(self, reservation: Reservation) -> PodMigrationJob | None:
+        return min(self.jobs.under("reservation", reservation.name), key=oldest_first, default=None)
+
+    def jobs_under_way(self) -> Collection[PodMigrationJob]:
+        return self.jobs.under("under way")
+
+    def jobs_not_started(self) -> Collection[PodMigrationJob]:
+        return self.jobs.under("not started")
+
+    def pod_of(self, job: PodMigrationJob) -> Pod | None:
+        """The pod that a started job moves, and not a later one of the same name."""
+        pod = self.pods.get(job.move.pod.key)
+        return pod if pod and pod.uid == job.move.pod.uid else None
+
+    def workload(self, namespace: str, reference: Reference) -> Workload | None:
+        kind = WORKLOADS.get(reference.kind)
+        found = self[kind].get(object_key(namespace, reference.name)) if kind else None
+        return found if found and found.uid == reference.uid else None
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        namespace = self[Namespace].get(name)
+        return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
+
+    def domain(self, node_name: str, topology_key: str) -> str | None:
+        node = self.nodes.get(node_name)
+        return node.labels.get(topology_key) if node else None
+
+
+def _pod_entries(pod: Pod) -> Iterator[Entry]:
+    if pod.node and not pod.finished:
+        yield from (("node", pod.node), ("namespace", pod.namespace))
+        yield from (("volume", claim) for claim in pod.volume_claims)
+        if pod.spec.repulsions:
+            yield ("repels",)
+    if pod.unscheduled:
+        yield from _unscheduled_entries(pod)
+    if pod.holds_for:
+        yield "hold", pod.holds_for
+    if pod.claim:
+        yield "claim", pod.claim.reservation
+    if controller := pod.controller:
+        yield "controller", controller.uid
+
+
+def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
+    if pod.status.nominated_node_name:
+        yield "nominee", pod.status.nominated_node_name
+    if pod.destination:
+        yield "destination", pod.destination
+    if (waiting := pod.waiting) and waiting.reservation:
+        yield "line", waiting.reservation
+    if pod.scheduler_complaint:
+        yield ("unschedulable",)
+
+
+def _reservation_entries(reservation: Reservation) -> Iterator[Entry]:
+    yield "uid", reservation.uid
+    if reservation.node:
+        yield from (("node", reservation.node), ("namespace", reservation.template_pod.namespace))
+    if reservation.live:
+        yield from map(_owner_entry, reservation.spec.owners)
+
+
+def _owner_entry(owner: Owner) -> Entry:
+    """The narrowest thing that every pod which matches the owner must have."""
+    if owner.object and owner.object.name:
+        return "pod", owner.object.name
+    if owner.controller and owner.controller.uid and owner.controller.kind in ("ReplicaSet", "StatefulSet", "Job"):
+        return "child", owner.controller.uid
+    if owner.label_selector and owner.label_selector.match_labels:
+        return "label", *min(owner.label_selector.match_labels.items())
+    namespace = next((part.namespace for part in (owner.object, owner.controller) if part and part.namespace), "")
+    return ("within", namespace) if namespace else ("anyone",)
+
+
+def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
+    yield "uid", job.uid
+    if job.under_way:
+        yield from (("under way",), ("reservation", job.reservation_name))
+    elif not job.ended:
+        yield ("not started",)
