@@ -1,0 +1,97 @@
+"""A snapshot that watches keep up to date."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from berth.api.meta import Object
+from berth.cluster.client import Client
+from berth.cluster.errors import ClusterError
+from berth.cluster.watch import Watch, version_of
+from berth.rules.snapshot import Snapshot
+from berth.rules.wakeups import Change
+
+T = TypeVar("T", bound=Object)
+Watched = type[Object] | tuple[type[Object], str]
+"""A whole kind, or a kind and the key of its one object to watch."""
+Listener = Callable[[Change], None]
+
+
+class Behind(ClusterError):
+    """The cache shows something that is no longer so. Its watch will catch up."""
+
+
+class Cache:
+    def __init__(self, client: Client, kinds: Iterable[Watched]) -> None:
+        watches = (Watch(client, *kind) if isinstance(kind, tuple) else Watch(client, kind) for kind in kinds)
+        self.watches = {watch.kind: watch for watch in watches}
+        self._client = client
+        self._snapshot = Snapshot()
+        self._lock = threading.RLock()
+        self._listeners: list[Listener] = []
+
+    def start(self) -> None:
+        for kind, watch in self.watches.items():
+            threading.Thread(target=watch.run, args=(self,), name=f"watch {kind.__name__}", daemon=True).start()
+
+    @property
+    def fresh(self) -> bool:
+        return all(watch.connected for watch in self.watches.values())
+
+    def wait_until_fresh(self) -> None:
+        while not self.fresh:
+            time.sleep(0.02)
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """The snapshot, which stands still meanwhile. So do no I/O in here."""
+        with self._lock:
+            yield self._snapshot
+
+    def subscribe(self, listener: Listener) -> None:
+        """The listener first hears of every object there is. It is called with the snapshot standing still."""
+        with self._lock:
+            self._listeners.append(listener)
+            for kind in self.watches:
+                for obj in self._snapshot[kind]:
+                    listener(Change(None, obj))
+
+    def absorb(self, obj: Object | None) -> None:
+        """Takes in the reply to a request, so that the next decision sees this process's own writes."""
+        with self._lock:
+            if obj is not None and type(obj) in self.watches and version_of(obj) > self.watches[type(obj)].version:
+                self.put(obj)
+
+    def refresh(self, kind: type[T], key: str) -> T | None:
+        """Reads one object from the API server. Raises Behind if the cache has one that is gone."""
+        current = self._client.get(kind, key)
+        with self._lock:
+            self.absorb(current)
+            if current is None and self._snapshot[kind].get(key) is not None:
+                raise Behind(f"{kind.__name__} {key} is gone")
+        return current
+
+    def put(self, obj: Object) -> None:
+        with self._lock:
+            old = self._snapshot[type(obj)].get(obj.key)
+            if old is None or version_of(obj) > version_of(old):
+                self._snapshot.put(obj)
+                self._tell(Change(old, obj))
+
+    def drop(self, obj: Object) -> None:
+        with self._lock:
+            old = self._snapshot[type(obj)].get(obj.key)
+            if old is not None and (old.uid == obj.uid or version_of(obj) >= version_of(old)):
+                self._snapshot[type(obj)].remove(obj.key)
+                self._tell(Change(old, None))
+
+    def keep_only(self, kind: type[Object], keys: set[str], version: int) -> None:
+        with self._lock:
+            for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys and version_of(obj) <= version]:
+                self.drop(obj)
+
+    def _tell(self, change: Change) -> None:
+        for listener in self._listeners:
+            listener(change)

@@ -1,0 +1,155 @@
+"""Requests to the API server.
+
+The `kubernetes` package supplies configuration, credentials and transport. Its models are left out: they cost
+about sixty times the time and thirty times the memory of the structs in `berth.api`.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.config.incluster_config import load_incluster_config
+from kubernetes.config.kube_config import load_kube_config
+from yaml import YAMLError
+
+from berth.api.meta import Json, Metadata, Object, Struct
+from berth.cluster.errors import ClusterError, NotFound, Unreachable, error_from
+from berth.cluster.kinds import collection_path, decode, object_path, type_fields
+
+T = TypeVar("T", bound=Object)
+Query = Mapping[str, str | int]
+
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+_PAGE = 500
+# The API server retries an eviction's UID conflict for about ten seconds before it answers.
+_TIMEOUT = urllib3.Timeout(connect=5, read=20)
+
+
+class _ListMetadata(Struct, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(Struct, frozen=True):
+    metadata: _ListMetadata
+    items: tuple[msgspec.Raw, ...] | None = None
+
+
+class Client:
+    def __init__(self, configuration: Configuration, agent: str) -> None:
+        configuration.connection_pool_maxsize = 32
+        self.configuration = configuration
+        self._pool = ApiClient(configuration).rest_client.pool_manager
+        self._agent = agent
+
+    @classmethod
+    def connect(cls, kubeconfig: Path | None = None, context: str | None = None, *, agent: str = "berth") -> Self:
+        """Looks for credentials where kubectl does: the given file, KUBECONFIG, the home folder, the pod."""
+        configuration = Configuration()
+        files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+        default = Path("~/.kube/config").expanduser()
+        try:
+            if files or default.exists() or "KUBERNETES_SERVICE_HOST" not in os.environ:
+                load_kube_config(files or str(default), context, configuration, persist_config=False)
+            else:
+                load_incluster_config(configuration)
+        except (ConfigException, YAMLError, OSError, TypeError, KeyError) as error:
+            raise ClusterError(f"cannot read the kubeconfig {files or default}: {error}") from error
+        return cls(configuration, agent)
+
+    def request(
+        self, method: str, path: str, body: object = None, query: Query | None = None, content_type: str = ""
+    ) -> bytes:
+        with self._open(method, path, body, query, content_type, _TIMEOUT) as response:
+            return response.read()
+
+    def stream(self, path: str, query: Query, silence: float) -> Iterator[bytes]:
+        """The lines of a long response. An empty one comes first, as soon as the server has accepted."""
+        with self._open("GET", path, None, query, "", urllib3.Timeout(connect=5, read=silence)) as response:
+            yield b""
+            rest = b""
+            for chunk in response.stream(None):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+
+    @contextmanager
+    def _open(
+        self, method: str, path: str, body: object, query: Query | None, content_type: str, timeout: urllib3.Timeout
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        headers = {"User-Agent": self._agent, "Content-Type": content_type or "application/json"}
+        # Asked each time, because tokens rotate.
+        if token := self.configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
+            headers["Authorization"] = token
+        url = f"{self.configuration.host}{path}?{urlencode(query or {})}".rstrip("?")
+        data = None if body is None else msgspec.json.encode(body)
+        response = None
+        try:
+            response = self._pool.request(
+                method, url, body=data, headers=headers, timeout=timeout, retries=False, preload_content=False
+            )
+            if response.status >= 300:
+                raise error_from(response.read(), response.status)
+            yield response
+        except urllib3.exceptions.HTTPError as error:
+            raise Unreachable(f"cannot reach {self.configuration.host}: {error.__cause__ or error}") from error
+        finally:
+            if response is not None:
+                response.close()  # Drops the connection only if the body was left unread.
+                response.release_conn()
+
+    def pages(self, path: str, query: Query) -> Iterator[Page]:
+        token = ""
+        while True:
+            page = msgspec.json.decode(
+                self.request("GET", path, query={**query, "limit": _PAGE, "continue": token}), type=Page
+            )
+            yield page
+            if not (token := page.metadata.next_page):
+                return
+
+    def list(self, kind: type[T], namespace: str = "", **query: str) -> list[T]:
+        pages = self.pages(collection_path(kind, namespace), query)
+        return [decode(kind, item) for page in pages for item in page.items or ()]
+
+    def get(self, kind: type[T], key: str) -> T | None:
+        try:
+            return decode(kind, self.request("GET", object_path(kind, key)))
+        except NotFound:
+            return None
+
+    def create(self, kind: type[T], manifest: Json, *, dry_run: bool = False) -> T:
+        path = collection_path(kind, manifest["metadata"].get("namespace", ""))
+        return decode(
+            kind, self.request("POST", path, type_fields(kind) | manifest, {"dryRun": "All"} if dry_run else {})
+        )
+
+    def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "") -> T:
+        """A merge patch that fails on a later object of the same name, and on any other version than a given one."""
+        guard = {"uid": target.uid} | ({"resourceVersion": version} if version else {})
+        body = changes | {"metadata": changes.get("metadata", {}) | guard}
+        path = object_path(type(target), target.key) + ("/status" if status else "")
+        return decode(type(target), self.request("PATCH", path, body, content_type=MERGE_PATCH))
+
+    def json_patch(self, target: T, operations: Sequence[Json]) -> T:
+        guarded = [{"op": "test", "path": "/metadata/uid", "value": target.uid}, *operations]
+        path = object_path(type(target), target.key)
+        return decode(type(target), self.request("PATCH", path, guarded, content_type=JSON_PATCH))
+
+    def delete(self, target: T, **options: Any) -> T | None:
+        """Returns the object if the server still has it, terminating."""
+        body = options | {"preconditions": {"uid": target.uid}}
+        reply = self.request("DELETE", object_path(type(target), target.key), body)
+        return decode(type(target), reply) if msgspec.json.decode(reply, type=_Reply).metadata.uid else None
+
+
+class _Reply(Struct, frozen=True):
+    metadata: Metadata = Metadata()

@@ -1,0 +1,112 @@
+"""List, then watch, for as long as the process lives."""
+
+import logging
+import random
+import time
+from typing import Protocol
+
+import msgspec
+
+from berth.api.meta import Object, Struct
+from berth.cluster.client import Client
+from berth.cluster.errors import ClusterError, Gone, error_from
+from berth.cluster.kinds import collection_path, decode
+
+log = logging.getLogger(__name__)
+
+# The server is asked to end each watch within this time, so silence beyond it proves a dead connection.
+_WATCH_SECONDS = 30
+_SLACK_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 2
+
+
+class _Event(Struct, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class Sink(Protocol):
+    def put(self, obj: Object) -> None: ...
+
+    def drop(self, obj: Object) -> None: ...
+
+    def keep_only(self, kind: type[Object], keys: set[str], version: int) -> None: ...
+
+
+def version_of(obj: Object) -> int:
+    return int(obj.metadata.resource_version)
+
+
+class Watch:
+    def __init__(self, client: Client, kind: type[Object], key: str = "") -> None:
+        """With a key, only that object is watched, which RBAC can grant by name."""
+        namespace, _, name = key.rpartition("/")
+        self.kind = kind
+        self.version = 0
+        """Everything up to this resource version has been delivered."""
+        self.connected = False
+        self.heard_at = time.monotonic()
+        self._client = client
+        self._path = collection_path(kind, namespace)
+        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+
+    def run(self, sink: Sink) -> None:
+        listed, failures = False, 0
+        while True:
+            try:
+                if not listed:
+                    self._list(sink)
+                    listed = True
+                self._follow(sink)
+                failures = 0
+            except Exception as error:
+                self.connected = False
+                # After anything unforeseen, an event may have been lost.
+                foreseen = isinstance(error, ClusterError)
+                listed = listed and foreseen and not isinstance(error, Gone)
+                log.warning(
+                    "watch broke", extra={"kind": self.kind.__name__, "error": str(error)}, exc_info=not foreseen
+                )
+                time.sleep(random.uniform(0.5, 1) * min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_SECONDS))
+                failures += 1
+
+    def _list(self, sink: Sink) -> None:
+        keys, version = set(), 0
+        for page in self._client.pages(self._path, self._query):
+            version = int(page.metadata.resource_version)
+            for item in page.items or ():
+                if obj := self._decode(item):
+                    keys.add(obj.key)
+                    sink.put(obj)
+        self.version = version
+        sink.keep_only(self.kind, keys, version)
+
+    def _follow(self, sink: Sink) -> None:
+        seconds = random.randint(_WATCH_SECONDS * 2 // 3, _WATCH_SECONDS)
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.version,
+            "timeoutSeconds": seconds,
+        }
+        for line in self._client.stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
+            self.connected, self.heard_at = True, time.monotonic()
+            if not line:
+                continue
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                raise error_from(bytes(event.object))
+            if event.type == "BOOKMARK":
+                self.version = version_of(msgspec.json.decode(event.object, type=Object))
+            elif obj := self._decode(event.object):
+                # Moved first, so that the reply to a write cannot bring back an object that is being dropped.
+                self.version = version_of(obj)
+                (sink.drop if event.type == "DELETED" else sink.put)(obj)
+
+    def _decode(self, data: msgspec.Raw) -> Object | None:
+        try:
+            return decode(self.kind, data)
+        except (msgspec.MsgspecError, RecursionError) as error:
+            key = msgspec.json.decode(data, type=Object).key
+            log.error("cannot read object", extra={"kind": self.kind.__name__, "key": key, "error": str(error)})
+            return None

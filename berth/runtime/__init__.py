@@ -1,0 +1,1 @@
+"""What every process needs: serving, health, metrics, configuration and logs."""

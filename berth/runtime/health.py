@@ -1,0 +1,36 @@
+"""`/healthz`, `/readyz` and `/metrics`, over plain HTTP on a port of their own."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from flask import Flask, Response
+from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
+from werkzeug.serving import make_server
+
+from berth.cluster.cache import Cache
+
+_CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since the API server was last heard on the quietest watch.")
+
+
+def serve_health(address: str, cache: Cache, also_ready: Callable[[], bool] = lambda: True) -> None:
+    app = Flask(__name__)
+    _CACHE_AGE.set_function(lambda: time.monotonic() - min(watch.heard_at for watch in cache.watches.values()))
+
+    @app.get("/healthz")
+    def alive() -> str:
+        return "ok\n"
+
+    @app.get("/readyz")
+    def ready() -> tuple[str, int]:
+        if stale := [kind.__name__ for kind, watch in cache.watches.items() if not watch.connected]:
+            return f"not watching: {', '.join(stale)}\n", 503
+        return ("ok\n", 200) if also_ready() else ("no certificate yet\n", 503)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(), content_type=CONTENT_TYPE_LATEST)
+
+    host, _, port = address.rpartition(":")
+    server = make_server(host.strip("[]"), int(port), app, threaded=True)
+    threading.Thread(target=server.serve_forever, name="health", daemon=True).start()

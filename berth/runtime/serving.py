@@ -1,0 +1,90 @@
+"""Serving a Flask application over TLS, on gunicorn."""
+
+import os
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from flask import Flask, Response, abort, g, request
+from gunicorn.app.base import BaseApplication
+from prometheus_client import Histogram
+from werkzeug.exceptions import HTTPException
+
+T = TypeVar("T")
+
+# The API server takes objects of up to 3 MiB, and a review of an update holds two.
+LARGEST_REQUEST = 16 * 2**20
+# Longer than Go's 90 s, so that the caller is the one to close an idle connection.
+_KEEP_ALIVE_SECONDS = 120
+_THREADS = 8
+
+_LATENCY = Histogram(
+    "berth_call_duration_seconds",
+    "Time taken to answer a call.",
+    ["route"],
+    buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2),
+)
+
+
+def json_application(name: str) -> Flask:
+    app = Flask(name)
+    app.config["MAX_CONTENT_LENGTH"] = LARGEST_REQUEST
+
+    @app.before_request
+    def start_timing() -> None:
+        g.began = time.perf_counter()
+
+    @app.after_request
+    def stop_timing(response: Response) -> Response:
+        if request.url_rule:
+            _LATENCY.labels(request.url_rule.rule).observe(time.perf_counter() - g.began)
+        return response
+
+    @app.errorhandler(HTTPException)
+    def refuse(error: HTTPException) -> tuple[Response, int]:
+        too_large = f"the request is larger than {LARGEST_REQUEST // 2**20} MiB"
+        return reply({"error": too_large if error.code == 413 else error.description}), error.code or 500
+
+    return app
+
+
+def body_as(type_: type[T]) -> T:
+    try:
+        return msgspec.json.decode(request.get_data(cache=False), type=type_)
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        abort(400, f"cannot read the request: {error}")
+    except RecursionError:
+        abort(400, "the request is nested too deeply")
+
+
+def reply(value: object) -> Response:
+    return Response(msgspec.json.encode(value), content_type="application/json")
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    """One worker, so that there is one cache. `start` runs in that worker, since threads do not survive a fork."""
+
+    def __init__(self, address: str, start: Callable[[], Flask], tls: Callable[[], ssl.SSLContext]) -> None:
+        self._start = start
+        self._options: dict[str, Any] = {
+            "bind": address,
+            "workers": 1,
+            "worker_class": "gthread",
+            "threads": _THREADS,
+            "keepalive": _KEEP_ALIVE_SECONDS,
+            "graceful_timeout": 5,
+            "control_socket_disable": True,
+            "loglevel": "warning",
+            "certfile": os.devnull,  # Only switches TLS on: the context comes from the hook, for each connection.
+            "ssl_context": lambda config, default: tls(),
+        }
+        super().__init__()
+
+    def load_config(self) -> None:
+        for key, value in self._options.items():
+            self.cfg.set(key, value)
+
+    def load(self) -> Flask:
+        return self._start()

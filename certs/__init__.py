@@ -1,0 +1,1 @@
+"""The CA and the certificates that Berth serves with."""
