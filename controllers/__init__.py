@@ -1,0 +1,1 @@
+"""The controllers: they hold room, hand it over and move pods."""

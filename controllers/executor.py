@@ -1,0 +1,99 @@
+"""Carrying out a plan's actions, in order, and stopping at the first that fails."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.cluster.cache import Behind, Cache
+from berth.cluster.client import Client
+from berth.cluster.errors import Forbidden, Invalid, NotFound
+from berth.cluster.events import Recorder
+from berth.rules import plan
+from berth.rules.moves.evicting import Evict, Verify, after_attempt
+from berth.rules.plan import Action, annotation_path
+from controllers import metrics
+from controllers.evictor import Evictor
+from controllers.preflight import doubt_about
+
+
+class Executor:
+    def __init__(
+        self, client: Client, cache: Cache, recorder: Recorder, leading: Callable[[], bool], config: Config
+    ) -> None:
+        self._client = client
+        self._cache = cache
+        self._recorder = recorder
+        self._leading = leading
+        self._config = config
+        self._evictor = Evictor(client, recorder)
+
+    def apply(self, actions: Sequence[Action]) -> None:
+        versions: dict[str, str] = {}
+        for action in actions:
+            if not self._leading() or not self._cache.fresh:
+                raise Behind("this replica has lost the lead or its watches")
+            if not isinstance(action, Verify):
+                self._do(action, versions)
+            elif doubt := doubt_about(action, self._client, self._config.holds):
+                self.apply(action.otherwise(doubt))
+                return
+
+    def _do(self, action: Action, versions: dict[str, str]) -> None:
+        match action:
+            case plan.Create():
+                self._create(action)
+            case plan.Delete(target):
+                with suppress(NotFound):
+                    self._cache.absorb(self._client.delete(target))
+            case plan.Patch():
+                self._patch(action, versions)
+            case plan.JsonPatch(target, operations):
+                self._cache.absorb(self._client.json_patch(target, operations))
+            case plan.LiftGate(pod):
+                self._cache.absorb(self._client.json_patch(pod, _without_gate(pod)))
+            case Evict():
+                self._evict(action)
+            case plan.Announce(subject, reason, message, warning):
+                self._recorder.record(subject, reason, message, warning=warning)
+            case plan.CountHandover(result):
+                metrics.HANDOVERS.labels(result).inc()
+            case plan.CountJob(phase, reason):
+                metrics.JOBS_FINISHED.labels(phase, reason).inc()
+            case _:
+                raise TypeError(f"no way to carry out {action!r}")
+
+    def _create(self, action: plan.Create) -> None:
+        try:
+            self._cache.absorb(self._client.create(action.kind, action.manifest))
+        except (Forbidden, Invalid, NotFound) as refusal:
+            self.apply(action.if_refused(str(refusal)))
+            raise
+
+    def _patch(self, action: plan.Patch, versions: dict[str, str]) -> None:
+        """`versions` lets a plan's exact patches to one object follow one another."""
+        target = action.target
+        version = versions.get(target.uid, target.metadata.resource_version) if action.exact else ""
+        patched = self._client.patch(target, action.changes, status=action.status, version=version)
+        if action.exact:
+            versions[target.uid] = patched.metadata.resource_version
+        self._cache.absorb(patched)
+
+    def _evict(self, action: Evict) -> None:
+        outcome = self._evictor.evict(action.pod, action.options)
+        with self._cache.reading() as snapshot:
+            job = snapshot.jobs.get(action.job.key)
+        if job and job.uid == action.job.uid:
+            self.apply(after_attempt(job, outcome, datetime.now(UTC)).actions)
+
+
+def _without_gate(pod: Pod) -> list[Json]:
+    """Removes Berth's gate and no other, even if the list has shifted since it was read."""
+    path = f"/spec/schedulingGates/{[gate.name for gate in pod.spec.scheduling_gates].index(keys.GATE)}"
+    operations = [{"op": "test", "path": f"{path}/name", "value": keys.GATE}, {"op": "remove", "path": path}]
+    if keys.WAITING_FOR in pod.annotations:
+        operations.append({"op": "remove", "path": annotation_path(keys.WAITING_FOR)})
+    return operations

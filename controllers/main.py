@@ -1,0 +1,66 @@
+"""The controllers' process. Every replica keeps a warm cache; the one that leads runs the loops."""
+
+import logging
+import os
+import socket
+import uuid
+
+from berth.api import core, keys, storage, workloads
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.cache import Cache, Watched
+from berth.cluster.client import Client
+from berth.cluster.election import Election
+from berth.cluster.events import Recorder
+from berth.rules.wakeups import Change, topics
+from berth.runtime.health import serve_health
+from berth.runtime.settings import Settings
+from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
+from controllers import metrics
+from controllers.executor import Executor
+from controllers.keys import all_at_once
+from controllers.loop import Controller, Loop
+from controllers.migrations import migration_controllers
+from controllers.room import room_controllers
+
+log = logging.getLogger(__name__)
+
+_WATCHED: tuple[Watched, ...] = (
+    *(Pod, Reservation, PodMigrationJob, core.Node, core.Namespace, core.RuntimeClass),
+    *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
+    *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
+    (core.Secret, SECRET_KEY),
+    *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),
+)
+
+
+def run(settings: Settings) -> None:
+    # A pod's name is unique, and lets a restarted container take its own Lease back without waiting.
+    identity = os.environ.get("POD_NAME") or f"{socket.gethostname()}_{uuid.uuid4()}"
+    client = Client.connect(settings.kubeconfig, agent="berth-controllers")
+    cache = Cache(client, _WATCHED)
+    cache.start()
+    serve_health(settings.health_listen, cache)
+
+    def lead() -> None:
+        log.info("leading", extra={"identity": identity})
+        executor = Executor(client, cache, Recorder(client, identity), lambda: election.leading, settings.config)
+        certificates = Controller("certificates", lambda _, *state: plan_certificates(*state), all_at_once(core.Secret))
+        controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
+        loops = [Loop(controller, cache, executor) for controller in controllers]
+
+        def dispatch(change: Change) -> None:
+            touched = topics(change)
+            for loop in loops:
+                loop.notice(change, touched)
+
+        cache.subscribe(dispatch)
+        for loop in loops:
+            loop.start()
+
+    election = Election(client, identity, lead)
+    metrics.LEADER.set_function(lambda: election.leading)
+    cache.wait_until_fresh()
+    election.run()
+    raise SystemExit("lost the lead")

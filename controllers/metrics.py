@@ -1,0 +1,15 @@
+"""The controllers' metrics."""
+
+from prometheus_client import Counter, Gauge
+
+RECONCILES = Counter("berth_reconciles", "Passes of a control loop.", ["controller", "result"])
+WAKEUPS = Counter(
+    "berth_wakeups",
+    "Waiting objects that a change requeued, or skipped as beyond its help.",
+    ["controller", "kind", "result"],
+)
+QUEUE_DEPTH = Gauge("berth_queue_depth", "Keys that are ready to be reconciled.", ["controller"])
+HANDOVERS = Counter("berth_handovers", "Handovers to owners, won and lost.", ["result"])
+JOBS_FINISHED = Counter("berth_jobs_finished", "PodMigrationJobs that have ended.", ["phase", "reason"])
+EVICTIONS = Counter("berth_evictions", "Attempts to evict a pod.", ["result", "reason"])
+LEADER = Gauge("berth_leader", "1 on the replica that leads.")

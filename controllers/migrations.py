@@ -1,0 +1,38 @@
+"""The controllers that run PodMigrationJobs."""
+
+from functools import partial
+
+from berth.api.config import Config
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.cache import Cache
+from berth.rules.moves.eligibility import target
+from berth.rules.moves.lifecycle import plan_job
+from berth.rules.moves.queue import plan_queue
+from berth.rules.moves.reserving import makes_its_own, reservation_of
+from controllers.keys import all_at_once, each
+from controllers.loop import Controller
+
+
+def migration_controllers(config: Config) -> list[Controller]:
+    return [
+        Controller("queue", lambda _, snapshot, now: plan_queue(snapshot, now, config), all_at_once(PodMigrationJob)),
+        # Several workers, because an eviction can take the API server ten seconds.
+        Controller("jobs", partial(plan_job, config=config), each(PodMigrationJob), workers=4, double_check=_confirm),
+    ]
+
+
+def _confirm(name: str, cache: Cache) -> None:
+    """A job must not fail for want of something that was created with it, nor forget an eviction in flight."""
+    with cache.reading() as snapshot:
+        job = snapshot.jobs.get(name)
+        if job is None or job.status.completion_time or job.problem:
+            return
+        pod_unseen = not job.under_way and target(job, snapshot) is None
+        eviction_unseen = job.move.attempt_time and not job.move.evict_time
+        reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
+    if pod_unseen or eviction_unseen:
+        cache.refresh(Pod, job.spec.pod_ref.key)
+    if reservation_unseen:
+        cache.refresh(Reservation, job.reservation_name)

@@ -1,0 +1,58 @@
+"""A work queue: a key is in it once, and with one worker at a time."""
+
+import heapq
+import threading
+import time
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._ready: dict[str, None] = {}
+        self._busy: set[str] = set()
+        self._again: set[str] = set()
+        self._due: dict[str, float] = {}
+        self._timers: list[tuple[float, str]] = []
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    def add(self, key: str) -> None:
+        with self._changed:
+            if key in self._busy:
+                self._again.add(key)
+            else:
+                self._ready[key] = None
+                self._changed.notify()
+
+    def take(self) -> str:
+        with self._changed:
+            while True:
+                self._fire_timers()
+                if self._ready:
+                    key = next(iter(self._ready))
+                    del self._ready[key]
+                    self._due.pop(key, None)
+                    self._busy.add(key)
+                    return key
+                self._changed.wait(min(self._timers[0][0] - time.monotonic(), 3600) if self._timers else None)
+
+    def done(self, key: str, again_in: float | None = None) -> None:
+        with self._changed:
+            self._busy.remove(key)
+            if key in self._again:
+                self._again.remove(key)
+                self.add(key)
+            elif again_in is not None:
+                self._due[key] = time.monotonic() + again_in
+                heapq.heappush(self._timers, (self._due[key], key))
+                if len(self._timers) > 2 * len(self._due) + 64:  # Most are timers that a later one replaced.
+                    self._timers = sorted((due, key) for key, due in self._due.items())
+                self._changed.notify_all()
+
+    def _fire_timers(self) -> None:
+        while self._timers and self._timers[0][0] <= time.monotonic():
+            due, key = heapq.heappop(self._timers)
+            if self._due.get(key) == due:
+                del self._due[key]
+                self.add(key)

@@ -1,0 +1,66 @@
+"""The controllers that hold room and hand it over."""
+
+import threading
+from collections.abc import Iterator
+from functools import partial
+
+from berth.api.config import Config
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.cache import Cache
+from berth.rules import claims, handover, orphans, reservations, waking
+from berth.rules.plan import Patch, Plan
+from berth.rules.wakeups import Change
+from controllers.keys import each
+from controllers.loop import Controller
+
+
+def room_controllers(config: Config) -> list[Controller]:
+    # Room is granted from one snapshot, with each grant written before the next is decided.
+    turn = threading.Lock()
+    return [
+        Controller("reservations", partial(reservations.plan_reservation, config=config), each(Reservation), turn=turn),
+        Controller("handovers", partial(handover.plan_handover, config=config), _handover_nodes, turn=turn),
+        Controller(
+            "claims",
+            partial(claims.plan_pod, config=config),
+            each(Pod, claims.needs_decision),
+            workers=4,
+            turn=turn,
+            needs_turn=_takes_room,
+        ),
+        Controller("fenced-pods", waking.plan_fenced_pod, each(Pod, waking.was_fenced)),
+        Controller("vetoed-preemptors", waking.plan_vetoed_preemptors, _reopened_nodes),
+        Controller(
+            "holds",
+            lambda key, snapshot, _: orphans.plan_hold(key, snapshot),
+            each(Pod, lambda pod: pod.hold_role),
+            double_check=_confirm_orphan,
+        ),
+    ]
+
+
+def _takes_room(plan: Plan) -> bool:
+    """Letting a pod go takes nothing, so a burst of them is written side by side."""
+    return any(isinstance(action, Patch) for action in plan.actions)
+
+
+def _handover_nodes(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, Reservation) and obj.node:
+            yield obj.node
+        elif isinstance(obj, Pod) and obj.destination:
+            yield obj.destination
+
+
+def _reopened_nodes(change: Change) -> Iterator[str]:
+    if isinstance(change.old, Pod) and change.old.destination and not (change.new and change.new.destination):
+        yield change.old.destination
+
+
+def _confirm_orphan(key: str, cache: Cache) -> None:
+    with cache.reading() as snapshot:
+        hold = snapshot.pods.get(key)
+        owner = hold.controller if hold and hold.active and orphans.is_orphan(hold, snapshot) else None
+    if owner:
+        cache.refresh(Reservation, owner.name)

@@ -1,0 +1,29 @@
+"""Which keys wait for which topics."""
+
+from collections.abc import Iterable, Sequence
+
+from berth.rules.wakeups import Change, Topic, Wait
+
+
+class Waiters:
+    """Use it only while reading the cache. Then no change can fall between a decision and its waits."""
+
+    def __init__(self) -> None:
+        self._by_topic: dict[Topic, dict[str, list[Wait]]] = {}
+        self._topics: dict[str, set[Topic]] = {}
+
+    def __len__(self) -> int:
+        return len(self._topics)
+
+    def replace(self, key: str, waits: Sequence[Wait]) -> None:
+        for topic in self._topics.pop(key, ()):
+            del self._by_topic[topic][key]
+            if not self._by_topic[topic]:
+                del self._by_topic[topic]
+        for wait in waits:
+            self._by_topic.setdefault(wait.topic, {}).setdefault(key, []).append(wait)
+            self._topics.setdefault(key, set()).add(wait.topic)
+
+    def helped_by(self, change: Change, topics: Iterable[Topic]) -> list[str]:
+        waiting = (entry for topic in topics for entry in self._by_topic.get(topic, {}).items())
+        return list(dict.fromkeys(key for key, waits in waiting if any(wait.ended_by(change) for wait in waits)))

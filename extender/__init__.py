@@ -1,0 +1,1 @@
+"""The scheduler extender: keeps strangers out of reserved room."""

@@ -1,0 +1,74 @@
+"""The extender's three verbs. It learns everything from its own watch, and writes nothing."""
+
+from functools import partial
+
+from flask import Flask, Response, abort
+
+from berth.api.core import Namespace, Node
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.cache import Cache
+from berth.rules.fence import claimed_node, fence_on, refusals, scores
+from berth.runtime.serving import body_as, json_application, reply
+from berth.runtime.settings import Settings
+from certs.server import serve
+from extender.fences import Fences
+from extender.wire import Args, FilterResult, HostPriority, PreemptionArgs, PreemptionResult, Victims
+
+_NOT_NODE_CACHE_CAPABLE = "the request names no nodes; configure the extender with nodeCacheCapable: true"
+
+
+def run(settings: Settings) -> None:
+    serve("extender", settings, (Pod, Node, Namespace, Reservation), create_app)
+
+
+def create_app(cache: Cache) -> Flask:
+    app = json_application(__name__)
+    fences = Fences()
+    cache.subscribe(fences.forget)
+
+    @app.before_request
+    def refuse_to_guess() -> None:
+        # The extender is ignorable, so the scheduler goes on without it.
+        if not cache.fresh:
+            abort(503, "the cache is not in step with the API server")
+
+    @app.post("/filter")
+    def filter_nodes() -> Response:
+        pod, nodes = _pod_and_nodes()
+        with cache.reading() as snapshot:
+            refused = refusals(pod, nodes, snapshot, partial(fences.on, snapshot=snapshot))
+        return reply(FilterResult([node for node in nodes if node not in refused], refused))
+
+    @app.post("/prioritize")
+    def prioritize() -> Response:
+        pod, nodes = _pod_and_nodes()
+        with cache.reading() as snapshot:
+            wanted = scores(pod, snapshot)
+        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted])
+
+    @app.post("/preempt")
+    def preempt() -> Response:
+        args = body_as(PreemptionArgs)
+        candidates = args.node_name_to_meta_victims
+        if candidates is None:
+            abort(400, _NOT_NODE_CACHE_CAPABLE)
+        with cache.reading() as snapshot:
+            # A claimed owner's room is there already. Vetoing every candidate also keeps its nomination.
+            if claimed_node(args.pod, snapshot):
+                return reply(PreemptionResult({}))
+            refused = refusals(args.pod, candidates, snapshot, lambda n: fence_on(n, snapshot, _uids(candidates[n])))
+        return reply(PreemptionResult({node: victims for node, victims in candidates.items() if node not in refused}))
+
+    return app
+
+
+def _pod_and_nodes() -> tuple[Pod, list[str]]:
+    args = body_as(Args)
+    if args.node_names is None:
+        abort(400, _NOT_NODE_CACHE_CAPABLE)
+    return args.pod, args.node_names
+
+
+def _uids(victims: Victims) -> set[str]:
+    return {victim.uid for victim in victims.pods or ()}

@@ -1,0 +1,13 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespaces.yaml
+  - priority-classes.yaml
+  - reservation-crd.yaml
+  - podmigrationjob-crd.yaml
+  - settings.yaml
+  - controllers-rbac.yaml
+  - controllers.yaml
+  - webhook-rbac.yaml
+  - webhook.yaml
+  - webhook-configurations.yaml

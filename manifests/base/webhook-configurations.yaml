@@ -1,0 +1,53 @@
+# Every webhook fails open, so pods are created even when Berth is down. The controllers inject the caBundle.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth
+webhooks:
+  - name: pods.berth.dev
+    clientConfig:
+      service: {name: berth-webhook, namespace: berth-system, path: /mutate}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system, berth-holds]}
+        - {key: berth.dev/ignore, operator: NotIn, values: ["true"]}
+    reinvocationPolicy: IfNeeded # A later webhook may add the label that makes the pod an owner.
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  # Answers the dry-run pod with which the controllers check, before an eviction, that the webhook is reached.
+  - name: probe.berth.dev
+    clientConfig:
+      service: {name: berth-webhook, namespace: berth-system, path: /probe}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: berth-holds}
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/probe, operator: Exists}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    admissionReviewVersions: [v1]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: berth
+webhooks:
+  - name: kinds.berth.dev
+    clientConfig:
+      service: {name: berth-webhook, namespace: berth-system, path: /validate}
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [scheduling.koordinator.sh]
+        apiVersions: [v1alpha1]
+        resources: [reservations, podmigrationjobs]
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    admissionReviewVersions: [v1]

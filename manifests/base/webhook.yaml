@@ -1,0 +1,64 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: berth-webhook
+  namespace: berth-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels: &labels {app.kubernetes.io/name: berth, app.kubernetes.io/component: webhook}
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      serviceAccountName: berth-webhook
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {matchLabels: *labels}
+      containers:
+        - name: webhook
+          image: kube-berth
+          command: [berth, run, webhook]
+          env:
+            - {name: BERTH_CONFIG, value: /etc/berth/config.yaml}
+            - {name: BERTH_HEALTH_LISTEN, value: "0.0.0.0:8080"}
+            - {name: BERTH_LISTEN, value: "0.0.0.0:8443"}
+          ports:
+            - {name: health, containerPort: 8080}
+            - {name: https, containerPort: 8443}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/berth, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: berth-config}}
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-webhook
+  namespace: berth-system
+spec:
+  selector: {app.kubernetes.io/name: berth, app.kubernetes.io/component: webhook}
+  ports:
+    - {name: https, port: 443, targetPort: https}

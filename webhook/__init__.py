@@ -1,0 +1,1 @@
+"""The admission webhook: gates owner pods and validates Berth's two kinds."""

@@ -1,0 +1,78 @@
+"""The webhook's routes."""
+
+from typing import TypeVar
+
+import msgspec
+from flask import Flask, Response, abort
+
+from berth.api import keys
+from berth.api.core import Lease, Node
+from berth.api.meta import Json, object_key
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.workloads import Job, ReplicaSet
+from berth.cluster.cache import Cache
+from berth.runtime.serving import body_as, json_application, reply
+from berth.runtime.settings import Settings
+from certs.server import serve
+from webhook.gating import annotation_patch, annotation_warnings, gate_patch
+from webhook.leader import LeaderPulse
+from webhook.review import Request, Review, allow, deny
+from webhook.validation import objections, remarks
+
+T = TypeVar("T")
+
+
+def run(settings: Settings) -> None:
+    lease = (Lease, object_key(keys.SYSTEM_NAMESPACE, keys.LEASE))
+    serve("webhook", settings, (Reservation, Node, ReplicaSet, Job, lease), create_app)
+
+
+def create_app(cache: Cache) -> Flask:
+    app = json_application(__name__)
+    leader = LeaderPulse()
+    cache.subscribe(leader.follow)
+
+    @app.post("/mutate")
+    def mutate() -> Response:
+        request = body_as(Review).request
+        pod = _pod_in(request)
+        with cache.reading() as snapshot:
+            patch = gate_patch(pod, snapshot) if leader.alive else []
+        return reply(allow(request, patch, list(annotation_warnings(pod))))
+
+    @app.post("/probe")
+    def probe() -> Response:
+        request = body_as(Review).request
+        pod = _pod_in(request)
+        uid = pod.labels.get(keys.PROBE, "")
+        with cache.reading() as snapshot:
+            known = not uid or snapshot.reservation_by_uid(uid) is not None
+        answer = keys.PROBE_OK if known else "it has not seen the Reservation yet"
+        answer = answer if leader.alive else "it sees no leader, and so gates nothing"
+        return reply(allow(request, annotation_patch(pod, keys.PROBE_ANSWER, answer)))
+
+    @app.post("/validate")
+    def validate() -> Response:
+        request = body_as(Review).request
+        new = _decoded(request.object, Json)
+        old = _decoded(request.old_object, Json) if request.operation == "UPDATE" else None
+        try:
+            found = objections(new, old)
+        except RecursionError:
+            found = ["spec: nested too deeply"]
+        return reply(deny(request, "; ".join(found)) if found else allow(request, warnings=remarks(new)))
+
+    return app
+
+
+def _pod_in(request: Request) -> Pod:
+    pod = _decoded(request.object, Pod)
+    return Pod(msgspec.structs.replace(pod.metadata, namespace=request.namespace), pod.spec)
+
+
+def _decoded(data: msgspec.Raw, type_: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=type_)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        abort(400, f"cannot read the request's object: {error}")

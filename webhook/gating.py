@@ -1,0 +1,47 @@
+"""Giving a new pod its gate and its reservation affinity. Nothing final is decided here, and nothing is written."""
+
+from collections.abc import Iterator
+
+from berth.api import annotations, keys
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.schemas.annotations import POD_ANNOTATIONS, check_pod_annotation
+from berth.rules.owners import candidates
+from berth.rules.plan import annotation_path
+from berth.rules.snapshot import Snapshot
+
+_MOST_CANDIDATES = 32
+
+
+def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
+    """The JSON patch for a pod. It is empty for one that no Reservation concerns, and the second time round."""
+    if (
+        pod.node
+        or keys.MIRROR in pod.annotations
+        or pod.ignores_reservations
+        or pod.namespace in keys.UNGATED_NAMESPACES
+    ):
+        return []
+    names = [reservation.name for reservation in candidates(pod, snapshot)[:_MOST_CANDIDATES]]
+    if not names and not pod.demand:
+        return []
+    patch = annotation_patch(pod, keys.CANDIDATES, annotations.write(names))
+    if not pod.gated:
+        gate = {"name": keys.GATE}
+        path, value = ("/spec/schedulingGates/-", gate) if pod.other_gates else ("/spec/schedulingGates", [gate])
+        patch.append({"op": "add", "path": path, "value": value})
+    return patch
+
+
+def annotation_patch(pod: Pod, key: str, value: str) -> list[Json]:
+    if pod.annotations.get(key) == value:
+        return []
+    if pod.annotations:
+        return [{"op": "add", "path": annotation_path(key), "value": value}]
+    return [{"op": "add", "path": "/metadata/annotations", "value": {key: value}}]
+
+
+def annotation_warnings(pod: Pod) -> Iterator[str]:
+    for key in POD_ANNOTATIONS.keys() & pod.annotations.keys():
+        for problem in check_pod_annotation(key, pod.annotations[key])[:3]:
+            yield f"annotation {key} is ignored: {problem}"

@@ -1,0 +1,31 @@
+"""Refusing Reservations and jobs that could never work, while their author is still there to hear why."""
+
+from collections.abc import Callable
+
+from berth.api.meta import Json
+from berth.api.schemas.edits import check_job_edit, check_reservation_edit
+from berth.api.schemas.kinds import check_job, check_reservation, without_nulls
+
+_CHECKS: dict[str, tuple[Callable[[Json], list[str]], Callable[[Json, Json], list[str]]]] = {
+    "Reservation": (check_reservation, check_reservation_edit),
+    "PodMigrationJob": (check_job, check_job_edit),
+}
+_PRIORITY_LABEL = "koordinator.sh/priority"
+
+
+def objections(new: Json, old: Json | None) -> list[str]:
+    if new.get("kind") not in _CHECKS:
+        return []
+    check, check_edit = _CHECKS[new["kind"]]
+    new, old = without_nulls(new), without_nulls(old)
+    if old is None:
+        return check(new)
+    # What was wrong before must not stand in the way of aborting or deleting the object.
+    known = check(old)
+    return check_edit(old, new) + [problem for problem in check(new) if problem not in known]
+
+
+def remarks(new: Json) -> list[str]:
+    if _PRIORITY_LABEL in (new.get("metadata", {}).get("labels") or {}):
+        return [f"label {_PRIORITY_LABEL} has no effect: room is always held above every ordinary priority"]
+    return []
