@@ -1,0 +1,1 @@
+"""The `berth` and `kubectl-berth` commands."""

@@ -1,0 +1,62 @@
+"""Fetching the control plane from conda-forge, once."""
+
+import asyncio
+import fcntl
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from sandbox.errors import SandboxError
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
+OVERRIDE = "BERTH_SANDBOX_BINARIES"
+
+
+def control_plane(version: str) -> Path:
+    """The folder that has the programs."""
+    if own := os.environ.get(OVERRIDE):
+        if missing := _missing(Path(own)):
+            raise SandboxError(f"{OVERRIDE} is {own}, which lacks {', '.join(missing)}")
+        return Path(own).absolute()
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
+        raise SandboxError(f"{version!r} is not a Kubernetes version such as 1.34.3")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
+    prefix = cache / f"kubernetes-{version}"
+    complete = prefix / ".complete"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists() or _missing(prefix / "bin"):
+            print(f"fetching Kubernetes {version} from conda-forge into {prefix}", file=sys.stderr, flush=True)
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_install(version, prefix, cache / "packages"))
+            complete.touch()
+    return prefix / "bin"
+
+
+def _missing(folder: Path) -> list[str]:
+    return [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]
+
+
+async def _install(version: str, prefix: Path, downloads: Path) -> None:
+    try:
+        import rattler
+        from rattler.exceptions import SolverError
+    except ImportError as error:
+        raise SandboxError(
+            "the sandbox needs py-rattler: install Berth with its extra, as kube-berth[sandbox]"
+        ) from error
+    specs = [f"kubernetes-server =={version}", f"kubernetes-client =={version}", "etcd"]
+    try:
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, target_prefix=prefix, cache_dir=downloads, show_progress=False)
+    except SolverError as error:
+        raise SandboxError(
+            f"conda-forge has no build of Kubernetes {version} for {rattler.Subdir.current()}. "
+            "Choose another version with --kubernetes, run on Linux x86-64 (a container or a VM will do), "
+            f"or set {OVERRIDE} to a folder that has {', '.join(PROGRAMS)}"
+        ) from error
+    except Exception as error:  # Rattler's errors have no base class of their own.
+        raise SandboxError(f"cannot fetch Kubernetes {version} from conda-forge: {error}") from error

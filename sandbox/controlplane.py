@@ -1,0 +1,145 @@
+"""etcd, the API server, the controller manager and the scheduler, on loopback."""
+
+import json
+import secrets
+import subprocess
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import yaml
+
+from berth.api import keys
+from berth.api.meta import Json, to_json
+from berth.cluster.client import Client
+from certs.authority import issue, new_authority
+from sandbox.errors import SandboxError
+from sandbox.processes import LOOPBACK, Supervisor, free_port
+
+_LIFETIME = timedelta(days=365)
+_QPS = 500
+# Pods here have loopback addresses, which the API refuses in endpoints.
+_CONTROLLERS = "*,-endpoints-controller,-endpointslice-controller,-endpointslice-mirroring-controller"
+
+
+class ControlPlane:
+    def __init__(self, directory: Path, binaries: Path, supervisor: Supervisor) -> None:
+        self.state = directory / "state"
+        self.kubeconfig = directory / "kubeconfig"
+        self.audit_log = directory / "logs" / "audit.log"
+        self.url = f"https://{LOOPBACK}:{free_port()}"
+        self._binaries = binaries
+        self._supervisor = supervisor
+        self._authority = new_authority("sandbox", datetime.now(UTC), _LIFETIME)
+
+    def start_api(self) -> Client:
+        etcd, peer = (f"http://{LOOPBACK}:{free_port()}" for _ in range(2))
+        self._supervisor.add(
+            "etcd",
+            [
+                self._binaries / "etcd",
+                f"--data-dir={self.state / 'etcd'}",
+                *(f"--{flag}={etcd}" for flag in ("listen-client-urls", "advertise-client-urls")),
+                *(f"--{flag}={peer}" for flag in ("listen-peer-urls", "initial-advertise-peer-urls")),
+                f"--initial-cluster=default={peer}",
+                "--unsafe-no-fsync",
+            ],
+            ETCD_UNSUPPORTED_ARCH="arm64",  # Without it, older releases refuse to start there.
+        )
+        token = secrets.token_hex(16)
+        serving = issue(self._authority, "kube-apiserver", datetime.now(UTC), _LIFETIME, (LOOPBACK, "localhost"))
+        signer = new_authority("service-accounts", datetime.now(UTC), _LIFETIME)
+        self._supervisor.add(
+            "kube-apiserver",
+            [
+                self._binaries / "kube-apiserver",
+                f"--etcd-servers={etcd}",
+                f"--bind-address={LOOPBACK}",
+                f"--advertise-address={LOOPBACK}",
+                f"--secure-port={self.url.rpartition(':')[2]}",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=127.1.0.0/24",
+                f"--tls-cert-file={self.write('apiserver.crt', serving.certificate_pem)}",
+                f"--tls-private-key-file={self.write('apiserver.key', serving.key_pem)}",
+                f"--token-auth-file={self.write('tokens.csv', f'{token},admin,admin,system:masters'.encode())}",
+                "--authorization-mode=RBAC",
+                f"--service-account-issuer={self.url}",
+                f"--service-account-key-file={self.write('accounts.crt', signer.certificate_pem)}",
+                f"--service-account-signing-key-file={self.write('accounts.key', signer.key_pem)}",
+                f"--audit-policy-file={self.write('audit.json', json.dumps(_AUDIT_POLICY).encode())}",
+                f"--audit-log-path={self.audit_log}",
+                "--allow-privileged=true",
+            ],
+        )
+        self.write_kubeconfig(self.kubeconfig, token)
+        client = Client.connect(self.kubeconfig, agent="berth-sandbox")
+        self._supervisor.wait_for("the API server", lambda: client.request("GET", "/readyz"))
+        return client
+
+    def start_controller_manager(self) -> None:
+        self._supervisor.add(
+            "kube-controller-manager",
+            [
+                self._binaries / "kube-controller-manager",
+                f"--kubeconfig={self.kubeconfig}",
+                f"--controllers={_CONTROLLERS}",
+                "--secure-port=0",
+                "--leader-elect=false",
+                f"--kube-api-qps={_QPS}",
+                f"--kube-api-burst={_QPS}",
+                "--node-monitor-grace-period=8760h",  # Simulated nodes send no heartbeats.
+                f"--flex-volume-plugin-dir={self.state / 'flex'}",
+            ],
+        )
+
+    def start_scheduler(self, configuration: Json) -> None:
+        connection = {"kubeconfig": str(self.kubeconfig), "qps": _QPS, "burst": _QPS}
+        configuration = configuration | {"clientConnection": connection, "leaderElection": {"leaderElect": False}}
+        path = self.write("scheduler.yaml", yaml.safe_dump(configuration).encode())
+        self._supervisor.add(
+            "kube-scheduler", [self._binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"]
+        )
+
+    def kubectl_command(self, *arguments: str) -> list[str]:
+        options = (f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.state / 'kubectl'}")
+        return [str(self._binaries / "kubectl"), *options, *arguments]
+
+    def kubectl(self, *arguments: str, documents: Sequence[Mapping[str, object]] = ()) -> str:
+        text = yaml.safe_dump_all(documents)
+        done = subprocess.run(self.kubectl_command(*arguments), input=text, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SandboxError(f"kubectl {' '.join(arguments)}: {done.stderr.strip()}")
+        return done.stdout
+
+    def write(self, name: str, content: bytes) -> Path:
+        (self.state / name).write_bytes(content)
+        return self.state / name
+
+    def write_kubeconfig(self, path: Path, token: str) -> Path:
+        cluster = {"server": self.url, "certificate-authority-data": to_json(self._authority.certificate_pem)}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": {"token": token}}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+        }
+        path.touch(0o600)
+        path.write_text(yaml.safe_dump(kubeconfig))
+        return path
+
+
+# Every write by Berth's own processes, so that what they did can be read back from the server's side.
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {
+            "level": "Metadata",
+            "userGroups": [f"system:serviceaccounts:{keys.SYSTEM_NAMESPACE}"],
+            "verbs": ["create", "update", "patch", "delete"],
+        }
+    ],
+}

@@ -1,0 +1,82 @@
+"""Berth itself in the sandbox: the shipped manifests, and their Deployments' commands as local processes."""
+
+import json
+import sys
+import urllib.request
+from pathlib import Path
+
+import yaml
+
+import manifests
+from berth.api import keys
+from berth.api.core import Secret
+from berth.api.meta import Json
+from berth.cluster.client import Client
+from berth.cluster.kinds import resource_path
+from certs.secret import SECRET_KEY
+from sandbox.controlplane import ControlPlane
+from sandbox.processes import LOOPBACK, Supervisor, free_port
+
+_TOKEN_SECONDS = 365 * 24 * 3600
+_NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Installation:
+    def __init__(self, plane: ControlPlane, client: Client, supervisor: Supervisor, *, extender: bool) -> None:
+        self.parts = ("controllers", "webhook", *(["extender"] if extender else []))
+        self.addresses = {part: f"{LOOPBACK}:{free_port()}" for part in self.parts}
+        self.health_addresses = {part: f"{LOOPBACK}:{free_port()}" for part in self.parts}
+        self._plane = plane
+        self._client = client
+        self._supervisor = supervisor
+        overlay = manifests.WITH_EXTENDER if extender else manifests.BASE
+        self._documents = list(yaml.safe_load_all(plane.kubectl("kustomize", str(overlay))))
+
+    def apply(self) -> None:
+        documents = [document for document in self._documents if document["kind"] != "Deployment"]
+        # The API server must never dial a Service.
+        for webhook in (webhook for document in documents for webhook in document.get("webhooks", ())):
+            path = webhook["clientConfig"]["service"]["path"]
+            webhook["clientConfig"] = {"url": f"https://{self.addresses['webhook']}{path}"}
+        self._plane.kubectl("apply", "--server-side", "--filename=-", documents=documents)
+
+    def start(self, config: Path | None) -> None:
+        for deployment in (document for document in self._documents if document["kind"] == "Deployment"):
+            pod = deployment["spec"]["template"]["spec"]
+            part, (_, *arguments) = pod["containers"][0]["name"], pod["containers"][0]["command"]
+            self._supervisor.add(
+                part,
+                [sys.executable, "-P", "-m", "berthctl", *arguments],
+                restarts=True,
+                KUBECONFIG=str(self._kubeconfig_for(pod["serviceAccountName"])),
+                POD_NAME=part,
+                BERTH_LISTEN=self.addresses[part],
+                BERTH_HEALTH_LISTEN=self.health_addresses[part],
+                BERTH_CONFIG=str(config or ""),
+            )
+
+    def health(self, part: str, route: str) -> str:
+        """Raises OSError unless the answer is 200."""
+        with _NO_PROXY.open(f"http://{self.health_addresses[part]}/{route}", timeout=5) as response:
+            return str(response.read().decode())
+
+    def certificates(self) -> dict[str, bytes]:
+        secret = self._client.get(Secret, SECRET_KEY)
+        return secret.data if secret else {}
+
+    def scheduler_configuration(self) -> Json:
+        configuration: Json = yaml.safe_load(manifests.SCHEDULER_CONFIGURATION.read_text())
+        if "extender" not in self.parts:
+            return configuration | {"extenders": []}
+        self._supervisor.wait_for("Berth's certificates", self.certificates)
+        (extender,) = configuration["extenders"]
+        extender["urlPrefix"] = f"https://{self.addresses['extender']}"
+        for option in ("caFile", "certFile", "keyFile"):
+            name = Path(extender["tlsConfig"][option]).name
+            extender["tlsConfig"][option] = str(self._plane.write(f"berth-{name}", self.certificates()[name]))
+        return configuration
+
+    def _kubeconfig_for(self, account: str) -> Path:
+        path = f"{resource_path('v1', 'serviceaccounts', keys.SYSTEM_NAMESPACE)}/{account}/token"
+        issued = json.loads(self._client.request("POST", path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}}))
+        return self._plane.write_kubeconfig(self._plane.state / f"{account}.kubeconfig", issued["status"]["token"])
