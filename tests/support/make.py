@@ -1,0 +1,146 @@
+"""Manifests with defaults, as plain dicts. Further keyword arguments go into the spec."""
+
+GROUP_VERSION = "scheduling.koordinator.sh/v1alpha1"
+HOST = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+FAKE = "example.com/fake"
+
+
+def _object(api_version, kind, name, labels=None, annotations=None, **fields):
+    metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def container(requests=None, name="app", ports=(), **fields):
+    requests = {resource: str(amount) for resource, amount in (requests or {}).items()}
+    limits = {resource: amount for resource, amount in requests.items() if resource not in ("cpu", "memory")}
+    return {
+        "name": name,
+        "image": "app",
+        "resources": {"requests": requests, "limits": limits},
+        "ports": [{"containerPort": port, "hostPort": port} for port in ports],
+        **fields,
+    }
+
+
+def template(cpu=1, labels=None, annotations=None, requests=None, ports=(), on=None, **spec):
+    if on:
+        spec["nodeSelector"] = {HOST: on}
+    containers = [container({"cpu": cpu} if requests is None else requests, ports=ports)]
+    metadata = {"labels": labels or {}, "annotations": annotations or {}}
+    return {"metadata": metadata, "spec": {"containers": containers, **spec}}
+
+
+def pod(name, *args, **kwargs):
+    body = template(*args, **kwargs)
+    return _object("v1", "Pod", name, **body["metadata"], spec=body["spec"])
+
+
+def workload(kind, name, replicas=1, labels=None, spec=None, **pod_fields):
+    labels = {"app": name, **(labels or {})}
+    body = {
+        "replicas": replicas,
+        "selector": {"matchLabels": labels},
+        "template": template(labels=labels, **pod_fields),
+    }
+    if kind == "StatefulSet":
+        body["serviceName"] = name
+    return _object("apps/v1", kind, name, spec=body | (spec or {}))
+
+
+def deployment(name, replicas=1, **fields):
+    return workload("Deployment", name, replicas, **fields)
+
+
+def node(name, cpu=4, labels=None, resources=None, **spec):
+    capacity = {key: str(value) for key, value in {"cpu": cpu, **(resources or {})}.items()}
+    return _object("v1", "Node", name, labels, spec=spec, status={"capacity": capacity})
+
+
+def reservation(name, app="owner", cpu=1, labels=None, annotations=None, pod=None, **spec):
+    """For pods labelled `app`. `pod` holds further arguments for the template."""
+    spec = {"template": template(cpu, **(pod or {})), "owners": [{"labelSelector": selector(app)}], **spec}
+    return _object(GROUP_VERSION, "Reservation", name, labels, annotations, spec=spec)
+
+
+def job(name, pod, labels=None, annotations=None, **spec):
+    reference = {"namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]}
+    return _object(GROUP_VERSION, "PodMigrationJob", name, labels, annotations, spec={"podRef": reference, **spec})
+
+
+def priority_class(name, value, preempts=True):
+    policy = "PreemptLowerPriority" if preempts else "Never"
+    return _object("scheduling.k8s.io/v1", "PriorityClass", name, value=value, preemptionPolicy=policy)
+
+
+def budget(name, app=None, **spec):
+    return _object("policy/v1", "PodDisruptionBudget", name, spec={"selector": selector(app or name), **spec})
+
+
+def storage_class(name, mode="Immediate", provisioner="disks.example.com", **fields):
+    return _object("storage.k8s.io/v1", "StorageClass", name, provisioner=provisioner, volumeBindingMode=mode, **fields)
+
+
+def volume(name, storage_class="", where=None, labels=None, mode="ReadWriteOnce"):
+    """`where` is a node label and its value."""
+    spec = {
+        "capacity": {"storage": "1Gi"},
+        "accessModes": [mode],
+        "storageClassName": storage_class,
+        "csi": {"driver": "disks.example.com", "volumeHandle": name},
+    }
+    if where:
+        spec["nodeAffinity"] = {"required": node_terms(*where)}
+    return _object("v1", "PersistentVolume", name, labels, spec=spec)
+
+
+def claim(name, storage_class="", mode="ReadWriteOnce", **spec):
+    spec = {
+        "accessModes": [mode],
+        "storageClassName": storage_class,
+        "resources": {"requests": {"storage": "1Gi"}},
+        **spec,
+    }
+    return _object("v1", "PersistentVolumeClaim", name, spec=spec)
+
+
+def mounts(*claims):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+
+
+def selector(app):
+    return {"matchLabels": {"app": app}}
+
+
+def node_terms(key, *values, operator="In"):
+    return {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}]}
+
+
+def only_on(key, *values):
+    return {"nodeAffinity": {REQUIRED: node_terms(key, *values)}}
+
+
+def apart_from(app, key=HOST):
+    return {"podAntiAffinity": {REQUIRED: [{"labelSelector": selector(app), "topologyKey": key}]}}
+
+
+def close_to(app, key=HOST):
+    return {"podAffinity": {REQUIRED: [{"labelSelector": selector(app), "topologyKey": key}]}}
+
+
+def spread(app, key=HOST, **fields):
+    return [
+        {
+            "maxSkew": 1,
+            "topologyKey": key,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": selector(app),
+            **fields,
+        }
+    ]
+
+
+def slow(ready=None, stop=None):
+    delays = {"sandbox.berth.dev/ready-after": ready, "sandbox.berth.dev/stop-after": stop}
+    return {key: str(seconds) for key, seconds in delays.items() if seconds is not None}
