@@ -1,0 +1,33 @@
+import base64
+
+from tests.support.read import eventually
+
+SECRET = "/api/v1/namespaces/berth-system/secrets/berth-certificates"
+
+
+def bundles(cluster):
+    kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
+    found = cluster.kubectl("get", kinds, "-o", "jsonpath={.items[*].webhooks[*].clientConfig.caBundle}")
+    return {base64.b64decode(bundle) for bundle in found.split()}
+
+
+def test_an_overwritten_bundle_is_repaired(cluster):
+    authority = cluster.sandbox.berth.certificates()["ca.crt"]
+    patch = '[{"op": "replace", "path": "/webhooks/0/clientConfig/caBundle", "value": "AAAA"}]'
+
+    cluster.kubectl("patch", "mutatingwebhookconfiguration", "berth", "--type=json", "-p", patch)
+
+    eventually(lambda: bundles(cluster) == {authority})
+
+
+def test_an_emptied_secret_is_filled_and_served_without_a_restart(cluster):
+    before = cluster.sandbox.berth.certificates()["ca.crt"]
+    pid = (cluster.sandbox.directory / "pids" / "webhook").read_text()
+
+    cluster.request("PATCH", SECRET, {"data": None}, "application/merge-patch+json")
+
+    after = eventually(lambda: cluster.sandbox.berth.certificates().get("ca.crt"))
+    assert after != before
+    eventually(lambda: bundles(cluster) == {after})
+    cluster.sandbox.wait_until_serving()
+    assert (cluster.sandbox.directory / "pids" / "webhook").read_text() == pid

@@ -1,0 +1,98 @@
+"""The extender's verbs, called as the scheduler calls them."""
+
+import json
+import ssl
+
+import pytest
+import urllib3
+
+from tests.support import make
+from tests.support.read import AFFINITY, eventually, uid
+
+pytestmark = pytest.mark.with_extender
+
+
+@pytest.fixture
+def call(cluster):
+    context = ssl.create_default_context(cadata=cluster.sandbox.berth.certificates()["ca.crt"].decode())
+    with urllib3.PoolManager(ssl_context=context) as pool:
+
+        def post(verb, body, status=200, part="extender"):
+            data = body if isinstance(body, bytes) else json.dumps(body)
+            response = pool.request("POST", f"https://{cluster.sandbox.berth.addresses[part]}/{verb}", body=data)
+            assert response.status == status, response.data
+            return response.json()
+
+        yield post
+
+
+def args(cluster, nodes=("a", "b", "c"), **pod):
+    return {"Pod": cluster.create(make.pod("p", **pod), dryRun="All"), "Nodes": None, "NodeNames": nodes}
+
+
+def test_filter_keeps_strangers_out_of_reserved_room(cluster, call):
+    cluster.add_nodes(a=4, b=4, c=4)
+    cluster.reserve(make.reservation("room", cpu=3, pod={"on": "a"}))
+
+    eventually(lambda: call("filter", args(cluster, cpu=2))["NodeNames"] == ["b", "c"])
+    assert list(call("filter", args(cluster, cpu=2))["FailedAndUnresolvableNodes"]) == ["a"]
+    assert call("filter", args(cluster, cpu=1))["NodeNames"] == ["a", "b", "c"]
+    assert call("filter", args(cluster, cpu=2, priorityClassName="system-node-critical"))["NodeNames"] == [
+        "a",
+        "b",
+        "c",
+    ]
+    demanding = args(cluster, labels={"app": "owner"}, annotations={AFFINITY: "{}"})
+    assert call("filter", demanding)["NodeNames"] == ["a"]
+
+
+def test_prioritize_ranks_by_order_and_then_tightest_fit(cluster, call):
+    cluster.add_nodes(a=4, b=4, c=4)
+    cluster.reserve(make.reservation("loose", cpu=3, pod={"on": "a"}))
+    cluster.reserve(make.reservation("tight", cpu=1, pod={"on": "b"}))
+    order = {"scheduling.koordinator.sh/reservation-order": "7"}
+    cluster.reserve(make.reservation("first", cpu=4, pod={"on": "c"}, labels=order))
+
+    def scores():
+        return {entry["Host"]: entry["Score"] for entry in call("prioritize", args(cluster, labels={"app": "owner"}))}
+
+    eventually(lambda: scores() == {"c": 10, "b": 9, "a": 8}, explain=scores)
+    assert call("prioritize", args(cluster)) == []
+
+
+def test_preempt_drops_victims_whose_room_would_return_to_a_reservation(cluster, call):
+    cluster.add_nodes(a=2, b=2)
+    cluster.reserve(make.reservation("shared", cpu=2, pod={"on": "a"}, allocateOnce=False))
+    owner = cluster.run(make.pod("owner", cpu=2, labels={"app": "owner"}))
+    plain = cluster.run(make.pod("plain", cpu=2))
+    victims = {node: {"Pods": [{"UID": uid(pod)}], "NumPDBViolations": 1} for node, pod in (("a", owner), ("b", plain))}
+
+    reply = call(
+        "preempt", {"Pod": args(cluster, cpu=2)["Pod"], "NodeNameToVictims": None, "NodeNameToMetaVictims": victims}
+    )
+
+    assert reply == {"NodeNameToMetaVictims": {"b": victims["b"]}}
+
+
+def test_the_scheduler_calls_all_three_verbs(cluster):
+    def calls():
+        routes = ("/filter", "/prioritize", "/preempt")
+        return [cluster.metric("berth_call_duration_seconds_count", "extender", route=route) for route in routes]
+
+    before = calls()
+    cluster.add_nodes(a=1, b=1)
+    cluster.create(make.priority_class("high", 100))
+    for pod in (make.pod("one"), make.pod("two"), make.pod("preemptor", priorityClassName="high")):
+        cluster.run(pod)
+    assert all(now > then for now, then in zip(calls(), before, strict=True))
+
+
+@pytest.mark.parametrize(("part", "verb"), [("extender", "filter"), ("extender", "preempt"), ("webhook", "mutate")])
+def test_bad_requests_are_refused_with_the_cause(cluster, call, part, verb):
+    for body, cause in [
+        (b"{", "truncated"),
+        (b"[]", "Expected `object`"),
+        (b'{"x":' + b"[" * 100_000, "nested too deeply"),
+    ]:
+        assert cause in call(verb, body, 400, part)["error"]
+    assert "nodeCacheCapable" in call("filter", {"Pod": {}, "Nodes": {"items": []}}, 400)["error"]
