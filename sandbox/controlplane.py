@@ -88,6 +88,7 @@ class ControlPlane:
                 f"--kube-api-qps={_QPS}",
                 f"--kube-api-burst={_QPS}",
                 "--node-monitor-grace-period=8760h",  # Simulated nodes send no heartbeats.
+                "--pvclaimbinder-sync-period=1s",
                 f"--flex-volume-plugin-dir={self.state / 'flex'}",
             ],
         )

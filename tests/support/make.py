@@ -60,7 +60,7 @@ def node(name, cpu=4, labels=None, resources=None, **spec):
 
 def reservation(name, app="owner", cpu=1, labels=None, annotations=None, pod=None, **spec):
     """For pods labelled `app`. `pod` holds further arguments for the template."""
-    spec = {"template": template(cpu, **(pod or {})), "owners": [{"labelSelector": selector(app)}], **spec}
+    spec = {"template": template(**{"cpu": cpu, **(pod or {})}), "owners": [{"labelSelector": selector(app)}], **spec}
     return _object(GROUP_VERSION, "Reservation", name, labels, annotations, spec=spec)
 
 

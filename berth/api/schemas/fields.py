@@ -1,6 +1,5 @@
 """Fields and selectors that the schemas share, and the wording of their errors."""
 
-import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from difflib import get_close_matches
@@ -29,14 +28,16 @@ def problems(schema: Schema, data: object) -> list[str]:
 def describe(messages: object, path: str = "") -> Iterator[str]:
     if isinstance(messages, Mapping):
         for key, inner in messages.items():
-            # marshmallow files errors about a whole object under `_schema`, and a map's under `key` and `value`.
+            # marshmallow files errors about a whole object under `_schema`.
             step = f"[{key}]" if isinstance(key, int) else "" if key == "_schema" else f".{key}"
             yield from describe(inner, path + step)
     elif isinstance(messages, list):
         for message in messages:
             yield from describe(message, path)
     else:
-        cause = re.sub(r"^[A-Z](?=[a-z])", lambda first: first[0].lower(), str(messages).rstrip("."))
+        cause = str(messages)
+        if cause.endswith("."):  # marshmallow's own messages are sentences.
+            cause = cause[0].lower() + cause[1:-1]
         yield f"{path.lstrip('.')}: {cause}" if path else cause
 
 

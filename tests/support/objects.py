@@ -1,0 +1,53 @@
+"""Typed objects for the pure rules, made from the same manifests that the cluster tests use."""
+
+import json
+from datetime import UTC, datetime
+
+import msgspec
+
+from berth.api import core, storage, workloads
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.kinds import decode
+from tests.support import make
+from tests.support.cluster import NAMESPACED
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+_TYPES = (
+    {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob}
+    | vars(core)
+    | vars(storage)
+    | vars(workloads)
+)
+
+
+def typed(manifest, status=None, **metadata):
+    """The object as the API server would store it. Its UID is its name, unless given."""
+    defaults = {"uid": manifest["metadata"]["name"], "creationTimestamp": NOW, "resourceVersion": "1"}
+    if manifest["kind"] in NAMESPACED:
+        defaults["namespace"] = "default"
+    body = manifest | {"metadata": defaults | manifest["metadata"] | metadata} | ({"status": status} if status else {})
+    return decode(_TYPES[manifest["kind"]], msgspec.json.encode(body))
+
+
+def node(name, cpu=4, labels=None, **spec):
+    return typed(
+        make.node(name, cpu, {make.HOST: name, **(labels or {})}, **spec), {"allocatable": {"cpu": cpu, "pods": 110}}
+    )
+
+
+def pod(name, node="", status=None, metadata=None, **fields):
+    return typed(make.pod(name, nodeName=node, **fields), status, **(metadata or {}))
+
+
+def available(name, node, cpu=1, **fields):
+    status = {"phase": "Available", "nodeName": node, "allocatable": {"cpu": cpu}}
+    return typed(make.reservation(name, cpu=cpu, **fields), status)
+
+
+def keeper(reservation, cpu):
+    labels = {"berth.dev/hold": "keeper", "berth.dev/reservation-uid": reservation.uid}
+    annotations = {"berth.dev/room": json.dumps({"cpu": cpu * 1000})}
+    manifest = make.pod(f"hold-{reservation.uid}-0", cpu, labels, annotations, nodeName=reservation.node)
+    return typed(manifest, namespace="berth-holds")
