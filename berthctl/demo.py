@@ -78,7 +78,7 @@ def _migrate(box: Sandbox, console: Console) -> None:
     console.print(f"$ kubectl cordon {_CROWDED}, and a PodMigrationJob for each pod")
     box.plane.kubectl("cordon", _CROWDED)
     for pod in _pods(box):
-        spec = {"podRef": {"namespace": pod.namespace, "name": pod.name}, "ttl": "8s"}
+        spec = {"podRef": {"namespace": pod.namespace, "name": pod.name}, "ttl": "4s"}
         box.client.create(PodMigrationJob, {"metadata": {"name": pod.labels["app"]}, "spec": spec})
     box.processes.wait_for("the jobs", lambda: all(job.ended for job in box.client.list(PodMigrationJob)))
     for job in box.client.list(PodMigrationJob):

@@ -1,52 +1,83 @@
 """The one place where Berth removes a workload's pod."""
 
 import re
+import threading
+from datetime import UTC, datetime
 
-from berth.api.eviction import EvictionOptions, Outcome, Result
+from berth.api import keys
+from berth.api.annotations import write
+from berth.api.eviction import EvictionLimits, EvictionOptions, Outcome, Policy, Result
 from berth.api.pod import Pod
+from berth.api.times import whole_second
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError, ClusterError, Conflict, Invalid, NotFound
 from berth.cluster.events import Recorder
 from berth.cluster.kinds import object_path
+from berth.rules.moves.allowance import Allowance
 from controllers import metrics
 
 _BUDGET_NAME = re.compile(r"disruption budget (\S+)")
 
 
 class Evictor:
-    def __init__(self, client: Client, recorder: Recorder) -> None:
+    def __init__(self, client: Client, recorder: Recorder, limits: EvictionLimits | None = None) -> None:
         self._client = client
         self._recorder = recorder
+        self._allowance = Allowance(limits or EvictionLimits())
+        self._lock = threading.Lock()
+
+    def node_is_spent(self, node: str) -> bool:
+        """If so, a caller should go on to the next node. Any other refusal only skips one pod."""
+        with self._lock:
+            return self._allowance.node_is_spent(node)
 
     def evict(self, pod: Pod, options: EvictionOptions) -> Outcome:
-        try:
-            self._remove(pod, options)
-            outcome = Outcome(Result.EVICTED, f"Evicted by {options.requester}: {options.reason}")
-        except ClusterError as error:
-            outcome = _refusal(error, pod)
+        """A dry run counts against the limits as a real one would, and leaves no event and no metric."""
+        with self._lock:
+            over_limit = self._allowance.take(pod)
+        outcome = over_limit or self._attempt(pod, options)
+        if not over_limit and outcome.result is not Result.EVICTED:
+            with self._lock:
+                self._allowance.give_back(pod)
         if not options.dry_run:
             metrics.EVICTIONS.labels(outcome.result, options.reason).inc()
             if outcome.result is Result.EVICTED:
                 self._recorder.record(pod, "Descheduled", outcome.message)
         return outcome
 
-    def _remove(self, pod: Pod, options: EvictionOptions) -> None:
+    def _attempt(self, pod: Pod, options: EvictionOptions) -> Outcome:
+        why = f"{options.reason}: {options.detail}" if options.detail else options.reason
+        try:
+            self._remove(pod, options, why)
+        except ClusterError as error:
+            return _refusal(error, pod)
+        return Outcome(Result.EVICTED, f"{options.policy} by {options.requester}. Reason: {why}")
+
+    def _remove(self, pod: Pod, options: EvictionOptions, why: str) -> None:
+        path = object_path(Pod, pod.key)
         preconditions = options.delete_options.get("preconditions", {}) | {"uid": pod.uid}
         delete_options = options.delete_options | {"preconditions": preconditions}
         if options.dry_run:
             delete_options["dryRun"] = ["All"]
-        metadata = {"name": pod.name, "namespace": pod.namespace}
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": metadata,
-            "deleteOptions": delete_options,
-        }
-        self._client.request("POST", f"{object_path(Pod, pod.key)}/eviction", eviction)
+        match options.policy:
+            case Policy.EVICTION:
+                metadata = {"name": pod.name, "namespace": pod.namespace}
+                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+                self._client.request("POST", f"{path}/eviction", eviction | {"deleteOptions": delete_options})
+            case Policy.DELETE:
+                self._client.request("DELETE", path, delete_options)
+            case Policy.SOFT_EVICTION if not options.dry_run:
+                timestamp = whole_second(datetime.now(UTC))
+                request = {"timestamp": timestamp, "deleteOptions": delete_options, "initiator": options.requester}
+                self._client.patch(
+                    pod, {"metadata": {"annotations": {keys.SOFT_EVICTION: write(request | {"reason": why})}}}
+                )
 
 
 def _refusal(error: ClusterError, pod: Pod) -> Outcome:
-    if isinstance(error, NotFound) or (isinstance(error, Conflict) and "UID" in str(error)):
+    if isinstance(error, NotFound) or (
+        isinstance(error, Conflict | Invalid) and re.search(r"UID|metadata\.uid", str(error))
+    ):
         return Outcome(Result.ALREADY_GONE, f"Pod {pod.key} is already gone")
     if isinstance(error, ApiError):
         for cause in error.status.details.causes:

@@ -30,6 +30,7 @@ _WATCHED: tuple[Watched, ...] = (
     *(Pod, Reservation, PodMigrationJob, core.Node, core.Namespace, core.RuntimeClass),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
+    workloads.PodDisruptionBudget,
     (core.Secret, SECRET_KEY),
     *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),
 )

@@ -1,30 +1,54 @@
 """The controllers that run PodMigrationJobs."""
 
+from collections.abc import Iterator
 from functools import partial
 
+from berth.api import keys
 from berth.api.config import Config
+from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
+from berth.rules.moves.destinations import plan_destination
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.lifecycle import plan_job
 from berth.rules.moves.queue import plan_queue
+from berth.rules.moves.release import plan_released_pod
 from berth.rules.moves.reserving import makes_its_own, reservation_of
+from berth.rules.wakeups import Change
 from controllers.keys import all_at_once, each
 from controllers.loop import Controller
 
 
 def migration_controllers(config: Config) -> list[Controller]:
     return [
-        Controller("queue", lambda _, snapshot, now: plan_queue(snapshot, now, config), all_at_once(PodMigrationJob)),
+        Controller(
+            "queue",
+            lambda _, snapshot, now: plan_queue(snapshot, now, config),
+            all_at_once(PodMigrationJob, Reservation),
+        ),
         # Several workers, because an eviction can take the API server ten seconds.
         Controller("jobs", partial(plan_job, config=config), each(PodMigrationJob), workers=4, double_check=_confirm),
+        Controller(
+            "released-pods",
+            lambda key, snapshot, _: plan_released_pod(key, snapshot),
+            each(Pod, lambda pod: pod.release),
+        ),
+        Controller("destinations", lambda node, snapshot, _: plan_destination(node, snapshot), _destinations),
     ]
 
 
+def _destinations(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, PodMigrationJob) and obj.status.node_name:
+            yield obj.status.node_name
+        elif isinstance(obj, Node) and keys.GUARDED in obj.annotations:
+            yield obj.name
+
+
 def _confirm(name: str, cache: Cache) -> None:
-    """A job must not fail for want of something that was created with it, nor forget an eviction in flight."""
+    """A job must not fail for want of something that was created with it, nor forget a write whose reply was lost."""
     with cache.reading() as snapshot:
         job = snapshot.jobs.get(name)
         if job is None or job.status.completion_time or job.problem:
@@ -34,5 +58,8 @@ def _confirm(name: str, cache: Cache) -> None:
         reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
     if pod_unseen or eviction_unseen:
         cache.refresh(Pod, job.spec.pod_ref.key)
+    if job.move.release_time and not job.move.evict_time:
+        for reference in filter(None, (job.move.pod, job.status.pod_ref)):
+            cache.refresh(Pod, reference.key)
     if reservation_unseen:
         cache.refresh(Reservation, job.reservation_name)

@@ -30,6 +30,17 @@ class Waiting(Struct, frozen=True):
     reservation: str = ""
 
 
+class Release(Struct, frozen=True):
+    """All that it takes to give a released pod back to its ReplicaSet, even with its job gone."""
+
+    pod: str
+    job: str
+    replica_set: str
+    template_hash: str
+    overwritten: dict[str, str | None] = {}
+    """The annotations as they were before."""
+
+
 class ReservationTerms(Struct, frozen=True):
     reservation_selector_terms: tuple[NodeTerm, ...] = ()
 

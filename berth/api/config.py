@@ -5,6 +5,10 @@ from datetime import timedelta
 from msgspec import field
 
 from berth.api.meta import Struct
+from berth.api.selectors import LabelSelector
+
+Limit = int | str
+"""A number, or a percentage such as `10%`."""
 
 
 class HoldConfig(Struct, frozen=True):
@@ -21,6 +25,44 @@ class CollectionConfig(Struct, frozen=True):
 class MigrationConfig(Struct, frozen=True):
     default_ttl: timedelta = field(default=timedelta(minutes=30), name="defaultTTL")
     successor_timeout: timedelta = timedelta(minutes=10)
+    eviction_policy: str = "Eviction"
+
+
+class Limits(Struct, frozen=True):
+    total: Limit = 50
+    per_node: Limit = 2
+    per_namespace: Limit = "100%"
+    per_workload: Limit = "auto"
+    unavailable_per_workload: Limit = "auto"
+
+
+class NamespaceFilter(Struct, frozen=True):
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class Protections(Struct, frozen=True):
+    daemon_set_pods: bool = True
+    mirror_pods: bool = True
+    static_pods: bool = True
+    terminating_pods: bool = True
+    bare_pods: bool = True
+    system_critical_pods: bool = True
+    local_storage: bool = True
+    eviction_cost: bool = True
+    do_not_disrupt: bool = True
+    safe_to_evict: bool = True
+    priority_threshold: int | None = None
+    label_selector: LabelSelector | None = None
+    namespace_selector: LabelSelector | None = None
+    namespaces: NamespaceFilter = NamespaceFilter()
+    evict_annotation: bool = True
+    disposable_volumes: tuple[str, ...] = ()
+
+
+PROTECTION_NAMES = tuple(
+    name for name in Protections.__struct_encode_fields__ if name not in ("evictAnnotation", "disposableVolumes")
+)
 
 
 class Config(Struct, frozen=True):
@@ -30,3 +72,5 @@ class Config(Struct, frozen=True):
     holds: HoldConfig = HoldConfig()
     garbage_collection: CollectionConfig = CollectionConfig()
     migration: MigrationConfig = MigrationConfig()
+    limits: Limits = Limits()
+    protections: Protections = Protections()

@@ -6,13 +6,32 @@ from enum import StrEnum, auto
 from berth.api.meta import Json
 
 
+class Policy(StrEnum):
+    EVICTION = "Eviction"
+    DELETE = "Delete"
+    """Pays no heed to PodDisruptionBudgets."""
+    SOFT_EVICTION = "SoftEviction"
+    """Only annotates the pod; something else must remove it."""
+
+
 @dataclass(frozen=True)
 class EvictionOptions:
     requester: str
     reason: str
     """One word, since it becomes a metric's label."""
+    detail: str = ""
+    policy: Policy = Policy.EVICTION
     dry_run: bool = False
     delete_options: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EvictionLimits:
+    """How many pods one evictor may remove in its life. None is no limit, and zero is none at all."""
+
+    total: int | None = None
+    per_node: int | None = None
+    per_namespace: int | None = None
 
 
 class Result(StrEnum):
@@ -21,6 +40,9 @@ class Result(StrEnum):
     BLOCKED_BY_BUDGET = auto()
     SEVERAL_BUDGETS = auto()
     THROTTLED = auto()
+    TOTAL_LIMIT = auto()
+    NODE_LIMIT = auto()
+    NAMESPACE_LIMIT = auto()
     REFUSED = auto()
     """The request itself is wrong, and would be refused again."""
     ERROR = auto()

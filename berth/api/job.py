@@ -45,16 +45,31 @@ class Move(Struct, frozen=True):
     source_node: str = ""
     """Empty for a pod that was Pending."""
     controller: Reference = Reference()
+    workload: Reference = Reference()
+    """The controller, or for a ReplicaSet its Deployment."""
     reservation: str = ""
     grace_seconds: int = 0
     start_time: datetime | None = None
     clock_since: datetime | None = None
     """When the TTL last began to run. It stands still while the job is paused or queued."""
     seconds_used: float = 0
+    yields: int = 0
+    """How often it has gone back to the queue for want of room."""
+    preemption_node: str = ""
+    """The node that is being cleared for it, once every victim has room elsewhere."""
+    preemption_failed_time: datetime | None = None
+    release_time: datetime | None = None
+    """Written before a surge releases the pod."""
     attempts: int = 0
     attempt_time: datetime | None = None
     """Written before each attempt to evict: the record of intent."""
+    refused_for_good: bool = False
     evict_time: datetime | None = None
+
+    @property
+    def intent_time(self) -> datetime | None:
+        """When the job last set out to make the pod's controller replace it."""
+        return self.release_time or self.attempt_time
 
 
 class PreemptedReservation(Struct, frozen=True):
@@ -106,6 +121,11 @@ class PodMigrationJob(Object, frozen=True):
         if options.reservation_ref:
             return options.reservation_ref.name
         return (options.template.metadata.name if options.template else "") or self.uid
+
+    @property
+    def parent_uid(self) -> str:
+        """For a job that moves a victim of preemption, the job that preempts."""
+        return self.controller.uid if self.controller and self.controller.kind == type(self).__name__ else ""
 
     def condition(self, type_: str) -> Condition:
         return find_condition(self.status.conditions, type_)

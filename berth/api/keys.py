@@ -58,12 +58,34 @@ CREATOR = "berth"
 
 # On jobs.
 FINALIZER = "berth.dev/move"
+WAIVE = "berth.dev/waive"
+EVICT_REASON = "koordinator.sh/evict-reason"
+EVICT_TRIGGER = "koordinator.sh/evict-trigger"
+
+# On pods or jobs.
+EVICT_POLICY = "koordinator.sh/evict-policy"
+EVICT_ANYWAY = "descheduler.alpha.kubernetes.io/evict"
+
+# On pods in a move, written by Berth.
+RELEASED = "berth.dev/released"
+EXPENDABLE = "berth.dev/expendable"
+SOFT_EVICTION = "scheduling.koordinator.sh/soft-eviction"
+
+# On a move's destination: the autoscalers' annotations that Berth has added.
+GUARDED = "berth.dev/guarded"
+
+# Other tools' own.
+EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 # In the scheduler's message about a pod that the extender refused.
 FENCE_MARKER = "[berth.dev/fence]"
 
 # Kubernetes' own.
 MIRROR = "kubernetes.io/config.mirror"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 TEMPLATE_HASH = "pod-template-hash"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from berth.api import annotations, keys
-from berth.api.annotations import Claim, ExactMatch, ReservationAffinity, Waiting
+from berth.api.annotations import Claim, ExactMatch, Release, ReservationAffinity, Waiting
 from berth.api.meta import Condition, Object, Struct, find_condition, object_key
 from berth.api.podspec import PodSpec, Resources
 from berth.api.quantity import Quantity, parse_amounts
@@ -103,6 +103,16 @@ class Pod(Object, frozen=True, dict=True):
     def claim(self) -> Claim | None:
         claim = annotations.read(self.annotations.get(keys.CLAIM), Claim)
         return claim if claim and claim.pod == self.uid and claim.since.tzinfo else None
+
+    @property
+    def release(self) -> Release | None:
+        """Set from the moment a surge takes the pod from its ReplicaSet until every trace of that is gone."""
+        release = annotations.read(self.annotations.get(keys.RELEASED), Release)
+        return release if release and release.pod == self.uid else None
+
+    @property
+    def released(self) -> bool:
+        return self.release is not None and keys.TEMPLATE_HASH not in self.labels
 
     @property
     def destination(self) -> str:

@@ -74,6 +74,10 @@ class Reservation(Object, frozen=True, dict=True):
         return self.status.node_name if self.live else ""
 
     @property
+    def made_for_a_job(self) -> bool:
+        return self.controller is not None and self.controller.kind == "PodMigrationJob"
+
+    @property
     def expiry(self) -> datetime | None:
         # The CRD fills in a ttl, so a ttl beside `expires` may be nobody's wish.
         if self.spec.expires:

@@ -1,6 +1,7 @@
-"""The controllers that make pods."""
+"""The controllers that make pods, and the budgets that guard them."""
 
 from berth.api.meta import Condition, Object, Struct
+from berth.api.selectors import LabelSelector
 
 
 class RollingUpdate(Struct, frozen=True):
@@ -12,7 +13,16 @@ class Strategy(Struct, frozen=True):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
+class NodeName(Struct, frozen=True):
+    node_name: str = ""
+
+
+class TemplateNode(Struct, frozen=True):
+    spec: NodeName = NodeName()
+
+
 class WorkloadSpec(Struct, frozen=True):
+    template: TemplateNode = TemplateNode()
     replicas: int | None = None
     strategy: Strategy = Strategy()
 
@@ -40,3 +50,20 @@ class StatefulSet(Workload, frozen=True):
 
 class Job(Workload, frozen=True):
     pass
+
+
+class BudgetSpec(Struct, frozen=True):
+    selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class BudgetStatus(Struct, frozen=True):
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()

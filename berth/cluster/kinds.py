@@ -31,6 +31,7 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     workloads.Deployment: ("apps/v1", "deployments"),
     workloads.StatefulSet: ("apps/v1", "statefulsets"),
     workloads.Job: ("batch/v1", "jobs"),
+    workloads.PodDisruptionBudget: ("policy/v1", "poddisruptionbudgets"),
     Reservation: (keys.GROUP_VERSION, "reservations"),
     PodMigrationJob: (keys.GROUP_VERSION, "podmigrationjobs"),
 }

@@ -1,6 +1,6 @@
 """The one answer to "does this pod fit there?"."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from berth.api.core import Node
@@ -14,30 +14,35 @@ from berth.rules.topology import own_node_rules, topology_restrictions
 from berth.rules.volumes import attach_limit_exceeded, volume_restrictions
 
 AS_IT_IS = Assuming()
+_NOTHING = Room()
 
 
 def misfit(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> str:
     """Why the pod cannot run on the node; empty if it can."""
     node = snapshot.nodes.get(node_name)
-    return misfits(pod, snapshot, assuming)(node) if node else f"node {node_name} is gone"
+    return Misfits(pod, snapshot, assuming)(node) if node else f"node {node_name} is gone"
 
 
-def misfits(pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> Callable[[Node], str]:
+class Misfits:
     """`misfit` for many nodes: what does not depend on the node is worked out once."""
-    rules = restrictions(pod, snapshot, assuming)
-    floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
-    assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
 
-    def on(node: Node) -> str:
+    def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
+        floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
+        self._pod = pod
+        self._snapshot = snapshot
+        self._rules = restrictions(pod, snapshot, assuming)
+        self._assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
+
+    def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
+        """`planned` is room on this node that the caller has already counted on."""
+        pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
         if taint := untolerated(node.taints, pod.spec.tolerations):
             return f"it does not tolerate the taint {taint}"
         return (
-            next((rule.reason for rule in rules if not rule.nodes.matches(node.name, node.labels)), "")
-            or shortage(pod.room, node, taken(node, snapshot, assuming))
+            next((rule.reason for rule in self._rules if not rule.nodes.matches(node.name, node.labels)), "")
+            or shortage(pod.room, node, taken(node, snapshot, assuming) + planned)
             or attach_limit_exceeded(pod, node.name, snapshot, assuming)
         )
-
-    return on
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:

@@ -31,7 +31,7 @@ from berth.rules.topology import can_carry, namespaces_of, selected_by, selector
 _NOBODY = 65534
 _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 _SOFT_SPREAD_WEIGHT = 100
-_UNDISTURBED = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+_UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
 
 
 def seeker(
@@ -77,7 +77,7 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
     manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
     manifest["spec"] |= {"priorityClassName": keys.KEEP_CLASS, "schedulingGates": [{"name": keys.GATE}]}
     manifest["metadata"]["annotations"] |= {keys.HOLD_NODE: node}
-    if snapshot.job_using(ledger.reservation):
+    if ledger.reservation.made_for_a_job or snapshot.job_using(ledger.reservation):
         manifest["metadata"]["annotations"] |= _UNDISTURBED
     return manifest
 

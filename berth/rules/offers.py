@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from berth.api.job import SURGE, PodMigrationJob
+from berth.api.job import PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity
@@ -14,7 +14,6 @@ from berth.rules import reservation_status as status
 from berth.rules.fit import misfit
 from berth.rules.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
 from berth.rules.owners import Match, fullness, owns
-from berth.rules.reservations import made_for_a_job
 from berth.rules.resizing import batch_is_closed
 from berth.rules.snapshot import Snapshot
 from berth.rules.volumes import exclusive_volume_in_use, volumes_not_ready
@@ -46,7 +45,7 @@ def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot) -> Offer:
 
 def _availability(ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> tuple[When, str]:
     reservation = ledger.reservation
-    if not (succeeds(pod, job, snapshot) if job else not made_for_a_job(reservation)):
+    if not (succeeds(pod, job, snapshot) if job else not reservation.made_for_a_job):
         return When.NEVER, "it is kept for the replacement of another pod"
     ahead = _ahead_of(pod, reservation, snapshot)
     if why := exhausted(reservation, pod, [*ledger.staying, *ahead]):
@@ -95,18 +94,18 @@ def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
     move = job.move
     if not move.source_node:
         return pod.uid == move.pod.uid
-    if not move.attempt_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
+    if not move.intent_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
         return False
     sibling = pod.controller is not None and pod.controller.uid == move.controller.uid
     same_name = move.controller.kind != "StatefulSet" or pod.name == move.pod.name
     # A gated pod is new whatever the clocks say: gated siblings were let go while the Reservation was closed.
-    return sibling and same_name and (pod.gated or pod.created >= whole_second(move.attempt_time))
+    return sibling and same_name and (pod.gated or pod.created >= whole_second(move.intent_time))
 
 
 def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
     pod = snapshot.pod_of(job)
-    return pod is None or not pod.active or (job.move.mode == SURGE and pod.controller is None)
+    return pod is None or not pod.active or pod.released
 
 
 def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod]) -> str:

@@ -1,4 +1,4 @@
-"""What has outlived its reason."""
+"""Holds that have outlived their Reservation."""
 
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation

@@ -82,9 +82,14 @@ class Plan:
     waits: Sequence[Wait] = ()
     due: datetime | None = None
 
+    @classmethod
+    def of(cls, *plans: "Plan") -> "Plan":
+        actions = [action for plan in plans for action in plan.actions]
+        waits = [wait for plan in plans for wait in plan.waits]
+        return cls(actions, waits, min((plan.due for plan in plans if plan.due), default=None))
+
     def __add__(self, other: "Plan") -> "Plan":
-        due = min(filter(None, (self.due, other.due)), default=None)
-        return Plan([*self.actions, *other.actions], [*self.waits, *other.waits], due)
+        return Plan.of(self, other)
 
 
 def annotate(target: Object, annotations: dict[str, str | None], *, exact: bool = False) -> Patch:

@@ -8,7 +8,7 @@ from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object, find_condition
 from berth.api.pod import SEEKER
-from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.reservation import AVAILABLE
 from berth.api.times import format_time
 from berth.rules import reservation_status as status
 from berth.rules import wakeups
@@ -19,7 +19,7 @@ from berth.rules.plan import Action, Delete, Plan
 from berth.rules.resizing import batch_on
 from berth.rules.seeking import plan_seeking
 from berth.rules.snapshot import Snapshot
-from berth.rules.standin import StandIn, stand_in_for
+from berth.rules.standin import StandIn, stand_in_for, victim_awaiting
 from berth.rules.volumes import volumes_not_ready
 
 
@@ -29,6 +29,8 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
         return Plan()
     ledger = Ledger.of(reservation, snapshot)
     always = Plan(waits=[wakeups.on_members(reservation.uid), wakeups.on_user_of(name)])
+    if reservation.controller:
+        always += Plan(waits=[wakeups.on(PodMigrationJob, reservation.controller.name)])
     if reservation.ended or reservation.terminating:
         release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
         ended = find_condition(reservation.status.conditions, status.READY).last_transition_time
@@ -56,19 +58,18 @@ def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
         return status.report_spent(ledger, now)
     if reservation.expiry and now >= reservation.expiry and not ledger.incoming:
         return status.report_failed(ledger, "Expired", f"Its time ran out at {format_time(reservation.expiry)}", now)
-    if made_for_a_job(reservation) and not snapshot.job_using(reservation) and not ledger.incoming:
+    wanted = snapshot.job_using(reservation) or victim_awaiting(reservation, snapshot) or ledger.incoming
+    if reservation.made_for_a_job and not wanted:
         return [Delete(reservation)]
     return []
-
-
-def made_for_a_job(reservation: Reservation) -> bool:
-    return reservation.controller is not None and reservation.controller.kind == PodMigrationJob.__name__
 
 
 def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     reservation = ledger.reservation
     stand_in = stand_in_for(ledger, snapshot)
-    known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active)))))
+    job = snapshot.job_using(reservation)
+    cleared = job.move.preemption_node if job else ""
+    known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {
         node: volumes_not_ready(stand_in.pod, snapshot) or misfit(stand_in.pod, node, snapshot, stand_in.assuming)
         for node in ([] if ledger.claimants else known)

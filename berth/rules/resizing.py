@@ -38,7 +38,7 @@ class Resize:
 class Batch:
     resizes: Sequence[Resize]
     standby: bool
-    """Its keepers only stand by, nominated and gated, for room that terminating owners have yet to leave."""
+    """Its keepers only stand by, nominated and gated, for room that owners or victims have yet to leave."""
 
 
 def stopping_holds(node: str, snapshot: Snapshot) -> list[Pod]:
@@ -55,11 +55,12 @@ def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
     ledgers = ledgers_on(node, snapshot)
     resizes = _fitting([_resize(ledger, ledger.claimants, node, snapshot) for ledger in ledgers], snapshot, config)
     busy = any(r.outgoing or r.missing is not None or r.ledger.incoming for r in resizes)
-    if busy or all(len(ledger.staying) == len(ledger.claimants) for ledger in ledgers):
-        return Batch(resizes, standby=False)
-    # A standby counts twice beside its terminating owner, so it gives way to every other handover on the node.
-    standbys = [replace(_resize(ledger, ledger.staying, node, snapshot), outgoing=()) for ledger in ledgers]
     leaving = {pod.uid for ledger in ledgers for pod in ledger.owners if pod.terminating}
+    leaving |= {pod.uid for ledger in ledgers for pod in snapshot.victims_for(ledger.reservation)}
+    if busy or not leaving:
+        return Batch(resizes, standby=False)
+    # A standby counts twice beside the pod that it waits for, so it gives way to every other handover on the node.
+    standbys = [replace(_resize(ledger, ledger.staying, node, snapshot), outgoing=()) for ledger in ledgers]
     return Batch(_fitting(standbys, snapshot, config, frozenset(leaving)), standby=True)
 
 

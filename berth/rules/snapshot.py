@@ -10,7 +10,7 @@ from berth.api.meta import Object, Reference, object_key, oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.storage import PersistentVolume
-from berth.api.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
+from berth.api.workloads import Deployment, Job, PodDisruptionBudget, ReplicaSet, StatefulSet, Workload
 from berth.rules.table import Table
 
 T = TypeVar("T", bound=Object)
@@ -31,6 +31,8 @@ class Snapshot:
         self._tables: dict[type[Object], Table[Any]] = defaultdict(Table)
         self._tables |= {Pod: self.pods, Node: self.nodes, Reservation: self.reservations}
         self._tables |= {PodMigrationJob: self.jobs, PersistentVolume: self.volumes}
+        self._tables[ReplicaSet] = Table(lambda replica_set: [("controller", _controller_uid(replica_set))])
+        self._tables[PodDisruptionBudget] = Table(lambda budget: [("namespace", budget.namespace)])
         for obj in objects:
             self.put(obj)
 
@@ -67,6 +69,13 @@ class Snapshot:
     def children(self, controller_uid: str) -> Collection[Pod]:
         return self.pods.under("controller", controller_uid)
 
+    def replica_sets_of(self, deployment_uid: str) -> Collection[ReplicaSet]:
+        return self[ReplicaSet].under("controller", deployment_uid)
+
+    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
+        nearby = self[PodDisruptionBudget].under("namespace", pod.namespace)
+        return sorted((b for b in nearby if b.spec.selector and b.spec.selector.matches(pod.labels)), key=oldest_first)
+
     def holds(self, reservation_uid: str) -> list[Pod]:
         return sorted(self.pods.under("hold", reservation_uid), key=oldest_first)
 
@@ -95,6 +104,29 @@ class Snapshot:
     def job_using(self, reservation: Reservation) -> PodMigrationJob | None:
         return min(self.jobs.under("reservation", reservation.name), key=oldest_first, default=None)
 
+    def job_by_uid(self, uid: str) -> PodMigrationJob | None:
+        return self.jobs.first("uid", uid)
+
+    def job_moving(self, pod: Pod) -> PodMigrationJob | None:
+        return self.jobs.first("pod", pod.uid)
+
+    def jobs_bound_for(self, node: str) -> Collection[PodMigrationJob]:
+        return self.jobs.under("destination", node)
+
+    def jobs_started_by(self, job: PodMigrationJob) -> Collection[PodMigrationJob]:
+        return self.jobs.under("parent", job.uid)
+
+    def victims_for(self, reservation: Reservation) -> list[Pod]:
+        """The pods that are being moved to make room for it, and are still there."""
+        job = self.job_using(reservation)
+        references = job.status.preempted_pods_ref if job and job.move.preemption_node else ()
+        return [pod for reference in references if (pod := self.pod(reference))]
+
+    def pod(self, reference: Reference) -> Pod | None:
+        """That very pod, and not a later one of the same name."""
+        pod = self.pods.get(reference.key)
+        return pod if pod and pod.uid == reference.uid else None
+
     def jobs_under_way(self) -> Collection[PodMigrationJob]:
         return self.jobs.under("under way")
 
@@ -102,9 +134,7 @@ class Snapshot:
         return self.jobs.under("not started")
 
     def pod_of(self, job: PodMigrationJob) -> Pod | None:
-        """The pod that a started job moves, and not a later one of the same name."""
-        pod = self.pods.get(job.move.pod.key)
-        return pod if pod and pod.uid == job.move.pod.uid else None
+        return self.pod(job.move.pod)
 
     def workload(self, namespace: str, reference: Reference) -> Workload | None:
         kind = WORKLOADS.get(reference.kind)
@@ -118,6 +148,10 @@ class Snapshot:
     def domain(self, node_name: str, topology_key: str) -> str | None:
         node = self.nodes.get(node_name)
         return node.labels.get(topology_key) if node else None
+
+
+def _controller_uid(obj: Object) -> str:
+    return obj.controller.uid if obj.controller else ""
 
 
 def _pod_entries(pod: Pod) -> Iterator[Entry]:
@@ -169,7 +203,10 @@ def _owner_entry(owner: Owner) -> Entry:
 
 def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
     yield "uid", job.uid
+    if job.parent_uid:
+        yield "parent", job.parent_uid
     if job.under_way:
-        yield from (("under way",), ("reservation", job.reservation_name))
+        yield from (("under way",), ("pod", job.move.pod.uid), ("destination", job.status.node_name))
+        yield "reservation", job.move.reservation
     elif not job.ended:
         yield ("not started",)

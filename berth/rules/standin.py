@@ -45,14 +45,25 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     job = snapshot.job_using(reservation)
     if job and job.move.mode != SURGE:
         gone.add(job.move.pod.uid)
+    gone |= {victim.uid for victim in snapshot.victims_for(reservation)}
+    moved = snapshot.pod_of(job) if job else victim_awaiting(reservation, snapshot)
+    if moved and not job:
+        gone.add(moved.uid)
     assuming = Assuming(
         gone=gone,
         company=_company(pod, reservation, snapshot),
         rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
         # A job narrows its template's node affinity, but the replacement's spread will count every node.
-        spread_like=snapshot.pod_of(job) if job else None,
+        spread_like=moved,
     )
     return StandIn(pod, assuming)
+
+
+def victim_awaiting(reservation: Reservation, snapshot: Snapshot) -> Pod | None:
+    """For a Reservation that a preempting job has made, the pod that is to move into it."""
+    maker = snapshot.job_by_uid(reservation.controller.uid) if reservation.controller else None
+    planned = maker.status.preempted_pods_reservation if maker and maker.under_way else ()
+    return next((snapshot.pod(entry.preempted_pod_ref) for entry in planned if entry.name == reservation.name), None)
 
 
 def admitted(spec: PodSpec, snapshot: Snapshot) -> PodSpec:

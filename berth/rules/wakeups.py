@@ -78,6 +78,7 @@ def on_stand_ins(concerns: Callable[[Reservation], object]) -> Wait:
 
 
 def on_children(controller_uid: str) -> Wait:
+    """A pod or a job with this controller changes."""
     return Wait(("children", controller_uid))
 
 
@@ -88,6 +89,10 @@ def on_volumes_of_class(name: str) -> Wait:
 def on_user_of(reservation_name: str) -> Wait:
     """The job that uses a Reservation changes."""
     return Wait(("user of", reservation_name))
+
+
+def on_movers_of(pod_key: str) -> Wait:
+    return Wait(("movers of", pod_key))
 
 
 def topics(change: Change) -> set[Topic]:
@@ -105,7 +110,11 @@ def topics(change: Change) -> set[Topic]:
             if change.alters(lambda reservation: (reservation.node, reservation.labels)):
                 found.add(("stand-ins", ANY))
         elif isinstance(obj, PodMigrationJob):
-            found.add(("user of", obj.reservation_name))
+            found |= {
+                ("user of", obj.reservation_name),
+                ("children", obj.parent_uid),
+                ("movers of", obj.spec.pod_ref.key),
+            }
     return found
 
 

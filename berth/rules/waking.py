@@ -8,7 +8,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules import podwrites, wakeups
 from berth.rules.fence import CLOSED, RESERVED, fence_on, refusals
-from berth.rules.fit import misfit, misfits
+from berth.rules.fit import Misfits, misfit
 from berth.rules.plan import Plan
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
@@ -27,7 +27,7 @@ def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
         return Plan()
     refused = refusals(pod, [node.name for node in snapshot.nodes], snapshot, partial(fence_on, snapshot=snapshot))
     waits = [wakeups.on(Reservation), *(wakeups.on_room(n) for n, why in refused.items() if why in (CLOSED, RESERVED))]
-    why_not = misfits(pod, snapshot)
+    why_not = Misfits(pod, snapshot)
     if all(node.name in refused or why_not(node) for node in snapshot.nodes):
         return Plan(waits=waits)
     # The scheduler may have a reason that Berth does not know, so the pauses grow with the pod's age.

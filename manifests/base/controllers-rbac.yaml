@@ -17,7 +17,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete] # Deletes for the policy Delete, and released pods whose ReplicaSet is gone.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -29,6 +29,12 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch] # Keeps autoscalers away from a move's destination.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [replicasets, deployments, statefulsets]
@@ -63,7 +69,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

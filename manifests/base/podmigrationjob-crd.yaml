@@ -60,9 +60,11 @@ spec:
                     resourceVersion: {type: string}
                     uid: {type: string}
                 mode:
-                  description: ReservationFirst, the default, reserves room and then evicts. EvictDirectly only evicts.
+                  description: >-
+                    ReservationFirst, the default, reserves room and then evicts. Surge evicts only once the replacement
+                    is Ready. Auto surges where two copies can overlap. EvictDirectly only evicts.
                   type: string
-                  enum: ["", ReservationFirst, EvictDirectly]
+                  enum: ["", ReservationFirst, EvictDirectly, Surge, Auto]
                 ttl:
                   description: How long it may run, such as 30m, not counting time paused or queued. Zero means no limit.
                   type: string

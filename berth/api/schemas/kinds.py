@@ -7,6 +7,8 @@ import msgspec
 from marshmallow import ValidationError, fields, validate, validates, validates_schema
 
 from berth.api import job, keys
+from berth.api.config import PROTECTION_NAMES
+from berth.api.eviction import Policy
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
 from berth.api.reservation import Reservation, ReservationSpec
@@ -99,6 +101,7 @@ class _PodReference(_Named):
 class _ReservationOptions(Lenient):
     reservation_ref = fields.Nested(_Named, data_key="reservationRef")
     template = fields.Nested(_PartialReservation)
+    preemption = fields.Dict(data_key="preemptionOptions")
 
 
 class _DeleteOptions(Lenient):
@@ -109,7 +112,7 @@ class _DeleteOptions(Lenient):
 
 class _JobSpec(Lenient):
     pod_ref = fields.Nested(_PodReference, data_key="podRef", required=True)
-    mode = choice("", job.RESERVATION_FIRST, job.EVICT_DIRECTLY)
+    mode = choice("", job.RESERVATION_FIRST, job.EVICT_DIRECTLY, job.SURGE, job.AUTO)
     ttl = Duration()
     paused = flag()
     delete_options = fields.Nested(_DeleteOptions, data_key="deleteOptions")
@@ -151,6 +154,12 @@ def check_reservation(body: Json) -> list[str]:
 def check_job(body: Json) -> list[str]:
     if found := problems(_JOB, body) or _type_problems(body["spec"], job.JobSpec, "spec"):
         return found
+    metadata = body.get("metadata", {})
+    waived = metadata.get("annotations", {}).get(keys.WAIVE, "").replace(",", " ").split()
+    if unknown := [name for name in waived if name not in PROTECTION_NAMES]:
+        return [f"metadata.annotations[{keys.WAIVE}]: {unknown[0]!r} is not one of {', '.join(PROTECTION_NAMES)}"]
+    if (policy := metadata.get("labels", {}).get(keys.EVICT_POLICY, Policy.EVICTION)) not in list(Policy):
+        return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(Policy)}"]
     partial = body["spec"].get("reservationOptions", {}).get("template", {}).get("spec", {})
     return _type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
 

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from berth.api.config import MigrationConfig
 from berth.api.job import PodMigrationJob
 from berth.api.times import format_duration, parse_duration
-from berth.rules.moves.report import Ending, Report, aborted, failure
+from berth.rules.moves.report import EVICTION, Ending, Report, aborted, failure
+from berth.rules.plan import Plan
 
 
 def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
@@ -30,6 +31,10 @@ def run_clock(report: Report) -> Report:
     return report.remember(clock_since=report.status.move.clock_since or report.now)
 
 
+def pause(report: Report) -> Plan:
+    return report.headline("Paused", "Paused", "Paused by spec.paused").plan()
+
+
 def reason_to_stop(job: PodMigrationJob, now: datetime, config: MigrationConfig) -> Ending | None:
     if job.terminating:
         return aborted("The job was deleted")
@@ -37,6 +42,8 @@ def reason_to_stop(job: PodMigrationJob, now: datetime, config: MigrationConfig)
         return aborted("The job was aborted")
     if job.problem:
         return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
+    if job.move.refused_for_good:
+        return failure("FailedEvict", job.condition(EVICTION).message)
     if (due := deadline(job, config)) and now >= due and not job.spec.paused:
         detail = f"; last: {job.status.message}" if job.status.message else ""
         return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{detail}")

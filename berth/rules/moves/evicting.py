@@ -1,20 +1,24 @@
 """The destructive step: check, record the intent, evict."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from berth.api.eviction import EvictionOptions, Outcome
+from berth.api import keys
+from berth.api.config import MigrationConfig
+from berth.api.eviction import EvictionOptions, Outcome, Policy
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules.ledger import Ledger
-from berth.rules.moves.report import EVICTION, Report, failure
-from berth.rules.plan import Action, Plan
+from berth.rules.moves.report import EVICTION, Report
+from berth.rules.plan import Action, Plan, annotate
 from berth.rules.snapshot import Snapshot
 
 _FIRST_RETRY = timedelta(seconds=1)
 _LONGEST_RETRY = timedelta(seconds=10)
+_ONE_WORD = re.compile(r"[A-Za-z][\w-]{0,62}", re.ASCII)
 _RECHECK = timedelta(seconds=2)
 
 
@@ -51,12 +55,28 @@ def next_attempt(job: PodMigrationJob) -> datetime | None:
     return move.attempt_time + pause if move.attempt_time else None
 
 
-def attempt_eviction(report: Report, pod: Pod) -> Plan:
-    job = report.job
+def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig) -> Plan:
+    job, options = report.job, options_for(report.job, pod, config)
+    if options.policy is Policy.SOFT_EVICTION and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations:
+        return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
     if (due := next_attempt(job)) and report.now < due:
         return report.plan(due=due)
-    options = EvictionOptions(f"PodMigrationJob {job.name}", "Migration", delete_options=job.spec.delete_options or {})
     return report.remember(attempts=job.move.attempts + 1, attempt_time=report.now).plan(Evict(job, pod, options))
+
+
+def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
+    chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
+    policy = next(Policy(name) for name in chosen if name and name in list(Policy))
+    reason, trigger = job.annotations.get(keys.EVICT_REASON, ""), job.annotations.get(keys.EVICT_TRIGGER, "")
+    word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
+    detail = "" if reason == word else reason
+    return EvictionOptions(f"PodMigrationJob {job.name}", word, detail, policy, False, job.spec.delete_options or {})
+
+
+def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
+    """A soft eviction must not outlast the room that was held for it."""
+    asked = pod and pod.active and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations
+    return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []
 
 
 def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime) -> Plan:
@@ -64,7 +84,7 @@ def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime) -> Plan
     if outcome.pod_is_leaving:
         return Plan()
     report = Report(job, now).waiting(EVICTION, "FailedEvict", outcome.message, warning=True)
-    return report.plan() if outcome.may_pass else report.finish(failure("FailedEvict", outcome.message))
+    return report.remember(refused_for_good=not outcome.may_pass).plan()
 
 
 def note_eviction(report: Report, pod: Pod | None) -> None:

@@ -7,17 +7,22 @@ from datetime import datetime
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import EVICT_DIRECTLY, PENDING, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, PENDING, SURGE, PodMigrationJob
+from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
 from berth.rules.moves import clock
-from berth.rules.moves.eligibility import no_handover, refusal
-from berth.rules.moves.evicting import attempt_eviction, next_attempt, note_eviction, verified
+from berth.rules.moves.eligibility import objection, refusal, target
+from berth.rules.moves.evicting import attempt_eviction, note_eviction, verified, withdraw_request
+from berth.rules.moves.limits import Flight, too_unavailable
+from berth.rules.moves.preemption import preempt, preemption_waits, wind_down
 from berth.rules.moves.report import EVICTION, POD_SCHEDULED, Ending, Report, failure, forbidden, success
 from berth.rules.moves.reserving import reservation_of, secure_room, unfit_for
 from berth.rules.moves.successor import follow_after_eviction
+from berth.rules.moves.surge import begin_surge, follow_surge
 from berth.rules.moves.template import replacement_of
+from berth.rules.moves.workloads import controllers_in
 from berth.rules.plan import Patch, Plan
 from berth.rules.reservations import plan_collection
 from berth.rules.snapshot import WORKLOADS, Snapshot
@@ -45,69 +50,96 @@ def _let_go(job: PodMigrationJob) -> Plan:
 
 
 def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
+    """The queue starts it."""
     job = report.job
-    if ending := stop or (None if job.spec.paused else refusal(job, snapshot)):
+    if ending := stop or (None if job.spec.paused else refusal(job, snapshot, config.protections)):
         return report.finish(ending)
-    return _pause(report.set(phase=PENDING)) if job.spec.paused else Plan()
-
-
-def _pause(report: Report) -> Plan:
-    return clock.stop_clock(report).headline("Paused", "Paused", "Paused by spec.paused").plan()
+    if not job.spec.paused:
+        return Plan()
+    if pod := target(job, snapshot):
+        report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
+    return clock.pause(report.set(phase=PENDING))
 
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
-    if move.attempt_time and (pod is None or pod.terminating):
-        note_eviction(clock.run_clock(report), pod)
+    (clock.stop_clock if job.spec.paused else clock.run_clock)(report)
+    if move.intent_time and (pod is None or pod.terminating):
+        note_eviction(report, pod)
         if move.mode != EVICT_DIRECTLY:
             return follow_after_eviction(report, stop, snapshot, config.migration)
         ending = stop if pod else success(f"Pod {move.pod.key} is evicted")
         return report.finish(ending) if ending else report.plan()
-    if stop:
-        return report.finish(stop)
-    if job.spec.paused:
-        return _pause(report)
-    if pod is None or pod.terminating:
-        return report.finish(failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else"))
-    clock.run_clock(report)
+    if pod and move.release_time and pod.release:
+        return follow_surge(report, pod, stop, snapshot, config.migration)
+
+    # So far nothing has been done that cannot be dropped.
+    if job.spec.paused and not stop:
+        return clock.pause(report)
+    if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
+        missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
+        return wind_down(report, stop or missing, snapshot)
+    placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
+    if ending := _placed(report, pod) if placed else stop or _objection(job, pod, snapshot, config):
+        return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
     if move.mode == EVICT_DIRECTLY:
-        return attempt_eviction(report, pod)
-    return _move(report, pod, snapshot) if move.source_node else _place(report, pod, snapshot)
+        return _disturb(report, pod, snapshot, config)
+    return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
 
 
-def _move(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
-    job = report.job
-    if why := no_handover(pod, snapshot):
-        return report.finish(forbidden(f"Room can no longer be handed over for pod {pod.key}: {why}"))
+def _objection(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
+    why = objection(job, pod, job.move.mode, snapshot, config.protections)
+    return forbidden(why) if why else None
+
+
+def _placed(report: Report, pod: Pod) -> Ending:
+    message = f"Pod {pod.key} is bound to node {pod.node}"
+    report.set(node_name=pod.node, pod_ref=pod.reference).reached(POD_SCHEDULED, message)
+    return success(message)
+
+
+def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+    if not pod.node:
+        report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
     reservation = secure_room(report, pod, snapshot)
     if isinstance(reservation, Plan):
         return reservation
-    if why := unfit_for(pod, job, reservation, snapshot):
+    if not pod.node:
+        return report.plan()  # It needs room, and no eviction.
+    if why := unfit_for(pod, report.job, reservation, snapshot):
         message = f"The pod stays for now: its replacement could not run on node {reservation.node}, as {why}"
         return report.waiting(EVICTION, "HoldUnfit", message, warning=True).plan()
-    if (due := next_attempt(job)) and report.now < due:
-        return report.plan(due=due)
-    return verified(attempt_eviction(copy(report), pod), report, reservation, snapshot)
+    attempt = copy(report)
+    plan = _disturb(attempt, pod, snapshot, config)
+    disturbs = attempt.status.move.intent_time != report.status.move.intent_time
+    return verified(plan, report, reservation, snapshot) if disturbs else plan
 
 
-def _place(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
-    """A Pending pod needs room, and no eviction."""
-    if pod.node:
-        message = f"Pod {pod.key} is bound to node {pod.node}"
-        report.set(node_name=pod.node, pod_ref=pod.reference).reached(POD_SCHEDULED, message)
-        return report.finish(success(message))
-    report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
-    reservation = secure_room(report, pod, snapshot)
-    return reservation if isinstance(reservation, Plan) else report.plan()
+def _disturb(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+    job = report.job
+    if job.move.mode == SURGE:
+        return begin_surge(report, pod)
+    # The queue checked this too, but a sibling may have failed while the job was waiting for room.
+    begun = (Flight.of(other) for other in snapshot.jobs_under_way() if other.move.release_time)
+    if blocked := too_unavailable(Flight.of(job), begun, snapshot, config.limits):
+        return report.waiting(EVICTION, *blocked).plan()
+    return attempt_eviction(report, pod, config.migration)
 
 
 def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
-    yield wakeups.on(Pod, job.move.pod.key or job.spec.pod_ref.key)
+    move = job.move
+    yield wakeups.on(Pod, move.pod.key or job.spec.pod_ref.key)
     if not job.under_way:
+        yield wakeups.on_movers_of(job.spec.pod_ref.key)
         return
-    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_children(job.move.controller.uid))
-    if kind := WORKLOADS.get(job.move.controller.kind):
-        yield wakeups.on(kind, f"{job.move.pod.namespace}/{job.move.controller.name}")
+    yield wakeups.on(Reservation, job.reservation_name)
+    yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
+    yield from preemption_waits(job)
+    for owner in (move.controller, move.workload):
+        if kind := WORKLOADS.get(owner.kind):
+            yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
+    if job.status.pod_ref:
+        yield wakeups.on(Pod, job.status.pod_ref.key)
     reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
     if reservation and reservation.node and pod:
         yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))

@@ -17,6 +17,8 @@ RESERVATION_BOUND = "ReservationBound"
 BOUND_POD_READY = "BoundPodReady"
 POD_BOUND_RESERVATION = "PodBoundReservation"
 POD_SCHEDULED = "PodScheduled"
+PREEMPTION = "Preemption"
+RELEASE = "PodReleased"
 COMPLETE = "Complete"
 
 

@@ -1,6 +1,7 @@
 """The first half of a move: getting room, and making sure that it will do."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from berth.api import keys
 from berth.api.job import SURGE, PodMigrationJob
@@ -22,9 +23,10 @@ from berth.rules.moves.template import replacement_of, reservation_for
 from berth.rules.offers import exhausted
 from berth.rules.owners import may_use
 from berth.rules.plan import Action, Create, Patch, Plan
-from berth.rules.reservations import made_for_a_job
 from berth.rules.snapshot import Snapshot
 from berth.rules.volumes import volumes_not_ready
+
+_PASSING = (reservation_status.SEEKING, reservation_status.SECURING)
 
 
 def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | None:
@@ -46,7 +48,8 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Reservat
     reservation = reservation_of(job, snapshot)
     if reservation is None:
         if makes_its_own(job) and job.condition(RESERVATION_CREATED).status != "True":
-            return report.plan(Create(Reservation, reservation_for(job, pod), lambda why: _not_created(report, why)))
+            manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
+            return report.plan(Create(Reservation, manifest, lambda why: _not_created(report, why)))
         return report.finish(failure("MissingReservation", f"Reservation {job.reservation_name} does not exist"))
     if ending := _unusable(job, reservation, pod, snapshot):
         return report.finish(ending)
@@ -60,6 +63,13 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Reservat
     return reservation
 
 
+def without_room_since(job: PodMigrationJob) -> datetime | None:
+    """Since when the job's Reservation has been known to fit nowhere."""
+    scheduled = job.condition(RESERVATION_SCHEDULED)
+    stuck = scheduled.status == "False" and scheduled.reason not in _PASSING and not job.move.intent_time
+    return scheduled.last_transition_time if stuck else None
+
+
 def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:
     """Mirrors the Reservation's state in the job's, and tells whether its room is held."""
     if reservation.status.phase == AVAILABLE and not Ledger.of(reservation, snapshot).overstates:
@@ -70,8 +80,8 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
     conditions = reservation.status.conditions
     found = (find_condition(conditions, type_) for type_ in (reservation_status.SCHEDULED, reservation_status.READY))
     cause = next((condition for condition in found if condition.status == "False"), None)
-    passing = cause is None or cause.reason in (reservation_status.SEEKING, reservation_status.SECURING)
-    if cause and (not passing or report.status.node_name):
+    passing = cause is None or cause.reason in _PASSING
+    if cause and (not passing or report.status.node_name or without_room_since(report.job)):
         report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
     return False
 
@@ -91,7 +101,11 @@ def _not_created(report: Report, why: str) -> list[Action]:
 
 def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot: Snapshot) -> Ending | None:
     name, user = f"Reservation {reservation.name}", snapshot.job_using(reservation)
-    foreign = made_for_a_job(reservation) and reservation.controller and reservation.controller.uid != job.uid
+    foreign = (
+        reservation.made_for_a_job
+        and reservation.controller
+        and reservation.controller.uid not in (job.uid, job.parent_uid)
+    )
     if foreign or (user and user.uid != job.uid):
         return forbidden(f"{name} belongs to another job")
     if reservation.status.phase == FAILED:

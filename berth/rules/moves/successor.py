@@ -20,11 +20,10 @@ from berth.rules.moves.report import (
 from berth.rules.moves.reserving import follow_placement, reservation_of
 from berth.rules.offers import succeeds
 from berth.rules.plan import Plan
-from berth.rules.reservations import made_for_a_job
 from berth.rules.snapshot import WORKLOADS, Snapshot
 
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
-_SETTLE = timedelta(seconds=3)
+SETTLE = timedelta(seconds=3)
 
 
 def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
@@ -38,7 +37,7 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
         if stop and report.now >= bound:
             waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
             return report.finish(stop._replace(message=f"{stop.message}; {waited}"))
-        settled = (move.evict_time or report.now) + _SETTLE
+        settled = (move.evict_time or report.now) + SETTLE
         return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
     if found.ready and snapshot.pod_of(job) is None:
         return complete(report, found)
@@ -56,12 +55,13 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
     """The replacement once it is bound in the reserved room, or why it never will be, or None while it may be."""
     job = report.job
     reservation = reservation_of(job, snapshot)
-    reference = job.status.pod_ref or (reservation and _new_owner(job, reservation, snapshot))
+    bound = job.condition(RESERVATION_BOUND).status == "True"
+    reference = job.status.pod_ref if bound else reservation and _new_owner(job, reservation, snapshot)
     if not reference:
         return _while_unbound(report, reservation, since, snapshot)
     report.set(pod_ref=reference)
-    pod = snapshot.pods.get(reference.key)
-    if pod is None or pod.uid != reference.uid or pod.terminating or pod.status.phase == "Failed":
+    pod = snapshot.pod(reference)
+    if pod is None or pod.terminating or pod.status.phase == "Failed":
         return failure("ReplacementVanished", f"The replacement {reference.key} has failed or is gone")
     report.set(node_name=pod.node)
     report.reached(RESERVATION_BOUND, f"Pod {pod.key} is bound to node {pod.node}", event=POD_BOUND_RESERVATION)
@@ -91,7 +91,7 @@ def _while_unbound(
     siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active]
     new = [pod for pod in siblings if succeeds(pod, job, snapshot)]
     coming = [pod for pod in new if not pod.node or (pod.claim and pod.claim.reservation == reservation.uid)]
-    if not coming and report.now >= since + _SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
+    if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
         return ending
     detail = next((f": {why}" for p in coming if (why := p.waiting.reason if p.waiting else p.scheduler_complaint)), "")
     report.waiting(POD_BOUND_RESERVATION, "WaitForPodBindReservation", f"Waiting for the replacement{detail}")
@@ -115,4 +115,4 @@ def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapsho
 
 def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
     reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
-    return reservation is not None and made_for_a_job(reservation)
+    return reservation is not None and reservation.made_for_a_job

@@ -45,13 +45,13 @@ def _unpinned(pod: Pod) -> NodeSelector | None:
     return NodeSelector(tuple(terms)) if any(terms) else None
 
 
-def reservation_for(job: PodMigrationJob, pod: Pod) -> Json:
-    given = job.spec.reservation_options.template or ReservationTemplate()
-    template = template_for(job, pod)
+def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None) -> Json:
+    template = template_for(pod, given)
+    given = given or ReservationTemplate()
     spec = {"owners": [to_json(_owner(pod))], "ttl": "0s"} | given.spec  # The job's own TTL governs.
     labels = {keys.ORDER: str(int(job.created.timestamp() * 1000))} | given.metadata.labels
     metadata = {
-        "name": job.reservation_name,
+        "name": name,
         "labels": labels | {keys.CREATED_BY: keys.CREATOR},
         "annotations": given.metadata.annotations,
         "ownerReferences": [controller_reference(PodMigrationJob.__name__, job.name, job.uid)],
@@ -59,9 +59,8 @@ def reservation_for(job: PodMigrationJob, pod: Pod) -> Json:
     return {"metadata": metadata, "spec": spec | {"template": to_json(template), "allocateOnce": True}}
 
 
-def template_for(job: PodMigrationJob, pod: Pod) -> PodTemplate:
+def template_for(pod: Pod, options: ReservationTemplate | None) -> PodTemplate:
     """A given template can ask for more room or fewer nodes, but never for less than the replacement needs."""
-    options = job.spec.reservation_options.template
     given = msgspec.convert(options.spec.get("template", {}) if options else {}, PodTemplate)
     asked, needed = Pod(spec=given.spec), replacement_of(pod)
     ours, theirs = needed.spec.affinity, given.spec.affinity
@@ -82,6 +81,12 @@ def template_for(job: PodMigrationJob, pod: Pod) -> PodTemplate:
     elsewhere = NodeSelector.named("NotIn", pod.node) if pod.node else None
     metadata = replace(needed.metadata, labels=given.metadata.labels | needed.labels)
     return PodTemplate(metadata, confined(spec, intersect((own_node_rules(asked), named, elsewhere))))
+
+
+def seeking_pod(pod: Pod, options: ReservationTemplate | None) -> Pod:
+    """The stand-in that the pod's Reservation will have."""
+    template = template_for(pod, options)
+    return Pod(template.metadata, template.spec)
 
 
 def _owner(pod: Pod) -> Owner:

@@ -1,0 +1,89 @@
+"""The limits on moves in flight. Everything is counted from the jobs and pods as they are."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from berth.api.config import Limit, Limits
+from berth.api.job import SURGE, PodMigrationJob
+from berth.api.meta import Reference
+from berth.api.pod import Pod
+from berth.rules.moves.report import BOUND_POD_READY
+from berth.rules.moves.workloads import pods_in, replicas_of
+from berth.rules.snapshot import Snapshot
+
+
+class Flight(NamedTuple):
+    """A move that is in flight, or asks to be."""
+
+    pod: Reference
+    node: str
+    workload: Reference
+    mode: str
+    replaced: bool = False
+
+    @classmethod
+    def of(cls, job: PodMigrationJob) -> "Flight":
+        move = job.move
+        return cls(
+            move.pod, move.source_node, move.workload, move.mode, job.condition(BOUND_POD_READY).status == "True"
+        )
+
+
+class Hindrance(NamedTuple):
+    reason: str
+    message: str
+
+
+def allowance(limit: Limit, size: int) -> int:
+    """A limit as a number, among so many pods. It is at least one, and never shrinks as they grow."""
+    if isinstance(limit, int):
+        return limit
+    if limit == "auto":
+        return 1 if size <= 3 else max(2, size // 10)
+    return max(1, size * int(limit.removesuffix("%")) // 100)
+
+
+def hindrance(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:
+    """The first limit that the move would exceed."""
+    namespace, workload = move.pod.namespace, move.workload
+    scopes = [("total", limits.total, "in all", flights, len(snapshot.pods))]
+    if move.node:
+        here = [flight for flight in flights if flight.node == move.node]
+        scopes.append(("perNode", limits.per_node, f"from node {move.node}", here, len(snapshot.pods_on(move.node))))
+    here = [flight for flight in flights if flight.pod.namespace == namespace]
+    scopes.append(
+        ("perNamespace", limits.per_namespace, f"in namespace {namespace}", here, len(snapshot.placed_in(namespace)))
+    )
+    if workload.uid:
+        here = [flight for flight in flights if flight.workload.uid == workload.uid]
+        where = f"for {workload.kind} {workload.key}"
+        scopes.append(("perWorkload", limits.per_workload, where, here, replicas_of(workload, snapshot)))
+    for key, limit, where, counted, size in scopes:
+        if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
+            return Hindrance(
+                _reason(key), f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
+            )
+    return too_unavailable(move, flights, snapshot, limits)
+
+
+def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:
+    """A surge takes no Ready pod away, and nor does moving a pod that is not Ready."""
+    workload, pod = move.workload, snapshot.pod(move.pod)
+    if not workload.uid or move.mode == SURGE or pod is None or not pod.ready:
+        return None
+    ready = {other.uid for other in pods_in(workload, snapshot) if other.ready}
+    for flight in (flight for flight in flights if flight.workload.uid == workload.uid):
+        still_serving = flight.mode == SURGE and not flight.replaced and (snapshot.pod(flight.pod) or Pod()).ready
+        (ready.add if still_serving else ready.discard)(flight.pod.uid)
+    replicas = replicas_of(workload, snapshot)
+    unavailable, most = max(replicas - len(ready), 0), allowance(limits.unavailable_per_workload, replicas)
+    if unavailable < most:
+        return None
+    detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
+    return Hindrance(
+        _reason("unavailablePerWorkload"), f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
+    )
+
+
+def _reason(key: str) -> str:
+    return f"{key[0].upper()}{key[1:]}Limit"

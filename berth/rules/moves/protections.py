@@ -1,0 +1,98 @@
+"""The pods that are not to be evicted. Each rule has a switch, and gives its reason."""
+
+from collections.abc import Collection, Iterator
+
+from berth.api import annotations, keys
+from berth.api.config import PROTECTION_NAMES, Protections
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Struct
+from berth.api.pod import Pod
+from berth.rules.snapshot import Snapshot
+
+_HIGHEST_COST = 2**31 - 1
+_SAFE_VOLUMES = f"{keys.SAFE_TO_EVICT}-local-volumes"
+_ISTIO_STATUS = "sidecar.istio.io/status"
+_MESH_VOLUMES = (
+    *("istio-envoy", "istio-data", "workload-socket", "workload-certs", "credential-socket"),
+    *("linkerd-proxy-init-xtables-lock", "linkerd-identity-end-entity"),
+    *("consul-connect-inject-data", "kuma-sidecar-tmp", "kuma-init-tmp"),
+)
+
+
+class _Injected(Struct, frozen=True):
+    volumes: tuple[str, ...] | None = None
+
+
+def waived_by(job: PodMigrationJob, config: Protections) -> Collection[str]:
+    if config.evict_annotation and keys.EVICT_ANYWAY in job.annotations:
+        return PROTECTION_NAMES
+    return job.annotations.get(keys.WAIVE, "").replace(",", " ").split()
+
+
+def protections(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = ()) -> list[str]:
+    """Every reason not to evict the pod, each with the name of its switch."""
+    if config.evict_annotation and keys.EVICT_ANYWAY in pod.annotations:
+        return []
+    found = (*_by_nature(pod, config), *_by_request(pod, config), *_by_policy(pod, snapshot, config))
+    return [f"{reason} ({switch})" for switch, reason in found if switch not in waived]
+
+
+def _by_nature(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
+    if config.daemon_set_pods and any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references):
+        yield "daemonSetPods", "it belongs to a DaemonSet"
+    if config.mirror_pods and keys.MIRROR in pod.annotations:
+        yield "mirrorPods", "it mirrors a static pod"
+    if config.static_pods and pod.annotations.get("kubernetes.io/config.source", "api") != "api":
+        yield "staticPods", "it is a static pod"
+    if config.terminating_pods and pod.terminating:
+        yield "terminatingPods", "it is already terminating"
+    if config.bare_pods and pod.controller is None and not pod.finished:
+        yield "barePods", "it has no controller, so nothing recreates it"
+    if config.system_critical_pods and pod.spec.priority >= keys.SYSTEM_CRITICAL_PRIORITY:
+        yield "systemCriticalPods", "it is system-critical"
+    if config.local_storage and (volumes := local_data(pod, config)):
+        yield "localStorage", f"it would lose the local data in {', '.join(volumes)}"
+
+
+def _by_request(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
+    if config.eviction_cost and eviction_cost(pod) >= _HIGHEST_COST:
+        yield "evictionCost", f"its {keys.EVICTION_COST} is the highest"
+    if config.do_not_disrupt and pod.annotations.get(keys.DO_NOT_DISRUPT, "false") != "false":
+        yield "doNotDisrupt", f"it is annotated {keys.DO_NOT_DISRUPT}"
+    if config.safe_to_evict and pod.annotations.get(keys.SAFE_TO_EVICT) == "false":
+        yield "safeToEvict", f"its {keys.SAFE_TO_EVICT} is false"
+
+
+def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tuple[str, str]]:
+    if config.priority_threshold is not None and pod.spec.priority >= config.priority_threshold:
+        yield "priorityThreshold", f"its priority {pod.spec.priority} is not below {config.priority_threshold}"
+    if config.label_selector and not config.label_selector.matches(pod.labels):
+        yield "labelSelector", "it is not among the selected pods"
+    if config.namespace_selector and not config.namespace_selector.matches(snapshot.namespace_labels(pod.namespace)):
+        yield "namespaceSelector", f"namespace {pod.namespace} is not among the selected ones"
+    if pod.namespace in config.namespaces.exclude or pod.namespace not in (
+        config.namespaces.include or [pod.namespace]
+    ):
+        yield "namespaces", f"namespace {pod.namespace} is left out"
+
+
+def local_data(pod: Pod, config: Protections) -> list[str]:
+    """The names of the volumes whose content stays behind on the node, and which somebody may miss."""
+    if pod.finished or pod.annotations.get(keys.SAFE_TO_EVICT) == "true":
+        return []
+    injected = annotations.read(pod.annotations.get(_ISTIO_STATUS), _Injected) or _Injected()
+    of_mesh = {*_MESH_VOLUMES, *(injected.volumes or ())}
+    disposable = {*config.disposable_volumes, *pod.annotations.get(_SAFE_VOLUMES, "").replace(",", " ").split()}
+    return [
+        volume.name
+        for volume in pod.spec.volumes
+        if volume.name not in disposable
+        and (volume.host_path or (volume.empty_dir and not volume.empty_dir.medium and volume.name not in of_mesh))
+    ]
+
+
+def eviction_cost(pod: Pod) -> int:
+    try:
+        return int(pod.annotations.get(keys.EVICTION_COST, "0"))
+    except ValueError:
+        return 0

@@ -1,0 +1,69 @@
+"""A surge, from the release of the pod until its eviction or its return."""
+
+from datetime import timedelta
+
+from berth.api.config import MigrationConfig
+from berth.api.meta import find_condition
+from berth.api.pod import Pod
+from berth.rules.moves import clock
+from berth.rules.moves.evicting import attempt_eviction, withdraw_request
+from berth.rules.moves.release import give_back, release, replica_set_for
+from berth.rules.moves.report import BOUND_POD_READY, RELEASE, Ending, Report, failure
+from berth.rules.moves.successor import SETTLE, follow_successor
+from berth.rules.offers import succeeds
+from berth.rules.plan import Plan
+from berth.rules.snapshot import Snapshot
+
+
+def begin_surge(report: Report, pod: Pod) -> Plan:
+    return report.remember(release_time=report.now).plan(release(pod, report.job))
+
+
+def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+    job, since = report.job, report.job.move.release_time or report.now
+    replica_set = replica_set_for(pod, snapshot)
+    if replica_set is None:
+        return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
+    report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
+    found = follow_successor(report, since, snapshot)
+    if isinstance(found, Ending):
+        return _undo(report, pod, found, snapshot)
+    if found and found.ready and pod.released:
+        return _finish_forward(report, pod, stop, snapshot, config)
+
+    trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
+    if trouble.status == "True" and not _replacements(report, snapshot):
+        stop = stop or failure(
+            "FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}"
+        )
+    if not pod.released:  # An undo was cut short, or somebody has put the label back.
+        stop = stop or failure("SurgeUndone", "The surge was given up")
+    if stop:
+        return _undo(report, pod, stop, snapshot)
+    return report.plan(due=since + SETTLE if report.now < since + SETTLE else None)
+
+
+def _finish_forward(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+    """With the replacement Ready, going back has risks of its own, so even a job that is told to stop goes on."""
+    ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
+    bound = ready_at + (timedelta() if report.job.move.refused_for_good else config.successor_timeout)
+    if stop and report.now >= bound:
+        return _undo(report, pod, stop, snapshot)
+    if report.job.spec.paused and not stop:
+        return clock.pause(report)
+    return attempt_eviction(report, pod, config) + Plan(due=bound if stop else None)
+
+
+def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
+    writes = [*withdraw_request(report.job, pod), *give_back(pod, _replacements(report, snapshot), snapshot)]
+    fate = "goes back to its ReplicaSet" if replica_set_for(pod, snapshot) else "is deleted"
+    return Plan(writes) + report.finish(ending._replace(message=f"{ending.message}; pod {pod.key} {fate}"))
+
+
+def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
+    job, known = report.job, report.status.pod_ref
+    if known and (pod := snapshot.pod(known)):
+        return [pod] if pod.active else []
+    ours = reservation.uid if (reservation := snapshot.reservations.get(job.reservation_name)) else ""
+    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
+    return [pod for pod in new if pod.claim is None or pod.claim.reservation == ours]

@@ -1,0 +1,91 @@
+"""Choosing the fewest pods to move off one node, each with somewhere to go, so that a more important one fits."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, islice
+
+import msgspec
+
+from berth.api.config import Protections
+from berth.api.core import Node
+from berth.api.job import RESERVATION_FIRST, PodMigrationJob
+from berth.api.meta import oldest_first
+from berth.api.pod import Pod
+from berth.rules.fit import Misfits, footprint, misfit
+from berth.rules.moves.eligibility import objection
+from berth.rules.moves.protections import eviction_cost
+from berth.rules.moves.template import replacement_of
+from berth.rules.restriction import Assuming
+from berth.rules.snapshot import Snapshot
+from berth.rules.standin import StandIn
+
+# Sets are tried from the smallest up. Beyond this many on one node, the largest pods are taken until it is enough.
+_MOST_SETS = 300
+
+
+def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Protections) -> Sequence[Pod]:
+    """The victims, all on one node; none if there is no complete plan."""
+    best: Sequence[Pod] = ()
+    for node in sorted(snapshot.nodes, key=lambda node: node.name):
+        movable = [pod for pod in snapshot.pods_on(node.name) if _movable(pod, priority, snapshot, config)]
+
+        def frees_enough(victims: Sequence[Pod], node: Node = node) -> bool:
+            assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in victims})
+            return not misfit(stand_in.pod, node.name, snapshot, assuming)
+
+        if movable and frees_enough(movable) and not frees_enough(()):
+            movable = [pod for pod in movable if _all_have_room([pod], snapshot)]
+            sets = _sufficient_sets(sorted(movable, key=_least_missed), frees_enough, len(best) or len(movable))
+            found = next((s for s in sets if _within_budgets(s, snapshot) and _all_have_room(s, snapshot)), ())
+            if found and (not best or _harm(found) < _harm(best)):
+                best = found
+    return best
+
+
+def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Protections) -> bool:
+    # An owner's room would go back to its Reservation.
+    reserved = pod.claim and (home := snapshot.reservation_by_uid(pod.claim.reservation)) and home.live
+    if pod.spec.priority >= priority or reserved or pod.demand or snapshot.job_moving(pod):
+        return False
+    return not objection(PodMigrationJob(), pod, RESERVATION_FIRST, snapshot, config)
+
+
+def _least_missed(pod: Pod) -> tuple[object, ...]:
+    return pod.spec.priority, eviction_cost(pod), oldest_first(pod)
+
+
+def _harm(victims: Sequence[Pod]) -> tuple[int, int]:
+    return len(victims), max(pod.spec.priority for pod in victims)
+
+
+def _sufficient_sets(pods: list[Pod], enough: Callable[[Sequence[Pod]], bool], most: int) -> Iterator[Sequence[Pod]]:
+    exact = (victims for size in range(1, most + 1) for victims in combinations(pods, size))
+    yield from filter(enough, islice(exact, _MOST_SETS))
+    for resource in sorted({resource for pod in pods for resource in pod.room.amounts}):
+        largest = sorted(pods, key=lambda pod: -pod.room[resource])
+        yield from islice(filter(enough, (largest[:size] for size in range(1, most + 1))), 1)
+
+
+def _within_budgets(victims: Sequence[Pod], snapshot: Snapshot) -> bool:
+    """A budget that allows one disruption allows any number in turn."""
+    budgets = (snapshot.budgets_of(pod) for pod in victims if pod.ready)
+    return all(len(found) <= 1 and all(budget.status.disruptions_allowed > 0 for budget in found) for found in budgets)
+
+
+def _all_have_room(victims: Sequence[Pod], snapshot: Snapshot) -> bool:
+    """An estimate, in which each is charged before the next. Their Reservations have the last word."""
+    placed: list[Pod] = []
+    for victim in sorted(victims, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True):
+        pod, assuming = replacement_of(victim), Assuming(gone={victim.uid}, company=placed)
+        why_not = Misfits(pod, snapshot, assuming)
+        used = Counter(other.node for other in placed)
+        for node in sorted(snapshot.nodes, key=lambda node: (-used[node.name], node.name)):
+            beside = footprint(other for other in placed if other.node == node.name)
+            if node.name != victim.node and not why_not(node, beside):
+                metadata = msgspec.structs.replace(pod.metadata, uid=f"after {victim.uid}")
+                placed.append(Pod(metadata, msgspec.structs.replace(pod.spec, node_name=node.name)))
+                break
+        else:
+            return False
+    return True
