@@ -50,7 +50,7 @@ class Evictor:
         try:
             self._remove(pod, options, why)
         except ClusterError as error:
-            return _refusal(error, pod)
+            return outcome_of(error, pod)
         return Outcome(Result.EVICTED, f"{options.policy} by {options.requester}. Reason: {why}")
 
     def _remove(self, pod: Pod, options: EvictionOptions, why: str) -> None:
@@ -74,7 +74,7 @@ class Evictor:
                 )
 
 
-def _refusal(error: ClusterError, pod: Pod) -> Outcome:
+def outcome_of(error: ClusterError, pod: Pod) -> Outcome:
     if isinstance(error, NotFound) or (
         isinstance(error, Conflict | Invalid) and re.search(r"UID|metadata\.uid", str(error))
     ):

@@ -8,6 +8,7 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.meta import Json
 from berth.api.pod import Pod
+from berth.api.times import format_time
 from berth.cluster.cache import Behind, Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import Forbidden, Invalid, NotFound
@@ -53,8 +54,8 @@ class Executor:
                 self._patch(action, versions)
             case plan.JsonPatch(target, operations):
                 self._cache.absorb(self._client.json_patch(target, operations))
-            case plan.LiftGate(pod):
-                self._cache.absorb(self._client.json_patch(pod, _without_gate(pod)))
+            case plan.LiftGate(pod, stamp):
+                self._cache.absorb(self._client.json_patch(pod, _without_gate(pod, stamp)))
             case Evict():
                 self._evict(action)
             case plan.Announce(subject, reason, message, warning):
@@ -90,10 +91,12 @@ class Executor:
             self.apply(after_attempt(job, outcome, datetime.now(UTC)).actions)
 
 
-def _without_gate(pod: Pod) -> list[Json]:
+def _without_gate(pod: Pod, stamp: datetime | None) -> list[Json]:
     """Removes Berth's gate and no other, even if the list has shifted since it was read."""
     path = f"/spec/schedulingGates/{[gate.name for gate in pod.spec.scheduling_gates].index(keys.GATE)}"
     operations = [{"op": "test", "path": f"{path}/name", "value": keys.GATE}, {"op": "remove", "path": path}]
     if keys.WAITING_FOR in pod.annotations:
         operations.append({"op": "remove", "path": annotation_path(keys.WAITING_FOR)})
+    if stamp:
+        operations.append({"op": "add", "path": annotation_path(keys.NUDGED_AT), "value": format_time(stamp)})
     return operations

@@ -60,7 +60,7 @@ def run(settings: Settings) -> None:
         for loop in loops:
             loop.start()
 
-    election = Election(client, identity, lead)
+    election = Election(client, identity, lead, lambda: cache.fresh)
     metrics.LEADER.set_function(lambda: election.leading)
     cache.wait_until_fresh()
     election.run()

@@ -1,7 +1,7 @@
 """The annotations whose values are JSON."""
 
 from datetime import datetime
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -9,6 +9,7 @@ from berth.api.meta import Struct
 from berth.api.selectors import NodeTerm, Toleration
 
 T = TypeVar("T")
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Claim(Struct, frozen=True):
@@ -20,7 +21,14 @@ class Claim(Struct, frozen=True):
     pod: str
     reservation: str
     node: str
-    since: datetime
+    since: Moment
+
+
+class Undone(Struct, frozen=True):
+    """The handovers to a pod that have failed."""
+
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    last: Moment
 
 
 class Waiting(Struct, frozen=True):

@@ -23,6 +23,7 @@ class ContainerStatus(Struct, frozen=True):
 
 class PodStatus(Struct, frozen=True):
     phase: str = ""
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -102,7 +103,7 @@ class Pod(Object, frozen=True, dict=True):
     @cached_property
     def claim(self) -> Claim | None:
         claim = annotations.read(self.annotations.get(keys.CLAIM), Claim)
-        return claim if claim and claim.pod == self.uid and claim.since.tzinfo else None
+        return claim if claim and claim.pod == self.uid else None
 
     @property
     def release(self) -> Release | None:

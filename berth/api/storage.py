@@ -13,6 +13,7 @@ class ClaimSpec(Struct, frozen=True):
     access_modes: tuple[str, ...] = ()
     storage_class_name: str | None = None
     volume_name: str = ""
+    volume_mode: str = "Filesystem"
     selector: LabelSelector | None = None
     resources: StorageRequest = StorageRequest()
 
@@ -42,6 +43,7 @@ class VolumeSpec(Struct, frozen=True):
     access_modes: tuple[str, ...] = ()
     capacity: dict[str, Quantity] = {}
     storage_class_name: str = ""
+    volume_mode: str = "Filesystem"
     claim_ref: Reference | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
     csi: CsiSource = CsiSource()

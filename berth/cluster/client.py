@@ -19,7 +19,7 @@ from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import load_kube_config
 from yaml import YAMLError
 
-from berth.api.meta import Json, Metadata, Object, Struct
+from berth.api.meta import Json, Object, Struct
 from berth.cluster.errors import ClusterError, NotFound, Unreachable, error_from
 from berth.cluster.kinds import collection_path, decode, object_path, type_fields
 
@@ -148,8 +148,6 @@ class Client:
         """Returns the object if the server still has it, terminating."""
         body = options | {"preconditions": {"uid": target.uid}}
         reply = self.request("DELETE", object_path(type(target), target.key), body)
-        return decode(type(target), reply) if msgspec.json.decode(reply, type=_Reply).metadata.uid else None
-
-
-class _Reply(Struct, frozen=True):
-    metadata: Metadata = Metadata()
+        # The reply may be a Status, or the last state of an object that somebody else has just removed.
+        versioned = msgspec.json.decode(reply, type=Object).metadata.resource_version
+        return decode(type(target), reply) if versioned else None

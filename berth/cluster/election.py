@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 import urllib3
 from kubernetes.client import Configuration
@@ -18,16 +19,26 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 15
 _RENEW_DEADLINE_SECONDS = 10
 _RETRY_SECONDS = 2
+_REQUEST_SECONDS = 4.0
+# Time for a relist. While the Lease is renewed, the webhook gates pods that only the leader can release.
+_UNFIT_SECONDS = 15
 
 
 class Election(LeaderElection):
     """`run` returns once the lead is lost; the process should then end."""
 
-    def __init__(self, client: Client, identity: str, lead: Callable[[], None]) -> None:
+    def __init__(self, client: Client, identity: str, lead: Callable[[], None], fit: Callable[[], bool]) -> None:
+        """A replica that is not `fit` does not stand, and a leader that stays unfit steps down."""
         Configuration.set_default(client.configuration)  # The lock takes no client.
         lock = LeaseLock(keys.LEASE, keys.SYSTEM_NAMESPACE, identity)
+        for call in ("read_namespaced_lease", "create_namespaced_lease", "replace_namespaced_lease"):
+            # The lock sets no timeout, so one dead connection would stop the election for good.
+            api = lock.api_instance
+            setattr(api, call, partial(getattr(api, call), _request_timeout=_REQUEST_SECONDS))
         super().__init__(Config(lock, LEASE_SECONDS, _RENEW_DEADLINE_SECONDS, _RETRY_SECONDS, lead, lambda: None))
         self._renewed_at: float | None = None
+        self._fit = fit
+        self._fit_at = 0.0
 
     @property
     def leading(self) -> bool:
@@ -36,6 +47,10 @@ class Election(LeaderElection):
 
     def try_acquire_or_renew(self) -> bool:
         began = time.monotonic()
+        if self._fit():
+            self._fit_at = began
+        elif not self.leading or began - self._fit_at > _UNFIT_SECONDS:
+            return False
         try:
             won = bool(super().try_acquire_or_renew())
         except urllib3.exceptions.HTTPError as error:

@@ -91,17 +91,23 @@ class Watch:
         }
         for line in self._client.stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
             self.connected, self.heard_at = True, time.monotonic()
-            if not line:
-                continue
-            event = msgspec.json.decode(line, type=_Event)
-            if event.type == "ERROR":
-                raise error_from(bytes(event.object))
-            if event.type == "BOOKMARK":
-                self.version = version_of(msgspec.json.decode(event.object, type=Object))
-            elif obj := self._decode(event.object):
-                # Moved first, so that the reply to a write cannot bring back an object that is being dropped.
-                self.version = version_of(obj)
-                (sink.drop if event.type == "DELETED" else sink.put)(obj)
+            if line:
+                self.deliver(line, sink)
+
+    def deliver(self, line: bytes, sink: Sink) -> None:
+        """The cache takes a write's reply only if it is newer than `version`, so the order of these steps matters."""
+        event = msgspec.json.decode(line, type=_Event)
+        if event.type == "ERROR":
+            raise error_from(bytes(event.object))
+        obj = msgspec.json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._decode(event.object)
+        if obj is None:
+            return
+        if event.type == "DELETED":
+            self.version = version_of(obj)  # First, or a late reply could bring the object back.
+            sink.drop(obj)
+        elif event.type != "BOOKMARK":
+            sink.put(obj)  # First, or a reply could be discarded before the cache shows the write.
+        self.version = version_of(obj)
 
     def _decode(self, data: msgspec.Raw) -> Object | None:
         try:

@@ -1,10 +1,11 @@
 """What becomes of a pod that could use a Reservation: it gets a claim, waits for one, or is let go."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from berth.api import annotations, keys
-from berth.api.annotations import Waiting
+from berth.api.annotations import Undone, Waiting
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.meta import object_key
@@ -12,7 +13,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import format_duration
 from berth.rules import podwrites, wakeups
-from berth.rules.offers import Offer, When, offer
+from berth.rules.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.owners import candidates, owns
 from berth.rules.plan import Announce, LiftGate, Plan, annotate
 from berth.rules.snapshot import WORKLOADS, Snapshot
@@ -37,16 +38,18 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         reservation = snapshot.reservation_by_uid(pod.claim.reservation)
         return Plan(podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now))
 
-    offers = [offer(reservation, pod, snapshot) for reservation in candidates(pod, snapshot)]
+    offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     plan = Plan(waits=list(_waits(pod, offers, snapshot)))
     if best and best.when is When.NOW and not pod.other_gates:
-        # After a handover that failed, give the hold time to come back before trying the same again.
-        undone = podwrites.time_in(pod, keys.CLAIM_UNDONE_AT)
-        if not undone or now >= undone + config.handover_timeout:
+        # Each handover exposes the room for a moment, so a pod whose handovers fail gets them ever more rarely.
+        undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
+        pause = config.handover_timeout * 2 ** min(undone.count - 1, 7) if undone else timedelta()
+        if not undone or now - undone.last >= pause:
             return Plan([podwrites.record_claim(pod, best.reservation, best.reservation.node, now)])
-        plan += Plan(due=undone + config.handover_timeout)
-        best = Offer(best.reservation, When.LATER, "its last handover was undone a moment ago", best.rank)
+        plan += Plan(due=min(undone.last, now) + pause)
+        once = undone.count == 1 and undone.last <= now
+        best = replace(best, when=When.SOON if once else When.WHEN_READY, reason="its last handover was undone")
     return plan + _plan_gated(pod, best, offers, now, config) if pod.gated else plan
 
 
@@ -57,12 +60,12 @@ def _plan_gated(pod: Pod, best: Offer | None, offers: list[Offer], now: datetime
 
     name, deadline = best.reservation.name, pod.created + config.gate_timeout
     why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
-    timed = best.when is When.LATER and not pod.demand
+    timed = best.when in (When.LATER, When.WHEN_READY) and not pod.demand
     if timed and now >= deadline:
         return _let_go(pod, f"waited {format_duration(config.gate_timeout)} for Reservation {name}; {why}")
-    # Another gate may stay for hours, so such a pod keeps no place in the line.
-    waiting = Waiting(f"Waiting for Reservation {name}; {why}", "" if pod.other_gates else best.reservation.uid)
-    return _wait(pod, waiting) + Plan(due=deadline if timed else None)
+    in_line = not pod.other_gates and best.when is not When.WHEN_READY  # Either may last for hours.
+    waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "")
+    return _wait(pod, waiting) + Plan(due=deadline if timed else now + STUCK_AFTER if best.when is When.SOON else None)
 
 
 def _wait(pod: Pod, waiting: Waiting) -> Plan:

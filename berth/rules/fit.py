@@ -67,7 +67,7 @@ def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
 
 def shortage(room: Room, node: Node, used: Room) -> str:
     """What a pod of this size lacks on a node of which so much is used; empty if nothing."""
-    for resource, amount in (*room.amounts.items(), ("pods", 1)):
+    for resource, amount in {**room.amounts, "pods": 1}.items():
         free = max(node.allocatable[resource] - used[resource], 0)
         if amount > free:
             return (

@@ -34,7 +34,7 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
         or _match_keepers(incoming, batch, now)
         or _advance(node, incoming, batch, snapshot, now, config)
     )
-    deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, config))]
+    deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
     return Plan(actions, waits, min(deadlines + nudges, default=None))
@@ -46,7 +46,7 @@ def _undo_hopeless(
     ledgers = {pod.uid: resize.ledger for resize in batch.resizes for pod in resize.ledger.incoming}
     actions: list[Action] = []
     for pod in incoming:
-        deadline = _deadline(pod, config)
+        deadline = _deadline(pod, batch, snapshot, config)
         why = f"it was not bound to node {node} in time" if deadline and now >= deadline else ""
         if pod.hold_role:
             actions += [Delete(pod)] if why else []
@@ -55,7 +55,7 @@ def _undo_hopeless(
         if ledger is None or (ledger.reservation.spec.allocate_once and ledger.owners):
             why = f"its Reservation no longer has room on node {node}"
         elif not why:
-            gone = {hold.uid for hold in (*ledger.holds, *stopping_holds(node, snapshot))}
+            gone = {hold.uid for hold in (*ledger.holds, *batch.outgoing, *stopping_holds(node, snapshot))}
             why = misfit(pod, node, snapshot, Assuming(gone=gone, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY))
         if why:
             actions += podwrites.undo_claim(pod, ledger.reservation if ledger else None, why, now)
@@ -78,7 +78,7 @@ def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Act
 def _advance(
     node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
 ) -> list[Action]:
-    outgoing = [hold for resize in batch.resizes for hold in resize.outgoing]
+    outgoing = batch.outgoing
     # A failed attempt clears the nomination of a pod that has no gate.
     actions: list[Action] = [podwrites.nominate(pod, node) for pod in incoming if not _nominated(pod)]
     gated = [pod for pod in incoming if pod.gated]
@@ -86,12 +86,8 @@ def _advance(
     if outgoing or batch.standby or unsettled or stopping_holds(node, snapshot):
         stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
         return [*actions, *(podwrites.nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
-    for pod in gated:
-        if pod.hold_role:
-            actions.append(podwrites.nudge(pod, now))  # Starts its deadline.
-        elif config.steering == "pin":
-            actions.append(podwrites.pin(pod, node))
-    return [*actions, *map(LiftGate, gated)]
+    pins = [podwrites.pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
+    return [*actions, *pins, *(LiftGate(pod, now) for pod in gated)]
 
 
 def _nominated(pod: Pod) -> bool:
@@ -100,15 +96,21 @@ def _nominated(pod: Pod) -> bool:
 
 def _last_touched(pod: Pod) -> datetime:
     start = pod.claim.since if pod.claim else pod.created
-    return max(start, podwrites.time_in(pod, keys.NUDGED_AT) or start)
+    return max(start, podwrites.nudged_at(pod) or start)
 
 
 def _next_nudge(pod: Pod) -> datetime:
     return _last_touched(pod) + NUDGE_EVERY
 
 
-def _deadline(pod: Pod, config: Config) -> datetime | None:
+def _deadline(pod: Pod, batch: Batch, snapshot: Snapshot, config: Config) -> datetime | None:
+    """Each step has its own time, so that an outage of the controllers gives no room away."""
+    if not pod.gated:
+        provisioning = pod.volume_claims and not pod.scheduler_complaint
+        return _last_touched(pod) + config.handover_timeout + (_PROVISIONING if provisioning else timedelta())
     if pod.claim is None:
-        return None if pod.gated else _last_touched(pod) + config.handover_timeout
-    provisioning = pod.volume_claims and not pod.gated and not pod.scheduler_complaint
-    return pod.claim.since + config.handover_timeout + (_PROVISIONING if provisioning else timedelta())
+        return None
+    deletions = [
+        hold.metadata.deletion_timestamp or pod.claim.since for hold in stopping_holds(pod.claim.node, snapshot)
+    ]
+    return max((pod.claim.since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None

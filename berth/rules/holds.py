@@ -21,7 +21,7 @@ from berth.api.podspec import (
     WeightedPodTerm,
 )
 from berth.api.quantity import format_amounts
-from berth.api.room import ANY_ADDRESS, Room
+from berth.api.room import ANY_ADDRESS, Room, slots
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement
 from berth.rules.ledger import Ledger
 from berth.rules.snapshot import Snapshot
@@ -50,7 +50,7 @@ def seeker(
     )
     preempts = reservation.annotations.get(keys.PREEMPT) == "true"
     priority_class = pod.spec.priority_class_name if preempts else keys.SEEK_CLASS
-    manifest = _hold(SEEKER, ledger, pod, pod.room - Room.of({"pods": pod.room["pods"]}), affinity, config)
+    manifest = _hold(SEEKER, ledger, pod, pod.room - slots(pod.room["pods"]), affinity, config)
     manifest["spec"]["priorityClassName"] = priority_class
     digest = _digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
     manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = digest

@@ -60,6 +60,12 @@ class Ledger:
     def arriving(self) -> list[Pod]:
         return [hold for hold in self.holds if hold.destination and hold.destination == self.reservation.node]
 
+    @property
+    def rejections(self) -> dict[str, str]:
+        """The nodes whose kubelet has lately failed one of its holds, with the reason."""
+        failed = (hold for hold in self.holds if hold.finished and not hold.terminating)
+        return {hold.node: f"the kubelet ended its hold: {hold.status.reason or hold.status.phase}" for hold in failed}
+
     def remainder(self, claimants: Sequence[Pod]) -> Room | None:
         """The room to hold beside these claimants, or None if no hold is needed."""
         if not claimants:

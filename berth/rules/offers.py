@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from berth.api.job import PodMigrationJob
@@ -14,9 +15,12 @@ from berth.rules import reservation_status as status
 from berth.rules.fit import misfit
 from berth.rules.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
 from berth.rules.owners import Match, fullness, owns
-from berth.rules.resizing import batch_is_closed
+from berth.rules.resizing import batch_is_closed, stopping_holds
 from berth.rules.snapshot import Snapshot
 from berth.rules.volumes import exclusive_volume_in_use, volumes_not_ready
+
+# A hold stops within a second or two, unless its node is unreachable.
+STUCK_AFTER = timedelta(seconds=30)
 
 
 class When(Enum):
@@ -24,6 +28,8 @@ class When(Enum):
     SOON = auto()
     """Something with a deadline of its own must finish first, so the gate timeout does not apply."""
     LATER = auto()
+    WHEN_READY = auto()
+    """Like LATER, but the obstacle is the pod's own, so it keeps no place in the line."""
     NEVER = auto()
 
 
@@ -36,36 +42,44 @@ class Offer:
     """Lower is better."""
 
 
-def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot) -> Offer:
+def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime) -> Offer:
     ledger, job = Ledger.of(reservation, snapshot), snapshot.job_using(reservation)
-    when, reason = _availability(ledger, job, pod, snapshot)
+    when, reason = _availability(ledger, job, pod, snapshot, now)
     full = fullness(pod, reservation, used_by(ledger.claimants))
-    return Offer(reservation, when, reason, (when is When.LATER, job is None, reservation.order, -full))
+    return Offer(reservation, when, reason, (when not in (When.NOW, When.SOON), job is None, reservation.order, -full))
 
 
-def _availability(ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> tuple[When, str]:
+def _availability(
+    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+) -> tuple[When, str]:
     reservation = ledger.reservation
     if not (succeeds(pod, job, snapshot) if job else not reservation.made_for_a_job):
         return When.NEVER, "it is kept for the replacement of another pod"
+    if reservation.expiry and now >= reservation.expiry:
+        return When.NEVER, "it has expired"
     ahead = _ahead_of(pod, reservation, snapshot)
     if why := exhausted(reservation, pod, [*ledger.staying, *ahead]):
         # The pod in the handover counts for this one's affinity and spread only once it is bound.
         if ledger.incoming and pod.spec.depends_on_other_pods and pod.gated:
             return When.SOON, f"the handover to pod {ledger.incoming[0].key} must finish first"
         return When.NEVER, why
+    if why := volumes_not_ready(pod, snapshot):
+        return When.WHEN_READY, why
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
     if reservation.status.phase != AVAILABLE or ledger.overstates:
         conditions = (find_condition(reservation.status.conditions, t) for t in (status.SCHEDULED, status.READY))
         detail = next((f": {c.message}" for c in conditions if c.status == "False"), "")
         return When.LATER, f"it is not Available yet{detail}"
-    if why := volumes_not_ready(pod, snapshot):
-        return When.LATER, why
-    return _on_its_node(ledger, job, pod, snapshot)
+    return _on_its_node(ledger, job, pod, snapshot, now)
 
 
-def _on_its_node(ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> tuple[When, str]:
+def _on_its_node(
+    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+) -> tuple[When, str]:
     reservation, node = ledger.reservation, ledger.reservation.node
+    if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
+        return When.LATER, f"a hold on node {node} is not stopping"
     if batch_is_closed(node, snapshot) or (ledger.incoming and pod.spec.depends_on_other_pods):
         return When.SOON, f"a handover on node {node} must finish first"
     neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]

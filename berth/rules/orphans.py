@@ -14,6 +14,7 @@ def is_orphan(hold: Pod, snapshot: Snapshot) -> bool:
 def plan_hold(key: str, snapshot: Snapshot) -> Plan:
     """Kubernetes' garbage collector would get there too, but only once it has discovered the CRD."""
     hold = snapshot.pods.get(key)
-    if hold is None or hold.terminating or hold.controller is None:
+    if hold is None or hold.terminating:
         return Plan()
-    return Plan([Delete(hold)] if is_orphan(hold, snapshot) else [], [wakeups.on(Reservation, hold.controller.name)])
+    name = hold.controller.name if hold.controller else wakeups.ANY  # `--cascade=orphan` removes the reference.
+    return Plan([Delete(hold)] if is_orphan(hold, snapshot) else [], [wakeups.on(Reservation, name)])

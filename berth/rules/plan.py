@@ -55,6 +55,8 @@ class JsonPatch(Action):
 @dataclass(frozen=True)
 class LiftGate(Action):
     pod: Pod
+    stamp: datetime | None = None
+    """Recorded on the pod in the same write, to start a deadline."""
 
 
 @dataclass(frozen=True)

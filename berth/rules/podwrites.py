@@ -1,9 +1,10 @@
 """The writes that Berth makes to pods in a handover."""
 
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from berth.api import annotations, keys
-from berth.api.annotations import Claim
+from berth.api.annotations import Claim, Undone
 from berth.api.meta import to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity
@@ -24,7 +25,9 @@ def undo_claim(pod: Pod, reservation: Reservation | None, why: str, now: datetim
     """One step at a time: the nomination goes first, since nothing would lead back to it once the claim is gone."""
     if pod.destination and pod.status.nominated_node_name == pod.destination:
         return [nominate(pod, None)]
-    changes = {keys.CLAIM: None, keys.ALLOCATED: None, keys.CLAIM_UNDONE_AT: format_time(now)}
+    before = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
+    undone = Undone(before.count + 1 if before else 1, now)
+    changes = {keys.CLAIM: None, keys.ALLOCATED: None, keys.UNDONE: annotations.write(undone)}
     message = f"The handover to pod {pod.key} is undone: {why}"
     events = [Announce(subject, "HandoverUndone", message, warning=True) for subject in (pod, reservation) if subject]
     return [annotate(pod, changes, exact=True), *events, CountHandover("lost")]
@@ -50,6 +53,7 @@ def pin(pod: Pod, node: str) -> Patch:
     return Patch(pod, {"metadata": {"annotations": {keys.PINNED_TO: node}}, "spec": {"affinity": affinity}})
 
 
-def time_in(pod: Pod, annotation: str) -> datetime | None:
-    moment = annotations.read(f'"{pod.annotations.get(annotation)}"', datetime)
-    return moment if moment and moment.tzinfo else None
+def nudged_at(pod: Pod) -> datetime | None:
+    with suppress(KeyError, ValueError, OverflowError):
+        return datetime.fromisoformat(pod.annotations[keys.NUDGED_AT]).astimezone(UTC)
+    return None

@@ -56,6 +56,8 @@ def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: 
 
 def report_refusal(ledger: Ledger, now: datetime, cause: str) -> list[Action]:
     reservation, message = ledger.reservation, f"The API server refused its hold: {cause}"
+    if reservation.node and ledger.covered_by(ledger.keepers):
+        return [Announce(reservation, HOLD_REFUSED, message, warning=True)]  # The hold to be replaced still stands.
     if reservation.node:
         return report_placed(ledger, reservation.node, reservation.room, now, HOLD_REFUSED, message)
     return report_unplaced(ledger, HOLD_REFUSED, message, now)

@@ -1,6 +1,6 @@
 """A Reservation's life: placed, held, spent or expired, and at last collected."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import CollectionConfig, Config
@@ -9,6 +9,7 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Object, find_condition
 from berth.api.pod import SEEKER
 from berth.api.reservation import AVAILABLE
+from berth.api.selectors import untolerated
 from berth.api.times import format_time
 from berth.rules import reservation_status as status
 from berth.rules import wakeups
@@ -21,6 +22,9 @@ from berth.rules.seeking import plan_seeking
 from berth.rules.snapshot import Snapshot
 from berth.rules.standin import StandIn, stand_in_for, victim_awaiting
 from berth.rules.volumes import volumes_not_ready
+
+_SHUN_FOR = timedelta(seconds=30)
+_SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
 
 
 def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -71,16 +75,16 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     cleared = job.move.preemption_node if job else ""
     known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {
-        node: volumes_not_ready(stand_in.pod, snapshot) or misfit(stand_in.pod, node, snapshot, stand_in.assuming)
+        node: ledger.rejections.get(node)
+        or volumes_not_ready(stand_in.pod, snapshot)
+        or misfit(stand_in.pod, node, snapshot, stand_in.assuming)
         for node in ([] if ledger.claimants else known)
     }
     claimed = [pod.node or pod.destination for pod in ledger.claimants]
     node = next(iter(claimed or [node for node in known if not unfit[node]]), "")
 
     waits = [wait for name in known for wait in (wakeups.on(Node, name), wakeups.on_room(name))]
-    plan = Plan(
-        [Delete(h) for h in ledger.holds if h.finished and not h.terminating], [*waits, *stand_in.waits(snapshot)]
-    )
+    plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
     if node:
         return plan + _plan_placed(ledger, stand_in, node, snapshot, now, config)
     if reservation.node:
@@ -96,24 +100,32 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     return plan + plan_seeking(ledger, stand_in, snapshot, now, config)
 
 
+def _forget_rejections(ledger: Ledger, now: datetime) -> Plan:
+    """A hold that its kubelet has failed stays for a while, and keeps the Reservation off that node meanwhile."""
+    failed = [(hold, hold.created + _SHUN_FOR) for hold in ledger.holds if hold.finished and not hold.terminating]
+    return Plan.of(*(Plan([Delete(hold)]) if now >= due else Plan(due=due) for hold, due in failed))
+
+
 def _plan_placed(
     ledger: Ledger, stand_in: StandIn, node: str, snapshot: Snapshot, now: datetime, config: Config
 ) -> Plan:
     reservation = ledger.reservation
     # Keepers that are on their way belong to the node's handover.
     elsewhere = [h for h in ledger.holds if h.active and h.node != node and (h.node or h.hold_role == SEEKER)]
-    readiness = _readiness(ledger, snapshot, config) if node == reservation.node else (status.SECURING, _SECURING)
+    readiness = (
+        _readiness(ledger, stand_in, snapshot, config) if node == reservation.node else (status.SECURING, _SECURING)
+    )
     room = reservation.room if reservation.status.allocatable else stand_in.pod.room
     report = status.report_placed(ledger, node, room, now, *readiness) if readiness else []
     return Plan([*report, *map(Delete, elsewhere)])
 
 
-_SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
-
-
-def _readiness(ledger: Ledger, snapshot: Snapshot, config: Config) -> tuple[str, str] | None:
+def _readiness(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, config: Config) -> tuple[str, str] | None:
     """The reason and message of the Ready condition, or None while the node's handover has to act first."""
     reservation = ledger.reservation
+    node = snapshot.nodes.get(reservation.node)
+    if taint := untolerated(node.taints if node else (), stand_in.pod.spec.tolerations):
+        return status.ROOM_LOST, f"No new owner can run on node {reservation.node}, which has the taint {taint}"
     if ledger.covered_by(ledger.keepers):
         return AVAILABLE, ""
     if ledger.overstates:

@@ -40,6 +40,10 @@ class Batch:
     standby: bool
     """Its keepers only stand by, nominated and gated, for room that owners or victims have yet to leave."""
 
+    @property
+    def outgoing(self) -> list[Pod]:
+        return [hold for resize in self.resizes for hold in resize.outgoing]
+
 
 def stopping_holds(node: str, snapshot: Snapshot) -> list[Pod]:
     return [pod for pod in snapshot.pods_on(node) if pod.hold_role and pod.terminating]
@@ -99,7 +103,10 @@ def _fitting(
         if resize.missing is not None:
             keeper = holds.keeper(ledger, stand_in_for(ledger, snapshot), resize.missing, snapshot, config)
             assuming = Assuming(gone=gone, beside=beside, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY)
-            if obstacle := misfit(msgspec.convert(keeper, Pod), ledger.reservation.node, snapshot, assuming):
+            node = ledger.reservation.node
+            if obstacle := ledger.rejections.get(node) or misfit(
+                msgspec.convert(keeper, Pod), node, snapshot, assuming
+            ):
                 result.append(Resize(ledger, resize.outgoing if ledger.incoming else (), obstacle=obstacle))
                 continue
             beside += resize.missing + slots(1)

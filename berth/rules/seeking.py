@@ -21,11 +21,14 @@ from berth.rules.snapshot import Snapshot
 from berth.rules.standin import StandIn
 from berth.rules.volumes import attach_limit_exceeded, storage_of, volumes_not_ready
 
+_ATTACH_LIMIT = "it cannot attach more volumes"
+
 
 def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     """Keeps one seeker Pending. A keeper on a node that has become unfit stays until there is a better one."""
     seekers = [hold for hold in ledger.holds if hold.hold_role == SEEKER and hold.active]
     rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *_attach_limits(stand_in, snapshot)]
+    rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(ledger.rejections.items())]
     waits = [wakeups.on(CSINode)] if any(s.driver for s in storage_of(stand_in.pod, snapshot)) else []
     if any(rule.reason == _ATTACH_LIMIT for rule in rules):
         waits.append(wakeups.on_placement(wakeups.ANY, lambda pod: pod.volume_claims))
@@ -43,7 +46,8 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     if current is None:
         actions.append(Create(Pod, manifest, partial(status.report_refusal, ledger, now)))
     elif current.scheduler_complaint:
-        actions += status.report_unplaced(ledger, status.UNSCHEDULABLE, current.scheduler_complaint, now)
+        shunned = "".join(f" On node {node}, {why}." for node, why in sorted(ledger.rejections.items()))
+        actions += status.report_unplaced(ledger, status.UNSCHEDULABLE, current.scheduler_complaint + shunned, now)
     elif reported != status.UNSCHEDULABLE:
         actions += status.report_unplaced(
             ledger, status.SEEKING, f"Waiting for the scheduler to place {current.key}", now
@@ -61,9 +65,6 @@ def _blocked(pod: Pod, rules: list[Restriction], snapshot: Snapshot) -> tuple[st
         if not any(rule.nodes.node_selector_terms):
             return status.UNSCHEDULABLE, f"No node is possible: {rule.reason}"
     return None
-
-
-_ATTACH_LIMIT = "it cannot attach more volumes"
 
 
 def _attach_limits(stand_in: StandIn, snapshot: Snapshot) -> Iterator[Restriction]:

@@ -37,8 +37,10 @@ class StandIn:
 def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     reservation = ledger.reservation
     spec = admitted(reservation.template_pod.spec, snapshot)
-    # Admission gave the holds the tolerations that it will give the owner, such as those for extended resources.
-    tolerations = dict.fromkeys((*spec.tolerations, *(t for hold in ledger.holds for t in hold.spec.tolerations)))
+    # Admission gave these pods the tolerations that it will give an owner, such as those for extended resources.
+    tolerations = dict.fromkeys(
+        (*spec.tolerations, *(t for p in (*ledger.holds, *ledger.owners) for t in p.spec.tolerations))
+    )
     pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tuple(tolerations)))
 
     gone = {hold.uid for hold in ledger.holds}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from berth.api import keys
+from berth.api.core import Node
 from berth.api.meta import Metadata, oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import parse_quantity
@@ -91,6 +92,35 @@ def volume_restrictions(pod: Pod, snapshot: Snapshot) -> Iterator[Restriction]:
         nodes = _reach(storage.volume) if storage.volume else _future_reach(storage, snapshot)
         if nodes is not None:
             yield Restriction(nodes, f"the volume for claim {storage.key} cannot be there")
+    if short := _nodes_short_of_volumes(pod, snapshot):
+        yield Restriction(
+            NodeSelector.named("NotIn", *short), "there are not enough free volumes there for all its claims"
+        )
+
+
+def _nodes_short_of_volumes(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """Each claim that is served from existing volumes needs one of its own."""
+    static = [s for s in storage_of(pod, snapshot) if s.waits_for_consumer and s.driver == _NO_PROVISIONER]
+    if len(static) < 2:
+        return []
+    choices = [{volume.name: _reach(volume) for volume in _free_volumes(s, snapshot)} for s in static]
+
+    def enough_on(node: Node) -> bool:
+        here = [[name for name, at in c.items() if at is None or at.matches(node.name, node.labels)] for c in choices]
+        used: set[str] = set()
+        for names in sorted(here, key=len):
+            used.update([name for name in names if name not in used][:1])
+        return len(used) == len(static)
+
+    return sorted(node.name for node in snapshot.nodes if not enough_on(node))
+
+
+def _free_volumes(storage: Storage, snapshot: Snapshot) -> list[PersistentVolume]:
+    claim, volumes = (
+        storage.claim,
+        snapshot.volumes.under("class", storage.storage_class.name if storage.storage_class else ""),
+    )
+    return sorted((volume for volume in volumes if claim and _could_bind(claim, volume)), key=oldest_first)
 
 
 def _reach(volume: PersistentVolume) -> NodeSelector | None:
@@ -115,8 +145,7 @@ def _future_reach(storage: Storage, snapshot: Snapshot) -> NodeSelector | None:
     if selected := claim.annotations.get(keys.SELECTED_NODE):
         return NodeSelector.named("In", selected)
     if storage_class.provisioner == _NO_PROVISIONER:
-        volumes = sorted(snapshot.volumes.under("class", storage_class.name), key=oldest_first)
-        reaches = [_reach(volume) for volume in volumes if _could_bind(claim, volume)]
+        reaches = [_reach(volume) for volume in _free_volumes(storage, snapshot)]
         terms = [term for reach in reaches if reach for term in reach.node_selector_terms]
         return None if None in reaches else NodeSelector(tuple(dict.fromkeys(terms)))
     terms = [
@@ -128,8 +157,10 @@ def _future_reach(storage: Storage, snapshot: Snapshot) -> NodeSelector | None:
 
 def _could_bind(claim: PersistentVolumeClaim, volume: PersistentVolume) -> bool:
     size = parse_quantity("storage", volume.spec.capacity.get("storage", 0))
+    promised = volume.spec.claim_ref
     return (
-        (volume.spec.claim_ref is None or volume.spec.claim_ref.key == claim.key)
+        (promised is None or (promised.key == claim.key and promised.uid in ("", claim.uid)))
+        and volume.spec.volume_mode == claim.spec.volume_mode
         and size >= parse_quantity("storage", claim.spec.resources.requests.get("storage", 0))
         and set(claim.spec.access_modes) <= set(volume.spec.access_modes)
         and (claim.spec.selector is None or claim.spec.selector.matches(volume.labels))
@@ -160,4 +191,4 @@ def volume_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
         else:
             yield wakeups.on(StorageClass, storage.claim.spec.storage_class_name or wakeups.ANY)
         if storage.storage_class and storage.waits_for_consumer and storage.driver == _NO_PROVISIONER:
-            yield wakeups.on_volumes_of_class(storage.storage_class.name)
+            yield from (wakeups.on_volumes_of_class(storage.storage_class.name), wakeups.on(Node))

@@ -31,7 +31,7 @@ def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
     if all(node.name in refused or why_not(node) for node in snapshot.nodes):
         return Plan(waits=waits)
     # The scheduler may have a reason that Berth does not know, so the pauses grow with the pod's age.
-    nudged = podwrites.time_in(pod, keys.NUDGED_AT)
+    nudged = podwrites.nudged_at(pod)
     due = nudged + max(_LEAST_PAUSE, (nudged - pod.created) / 10) if nudged else now
     return Plan([podwrites.nudge(pod, now)], waits) if now >= due else Plan(waits=waits, due=due)
 

@@ -13,3 +13,15 @@ metadata:
 description: Holds that keep reserved room. Only system-critical pods can preempt them.
 value: 1000000000
 preemptionPolicy: Never
+---
+# Some clusters admit system-critical pods outside kube-system only where a quota covers them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: berth-critical-pods
+  namespace: berth-system
+spec:
+  hard: {pods: "100"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}

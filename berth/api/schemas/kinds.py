@@ -26,9 +26,11 @@ from berth.api.schemas.fields import (
     whole,
 )
 from berth.api.schemas.template import PodTemplate
+from berth.api.times import EPOCH
 
 T = TypeVar("T", Reservation, PodMigrationJob)
 
+_FAR_FUTURE = EPOCH.replace(year=9000)
 _NOT_EMPTY = validate.Length(min=1, error="must not be empty")
 _UNSUPPORTED_ANNOTATIONS = (
     "scheduling.koordinator.sh/reservation-resize-allocatable",
@@ -68,7 +70,7 @@ class _ReservationSpec(Lenient):
     template = fields.Nested(PodTemplate, required=True)
     owners = many(_Owner, required=True, validate=_NOT_EMPTY)
     ttl = Duration()
-    expires = fields.AwareDateTime()
+    expires = fields.AwareDateTime(validate=validate.Range(EPOCH, _FAR_FUTURE, error="must be between 1970 and 9000"))
     allocate_policy = choice("", "Aligned", "Restricted", data_key="allocatePolicy")
     taints = many(_Taint)
     pre_allocation_policy = fields.Nested(_PreAllocationPolicy, data_key="preAllocationPolicy")

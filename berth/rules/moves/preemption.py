@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import PodMigrationJob, PreemptedReservation
+from berth.api.job import PodMigrationJob, PreemptedReservation, ReservationTemplate
 from berth.api.meta import Json, find_condition, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
@@ -53,9 +53,10 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
             "There is no room, and no node can be cleared by moving pods of lower priority that have room elsewhere"
         )
         return report.waiting(PREEMPTION, "NoVictims", message, warning=True).plan(due=report.now + _PLAN_AGAIN_AFTER)
-    entries = tuple(PreemptedReservation(f"{job.uid}-{v.uid[:8]}", preempted_pod_ref=v.reference) for v in victims)
-    report.set(preempted_pods_ref=tuple(victim.reference for victim in victims), preempted_pods_reservation=entries)
-    message = f"To clear node {victims[0].node}, securing room for {', '.join(victim.key for victim in victims)}"
+    pods = [victim for victim, _ in victims]
+    entries = (PreemptedReservation(f"{job.uid}-{v.uid[:8]}", to, preempted_pod_ref=v.reference) for v, to in victims)
+    report.set(preempted_pods_ref=tuple(pod.reference for pod in pods), preempted_pods_reservation=tuple(entries))
+    message = f"To clear node {pods[0].node}, securing room for {', '.join(pod.key for pod in pods)}"
     return report.waiting(PREEMPTION, "Preempting", message).plan()
 
 
@@ -82,7 +83,9 @@ def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Pla
         if victim is None or not victim.active:
             return _call_off(report, f"Pod {entry.preempted_pod_ref.key} has gone")
         if reservation is None:
-            manifest = reservation_for(report.job, victim, entry.name, None)
+            # Left to the scheduler, a small victim might take the only gap that a large one fits.
+            planned = ReservationTemplate(spec={"template": {"spec": {"nodeName": entry.node_name}}})
+            manifest = reservation_for(report.job, victim, entry.name, planned)
             creations.append(Create(Reservation, manifest, lambda why: _call_off(report, why).actions))
             continue
         scheduled = find_condition(reservation.status.conditions, reservation_status.SCHEDULED)
@@ -128,7 +131,7 @@ def _mirror(report: Report, snapshot: Snapshot) -> tuple[PreemptedReservation, .
         if reservation is None:
             return entry
         status = reservation.status
-        return replace(entry, node_name=status.node_name, phase=status.phase, pods_ref=status.current_owners)
+        return replace(entry, phase=status.phase, pods_ref=status.current_owners)
 
     entries = tuple(map(mirrored, report.status.preempted_pods_reservation))
     report.set(preempted_pods_reservation=entries)

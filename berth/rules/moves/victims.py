@@ -1,6 +1,5 @@
 """Choosing the fewest pods to move off one node, each with somewhere to go, so that a more important one fits."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
@@ -24,8 +23,8 @@ from berth.rules.standin import StandIn
 _MOST_SETS = 300
 
 
-def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Protections) -> Sequence[Pod]:
-    """The victims, all on one node; none if there is no complete plan."""
+def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Protections) -> list[tuple[Pod, str]]:
+    """The victims, all from one node, each with its destination; none if there is no complete plan."""
     best: Sequence[Pod] = ()
     for node in sorted(snapshot.nodes, key=lambda node: node.name):
         movable = [pod for pod in snapshot.pods_on(node.name) if _movable(pod, priority, snapshot, config)]
@@ -35,12 +34,12 @@ def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config:
             return not misfit(stand_in.pod, node.name, snapshot, assuming)
 
         if movable and frees_enough(movable) and not frees_enough(()):
-            movable = [pod for pod in movable if _all_have_room([pod], snapshot)]
+            movable = [pod for pod in movable if _destinations([pod], snapshot)]
             sets = _sufficient_sets(sorted(movable, key=_least_missed), frees_enough, len(best) or len(movable))
-            found = next((s for s in sets if _within_budgets(s, snapshot) and _all_have_room(s, snapshot)), ())
+            found = next((s for s in sets if _within_budgets(s, snapshot) and _destinations(s, snapshot)), ())
             if found and (not best or _harm(found) < _harm(best)):
                 best = found
-    return best
+    return _destinations(best, snapshot)
 
 
 def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Protections) -> bool:
@@ -73,19 +72,21 @@ def _within_budgets(victims: Sequence[Pod], snapshot: Snapshot) -> bool:
     return all(len(found) <= 1 and all(budget.status.disruptions_allowed > 0 for budget in found) for found in budgets)
 
 
-def _all_have_room(victims: Sequence[Pod], snapshot: Snapshot) -> bool:
-    """An estimate, in which each is charged before the next. Their Reservations have the last word."""
+def _destinations(victims: Sequence[Pod], snapshot: Snapshot) -> list[tuple[Pod, str]]:
+    """The largest first, each into the tightest gap and charged before the next. None unless all have room."""
     placed: list[Pod] = []
-    for victim in sorted(victims, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True):
-        pod, assuming = replacement_of(victim), Assuming(gone={victim.uid}, company=placed)
-        why_not = Misfits(pod, snapshot, assuming)
-        used = Counter(other.node for other in placed)
-        for node in sorted(snapshot.nodes, key=lambda node: (-used[node.name], node.name)):
-            beside = footprint(other for other in placed if other.node == node.name)
-            if node.name != victim.node and not why_not(node, beside):
-                metadata = msgspec.structs.replace(pod.metadata, uid=f"after {victim.uid}")
-                placed.append(Pod(metadata, msgspec.structs.replace(pod.spec, node_name=node.name)))
-                break
-        else:
-            return False
-    return True
+    victims = sorted(victims, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True)
+    for victim in victims:
+        pod = replacement_of(victim)
+        why_not = Misfits(pod, snapshot, Assuming(gone={victim.uid}, company=placed))
+        gaps = []
+        for node in snapshot.nodes:
+            planned = footprint(other for other in placed if other.node == node.name)
+            if node.name != victim.node and not why_not(node, planned):
+                free = node.allocatable - footprint(snapshot.pods_on(node.name)) - planned
+                gaps.append((sum(free[name] / amount for name, amount in pod.room.amounts.items()), node.name))
+        if not gaps:
+            return []
+        metadata = msgspec.structs.replace(pod.metadata, uid=f"after {victim.uid}")
+        placed.append(Pod(metadata, msgspec.structs.replace(pod.spec, node_name=min(gaps)[1])))
+    return [(victim, pod.node) for victim, pod in zip(victims, placed, strict=True)]
