@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import dropwhile
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,7 +14,7 @@ from berth.cluster.client import MERGE_PATCH
 from berth.cluster.errors import NotFound
 from berth.cluster.kinds import resource_path
 from tests.support import make
-from tests.support.read import HOLDS, eventually, labels, name, node_of, phase, ready, terminating, uid
+from tests.support.read import HOLDS, allocated, eventually, labels, name, node_of, phase, ready, terminating, uid
 
 # In the order in which they are cleared away.
 NAMESPACED = {
@@ -112,7 +113,7 @@ class Cluster:
             current = self.get(obj)
             return current if current and check(current) else None
 
-        return eventually(passing, timeout, lambda: f"{json.dumps(self.get(obj), indent=1)}")
+        return eventually(passing, timeout, lambda: json.dumps((self.get(obj) or {}).get("status")))
 
     def until_phase(self, obj, wanted, timeout=30):
         ended = ("Succeeded", "Failed", "Aborted")
@@ -157,6 +158,23 @@ class Cluster:
     def reserve(self, manifest):
         return self.until_phase(self.create(manifest), "Available")
 
+    def move_slowly(self, manifest):
+        """Runs a job, and returns it with a replacement that is bound and never gets Ready."""
+        job, new, hold = self.stall_handover(manifest)
+        self.patch(new, {"metadata": {"annotations": make.slow(ready="never")}})
+        self.delete(hold, gracePeriodSeconds=0)
+        return job, self.until(new, node_of)
+
+    def stall_handover(self, manifest):
+        """Runs a job until its replacement waits, gated, for a hold that stops only when it is force-deleted."""
+        with self.down("webhook"):  # No pod is disturbed meanwhile.
+            job = self.create(manifest)
+            (hold,) = self.holds(self.until_phase(self.reservation_of(job), "Available"))
+            self.patch(hold, {"metadata": {"annotations": make.slow(stop="never")}})
+        self.until(hold, terminating)
+        pods = self.list("Pod", manifest["spec"]["podRef"]["namespace"])
+        return job, next(pod for pod in pods if allocated(pod) == uid(job)), hold
+
     def configure(self, **config):
         if (text := yaml.safe_dump(config)) != self._config_file.read_text():
             self._config_file.write_text(text)
@@ -186,6 +204,17 @@ class Cluster:
             return pods if len(pods) == count and all(map(ready, pods)) else None
 
         return eventually(complete, explain=lambda: [(name(p), p["status"]) for p in self.pods(app, namespace)])
+
+    def fewest_ready(self, app):
+        """The least number of its pods that was Ready at any moment, after the first was."""
+        ours = self.history.states("Pod", lambda pod: labels(pod).get("app") == app and ready(pod))
+        return min(dropwhile(lambda count: count == 0, map(len, ours)))
+
+    def most_running(self, concerns=lambda _: True):
+        """The greatest number of jobs that was Running at any moment."""
+        return max(
+            map(len, self.history.states("PodMigrationJob", lambda job: phase(job) == "Running" and concerns(job)))
+        )
 
     def holds(self, reservation=None):
         holds = self.list("Pod", HOLDS)

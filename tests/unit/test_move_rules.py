@@ -1,0 +1,117 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from berth.api.config import Config, Limits, Protections
+from berth.api.eviction import EvictionLimits, Result
+from berth.api.schemas.config import read_config
+from berth.rules.moves.allowance import Allowance
+from berth.rules.moves.limits import allowance
+from berth.rules.moves.protections import protections
+from berth.rules.moves.queue import plan_queue
+from berth.rules.plan import Patch
+from berth.rules.snapshot import Snapshot
+from tests.support import make
+from tests.support.objects import NOW, node, pod, typed
+
+
+def owned(name="p", kind="ReplicaSet", owner="rs", metadata=None, **fields):
+    reference = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
+    return pod(name, metadata={"ownerReferences": [reference], **(metadata or {})}, **fields)
+
+
+PROTECTED = {
+    "daemonSetPods": (owned(kind="DaemonSet"), {}),
+    "mirrorPods": (owned(annotations={"kubernetes.io/config.mirror": "x"}), {}),
+    "staticPods": (owned(annotations={"kubernetes.io/config.source": "file"}), {}),
+    "terminatingPods": (owned(metadata={"deletionTimestamp": NOW}), {}),
+    "barePods": (pod("p"), {}),
+    "systemCriticalPods": (owned(priority=2_000_000_000), {}),
+    "localStorage": (owned(volumes=[{"name": "v", "emptyDir": {}}, {"name": "w", "hostPath": {"path": "/x"}}]), {}),
+    "evictionCost": (owned(annotations={"scheduling.koordinator.sh/eviction-cost": "2147483647"}), {}),
+    "doNotDisrupt": (owned(annotations={"karpenter.sh/do-not-disrupt": "true"}), {}),
+    "safeToEvict": (owned(annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}), {}),
+    "priorityThreshold": (owned(priority=10), {"priorityThreshold": 10}),
+    "labelSelector": (owned(), {"labelSelector": make.selector("web")}),
+    "namespaceSelector": (owned(), {"namespaceSelector": make.selector("web")}),
+    "namespaces": (owned(), {"namespaces": {"exclude": ["default"]}}),
+}
+
+
+@pytest.mark.parametrize("switch", PROTECTED)
+def test_each_protection_has_a_reason_a_switch_and_an_override(switch):
+    protected, settings = PROTECTED[switch]
+    on = read_config({"protections": settings}).protections
+    off = read_config({"protections": {} if settings else {switch: False}}).protections
+
+    (reason,) = protections(protected, Snapshot(), on)
+    assert reason.endswith(f"({switch})")
+    assert protections(protected, Snapshot(), off) == protections(protected, Snapshot(), on, [switch]) == []
+
+
+def test_the_evict_annotation_overrides_unless_switched_off():
+    bare = pod("p", annotations={"descheduler.alpha.kubernetes.io/evict": ""}, priority=2_000_000_000)
+    assert protections(bare, Snapshot(), Protections()) == []
+    assert len(protections(bare, Snapshot(), Protections(evict_annotation=False))) == 2
+
+
+@pytest.mark.parametrize(
+    ("volume", "annotations"),
+    [
+        ({"name": "v", "emptyDir": {"medium": "Memory"}}, {}),
+        ({"name": "istio-data", "emptyDir": {}}, {}),
+        ({"name": "linkerd-proxy-init-xtables-lock", "emptyDir": {}}, {}),
+        ({"name": "v", "emptyDir": {}}, {"sidecar.istio.io/status": '{"volumes": ["v"]}'}),
+        ({"name": "v", "emptyDir": {}}, {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "u,v"}),
+    ],
+)
+def test_storage_that_nobody_misses(volume, annotations):
+    assert protections(owned(volumes=[volume], annotations=annotations), Snapshot(), Protections()) == []
+
+
+@pytest.mark.parametrize(
+    ("limit", "size", "most"),
+    [
+        ("auto", 1, 1),
+        ("auto", 3, 1),
+        ("auto", 4, 2),
+        ("auto", 11, 2),
+        ("auto", 35, 3),
+        ("25%", 3, 1),
+        ("25%", 11, 2),
+        (5, 1, 5),
+    ],
+)
+def test_allowances(limit, size, most):
+    assert allowance(limit, size) == most
+
+
+@given(st.just("auto") | st.integers(1, 9) | st.integers(1, 100).map("{}%".format), st.integers(0, 300))
+def test_more_replicas_never_mean_a_smaller_allowance(limit, size):
+    assert 1 <= allowance(limit, size) <= allowance(limit, size + 1)
+
+
+def test_an_evictors_limits():
+    budget = Allowance(EvictionLimits(total=4, per_node=1, per_namespace=3))
+
+    def take(node, namespace="default"):
+        refusal = budget.take(pod("p", node, metadata={"namespace": namespace}))
+        return refusal and refusal.result
+
+    assert [take("a"), take("a"), take(""), take("")] == [None, Result.NODE_LIMIT, None, None]
+    assert [budget.node_is_spent(name) for name in ("a", "b", "")] == [True, False, False]
+    assert [take("b"), take("b", "other"), take("c", "other")] == [Result.NAMESPACE_LIMIT, None, Result.TOTAL_LIMIT]
+    assert Allowance(EvictionLimits(total=0)).take(pod("p")).result is Result.TOTAL_LIMIT
+
+
+@given(st.permutations(range(4)))
+def test_the_order_does_not_depend_on_arrival(order):
+    cost = {"scheduling.koordinator.sh/eviction-cost": "-1"}
+    fields = [{"annotations": cost}, {}, {}, {"priority": 5, "annotations": cost}]
+    pods = [owned(f"p{n}", owner=f"rs{n}", node="a", **extra) for n, extra in enumerate(fields)]
+    jobs = [typed(make.job(f"j{n}", {"metadata": {"namespace": "default", "name": f"p{n}"}})) for n in order]
+
+    plan = plan_queue(Snapshot([node("a"), *pods, *jobs]), NOW, Config(limits=Limits(per_node=3)))
+
+    phases = [(a.target.name, a.changes["status"]["phase"]) for a in plan.actions if isinstance(a, Patch) and a.status]
+    assert phases == [("j0", "Running"), ("j1", "Running"), ("j2", "Running"), ("j3", "Pending")]
