@@ -1,91 +1,116 @@
-"""The demo: one crowded node, emptied twice. Every figure is read back from the cluster."""
+"""The demo: `kubectl drain` beside `berth drain`. Every figure is read back from the cluster."""
 
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.table import Table
-
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
-from berth.api.workloads import Deployment
+from berth.api.workloads import Deployment, PodDisruptionBudget
+from berth.cluster.cache import Cache
+from berth.rules.wakeups import Change
+from berthctl.output import print_table, say
 from sandbox.cluster import Options, Sandbox, running
 
 _CROWDED = "crowded"
-_CPUS = {_CROWDED: 10, "spare-1": 2, "spare-2": 2}
 _SERVICES = 10
 
 
-class Tally(NamedTuple):
-    moved: int
-    stayed: int
-    stranded: int
+class Scene(NamedTuple):
+    spare_cpus: dict[str, int]
+    budgets: bool
+    patience: dict[str, str]
+    """The flags that keep each tool from waiting for what cannot come."""
+
+
+_SCENES = (
+    Scene({"spare-1": 2, "spare-2": 2}, False, {"kubectl": "--timeout=30s", "berth": "--give-up-after=2s"}),
+    Scene({"spare-3": 6}, True, {"kubectl": "--timeout=1s", "berth": "--timeout=30s"}),
+)
+
+
+class Witness:
+    """Watches for services that are left without a Ready pod, however briefly."""
+
+    def __init__(self, box: Sandbox) -> None:
+        self.went_down: set[str] = set()
+        self._cache = Cache(box.client, [Pod])
+        self._cache.subscribe(self._notice)
+        self._cache.start()
+
+    def pods(self) -> list[Pod]:
+        with self._cache.reading() as snapshot:
+            return [pod for pod in snapshot.pods if pod.namespace == "default"]
+
+    def _notice(self, change: Change) -> None:
+        if change.old and change.old.ready and change.old.namespace == "default":
+            app = change.old.labels["app"]
+            if not any(pod.ready and pod.labels["app"] == app for pod in self.pods()):
+                self.went_down.add(app)
 
 
 def run_demo(kubernetes: str) -> None:
-    console = Console(highlight=False)
-    console.print("Starting a real control plane with simulated nodes...")
+    say("Starting a real control plane with simulated nodes...")
+    rows = []
     with tempfile.TemporaryDirectory() as folder, running(Path(folder), Options(0, True, kubernetes)) as box:
-        for name, cpus in _CPUS.items():
-            box.client.create(Node, {"metadata": {"name": name}, "status": {"capacity": {"cpu": str(cpus)}}})
-        table = Table("", "moved", "still serving in place", "stranded")
-        for label, empty in (("plain eviction", _evict), ("Berth", _migrate)):
-            table.add_row(label, *map(str, _round(box, label, empty, console)))
-    console.print(table)
+        witness = Witness(box)
+        _add_nodes(box, {_CROWDED: _SERVICES})
+        for scene in _SCENES:
+            _add_nodes(box, scene.spare_cpus)
+            rows += [_round(box, witness, scene, tool) for tool in scene.patience]
+    say("")
+    print_table(("ROOM FOR", "BUDGETS", "TOOL", "MOVED", "SERVING IN PLACE", "STRANDED", "WENT DOWN"), rows)
 
 
-def _round(box: Sandbox, label: str, empty: Callable[[Sandbox, Console], None], console: Console) -> Tally:
-    _crowd(box)
-    pods, spare = _pods(box), [node for node in box.client.list(Node) if node.name != _CROWDED]
-    places = sum(node.allocatable["cpu"] // pods[0].room["cpu"] for node in spare)
-    console.print(f"\n[bold]{label}[/]: {len(pods)} one-replica services on one node, and room elsewhere for {places}")
-    empty(box, console)
+def _round(box: Sandbox, witness: Witness, scene: Scene, tool: str) -> list[str]:
+    _crowd(box, witness, scene)
+    before, spare = witness.pods(), [node for node in box.client.list(Node) if node.name != _CROWDED]
+    places = sum(node.allocatable["cpu"] // before[0].room["cpu"] for node in spare)
+    budgets = len(box.client.list(PodDisruptionBudget))
+    say("")
+    say(f"# {len(before)} one-replica services on one node, {budgets} disruption budgets, room elsewhere for {places}")
+    say(f"$ {tool} drain {_CROWDED} {scene.patience[tool]}")
+    witness.went_down.clear()
+    berth = [sys.executable, "-P", "-m", "berthctl", f"--kubeconfig={box.plane.kubeconfig}"]
+    command = [*(berth if tool == "berth" else box.plane.kubectl_command()), "drain", _CROWDED, scene.patience[tool]]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    for line in (done.stdout if tool == "berth" else "").splitlines():
+        say(line if len(line) <= 118 else f"{line[:115]}...")
+    say(f"exit status {done.returncode}")
 
-    def settled() -> bool:
-        now = _pods(box)
-        return len(now) == len(pods) and all(pod.ready or pod.scheduler_complaint for pod in now)
+    def settled(pods: Collection[Pod]) -> bool:
+        return len(pods) == len(before) and all(pod.ready or pod.scheduler_complaint for pod in pods)
 
-    box.processes.wait_for("the pods to settle", settled)
-    pods = _pods(box)
+    box.processes.wait_for("the pods to settle", lambda: settled(witness.pods()))
+    pods, down = witness.pods(), len(witness.went_down)
     stayed, serving = sum(pod.ready and pod.node == _CROWDED for pod in pods), sum(pod.ready for pod in pods)
-    box.plane.kubectl("delete", "deployments", "--all")
-    box.processes.wait_for("the pods to go", lambda: not _pods(box))
-    return Tally(serving - stayed, stayed, len(pods) - serving)
+    box.plane.kubectl("delete", "deployments,poddisruptionbudgets", "--all", "--wait=false")
+    box.processes.wait_for("the pods to go", lambda: not witness.pods())
+    return list(map(str, (places, budgets, f"{tool} drain", serving - stayed, stayed, len(pods) - serving, down)))
 
 
-def _crowd(box: Sandbox) -> None:
-    box.plane.kubectl("cordon", *_CPUS)
-    box.plane.kubectl("uncordon", _CROWDED)
+def _add_nodes(box: Sandbox, cpus: dict[str, int]) -> None:
+    for name, count in cpus.items():
+        box.client.create(Node, {"metadata": {"name": name}, "status": {"capacity": {"cpu": str(count)}}})
+
+
+def _crowd(box: Sandbox, witness: Witness, scene: Scene) -> None:
+    def cordon_all_but(names: Collection[str]) -> None:
+        for node in box.client.list(Node):
+            box.client.patch(node, {"spec": {"unschedulable": node.name not in names}})
+
+    cordon_all_but([_CROWDED])
     for number in range(_SERVICES):
-        labels = {"app": f"service-{number}"}
+        labels, metadata = {"app": f"web-{number}"}, {"name": f"web-{number}", "namespace": "default"}
         container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": "1"}}}
         template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
-        spec = {"selector": {"matchLabels": labels}, "template": template}
-        box.client.create(Deployment, {"metadata": {"name": labels["app"], "namespace": "default"}, "spec": spec})
-    box.processes.wait_for("the services", lambda: sum(pod.ready for pod in _pods(box)) == _SERVICES)
-    box.plane.kubectl("uncordon", *_CPUS)
-
-
-def _evict(box: Sandbox, console: Console) -> None:
-    console.print(f"$ kubectl drain {_CROWDED}")
-    box.plane.kubectl("drain", _CROWDED)
-
-
-def _migrate(box: Sandbox, console: Console) -> None:
-    console.print(f"$ kubectl cordon {_CROWDED}, and a PodMigrationJob for each pod")
-    box.plane.kubectl("cordon", _CROWDED)
-    for pod in _pods(box):
-        spec = {"podRef": {"namespace": pod.namespace, "name": pod.name}, "ttl": "4s"}
-        box.client.create(PodMigrationJob, {"metadata": {"name": pod.labels["app"]}, "spec": spec})
-    box.processes.wait_for("the jobs", lambda: all(job.ended for job in box.client.list(PodMigrationJob)))
-    for job in box.client.list(PodMigrationJob):
-        console.print(
-            f"  {job.name}: {job.status.phase}. {job.status.message}", markup=False, no_wrap=True, overflow="ellipsis"
-        )
-
-
-def _pods(box: Sandbox) -> list[Pod]:
-    return box.client.list(Pod, "default")
+        selector = {"selector": {"matchLabels": labels}}
+        box.client.create(Deployment, {"metadata": metadata, "spec": selector | {"template": template}})
+        if scene.budgets:
+            box.client.create(PodDisruptionBudget, {"metadata": metadata, "spec": selector | {"minAvailable": 1}})
+    box.processes.wait_for("the services", lambda: sum(pod.ready for pod in witness.pods()) == _SERVICES)
+    cordon_all_but([node.name for node in box.client.list(Node)])
+    box.processes.wait_for("the nodes", lambda: not any(node.taints for node in box.client.list(Node)))

@@ -5,6 +5,10 @@ from typing import Any
 import click
 
 
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
 class ClearErrors(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -17,5 +21,5 @@ class ClearErrors(click.Group):
             from sandbox.errors import SandboxError
 
             if isinstance(error, ClusterError | BadFile | SandboxError):
-                raise click.ClickException(str(error)) from error
+                raise click.ClickException("\n".join(map(printable, str(error).splitlines()))) from error
             raise

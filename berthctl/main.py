@@ -2,15 +2,28 @@
 
 import click
 
-from berthctl.commands import run, sandbox
+from berthctl.commands import look, move, operate, reserve, run, sandbox
+from berthctl.completion import completion
 from berthctl.errors import ClearErrors
+from berthctl.options import cluster_options
 
 
 @click.group(cls=ClearErrors, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="kube-berth", message="%(version)s")
+@cluster_options
 def main() -> None:
-    """Berth reserves room first, then moves the pod into it."""
+    """Berth reserves room first, then moves the pod into it.
+
+    \b
+    Examples:
+      berth drain node-1 --ignore-daemonsets
+      berth migrate web-5d9c7-x2x4k --to node-2 --wait
+      berth explain pod web-5d9c7-x2x4k
+    """
 
 
-for command in (sandbox.demo, sandbox.sandbox, run.run):
+for command in (
+    *(move.drain, move.migrate, move.abort, reserve.reserve, look.status, look.explain),
+    *(operate.pause, operate.resume, operate.doctor, sandbox.demo, sandbox.sandbox, run.run, completion),
+):
     main.add_command(command)

@@ -18,7 +18,7 @@ def serve(
     name: str,
     settings: Settings,
     kinds: Iterable[Watched],
-    application: Callable[[Cache], Flask],
+    application: Callable[[Cache, Client], Flask],
 ) -> None:
     # Made before the fork, so that bad credentials end the process; it opens no connection until it is used.
     client = Client.connect(settings.kubeconfig, agent=f"berth-{name}")
@@ -27,7 +27,7 @@ def serve(
     def start() -> Flask:
         cache = Cache(client, [*kinds, (Secret, SECRET_KEY)])
         cache.subscribe(tls.follow)
-        app = application(cache)
+        app = application(cache, client)
         cache.start()
         serve_health(settings.health_listen, cache, lambda: tls.loaded)
         return app

@@ -4,18 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from berth.api import keys
 from berth.api.config import Config
-from berth.api.meta import Json
-from berth.api.pod import Pod
-from berth.api.times import format_time
 from berth.cluster.cache import Behind, Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import Forbidden, Invalid, NotFound
 from berth.cluster.events import Recorder
 from berth.rules import plan
 from berth.rules.moves.evicting import Evict, Verify, after_attempt
-from berth.rules.plan import Action, annotation_path
+from berth.rules.plan import Action
 from controllers import metrics
 from controllers.evictor import Evictor
 from controllers.preflight import doubt_about
@@ -54,8 +50,8 @@ class Executor:
                 self._patch(action, versions)
             case plan.JsonPatch(target, operations):
                 self._cache.absorb(self._client.json_patch(target, operations))
-            case plan.LiftGate(pod, stamp):
-                self._cache.absorb(self._client.json_patch(pod, _without_gate(pod, stamp)))
+            case plan.LiftGate(pod):
+                self._cache.absorb(self._client.json_patch(pod, action.operations))
             case Evict():
                 self._evict(action)
             case plan.Announce(subject, reason, message, warning):
@@ -89,14 +85,3 @@ class Executor:
             job = snapshot.jobs.get(action.job.key)
         if job and job.uid == action.job.uid:
             self.apply(after_attempt(job, outcome, datetime.now(UTC)).actions)
-
-
-def _without_gate(pod: Pod, stamp: datetime | None) -> list[Json]:
-    """Removes Berth's gate and no other, even if the list has shifted since it was read."""
-    path = f"/spec/schedulingGates/{[gate.name for gate in pod.spec.scheduling_gates].index(keys.GATE)}"
-    operations = [{"op": "test", "path": f"{path}/name", "value": keys.GATE}, {"op": "remove", "path": path}]
-    if keys.WAITING_FOR in pod.annotations:
-        operations.append({"op": "remove", "path": annotation_path(keys.WAITING_FOR)})
-    if stamp:
-        operations.append({"op": "add", "path": annotation_path(keys.NUDGED_AT), "value": format_time(stamp)})
-    return operations

@@ -32,6 +32,7 @@ _WATCHED: tuple[Watched, ...] = (
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
     workloads.PodDisruptionBudget,
     (core.Secret, SECRET_KEY),
+    (core.ConfigMap, keys.PAUSE_KEY),
     *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),
 )
 

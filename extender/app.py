@@ -19,7 +19,7 @@ _NOT_NODE_CACHE_CAPABLE = "the request names no nodes; configure the extender wi
 
 
 def run(settings: Settings) -> None:
-    serve("extender", settings, (Pod, Node, Namespace, Reservation), create_app)
+    serve("extender", settings, (Pod, Node, Namespace, Reservation), lambda cache, _: create_app(cache))
 
 
 def create_app(cache: Cache) -> Flask:

@@ -67,7 +67,7 @@ def running(directory: Path, options: Options) -> Iterator[Sandbox]:
         plane = ControlPlane(directory, binaries, processes)
         client = plane.start_api()
         berth = Installation(plane, client, processes, extender=options.extender)
-        berth.apply()
+        berth.apply(options.config)
         berth.start(options.config.absolute() if options.config else None)
         plane.start_controller_manager()
         processes.add("kubelet", [sys.executable, "-P", "-m", "sandbox.kubelet", plane.kubeconfig], restarts=True)

@@ -13,6 +13,7 @@ from berth.api.core import Secret
 from berth.api.meta import Json
 from berth.cluster.client import Client
 from berth.cluster.kinds import resource_path
+from berth.runtime.documents import read_documents
 from certs.secret import SECRET_KEY
 from sandbox.controlplane import ControlPlane
 from sandbox.processes import LOOPBACK, Supervisor, free_port
@@ -32,11 +33,14 @@ class Installation:
         overlay = manifests.WITH_EXTENDER if extender else manifests.BASE
         self._documents = list(yaml.safe_load_all(plane.kubectl("kustomize", str(overlay))))
 
-    def apply(self) -> None:
+    def apply(self, config: Path | None) -> None:
         documents = [document for document in self._documents if document["kind"] != "Deployment"]
+        for document in documents:
+            if config and document["kind"] == "ConfigMap":  # Commands read the configuration from the cluster.
+                document["data"]["config.yaml"] = yaml.safe_dump_all(read_documents(config))
         # The API server must never dial a Service.
         for webhook in (webhook for document in documents for webhook in document.get("webhooks", ())):
-            path = webhook["clientConfig"]["service"]["path"]
+            path = webhook["clientConfig"]["service"].get("path", "")
             webhook["clientConfig"] = {"url": f"https://{self.addresses['webhook']}{path}"}
         self._plane.kubectl("apply", "--server-side", "--filename=-", documents=documents)
 

@@ -1,21 +1,27 @@
 """The webhook's routes."""
 
+from functools import partial
 from typing import TypeVar
 
 import msgspec
 from flask import Flask, Response, abort
 
 from berth.api import keys
-from berth.api.core import Lease, Node
-from berth.api.meta import Json, object_key
+from berth.api.config import Config
+from berth.api.core import ConfigMap, Lease, Namespace, Node
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.workloads import Job, ReplicaSet
-from berth.cluster.cache import Cache
+from berth.api.storage import PersistentVolume, PersistentVolumeClaim
+from berth.api.workloads import Job, ReplicaSet, StatefulSet
+from berth.cluster.cache import Cache, Watched
+from berth.cluster.client import Client
 from berth.runtime.serving import body_as, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
 from webhook.gating import annotation_patch, annotation_warnings, gate_patch
+from webhook.interception import Eviction, Interceptor
 from webhook.leader import LeaderPulse
 from webhook.review import Request, Review, allow, deny
 from webhook.validation import objections, remarks
@@ -23,22 +29,29 @@ from webhook.validation import objections, remarks
 T = TypeVar("T")
 
 
+_WATCHED: tuple[Watched, ...] = (
+    *(Reservation, PodMigrationJob, Node, Namespace, ReplicaSet, StatefulSet, Job),
+    *(PersistentVolumeClaim, PersistentVolume),
+    *((Lease, keys.LEASE_KEY), (ConfigMap, keys.PAUSE_KEY)),
+)
+
+
 def run(settings: Settings) -> None:
-    lease = (Lease, object_key(keys.SYSTEM_NAMESPACE, keys.LEASE))
-    serve("webhook", settings, (Reservation, Node, ReplicaSet, Job, lease), create_app)
+    serve("webhook", settings, _WATCHED, partial(create_app, config=settings.config))
 
 
-def create_app(cache: Cache) -> Flask:
+def create_app(cache: Cache, client: Client, config: Config) -> Flask:
     app = json_application(__name__)
     leader = LeaderPulse()
     cache.subscribe(leader.follow)
+    interceptor = Interceptor(cache, client, leader, config)
 
     @app.post("/mutate")
     def mutate() -> Response:
         request = body_as(Review).request
         pod = _pod_in(request)
         with cache.reading() as snapshot:
-            patch = gate_patch(pod, snapshot) if leader.alive else []
+            patch = gate_patch(pod, snapshot) if leader.alive and not snapshot.paused else []
         return reply(allow(request, patch, list(annotation_warnings(pod))))
 
     @app.post("/probe")
@@ -48,7 +61,8 @@ def create_app(cache: Cache) -> Flask:
         uid = pod.labels.get(keys.PROBE, "")
         with cache.reading() as snapshot:
             known = not uid or snapshot.reservation_by_uid(uid) is not None
-        answer = keys.PROBE_OK if known else "it has not seen the Reservation yet"
+            answer = keys.PROBE_OK if known else "it has not seen the Reservation yet"
+            answer = "Berth is paused" if snapshot.paused else answer
         answer = answer if leader.alive else "it sees no leader, and so gates nothing"
         return reply(allow(request, annotation_patch(pod, keys.PROBE_ANSWER, answer)))
 
@@ -62,6 +76,13 @@ def create_app(cache: Cache) -> Flask:
         except RecursionError:
             found = ["spec: nested too deeply"]
         return reply(deny(request, "; ".join(found)) if found else allow(request, warnings=remarks(new)))
+
+    @app.post("/evict/<token>")
+    def evict(token: str) -> Response:
+        if not interceptor.is_api_server(token):
+            abort(403, "this route is for the API server")
+        request = body_as(Review).request
+        return reply(interceptor.answer(request, _decoded(request.object, Eviction)))
 
     return app
 

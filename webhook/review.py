@@ -10,11 +10,16 @@ _NULL = msgspec.Raw(b"null")
 _LONGEST_WARNING = 250
 
 
+class User(Struct, frozen=True):
+    username: str = ""
+
+
 class Request(Struct, frozen=True):
     uid: str
     operation: str = ""
     namespace: str = ""
     name: str = ""
+    user_info: User = User()
     dry_run: bool = False
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL

@@ -65,6 +65,18 @@ PROTECTION_NAMES = tuple(
 )
 
 
+class InterceptionConfig(Struct, frozen=True):
+    deadline: timedelta = timedelta(minutes=10)
+    doomed_taints: tuple[str, ...] = (
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+        "node.kubernetes.io/out-of-service",
+        "node.cloudprovider.kubernetes.io/shutdown",
+        "aws-node-termination-handler/spot-itn",
+        "cloud.google.com/impending-node-termination",
+    )
+
+
 class Config(Struct, frozen=True):
     gate_timeout: timedelta = timedelta(seconds=60)
     handover_timeout: timedelta = timedelta(seconds=30)
@@ -74,3 +86,4 @@ class Config(Struct, frozen=True):
     migration: MigrationConfig = MigrationConfig()
     limits: Limits = Limits()
     protections: Protections = Protections()
+    interception: InterceptionConfig = InterceptionConfig()

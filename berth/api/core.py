@@ -3,10 +3,8 @@
 from datetime import datetime
 from functools import cached_property
 
-from msgspec import field
-
 from berth.api import keys
-from berth.api.meta import Condition, Object, Struct
+from berth.api.meta import Condition, Json, Object, Struct
 from berth.api.quantity import Quantity, parse_amounts
 from berth.api.room import Room
 from berth.api.selectors import Taint, Toleration
@@ -67,17 +65,42 @@ class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
 
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+
+
+class QuotaSpec(Struct, frozen=True):
+    scopes: tuple[str, ...] = ()
+    scope_selector: Json | None = None
+
+
+class QuotaStatus(Struct, frozen=True):
+    hard: dict[str, Quantity] = {}
+    used: dict[str, Quantity] = {}
+
+
+class ResourceQuota(Object, frozen=True):
+    spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()
+
+
 class Secret(Object, frozen=True):
     data: dict[str, bytes] = {}
 
 
+class WebhookService(Struct, frozen=True):
+    path: str = ""
+
+
 class WebhookClient(Struct, frozen=True):
+    url: str = ""
+    service: WebhookService = WebhookService()
     ca_bundle: bytes = b""
 
 
 class Webhook(Struct, frozen=True):
     name: str
-    client_config: WebhookClient = field(default_factory=WebhookClient)
+    client_config: WebhookClient = WebhookClient()
 
 
 class MutatingWebhookConfiguration(Object, frozen=True):

@@ -105,6 +105,11 @@ class PodMigrationJob(Object, frozen=True):
         return self.status.move
 
     @property
+    def pod_uid(self) -> str:
+        """Empty until the job is tied to one pod, and not just to a name."""
+        return self.move.pod.uid or self.spec.pod_ref.uid
+
+    @property
     def ended(self) -> bool:
         return self.status.phase in (SUCCEEDED, FAILED, ABORTED)
 

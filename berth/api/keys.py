@@ -8,6 +8,11 @@ UNGATED_NAMESPACES = ("kube-system", SYSTEM_NAMESPACE, HOLDS_NAMESPACE)
 LEASE = "berth-controllers"
 CERTIFICATE_SECRET = "berth-certificates"
 WEBHOOK_CONFIGURATION = "berth"
+EVICTION_WEBHOOK = "evictions.berth.dev"
+CONFIG_KEY = f"{SYSTEM_NAMESPACE}/berth-config"
+PAUSE_KEY = f"{SYSTEM_NAMESPACE}/berth-pause"
+LEASE_KEY = f"{SYSTEM_NAMESPACE}/{LEASE}"
+CONTROLLERS_USER = f"system:serviceaccount:{SYSTEM_NAMESPACE}:berth-controllers"
 
 SEEK_CLASS = "berth-seek"
 KEEP_CLASS = "berth-keep"
@@ -16,6 +21,10 @@ SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 
 # On namespaces.
 IGNORE = "berth.dev/ignore"
+ON_FAILED_MOVE = "berth.dev/on-failed-move"
+
+# On namespaces or pods.
+INTERCEPT = "berth.dev/intercept-evictions"
 
 # On workloads' pods, written by Berth.
 GATE = "berth.dev/reservation"
@@ -58,6 +67,11 @@ CREATOR = "berth"
 
 # On jobs.
 FINALIZER = "berth.dev/move"
+ORIGIN = "berth.dev/origin"
+FROM_DRAIN = "drain"
+FROM_EVICTION = "eviction"
+GROUP = "berth.dev/group"
+PARALLEL = "berth.dev/parallel"
 WAIVE = "berth.dev/waive"
 EVICT_REASON = "koordinator.sh/evict-reason"
 EVICT_TRIGGER = "koordinator.sh/evict-trigger"

@@ -6,6 +6,11 @@ from collections.abc import Iterable, Mapping
 from berth.api.meta import Struct
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_SELECTOR_PART = re.compile(
+    r"(?P<absent>!)?\s*(?P<key>[\w./-]+)"
+    r"(?:\s*(?P<sign>==|=|!=)\s*(?P<value>[\w.-]*)|\s+(?P<word>in|notin)\s*\((?P<values>[\w.,\s-]+)\))?",
+    re.ASCII,
+)
 
 
 class Requirement(Struct, frozen=True):
@@ -46,6 +51,21 @@ class LabelSelector(Struct, frozen=True):
 
 def exact_requirements(labels: Mapping[str, str]) -> tuple[Requirement, ...]:
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+def parse_selector(text: str) -> tuple[Requirement, ...]:
+    """Reads a selector as kubectl's `-l` takes it. Raises ValueError."""
+    requirements = []
+    for part in re.split(r",(?![^(]*\))", text) if text.strip() else ():
+        match = _SELECTOR_PART.fullmatch(part.strip())
+        if not match or (match["absent"] and (match["sign"] or match["word"])):
+            raise ValueError(f"{part.strip()!r} is not a selector such as a=b, a!=b, a in (b,c), a or !a")
+        if operator := match["sign"] or match["word"]:
+            values = tuple(value.strip() for value in (match["value"] or match["values"] or "").split(","))
+            requirements.append(Requirement(match["key"], "NotIn" if operator in ("!=", "notin") else "In", values))
+        else:
+            requirements.append(Requirement(match["key"], "DoesNotExist" if match["absent"] else "Exists"))
+    return tuple(requirements)
 
 
 class NodeTerm(Struct, frozen=True):

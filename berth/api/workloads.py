@@ -54,8 +54,7 @@ class Job(Workload, frozen=True):
 
 class BudgetSpec(Struct, frozen=True):
     selector: LabelSelector | None = None
-    min_available: int | str | None = None
-    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class BudgetStatus(Struct, frozen=True):

@@ -16,7 +16,7 @@ import urllib3
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.incluster_config import load_incluster_config
-from kubernetes.config.kube_config import load_kube_config
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from yaml import YAMLError
 
 from berth.api.meta import Json, Object, Struct
@@ -45,7 +45,9 @@ class Page(Struct, frozen=True):
 
 
 class Client:
-    def __init__(self, configuration: Configuration, agent: str) -> None:
+    def __init__(self, configuration: Configuration, agent: str, namespace: str = "") -> None:
+        self.namespace = namespace or "default"
+        """The kubeconfig context's."""
         configuration.connection_pool_maxsize = 32
         self.configuration = configuration
         self._pool = ApiClient(configuration).rest_client.pool_manager
@@ -59,11 +61,17 @@ class Client:
         default = Path("~/.kube/config").expanduser()
         try:
             if files or default.exists() or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                load_kube_config(files or str(default), context, configuration, persist_config=False)
-            else:
-                load_incluster_config(configuration)
+                merged = KubeConfigMerger(files or str(default)).config
+                if merged is None:
+                    raise ConfigException("there is no such file, or it is empty")
+                loader = KubeConfigLoader(merged, active_context=context, config_base_path=None)
+                loader.load_and_set(configuration)
+                return cls(configuration, agent, loader.current_context["context"].get("namespace", ""))
+            load_incluster_config(configuration)
         except (ConfigException, YAMLError, OSError, TypeError, KeyError) as error:
-            raise ClusterError(f"cannot read the kubeconfig {files or default}: {error}") from error
+            raise ClusterError(
+                f"cannot read the kubeconfig {files or default}: {' '.join(str(error).split())}"
+            ) from error
         return cls(configuration, agent)
 
     def request(
@@ -127,10 +135,15 @@ class Client:
             return None
 
     def create(self, kind: type[T], manifest: Json, *, dry_run: bool = False) -> T:
+        return decode(kind, self._post(kind, manifest, {"dryRun": "All"} if dry_run else {}))
+
+    def create_json(self, kind: type[Object], manifest: Json) -> Json:
+        """Returns the whole object, for showing to a user."""
+        return msgspec.json.decode(self._post(kind, manifest, {}), type=Json)
+
+    def _post(self, kind: type[Object], manifest: Json, query: Query) -> bytes:
         path = collection_path(kind, manifest["metadata"].get("namespace", ""))
-        return decode(
-            kind, self.request("POST", path, type_fields(kind) | manifest, {"dryRun": "All"} if dry_run else {})
-        )
+        return self.request("POST", path, type_fields(kind) | manifest, query)
 
     def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "") -> T:
         """A merge patch that fails on a later object of the same name, and on any other version than a given one."""

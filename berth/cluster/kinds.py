@@ -18,6 +18,8 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     Pod: ("v1", "pods"),
     core.Node: ("v1", "nodes"),
     core.Namespace: ("v1", "namespaces"),
+    core.ConfigMap: ("v1", "configmaps"),
+    core.ResourceQuota: ("v1", "resourcequotas"),
     core.Secret: ("v1", "secrets"),
     core.Lease: ("coordination.k8s.io/v1", "leases"),
     core.RuntimeClass: ("node.k8s.io/v1", "runtimeclasses"),

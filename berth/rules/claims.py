@@ -39,8 +39,13 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         return Plan(podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now))
 
     offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
-    best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     plan = Plan(waits=list(_waits(pod, offers, snapshot)))
+    if snapshot.paused:
+        # Room stays held, but for the replacement of a pod that is already gone, which would be stranded without it.
+        offers = [o for o in offers if o.when is When.NOW and snapshot.job_using(o.reservation)]
+        if pod.gated and (pod.other_gates or not offers):
+            return _let_go(pod, "Berth is paused")
+    best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     if best and best.when is When.NOW and not pod.other_gates:
         # Each handover exposes the room for a moment, so a pod whose handovers fail gets them ever more rarely.
         undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
@@ -81,6 +86,7 @@ def _let_go(pod: Pod, why: str) -> Plan:
 
 def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
     yield wakeups.on(Reservation, concerns=lambda reservation: owns(pod, reservation, snapshot))
+    yield wakeups.on_pause()
     if pod.demand:
         yield wakeups.on(Node, concerns=lambda node: snapshot.reservations_on(node.name))
     for reservation in (o.reservation for o in offers):

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
+from berth.api import keys
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.times import whole_second
+from berth.api.times import format_time, whole_second
 from berth.rules.wakeups import Wait
 
 _LONGEST_MESSAGE = 1024
@@ -57,6 +58,17 @@ class LiftGate(Action):
     pod: Pod
     stamp: datetime | None = None
     """Recorded on the pod in the same write, to start a deadline."""
+
+    @property
+    def operations(self) -> list[Json]:
+        """Removes Berth's gate and no other, even if the list has shifted since it was read."""
+        path = f"/spec/schedulingGates/{[gate.name for gate in self.pod.spec.scheduling_gates].index(keys.GATE)}"
+        operations = [{"op": "test", "path": f"{path}/name", "value": keys.GATE}, {"op": "remove", "path": path}]
+        if keys.WAITING_FOR in self.pod.annotations:
+            operations.append({"op": "remove", "path": annotation_path(keys.WAITING_FOR)})
+        if self.stamp:
+            operations.append({"op": "add", "path": annotation_path(keys.NUDGED_AT), "value": format_time(self.stamp)})
+        return operations
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
-from berth.api.core import Namespace, Node
+from berth.api import keys
+from berth.api.core import ConfigMap, Namespace, Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object, Reference, object_key, oldest_first
 from berth.api.pod import Pod
@@ -42,9 +43,21 @@ class Snapshot:
     def put(self, obj: Object) -> None:
         self[type(obj)].put(obj)
 
+    def copy(self) -> "Snapshot":
+        """One that the caller may change, to ask "what if"."""
+        return Snapshot(obj for table in self._tables.values() for obj in table)
+
+    @property
+    def paused(self) -> bool:
+        """Whether `berth pause` is in force."""
+        return self[ConfigMap].get(keys.PAUSE_KEY) is not None
+
     def pods_on(self, node: str) -> Collection[Pod]:
         """The pods that take up room there."""
         return self.pods.under("node", node)
+
+    def all_pods_on(self, node: str) -> list[Pod]:
+        return [*self.pods_on(node), *self.pods.under("finished on", node)]
 
     def placed_in(self, namespace: str) -> Collection[Pod]:
         return self.pods.under("namespace", namespace)
@@ -110,6 +123,15 @@ class Snapshot:
     def job_moving(self, pod: Pod) -> PodMigrationJob | None:
         return self.jobs.first("pod", pod.uid)
 
+    def jobs_naming(self, pod_key: str) -> list[PodMigrationJob]:
+        """The jobs for any pod of this name, past and present."""
+        return sorted(self.jobs.under("name", pod_key), key=oldest_first)
+
+    def open_job_for(self, pod: Pod) -> PodMigrationJob | None:
+        """The job that is moving the pod, or is in the queue to."""
+        queued = (job for job in self.jobs_naming(pod.key) if not job.ended and not job.spec.paused)
+        return self.job_moving(pod) or next((job for job in queued if job.pod_uid in ("", pod.uid)), None)
+
     def jobs_bound_for(self, node: str) -> Collection[PodMigrationJob]:
         return self.jobs.under("destination", node)
 
@@ -160,6 +182,8 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
         yield from (("volume", claim) for claim in pod.volume_claims)
         if pod.spec.repulsions:
             yield ("repels",)
+    if pod.node and pod.finished:
+        yield "finished on", pod.node
     if pod.unscheduled:
         yield from _unscheduled_entries(pod)
     if pod.holds_for:
@@ -203,6 +227,7 @@ def _owner_entry(owner: Owner) -> Entry:
 
 def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
     yield "uid", job.uid
+    yield "name", job.spec.pod_ref.key
     if job.parent_uid:
         yield "parent", job.parent_uid
     if job.under_way:

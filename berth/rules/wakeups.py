@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from berth.api import keys
-from berth.api.core import Node
+from berth.api.core import ConfigMap, Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
@@ -89,6 +89,10 @@ def on_volumes_of_class(name: str) -> Wait:
 def on_user_of(reservation_name: str) -> Wait:
     """The job that uses a Reservation changes."""
     return Wait(("user of", reservation_name))
+
+
+def on_pause() -> Wait:
+    return on(ConfigMap, keys.PAUSE_KEY)
 
 
 def on_movers_of(pod_key: str) -> Wait:

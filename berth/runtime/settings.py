@@ -1,5 +1,6 @@
 """What a process is started with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +18,13 @@ class Settings:
 
 
 def load_config(path: Path | None) -> Config:
-    documents = read_documents(path) if path else []
+    return config_from(read_documents(path), str(path)) if path else Config()
+
+
+def config_from(documents: Sequence[object], source: str) -> Config:
     if len(documents) > 1:
-        raise BadFile(f"{path}: has {len(documents)} documents, but the configuration is one")
+        raise BadFile(f"{source}: has {len(documents)} documents, but the configuration is one")
     try:
         return read_config(documents[0] if documents else {})
     except ValueError as error:
-        raise BadFile("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from error
+        raise BadFile("\n".join(f"{source}: {line}" for line in str(error).splitlines())) from error

@@ -87,6 +87,10 @@ metadata:
   namespace: berth-system
 rules:
   - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-pause]
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [secrets]
     resourceNames: [berth-certificates]
     verbs: [list, watch, patch]

@@ -51,3 +51,20 @@ webhooks:
     timeoutSeconds: 2
     sideEffects: None
     admissionReviewVersions: [v1]
+  # Sees every eviction, since an objectSelector would see the Eviction's labels and not the pod's.
+  - name: evictions.berth.dev
+    clientConfig:
+      service: {name: berth-webhook, namespace: berth-system} # The controllers inject a secret path.
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system, berth-holds]}
+        - {key: berth.dev/ignore, operator: NotIn, values: ["true"]}
+    matchConditions:
+      - name: not-berth
+        expression: request.userInfo.username != "system:serviceaccount:berth-system:berth-controllers"
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    sideEffects: NoneOnDryRun
+    admissionReviewVersions: [v1]

@@ -13,10 +13,20 @@ rules:
     resources: [reservations]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
+  # For intercepted evictions.
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [podmigrationjobs]
+    verbs: [list, watch, create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [apps]
-    resources: [replicasets]
+    resources: [replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]
@@ -36,6 +46,10 @@ metadata:
   name: berth-webhook
   namespace: berth-system
 rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-pause]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [berth-certificates]

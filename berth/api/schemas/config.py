@@ -60,6 +60,7 @@ _CONFIG = Strict.from_dict(
         ),
         "garbageCollection": _section(after=_period(), scope=choice("created", "all")),
         "migration": _section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
+        "interception": _section(deadline=_period(), doomedTaints=fields.List(fields.String())),
         "limits": _section(
             total=_Limit(),
             perNode=_Limit(),

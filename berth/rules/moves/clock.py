@@ -32,7 +32,8 @@ def run_clock(report: Report) -> Report:
 
 
 def pause(report: Report) -> Plan:
-    return report.headline("Paused", "Paused", "Paused by spec.paused").plan()
+    cause = "spec.paused" if report.job.spec.paused else "`berth pause`"
+    return report.headline("Paused", "Paused", f"Paused by {cause}").plan()
 
 
 def reason_to_stop(job: PodMigrationJob, now: datetime, config: MigrationConfig) -> Ending | None:

@@ -19,7 +19,7 @@ _HOSTNAME = "kubernetes.io/hostname"
 def target(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
     """The pod that a job which has not started is about."""
     pod = snapshot.pods.get(job.spec.pod_ref.key)
-    return pod if pod and (job.move.pod.uid or job.spec.pod_ref.uid) in ("", pod.uid) else None
+    return pod if pod and job.pod_uid in ("", pod.uid) else None
 
 
 def mode_for(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:

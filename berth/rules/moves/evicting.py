@@ -67,6 +67,8 @@ def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig) -> Plan:
 def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
     chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
     policy = next(Policy(name) for name in chosen if name and name in list(Policy))
+    if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
+        policy = Policy.EVICTION  # Whoever asked could not have passed a budget.
     reason, trigger = job.annotations.get(keys.EVICT_REASON, ""), job.annotations.get(keys.EVICT_TRIGGER, "")
     word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
     detail = "" if reason == word else reason

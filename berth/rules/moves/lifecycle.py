@@ -63,7 +63,8 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
-    (clock.stop_clock if job.spec.paused else clock.run_clock)(report)
+    paused = job.spec.paused or snapshot.paused
+    (clock.stop_clock if paused else clock.run_clock)(report)
     if move.intent_time and (pod is None or pod.terminating):
         note_eviction(report, pod)
         if move.mode != EVICT_DIRECTLY:
@@ -74,7 +75,7 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
         return follow_surge(report, pod, stop, snapshot, config.migration)
 
     # So far nothing has been done that cannot be dropped.
-    if job.spec.paused and not stop:
+    if paused and not stop:
         return clock.pause(report)
     if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
@@ -132,7 +133,7 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     if not job.under_way:
         yield wakeups.on_movers_of(job.spec.pod_ref.key)
         return
-    yield wakeups.on(Reservation, job.reservation_name)
+    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause())
     yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
     yield from preemption_waits(job)
     for owner in (move.controller, move.workload):

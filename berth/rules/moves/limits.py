@@ -1,14 +1,17 @@
 """The limits on moves in flight. Everything is counted from the jobs and pods as they are."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from berth.api import keys
 from berth.api.config import Limit, Limits
 from berth.api.job import SURGE, PodMigrationJob
 from berth.api.meta import Reference
 from berth.api.pod import Pod
+from berth.rules.moves.eligibility import mode_for
 from berth.rules.moves.report import BOUND_POD_READY
-from berth.rules.moves.workloads import pods_in, replicas_of
+from berth.rules.moves.workloads import pods_in, replicas_of, workload_of
 from berth.rules.snapshot import Snapshot
 
 
@@ -19,14 +22,19 @@ class Flight(NamedTuple):
     node: str
     workload: Reference
     mode: str
-    replaced: bool = False
+    job: PodMigrationJob
 
     @classmethod
     def of(cls, job: PodMigrationJob) -> "Flight":
-        move = job.move
-        return cls(
-            move.pod, move.source_node, move.workload, move.mode, job.condition(BOUND_POD_READY).status == "True"
-        )
+        return cls(job.move.pod, job.move.source_node, job.move.workload, job.move.mode, job)
+
+    @classmethod
+    def asked_by(cls, job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> "Flight":
+        return cls(pod.reference, pod.node, workload_of(pod, snapshot), mode_for(job, pod, snapshot), job)
+
+    @property
+    def replaced(self) -> bool:
+        return self.job.condition(BOUND_POD_READY).status == "True"
 
 
 class Hindrance(NamedTuple):
@@ -63,7 +71,16 @@ def hindrance(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limit
             return Hindrance(
                 _reason(key), f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
             )
-    return too_unavailable(move, flights, snapshot, limits)
+    return _beyond_its_pace(move.job, flights) or too_unavailable(move, flights, snapshot, limits)
+
+
+def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Hindrance | None:
+    """A drain's `--parallel`. It is enforced here so that its jobs can yield to one another."""
+    group, most = job.annotations.get(keys.GROUP), job.annotations.get(keys.PARALLEL, "")
+    count = sum(flight.job.annotations.get(keys.GROUP) == group for flight in flights)
+    if group and re.fullmatch("[1-9][0-9]{0,8}", most) and count >= int(most):
+        return Hindrance("ParallelLimit", f"Waiting for its turn: {count} of its group in flight, of at most {most}")
+    return None
 
 
 def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:

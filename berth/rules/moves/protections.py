@@ -91,6 +91,11 @@ def local_data(pod: Pod, config: Protections) -> list[str]:
     ]
 
 
+def importance(pod: Pod) -> tuple[int, int]:
+    """Lower goes first."""
+    return pod.spec.priority, eviction_cost(pod)
+
+
 def eviction_cost(pod: Pod) -> int:
     try:
         return int(pod.annotations.get(keys.EVICTION_COST, "0"))

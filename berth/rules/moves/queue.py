@@ -10,13 +10,13 @@ from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.fit import Misfits
 from berth.rules.moves.clock import reason_to_stop, run_clock, stop_clock
-from berth.rules.moves.eligibility import mode_for, refusal, target
-from berth.rules.moves.limits import Flight, hindrance
-from berth.rules.moves.protections import eviction_cost
+from berth.rules.moves.eligibility import refusal, target
+from berth.rules.moves.limits import Flight, Hindrance, hindrance
+from berth.rules.moves.protections import importance
 from berth.rules.moves.report import Report
 from berth.rules.moves.reserving import makes_its_own, without_room_since
 from berth.rules.moves.template import seeking_pod
-from berth.rules.moves.workloads import controllers_in, is_last_ready, workload_of
+from berth.rules.moves.workloads import controllers_in, is_last_ready
 from berth.rules.plan import Patch, Plan, write_status
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import WORKLOADS, Snapshot
@@ -24,6 +24,7 @@ from berth.rules.wakeups import Wait
 
 # How long a job keeps its slot without room, and how often the queue then looks for a job that has some.
 _PATIENCE = timedelta(seconds=2)
+_PAUSED = Hindrance("Paused", "Paused by `berth pause`")
 
 
 def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -33,12 +34,16 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     stuck = sorted(filter(_may_yield, snapshot.jobs_under_way()), key=oldest_first)
     starts, notes = Plan(), []
     for job, pod in _in_order(snapshot, now, config):
-        move = Flight(pod.reference, pod.node, workload_of(pod, snapshot), mode_for(job, pod, snapshot))
+        move = Flight.asked_by(job, pod, snapshot)
         if any(flight.pod.uid == pod.uid for flight in flights.values()):
             continue  # Another job for the pod starts in this very pass, and this one will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
-        blocked = hindrance(move, list(counted.values()), snapshot, config.limits)
-        if blocked and (yielder := _yielder(job, pod, move, stuck, counted, snapshot, now, config)):
+        blocked = _PAUSED if snapshot.paused else hindrance(move, list(counted.values()), snapshot, config.limits)
+        if (
+            blocked
+            and not snapshot.paused
+            and (yielder := _yielder(job, pod, move, stuck, counted, snapshot, now, config))
+        ):
             starts += _yield(yielder, job, now)
             stuck.remove(yielder)
             del flights[yielder.uid]
@@ -48,7 +53,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             continue
         flights[job.uid] = move
         starts += _start(job, pod, move, snapshot, now)
-    return Plan.of(starts, *notes)
+    return Plan.of(starts, *notes, Plan(waits=[wakeups.on_pause()]))
 
 
 def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[PodMigrationJob, Pod]]:
@@ -63,7 +68,7 @@ def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[P
         # The Reservation of its last turn must be gone, or the job would take that deletion for a loss.
         and not (job.move.yields and snapshot.reservations.get(job.reservation_name))
     ]
-    return sorted(ready, key=lambda e: (e[0].move.yields, e[1].spec.priority, eviction_cost(e[1]), oldest_first(e[0])))
+    return sorted(ready, key=lambda entry: (entry[0].move.yields, *importance(entry[1]), oldest_first(entry[0])))
 
 
 def _start(job: PodMigrationJob, pod: Pod, move: Flight, snapshot: Snapshot, now: datetime) -> Plan:

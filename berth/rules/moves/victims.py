@@ -13,7 +13,7 @@ from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.rules.fit import Misfits, footprint, misfit
 from berth.rules.moves.eligibility import objection
-from berth.rules.moves.protections import eviction_cost
+from berth.rules.moves.protections import importance
 from berth.rules.moves.template import replacement_of
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
@@ -51,7 +51,7 @@ def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Protections) -
 
 
 def _least_missed(pod: Pod) -> tuple[object, ...]:
-    return pod.spec.priority, eviction_cost(pod), oldest_first(pod)
+    return *importance(pod), oldest_first(pod)
 
 
 def _harm(victims: Sequence[Pod]) -> tuple[int, int]:

@@ -1,0 +1,82 @@
+"""Tiny pods and a Reservation with which `berth doctor` tries the real thing. They are removed whatever happens."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import TypeVar
+
+from berth.api import annotations, keys
+from berth.api.core import Node
+from berth.api.meta import Json, Object, to_json
+from berth.api.pod import Pod
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.selectors import NodeSelector
+from berth.cluster.client import Client
+from berth.cluster.errors import NotFound
+from berth.rules.holds import probe
+from berthctl.following import wait_for
+from berthctl.session import Session
+
+T = TypeVar("T", bound=Object)
+
+_PATIENCE = timedelta(seconds=20)
+_SIZE = {"cpu": "1m", "memory": "16Mi"}
+
+
+def extender_is_called(session: Session) -> bool | None:
+    """The webhook leaves Berth's own namespace alone, so only the extender can hold back a pod that demands."""
+    with _existing(session.client, Pod, _pod(session, keys.SYSTEM_NAMESPACE)) as pod:
+        pod = _until(session.client, pod, lambda pod: pod.node or pod.scheduler_complaint)
+    return True if keys.FENCE_MARKER in pod.scheduler_complaint else False if pod.node else None
+
+
+def hand_over(session: Session) -> tuple[bool, str]:
+    client, owner = session.client, _pod(session, session.namespace)
+    identity = {key: owner["metadata"][key] for key in ("name", "namespace")}
+    spec = {"ttl": "5m", "owners": [{"object": identity}], "template": {"metadata": identity, "spec": owner["spec"]}}
+    manifest = {"metadata": {"name": identity["name"], "labels": {keys.CREATED_BY: keys.CREATOR}}, "spec": spec}
+    with _existing(client, Reservation, manifest) as reservation:
+        reservation = _until(client, reservation, lambda r: r.status.phase == AVAILABLE)
+        node = reservation.node
+        if reservation.status.phase != AVAILABLE:
+            causes = "; ".join(c.message for c in reservation.status.conditions if c.status == "False")
+            return False, f"a canary Reservation did not become Available: {causes or 'the controllers did not act'}"
+        # The owner would rather be anywhere else, so only steering can bring it to the node.
+        away = {"weight": 100, "preference": to_json(NodeSelector.named("NotIn", node).node_selector_terms[0])}
+        owner["spec"]["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [away]}}
+        with _existing(client, Pod, owner) as pod:
+            if not pod.gated:
+                return False, f"a canary pod in namespace {pod.namespace} got no gate; choose another with -n"
+            pod = _until(client, pod, lambda pod: pod.node)
+    if pod.node != node or not pod.claim:
+        return False, f"a canary pod with room on {node} went to {pod.node or 'no node'}; try `steering: pin`"
+    if sum(not other.taints for other in client.list(Node)) < 2:
+        return True, f"a canary pod got its room on {node}; with one usable node, steering is not put to the test"
+    return True, f"a canary pod was steered into its room on {node}"
+
+
+def _pod(session: Session, namespace: str) -> Json:
+    config, name = session.config().holds, f"berth-doctor-{secrets.token_hex(4)}"
+    spec = probe("", config)["spec"]
+    spec["containers"][0]["resources"] = {"requests": _SIZE, "limits": _SIZE}
+    marks = {keys.AFFINITY: annotations.write({"name": name})}
+    return {
+        "metadata": {"name": name, "namespace": namespace, "labels": config.labels, "annotations": marks},
+        "spec": spec,
+    }
+
+
+@contextmanager
+def _existing(client: Client, kind: type[T], manifest: Json) -> Iterator[T]:
+    created = client.create(kind, manifest)
+    try:
+        yield created
+    finally:
+        with suppress(NotFound):
+            client.delete(created, gracePeriodSeconds=0)
+
+
+def _until(client: Client, obj: T, done: Callable[[T], object]) -> T:
+    wait_for(lambda: done(client.get(type(obj), obj.key) or obj), _PATIENCE)
+    return client.get(type(obj), obj.key) or obj

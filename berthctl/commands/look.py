@@ -1,0 +1,49 @@
+"""`berth status` and `berth explain`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from berthctl import options
+from berthctl.completion import names_of
+
+if TYPE_CHECKING:
+    from berth.api.selectors import LabelSelector
+
+
+@click.command()
+@click.option("-l", "--selector", type=options.Selector(), help="Only the nodes with these labels.")
+@options.output_option()
+@options.cluster_options
+def status(selector: "LabelSelector | None", output: str | None) -> None:
+    """Show each node's used, reserved and free room, and the moves in flight.
+
+    \b
+    Examples:
+      berth status
+      berth status -l pool=gpu -o wide
+    """
+    from berth.api.core import Node
+    from berth.api.pod import Pod
+    from berthctl.session import OURS
+    from berthctl.status import show_status
+
+    show_status(options.session().read((*OURS, Node, Pod)), selector, output)
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["pod", "reservation", "job"], case_sensitive=False))
+@click.argument("name", shell_complete=names_of())
+@options.output_option()
+@options.cluster_options
+def explain(kind: str, name: str, output: str | None) -> None:
+    """Tell why a pod, a Reservation or a PodMigrationJob waits, and what would unblock it.
+
+    \b
+    Examples:
+      berth explain pod web-5d9c7-x2x4k -n shop
+      berth explain job move-web
+    """
+    from berthctl.explain import show_explanation
+
+    show_explanation(options.session(), kind, name, output)

@@ -1,0 +1,155 @@
+"""`berth drain`, `berth migrate` and `berth abort`."""
+
+import sys
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from berthctl import options
+from berthctl.completion import names_of
+from berthctl.options import Duration, Selector
+from berthctl.signals import interrupt_once
+
+if TYPE_CHECKING:
+    from berth.api.selectors import LabelSelector
+
+_timeout = click.option(
+    "--timeout", type=Duration(), default="0", help="Abort what is unfinished after this long. By default, never."
+)
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
+@click.option("-l", "--selector", type=Selector(), help="Drain the nodes with these labels.")
+@options.mode_option()
+@click.option("--ignore-daemonsets", is_flag=True, help="Leave DaemonSets' pods where they are.")
+@click.option("--delete-emptydir-data", is_flag=True, help="Go on even if pods lose the data in an emptyDir.")
+@click.option("--force", is_flag=True, help="Evict pods that have no controller, and so will not come back.")
+@click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
+@click.option("--pod-selector", type=Selector(), help="Move only the pods with these labels.")
+@click.option("--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Nodes emptied at a time.")
+@click.option("--parallel", type=click.IntRange(min=1), help="Moves at a time, within the cluster's own limits.")
+@_timeout
+@click.option(
+    "--give-up-after",
+    type=Duration(),
+    default="5m",
+    show_default=True,
+    help="Leave a node's remaining pods once none has made headway for this long; 0 is never.",
+)
+@options.dry_run_option()
+@options.output_option()
+@options.cluster_options
+def drain(
+    nodes: tuple[str, ...],
+    selector: "LabelSelector | None",
+    max_nodes: int,
+    timeout: timedelta,
+    give_up_after: timedelta,
+    dry_run: bool,
+    output: str | None,
+    **flags: Any,
+) -> None:
+    """Cordon nodes and move their pods, room first. Pods without room keep serving.
+
+    Running it again resumes. Ctrl-C aborts its moves cleanly; the nodes stay cordoned.
+
+    \b
+    Examples:
+      berth drain node-1 --ignore-daemonsets --dry-run
+      berth drain -l pool=old --ignore-daemonsets --max-nodes 2 --timeout 1h
+    """
+    if bool(nodes) == bool(selector):
+        raise click.UsageError("name the nodes, or give --selector, but not both")
+    interrupt_once()
+    from berth.api.core import Node
+    from berth.rules.drain import DrainOptions
+    from berthctl.drain import Drain, Pace, forecast_drain
+    from berthctl.outcomes import report
+    from berthctl.session import FOR_MOVES
+
+    session = options.session()
+    chosen = DrainOptions(tuple(node.name for node in session.chosen(Node, nodes, selector)), **flags)
+    if dry_run:
+        outcomes = forecast_drain(session.read(FOR_MOVES), chosen, session.config())
+    else:
+        session.require_running()
+        outcomes = Drain(session, chosen, Pace(timeout, give_up_after, max_nodes)).run()
+    sys.exit(0 if report(outcomes, output, dry_run=dry_run) else 1)
+
+
+@click.command()
+@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
+@click.option("-l", "--selector", type=Selector(), help="Move the pods with these labels.")
+@click.option("--to", metavar="NODE", shell_complete=names_of("node"), help="The destination.")
+@click.option("--to-selector", type=Selector(), help="The labels that the destination must have.")
+@options.mode_option()
+@click.option("--ttl", type=Duration(), help="How long each job may run.")
+@click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
+@_timeout
+@options.dry_run_option()
+@options.output_option()
+@options.cluster_options
+def migrate(
+    pods: tuple[str, ...],
+    selector: "LabelSelector | None",
+    to: str | None,
+    to_selector: "LabelSelector | None",
+    mode: str,
+    ttl: timedelta | None,
+    wait: bool,
+    timeout: timedelta,
+    dry_run: bool,
+    output: str | None,
+) -> None:
+    """Move pods to another node, room first.
+
+    \b
+    Examples:
+      berth migrate web-5d9c7-x2x4k --wait
+      berth migrate db-0 -n shop --to-selector disk=ssd --dry-run
+    """
+    if bool(pods) == bool(selector):
+        raise click.UsageError("name the pods, or give --selector, but not both")
+    if sum(map(bool, (to, to_selector, mode == "EvictDirectly"))) > 1:
+        raise click.UsageError("give only one of --to, --to-selector and --mode EvictDirectly")
+    interrupt_once()
+    from berth.api.pod import Pod
+    from berthctl import migrate as moving
+
+    session = options.session()
+    chosen = session.chosen(Pod, pods, selector, session.namespace)
+    requests = moving.requests_for(session, chosen, to, to_selector, mode, ttl)
+    if dry_run:
+        well = moving.rehearse(session, requests, output)
+    else:
+        session.require_running()
+        well = (
+            moving.start_and_wait(session, requests, timeout, output)
+            if wait or timeout
+            else moving.start(session, requests, output)
+        )
+    sys.exit(0 if well else 1)
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, metavar="[JOB]...", shell_complete=names_of("job"))
+@click.option("-l", "--selector", type=Selector(), help="Abort the unfinished jobs with these labels.")
+@options.cluster_options
+def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
+    """Abort PodMigrationJobs, undoing what can still be undone.
+
+    \b
+    Examples:
+      berth abort move-web
+      berth abort -l berth.dev/origin=drain
+    """
+    if bool(jobs) == bool(selector):
+        raise click.UsageError("name the jobs, or give --selector, but not both")
+    from berth.api.job import PodMigrationJob
+    from berthctl import migrate as moving
+
+    session = options.session()
+    session.require_berth()
+    moving.abort(session, [job for job in session.chosen(PodMigrationJob, jobs, selector) if jobs or not job.ended])

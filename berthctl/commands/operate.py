@@ -1,0 +1,66 @@
+"""`berth pause`, `berth resume` and `berth doctor`."""
+
+import sys
+
+import click
+
+from berthctl import options
+from berthctl.signals import interrupt_once
+
+
+@click.command()
+@options.cluster_options
+def pause() -> None:
+    """Stop gating, interception and new moves, and lift Berth's gates. Held room stays held.
+
+    It works even with all of Berth down.
+
+    \b
+    Example:
+      berth pause
+    """
+    from berthctl import pause as switch
+
+    click.echo(f"Berth is paused; gates lifted: {switch.pause(options.session().client)}")
+
+
+@click.command()
+@options.cluster_options
+def resume() -> None:
+    """End a pause.
+
+    \b
+    Example:
+      berth resume
+    """
+    from berthctl import pause as switch
+
+    click.echo("Berth is resumed" if switch.resume(options.session().client) else "Berth was not paused")
+
+
+@click.command()
+@options.output_option()
+@options.cluster_options
+def doctor(output: str | None) -> None:
+    """Check the installation by trying it, and tell which promises hold here.
+
+    It creates two tiny pods, one of them in the namespace, and a Reservation, and removes them again.
+
+    \b
+    Example:
+      berth doctor -n shop
+    """
+    interrupt_once()
+    from berthctl.doctor import FAILED, examine, promises
+    from berthctl.output import is_data, print_data, print_table, say
+
+    findings = examine(options.session())
+    if is_data(output):
+        print_data({"checks": findings, "promises": promises(findings)}, output)
+    else:
+        print_table(("CHECK", "RESULT", "DETAIL"), ((f.check, f.result, f.detail) for f in findings))
+        say("")
+        print_table(
+            ("HOLDS", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promises(findings))
+        )
+    sys.exit(1 if any(finding.result == FAILED for finding in findings) else 0)

@@ -1,0 +1,82 @@
+"""`berth reserve`."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from berthctl import options
+from berthctl.options import Duration, Selector
+
+if TYPE_CHECKING:
+    from berth.api.selectors import LabelSelector
+
+
+@click.command()
+@click.argument("workload", required=False, metavar="[TYPE/NAME]")
+@click.option("-f", "--filename", type=Path, help="A workload's manifest, for one that does not exist yet.")
+@click.option("--requests", metavar="cpu=2,...", help="The room for each pod; needs --selector.")
+@click.option("-l", "--selector", type=Selector(), help="With --requests: the pods in the namespace that may use it.")
+@click.option("--name", help="By default, the workload's.")
+@click.option(
+    "--count", type=click.IntRange(1, 5000), help="Pods to keep room for. By default 1, or a Job's parallelism."
+)
+@click.option("--shared", is_flag=True, help="Keep the room for good: it returns whenever its pod ends.")
+@click.option("--ttl", type=Duration(), help="How long to keep it. By default 24h; 0 is for ever.")
+@click.option("--until", metavar="TIME", help="Keep it until 23:30, say, or until 2030-01-31T23:30:00Z.")
+@click.option("--wait", is_flag=True, help="Fail unless all the room is held within --timeout.")
+@click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For --wait.")
+@options.dry_run_option()
+@options.output_option()
+@options.cluster_options
+def reserve(
+    workload: str | None,
+    filename: Path | None,
+    requests: str | None,
+    selector: "LabelSelector | None",
+    name: str | None,
+    count: int | None,
+    shared: bool,
+    ttl: timedelta | None,
+    until: str | None,
+    wait: bool,
+    timeout: timedelta,
+    dry_run: bool,
+    output: str | None,
+) -> None:
+    """Keep room for a Deployment, StatefulSet, Job or CronJob, or for any pods with some labels.
+
+    \b
+    Examples:
+      berth reserve cronjob/train --until 06:00
+      berth reserve deployment/web --count 2 --shared --ttl 0
+      berth reserve --requests cpu=4,memory=8Gi -l app=web --dry-run -o yaml
+    """
+    if sum(map(bool, (workload, filename, requests))) != 1 or bool(requests) != bool(selector):
+        raise click.UsageError("give TYPE/NAME, or --filename, or both --requests and --selector")
+    if ttl is not None and until:
+        raise click.UsageError("give --ttl or --until, but not both")
+    from berth.api.times import format_duration
+    from berthctl import reserve as reserving
+
+    spec: dict[str, object] = {"allocateOnce": not shared}
+    if until:
+        spec["expires"] = (
+            reserving.moment(until, datetime.now().astimezone()).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        )
+    if ttl is not None:
+        spec["ttl"] = format_duration(ttl)
+    session = options.session()
+    if requests and selector:
+        source = reserving.from_requests(requests, selector, session.namespace)
+    else:
+        source = (
+            reserving.from_file(filename, session.namespace)
+            if filename
+            else reserving.from_cluster(session, workload or "")
+        )
+    manifests = reserving.manifests_for(source, name or source.name, count or source.count, spec)
+    reserving.submit(session, manifests, output, dry_run=dry_run)
+    if wait and not dry_run:
+        reserving.wait_until_held(session, [manifest["metadata"]["name"] for manifest in manifests], timeout)

@@ -1,0 +1,142 @@
+"""`berth doctor`: checks an installation by trying it."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from cryptography import x509
+
+from berth.api import keys
+from berth.api.core import MutatingWebhookConfiguration, Secret, ValidatingWebhookConfiguration
+from berth.api.workloads import Deployment
+from berth.cluster.errors import ApiError
+from berth.cluster.kinds import resource_path
+from berthctl.canaries import extender_is_called, hand_over
+from berthctl.session import Session
+from certs.secret import SECRET_KEY
+from controllers.preflight import webhook_doubt
+
+OK, WARNING, FAILED = "ok", "warning", "failed"
+TESTED_MINORS = range(30, 35)
+
+_EXPIRY_WARNING = timedelta(days=14)
+
+Result = tuple[str, str]
+
+
+class Finding(msgspec.Struct):
+    check: str
+    result: str
+    detail: str
+
+
+class Promise(msgspec.Struct):
+    promise: str
+    holds: bool
+    detail: str = ""
+
+
+def examine(session: Session) -> list[Finding]:
+    session.require_berth()
+    checks: dict[str, Callable[[Session], Result]] = {
+        "kubernetes": _version,
+        "koordinator": _koordinator,
+        "leader": _leader,
+        "certificates": _certificates,
+        "webhook": _webhook,
+        "extender": _extender,
+        "handover": _handover,
+    }
+    findings: list[Finding] = []
+    for name, check in checks.items():
+        broken = [finding.check for finding in findings if finding.result == FAILED and finding.check != "certificates"]
+        try:
+            result = (
+                (FAILED, f"not tried, for want of the {broken[0]}") if name == "handover" and broken else check(session)
+            )
+        except ApiError as error:
+            result = FAILED, f"could not be checked: {error}"
+        findings.append(Finding(name, *result))
+    return findings
+
+
+def promises(findings: list[Finding]) -> list[Promise]:
+    results = {finding.check: finding.result for finding in findings}
+
+    def given(promise: str, *checks: str) -> Promise:
+        lacking = [c for c in checks if results[c] == FAILED or (c == "extender" and results[c] != OK)]
+        return Promise(promise, not lacking, f"needs the {lacking[0]}" if lacking else "")
+
+    return [
+        given("Room first: a move's replacement gets the room that was held", "leader", "webhook", "handover"),
+        given("No gap: a surge keeps the workload's Ready pods", "leader", "webhook", "handover"),
+        given("Held room is safe in a handover from pods of equal or lower priority", "handover"),
+        given("Held room is safe from higher priorities, scheduler restarts and abrupt owners", "handover", "extender"),
+        given("Other tools' evictions become moves, where labelled", "leader", "webhook", "handover"),
+    ]
+
+
+def judge_version(version: dict[str, str]) -> Result:
+    minor = "".join(filter(str.isdecimal, version["minor"]))  # Managed clusters say "30+".
+    if version["major"] == "1" and minor and int(minor) in TESTED_MINORS:
+        return OK, version["gitVersion"]
+    tested = f"1.{TESTED_MINORS[0]} to 1.{TESTED_MINORS[-1]}"
+    return WARNING, f"{version['gitVersion']} is untested; Berth is tested on {tested}. See the handover check"
+
+
+def _version(session: Session) -> Result:
+    return judge_version(json.loads(session.client.request("GET", "/version")))
+
+
+def _koordinator(session: Session) -> Result:
+    definitions = resource_path("apiextensions.k8s.io/v1", "customresourcedefinitions")
+    path = f"{definitions}/reservations.scheduling.koordinator.sh"
+    labels = json.loads(session.client.request("GET", path))["metadata"].get("labels", {})
+    signs = [] if labels.get("app.kubernetes.io/part-of") == "berth" else ["the Reservation CRD is not Berth's"]
+    names = ("koord-scheduler", "koord-descheduler", "koord-manager")
+    signs += [f"Deployment {d.key} exists" for d in session.client.list(Deployment) if d.name in names]
+    if signs:
+        return WARNING, f"Koordinator seems installed, and cannot share a cluster with Berth: {'; '.join(signs)}"
+    return OK, "not installed"
+
+
+def _leader(session: Session) -> Result:
+    if not (leader := session.leader()):
+        return FAILED, f"the Lease {keys.LEASE_KEY} is stale: see the controllers' pods"
+    return (FAILED, "Berth is paused; `berth resume` ends that") if session.paused() else (OK, leader)
+
+
+def _certificates(session: Session) -> Result:
+    secret = session.client.get(Secret, SECRET_KEY)
+    data = secret.data if secret else {}
+    try:
+        expiry = min(x509.load_pem_x509_certificate(data[name]).not_valid_after_utc for name in ("ca.crt", "tls.crt"))
+    except (KeyError, ValueError):
+        return FAILED, f"the Secret {SECRET_KEY} has no usable certificate; the controllers fill it"
+    mutating = session.client.get(MutatingWebhookConfiguration, keys.WEBHOOK_CONFIGURATION)
+    validating = session.client.get(ValidatingWebhookConfiguration, keys.WEBHOOK_CONFIGURATION)
+    if mutating is None or validating is None:
+        return FAILED, "a webhook configuration is missing; apply the manifests again"
+    for webhook in (*mutating.webhooks, *validating.webhooks):
+        if data["ca.crt"] not in webhook.client_config.ca_bundle:
+            return FAILED, f"the caBundle of {webhook.name} lacks Berth's CA"
+    left = expiry - datetime.now(UTC)
+    return OK if left > _EXPIRY_WARNING else WARNING if left > timedelta() else FAILED, f"valid until {expiry:%Y-%m-%d}"
+
+
+def _webhook(session: Session) -> Result:
+    doubt = webhook_doubt(session.client, session.config().holds)
+    return (FAILED, doubt) if doubt else (OK, "the API server calls it")
+
+
+def _extender(session: Session) -> Result:
+    called = extender_is_called(session)
+    if called is None:
+        return WARNING, "cannot tell: the canary pod fits on no node"
+    return (OK, "the scheduler calls it") if called else (WARNING, "the scheduler does not call it; it is optional")
+
+
+def _handover(session: Session) -> Result:
+    worked, detail = hand_over(session)
+    return OK if worked else FAILED, detail

@@ -1,0 +1,195 @@
+"""`berth drain`."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.job import PodMigrationJob
+from berth.api.schemas.kinds import read_job
+from berth.cluster.cache import Cache
+from berth.cluster.errors import NotFound
+from berth.rules.drain import DrainOptions, Item, Treatment, items_on
+from berth.rules.forecast import Forecast
+from berth.rules.moves.protections import importance
+from berth.rules.moves.report import EVICTION
+from berth.rules.moves.reserving import without_room_since
+from berth.rules.snapshot import Snapshot
+from berthctl import outcomes
+from berthctl.following import Follower
+from berthctl.outcomes import Outcome
+from berthctl.output import Progress, say
+from berthctl.session import FOR_MOVES, Session
+
+_UNSETTLED = (Treatment.MOVE, Treatment.AWAIT, Treatment.RELEASE)
+_AS_REPORTED = {
+    Treatment.IGNORE: outcomes.IGNORED,
+    Treatment.AWAIT: outcomes.STOPPED,
+    Treatment.RELEASE: outcomes.RELEASED,
+    Treatment.REFUSE: outcomes.BLOCKED,
+}
+
+
+@dataclass(frozen=True)
+class Pace:
+    timeout: timedelta
+    give_up_after: timedelta
+    max_nodes: int
+
+
+def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Outcome]:
+    forecast, result = Forecast(snapshot, config, options.nodes), []
+    for node in options.nodes:
+        for item in _in_queue_order(items_on(node, snapshot, options, config.protections)):
+            pod, job = item.pod, snapshot.open_job_for(item.pod)
+            if item.treatment is not Treatment.MOVE:
+                result.append(Outcome.of(pod.reference, node, _AS_REPORTED[item.treatment], item.why))
+            elif job and job.under_way and (job.status.node_name or job.move.intent_time):
+                result.append(Outcome.of(pod.reference, node, outcomes.WOULD_MOVE, f"job {job.name} is under way"))
+            else:
+                prospect = forecast.play(job or read_job(item.job or {}), pod)
+                result.append(outcomes.of_prospect(pod.reference, node, prospect, item.why))
+    return result
+
+
+def _in_queue_order(items: list[Item]) -> list[Item]:
+    return sorted(items, key=lambda item: importance(item.pod))
+
+
+@dataclass
+class _NodeState:
+    items: dict[str, Item] = field(default_factory=dict)
+    jobs: dict[str, PodMigrationJob] = field(default_factory=dict)
+    """Both by the pod's UID."""
+    headway_at: float = field(default_factory=time.monotonic)
+    done: bool = False
+
+
+class Drain:
+    """Works from what is on the nodes now, so running it again resumes."""
+
+    def __init__(self, session: Session, options: DrainOptions, pace: Pace) -> None:
+        self._client = session.client
+        self._options = options
+        self._pace = pace
+        self._config = session.config()
+        self._cache: Cache = session.watch(FOR_MOVES)
+        self._progress = Progress()
+        self._follower = Follower(self._client, self._cache, self._progress)
+        self._started: dict[str, _NodeState] = {}
+        self._last_words: dict[str, str] = {}
+
+    def run(self) -> list[Outcome]:
+        self._cordon()
+        if any(item.treatment is Treatment.REFUSE for node in self._options.nodes for item in self._items(node)):
+            return self._outcomes("the drain did not start")
+        with self._progress:
+            cause = "the drain timed out"
+            try:
+                if self._follower.until(self._step, self._pace.timeout):
+                    cause = "the drain gave up waiting"
+            except KeyboardInterrupt:
+                cause = "the drain was interrupted"
+            finally:
+                self._follower.abort_and_wait(self._to_abort(self._follower.open_jobs()))
+        return self._outcomes(cause)
+
+    def _cordon(self) -> None:
+        """All at once, so that none of them is a destination."""
+        with self._cache.reading() as snapshot:
+            nodes = [node for name in self._options.nodes if (node := snapshot.nodes.get(name))]
+        for node in nodes:
+            if not node.spec.unschedulable:
+                self._cache.absorb(self._client.patch(node, {"spec": {"unschedulable": True}}))
+            say(f"node/{node.name} {'already ' if node.spec.unschedulable else ''}cordoned", aside=True)
+
+    def _items(self, node: str) -> list[Item]:
+        with self._cache.reading() as snapshot:
+            return _in_queue_order(items_on(node, snapshot, self._options, self._config.protections))
+
+    def _step(self) -> bool:
+        waiting = [node for node in self._options.nodes if node not in self._started or not self._started[node].done]
+        for node in waiting[: self._pace.max_nodes]:
+            self._advance(node, self._started.setdefault(node, _NodeState()))
+        return not waiting
+
+    def _advance(self, node: str, state: _NodeState) -> None:
+        present = self._items(node)
+        with self._cache.reading() as snapshot:
+            found = {j.pod_uid: j for j in snapshot.jobs_under_way() if j.move.source_node == node and _is_a_drains(j)}
+            found |= {item.pod.uid: job for item in present if (job := snapshot.open_job_for(item.pod))}
+        for uid, job in found.items():
+            # One that an earlier drain has aborted is only waited for: its pod will need a new job.
+            if uid not in state.jobs and (job.move.evict_time or not job.spec.abort):
+                self._follow(state, uid, job)
+        for item in present:
+            if item.pod.uid not in state.jobs:
+                state.items[item.pod.uid] = item
+                if item.job and not item.pod.release:
+                    self._follow(state, item.pod.uid, self._client.create(PodMigrationJob, item.job))
+        self._close_if_idle(state, present)
+
+    def _follow(self, state: _NodeState, pod_uid: str, job: PodMigrationJob) -> None:
+        state.jobs[pod_uid] = job
+        self._follower.add(job)
+
+    def _close_if_idle(self, state: _NodeState, present: list[Item]) -> None:
+        jobs = [self._follower.latest(job) for job in state.jobs.values() if not self._follower.is_over(job)]
+        if any(map(_makes_headway, jobs)):
+            state.headway_at = time.monotonic()
+        patience = self._pace.give_up_after.total_seconds()
+        out_of_patience = bool(patience) and time.monotonic() - state.headway_at > patience
+        if jobs and out_of_patience:
+            self._follower.abort([job for job in self._to_abort(jobs) if not job.spec.abort])
+            jobs = [job for job in jobs if _is_a_drains(job)]
+        if jobs:
+            return
+        unsettled = [item.pod for item in present if item.pod.uid not in state.jobs and item.treatment in _UNSETTLED]
+        holds = [pod for pod in unsettled if pod.hold_role and not pod.terminating]
+        for hold in holds:
+            state.headway_at = time.monotonic()
+            with suppress(NotFound):
+                self._cache.absorb(self._client.delete(hold))
+        state.done = not unsettled or (out_of_patience and not holds)
+
+    def _to_abort(self, jobs: list[PodMigrationJob]) -> list[PodMigrationJob]:
+        """Notes what each was waiting for, which its status will no longer say."""
+        ours = [job for job in jobs if _is_a_drains(job)]
+        self._last_words = {job.uid: job.status.message if job.under_way else "" for job in ours} | self._last_words
+        return ours
+
+    def _outcomes(self, cause: str) -> list[Outcome]:
+        with self._cache.reading() as snapshot:
+            # A job that never left the queue does not know why its pod could not have gone.
+            outlook = forecast_drain(snapshot, self._options, self._config)
+            obstacles = {f"{o.namespace}/{o.pod}": o.reason for o in outlook if o.result == outcomes.BLOCKED}
+            remaining = {pod.uid for node in self._options.nodes for pod in snapshot.all_pods_on(node)}
+        result = []
+        for node in self._options.nodes:
+            state = self._started.get(node, _NodeState())
+            items = {item.pod.uid: item for item in self._items(node)} | state.items
+            for uid, job in state.jobs.items():
+                outcome = outcomes.of_job(self._follower.latest(job), node, items[uid].why if uid in items else "")
+                if outcome.result == outcomes.STAYED and job.uid in self._last_words:
+                    outcome.reason = obstacles.get(job.spec.pod_ref.key) or self._last_words[job.uid] or cause
+                result.append(outcome)
+            for pod, item in ((item.pod, item) for uid, item in items.items() if uid not in state.jobs):
+                if pod.uid in remaining and item.treatment is not Treatment.IGNORE:
+                    result.append(Outcome.of(pod.reference, node, outcomes.STAYED, obstacles.get(pod.key, cause)))
+                else:
+                    result.append(
+                        Outcome.of(pod.reference, node, _AS_REPORTED.get(item.treatment, outcomes.STOPPED), item.why)
+                    )
+        return result
+
+
+def _is_a_drains(job: PodMigrationJob) -> bool:
+    return job.labels.get(keys.ORIGIN) == keys.FROM_DRAIN
+
+
+def _makes_headway(job: PodMigrationJob) -> bool:
+    """False while it is queued, has no room, or has its eviction refused."""
+    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
+    return job.under_way and not without_room_since(job) and not refused

@@ -1,0 +1,158 @@
+"""`berth explain`: why something waits, and what would unblock it."""
+
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from berth.api import keys
+from berth.api.core import RuntimeClass
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.cluster.errors import Forbidden
+from berth.rules.fit import Misfits
+from berth.rules.ledger import Ledger
+from berth.rules.moves.reserving import reservation_of, without_room_since
+from berth.rules.offers import offer
+from berth.rules.owners import candidates
+from berth.rules.restriction import Assuming
+from berth.rules.snapshot import Snapshot
+from berth.rules.standin import stand_in_for
+from berthctl.output import is_data, print_data, say
+from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
+
+_ADVICE = {
+    "WaitingForVolume": "Create or bind the claim that it names.",
+    "WaitingForRuntimeClass": "Create the RuntimeClass.",
+    "HoldRefused": f"Let admission accept pods in {keys.HOLDS_NAMESPACE}; see `holds` in the configuration.",
+    "RoomLost": "Free room on its node, or make the node fit again.",
+    "Expired": "Create a new Reservation.",
+    "Invalid": "Correct the field that it names, in a new object.",
+    "TotalLimit": "Wait for other moves, or raise limits.total.",
+    "PerNodeLimit": "Wait for other moves from the node, or raise limits.perNode.",
+    "PerNamespaceLimit": "Wait for other moves in the namespace, or raise limits.perNamespace.",
+    "PerWorkloadLimit": "Wait for the workload's other moves, or raise limits.perWorkload.",
+    "UnavailablePerWorkloadLimit": "Get its siblings Ready, use Surge, or raise limits.unavailablePerWorkload.",
+    "ParallelLimit": "Wait for the drain's other moves.",
+    "FailedEvict": "Loosen the PodDisruptionBudget, add a replica, or use mode Surge.",
+    "Unverified": "Get the webhook called again; `berth doctor` tells what is wrong.",
+    "HoldUnfit": "Remove what keeps the replacement from the reserved node, or abort the job.",
+    "WaitForBoundPodReady": "Find out why the new pod is not Ready, with `kubectl describe pod`.",
+    "Evicting": "Wait for the old pod to stop.",
+    "ForbiddenMigratePod": f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
+    "Timeout": "Remove the cause, and create a new job.",
+}
+
+
+class Explanation(msgspec.Struct):
+    subject: str
+    state: str
+    why: list[str] = []
+    unblock: list[str] = []
+
+
+def show_explanation(session: Session, word: str, name: str, output: str | None) -> None:
+    snapshot = session.read((*FOR_MOVES, RuntimeClass))
+    match session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
+        case Pod() as pod:
+            told, waits = explain_pod(pod, snapshot, datetime.now(UTC)), pod.gated
+        case Reservation() as reservation:
+            told, waits = explain_reservation(reservation, snapshot), reservation.live and not reservation.node
+        case PodMigrationJob() as job:
+            told, waits = explain_job(job, snapshot), not job.ended
+    if waits and snapshot.paused:
+        told.unblock.insert(0, "Berth is paused: `berth resume`.")
+    with suppress(Forbidden):
+        if waits and not session.leader():
+            told.unblock.insert(
+                0, "Berth's controllers are not running: start them, or lift all gates with `berth pause`."
+            )
+    if is_data(output):
+        print_data(told, output)
+        return
+    say(f"{told.subject}: {told.state}")
+    for title, lines in (("Why:", told.why), ("To unblock it:", told.unblock)):
+        for line in (title, *(f"  {line}" for line in lines)) if lines else ():
+            say(line)
+
+
+def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime) -> Explanation:
+    told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
+    reservation = snapshot.reservation_by_uid(pod.claim.reservation if pod.claim else pod.holds_for)
+    if reservation:
+        verb = "holds" if pod.hold_role else "has" if pod.node else "is being handed"
+        told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
+    if job := snapshot.open_job_for(pod):
+        _include(told, explain_job(job, snapshot))
+    if not pod.unscheduled or pod.destination:
+        return told
+    if pod.other_gates:
+        told.why.append(f"It has other controllers' gates: {', '.join(pod.other_gates)}.")
+        told.unblock.append("Have those controllers lift their gates.")
+    if pod.waiting:
+        told.why.append(pod.waiting.reason)
+    for option in (offer(candidate, pod, snapshot, now) for candidate in candidates(pod, snapshot)[:3]):
+        told.why += (
+            [f"Reservation {option.reservation.name}: {option.reason}"] if option.reason and not pod.waiting else []
+        )
+        if option.reservation.status.phase != AVAILABLE:
+            _include(told, explain_reservation(option.reservation, snapshot))
+    if pod.demand:
+        told.unblock.append(f"Provide a Reservation with room for it, or remove its annotation {keys.AFFINITY}.")
+    elif pod.gated:
+        told.unblock.append("Wait: Berth lets it go at the gate timeout. `berth pause` lifts all gates now.")
+    if pod.scheduler_complaint:
+        told.why.append(f"The scheduler says: {pod.scheduler_complaint}")
+        _nodes(told, pod, snapshot, Assuming())
+    return told
+
+
+def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explanation:
+    status, ledger = reservation.status, Ledger.of(reservation, snapshot)
+    told = Explanation(
+        f"Reservation {reservation.name}",
+        f"{status.phase} on node {status.node_name}" if status.node_name else status.phase,
+    )
+    for condition in (c for c in status.conditions if c.status == "False"):
+        told.why.append(condition.message)
+        told.unblock += filter(None, [_ADVICE.get(condition.reason)])
+    if status.phase == AVAILABLE:
+        told.why.append(f"It keeps {ledger.remainder(ledger.claimants) or 'nothing more'} for its owners.")
+        told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.claimants]
+    if reservation.live and reservation.spec.unschedulable:
+        told.unblock.append("Set spec.unschedulable to false, for it to take owners.")
+    if reservation.live and not reservation.node:
+        stand_in = stand_in_for(ledger, snapshot)
+        _nodes(told, stand_in.pod, snapshot, stand_in.assuming)
+    return told
+
+
+def explain_job(job: PodMigrationJob, snapshot: Snapshot) -> Explanation:
+    status = job.status
+    told = Explanation(
+        f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
+    )
+    told.unblock += filter(None, [_ADVICE.get(status.reason)])
+    if job.spec.paused and not job.ended:
+        told.unblock.append("Set spec.paused to false.")
+    if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
+        _include(told, explain_reservation(reservation, snapshot))
+    return told
+
+
+def _include(told: Explanation, other: Explanation) -> None:
+    told.why += [f"{other.subject}: {line}" for line in other.why if line not in told.why]
+    told.unblock += [line for line in other.unblock if line not in told.unblock]
+
+
+def _nodes(told: Explanation, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> None:
+    why_not = Misfits(pod, snapshot, assuming)
+    reasons = {node.name: why_not(node) for node in sorted(snapshot.nodes, key=lambda node: node.name)}
+    for reason, count in Counter(filter(None, reasons.values())).most_common(5):
+        names = [name for name in reasons if reasons[name] == reason]
+        more = f" and {count - 3} more" if count > 3 else ""
+        told.why.append(f"On {', '.join(names[:3])}{more}, {reason}.")
+    if all(reasons.values()):
+        told.unblock.append(f"Add a node that can take {pod.room}, or remove one of the obstacles above.")

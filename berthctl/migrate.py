@@ -1,0 +1,89 @@
+"""`berth migrate` and `berth abort`."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import click
+
+from berth.api.core import Node
+from berth.api.job import SUCCEEDED, PodMigrationJob
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.schemas.kinds import read_job
+from berth.api.selectors import LabelSelector, NodeSelector
+from berth.api.times import format_duration
+from berth.cluster.kinds import type_fields
+from berth.rules.forecast import Forecast
+from berth.rules.moves.asking import job_for
+from berthctl import outcomes
+from berthctl.following import Follower
+from berthctl.output import Progress, is_data, print_manifests, say
+from berthctl.session import FOR_MOVES, Session
+
+Request = tuple[Pod, Json]
+
+
+def requests_for(
+    session: Session,
+    pods: Sequence[Pod],
+    to: str | None,
+    labels: LabelSelector | None,
+    mode: str,
+    ttl: timedelta | None,
+) -> list[Request]:
+    destination = NodeSelector.labelled(*labels.requirements) if labels else None
+    if to:
+        destination = NodeSelector.named("In", session.named(Node, to).name)
+    if there := next((pod for pod in pods if pod.node == to), None):
+        raise click.ClickException(f"pod {there.key} is on node {to} already")
+    spec = {"mode": mode, "ttl": None if ttl is None else format_duration(ttl)}
+    return [(pod, job_for(pod, "migrate", spec, {}, to=destination)) for pod in pods]
+
+
+def rehearse(session: Session, requests: Sequence[Request], output: str | None) -> bool:
+    if is_data(output):
+        print_manifests([type_fields(PodMigrationJob) | manifest for _, manifest in requests], output)
+        return True
+    forecast = Forecast(session.read(FOR_MOVES), session.config())
+    rows = [outcomes.of_prospect(pod.reference, pod.node, forecast.play(read_job(job), pod)) for pod, job in requests]
+    return outcomes.report(rows, output, dry_run=True)
+
+
+def start(session: Session, requests: Sequence[Request], output: str | None) -> bool:
+    created = [session.client.create_json(PodMigrationJob, manifest) for _, manifest in requests]
+    if is_data(output):
+        print_manifests(created, output)
+    else:
+        for job in created:
+            say(f"podmigrationjob/{job['metadata']['name']} created")
+    return True
+
+
+def start_and_wait(session: Session, requests: Sequence[Request], timeout: timedelta, output: str | None) -> bool:
+    jobs: list[tuple[PodMigrationJob, str]] = []
+    with Progress() as progress:
+        follower = Follower(session.client, session.watch([PodMigrationJob]), progress)
+        try:
+            for pod, manifest in requests:
+                jobs.append((job := session.client.create(PodMigrationJob, manifest), pod.node))
+                follower.add(job)
+            follower.until(lambda: not follower.open_jobs(), timeout)
+        except KeyboardInterrupt:
+            say("interrupted", aside=True)
+        finally:
+            follower.abort_and_wait(follower.open_jobs())
+    outcomes.report([outcomes.of_job(follower.latest(job), node) for job, node in jobs], output, dry_run=False)
+    return len(jobs) == len(requests) and all(follower.latest(job).status.phase == SUCCEEDED for job, _ in jobs)
+
+
+def abort(session: Session, jobs: Sequence[PodMigrationJob]) -> None:
+    for job in jobs:
+        if job.status.phase == SUCCEEDED:
+            raise click.ClickException(f"job {job.name} has already succeeded")
+    for job in jobs:
+        if job.status.completion_time:
+            say(f"podmigrationjob/{job.name} has already ended: {job.status.phase}")
+            continue
+        session.client.patch(job, {"spec": {"abort": True}})
+        note = "; its pod is gone, so the room stays held for the replacement" if job.move.evict_time else ""
+        say(f"podmigrationjob/{job.name} aborted{note}")

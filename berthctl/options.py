@@ -1,0 +1,82 @@
+"""The flags that commands share with kubectl. Nothing slow is imported until a value is read."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from berth.api.selectors import LabelSelector
+    from berthctl.session import Session
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
+_SETTINGS = "berth.cluster"
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
+    if value is not None:
+        ctx.meta.setdefault(_SETTINGS, {})[parameter.name] = value
+
+
+def cluster_options(command: F) -> F:
+    """As with kubectl, they may come before the command's name or after it."""
+    shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
+    for option in (
+        click.option("-n", "--namespace", help="By default, the context's.", **shared),
+        click.option("--context", help="The kubeconfig context to use.", **shared),
+        click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or ~/.kube/config.", **shared),
+    ):
+        command = option(command)
+    return command
+
+
+def session(ctx: click.Context | None = None) -> "Session":
+    from berthctl.session import Session
+
+    return Session(**(ctx or click.get_current_context()).meta.get(_SETTINGS, {}))
+
+
+def output_option(*formats: str) -> Callable[[F], F]:
+    return click.option(
+        "-o", "--output", type=click.Choice(formats or ("json", "yaml", "wide")), help="The output format."
+    )
+
+
+def mode_option() -> Callable[[F], F]:
+    choices = click.Choice(MODES, case_sensitive=True)
+    return click.option("--mode", type=choices, default="Auto", show_default=True, help="How pods are moved.")
+
+
+def dry_run_option() -> Callable[[F], F]:
+    return click.option("--dry-run", is_flag=True, help="Change nothing, and show what would happen.")
+
+
+class Duration(click.ParamType[timedelta]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> timedelta:
+        from berth.api.times import parse_duration
+
+        try:
+            return value if isinstance(value, timedelta) else parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+class Selector(click.ParamType["LabelSelector"]):
+    name = "selector"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> "LabelSelector":
+        from berth.api.selectors import LabelSelector, parse_selector
+
+        try:
+            requirements = parse_selector(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if not requirements:  # An unset shell variable must not select everything.
+            self.fail("it is empty", param, ctx)
+        return LabelSelector(match_expressions=requirements)

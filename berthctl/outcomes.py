@@ -1,0 +1,86 @@
+"""What became, or would become, of each pod: the table that `drain` and `migrate` end with."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from berth.api.job import EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
+from berth.api.meta import Reference
+from berth.rules.forecast import Prospect
+from berthctl.output import is_data, print_data, print_table, say
+
+MOVED, EVICTED, STAYED, FAILED, IGNORED = "moved", "evicted", "stayed", "failed", "ignored"
+STOPPED, RELEASED, UNFINISHED = "stopped", "released", "unfinished"
+WOULD_MOVE, WOULD_EVICT, BLOCKED = "would move", "would evict", "blocked"
+_SHORTFALLS = (STAYED, FAILED, UNFINISHED, BLOCKED)
+
+
+class Outcome(msgspec.Struct, rename="camel"):
+    namespace: str
+    pod: str
+    node: str
+    result: str
+    reason: str = ""
+    mode: str = ""
+    destination: str = ""
+    new_pod: str = ""
+    gap: bool | None = None
+    """In a dry run: whether its workload would be without a Ready pod for a time."""
+    job: str = ""
+
+    @classmethod
+    def of(cls, pod: Reference, node: str, result: str, reason: str = "") -> "Outcome":
+        return cls(pod.namespace, pod.name, node, result, reason)
+
+
+def of_job(job: PodMigrationJob, node: str, why_direct: str = "") -> Outcome:
+    status, outcome = job.status, Outcome.of(job.spec.pod_ref, node, UNFINISHED, job.status.message)
+    outcome.mode, outcome.job = job.move.mode, job.name
+    if status.phase == SUCCEEDED and job.move.mode == EVICT_DIRECTLY:
+        outcome.result, outcome.reason = EVICTED, _directly(why_direct)
+    elif status.phase == SUCCEEDED:
+        outcome.result, outcome.reason, outcome.destination = MOVED, "", status.node_name
+    elif status.completion_time:
+        outcome.result = FAILED if job.move.evict_time else STOPPED if status.reason == "MissingPod" else STAYED
+    if status.pod_ref and outcome.result != STAYED:
+        outcome.new_pod = status.pod_ref.name
+    return outcome
+
+
+def of_prospect(pod: Reference, node: str, prospect: Prospect, why_direct: str = "") -> Outcome:
+    if prospect.obstacle:
+        outcome = Outcome.of(pod, node, BLOCKED, prospect.obstacle)
+    elif prospect.mode == EVICT_DIRECTLY:
+        outcome = Outcome.of(pod, node, WOULD_EVICT, _directly(why_direct))
+    else:
+        outcome = Outcome.of(pod, node, WOULD_MOVE)
+    outcome.mode, outcome.destination, outcome.gap = prospect.mode, prospect.destination, prospect.gap
+    return outcome
+
+
+def _directly(why: str) -> str:
+    return f"directly, without room: {why}" if why else "directly, without room"
+
+
+def report(outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool) -> bool:
+    """Prints them, and tells whether all is well."""
+    complete = not any(outcome.result in _SHORTFALLS for outcome in outcomes)
+    if is_data(output):
+        print_data({"dryRun": dry_run, "complete": complete, "pods": outcomes}, output)
+        return complete
+    columns: dict[str, Callable[[Outcome], str]] = {
+        "POD": lambda o: f"{o.namespace}/{o.pod}",
+        "FROM": lambda o: o.node,
+        "RESULT": lambda o: o.result,
+        "MODE": lambda o: o.mode,
+        "TO (ESTIMATE)" if dry_run else "TO": lambda o: o.destination,
+        **({"GAP": lambda o: "yes" if o.gap else "no"} if dry_run else {}),
+        **({"NEW POD": lambda o: o.new_pod, "JOB": lambda o: o.job} if output == "wide" else {}),
+        "REASON": lambda o: o.reason,
+    }
+    if outcomes:
+        print_table(list(columns), ([cell(outcome) for cell in columns.values()] for outcome in outcomes))
+    counts = Counter(outcome.result for outcome in outcomes)
+    say(", ".join(f"{count} {result}" for result, count in sorted(counts.items())) or "no pods to move")
+    return complete
