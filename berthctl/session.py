@@ -120,7 +120,9 @@ class Session:
         kinds = tuple(kinds)
         for kind in kinds:
             self.client.request("GET", collection_path(kind), query={"limit": 1})
-            next(self.client.stream(collection_path(kind), {"watch": "true", "fieldSelector": "metadata.name=-"}, 20))
+            # Without a version, the API server may take seconds to start a watch.
+            trial = {"watch": "true", "resourceVersion": "0", "fieldSelector": "metadata.name=-"}
+            next(self.client.stream(collection_path(kind), trial, 20))
         cache = Cache(self.client, kinds)
         cache.start()
         cache.wait_until_fresh()

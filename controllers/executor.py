@@ -28,21 +28,27 @@ class Executor:
         self._config = config
         self._evictor = Evictor(client, recorder)
 
-    def apply(self, actions: Sequence[Action]) -> None:
-        versions: dict[str, str] = {}
+    def apply(self, actions: Sequence[Action], versions: dict[str, str] | None = None) -> None:
+        versions = {} if versions is None else versions
         for action in actions:
             if not self._leading() or not self._cache.fresh:
                 raise Behind("this replica has lost the lead or its watches")
-            if not isinstance(action, Verify):
+            if isinstance(action, Verify):
+                if doubt := doubt_about(action, self._client, self._config.holds):
+                    self.apply(action.otherwise(doubt), versions)
+                    return
+                continue
+            try:
                 self._do(action, versions)
-            elif doubt := doubt_about(action, self._client, self._config.holds):
-                self.apply(action.otherwise(doubt))
-                return
+            except (Forbidden, Invalid, NotFound) as refusal:
+                if isinstance(action, plan.Create | plan.Patch):
+                    self.apply(action.if_refused(str(refusal)), versions)
+                raise
 
     def _do(self, action: Action, versions: dict[str, str]) -> None:
         match action:
-            case plan.Create():
-                self._create(action)
+            case plan.Create(kind, manifest):
+                self._cache.absorb(self._client.create(kind, manifest))
             case plan.Delete(target):
                 with suppress(NotFound):
                     self._cache.absorb(self._client.delete(target))
@@ -62,13 +68,6 @@ class Executor:
                 metrics.JOBS_FINISHED.labels(phase, reason).inc()
             case _:
                 raise TypeError(f"no way to carry out {action!r}")
-
-    def _create(self, action: plan.Create) -> None:
-        try:
-            self._cache.absorb(self._client.create(action.kind, action.manifest))
-        except (Forbidden, Invalid, NotFound) as refusal:
-            self.apply(action.if_refused(str(refusal)))
-            raise
 
     def _patch(self, action: plan.Patch, versions: dict[str, str]) -> None:
         """`versions` lets a plan's exact patches to one object follow one another."""

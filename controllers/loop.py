@@ -98,4 +98,5 @@ class Loop:
     def _retry(self, key: str, result: str) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         metrics.RECONCILES.labels(self._controller.name, result).inc()
-        self._queue.done(key, min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS))
+        pause = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS)
+        self._queue.done(key, pause, backing_off=result == "error")

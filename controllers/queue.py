@@ -37,9 +37,11 @@ class WorkQueue:
                     return key
                 self._changed.wait(min(self._timers[0][0] - time.monotonic(), 3600) if self._timers else None)
 
-    def done(self, key: str, again_in: float | None = None) -> None:
+    def done(self, key: str, again_in: float | None = None, *, backing_off: bool = False) -> None:
         with self._changed:
             self._busy.remove(key)
+            if backing_off:  # A pass that writes and then fails has woken itself.
+                self._again.discard(key)
             if key in self._again:
                 self._again.remove(key)
                 self.add(key)

@@ -56,6 +56,7 @@ PROBE_ANSWER = "berth.dev/probe-answer"
 PROBE_OK = "ok"
 
 # On Reservations.
+JOB_UID = "berth.dev/job-uid"
 PREEMPT = "berth.dev/preempt"
 ORDER = "scheduling.koordinator.sh/reservation-order"
 RESTRICTED_OPTIONS = "scheduling.koordinator.sh/reservation-restricted-options"

@@ -74,8 +74,9 @@ class Reservation(Object, frozen=True, dict=True):
         return self.status.node_name if self.live else ""
 
     @property
-    def made_for_a_job(self) -> bool:
-        return self.controller is not None and self.controller.kind == "PodMigrationJob"
+    def maker_uid(self) -> str:
+        """The job that made it. An owner reference would let a foreground deletion take the room in mid-move."""
+        return self.labels.get(keys.JOB_UID, "")
 
     @property
     def expiry(self) -> datetime | None:

@@ -1,6 +1,7 @@
 """The controllers that make pods, and the budgets that guard them."""
 
 from berth.api.meta import Condition, Object, Struct
+from berth.api.podspec import PodSpec
 from berth.api.selectors import LabelSelector
 
 
@@ -13,16 +14,14 @@ class Strategy(Struct, frozen=True):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
-class NodeName(Struct, frozen=True):
-    node_name: str = ""
+class Template(Struct, frozen=True):
+    """Without its metadata, which would take up memory for every ReplicaSet."""
 
-
-class TemplateNode(Struct, frozen=True):
-    spec: NodeName = NodeName()
+    spec: PodSpec = PodSpec()
 
 
 class WorkloadSpec(Struct, frozen=True):
-    template: TemplateNode = TemplateNode()
+    template: Template = Template()
     replicas: int | None = None
     strategy: Strategy = Strategy()
 

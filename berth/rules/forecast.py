@@ -14,7 +14,7 @@ from berth.api.quantity import format_quantity, parse_quantity
 from berth.rules.fit import Misfits, footprint
 from berth.rules.moves.eligibility import objection
 from berth.rules.moves.limits import Flight, too_unavailable
-from berth.rules.moves.template import replacement_of, seeking_pod
+from berth.rules.moves.template import as_recreated, replacement_of, seeking_pod
 from berth.rules.moves.workloads import is_last_ready
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
@@ -41,6 +41,7 @@ class Forecast:
 
     def play(self, job: PodMigrationJob, pod: Pod) -> Prospect:
         """What would become of the job, after all those that were played before it."""
+        pod = as_recreated(pod, self._world)
         world, move = self._world, Flight.asked_by(job, pod, self._world)
         unavailable = too_unavailable(move, (), world, self._config.limits)
         obstacle = (

@@ -77,7 +77,7 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
     manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
     manifest["spec"] |= {"priorityClassName": keys.KEEP_CLASS, "schedulingGates": [{"name": keys.GATE}]}
     manifest["metadata"]["annotations"] |= {keys.HOLD_NODE: node}
-    if ledger.reservation.made_for_a_job or snapshot.job_using(ledger.reservation):
+    if ledger.reservation.maker_uid or snapshot.job_using(ledger.reservation):
         manifest["metadata"]["annotations"] |= _UNDISTURBED
     return manifest
 

@@ -53,9 +53,9 @@ def _availability(
     ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
 ) -> tuple[When, str]:
     reservation = ledger.reservation
-    if not (succeeds(pod, job, snapshot) if job else not reservation.made_for_a_job):
+    if not (succeeds(pod, job, snapshot) if job else not reservation.maker_uid):
         return When.NEVER, "it is kept for the replacement of another pod"
-    if reservation.expiry and now >= reservation.expiry:
+    if (expiry := expiry_of(reservation, snapshot)) and now >= expiry:
         return When.NEVER, "it has expired"
     ahead = _ahead_of(pod, reservation, snapshot)
     if why := exhausted(reservation, pod, [*ledger.staying, *ahead]):
@@ -110,6 +110,10 @@ def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
         return pod.uid == move.pod.uid
     if not move.intent_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
         return False
+    if pod.claim and pod.claim.since >= move.intent_time:
+        claimed = snapshot.reservation_by_uid(pod.claim.reservation)
+        if claimed and claimed.name == job.reservation_name:
+            return True
     sibling = pod.controller is not None and pod.controller.uid == move.controller.uid
     same_name = move.controller.kind != "StatefulSet" or pod.name == move.pod.name
     # A gated pod is new whatever the clocks say: gated siblings were let go while the Reservation was closed.
@@ -120,6 +124,12 @@ def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
     pod = snapshot.pod_of(job)
     return pod is None or not pod.active or pod.released
+
+
+def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:
+    """It does not expire under a pod that has been evicted on the strength of it."""
+    job = snapshot.job_using(reservation)
+    return None if job and job.move.intent_time and has_left(job, snapshot) else reservation.expiry
 
 
 def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod]) -> str:

@@ -45,6 +45,7 @@ class Patch(Action):
     status: bool = False
     exact: bool = False
     """Fail if the object has changed at all since the decision."""
+    if_refused: Callable[[str], Sequence[Action]] = field(default=lambda _: (), compare=False)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
 from berth.api.meta import Object, find_condition
 from berth.api.pod import SEEKER
 from berth.api.reservation import AVAILABLE
@@ -16,6 +15,7 @@ from berth.rules import wakeups
 from berth.rules.adoption import plan_adoption
 from berth.rules.fit import misfit
 from berth.rules.ledger import Ledger
+from berth.rules.offers import expiry_of
 from berth.rules.plan import Action, Delete, Plan
 from berth.rules.resizing import batch_on
 from berth.rules.seeking import plan_seeking
@@ -33,8 +33,14 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
         return Plan()
     ledger = Ledger.of(reservation, snapshot)
     always = Plan(waits=[wakeups.on_members(reservation.uid), wakeups.on_user_of(name)])
-    if reservation.controller:
-        always += Plan(waits=[wakeups.on(PodMigrationJob, reservation.controller.name)])
+    if reservation.maker_uid:
+        always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
+        if (
+            not snapshot.job_by_uid(reservation.maker_uid)
+            and not _wanted(ledger, snapshot)
+            and not reservation.terminating
+        ):
+            return always + Plan([Delete(reservation)])
     if reservation.ended or reservation.terminating:
         release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
         ended = find_condition(reservation.status.conditions, status.READY).last_transition_time
@@ -42,7 +48,7 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
     if ending := _ending(ledger, snapshot, now):
         return always + Plan(ending)
     # A handover is allowed to finish: it has a deadline of its own.
-    expiry = Plan(due=None if ledger.incoming else reservation.expiry)
+    expiry = Plan(due=None if ledger.incoming else expiry_of(reservation, snapshot))
     return always + expiry + _plan_placement(ledger, snapshot, now, config)
 
 
@@ -60,12 +66,16 @@ def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
         return status.report_failed(ledger, "Invalid", reservation.problem, now)
     if reservation.spec.allocate_once and ledger.owners:
         return status.report_spent(ledger, now)
-    if reservation.expiry and now >= reservation.expiry and not ledger.incoming:
-        return status.report_failed(ledger, "Expired", f"Its time ran out at {format_time(reservation.expiry)}", now)
-    wanted = snapshot.job_using(reservation) or victim_awaiting(reservation, snapshot) or ledger.incoming
-    if reservation.made_for_a_job and not wanted:
+    if (expiry := expiry_of(reservation, snapshot)) and now >= expiry and not ledger.incoming:
+        return status.report_failed(ledger, "Expired", f"Its time ran out at {format_time(expiry)}", now)
+    if reservation.maker_uid and not _wanted(ledger, snapshot):
         return [Delete(reservation)]
     return []
+
+
+def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
+    reservation = ledger.reservation
+    return bool(snapshot.job_using(reservation) or victim_awaiting(reservation, snapshot) or ledger.incoming)
 
 
 def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:

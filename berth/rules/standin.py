@@ -63,7 +63,7 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
 
 def victim_awaiting(reservation: Reservation, snapshot: Snapshot) -> Pod | None:
     """For a Reservation that a preempting job has made, the pod that is to move into it."""
-    maker = snapshot.job_by_uid(reservation.controller.uid) if reservation.controller else None
+    maker = snapshot.job_by_uid(reservation.maker_uid)
     planned = maker.status.preempted_pods_reservation if maker and maker.under_way else ()
     return next((snapshot.pod(entry.preempted_pod_ref) for entry in planned if entry.name == reservation.name), None)
 

@@ -95,6 +95,10 @@ def on_pause() -> Wait:
     return on(ConfigMap, keys.PAUSE_KEY)
 
 
+def on_job(uid: str) -> Wait:
+    return Wait(("job", uid))
+
+
 def on_movers_of(pod_key: str) -> Wait:
     return Wait(("movers of", pod_key))
 
@@ -114,6 +118,7 @@ def topics(change: Change) -> set[Topic]:
             if change.alters(lambda reservation: (reservation.node, reservation.labels)):
                 found.add(("stand-ins", ANY))
         elif isinstance(obj, PodMigrationJob):
+            found.add(("job", obj.uid))
             found |= {
                 ("user of", obj.reservation_name),
                 ("children", obj.parent_uid),

@@ -47,7 +47,7 @@ def up(directory: Path, nodes: int, extender: bool, kubernetes: str, config: Pat
 @click.command()
 @_kubernetes
 def demo(kubernetes: str) -> None:
-    """Empty the same crowded node twice in a sandbox: by plain eviction, and with Berth.
+    """Empty the same crowded node in a sandbox, with `kubectl drain` and with `berth drain`.
 
     \b
     Example:

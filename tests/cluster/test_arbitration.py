@@ -6,15 +6,6 @@ from tests.support import make
 from tests.support.read import allocated, eventually, message, name, node_of, phase, ready, uid
 
 
-def crowd(cluster, count, **fields):
-    """One-replica Deployments on node a, which is then cordoned."""
-    cluster.add_nodes(a=count)
-    cluster.create_all(make.deployment(f"app-{n}", **fields) for n in range(count))
-    pods = [cluster.ready_pods(f"app-{n}", 1)[0] for n in range(count)]
-    cluster.cordon("a")
-    return pods
-
-
 def move_all(cluster, pods, **spec):
     return [cluster.create(make.job(f"move-{n}", pod, **spec)) for n, pod in enumerate(pods)]
 
@@ -24,7 +15,7 @@ def queued(job):
 
 
 def test_ten_jobs_for_one_node_go_two_at_a_time_across_a_restart(cluster):
-    pods = crowd(cluster, 10, annotations=make.slow(ready=1))
+    pods = cluster.crowd(10, annotations=make.slow(ready=1))
     cluster.add_nodes(b=10)
 
     # The last ones wait for longer than their TTL, which must not count.
@@ -46,13 +37,13 @@ def test_ten_jobs_for_one_node_go_two_at_a_time_across_a_restart(cluster):
 
 def test_time_in_the_queue_does_not_count(cluster):
     cluster.configure(limits={"total": 1})
-    first, second = crowd(cluster, 2)
+    first, second = cluster.crowd(2)
     cluster.add_nodes(b=2)
     blocker, _ = cluster.move_slowly(make.job("blocker", first))
     job = cluster.until(cluster.create(make.job("patient", second, ttl="3s")), queued)
     assert job["status"]["reason"] == "TotalLimit"
 
-    cluster.until_phase(cluster.create(make.reservation("clock", cpu=99, ttl="5s")), "Failed")
+    cluster.pass_time(5)
     cluster.patch(blocker, {"spec": {"abort": True}})
 
     cluster.until_phase(job, "Succeeded")
@@ -83,9 +74,7 @@ def test_six_slow_replicas_move_in_turn_under_a_budget(cluster):
     cluster.add_nodes(a=6)
     pods = cluster.run(make.deployment("web", 6, annotations=make.slow(ready=0.5, stop=1)))
     cluster.add_nodes(b=6)
-    cluster.until(
-        cluster.create(make.budget("web", maxUnavailable=1)), lambda pdb: pdb["status"].get("disruptionsAllowed")
-    )
+    cluster.guard(make.budget("web", maxUnavailable=1))
     cluster.history.clear()
     for pod in pods:  # So that the history starts with all six.
         cluster.patch(pod, {"metadata": {"labels": {"seen": "yes"}}})

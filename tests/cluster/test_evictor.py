@@ -53,9 +53,7 @@ def test_budgets_and_limits(cluster):
     first, second, third = (
         running(cluster, n, on=node) for n, node in (("first", "a"), ("second", "a"), ("third", "b"))
     )
-    cluster.until(
-        cluster.create(make.budget("strict", "web", minAvailable=1)), lambda pdb: pdb["status"].get("currentHealthy")
-    )
+    cluster.guard(make.budget("strict", "web", minAvailable=1))
     limited = evictor(cluster, per_node=1, per_namespace=1)
 
     blocked = limited.evict(guarded, OPTIONS)

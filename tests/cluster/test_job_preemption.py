@@ -55,13 +55,16 @@ def test_more_victims_than_the_limits_allow_at_once(cluster):
     eventually(lambda: list(map(name, cluster.list("PodMigrationJob"))) == ["move"])
 
 
-@pytest.mark.parametrize("obstacle", ["one gap for two", "a budget", "equal priority"])
+@pytest.mark.parametrize("obstacle", ["one gap for two", "a budget", "no spare replica", "equal priority"])
 def test_with_no_complete_plan_nothing_is_touched(cluster, obstacle):
     pod = scene(cluster, {"one": 2, "two": 2}, [3] if obstacle == "one gap for two" else [2, 2])
     if obstacle == "a budget":
-        cluster.until(
-            cluster.create(make.budget("two", minAvailable=1)), lambda pdb: pdb["status"].get("currentHealthy")
-        )
+        cluster.guard(make.budget("two", minAvailable=1))
+    if obstacle == "no spare replica":
+        cluster.add_nodes(extra=2)
+        cluster.kubectl("scale", "deployment/two", "--replicas=2")
+        sick = next(pod for pod in cluster.ready_pods("two", 2) if node_of(pod) != "b")
+        cluster.patch(sick, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status")
     if obstacle == "equal priority":
         cluster.cordon("a", False)
         cluster.delete(make.deployment("big"), propagationPolicy="Background")
@@ -98,3 +101,20 @@ def test_room_is_made_for_a_pending_pod(cluster):
 
     eventually(lambda: all(map(ready, cluster.list("Pod"))))
     assert [labels(pod)["app"] for pod in cluster.list("Pod") if node_of(pod) == "b"] == ["waiting"]
+
+
+def test_victims_stay_while_their_preemptor_is_paused_and_when_it_fails(cluster):
+    pod = scene(cluster, {"one": 2, "two": 2}, [2, 2])
+    with cluster.down("webhook"):
+        job = cluster.create(make.job("move", pod, reservationOptions=PREEMPT))
+        eventually(lambda: len(cluster.list("PodMigrationJob")) == 3)
+        cluster.patch(job, {"spec": {"paused": True}})
+    eventually(lambda: {job["status"].get("reason") for job in cluster.list("PodMigrationJob")} == {"Paused"})
+
+    with cluster.down("webhook"):
+        cluster.delete(cluster.reservation_of(job))
+        cluster.patch(job, {"spec": {"paused": False}})
+        cluster.until_phase(job, "Failed")
+
+    assert sorted(map(phase, cluster.list("PodMigrationJob"))) == ["Aborted", "Aborted", "Failed"]
+    assert cluster.evictions(accepted=False) == []

@@ -57,9 +57,7 @@ def test_a_replica_moves_within_its_zone_while_strangers_wait(cluster):
 
 def test_a_lost_eviction_reply_and_a_restart_evict_once(cluster):
     old = movable(cluster, "StatefulSet")
-    budget = cluster.until(
-        cluster.create(make.budget("web", minAvailable=1)), lambda pdb: pdb["status"].get("currentHealthy")
-    )
+    budget = cluster.guard(make.budget("web", minAvailable=1))
     job = cluster.until(cluster.create(make.job("move", old)), lambda job: "disruption budget" in message(job))
 
     # The job has recorded its intent. Its next request takes effect, and it never learns of that.
@@ -78,9 +76,7 @@ def test_a_lost_eviction_reply_and_a_restart_evict_once(cluster):
 
 def test_a_blocked_eviction_names_its_budget_and_is_retried(cluster):
     old = movable(cluster)
-    budget = cluster.until(
-        cluster.create(make.budget("strict", "web", minAvailable=1)), lambda pdb: pdb["status"].get("currentHealthy")
-    )
+    budget = cluster.guard(make.budget("strict", "web", minAvailable=1))
     job = cluster.create(make.job("move", old, annotations={"koordinator.sh/evict-reason": "Maintenance"}))
 
     cluster.until(job, lambda job: "disruption budget strict" in message(job) and job["status"]["move"]["attempts"] > 1)
@@ -111,8 +107,8 @@ def test_the_delete_policy_passes_a_budget_and_takes_the_delete_options(cluster)
     assert cluster.evictions(accepted=False) == []
 
 
-@pytest.mark.parametrize("heeded", [True, False])
-def test_soft_eviction_only_asks(cluster, heeded):
+@pytest.mark.parametrize("then", ["heeded", "aborted", "room lost"])
+def test_soft_eviction_only_asks(cluster, then):
     key = "scheduling.koordinator.sh/soft-eviction"
     old = movable(cluster, labels={"koordinator.sh/evict-policy": "SoftEviction"})
     job = cluster.until(cluster.create(make.job("move", old)), lambda job: "asked to leave" in message(job))
@@ -123,13 +119,15 @@ def test_soft_eviction_only_asks(cluster, heeded):
         "reason",
     }
 
-    if heeded:
+    if then == "heeded":
         cluster.delete(old)
         cluster.until_phase(job, "Succeeded")
-    else:
+        return
+    if then == "aborted":
         cluster.patch(job, {"spec": {"abort": True}})
-        cluster.until_phase(job, "Aborted")
-        assert key not in annotations(cluster.get(old))
+    else:
+        cluster.cordon("b")
+    cluster.until(old, lambda pod: key not in annotations(pod))
 
 
 def test_refusals_come_at_once_and_name_the_rule(cluster):
@@ -256,7 +254,7 @@ def test_stopping_before_the_eviction_frees_the_room(cluster, stop):
         assert phase(cluster.until(job, lambda job: not job["metadata"].get("finalizers"))) == "Aborted"
 
 
-@pytest.mark.parametrize("stop", ["ttl", "delete", "bound"])
+@pytest.mark.parametrize("stop", ["ttl", "delete", "expiry", "bound"])
 def test_after_the_eviction_the_room_stays_held_for_the_successor(cluster, stop):
     if stop == "bound":
         cluster.configure(migration={"successorTimeout": "1s"})
@@ -268,14 +266,16 @@ def test_after_the_eviction_the_room_stays_held_for_the_successor(cluster, stop)
     cluster.create(make.pod("stranger"))
 
     if stop == "delete":
-        cluster.delete(job)
+        cluster.delete(job, propagationPolicy="Foreground")
+    elif stop == "expiry":
+        cluster.patch(cluster.reservation_of(job), {"spec": {"ttl": "1ms"}})
     else:
         cluster.patch(job, {"spec": {"ttl": "1ms"}})
     if stop == "bound":
         assert "no replacement was bound within 1s" in message(cluster.until_phase(job, "Failed"))
         cluster.until(make.pod("stranger"), ready)
         return
-    cluster.until_phase(cluster.create(make.reservation("clock", cpu=99, ttl="2s")), "Failed")
+    cluster.pass_time(2)
     cluster.delete(old, gracePeriodSeconds=0)
 
     cluster.until_gone(old)
@@ -333,3 +333,23 @@ def test_a_restart_leaves_finished_jobs_as_they_are(cluster):
     cluster.restart("controllers")
     cluster.until_phase(cluster.create(make.job("back", cluster.pods("web")[0])), "Succeeded")
     assert cluster.get(job) == job
+
+
+def test_room_is_sized_for_what_the_controller_will_create(cluster):
+    old = movable(cluster, "StatefulSet", spec={"updateStrategy": {"type": "OnDelete"}})
+    cluster.kubectl("set", "resources", "statefulset/web", "--requests=cpu=2")
+    job = cluster.until(cluster.create(make.job("move", old)), lambda job: "Insufficient cpu" in message(job))
+    cluster.add_nodes(c=2)
+    assert node_of(cluster.until_phase(job, "Succeeded")) == "c"
+
+
+def test_an_old_pod_that_never_stops_is_no_failure(cluster):
+    job = cluster.create(make.job("move", movable(cluster, annotations=make.slow(stop="never"))))
+    cluster.until(job, lambda job: condition(job, "BoundPodReady").get("status") == "True")
+    cluster.patch(job, {"spec": {"ttl": "1ms"}})
+    cluster.until_phase(job, "Succeeded")
+
+
+def test_deleting_a_finished_job_deletes_its_reservation(cluster):
+    cluster.delete(cluster.until_phase(cluster.create(make.job("move", movable(cluster))), "Succeeded"))
+    eventually(lambda: not cluster.list("Reservation"))

@@ -123,8 +123,7 @@ def test_a_paused_job_neither_acts_nor_times_out(cluster):
     cluster.until(started, lambda job: job["status"].get("reason") == "Paused")
     cluster.add_nodes(b=2)
 
-    # Both jobs' TTLs are over by the time this one's is.
-    cluster.until_phase(cluster.create(make.reservation("clock", cpu=99, ttl="5s")), "Failed")
+    cluster.pass_time(5)
     assert [phase(cluster.get(job)) for job in (unstarted, started)] == ["Pending", "Running"]
     assert cluster.evictions(accepted=False) == []
 

@@ -124,6 +124,12 @@ def test_the_demo_runs_from_an_installed_package(own_sandbox, kubernetes, tmp_pa
 
     output = run("env/bin/berth", "demo", "--kubernetes", kubernetes)
 
-    rows = {row[0]: row[1:] for row in re.findall(r"(plain eviction|Berth) +\S +(\d+) +\S +(\d+) +\S +(\d+)", output)}
-    assert rows == {"plain eviction": ("4", "0", "6"), "Berth": ("4", "6", "0")}
+    rows = [" ".join(line.split()) for line in output.splitlines()[-4:]]
+    assert rows == [
+        # Room for, budgets, the tool, moved, serving in place, stranded, went down.
+        "4 0 kubectl drain 4 0 6 10",
+        "4 0 berth drain 4 6 0 0",
+        "10 10 kubectl drain 0 10 0 0",
+        "10 10 berth drain 10 0 0 0",
+    ]
     assert "demo" in run("env/bin/kubectl-berth", "--help")

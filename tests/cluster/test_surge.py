@@ -1,5 +1,7 @@
 """Surge: the replacement is Ready before the old pod goes."""
 
+import subprocess
+
 import pytest
 
 from tests.support import make
@@ -50,7 +52,7 @@ def assert_undone(cluster, old):
 def test_one_replica_moves_without_a_gap(cluster, budget):
     old = serving(cluster, annotations=make.slow(ready=1))
     if budget:
-        cluster.until(cluster.create(make.budget("web", **budget)), lambda pdb: pdb["status"].get("currentHealthy"))
+        cluster.guard(make.budget("web", **budget))
 
     job = cluster.until_phase(cluster.create(make.job("move", old, mode="Surge")), "Succeeded")
 
@@ -68,7 +70,7 @@ def test_one_replica_moves_without_a_gap(cluster, budget):
     assert "LastReadyPod" not in [event["reason"] for event in cluster.events(job)]
 
 
-@pytest.mark.parametrize("stop", ["ttl", "abort", "status", "delete", "vanish"])
+@pytest.mark.parametrize("stop", ["ttl", "abort", "status", "delete", "protection", "vanish"])
 def test_a_surge_that_is_stopped_is_undone(cluster, stop):
     old = serving(cluster, annotations={"argocd.argoproj.io/sync-options": "Replace=true"})
     job, new = with_a_slow_replacement(cluster, old)
@@ -85,6 +87,10 @@ def test_a_surge_that_is_stopped_is_undone(cluster, stop):
         case "delete":
             cluster.delete(job)
             cluster.until_gone(job)
+        case "protection":
+            cluster.patch(old, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
+            assert "(doNotDisrupt)" in message(cluster.until_phase(job, "Failed"))
+            cluster.patch(old, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": None}}})
         case "vanish":
             cluster.patch(new, {"status": {"phase": "Failed"}}, "status")
             assert cluster.until_phase(job, "Failed")["status"]["reason"] == "ReplacementVanished"
@@ -138,9 +144,7 @@ def test_a_change_to_the_deployment_leaves_no_orphan(cluster, change, left):
 
 def test_once_the_replacement_is_ready_an_abort_finishes_forward(cluster):
     old = serving(cluster)
-    budget = cluster.until(
-        cluster.create(make.budget("web", minAvailable=2)), lambda pdb: pdb["status"].get("currentHealthy")
-    )
+    budget = cluster.guard(make.budget("web", minAvailable=2))
     job = cluster.until(
         cluster.create(make.job("move", old, mode="Surge")), lambda job: "disruption budget web" in message(job)
     )
@@ -187,3 +191,38 @@ def test_auto_surges_only_where_anti_affinity_lets_two_copies_overlap(cluster, k
     job = cluster.until_phase(cluster.create(make.job("move", old, mode="Auto")), "Succeeded")
 
     assert job["status"]["move"]["mode"] == mode
+
+
+def test_a_slow_controller_manager_is_waited_for(cluster):
+    old = serving(cluster)
+    with cluster.down("kube-controller-manager"):
+        job = cluster.until(
+            cluster.create(make.job("move", old, mode="Surge")), lambda job: condition(job, "PodReleased")
+        )
+        cluster.pass_time(5)
+    cluster.until_phase(job, "Succeeded")
+
+
+def test_a_refused_release_is_reported_and_retried_slowly(cluster):
+    old = serving(cluster)
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}
+    validation = {"expression": "'pod-template-hash' in object.metadata.labels", "message": "labels are sacred"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    where = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}}}
+    binding = {"policyName": "labels", "validationActions": ["Deny"], "matchResources": where}
+    documents = [
+        {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "labels"}, "spec": spec}
+        for kind, spec in (("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding))
+    ]
+    cluster.kubectl("create", "-f", "-", documents=documents)
+    unlabel = cluster.sandbox.plane.kubectl_command(
+        "label", "-n", cluster.namespace, "--dry-run=server", "pod", name(old), "pod-template-hash-"
+    )
+    try:
+        eventually(lambda: subprocess.run(unlabel, capture_output=True).returncode)
+        job = cluster.until(cluster.create(make.job("move", old, mode="Surge")), lambda job: "sacred" in message(job))
+        cluster.pass_time(2)
+        assert sum(write["objectRef"].get("name") == name(old) for write in cluster.writes()) < 10
+    finally:
+        cluster.kubectl("delete", "-f", "-", documents=documents)
+    cluster.until_phase(job, "Succeeded")

@@ -99,10 +99,24 @@ class Cluster:
         return self.sandbox.plane.kubectl(f"--namespace={self.namespace}", *arguments, **options)
 
     def berth_command(self, *arguments):
-        return [sys.executable, "-m", "berthctl", *arguments, f"--kubeconfig={self.sandbox.plane.kubeconfig}"]
+        return [
+            sys.executable,
+            "-m",
+            "berthctl",
+            "-n",
+            self.namespace,
+            *arguments,
+            f"--kubeconfig={self.sandbox.plane.kubeconfig}",
+        ]
 
-    def berth(self, *arguments):
-        return subprocess.run(self.berth_command(*arguments), capture_output=True, text=True, timeout=200)
+    def berth(self, *arguments, status=0):
+        done = subprocess.run(self.berth_command(*arguments), capture_output=True, text=True, timeout=200)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def berth_json(self, *arguments, status=0):
+        return json.loads(self.berth(*arguments, "-o", "json", status=status).stdout)
 
     # Waiting
 
@@ -124,6 +138,12 @@ class Cluster:
     def until_gone(self, *objects):
         for obj in objects:
             eventually(lambda obj=obj: self.get(obj) is None, explain=lambda obj=obj: self.get(obj))
+
+    def pass_time(self, seconds):
+        """Waits until the controllers have acted on a later deadline, so they have had their chance at earlier ones."""
+        self.delete(
+            self.until_phase(self.create(make.reservation("clock", "nobody", cpu=999, ttl=f"{seconds}s")), "Failed")
+        )
 
     def until_event(self, obj, reason):
         return eventually(lambda: next((e for e in self.events(obj) if e["reason"] == reason), None))
@@ -158,6 +178,19 @@ class Cluster:
     def reserve(self, manifest):
         return self.until_phase(self.create(manifest), "Available")
 
+    def crowd(self, count, budgets=False, **fields):
+        """Fills a new node, a, with one-replica Deployments, and returns their pods."""
+        self.add_nodes(a=count)
+        self.create_all(make.deployment(f"app-{n}", **fields) for n in range(count))
+        pods = [self.ready_pods(f"app-{n}", 1)[0] for n in range(count)]
+        for n in range(count if budgets else 0):
+            self.guard(make.budget(f"app-{n}", minAvailable=1))
+        return pods
+
+    def guard(self, budget):
+        """Creates a PodDisruptionBudget, and waits until it has counted its pods."""
+        return self.until(self.create(budget), lambda budget: budget["status"].get("currentHealthy"))
+
     def move_slowly(self, manifest):
         """Runs a job, and returns it with a replacement that is bound and never gets Ready."""
         job, new, hold = self.stall_handover(manifest)
@@ -176,22 +209,31 @@ class Cluster:
         return job, next(pod for pod in pods if allocated(pod) == uid(job)), hold
 
     def configure(self, **config):
-        if (text := yaml.safe_dump(config)) != self._config_file.read_text():
+        if (text := yaml.safe_dump(config)) != (before := self._config_file.read_text()):
             self._config_file.write_text(text)
+            self.request(
+                "PATCH",
+                path_of("ConfigMap", "berth-system") + "/berth-config",
+                {"data": {"config.yaml": text}},
+                MERGE_PATCH,
+            )
             self.restart("controllers")
+            if "interception" in text + before:
+                self.restart("webhook")
 
     def restart(self, part):
         with self.down(part):
             pass
 
     @contextmanager
-    def down(self, part):
+    def down(self, part, serves_again=True):
         self.sandbox.processes.stop(part)
         try:
             yield
         finally:
             self.sandbox.processes.start(part)
-            self.sandbox.wait_until_serving()
+            if serves_again:
+                self.sandbox.wait_until_serving()
 
     # Looking
 
@@ -207,7 +249,10 @@ class Cluster:
 
     def fewest_ready(self, app):
         """The least number of its pods that was Ready at any moment, after the first was."""
-        ours = self.history.states("Pod", lambda pod: labels(pod).get("app") == app and ready(pod))
+        ours = self.history.states(
+            "Pod",
+            lambda pod: pod["metadata"]["namespace"] == self.namespace and labels(pod).get("app") == app and ready(pod),
+        )
         return min(dropwhile(lambda count: count == 0, map(len, ours)))
 
     def most_running(self, concerns=lambda _: True):
@@ -258,6 +303,7 @@ class Cluster:
 
     def clear(self):
         """Removing everything doubles as a check that Berth leaves nothing behind."""
+        self.delete({"kind": "ConfigMap", "metadata": {"namespace": "berth-system", "name": "berth-pause"}})
         for kind in ("PodMigrationJob", "Reservation"):
             self.request("DELETE", path_of(kind))
         used = {obj["kind"] for obj in self._created} | {"Deployment", "StatefulSet", "ReplicaSet", "Pod"}

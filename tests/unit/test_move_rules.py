@@ -11,6 +11,7 @@ from berth.rules.moves.protections import protections
 from berth.rules.moves.queue import plan_queue
 from berth.rules.plan import Patch
 from berth.rules.snapshot import Snapshot
+from berth.rules.wakeups import Change, topics
 from tests.support import make
 from tests.support.objects import NOW, node, pod, typed
 
@@ -115,3 +116,9 @@ def test_the_order_does_not_depend_on_arrival(order):
 
     phases = [(a.target.name, a.changes["status"]["phase"]) for a in plan.actions if isinstance(a, Patch) and a.status]
     assert phases == [("j0", "Running"), ("j1", "Running"), ("j2", "Running"), ("j3", "Pending")]
+
+
+def test_a_job_that_is_seen_before_its_pod_is_woken_by_it():
+    job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
+    waits = plan_queue(Snapshot([job]), NOW, Config()).waits
+    assert {wait.topic for wait in waits} & topics(Change(None, owned()))

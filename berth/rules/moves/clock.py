@@ -32,7 +32,10 @@ def run_clock(report: Report) -> Report:
 
 
 def pause(report: Report) -> Plan:
-    cause = "spec.paused" if report.job.spec.paused else "`berth pause`"
+    job = report.job
+    cause = (
+        "spec.paused" if job.spec.paused else "`berth pause`" + (", or with its preemptor" if job.parent_uid else "")
+    )
     return report.headline("Paused", "Paused", f"Paused by {cause}").plan()
 
 

@@ -8,7 +8,7 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import EVICT_DIRECTLY, PENDING, SURGE, PodMigrationJob
-from berth.api.meta import object_key
+from berth.api.meta import object_key, oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
@@ -21,7 +21,7 @@ from berth.rules.moves.report import EVICTION, POD_SCHEDULED, Ending, Report, fa
 from berth.rules.moves.reserving import reservation_of, secure_room, unfit_for
 from berth.rules.moves.successor import follow_after_eviction
 from berth.rules.moves.surge import begin_surge, follow_surge
-from berth.rules.moves.template import replacement_of
+from berth.rules.moves.template import as_recreated, replacement_of
 from berth.rules.moves.workloads import controllers_in
 from berth.rules.plan import Patch, Plan
 from berth.rules.reservations import plan_collection
@@ -63,7 +63,8 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
-    paused = job.spec.paused or snapshot.paused
+    parent = snapshot.job_by_uid(job.parent_uid)
+    paused = job.spec.paused or snapshot.paused or (parent is not None and parent.spec.paused)
     (clock.stop_clock if paused else clock.run_clock)(report)
     if move.intent_time and (pod is None or pod.terminating):
         note_eviction(report, pod)
@@ -72,11 +73,11 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
         ending = stop if pod else success(f"Pod {move.pod.key} is evicted")
         return report.finish(ending) if ending else report.plan()
     if pod and move.release_time and pod.release:
-        return follow_surge(report, pod, stop, snapshot, config.migration)
+        return follow_surge(report, pod, stop, snapshot, config)
 
     # So far nothing has been done that cannot be dropped.
     if paused and not stop:
-        return clock.pause(report)
+        return Plan(withdraw_request(job, pod)) + clock.pause(report)
     if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
@@ -102,14 +103,17 @@ def _placed(report: Report, pod: Pod) -> Ending:
 def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     if not pod.node:
         report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
-    reservation = secure_room(report, pod, snapshot)
+    needs, not_yet = as_recreated(pod, snapshot), Plan(withdraw_request(report.job, pod))
+    reservation = secure_room(report, needs, snapshot)
+    if isinstance(reservation, Ending):
+        return not_yet + wind_down(report, reservation, snapshot)
     if isinstance(reservation, Plan):
-        return reservation
+        return not_yet + reservation
     if not pod.node:
         return report.plan()  # It needs room, and no eviction.
-    if why := unfit_for(pod, report.job, reservation, snapshot):
+    if why := unfit_for(needs, report.job, reservation, snapshot):
         message = f"The pod stays for now: its replacement could not run on node {reservation.node}, as {why}"
-        return report.waiting(EVICTION, "HoldUnfit", message, warning=True).plan()
+        return not_yet + report.waiting(EVICTION, "HoldUnfit", message, warning=True).plan()
     attempt = copy(report)
     plan = _disturb(attempt, pod, snapshot, config)
     disturbs = attempt.status.move.intent_time != report.status.move.intent_time
@@ -121,7 +125,14 @@ def _disturb(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pl
     if job.move.mode == SURGE:
         return begin_surge(report, pod)
     # The queue checked this too, but a sibling may have failed while the job was waiting for room.
-    begun = (Flight.of(other) for other in snapshot.jobs_under_way() if other.move.release_time)
+    # Of two jobs that have both tried, the older goes on, so that they cannot block each other.
+    begun = [
+        Flight.of(other)
+        for other in snapshot.jobs_under_way()
+        if other.move.release_time
+        or other.move.evict_time
+        or (other.move.attempt_time and (not job.move.attempt_time or oldest_first(other) < oldest_first(job)))
+    ]
     if blocked := too_unavailable(Flight.of(job), begun, snapshot, config.limits):
         return report.waiting(EVICTION, *blocked).plan()
     return attempt_eviction(report, pod, config.migration)
@@ -133,7 +144,7 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     if not job.under_way:
         yield wakeups.on_movers_of(job.spec.pod_ref.key)
         return
-    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause())
+    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause(), wakeups.on_job(job.parent_uid))
     yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
     yield from preemption_waits(job)
     for owner in (move.controller, move.workload):

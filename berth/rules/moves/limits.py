@@ -89,10 +89,17 @@ def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot,
     if not workload.uid or move.mode == SURGE or pod is None or not pod.ready:
         return None
     ready = {other.uid for other in pods_in(workload, snapshot) if other.ready}
-    for flight in (flight for flight in flights if flight.workload.uid == workload.uid):
+    siblings = [flight for flight in flights if flight.workload.uid == workload.uid]
+    for flight in siblings:
         still_serving = flight.mode == SURGE and not flight.replaced and (snapshot.pod(flight.pod) or Pod()).ready
         (ready.add if still_serving else ready.discard)(flight.pod.uid)
     replicas = replicas_of(workload, snapshot)
+    if workload.kind not in (
+        "Deployment",
+        "ReplicaSet",
+        "StatefulSet",
+    ):  # Counted by their pods, less those just evicted.
+        replicas += sum(bool(flight.job.move.evict_time and not flight.job.status.pod_ref) for flight in siblings)
     unavailable, most = max(replicas - len(ready), 0), allowance(limits.unavailable_per_workload, replicas)
     if unavailable < most:
         return None

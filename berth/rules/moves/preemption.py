@@ -19,9 +19,9 @@ from berth.rules import reservation_status, wakeups
 from berth.rules.fit import misfit
 from berth.rules.holds import controller_reference
 from berth.rules.ledger import Ledger
-from berth.rules.moves.report import PREEMPTION, Ending, Report, failure
+from berth.rules.moves.report import PREEMPTION, RESERVATION_BOUND, Ending, Report, failure
 from berth.rules.moves.reserving import reservation_of, without_room_since
-from berth.rules.moves.template import reservation_for
+from berth.rules.moves.template import as_recreated, reservation_for
 from berth.rules.moves.victims import choose_victims
 from berth.rules.plan import Action, Create, Patch, Plan
 from berth.rules.snapshot import Snapshot
@@ -46,7 +46,7 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
     if failed and report.now < failed + _PLAN_AGAIN_AFTER:
         return Plan(due=failed + _PLAN_AGAIN_AFTER)
     victims = choose_victims(
-        stand_in_for(Ledger.of(reservation, snapshot), snapshot), pod.spec.priority, snapshot, config.protections
+        stand_in_for(Ledger.of(reservation, snapshot), snapshot), pod.spec.priority, snapshot, config
     )
     if not victims:
         message = (
@@ -85,7 +85,7 @@ def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Pla
         if reservation is None:
             # Left to the scheduler, a small victim might take the only gap that a large one fits.
             planned = ReservationTemplate(spec={"template": {"spec": {"nodeName": entry.node_name}}})
-            manifest = reservation_for(report.job, victim, entry.name, planned)
+            manifest = reservation_for(report.job, as_recreated(victim, snapshot), entry.name, planned)
             creations.append(Create(Reservation, manifest, lambda why: _call_off(report, why).actions))
             continue
         scheduled = find_condition(reservation.status.conditions, reservation_status.SCHEDULED)
@@ -113,7 +113,8 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
         if (child := children.get(entry.name)) and child.status.completion_time:
             why = f"Pod {entry.preempted_pod_ref.key} could not be moved: {child.status.message}"
             return wind_down(report, failure("FailedPreemption", why), snapshot)
-    if not remaining and all(child.status.completion_time for child in children.values()):
+    housed = (c.status.completion_time or c.condition(RESERVATION_BOUND).status == "True" for c in children.values())
+    if not remaining and all(housed):
         return report.reached(PREEMPTION, f"Node {node} is cleared", reason="PreemptComplete").plan()
     ledger = Ledger.of(own, snapshot)
     stand_in = stand_in_for(ledger, snapshot)

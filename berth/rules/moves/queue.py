@@ -53,7 +53,8 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             continue
         flights[job.uid] = move
         starts += _start(job, pod, move, snapshot, now)
-    return Plan.of(starts, *notes, Plan(waits=[wakeups.on_pause()]))
+    pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
+    return Plan.of(starts, *notes, Plan(waits=[wakeups.on_pause(), *pods]))
 
 
 def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[PodMigrationJob, Pod]]:
@@ -130,6 +131,6 @@ def _yield(job: PodMigrationJob, to: PodMigrationJob, now: datetime) -> Plan:
 
 
 def _waits(move: Flight, snapshot: Snapshot) -> list[Wait]:
-    waits = [wakeups.on(Pod, move.pod.key), *map(wakeups.on_children, controllers_in(move.workload, snapshot))]
+    waits = list(map(wakeups.on_children, controllers_in(move.workload, snapshot)))
     kind = WORKLOADS.get(move.workload.kind)
     return [*waits, wakeups.on(kind, move.workload.key)] if kind else waits

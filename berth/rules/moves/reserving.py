@@ -42,7 +42,7 @@ def makes_its_own(job: PodMigrationJob) -> bool:
     return job.reservation_name == generated
 
 
-def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Reservation:
+def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:
     """The job's Reservation once it is Available and right for the pod; until then, what to do about it."""
     job = report.job
     reservation = reservation_of(job, snapshot)
@@ -50,9 +50,9 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Reservat
         if makes_its_own(job) and job.condition(RESERVATION_CREATED).status != "True":
             manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
             return report.plan(Create(Reservation, manifest, lambda why: _not_created(report, why)))
-        return report.finish(failure("MissingReservation", f"Reservation {job.reservation_name} does not exist"))
+        return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
     if ending := _unusable(job, reservation, pod, snapshot):
-        return report.finish(ending)
+        return ending
     if job.spec.reservation_options.reservation_ref is None:
         ref = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation.name}
         return Plan([Patch(job, {"spec": {"reservationOptions": {"reservationRef": ref}}})])
@@ -101,12 +101,7 @@ def _not_created(report: Report, why: str) -> list[Action]:
 
 def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot: Snapshot) -> Ending | None:
     name, user = f"Reservation {reservation.name}", snapshot.job_using(reservation)
-    foreign = (
-        reservation.made_for_a_job
-        and reservation.controller
-        and reservation.controller.uid not in (job.uid, job.parent_uid)
-    )
-    if foreign or (user and user.uid != job.uid):
+    if reservation.maker_uid not in ("", job.uid, job.parent_uid) or (user and user.uid != job.uid):
         return forbidden(f"{name} belongs to another job")
     if reservation.status.phase == FAILED:
         ready = find_condition(reservation.status.conditions, reservation_status.READY)

@@ -18,7 +18,7 @@ from berth.rules.moves.report import (
     success,
 )
 from berth.rules.moves.reserving import follow_placement, reservation_of
-from berth.rules.offers import succeeds
+from berth.rules.offers import STUCK_AFTER, succeeds
 from berth.rules.plan import Plan
 from berth.rules.snapshot import WORKLOADS, Snapshot
 
@@ -39,11 +39,14 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
             return report.finish(stop._replace(message=f"{stop.message}; {waited}"))
         settled = (move.evict_time or report.now) + SETTLE
         return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
-    if found.ready and snapshot.pod_of(job) is None:
+    # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
+    old = snapshot.pod_of(job)
+    overdue = (old.metadata.deletion_timestamp or report.now) + STUCK_AFTER if old else report.now
+    if found.ready and (stop or report.now >= overdue):
         return complete(report, found)
     if stop:
         return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
-    return report.plan()
+    return report.plan(due=overdue if found.ready else None)
 
 
 def complete(report: Report, successor: Pod) -> Plan:
@@ -88,7 +91,7 @@ def _while_unbound(
         reason, state = ("ReservationExpired", "ended") if reservation else ("MissingReservation", "was deleted")
         return failure(reason, f"Reservation {job.reservation_name} {state} before the replacement was bound")
     follow_placement(report, reservation, snapshot)
-    siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active]
+    siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
     new = [pod for pod in siblings if succeeds(pod, job, snapshot)]
     coming = [pod for pod in new if not pod.node or (pod.claim and pod.claim.reservation == reservation.uid)]
     if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
@@ -115,4 +118,4 @@ def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapsho
 
 def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
     reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
-    return reservation is not None and reservation.made_for_a_job
+    return reservation is not None and bool(reservation.maker_uid)

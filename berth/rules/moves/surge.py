@@ -1,35 +1,51 @@
 """A surge, from the release of the pod until its eviction or its return."""
 
+from copy import copy
+from dataclasses import replace
 from datetime import timedelta
 
-from berth.api.config import MigrationConfig
+from berth.api.config import Config, MigrationConfig
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.rules.moves import clock
 from berth.rules.moves.evicting import attempt_eviction, withdraw_request
+from berth.rules.moves.protections import protections, waived_by
 from berth.rules.moves.release import give_back, release, replica_set_for
-from berth.rules.moves.report import BOUND_POD_READY, RELEASE, Ending, Report, failure
+from berth.rules.moves.report import BOUND_POD_READY, RELEASE, Ending, Report, failure, forbidden
 from berth.rules.moves.successor import SETTLE, follow_successor
 from berth.rules.offers import succeeds
-from berth.rules.plan import Plan
+from berth.rules.plan import Action, Plan
 from berth.rules.snapshot import Snapshot
+
+_RETRY = timedelta(seconds=2)
 
 
 def begin_surge(report: Report, pod: Pod) -> Plan:
-    return report.remember(release_time=report.now).plan(release(pod, report.job))
+    if (tried := report.job.move.release_time) and report.now < tried + _RETRY:
+        return report.plan(due=tried + _RETRY)
+    report.remember(release_time=report.now)
+
+    def refused(why: str) -> list[Action]:
+        return (
+            copy(report).waiting(RELEASE, "FailedRelease", f"The pod cannot be released: {why}", warning=True).actions()
+        )
+
+    return report.plan(replace(release(pod, report.job), if_refused=refused))
 
 
-def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, since = report.job, report.job.move.release_time or report.now
     replica_set = replica_set_for(pod, snapshot)
     if replica_set is None:
         return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
+    if reasons := protections(pod, snapshot, config.protections, ["barePods", *waived_by(job, config.protections)]):
+        return _undo(report, pod, forbidden(f"Pod {pod.key} is now protected: {'; '.join(reasons)}"), snapshot)
     report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
     found = follow_successor(report, since, snapshot)
     if isinstance(found, Ending):
         return _undo(report, pod, found, snapshot)
     if found and found.ready and pod.released:
-        return _finish_forward(report, pod, stop, snapshot, config)
+        return _finish_forward(report, pod, stop, snapshot, config.migration)
 
     trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
     if trouble.status == "True" and not _replacements(report, snapshot):

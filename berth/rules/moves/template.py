@@ -7,11 +7,12 @@ from berth.api import keys
 from berth.api.job import PodMigrationJob, ReservationTemplate
 from berth.api.meta import Json, Metadata, Reference, to_json
 from berth.api.pod import Pod
-from berth.api.podspec import PodSpec, PodTemplate
+from berth.api.podspec import PodSpec, PodTemplate, Resources
 from berth.api.requests import effective_room
 from berth.api.reservation import Owner
 from berth.api.selectors import NodeSelector, Requirement, intersect
-from berth.rules.holds import container_for, controller_reference
+from berth.rules.holds import container_for
+from berth.rules.snapshot import Snapshot
 from berth.rules.standin import confined
 from berth.rules.topology import own_node_rules
 
@@ -33,6 +34,17 @@ def replacement_of(pod: Pod) -> Pod:
     return Pod(Metadata(namespace=pod.namespace, labels=pod.labels), allowed)
 
 
+def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
+    """The pod, at least as large as its controller's template, which may have changed or been resized away from."""
+    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
+    own = effective_room(pod.spec, {})
+    asked = effective_room(controller.spec.template.spec, {}) if controller else own
+    if asked <= own:
+        return pod
+    spec = replace(pod.spec, containers=(container_for(own | asked, "room"),), init_containers=(), overhead={})
+    return Pod(pod.metadata, replace(spec, resources=Resources()), replace(pod.status, container_statuses=()))
+
+
 def _unpinned(pod: Pod) -> NodeSelector | None:
     """Its required node affinity, less the pin that Berth itself may have added."""
     required, node = pod.spec.affinity.node_affinity.required, pod.annotations.get(keys.PINNED_TO)
@@ -52,9 +64,8 @@ def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: Reservatio
     labels = {keys.ORDER: str(int(job.created.timestamp() * 1000))} | given.metadata.labels
     metadata = {
         "name": name,
-        "labels": labels | {keys.CREATED_BY: keys.CREATOR},
+        "labels": labels | {keys.CREATED_BY: keys.CREATOR, keys.JOB_UID: job.uid},
         "annotations": given.metadata.annotations,
-        "ownerReferences": [controller_reference(PodMigrationJob.__name__, job.name, job.uid)],
     }
     return {"metadata": metadata, "spec": spec | {"template": to_json(template), "allocateOnce": True}}
 

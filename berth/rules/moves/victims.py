@@ -6,15 +6,16 @@ from itertools import combinations, islice
 
 import msgspec
 
-from berth.api.config import Protections
+from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import RESERVATION_FIRST, PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.rules.fit import Misfits, footprint, misfit
 from berth.rules.moves.eligibility import objection
+from berth.rules.moves.limits import Flight, too_unavailable
 from berth.rules.moves.protections import importance
-from berth.rules.moves.template import replacement_of
+from berth.rules.moves.template import as_recreated, replacement_of
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from berth.rules.standin import StandIn
@@ -23,7 +24,7 @@ from berth.rules.standin import StandIn
 _MOST_SETS = 300
 
 
-def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Protections) -> list[tuple[Pod, str]]:
+def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Config) -> list[tuple[Pod, str]]:
     """The victims, all from one node, each with its destination; none if there is no complete plan."""
     best: Sequence[Pod] = ()
     for node in sorted(snapshot.nodes, key=lambda node: node.name):
@@ -42,12 +43,15 @@ def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config:
     return _destinations(best, snapshot)
 
 
-def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Protections) -> bool:
+def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Config) -> bool:
     # An owner's room would go back to its Reservation.
     reserved = pod.claim and (home := snapshot.reservation_by_uid(pod.claim.reservation)) and home.live
     if pod.spec.priority >= priority or reserved or pod.demand or snapshot.job_moving(pod):
         return False
-    return not objection(PodMigrationJob(), pod, RESERVATION_FIRST, snapshot, config)
+    job = PodMigrationJob()
+    if objection(job, pod, RESERVATION_FIRST, snapshot, config.protections):
+        return False
+    return not too_unavailable(Flight.asked_by(job, pod, snapshot), (), snapshot, config.limits)
 
 
 def _least_missed(pod: Pod) -> tuple[object, ...]:
@@ -77,7 +81,7 @@ def _destinations(victims: Sequence[Pod], snapshot: Snapshot) -> list[tuple[Pod,
     placed: list[Pod] = []
     victims = sorted(victims, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True)
     for victim in victims:
-        pod = replacement_of(victim)
+        pod = replacement_of(as_recreated(victim, snapshot))
         why_not = Misfits(pod, snapshot, Assuming(gone={victim.uid}, company=placed))
         gaps = []
         for node in snapshot.nodes:

@@ -1,0 +1,223 @@
+"""`berth drain`."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from tests.support import make
+from tests.support.read import condition, eventually, labels, name, node_of, phase, ready, terminating
+
+QUICK = "--give-up-after=2s"
+SCRATCH = [{"name": "scratch", "emptyDir": {}}]
+
+
+def results(report):
+    return Counter(pod["result"] for pod in report["pods"])
+
+
+def by_app(report):
+    return {pod["pod"].partition("-")[0]: pod for pod in report["pods"]}
+
+
+@pytest.mark.both_ways
+def test_with_room_for_four_it_moves_four_and_six_keep_serving(cluster):
+    cluster.crowd(10)
+    cluster.add_nodes(b=2, c=2)
+    before = cluster.list("Pod") + cluster.list("Node")
+
+    forecast = cluster.berth_json("drain", "a", "--dry-run", status=1)
+    assert results(forecast) == {"would move": 4, "blocked": 6}
+    assert Counter(pod["destination"] for pod in forecast["pods"]) == {"b": 2, "c": 2, "": 6}
+    assert cluster.list("Pod") + cluster.list("Node") + cluster.list("PodMigrationJob") == before
+
+    report = cluster.berth_json("drain", "a", QUICK, status=1)
+
+    assert results(report) == {"moved": 4, "stayed": 6}
+    assert all("needs 1 cpu and 0 is free" in pod["reason"] for pod in report["pods"] if pod["result"] == "stayed")
+    assert {(p["newPod"], p["destination"]) for p in report["pods"] if p["newPod"]} < {
+        (name(p), node_of(p)) for p in cluster.list("Pod")
+    }
+    assert [cluster.fewest_ready(f"app-{n}") for n in range(10)] == [1] * 10
+    eventually(lambda: not cluster.holds())
+
+
+@pytest.mark.both_ways
+def test_with_a_budget_on_each_it_moves_all_ten_with_no_outage(cluster):
+    cluster.crowd(10, budgets=True, annotations=make.slow(ready=0.3))
+    cluster.add_nodes(b=10)
+    assert results(cluster.berth_json("drain", "a", "--dry-run")) == {"would move": 10}
+    assert results(cluster.berth_json("drain", "a", "--dry-run", "--mode=ReservationFirst", status=1)) == {
+        "blocked": 10
+    }
+
+    done = cluster.berth("drain", "a")
+
+    assert done.stdout.splitlines()[0].split() == ["POD", "FROM", "RESULT", "MODE", "TO", "REASON"]
+    assert done.stdout.splitlines()[-1] == "10 moved"
+    assert "is Ready on node b" in done.stderr
+    assert "\x1b" not in done.stdout + done.stderr
+    assert [cluster.fewest_ready(f"app-{n}") for n in range(10)] == [1] * 10
+
+
+def test_kubectls_flags_mean_the_same(cluster):
+    cluster.add_nodes(a=9)
+    daemons = make.workload("DaemonSet", "daemon", on="a")
+    del daemons["spec"]["replicas"]
+    cluster.run(daemons)
+    cluster.run(make.deployment("scratch", volumes=SCRATCH))
+    cluster.run(make.deployment("system", priorityClassName="system-cluster-critical"), "kube-system")
+    cluster.run(make.pod("mirror", nodeName="a", annotations={"kubernetes.io/config.mirror": "x"}))
+    cluster.patch(cluster.run(make.pod("finished")), {"status": {"phase": "Succeeded"}}, "status")
+    bare = cluster.run(make.pod("bare", annotations=make.slow(stop=0.5)))
+    reservation = cluster.reserve(make.reservation("room"))
+
+    refused = by_app(cluster.berth_json("drain", "a", status=1))
+    for app, flag in (("daemon", "--ignore-daemonsets"), ("scratch", "--delete-emptydir-data"), ("bare", "--force")):
+        assert flag in refused[app]["reason"]
+    assert cluster.list("PodMigrationJob") == []
+
+    cluster.add_nodes(b=9)
+    flags = ("--ignore-daemonsets", "--delete-emptydir-data", "--force", "--grace-period=7")
+    report = by_app(cluster.berth_json("drain", "a", *flags))
+
+    report.pop("hold", None)  # The cordon has sent it to the other node, perhaps before the drain looked.
+    assert {app: pod["result"] for app, pod in report.items()} == {
+        "daemon": "ignored",
+        "mirror": "ignored",
+        "scratch": "moved",
+        "system": "evicted",
+        "bare": "evicted",
+        "finished": "evicted",
+    }
+    assert "never sees pods in kube-system" in report["system"]["reason"]
+    assert next(filter(terminating, cluster.history.of(bare)))["metadata"]["deletionGracePeriodSeconds"] == 7
+    assert node_of(cluster.until_phase(reservation, "Available")) == "b"
+
+
+def test_a_hold_with_nowhere_to_go_is_released(cluster):
+    cluster.add_nodes(a=1)
+    cluster.reserve(make.reservation("room"))
+    assert results(cluster.berth_json("drain", "a")) == {"released": 1}
+    assert not any(map(node_of, cluster.holds()))
+
+
+def test_the_dry_run_names_modes_gaps_and_obstacles_and_the_drain_agrees(cluster):
+    cluster.add_nodes(a=9)
+    cluster.create(make.volume("disk", where=(make.HOST, "a")))
+    cluster.create(make.claim("data"))
+    limited = cluster.add_namespace(f"{cluster.namespace}-quota")
+    cluster.run(make.deployment("web"))
+    cluster.run(make.workload("StatefulSet", "solo"))
+    cluster.run(make.workload("StatefulSet", "guarded"))
+    cluster.run(make.deployment("local", volumes=make.mounts("data")))
+    cluster.run(make.deployment("precious", annotations={"karpenter.sh/do-not-disrupt": "true"}))
+    cluster.run(make.deployment("capped"), limited)
+    cluster.run(make.deployment("other", labels={"skip": "yes"}))
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "one"},
+        "spec": {"hard": {"requests.cpu": "1"}},
+    }
+    cluster.until(cluster.create(quota, limited), lambda quota: quota["status"].get("used"))
+    cluster.guard(make.budget("guarded", minAvailable=1))
+    cluster.add_nodes(b=9)
+
+    forecast = by_app(cluster.berth_json("drain", "a", "--pod-selector=!skip", "--dry-run", status=1))
+    report = by_app(cluster.berth_json("drain", "a", "--pod-selector=!skip", QUICK, status=1))
+
+    assert [(forecast[app]["mode"], forecast[app]["gap"]) for app in ("web", "solo")] == [
+        ("Surge", False),
+        ("ReservationFirst", True),
+    ]
+    for app, words in {
+        "guarded": "Budget guarded",
+        "local": "local volume",
+        "precious": "doNotDisrupt",
+        "capped": "quota",
+    }.items():
+        assert words.lower() in forecast[app]["reason"].lower()
+        assert words.lower() in report[app]["reason"].lower()
+    expected = {"would move": "moved", "blocked": "stayed"}
+    assert {app: expected[pod["result"]] for app, pod in forecast.items()} == {
+        app: pod["result"] for app, pod in report.items()
+    }
+    assert "other" not in report
+
+
+@pytest.mark.parametrize(
+    ("flags", "nodes_at_once", "jobs_at_once"), [(["--parallel=1"], 1, 1), (["--max-nodes=2"], 2, 4)]
+)
+def test_the_pace_and_that_no_selected_node_is_a_destination(cluster, flags, nodes_at_once, jobs_at_once):
+    old = {"pool": "old"}
+    cluster.add_nodes(make.node("a", 2, old), make.node("b", 2, old))
+    for n in range(4):
+        cluster.run(make.deployment(f"app-{n}", annotations=make.slow(ready=1), tolerations=[{"operator": "Exists"}]))
+    cluster.add_nodes(make.node("roomy", 64, old), new=4)
+
+    assert results(cluster.berth_json("drain", "-l", "pool=old", *flags)) == {"moved": 4}
+
+    assert {node_of(pod) for pod in cluster.list("Pod")} == {"new"}
+    running = list(cluster.history.states("PodMigrationJob", lambda job: phase(job) == "Running"))
+    assert max(map(len, running)) == jobs_at_once
+    assert max(len({job["status"]["move"]["sourceNode"] for job in jobs}) for jobs in running) == nodes_at_once
+
+
+def in_mid_surge(cluster, *flags, ready_after):
+    (old,) = cluster.crowd(1, annotations=make.slow(ready=ready_after))
+    cluster.add_nodes(b=1)
+    drain = subprocess.Popen(
+        cluster.berth_command("drain", "a", "-o", "json", *flags), stdout=subprocess.PIPE, text=True
+    )
+    eventually(lambda: any(condition(job, "BoundPodReady") for job in cluster.list("PodMigrationJob")))
+    return old, drain
+
+
+@pytest.mark.parametrize("stop", ["interrupted", "timed out"])
+def test_ctrl_c_and_the_timeout_abort_cleanly(cluster, stop):
+    old, drain = in_mid_surge(cluster, *(["--timeout=2s"] if stop == "timed out" else []), ready_after=5)
+
+    if stop == "interrupted":
+        drain.send_signal(signal.SIGINT)
+
+    assert (results(json.loads(drain.communicate()[0])), drain.returncode) == ({"stayed": 1}, 1)
+    assert [phase(job) for job in cluster.list("PodMigrationJob")] == ["Aborted"]
+    assert labels(cluster.get(old)) == labels(old)
+    assert list(map(name, cluster.ready_pods("app-0", 1))) == [name(old)]
+
+
+def test_running_it_again_resumes_in_mid_surge(cluster):
+    _, drain = in_mid_surge(cluster, ready_after=4)
+    drain.kill()
+    drain.communicate()
+
+    assert results(cluster.berth_json("drain", "a")) == {"moved": 1}
+
+    assert len(cluster.list("PodMigrationJob")) == 1
+    assert cluster.fewest_ready("app-0") == 1
+    assert cluster.berth("drain", "a").stdout == "no pods to move\n"
+
+
+def test_progress_is_live_on_a_terminal(cluster):
+    cluster.crowd(1, annotations=make.slow(ready=1))
+    cluster.add_nodes(b=1)
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(cluster.berth_command("drain", "a"), stdout=theirs, stderr=theirs, env=environment) as drain:
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+
+    assert drain.returncode == 0
+    assert b"PROGRESS" in screen
+    assert b"\x1b[2K" in screen  # Lines are redrawn.
+    assert ready(cluster.pods("app-0")[0])
