@@ -31,14 +31,21 @@ class Evictor:
         with self._lock:
             return self._allowance.node_is_spent(node)
 
+    def count(self, pod: Pod) -> Outcome | None:
+        """Charges a pod that a job will evict later. The outcome, if any, is the limit that refuses it."""
+        with self._lock:
+            return self._allowance.take(pod)
+
+    def uncount(self, pod: Pod) -> None:
+        with self._lock:
+            self._allowance.give_back(pod)
+
     def evict(self, pod: Pod, options: EvictionOptions) -> Outcome:
         """A dry run counts against the limits as a real one would, and leaves no event and no metric."""
-        with self._lock:
-            over_limit = self._allowance.take(pod)
+        over_limit = self.count(pod)
         outcome = over_limit or self._attempt(pod, options)
         if not over_limit and outcome.result is not Result.EVICTED:
-            with self._lock:
-                self._allowance.give_back(pod)
+            self.uncount(pod)
         if not options.dry_run:
             metrics.EVICTIONS.labels(outcome.result, options.reason).inc()
             if outcome.result is Result.EVICTED:

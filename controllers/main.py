@@ -22,6 +22,7 @@ from controllers.executor import Executor
 from controllers.keys import all_at_once
 from controllers.loop import Controller, Loop
 from controllers.migrations import migration_controllers
+from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _WATCHED: tuple[Watched, ...] = (
     *(Pod, Reservation, PodMigrationJob, core.Node, core.Namespace, core.RuntimeClass),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
-    workloads.PodDisruptionBudget,
+    *(workloads.PodDisruptionBudget, core.ResourceQuota, core.PriorityClass),
     (core.Secret, SECRET_KEY),
     (core.ConfigMap, keys.PAUSE_KEY),
     *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),
@@ -47,7 +48,8 @@ def run(settings: Settings) -> None:
 
     def lead() -> None:
         log.info("leading", extra={"identity": identity})
-        executor = Executor(client, cache, Recorder(client, identity), lambda: election.leading, settings.config)
+        recorder = Recorder(client, identity)
+        executor = Executor(client, cache, recorder, lambda: election.leading, settings.config)
         certificates = Controller("certificates", lambda _, *state: plan_certificates(*state), all_at_once(core.Secret))
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
         loops = [Loop(controller, cache, executor) for controller in controllers]
@@ -60,6 +62,7 @@ def run(settings: Settings) -> None:
         cache.subscribe(dispatch)
         for loop in loops:
             loop.start()
+        Rebalancer(client, cache, recorder, lambda: election.leading, settings.config).start()
 
     election = Election(client, identity, lead, lambda: cache.fresh)
     metrics.LEADER.set_function(lambda: election.leading)

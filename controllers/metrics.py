@@ -13,3 +13,6 @@ HANDOVERS = Counter("berth_handovers", "Handovers to owners, won and lost.", ["r
 JOBS_FINISHED = Counter("berth_jobs_finished", "PodMigrationJobs that have ended.", ["phase", "reason"])
 EVICTIONS = Counter("berth_evictions", "Attempts to evict a pod.", ["result", "reason"])
 LEADER = Gauge("berth_leader", "1 on the replica that leads.")
+CYCLES = Counter("berth_rebalance_cycles", "Rebalancing cycles.", ["result"])
+CANDIDATES = Counter("berth_rebalance_candidates", "Pods that a strategy proposed.", ["strategy", "action"])
+POLICY_BROKEN = Gauge("berth_rebalance_policy_broken", "1 while the policy file is refused.")

@@ -36,9 +36,12 @@ class Limits(Struct, frozen=True):
     unavailable_per_workload: Limit = "auto"
 
 
-class NamespaceFilter(Struct, frozen=True):
+class NameFilter(Struct, frozen=True):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+
+    def admits(self, name: str) -> bool:
+        return name not in self.exclude and (not self.include or name in self.include)
 
 
 class Protections(Struct, frozen=True):
@@ -55,7 +58,7 @@ class Protections(Struct, frozen=True):
     priority_threshold: int | None = None
     label_selector: LabelSelector | None = None
     namespace_selector: LabelSelector | None = None
-    namespaces: NamespaceFilter = NamespaceFilter()
+    namespaces: NameFilter = NameFilter()
     evict_annotation: bool = True
     disposable_volumes: tuple[str, ...] = ()
 
@@ -77,6 +80,13 @@ class InterceptionConfig(Struct, frozen=True):
     )
 
 
+class RebalanceConfig(Struct, frozen=True):
+    policy_file: str = "policy.yaml"
+    interval: timedelta = timedelta(minutes=5)
+    ttl: timedelta = timedelta(minutes=10)
+    cooldown: timedelta = timedelta(minutes=30)
+
+
 class Config(Struct, frozen=True):
     gate_timeout: timedelta = timedelta(seconds=60)
     handover_timeout: timedelta = timedelta(seconds=30)
@@ -87,3 +97,4 @@ class Config(Struct, frozen=True):
     limits: Limits = Limits()
     protections: Protections = Protections()
     interception: InterceptionConfig = InterceptionConfig()
+    rebalance: RebalanceConfig = RebalanceConfig()

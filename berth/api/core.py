@@ -41,6 +41,10 @@ class Namespace(Object, frozen=True):
     pass
 
 
+class PriorityClass(Object, frozen=True):
+    value: int = 0
+
+
 class Overhead(Struct, frozen=True):
     pod_fixed: dict[str, Quantity] = {}
 

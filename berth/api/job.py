@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from berth.api import keys
 from berth.api.meta import Condition, Json, Metadata, Object, Reference, Struct, find_condition
 
 PENDING = "Pending"
@@ -57,6 +58,8 @@ class Move(Struct, frozen=True):
     """How often it has gone back to the queue for want of room."""
     preemption_node: str = ""
     """The node that is being cleared for it, once every victim has room elsewhere."""
+    in_place: bool = False
+    """The replacement is to get the very room that the pod leaves."""
     preemption_failed_time: datetime | None = None
     release_time: datetime | None = None
     """Written before a surge releases the pod."""
@@ -108,6 +111,11 @@ class PodMigrationJob(Object, frozen=True):
     def pod_uid(self) -> str:
         """Empty until the job is tied to one pod, and not just to a name."""
         return self.move.pod.uid or self.spec.pod_ref.uid
+
+    @property
+    def may_return(self) -> bool:
+        """Whether the replacement may run on the pod's own node."""
+        return self.annotations.get(keys.MAY_RETURN) == "true"
 
     @property
     def ended(self) -> bool:

@@ -1,5 +1,6 @@
 """A pod, with the facts that Berth derives from it."""
 
+from datetime import datetime
 from functools import cached_property
 
 from berth.api import annotations, keys
@@ -15,8 +16,28 @@ SEEKER = "seeker"
 KEEPER = "keeper"
 
 
+class StateDetail(Struct, frozen=True):
+    reason: str = ""
+    exit_code: int | None = None
+
+
+class ContainerState(Struct, frozen=True):
+    waiting: StateDetail = StateDetail()
+    terminated: StateDetail = StateDetail()
+
+    @property
+    def reason(self) -> str:
+        return self.waiting.reason or self.terminated.reason
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.terminated.exit_code
+
+
 class ContainerStatus(Struct, frozen=True):
     name: str = ""
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
     allocated_resources: dict[str, Quantity] = {}
     resources: Resources = Resources()
 
@@ -28,6 +49,15 @@ class PodStatus(Struct, frozen=True):
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    qos_class: str = ""
+    start_time: datetime | None = None
+
+    def containers(self, *, init: bool = False, ephemeral: bool = False) -> tuple[ContainerStatus, ...]:
+        others = (self.init_container_statuses if init else ()) + (
+            self.ephemeral_container_statuses if ephemeral else ()
+        )
+        return self.container_statuses + others
 
 
 class Pod(Object, frozen=True, dict=True):
@@ -77,7 +107,7 @@ class Pod(Object, frozen=True, dict=True):
         in_use = {
             status.name: Room.of(parse_amounts(status.allocated_resources))
             | Room.of(parse_amounts(status.resources.requests))
-            for status in (*self.status.container_statuses, *self.status.init_container_statuses)
+            for status in self.status.containers(init=True)
             if status.allocated_resources or status.resources.requests
         }
         infeasible = find_condition(self.status.conditions, "PodResizePending").reason == "Infeasible"

@@ -4,7 +4,7 @@ from msgspec import field
 
 from berth.api.meta import Json, Metadata, Struct
 from berth.api.quantity import Quantity
-from berth.api.selectors import LabelSelector, NodeSelector, Toleration
+from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Toleration
 from berth.api.storage import ClaimSpec
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -25,6 +25,7 @@ class ContainerPort(Struct, frozen=True):
 
 class Container(Struct, frozen=True):
     name: str = ""
+    image: str = ""
     resources: Resources = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
@@ -34,9 +35,14 @@ class Container(Struct, frozen=True):
         return self.restart_policy == "Always"
 
 
+class WeightedNodeTerm(Struct, frozen=True):
+    weight: int
+    preference: NodeTerm
+
+
 class NodeAffinity(Struct, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[Json, ...] = field(default=(), name=_PREFERRED)
+    preferred: tuple[WeightedNodeTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodTerm(Struct, frozen=True):

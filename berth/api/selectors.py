@@ -99,6 +99,10 @@ class NodeSelector(Struct, frozen=True):
         # A field requirement takes exactly one value.
         return cls((NodeTerm(match_fields=tuple(Requirement("metadata.name", operator, (n,)) for n in names)),))
 
+    @classmethod
+    def any_of(cls, names: Iterable[str]) -> "NodeSelector":
+        return cls(tuple(term for name in names for term in cls.named("In", name).node_selector_terms))
+
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return any(term.matches(name, labels) for term in self.node_selector_terms)
 

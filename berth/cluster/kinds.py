@@ -21,6 +21,7 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     core.ConfigMap: ("v1", "configmaps"),
     core.ResourceQuota: ("v1", "resourcequotas"),
     core.Secret: ("v1", "secrets"),
+    core.PriorityClass: ("scheduling.k8s.io/v1", "priorityclasses"),
     core.Lease: ("coordination.k8s.io/v1", "leases"),
     core.RuntimeClass: ("node.k8s.io/v1", "runtimeclasses"),
     core.MutatingWebhookConfiguration: ("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"),

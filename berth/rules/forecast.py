@@ -1,7 +1,7 @@
 """Playing moves through on a copy of the cluster, so that no gap is counted twice."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from berth.api.config import Config
 from berth.api.core import Node, ResourceQuota
 from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity, parse_quantity
 from berth.rules.fit import Misfits, footprint
-from berth.rules.moves.eligibility import objection
+from berth.rules.moves.eligibility import objection, target
 from berth.rules.moves.limits import Flight, too_unavailable
-from berth.rules.moves.template import as_recreated, replacement_of, seeking_pod
+from berth.rules.moves.template import as_recreated, seeking_pod
 from berth.rules.moves.workloads import is_last_ready
+from berth.rules.offers import has_left
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from berth.rules.volumes import volumes_not_ready
@@ -25,68 +27,102 @@ from berth.rules.volumes import volumes_not_ready
 class Prospect:
     mode: str
     obstacle: str = ""
-    destination: str = ""
-    """An estimate: the scheduler has the last word."""
+    no_room: bool = False
+    """Whether the obstacle is only a lack of room, on the nodes or in a quota."""
+    fitting: Sequence[str] = ()
+    """The nodes that have room, the likeliest first."""
     gap: bool = False
     """Whether its workload would be without a Ready pod for a time."""
+
+    @property
+    def destination(self) -> str:
+        """An estimate: the scheduler has the last word."""
+        return self.fitting[0] if self.fitting and self.mode != EVICT_DIRECTLY else ""
 
 
 class Forecast:
     def __init__(self, snapshot: Snapshot, config: Config, cordoned: Iterable[str] = ()) -> None:
-        self._world = snapshot.copy()
+        self.world = snapshot.copy()
         self._config = config
         self._stranded: Counter[str] = Counter()
-        for node in filter(None, map(self._world.nodes.get, cordoned)):
-            self._world.put(replace(node, spec=replace(node.spec, unschedulable=True)))
+        for node in filter(None, map(self.world.nodes.get, cordoned)):
+            self.world.put(replace(node, spec=replace(node.spec, unschedulable=True)))
 
     def play(self, job: PodMigrationJob, pod: Pod) -> Prospect:
         """What would become of the job, after all those that were played before it."""
-        pod = as_recreated(pod, self._world)
-        world, move = self._world, Flight.asked_by(job, pod, self._world)
+        prospect = self.consider(job, pod)
+        if not prospect.obstacle:
+            self.carry_out(pod, prospect.fitting[0] if prospect.fitting else "")
+        return prospect
+
+    def play_open_jobs(self) -> set[str]:
+        """Takes the moves that are in flight or queued as done, and returns their pods' UIDs."""
+        world, pods = self.world, set()
+        for job in sorted((*world.jobs_under_way(), *world.jobs_not_started()), key=oldest_first):
+            if (pod := target(job, world)) is None or pod.uid in pods:
+                continue
+            pods.add(pod.uid)
+            reservation = world.reservations.get(job.move.reservation)
+            if has_left(job, world) and job.move.intent_time:
+                self.carry_out(pod, "")  # Its replacement, or the hold, shows where it is going.
+            elif reservation and reservation.node:
+                for hold in world.holds(reservation.uid):
+                    world.pods.remove(hold.key)
+                self.carry_out(pod, reservation.node)
+            else:
+                self.play(job, pod)
+        return pods
+
+    def consider(self, job: PodMigrationJob, pod: Pod, among: Sequence[str] | None = None) -> Prospect:
+        """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
+        pod = as_recreated(pod, self.world)
+        world, move = self.world, Flight.asked_by(job, pod, self.world)
         unavailable = too_unavailable(move, (), world, self._config.limits)
         obstacle = (
             objection(job, pod, job.spec.mode, world, self._config.protections)
             or (unavailable.message if unavailable else "")
             or self._budget_obstacle(pod, move.mode)
-            or (self._quota_obstacle(pod) if move.mode == SURGE else "")
         )
         if obstacle:
             return Prospect(move.mode, obstacle)
-        destination, why_not = self._room_for(job, pod, move.mode)
-        if not destination and move.mode != EVICT_DIRECTLY:
-            return Prospect(move.mode, why_not)
-        gap = move.mode != SURGE and is_last_ready(pod, world)
-        self._carry_out(pod, destination if pod.controller and pod.active else "")
-        return Prospect(move.mode, destination="" if move.mode == EVICT_DIRECTLY else destination, gap=gap)
+        fitting, why_not = self._room_for(job, pod, move.mode, among)
+        if why := (self._quota_obstacle(pod) if move.mode == SURGE else "") or (
+            "" if move.mode == EVICT_DIRECTLY else why_not
+        ):
+            return Prospect(move.mode, why, no_room=True)
+        return Prospect(move.mode, fitting=fitting, gap=move.mode != SURGE and is_last_ready(pod, world))
 
-    def _room_for(self, job: PodMigrationJob, pod: Pod, mode: str) -> tuple[str, str]:
-        """The emptiest node that fits, which is the scheduler's habit; or why there is none."""
-        world = self._world
-        wanted = seeking_pod(pod, job.spec.reservation_options.template)
+    def carry_out(self, pod: Pod, destination: str) -> None:
+        self.world.pods.remove(pod.key)
+        if destination and pod.controller and pod.active:
+            spec = replace(as_recreated(pod, self.world).spec, node_name=destination)
+            self.world.put(Pod(pod.metadata, spec, replace(pod.status, container_statuses=())))
+        elif pod.ready and not pod.released:
+            self._stranded.update(budget.uid for budget in self.world.budgets_of(pod))
+
+    def _room_for(
+        self, job: PodMigrationJob, pod: Pod, mode: str, among: Sequence[str] | None
+    ) -> tuple[list[str], str]:
+        """The nodes that fit, or why there are none."""
+        world, wanted = self.world, seeking_pod(job, pod)
         if why := volumes_not_ready(wanted, world):
-            return "", why
+            return [], why
         why_not = Misfits(wanted, world, Assuming(gone=set() if mode == SURGE else {pod.uid}, spread_like=pod))
-        reasons = {node.name: why_not(node) for node in world.nodes if node.name != pod.node}
-        if fitting := [node for node in world.nodes if reasons.get(node.name) == ""]:
-            return min(fitting, key=lambda node: (self._load(node, pod), node.name)).name, ""
+        nodes = list(world.nodes) if among is None else list(filter(None, map(world.nodes.get, among)))
+        reasons = {node.name: why_not(node) for node in nodes if node.name != pod.node or job.may_return}
+        fitting = [node for node in nodes if reasons.get(node.name) == ""]
+        if among is None:
+            fitting.sort(key=lambda node: (self._load(node, pod), node.name))
         counts = Counter(reasons.values()).most_common(3)
         detail = "; ".join(f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
-        return "", f"No room: {detail or 'there is no other node'}"
+        return [node.name for node in fitting], "" if fitting else f"No room: {detail or 'there is no other node'}"
 
     def _load(self, node: Node, pod: Pod) -> float:
-        used = footprint((*self._world.pods_on(node.name), pod))
+        used = footprint((*self.world.pods_on(node.name), pod))
         return sum(used[resource] / (node.allocatable[resource] or 1) for resource in ("cpu", "memory"))
 
-    def _carry_out(self, pod: Pod, destination: str) -> None:
-        self._world.pods.remove(pod.key)
-        if destination:
-            spec = replace(replacement_of(pod).spec, node_name=destination)
-            self._world.put(Pod(pod.metadata, spec, replace(pod.status, container_statuses=())))
-        elif pod.ready:
-            self._stranded.update(budget.uid for budget in self._world.budgets_of(pod))
-
     def _budget_obstacle(self, pod: Pod, mode: str) -> str:
-        budgets = self._world.budgets_of(pod) if pod.status.phase == "Running" else []
+        budgets = self.world.budgets_of(pod) if pod.status.phase == "Running" else []
         if len(budgets) > 1:
             return f"More than one PodDisruptionBudget selects it: {', '.join(budget.name for budget in budgets)}"
         for budget in budgets:
@@ -103,7 +139,7 @@ class Forecast:
         needs = {"pods": ("pods", 1), "count/pods": ("pods", 1)}
         for resource, amount in pod.room.amounts.items():
             needs |= dict.fromkeys((resource, f"requests.{resource}"), (resource, amount))
-        for quota in self._world[ResourceQuota]:
+        for quota in self.world[ResourceQuota]:
             if quota.namespace == pod.namespace and not (quota.spec.scopes or quota.spec.scope_selector):
                 for key in sorted(needs.keys() & quota.status.hard.keys()):
                     resource, amount = needs[key]

@@ -100,7 +100,7 @@ def container_for(room: Room, name: str) -> Container:
         ContainerPort(port.port, port.port, port.protocol, "" if port.address == ANY_ADDRESS else port.address)
         for port in sorted(room.ports)
     )
-    return Container(name, Resources(requests, limits), ports)
+    return Container(name, resources=Resources(requests, limits), ports=ports)
 
 
 def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Json:

@@ -66,6 +66,11 @@ class Ledger:
         failed = (hold for hold in self.holds if hold.finished and not hold.terminating)
         return {hold.node: f"the kubelet ended its hold: {hold.status.reason or hold.status.phase}" for hold in failed}
 
+    @property
+    def standing_by(self) -> list[Pod]:
+        """The keepers that are in place, or are nominated to be."""
+        return self.keepers + [hold for hold in self.arriving if hold.status.nominated_node_name]
+
     def remainder(self, claimants: Sequence[Pod]) -> Room | None:
         """The room to hold beside these claimants, or None if no hold is needed."""
         if not claimants:

@@ -67,6 +67,10 @@ def _availability(
         return When.WHEN_READY, why
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
+    if job and job.move.in_place and reservation.node and snapshot.pod_of(job):
+        return When.SOON, f"pod {job.move.pod.key} has yet to leave its room"
+    if job and job.move.in_place and ledger.arriving:
+        return When.SOON, "its predecessor's room is being taken over"
     if reservation.status.phase != AVAILABLE or ledger.overstates:
         conditions = (find_condition(reservation.status.conditions, t) for t in (status.SCHEDULED, status.READY))
         detail = next((f": {c.message}" for c in conditions if c.status == "False"), "")

@@ -82,7 +82,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     reservation = ledger.reservation
     stand_in = stand_in_for(ledger, snapshot)
     job = snapshot.job_using(reservation)
-    cleared = job.move.preemption_node if job else ""
+    cleared = (job.move.source_node if job.move.in_place else job.move.preemption_node) if job else ""
     known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {
         node: ledger.rejections.get(node)

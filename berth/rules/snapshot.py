@@ -1,7 +1,7 @@
 """The cluster as the rules see it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from berth.api import keys
@@ -24,18 +24,30 @@ class Snapshot:
     """Rules only read it. Whoever keeps it up to date must not do so while a rule runs."""
 
     def __init__(self, objects: Iterable[Object] = ()) -> None:
-        self.pods = Table(_pod_entries)
-        self.nodes: Table[Node] = Table()
-        self.reservations = Table(_reservation_entries)
-        self.jobs = Table(_job_entries)
-        self.volumes: Table[PersistentVolume] = Table(lambda volume: [("class", volume.spec.storage_class_name)])
         self._tables: dict[type[Object], Table[Any]] = defaultdict(Table)
-        self._tables |= {Pod: self.pods, Node: self.nodes, Reservation: self.reservations}
-        self._tables |= {PodMigrationJob: self.jobs, PersistentVolume: self.volumes}
-        self._tables[ReplicaSet] = Table(lambda replica_set: [("controller", _controller_uid(replica_set))])
-        self._tables[PodDisruptionBudget] = Table(lambda budget: [("namespace", budget.namespace)])
+        self._tables |= {kind: Table(entries) for kind, entries in _INDEXES.items()}
         for obj in objects:
             self.put(obj)
+
+    @property
+    def pods(self) -> Table[Pod]:
+        return self._tables[Pod]
+
+    @property
+    def nodes(self) -> Table[Node]:
+        return self._tables[Node]
+
+    @property
+    def reservations(self) -> Table[Reservation]:
+        return self._tables[Reservation]
+
+    @property
+    def jobs(self) -> Table[PodMigrationJob]:
+        return self._tables[PodMigrationJob]
+
+    @property
+    def volumes(self) -> Table[PersistentVolume]:
+        return self._tables[PersistentVolume]
 
     def __getitem__(self, kind: type[T]) -> Table[T]:
         return self._tables[kind]
@@ -45,7 +57,9 @@ class Snapshot:
 
     def copy(self) -> "Snapshot":
         """One that the caller may change, to ask "what if"."""
-        return Snapshot(obj for table in self._tables.values() for obj in table)
+        twin = Snapshot()
+        twin._tables |= {kind: table.copy() for kind, table in self._tables.items()}
+        return twin
 
     @property
     def paused(self) -> bool:
@@ -142,6 +156,8 @@ class Snapshot:
         """The pods that are being moved to make room for it, and are still there."""
         job = self.job_using(reservation)
         references = job.status.preempted_pods_ref if job and job.move.preemption_node else ()
+        if job and job.move.in_place:
+            references = (job.move.pod,)
         return [pod for reference in references if (pod := self.pod(reference))]
 
     def pod(self, reference: Reference) -> Pod | None:
@@ -235,3 +251,13 @@ def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
         yield "reservation", job.move.reservation
     elif not job.ended:
         yield ("not started",)
+
+
+_INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
+    Pod: _pod_entries,
+    Reservation: _reservation_entries,
+    PodMigrationJob: _job_entries,
+    PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
+    ReplicaSet: lambda replica_set: [("controller", _controller_uid(replica_set))],
+    PodDisruptionBudget: lambda budget: [("namespace", budget.namespace)],
+}

@@ -21,6 +21,12 @@ class Table(Generic[T]):
     def __len__(self) -> int:
         return len(self._objects)
 
+    def copy(self) -> "Table[T]":
+        twin = Table(self._entries)
+        twin._objects = self._objects.copy()
+        twin._index = {entry: filed.copy() for entry, filed in self._index.items()}
+        return twin
+
     def get(self, key: str) -> T | None:
         return self._objects.get(key)
 

@@ -138,7 +138,7 @@ def _others_anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
 
 def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     key, selector = spread.topology_key, selector_of(spread, pod)
-    domain_of = {node.name: node.labels[key] for node in _spread_nodes(spread, assuming.spread_like or pod, snapshot)}
+    domain_of = {node.name: node.labels[key] for node in spread_nodes(spread, assuming.spread_like or pod, snapshot)}
     own = int(selector is not None and selector.matches(pod.labels))
 
     def crowded(others: Iterable[Pod]) -> set[str]:
@@ -158,7 +158,7 @@ def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
         yield Restriction(NodeSelector.labelled(Requirement(key, "NotIn", closed)), reason)
 
 
-def _spread_nodes(spread: Spread, pod: Pod, snapshot: Snapshot) -> Iterator[Node]:
+def spread_nodes(spread: Spread, pod: Pod, snapshot: Snapshot) -> Iterator[Node]:
     needed = {spread.topology_key, *(other.topology_key for other in pod.spec.hard_spreads)}
     rules = own_node_rules(pod) if spread.node_affinity_policy == "Honor" else None
     for node in snapshot.nodes:

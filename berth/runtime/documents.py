@@ -14,6 +14,10 @@ from berth.api.schemas.kinds import without_nulls
 class BadFile(Exception):
     """Its message names the file, the place and the cause."""
 
+    @classmethod
+    def listing(cls, source: str, problems: ValueError) -> "BadFile":
+        return cls("\n".join(f"{source}: {line}" for line in str(problems).splitlines()))
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:

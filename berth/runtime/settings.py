@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from berth.api.config import Config
 from berth.api.schemas.config import read_config
 from berth.runtime.documents import BadFile, read_documents
@@ -18,7 +20,10 @@ class Settings:
 
 
 def load_config(path: Path | None) -> Config:
-    return config_from(read_documents(path), str(path)) if path else Config()
+    config = config_from(read_documents(path), str(path)) if path else Config()
+    policy = config.rebalance.policy_file
+    beside_it = str(path.absolute().parent / policy) if path and policy else ""
+    return replace(config, rebalance=replace(config.rebalance, policy_file=beside_it))
 
 
 def config_from(documents: Sequence[object], source: str) -> Config:
@@ -27,4 +32,4 @@ def config_from(documents: Sequence[object], source: str) -> Config:
     try:
         return read_config(documents[0] if documents else {})
     except ValueError as error:
-        raise BadFile("\n".join(f"{source}: {line}" for line in str(error).splitlines())) from error
+        raise BadFile.listing(source, error) from error

@@ -6,6 +6,7 @@ metadata:
 data:
   config.yaml: |
     # Every key has a default; see docs/configuration.md.
+  # To rebalance on an interval, add a DeschedulerPolicy under the key policy.yaml.
 ---
 # The controllers fill this in. It is shipped empty so that they need no right to create Secrets.
 apiVersion: v1

@@ -221,6 +221,10 @@ class Cluster:
             if "interception" in text + before:
                 self.restart("webhook")
 
+    @property
+    def policy_file(self):
+        return self._config_file.with_name("policy.yaml")
+
     def restart(self, part):
         with self.down(part):
             pass
@@ -303,6 +307,7 @@ class Cluster:
 
     def clear(self):
         """Removing everything doubles as a check that Berth leaves nothing behind."""
+        self.policy_file.unlink(missing_ok=True)
         self.delete({"kind": "ConfigMap", "metadata": {"namespace": "berth-system", "name": "berth-pause"}})
         for kind in ("PodMigrationJob", "Reservation"):
             self.request("DELETE", path_of(kind))

@@ -144,3 +144,19 @@ def spread(app, key=HOST, **fields):
 def slow(ready=None, stop=None):
     delays = {"sandbox.berth.dev/ready-after": ready, "sandbox.berth.dev/stop-after": stop}
     return {key: str(seconds) for key, seconds in delays.items() if seconds is not None}
+
+
+def policy(evictor=None, top=None, **strategies):
+    balancing = (
+        "RemoveDuplicates",
+        "RemovePodsViolatingTopologySpreadConstraint",
+        "LowNodeUtilization",
+        "HighNodeUtilization",
+    )
+    points = {
+        point: {"enabled": [s for s in strategies if (s in balancing) == (point == "balance")]}
+        for point in ("deschedule", "balance")
+    }
+    configs = [{"name": name, "args": args} for name, args in {"DefaultEvictor": evictor or {}, **strategies}.items()]
+    profile = {"name": "test", "pluginConfig": configs, "plugins": points}
+    return {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": [profile], **(top or {})}

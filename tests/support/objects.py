@@ -51,3 +51,8 @@ def keeper(reservation, cpu):
     annotations = {"berth.dev/room": json.dumps({"cpu": cpu * 1000})}
     manifest = make.pod(f"hold-{reservation.uid}-0", cpu, labels, annotations, nodeName=reservation.node)
     return typed(manifest, namespace="berth-holds")
+
+
+def owned(name="p", kind="ReplicaSet", owner="rs", metadata=None, **fields):
+    reference = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
+    return pod(name, metadata={"ownerReferences": [reference], **(metadata or {})}, **fields)

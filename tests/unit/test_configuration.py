@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from berth.api.config import Config
-from berth.runtime.documents import BadFile
-from berth.runtime.settings import load_config
+from berth.runtime.documents import BadFile, read_documents
+from berth.runtime.settings import config_from
 
 CLEAN = "gateTimeout: 90s\nsteering: pin\n"
 
@@ -16,7 +16,7 @@ def load(tmp_path):
     def load(content):
         path = tmp_path / "config.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_config(path)
+        return config_from(read_documents(path), str(path))
 
     return load
 

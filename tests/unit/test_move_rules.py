@@ -13,13 +13,7 @@ from berth.rules.plan import Patch
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
 from tests.support import make
-from tests.support.objects import NOW, node, pod, typed
-
-
-def owned(name="p", kind="ReplicaSet", owner="rs", metadata=None, **fields):
-    reference = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
-    return pod(name, metadata={"ownerReferences": [reference], **(metadata or {})}, **fields)
-
+from tests.support.objects import NOW, node, owned, pod, typed
 
 PROTECTED = {
     "daemonSetPods": (owned(kind="DaemonSet"), {}),

@@ -9,7 +9,7 @@ from marshmallow import ValidationError, fields, validate
 
 from berth.api.config import Config, Protections
 from berth.api.eviction import Policy
-from berth.api.schemas.fields import Duration, Labels, LabelSelector, Strict, choice, describe, flag, whole
+from berth.api.schemas.fields import Duration, Labels, Selector, Strict, choice, describe, flag, section, strings, whole
 
 
 class _Seconds(Duration):
@@ -34,18 +34,8 @@ class _Limit(fields.Field[int | str]):
         raise ValidationError(f"{value!r} must be a number from 1, or a percentage from 1% to 100%, which is no limit")
 
 
-class _Selector(fields.Field[object]):
-    def _deserialize(self, value: Any, *_: Any, **__: Any) -> object:
-        LabelSelector().load(value)
-        return value
-
-
 def _period() -> _Seconds:
     return _Seconds(validate=validate.Range(min=timedelta(seconds=1), error="must be at least 1s"))
-
-
-def _section(**keys: fields.Field[Any]) -> fields.Nested:
-    return fields.Nested(Strict.from_dict(keys))
 
 
 _CONFIG = Strict.from_dict(
@@ -53,28 +43,29 @@ _CONFIG = Strict.from_dict(
         "gateTimeout": _period(),
         "handoverTimeout": _period(),
         "steering": choice("nominate", "pin"),
-        "holds": _section(
+        "holds": section(
             image=fields.String(validate=validate.Length(min=1)),
-            imagePullSecrets=fields.List(fields.String()),
+            imagePullSecrets=strings(),
             labels=Labels(),
         ),
-        "garbageCollection": _section(after=_period(), scope=choice("created", "all")),
-        "migration": _section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
-        "interception": _section(deadline=_period(), doomedTaints=fields.List(fields.String())),
-        "limits": _section(
+        "garbageCollection": section(after=_period(), scope=choice("created", "all")),
+        "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
+        "interception": section(deadline=_period(), doomedTaints=strings()),
+        "rebalance": section(policyFile=fields.String(), interval=_period(), ttl=_period(), cooldown=_period()),
+        "limits": section(
             total=_Limit(),
             perNode=_Limit(),
             perNamespace=_Limit(),
             perWorkload=_Limit(auto=True),
             unavailablePerWorkload=_Limit(auto=True),
         ),
-        "protections": _section(
+        "protections": section(
             **{key.encode_name: flag() for key in msgspec.structs.fields(Protections) if key.type is bool},
             priorityThreshold=whole(),
-            labelSelector=_Selector(),
-            namespaceSelector=_Selector(),
-            namespaces=_section(include=fields.List(fields.String()), exclude=fields.List(fields.String())),
-            disposableVolumes=fields.List(fields.String()),
+            labelSelector=Selector(),
+            namespaceSelector=Selector(),
+            namespaces=section(include=strings(), exclude=strings()),
+            disposableVolumes=strings(),
         ),
     }
 )()

@@ -7,6 +7,7 @@ from typing import Any
 
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate, validates_schema
 
+from berth.api import selectors
 from berth.api.quantity import parse_quantity
 from berth.api.times import parse_duration
 
@@ -56,10 +57,10 @@ class Strict(Lenient):
         known = [field.data_key or name for name, field in self.fields.items()]
         unknown = [str(key) for key in original if key not in known] if isinstance(original, Mapping) else []
         if unknown:
-            raise ValidationError({key: [_suggest(key, known)] for key in unknown})
+            raise ValidationError({key: [suggestion(key, known)] for key in unknown})
 
 
-def _suggest(key: str, known: list[str]) -> str:
+def suggestion(key: str, known: list[str]) -> str:
     nearest = get_close_matches(key, known, n=1)
     return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; the keys are {', '.join(known)}"
 
@@ -110,8 +111,33 @@ class Quantities(Map):
 
 
 def choice(*choices: str, **options: Any) -> fields.String:
-    names = ", ".join(filter(None, choices))
-    return fields.String(validate=validate.OneOf(choices, error=f"{{input!r}} is not one of {names}"), **options)
+    def check(value: str) -> None:
+        if value not in choices:
+            nearest = get_close_matches(value, choices, n=1) if len(choices) > 4 else []
+            names = ", ".join(filter(None, choices))
+            raise ValidationError(
+                f"{value!r} is unknown; did you mean {nearest[0]}?" if nearest else f"{value!r} is not one of {names}"
+            )
+
+    return fields.String(validate=check, **options)
+
+
+def section(**keys: fields.Field[Any]) -> fields.Nested:
+    return fields.Nested(Strict.from_dict(keys))
+
+
+def strings() -> fields.List[str]:
+    return fields.List(fields.String())
+
+
+def refused(cause: str, unless: tuple[object, ...] = ()) -> fields.Raw:
+    """A field that Berth would not act on."""
+
+    def refuse(value: object) -> None:
+        if value and value not in unless:
+            raise ValidationError(cause)
+
+    return fields.Raw(validate=refuse)
 
 
 def many(schema: type[Schema], **options: Any) -> fields.List[Any]:
@@ -155,6 +181,24 @@ class FieldRequirement(Strict):
 class LabelSelector(Strict):
     match_labels = Labels(data_key="matchLabels")
     match_expressions = many(Requirement, data_key="matchExpressions")
+
+
+class Selector(fields.Field[object]):
+    """Checks a label selector, and leaves it as it was written."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> object:
+        LabelSelector().load(value)
+        return value
+
+
+class SelectorText(fields.Field[selectors.LabelSelector]):
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> selectors.LabelSelector:
+        try:
+            return selectors.LabelSelector(
+                match_expressions=selectors.parse_selector(fields.String().deserialize(value))
+            )
+        except ValueError as error:
+            raise ValidationError(str(error)) from error
 
 
 class NodeTerm(Strict):

@@ -15,6 +15,7 @@ from berth.api.schemas.fields import (
     Toleration,
     choice,
     many,
+    refused,
     whole,
 )
 
@@ -111,18 +112,10 @@ class _Ephemeral(Lenient):
     template = fields.Nested(_ClaimTemplate, data_key="volumeClaimTemplate", required=True)
 
 
-def _refuse(cause: str) -> fields.Raw:
-    def refuse(value: object) -> None:
-        if value:
-            raise ValidationError(cause)
-
-    return fields.Raw(validate=refuse)
-
-
 _Volume = Lenient.from_dict(
     {
         "ephemeral": fields.Nested(_Ephemeral),
-        **{disk: _refuse("an inline disk cannot be held; use a PersistentVolumeClaim") for disk in _INLINE_DISKS},
+        **{disk: refused("an inline disk cannot be held; use a PersistentVolumeClaim") for disk in _INLINE_DISKS},
     }
 )
 
@@ -137,8 +130,8 @@ class _PodSpec(Lenient):
     spreads = many(_Spread, data_key="topologySpreadConstraints")
     tolerations = many(Toleration)
     volumes = many(_Volume)
-    resourceClaims = _refuse("a dynamic resource (DRA) claim cannot be held")  # noqa: N815
-    schedulingGroup = _refuse("a place in a scheduling group cannot be held")  # noqa: N815
+    resourceClaims = refused("a dynamic resource (DRA) claim cannot be held")
+    schedulingGroup = refused("a place in a scheduling group cannot be held")
 
 
 class _Metadata(Lenient):

@@ -52,14 +52,14 @@ def objection(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, con
         return ""
     if why := no_handover(pod, snapshot):
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
-    if why := tied_to_its_node(pod, snapshot):
+    if why := tied_to_its_node(pod, snapshot, job.may_return):
         return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
     if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
         return f"Pod {pod.key} cannot surge: {why}"
     return ""
 
 
-def tied_to_its_node(pod: Pod, snapshot: Snapshot) -> str:
+def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
     """Only rules that name the node count. A zone with one node in it may get another."""
     node, replacement = snapshot.nodes.get(pod.node), replacement_of(pod)
     controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
@@ -67,6 +67,8 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot) -> str:
         return ""
     if controller and controller.spec.template.spec.node_name:
         return "its template sets nodeName"
+    if may_return:
+        return ""
 
     def names_it(requirement: Requirement) -> bool:
         own = node.labels.get(requirement.key, node.name) if requirement.key == _HOSTNAME else node.name

@@ -45,7 +45,7 @@ def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Sna
     def otherwise(why: str) -> list[Action]:
         return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
 
-    check = Verify(reservation, Ledger.of(reservation, snapshot).keepers, otherwise)
+    check = Verify(reservation, Ledger.of(reservation, snapshot).standing_by, otherwise)
     return Plan([check], due=report.now + _RECHECK) + plan
 
 

@@ -118,7 +118,7 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
         return report.reached(PREEMPTION, f"Node {node} is cleared", reason="PreemptComplete").plan()
     ledger = Ledger.of(own, snapshot)
     stand_in = stand_in_for(ledger, snapshot)
-    standing_by = own.node == node and (ledger.keepers or any(h.status.nominated_node_name for h in ledger.arriving))
+    standing_by = own.node == node and ledger.standing_by
     if not children and own.node != node and (own.node or misfit(stand_in.pod, node, snapshot, stand_in.assuming)):
         return _call_off(report.remember(preemption_node=""), f"The room is no longer to be had on node {node}")
     unstarted = [entry for entry in remaining if entry.name not in children] if standing_by else []

@@ -70,9 +70,7 @@ def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tu
         yield "labelSelector", "it is not among the selected pods"
     if config.namespace_selector and not config.namespace_selector.matches(snapshot.namespace_labels(pod.namespace)):
         yield "namespaceSelector", f"namespace {pod.namespace} is not among the selected ones"
-    if pod.namespace in config.namespaces.exclude or pod.namespace not in (
-        config.namespaces.include or [pod.namespace]
-    ):
+    if not config.namespaces.admits(pod.namespace):
         yield "namespaces", f"namespace {pod.namespace} is left out"
 
 

@@ -119,7 +119,7 @@ def _would_find_room(job: PodMigrationJob, pod: Pod, move: Flight, snapshot: Sna
     if move.mode == EVICT_DIRECTLY or not makes_its_own(job):
         return True
     assuming = Assuming(gone=set() if move.mode == SURGE else {pod.uid}, spread_like=pod)
-    why_not = Misfits(seeking_pod(pod, job.spec.reservation_options.template), snapshot, assuming)
+    why_not = Misfits(seeking_pod(job, pod), snapshot, assuming)
     return not all(map(why_not, snapshot.nodes))
 
 

@@ -59,6 +59,8 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
 
     report.reached(RESERVATION_CREATED, f"Reservation {reservation.name} exists")
     if not follow_placement(report, reservation, snapshot):
+        if job.may_return and job.move.mode != SURGE and without_room_since(job):
+            report.remember(in_place=True)
         return report.plan()
     return reservation
 
@@ -72,7 +74,10 @@ def without_room_since(job: PodMigrationJob) -> datetime | None:
 
 def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:
     """Mirrors the Reservation's state in the job's, and tells whether its room is held."""
-    if reservation.status.phase == AVAILABLE and not Ledger.of(reservation, snapshot).overstates:
+    ledger, move = Ledger.of(reservation, snapshot), report.job.move
+    # The pod's own room cannot be held while it is there, but a keeper can stand by for it.
+    in_place = move.in_place and reservation.node == move.source_node and ledger.standing_by
+    if in_place or (reservation.status.phase == AVAILABLE and not ledger.overstates):
         report.set(node_name=reservation.node).reached(
             RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}"
         )
@@ -112,7 +117,7 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
     others = [other for other in Ledger.of(reservation, snapshot).claimants if other.uid != pod.uid]
     if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others):
         return forbidden(f"{name} has no room for the pod: {why}")
-    if pod.node and reservation.node == pod.node:
+    if pod.node and reservation.node == pod.node and not job.may_return:
         return forbidden(f"{name} is on node {pod.node}, where the pod is already")
     if (reservation.node or not pod.demand) and not may_use(pod, reservation, snapshot):
         return forbidden(

@@ -58,7 +58,7 @@ def _unpinned(pod: Pod) -> NodeSelector | None:
 
 
 def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None) -> Json:
-    template = template_for(pod, given)
+    template = template_for(pod, given, job.may_return)
     given = given or ReservationTemplate()
     spec = {"owners": [to_json(_owner(pod))], "ttl": "0s"} | given.spec  # The job's own TTL governs.
     labels = {keys.ORDER: str(int(job.created.timestamp() * 1000))} | given.metadata.labels
@@ -70,7 +70,7 @@ def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: Reservatio
     return {"metadata": metadata, "spec": spec | {"template": to_json(template), "allocateOnce": True}}
 
 
-def template_for(pod: Pod, options: ReservationTemplate | None) -> PodTemplate:
+def template_for(pod: Pod, options: ReservationTemplate | None, may_return: bool) -> PodTemplate:
     """A given template can ask for more room or fewer nodes, but never for less than the replacement needs."""
     given = msgspec.convert(options.spec.get("template", {}) if options else {}, PodTemplate)
     asked, needed = Pod(spec=given.spec), replacement_of(pod)
@@ -89,14 +89,14 @@ def template_for(pod: Pod, options: ReservationTemplate | None) -> PodTemplate:
         priority_class_name=given.spec.priority_class_name or needed.spec.priority_class_name,
     )
     named = NodeSelector.named("In", given.spec.node_name) if given.spec.node_name else None
-    elsewhere = NodeSelector.named("NotIn", pod.node) if pod.node else None
+    elsewhere = NodeSelector.named("NotIn", pod.node) if pod.node and not may_return else None
     metadata = replace(needed.metadata, labels=given.metadata.labels | needed.labels)
     return PodTemplate(metadata, confined(spec, intersect((own_node_rules(asked), named, elsewhere))))
 
 
-def seeking_pod(pod: Pod, options: ReservationTemplate | None) -> Pod:
+def seeking_pod(job: PodMigrationJob, pod: Pod) -> Pod:
     """The stand-in that the pod's Reservation will have."""
-    template = template_for(pod, options)
+    template = template_for(pod, job.spec.reservation_options.template, job.may_return)
     return Pod(template.metadata, template.spec)
 
 

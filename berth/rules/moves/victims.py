@@ -4,19 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
 
-import msgspec
-
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import RESERVATION_FIRST, PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
-from berth.rules.fit import Misfits, footprint, misfit
+from berth.rules.fit import misfit
 from berth.rules.moves.eligibility import objection
 from berth.rules.moves.limits import Flight, too_unavailable
+from berth.rules.moves.packing import pack
 from berth.rules.moves.protections import importance
-from berth.rules.moves.template import as_recreated, replacement_of
-from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from berth.rules.standin import StandIn
 
@@ -27,7 +24,8 @@ _MOST_SETS = 300
 def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Config) -> list[tuple[Pod, str]]:
     """The victims, all from one node, each with its destination; none if there is no complete plan."""
     best: Sequence[Pod] = ()
-    for node in sorted(snapshot.nodes, key=lambda node: node.name):
+    nodes = sorted(snapshot.nodes, key=lambda node: node.name)
+    for node in nodes:
         movable = [pod for pod in snapshot.pods_on(node.name) if _movable(pod, priority, snapshot, config)]
 
         def frees_enough(victims: Sequence[Pod], node: Node = node) -> bool:
@@ -35,12 +33,12 @@ def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config:
             return not misfit(stand_in.pod, node.name, snapshot, assuming)
 
         if movable and frees_enough(movable) and not frees_enough(()):
-            movable = [pod for pod in movable if _destinations([pod], snapshot)]
+            movable = [pod for pod in movable if pack([pod], snapshot, nodes)]
             sets = _sufficient_sets(sorted(movable, key=_least_missed), frees_enough, len(best) or len(movable))
-            found = next((s for s in sets if _within_budgets(s, snapshot) and _destinations(s, snapshot)), ())
+            found = next((s for s in sets if _within_budgets(s, snapshot) and pack(s, snapshot, nodes)), ())
             if found and (not best or _harm(found) < _harm(best)):
                 best = found
-    return _destinations(best, snapshot)
+    return pack(best, snapshot, nodes)
 
 
 def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Config) -> bool:
@@ -74,23 +72,3 @@ def _within_budgets(victims: Sequence[Pod], snapshot: Snapshot) -> bool:
     """A budget that allows one disruption allows any number in turn."""
     budgets = (snapshot.budgets_of(pod) for pod in victims if pod.ready)
     return all(len(found) <= 1 and all(budget.status.disruptions_allowed > 0 for budget in found) for found in budgets)
-
-
-def _destinations(victims: Sequence[Pod], snapshot: Snapshot) -> list[tuple[Pod, str]]:
-    """The largest first, each into the tightest gap and charged before the next. None unless all have room."""
-    placed: list[Pod] = []
-    victims = sorted(victims, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True)
-    for victim in victims:
-        pod = replacement_of(as_recreated(victim, snapshot))
-        why_not = Misfits(pod, snapshot, Assuming(gone={victim.uid}, company=placed))
-        gaps = []
-        for node in snapshot.nodes:
-            planned = footprint(other for other in placed if other.node == node.name)
-            if node.name != victim.node and not why_not(node, planned):
-                free = node.allocatable - footprint(snapshot.pods_on(node.name)) - planned
-                gaps.append((sum(free[name] / amount for name, amount in pod.room.amounts.items()), node.name))
-        if not gaps:
-            return []
-        metadata = msgspec.structs.replace(pod.metadata, uid=f"after {victim.uid}")
-        placed.append(Pod(metadata, msgspec.structs.replace(pod.spec, node_name=min(gaps)[1])))
-    return [(victim, pod.node) for victim, pod in zip(victims, placed, strict=True)]

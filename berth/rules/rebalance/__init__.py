@@ -1,0 +1,1 @@
+"""Rebalancing from a descheduler policy: strategies propose, and one place decides."""

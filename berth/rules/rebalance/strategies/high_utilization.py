@@ -1,0 +1,41 @@
+"""HighNodeUtilization: empty the under-used nodes into the others. It names the nodes, so any scoring will do."""
+
+from collections.abc import Iterator
+
+from berth.api import keys
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.policy import HighNodeUtilization
+from berth.rules.moves.packing import pack
+from berth.rules.rebalance.survey import Proposal, Survey, owned_by
+from berth.rules.rebalance.usage import bounds, exceeding, load
+
+
+def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
+    snapshot, low = survey.snapshot, bounds(args.thresholds)
+    under = {node.name: node for node in survey.nodes if not exceeding(node, snapshot, low)}
+    busy = [node for node in survey.nodes if node.name not in under]
+    if len(under) <= args.number_of_nodes:
+        return
+    for node in sorted(under.values(), key=lambda node: load(node, snapshot, args.thresholds)):
+        pods = [pod for pod in survey.pods_on(node, args) if _must_go(args, pod)]
+        reason = f"node {node.name} is under-used"
+        # Moving only some of its pods would free no node.
+        objection = next(filter(None, map(survey.objection, pods)), "")
+        plan = [] if objection else pack(pods, snapshot, busy)
+        for pod in () if plan else pods:
+            why = objection or "the nodes that are in use have no room for all of its pods"
+            yield Proposal(pod, reason, [], f"node {node.name} cannot be emptied: {why}")
+        for pod, destination in plan:
+            yield Proposal(pod, reason, [destination], balances=True, optional=True)
+
+
+def would_undo(args: HighNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
+    return not exceeding(node, survey.snapshot, bounds(args.thresholds), pod)
+
+
+def _must_go(args: HighNodeUtilization, pod: Pod) -> bool:
+    """DaemonSets' and static pods keep no node alive."""
+    counts = not args.eviction_modes or any(pod.room[name] for name in args.thresholds)
+    part_of_the_node = keys.MIRROR in pod.annotations or owned_by(pod, ["DaemonSet"])
+    return counts and not part_of_the_node and args.evictable_namespaces.admits(pod.namespace)

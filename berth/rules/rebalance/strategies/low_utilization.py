@@ -1,0 +1,48 @@
+"""LowNodeUtilization: spread pods from over-used nodes to under-used ones, without making those over-used."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.policy import LowNodeUtilization
+from berth.rules.fit import footprint
+from berth.rules.rebalance.survey import Proposal, Survey
+from berth.rules.rebalance.usage import Percentages, bounds, exceeding, load, usage
+
+
+def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
+    snapshot, (low, target) = survey.snapshot, _bounds(args, survey)
+    under = [node for node in survey.nodes if not node.spec.unschedulable and not exceeding(node, snapshot, low)]
+    if len(under) <= args.number_of_nodes:
+        under, otherwise = [], f"{len(under)} nodes are under-used, and it takes more than {args.number_of_nodes}"
+    else:
+        otherwise = "it would put every under-used node above its target"
+    for node in sorted(survey.nodes, key=lambda node: -load(node, snapshot, args.thresholds)):
+        moved, most = 0, args.eviction_limits.node
+        for pod in survey.pods_on(node, args):
+            excess = exceeding(node, snapshot, target)
+            if not excess or moved == most:
+                break
+            eased = next((name for name in excess if footprint([pod])[name]), None)
+            if eased and args.evictable_namespaces.admits(pod.namespace):
+                roomy = [other for other in under if not exceeding(other, snapshot, target, pod)]
+                roomy.sort(key=lambda other: load(other, snapshot, args.thresholds))
+                reason = (
+                    f"node {node.name} has {excess[eased]:.0f}% of its {eased} requested, above {target[eased]:.0f}%"
+                )
+                yield Proposal(pod, reason, [other.name for other in roomy], otherwise, balances=True, optional=True)
+                moved += survey.has_moved(pod)
+
+
+def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
+    return bool(exceeding(node, survey.snapshot, _bounds(args, survey)[1], pod))
+
+
+def _bounds(args: LowNodeUtilization, survey: Survey) -> tuple[Percentages, Percentages]:
+    if not args.use_deviation_thresholds or not survey.nodes:
+        return bounds(args.thresholds), bounds(args.target_thresholds)
+    usages = [usage(node, survey.snapshot, args.thresholds) for node in survey.nodes]
+    mean = {name: fmean(each[name] for each in usages) for name in args.thresholds}
+    low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
+    return bounds(low), bounds({name: mean[name] + above for name, above in args.target_thresholds.items()})

@@ -1,0 +1,30 @@
+"""`berth rebalance`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from berthctl import options
+
+
+@click.command()
+@click.option("--policy", "path", type=Path, required=True, help="A DeschedulerPolicy, bare or in a ConfigMap.")
+@options.dry_run_option()
+@options.output_option()
+@options.cluster_options
+def rebalance(path: Path, dry_run: bool, output: str | None) -> None:
+    """Run one cycle of a descheduler policy, with a destination for every move.
+
+    It creates the jobs and returns; `berth status` shows them in flight.
+
+    \b
+    Examples:
+      berth rebalance --policy policy.yaml --dry-run
+      berth rebalance --policy policy.yaml -o json
+    """
+    from berth.runtime.policies import load_policy
+    from berthctl.rebalance import run_cycle
+
+    policy = load_policy(path)
+    sys.exit(0 if run_cycle(options.session(), policy, output, dry_run=dry_run) else 1)

@@ -1,0 +1,50 @@
+"""`berth rebalance`: one cycle, and a line for every candidate."""
+
+from collections import Counter
+
+import click
+
+from berth.api.core import PriorityClass
+from berth.api.policy import DeschedulerPolicy
+from berth.cluster.events import Recorder
+from berth.rules.rebalance.filters import UnknownPriorityClass
+from berthctl.output import is_data, print_data, print_table, say
+from berthctl.session import FOR_MOVES, Session
+from controllers.rebalancing import ERROR, EVICT, MOVE, NONE, Decision, Rebalancing
+
+
+def run_cycle(session: Session, policy: DeschedulerPolicy, output: str | None, *, dry_run: bool) -> bool:
+    """A candidate that stays is an answer, and no failure; only an error is."""
+    if not dry_run:
+        session.require_running()
+    snapshot, recorder = session.read((*FOR_MOVES, PriorityClass)), Recorder(session.client, "berth rebalance")
+    try:
+        decisions = list(Rebalancing(policy, session.client, recorder, dry_run=dry_run).run(snapshot, session.config()))
+    except UnknownPriorityClass as error:
+        raise click.ClickException(str(error)) from error
+    recorder.flush()
+    counts = Counter(decision.action for decision in decisions)
+    if is_data(output):
+        print_data({"dryRun": dry_run, "candidates": decisions}, output)
+    else:
+        wide = ("PROFILE", "MODE", "JOB") if output == "wide" else ()
+        if decisions:
+            print_table(
+                ("POD", "STRATEGY", "FROM", "ACTION", "TO", *wide, "REASON"), (_row(d, bool(wide)) for d in decisions)
+            )
+        summary = f"{counts[MOVE]} to move, {counts[EVICT]} to evict, {counts[NONE] + counts[ERROR]} to stay"
+        say(f"{summary} (dry run)" if dry_run else summary)
+    return not counts[ERROR]
+
+
+def _row(d: Decision, wide: bool) -> list[str]:
+    reason = f"{d.reason}; but: {d.refusal}" if d.refusal else d.reason
+    return [
+        f"{d.namespace}/{d.pod}",
+        d.strategy,
+        d.node,
+        d.action,
+        d.destination,
+        *((d.profile, d.mode, d.job) if wide else ()),
+        reason,
+    ]

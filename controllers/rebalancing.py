@@ -1,0 +1,96 @@
+"""Carrying out one rebalancing cycle. The command and the controllers share this, and so does a dry run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from berth.api.config import Config
+from berth.api.eviction import EvictionOptions, Outcome, Result
+from berth.api.job import PodMigrationJob
+from berth.api.policy import DeschedulerPolicy
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.cluster.events import Recorder
+from berth.rules.rebalance.cycle import Candidate, Cycle
+from berth.rules.snapshot import Snapshot
+from controllers.evictor import Evictor
+
+MOVE, EVICT, NONE, ERROR = "move", "evict", "none", "error"
+
+
+class Decision(msgspec.Struct, rename="camel"):
+    profile: str
+    strategy: str
+    namespace: str
+    pod: str
+    node: str
+    reason: str
+    action: str
+    refusal: str = ""
+    mode: str = ""
+    destination: str = ""
+    job: str = ""
+
+
+class Rebalancing:
+    def __init__(self, policy: DeschedulerPolicy, client: Client, recorder: Recorder, *, dry_run: bool = False) -> None:
+        self._policy = policy
+        self._client = client
+        self._recorder = recorder
+        self._dry_run = dry_run
+        self._evictor = Evictor(client, recorder, policy.limits)
+
+    def run(self, snapshot: Snapshot, config: Config) -> Iterator[Decision]:
+        cycle = Cycle(self._policy, snapshot, datetime.now(UTC), config)
+        for candidate in cycle.candidates(self._evictor.node_is_spent):
+            pod = candidate.pod
+            decision = Decision(
+                candidate.profile,
+                candidate.strategy,
+                pod.namespace,
+                pod.name,
+                pod.node,
+                candidate.reason,
+                NONE,
+                candidate.refusal,
+            )
+            if not candidate.refusal:
+                self._act(candidate, decision)
+            if decision.action in (MOVE, EVICT):
+                cycle.accept(candidate)
+            elif self._policy.announce_refusals and not self._dry_run:
+                self._recorder.record(pod, "EvictionFailed", f"{candidate.strategy}: {decision.refusal}", warning=True)
+            yield decision
+
+    def _act(self, candidate: Candidate, decision: Decision) -> None:
+        """An error only skips the pod."""
+        if candidate.job is None or candidate.prospect is None:
+            outcome = self._evict(candidate)
+            decision.action = (
+                EVICT if outcome.pod_is_leaving else ERROR if outcome.result in (Result.ERROR, Result.REFUSED) else NONE
+            )
+            decision.refusal = "" if outcome.pod_is_leaving else outcome.message
+        elif over_limit := self._evictor.count(candidate.pod):
+            decision.refusal = over_limit.message
+        else:
+            try:
+                decision.job = "" if self._dry_run else self._client.create(PodMigrationJob, candidate.job).name
+            except ApiError as error:
+                self._evictor.uncount(candidate.pod)
+                decision.action, decision.refusal = ERROR, str(error)
+                return
+            decision.action, decision.mode, decision.destination = (
+                MOVE,
+                candidate.prospect.mode,
+                candidate.prospect.destination,
+            )
+
+    def _evict(self, candidate: Candidate) -> Outcome:
+        options = EvictionOptions(
+            f"profile {candidate.profile}", candidate.strategy, candidate.reason, dry_run=self._dry_run
+        )
+        if (grace := self._policy.grace_period_seconds) is not None:
+            options = replace(options, delete_options={"gracePeriodSeconds": grace})
+        return self._evictor.evict(candidate.pod, options)

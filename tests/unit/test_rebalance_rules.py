@@ -1,0 +1,102 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from berth.api.config import Config
+from berth.api.schemas.policy import read_policy
+from berth.rules.rebalance.cycle import Cycle
+from berth.rules.snapshot import Snapshot
+from tests.support import make
+from tests.support.objects import NOW, node, owned, typed
+
+READY = {
+    "phase": "Running",
+    "startTime": NOW,
+    "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NOW}],
+}
+OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 0}}
+
+
+def candidates(objects, **policy):
+    cycle = Cycle(read_policy(make.policy(**policy)), Snapshot(objects), NOW + timedelta(minutes=1), Config())
+    for candidate in cycle.candidates(lambda _: False):
+        if not candidate.refusal:
+            cycle.accept(candidate)
+        yield candidate
+
+
+@pytest.mark.parametrize(
+    ("evictor", "fields", "refusal"),
+    [
+        ({}, {}, ""),
+        ({}, {"volumes": [{"name": "v", "emptyDir": {}}]}, "localStorage"),
+        ({"evictLocalStoragePods": True}, {"volumes": [{"name": "v", "emptyDir": {}}]}, ""),
+        ({"ignorePvcPods": True}, {"volumes": make.mounts("data")}, "PodsWithPVC"),
+        ({"ignorePodsWithoutPDB": True}, {}, "PodsWithoutPDB"),
+        ({"priorityThreshold": {"name": "high"}}, {"priority": 10}, "priorityThreshold"),
+        ({"priorityThreshold": {"value": 11}}, {"priority": 10}, ""),
+        ({"labelSelector": make.selector("x")}, {}, "labelSelector"),
+        ({"namespaceLabelSelector": make.selector("x")}, {}, "namespaceLabelSelector"),
+        ({"minReplicas": 2}, {}, "minReplicas"),
+        ({"minReplicas": 2}, {"annotations": {"descheduler.alpha.kubernetes.io/evict": ""}}, ""),
+        ({"minPodAge": "2m"}, {}, "minPodAge"),
+        (
+            {"noEvictionPolicy": "Mandatory"},
+            {"annotations": {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}},
+            "noEvictionPolicy",
+        ),
+        ({"nodeSelector": "pool=none"}, {}, "no node would be an improvement"),
+    ],
+)
+def test_the_default_evictor(evictor, fields, refusal):
+    objects = [node("a"), owned(node="a", status=READY, **fields), typed(make.priority_class("high", 10))]
+    (candidate,) = candidates(objects, evictor=evictor, **OLD)
+    assert (refusal in candidate.refusal, bool(candidate.refusal)) == (True, bool(refusal))
+
+
+@pytest.mark.parametrize(
+    ("args", "chosen"),
+    [
+        ({"maxPodLifeTimeSeconds": 60}, False),
+        ({"maxPodLifeTimeSeconds": 59, "states": ["Pending", "OOMKilled"]}, True),
+        ({"maxPodLifeTimeSeconds": 59, "states": ["Pending"]}, False),
+        ({"exitCodes": [137], "ownerKinds": {"include": ["ReplicaSet"]}}, True),
+        ({"exitCodes": [137], "namespaces": {"exclude": ["default"]}}, False),
+        ({"conditions": [{"type": "Ready", "minTimeSinceLastTransitionSeconds": 60}]}, True),
+        ({"conditions": [{"type": "Ready", "status": "False"}]}, False),
+    ],
+)
+def test_lifetime_criteria(args, chosen):
+    status = READY | {"containerStatuses": [{"state": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}}]}
+    assert len(list(candidates([node("a"), owned(node="a", status=status)], PodLifeTime=args))) == chosen
+
+
+LOW = {"thresholds": {"cpu": 30}, "targetThresholds": {"cpu": 60}}
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abcd"), st.integers(1, 3), st.sampled_from("xy")), max_size=10),
+    st.sets(st.sampled_from(["LowNodeUtilization", "HighNodeUtilization", "RemoveDuplicates"]), min_size=1),
+    st.booleans(),
+)
+def test_any_mix_of_balancing_strategies_comes_to_rest(shapes, enabled, deviation):
+    args = {
+        "LowNodeUtilization": LOW | {"useDeviationThresholds": deviation},
+        "HighNodeUtilization": {"thresholds": {"cpu": 30}},
+    }
+    policy = {strategy: args.get(strategy, {}) for strategy in sorted(enabled)}
+    where = {f"p{n}": shape[0] for n, shape in enumerate(shapes)}
+    for _ in range(8):
+        pods = [
+            owned(p, owner=owner, node=where[p], cpu=cpu, status=READY)
+            for p, (_, cpu, owner) in zip(where, shapes, strict=True)
+        ]
+        moves = {
+            c.pod.name: c.prospect.destination
+            for c in candidates([*(node(n, 10) for n in "abcd"), *pods], **policy)
+            if c.job
+        }
+        where |= moves
+    assert moves == {}
