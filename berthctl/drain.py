@@ -10,7 +10,7 @@ from berth.api.config import Config
 from berth.api.job import PodMigrationJob
 from berth.api.schemas.kinds import read_job
 from berth.cluster.cache import Cache
-from berth.cluster.errors import NotFound
+from berth.cluster.errors import ClusterError, NotFound
 from berth.rules.drain import DrainOptions, Item, Treatment, items_on
 from berth.rules.forecast import Forecast
 from berth.rules.moves.protections import importance
@@ -23,6 +23,7 @@ from berthctl.outcomes import Outcome
 from berthctl.output import Progress, say
 from berthctl.session import FOR_MOVES, Session
 
+_CHECK_SECONDS = 5
 _UNSETTLED = (Treatment.MOVE, Treatment.AWAIT, Treatment.RELEASE)
 _AS_REPORTED = {
     Treatment.IGNORE: outcomes.IGNORED,
@@ -41,21 +42,37 @@ class Pace:
 
 def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Outcome]:
     forecast, result = Forecast(snapshot, config, options.nodes), []
+    forecast.play_open_jobs(but_from=options.nodes)
     for node in options.nodes:
         for item in _in_queue_order(items_on(node, snapshot, options, config.protections)):
             pod, job = item.pod, snapshot.open_job_for(item.pod)
             if item.treatment is not Treatment.MOVE:
                 result.append(Outcome.of(pod.reference, node, _AS_REPORTED[item.treatment], item.why))
             elif job and job.under_way and (job.status.node_name or job.move.intent_time):
-                result.append(Outcome.of(pod.reference, node, outcomes.WOULD_MOVE, f"job {job.name} is under way"))
+                fate = outcomes.WOULD_MOVE if _makes_headway(job) else outcomes.BLOCKED
+                result.append(
+                    Outcome.of(pod.reference, node, fate, f"job {job.name} is under way: {job.status.message}")
+                )
             else:
                 prospect = forecast.play(job or read_job(item.job or {}), pod)
                 result.append(outcomes.of_prospect(pod.reference, node, prospect, item.why))
+    if would_not_start(snapshot, options, config):
+        for outcome in (o for o in result if o.result in (outcomes.WOULD_MOVE, outcomes.WOULD_EVICT)):
+            outcome.reason = "only once no pod needs another flag; until then the drain does not start"
     return result
+
+
+def would_not_start(snapshot: Snapshot, options: DrainOptions, config: Config) -> bool:
+    items = (item for node in options.nodes for item in items_on(node, snapshot, options, config.protections))
+    return any(item.treatment is Treatment.REFUSE for item in items)
 
 
 def _in_queue_order(items: list[Item]) -> list[Item]:
     return sorted(items, key=lambda item: importance(item.pod))
+
+
+class _NoControllers(Exception):
+    pass
 
 
 @dataclass
@@ -71,6 +88,8 @@ class Drain:
     """Works from what is on the nodes now, so running it again resumes."""
 
     def __init__(self, session: Session, options: DrainOptions, pace: Pace) -> None:
+        self._session = session
+        self._checked_at = time.monotonic()
         self._client = session.client
         self._options = options
         self._pace = pace
@@ -83,13 +102,16 @@ class Drain:
 
     def run(self) -> list[Outcome]:
         self._cordon()
-        if any(item.treatment is Treatment.REFUSE for node in self._options.nodes for item in self._items(node)):
-            return self._outcomes("the drain did not start")
+        with self._cache.reading() as snapshot:
+            if would_not_start(snapshot, self._options, self._config):
+                return self._outcomes("the drain did not start")
         with self._progress:
             cause = "the drain timed out"
             try:
                 if self._follower.until(self._step, self._pace.timeout):
                     cause = "the drain gave up waiting"
+            except _NoControllers:
+                cause = "Berth's controllers stopped running"
             except KeyboardInterrupt:
                 cause = "the drain was interrupted"
             finally:
@@ -110,13 +132,24 @@ class Drain:
             return _in_queue_order(items_on(node, snapshot, self._options, self._config.protections))
 
     def _step(self) -> bool:
+        if time.monotonic() > self._checked_at + _CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            with suppress(ClusterError):
+                if not self._session.leader():
+                    raise _NoControllers
         waiting = [node for node in self._options.nodes if node not in self._started or not self._started[node].done]
         for node in waiting[: self._pace.max_nodes]:
             self._advance(node, self._started.setdefault(node, _NodeState()))
         return not waiting
 
     def _advance(self, node: str, state: _NodeState) -> None:
-        present = self._items(node)
+        # A pod that tolerates the cordon may come straight back, and must not be chased for ever.
+        dealt_with = {pod.controller.uid for item in state.items.values() if (pod := item.pod).controller}
+        present = [
+            item
+            for item in self._items(node)
+            if item.pod.uid in state.items or item.pod.controller is None or item.pod.controller.uid not in dealt_with
+        ]
         with self._cache.reading() as snapshot:
             found = {j.pod_uid: j for j in snapshot.jobs_under_way() if j.move.source_node == node and _is_a_drains(j)}
             found |= {item.pod.uid: job for item in present if (job := snapshot.open_job_for(item.pod))}
@@ -177,7 +210,13 @@ class Drain:
                 result.append(outcome)
             for pod, item in ((item.pod, item) for uid, item in items.items() if uid not in state.jobs):
                 if pod.uid in remaining and item.treatment is not Treatment.IGNORE:
-                    result.append(Outcome.of(pod.reference, node, outcomes.STAYED, obstacles.get(pod.key, cause)))
+                    came_back = (
+                        "it came to the node in spite of the cordon"
+                        if state.done and pod.uid not in state.items
+                        else ""
+                    )
+                    why = came_back or obstacles.get(pod.key, cause)
+                    result.append(Outcome.of(pod.reference, node, outcomes.STAYED, why))
                 else:
                     result.append(
                         Outcome.of(pod.reference, node, _AS_REPORTED.get(item.treatment, outcomes.STOPPED), item.why)

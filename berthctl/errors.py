@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
+from berthctl.options import KubectlFlags
+
 
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-class ClearErrors(click.Group):
+class ClearErrors(KubectlFlags):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

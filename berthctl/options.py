@@ -80,3 +80,21 @@ class Selector(click.ParamType["LabelSelector"]):
         if not requirements:  # An unset shell variable must not select everything.
             self.fail("it is empty", param, ctx)
         return LabelSelector(match_expressions=requirements)
+
+
+class KubectlFlags(click.Group):
+    """Lets a switch be written as kubectl's scripts do: `--force=true`, `--dry-run=client`."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        options = [
+            parameter for parameter in (command.params if command else ()) if isinstance(parameter, click.Option)
+        ]
+        spellings: dict[str, list[str]] = {}
+        for switch in (spelling for option in options if option.is_flag for spelling in option.opts):
+            on, off = (("client", "server"), ("none",)) if switch == "--dry-run" else ((), ())
+            spellings |= {f"{switch}={word}": [switch] for word in ("true", *on)}
+            spellings |= {f"{switch}={word}": [] for word in ("false", *off)}
+        return name, command, [word for arg in rest for word in spellings.get(arg, [arg])]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from berth.api.config import Config
 from berth.api.core import Node, ResourceQuota
 from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
-from berth.api.meta import oldest_first
+from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity, parse_quantity
 from berth.rules.fit import Misfits, footprint
@@ -55,11 +55,11 @@ class Forecast:
             self.carry_out(pod, prospect.fitting[0] if prospect.fitting else "")
         return prospect
 
-    def play_open_jobs(self) -> set[str]:
+    def play_open_jobs(self, but_from: Sequence[str] = ()) -> set[str]:
         """Takes the moves that are in flight or queued as done, and returns their pods' UIDs."""
         world, pods = self.world, set()
         for job in sorted((*world.jobs_under_way(), *world.jobs_not_started()), key=oldest_first):
-            if (pod := target(job, world)) is None or pod.uid in pods:
+            if (pod := target(job, world)) is None or pod.uid in pods or pod.node in but_from:
                 continue
             pods.add(pod.uid)
             reservation = world.reservations.get(job.move.reservation)
@@ -77,13 +77,7 @@ class Forecast:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         pod = as_recreated(pod, self.world)
         world, move = self.world, Flight.asked_by(job, pod, self.world)
-        unavailable = too_unavailable(move, (), world, self._config.limits)
-        obstacle = (
-            objection(job, pod, job.spec.mode, world, self._config.protections)
-            or (unavailable.message if unavailable else "")
-            or self._budget_obstacle(pod, move.mode)
-        )
-        if obstacle:
+        if obstacle := self.obstacle(job, pod):
             return Prospect(move.mode, obstacle)
         fitting, why_not = self._room_for(job, pod, move.mode, among)
         if why := (self._quota_obstacle(pod) if move.mode == SURGE else "") or (
@@ -91,6 +85,16 @@ class Forecast:
         ):
             return Prospect(move.mode, why, no_room=True)
         return Prospect(move.mode, fitting=fitting, gap=move.mode != SURGE and is_last_ready(pod, world))
+
+    def obstacle(self, job: PodMigrationJob, pod: Pod) -> str:
+        """What would keep the pod where it is, however much room there were."""
+        move = Flight.asked_by(job, pod, self.world)
+        unavailable = too_unavailable(move, (), self.world, self._config.limits)
+        return (
+            objection(job, pod, job.spec.mode, self.world, self._config.protections)
+            or (unavailable.message if unavailable else "")
+            or self._budget_obstacle(pod, move.mode)
+        )
 
     def carry_out(self, pod: Pod, destination: str) -> None:
         self.world.pods.remove(pod.key)
@@ -127,6 +131,11 @@ class Forecast:
             return f"More than one PodDisruptionBudget selects it: {', '.join(budget.name for budget in budgets)}"
         for budget in budgets:
             status = budget.status
+            # As when it cannot find out how many pods their controller should have.
+            if pod.ready and not status.disruptions_allowed and status.current_healthy > status.desired_healthy:
+                return f"PodDisruptionBudget {budget.name} allows no disruption"
+            if pod.ready and find_condition(status.conditions, "DisruptionAllowed").reason == "SyncFailed":
+                return f"PodDisruptionBudget {budget.name} cannot be evaluated, and so allows no disruption"
             healthy = status.current_healthy - self._stranded[budget.uid] + (mode == SURGE) - pod.ready
             unready_passes = not pod.ready and budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
             if healthy < status.desired_healthy and not unready_passes:

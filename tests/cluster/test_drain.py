@@ -14,6 +14,7 @@ from tests.support import make
 from tests.support.read import condition, eventually, labels, name, node_of, phase, ready, terminating
 
 QUICK = "--give-up-after=2s"
+SAFE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]
 
 
@@ -70,7 +71,7 @@ def test_kubectls_flags_mean_the_same(cluster):
     daemons = make.workload("DaemonSet", "daemon", on="a")
     del daemons["spec"]["replicas"]
     cluster.run(daemons)
-    cluster.run(make.deployment("scratch", volumes=SCRATCH))
+    cluster.run(make.deployment("scratch", volumes=SCRATCH, annotations=SAFE))
     cluster.run(make.deployment("system", priorityClassName="system-cluster-critical"), "kube-system")
     cluster.run(make.pod("mirror", nodeName="a", annotations={"kubernetes.io/config.mirror": "x"}))
     cluster.patch(cluster.run(make.pod("finished")), {"status": {"phase": "Succeeded"}}, "status")
@@ -83,7 +84,7 @@ def test_kubectls_flags_mean_the_same(cluster):
     assert cluster.list("PodMigrationJob") == []
 
     cluster.add_nodes(b=9)
-    flags = ("--ignore-daemonsets", "--delete-emptydir-data", "--force", "--grace-period=7")
+    flags = ("--ignore-daemonsets=true", "--delete-emptydir-data", "--force", "--grace-period=7", "--dry-run=none")
     report = by_app(cluster.berth_json("drain", "a", *flags))
 
     report.pop("hold", None)  # The cordon has sent it to the other node, perhaps before the drain looked.
@@ -221,3 +222,28 @@ def test_progress_is_live_on_a_terminal(cluster):
     assert b"PROGRESS" in screen
     assert b"\x1b[2K" in screen  # Lines are redrawn.
     assert ready(cluster.pods("app-0")[0])
+
+
+def test_a_pod_that_comes_back_is_not_chased(cluster):
+    cluster.add_nodes(a=1)
+    cluster.run(make.deployment("agent", nodeName="a", cpu=0, annotations=make.slow(stop=0.5)), "kube-system")
+    assert results(cluster.berth_json("drain", "a", status=1)) == {"evicted": 1, "stayed": 1}
+
+
+def test_the_dry_run_counts_other_jobs_and_budgets_that_cannot_be_evaluated(cluster):
+    cluster.configure(limits={"total": 1})
+    cluster.add_nodes(a=4)
+    cluster.run(make.deployment("web", cpu=3))
+    cluster.run(make.pod("bare", labels={"app": "bare"}))
+    cluster.guard(make.budget("bare", maxUnavailable=1))
+    cluster.add_nodes(c=3)
+    (first,), (queued,) = cluster.run(make.deployment("first", cpu=0)), cluster.run(make.deployment("queued", cpu=3))
+    cluster.add_nodes(b=3)
+    cluster.move_slowly(make.job("blocker", first))
+    cluster.until_phase(cluster.create(make.job("queued", queued)), "Pending")
+    cluster.cordon("c")
+
+    forecast = by_app(cluster.berth_json("drain", "a", "--force", "--dry-run=client", status=1))
+
+    assert "No room" in forecast["web"]["reason"]
+    assert "allows no disruption" in forecast["bare"]["reason"]

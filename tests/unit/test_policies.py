@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from berth.api.schemas.policy import read_policy
-from berth.runtime.documents import BadFile
+from berth.runtime.documents import BadFile, parse_documents
 from berth.runtime.policies import load_policy
 from tests.support import make
 
@@ -79,3 +79,8 @@ def test_old_and_new_evictor_arguments_mean_the_same():
     old = {"evictLocalStoragePods": True, "ignorePvcPods": True, "evictDaemonSetPods": False}
     new = {"podProtections": {"defaultDisabled": ["PodsWithLocalStorage"], "extraEnabled": ["PodsWithPVC"]}}
     assert read_policy(make.policy(old)) == read_policy(make.policy(new)) != read_policy(make.policy())
+
+
+def test_merged_anchors_may_override():
+    text = "a: &a {x: 1}\nb: {c: &c {<<: *a, x: 2}}\nd: {<<: *c}"
+    assert parse_documents(text, "text")[0]["d"] == {"x": 2}

@@ -100,3 +100,28 @@ def test_any_mix_of_balancing_strategies_comes_to_rest(shapes, enabled, deviatio
         }
         where |= moves
     assert moves == {}
+
+
+def test_two_soft_spreads_do_not_swap_pods_for_ever():
+    rules = [s for key in (make.HOST, make.ZONE) for s in make.spread("web", key, whenUnsatisfiable="ScheduleAnyway")]
+    nodes = [node(name, 10, {make.ZONE: zone}) for name, zone in zip("abc", "121", strict=True)]
+    where = {f"p{n}": "abc"[n % 3] for n in range(6)}
+    policy = {"RemovePodsViolatingTopologySpreadConstraint": {"constraints": ["ScheduleAnyway"]}}
+    for _ in range(4):
+        pods = [
+            owned(p, node=at, status=READY, labels={"app": "web"}, topologySpreadConstraints=rules)
+            for p, at in where.items()
+        ]
+        where |= (moves := {c.pod.name: c.prospect.destination for c in candidates([*nodes, *pods], **policy) if c.job})
+    assert moves == {}
+
+
+def test_a_node_that_cannot_be_emptied_is_left_whole():
+    kept = owned("kept", node="a", status=READY, annotations={"karpenter.sh/do-not-disrupt": "true"})
+    pods = [
+        kept,
+        owned("free", owner="x", node="a", status=READY),
+        owned("big", owner="y", node="b", cpu=6, status=READY),
+    ]
+    found = list(candidates([node("a", 10), node("b", 10), *pods], HighNodeUtilization={"thresholds": {"cpu": 30}}))
+    assert ["doNotDisrupt" in candidate.refusal for candidate in found] == [True, True]

@@ -149,6 +149,7 @@ def flag() -> fields.Boolean:
 
 
 def whole(minimum: int | None = None, maximum: int | None = None, **options: Any) -> fields.Integer:
+    options["error_messages"] = {"invalid": "must be a whole number, without quotes"}
     return fields.Integer(strict=True, validate=validate.Range(minimum, maximum), **options)
 
 

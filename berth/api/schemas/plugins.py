@@ -110,8 +110,8 @@ class PodLifeTime(_Scoped):
     includingInitContainers = flag()
     includingEphemeralContainers = flag()
 
-    @validates_schema
-    def _has_a_criterion(self, data: Json, **_: object) -> None:
+    @validates_schema(skip_on_field_errors=False, pass_original=True)
+    def _has_a_criterion(self, _: Json, data: Json, **__: object) -> None:
         if "maxPodLifeTimeSeconds" not in data and not any(map(data.get, ("states", "conditions", "exitCodes"))):
             raise ValidationError("needs maxPodLifeTimeSeconds, states, conditions or exitCodes")
 
@@ -174,9 +174,11 @@ class LowNodeUtilization(_Utilization):
     evictionLimits = section(node=whole(0))
     metricsUtilization = refused(NO_METRICS, unless=({"metricsServer": False},))
 
-    @validates_schema
+    @validates_schema(skip_on_field_errors=False)
     def _thresholds_agree(self, data: Json, **_: object) -> None:
-        low, target = data["thresholds"], data["targetThresholds"]
+        low, target = data.get("thresholds"), data.get("targetThresholds")
+        if not low or not target:
+            return
         if low.keys() != target.keys():
             raise ValidationError("must name the same resources as thresholds", "targetThresholds")
         above = [name for name in low if low[name] > target[name]]

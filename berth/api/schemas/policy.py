@@ -36,6 +36,8 @@ class _Enabled(fields.String):
         self._point = point
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> str:
+        if not _POINTS[self._point]:
+            return str(value)  # The descheduler has no such plugins, and pays no heed to the list.
         name = str(choice(*_PLUGINS).deserialize(value))
         if _PLUGINS[name] not in _POINTS[self._point]:
             home = next(point for point, schemas in _POINTS.items() if _PLUGINS[name] in schemas)

@@ -50,7 +50,7 @@ def _by_nature(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
         yield "barePods", "it has no controller, so nothing recreates it"
     if config.system_critical_pods and pod.spec.priority >= keys.SYSTEM_CRITICAL_PRIORITY:
         yield "systemCriticalPods", "it is system-critical"
-    if config.local_storage and (volumes := local_data(pod, config)):
+    if config.local_storage and (volumes := [v for v in local_data(pod, config) if not _called_safe(v, pod)]):
         yield "localStorage", f"it would lose the local data in {', '.join(volumes)}"
 
 
@@ -76,17 +76,19 @@ def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tu
 
 def local_data(pod: Pod, config: Protections) -> list[str]:
     """The names of the volumes whose content stays behind on the node, and which somebody may miss."""
-    if pod.finished or pod.annotations.get(keys.SAFE_TO_EVICT) == "true":
-        return []
     injected = annotations.read(pod.annotations.get(_ISTIO_STATUS), _Injected) or _Injected()
     of_mesh = {*_MESH_VOLUMES, *(injected.volumes or ())}
-    disposable = {*config.disposable_volumes, *pod.annotations.get(_SAFE_VOLUMES, "").replace(",", " ").split()}
     return [
         volume.name
-        for volume in pod.spec.volumes
-        if volume.name not in disposable
+        for volume in (() if pod.finished else pod.spec.volumes)
+        if volume.name not in config.disposable_volumes
         and (volume.host_path or (volume.empty_dir and not volume.empty_dir.medium and volume.name not in of_mesh))
     ]
+
+
+def _called_safe(volume: str, pod: Pod) -> bool:
+    listed = pod.annotations.get(_SAFE_VOLUMES, "").replace(",", " ").split()
+    return volume in listed or pod.annotations.get(keys.SAFE_TO_EVICT) == "true"
 
 
 def importance(pod: Pod) -> tuple[int, int]:

@@ -77,7 +77,11 @@ class Cycle:
         ]
 
     def _survey(self, profile: Profile) -> Survey:
-        return Survey(self._world, self._nodes, self._now, partial(self._objection, profile))
+        return Survey(self._world, self._nodes, self._now, partial(self._obstacle, profile))
+
+    def _obstacle(self, profile: Profile, pod: Pod) -> str:
+        asking = read_job(self._job(Candidate(profile.name, "", pod, ""), profile, AUTO, None))
+        return self._objection(profile, pod) or self._forecast.obstacle(asking, pod)
 
     def _objection(self, profile: Profile, pod: Pod) -> str:
         if reasons := filters.objections(pod, profile.evictor, self._world, self._now, self._config.protections):

@@ -22,6 +22,7 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         reason = f"node {node.name} is under-used"
         # Moving only some of its pods would free no node.
         objection = next(filter(None, map(survey.objection, pods)), "")
+        objection = objection or ("it has reserved room" if snapshot.reservations_on(node.name) else "")
         plan = [] if objection else pack(pods, snapshot, busy)
         for pod in () if plan else pods:
             why = objection or "the nodes that are in use have no room for all of its pods"

@@ -30,8 +30,11 @@ def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
             emptier = sorted(
                 (n for n in domain_of if counts[domain_of[n]] + 1 < here), key=lambda n: (counts[domain_of[n]], n)
             )
+            if soft := spread.when_unsatisfiable != "DoNotSchedule":  # Mending one constraint must not break another.
+                nodes = filter(None, map(survey.snapshot.nodes.get, emptier))
+                emptier = [node.name for node in nodes if not would_undo(args, survey, pod, node)]
             reason = f"the skew over {spread.topology_key} is {skew}, above {spread.max_skew}"
-            yield Proposal(pod, reason, emptier, balances=True, optional=spread.when_unsatisfiable != "DoNotSchedule")
+            yield Proposal(pod, reason, emptier, balances=True, optional=soft)
 
 
 def would_undo(args: Arguments, survey: Survey, pod: Pod, node: Node) -> bool:
