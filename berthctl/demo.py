@@ -1,5 +1,6 @@
 """The demo: `kubectl drain` beside `berth drain`. Every figure is read back from the cluster."""
 
+import logging
 import subprocess
 import sys
 import tempfile
@@ -54,6 +55,7 @@ class Witness:
 
 def run_demo(kubernetes: str) -> None:
     say("Starting a real control plane with simulated nodes...")
+    logging.disable()  # The witness would complain when the sandbox stops.
     rows = []
     with tempfile.TemporaryDirectory() as folder, running(Path(folder), Options(0, True, kubernetes)) as box:
         witness = Witness(box)

@@ -47,6 +47,10 @@ webhooks:
         apiGroups: [scheduling.koordinator.sh]
         apiVersions: [v1alpha1]
         resources: [reservations, podmigrationjobs]
+    matchConditions:
+      # The webhook creates jobs while it answers evictions. With all its threads doing so, none could answer this call.
+      - name: not-itself
+        expression: request.userInfo.username != "system:serviceaccount:berth-system:berth-webhook"
     failurePolicy: Ignore
     timeoutSeconds: 2
     sideEffects: None
@@ -65,6 +69,6 @@ webhooks:
       - name: not-berth
         expression: request.userInfo.username != "system:serviceaccount:berth-system:berth-controllers"
     failurePolicy: Ignore
-    timeoutSeconds: 3
+    timeoutSeconds: 10 # A drain sends all its evictions at once, and one that times out goes through.
     sideEffects: NoneOnDryRun
     admissionReviewVersions: [v1]
