@@ -40,10 +40,13 @@ class KeyPair:
         )
 
     @property
-    def renewal_time(self) -> datetime:
-        """Two thirds into its life."""
-        start, end = self.certificate.not_valid_before_utc + _CLOCK_SKEW, self.certificate.not_valid_after_utc
-        return start + (end - start) * 2 / 3
+    def expiry(self) -> datetime:
+        return self.certificate.not_valid_after_utc
+
+    def aged(self, fraction: float) -> datetime:
+        """When so much of its life has passed."""
+        start = self.certificate.not_valid_before_utc + _CLOCK_SKEW
+        return start + (self.expiry - start) * fraction
 
     def issued_by(self, authority: "KeyPair") -> bool:
         try:

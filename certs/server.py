@@ -19,10 +19,12 @@ def serve(
     settings: Settings,
     kinds: Iterable[Watched],
     application: Callable[[Cache, Client], Flask],
+    *,
+    verify_clients: bool = False,
 ) -> None:
     # Made before the fork, so that bad credentials end the process; it opens no connection until it is used.
     client = Client.connect(settings.kubeconfig, agent=f"berth-{name}")
-    tls = ServingContext()
+    tls = ServingContext(verify_clients=verify_clients)
 
     def start() -> Flask:
         cache = Cache(client, [*kinds, (Secret, SECRET_KEY)])

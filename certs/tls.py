@@ -11,7 +11,8 @@ log = logging.getLogger(__name__)
 
 
 class ServingContext:
-    def __init__(self) -> None:
+    def __init__(self, *, verify_clients: bool = False) -> None:
+        self._verify_clients = verify_clients
         self.loaded = False
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
@@ -20,7 +21,7 @@ class ServingContext:
 
     def follow(self, change: Change) -> None:
         """A damaged or deleted Secret leaves the last good certificate in use."""
-        if not isinstance(change.new, Secret) or not change.new.data:
+        if not isinstance(change.new, Secret) or "tls.crt" not in change.new.data:
             return
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -29,7 +30,10 @@ class ServingContext:
                 file.write(change.new.data["tls.crt"] + b"\n" + change.new.data["tls.key"])
                 file.flush()
                 context.load_cert_chain(file.name)
-        except (KeyError, OSError) as error:
+            if self._verify_clients:
+                context.load_verify_locations(cadata=change.new.data["ca.crt"].decode())
+                context.verify_mode = ssl.CERT_REQUIRED
+        except (KeyError, OSError, ValueError) as error:
             log.error("cannot use the certificate Secret", extra={"error": repr(error)})
             return
         self._context, self.loaded = context, True

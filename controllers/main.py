@@ -5,6 +5,8 @@ import os
 import socket
 import uuid
 
+from prometheus_client import REGISTRY
+
 from berth.api import core, keys, storage, workloads
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
@@ -24,6 +26,7 @@ from controllers.loop import Controller, Loop
 from controllers.migrations import migration_controllers
 from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers
+from controllers.state_metrics import StateCollector
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +47,18 @@ def run(settings: Settings) -> None:
     client = Client.connect(settings.kubeconfig, agent="berth-controllers")
     cache = Cache(client, _WATCHED)
     cache.start()
+    REGISTRY.register(StateCollector(cache))
     serve_health(settings.health_listen, cache)
 
     def lead() -> None:
         log.info("leading", extra={"identity": identity})
         recorder = Recorder(client, identity)
         executor = Executor(client, cache, recorder, lambda: election.leading, settings.config)
-        certificates = Controller("certificates", lambda _, *state: plan_certificates(*state), all_at_once(core.Secret))
+        certificates = Controller(
+            "certificates",
+            lambda _, snapshot, now: plan_certificates(snapshot, now, settings.config.certificates),
+            all_at_once(core.Secret),
+        )
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
         loops = [Loop(controller, cache, executor) for controller in controllers]
 

@@ -19,7 +19,8 @@ _NOT_NODE_CACHE_CAPABLE = "the request names no nodes; configure the extender wi
 
 
 def run(settings: Settings) -> None:
-    serve("extender", settings, (Pod, Node, Namespace, Reservation), lambda cache, _: create_app(cache))
+    kinds, strict = (Pod, Node, Namespace, Reservation), settings.config.certificates.require_client_certificate
+    serve("extender", settings, kinds, lambda cache, _: create_app(cache), verify_clients=strict)
 
 
 def create_app(cache: Cache) -> Flask:

@@ -29,6 +29,7 @@ class Undone(Struct, frozen=True):
 
     count: Annotated[int, msgspec.Meta(ge=1)]
     last: Moment
+    node: str = ""
 
 
 class Waiting(Struct, frozen=True):

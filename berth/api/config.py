@@ -87,6 +87,13 @@ class RebalanceConfig(Struct, frozen=True):
     cooldown: timedelta = timedelta(minutes=30)
 
 
+class CertificateConfig(Struct, frozen=True):
+    managed: bool = True
+    lifetime: timedelta = timedelta(days=365)
+    authority_lifetime: timedelta = timedelta(days=3650)
+    require_client_certificate: bool = False
+
+
 class Config(Struct, frozen=True):
     gate_timeout: timedelta = timedelta(seconds=60)
     handover_timeout: timedelta = timedelta(seconds=30)
@@ -98,3 +105,4 @@ class Config(Struct, frozen=True):
     protections: Protections = Protections()
     interception: InterceptionConfig = InterceptionConfig()
     rebalance: RebalanceConfig = RebalanceConfig()
+    certificates: CertificateConfig = CertificateConfig()

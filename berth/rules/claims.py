@@ -15,7 +15,7 @@ from berth.api.times import format_duration
 from berth.rules import podwrites, wakeups
 from berth.rules.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.owners import candidates, owns
-from berth.rules.plan import Announce, LiftGate, Plan, annotate
+from berth.rules.plan import Announce, Delete, LiftGate, Plan, annotate
 from berth.rules.snapshot import WORKLOADS, Snapshot
 from berth.rules.topology import topology_waits
 from berth.rules.volumes import volume_waits
@@ -38,6 +38,12 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         reservation = snapshot.reservation_by_uid(pod.claim.reservation)
         return Plan(podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now))
 
+    if (node := pod.annotations.get(keys.PINNED_TO)) and pod.controller and not snapshot.nodes.get(node):
+        # A pin cannot be removed, so only a new pod can run.
+        return Plan(
+            [Delete(pod), Announce(pod, "PinnedNodeGone", f"Deleted: it was pinned to node {node}", warning=True)]
+        )
+
     offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
     plan = Plan(waits=list(_waits(pod, offers, snapshot)))
     if snapshot.paused:
@@ -47,10 +53,10 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
             return _let_go(pod, "Berth is paused")
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     if best and best.when is When.NOW and not pod.other_gates:
-        # Each handover exposes the room for a moment, so a pod whose handovers fail gets them ever more rarely.
+        # Each handover exposes the room for a moment, so one that fails is tried on that node ever more rarely.
         undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
         pause = config.handover_timeout * 2 ** min(undone.count - 1, 7) if undone else timedelta()
-        if not undone or now - undone.last >= pause:
+        if not undone or undone.node != best.reservation.node or now - undone.last >= pause:
             return Plan([podwrites.record_claim(pod, best.reservation, best.reservation.node, now)])
         plan += Plan(due=min(undone.last, now) + pause)
         once = undone.count == 1 and undone.last <= now
@@ -87,6 +93,8 @@ def _let_go(pod: Pod, why: str) -> Plan:
 def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
     yield wakeups.on(Reservation, concerns=lambda reservation: owns(pod, reservation, snapshot))
     yield wakeups.on_pause()
+    if node := pod.annotations.get(keys.PINNED_TO):
+        yield wakeups.on(Node, node)
     if pod.demand:
         yield wakeups.on(Node, concerns=lambda node: snapshot.reservations_on(node.name))
     for reservation in (o.reservation for o in offers):

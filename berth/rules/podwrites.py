@@ -26,7 +26,7 @@ def undo_claim(pod: Pod, reservation: Reservation | None, why: str, now: datetim
     if pod.destination and pod.status.nominated_node_name == pod.destination:
         return [nominate(pod, None)]
     before = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
-    undone = Undone(before.count + 1 if before else 1, now)
+    undone = Undone(before.count + 1 if before else 1, now, pod.claim.node if pod.claim else "")
     changes = {keys.CLAIM: None, keys.ALLOCATED: None, keys.UNDONE: annotations.write(undone)}
     message = f"The handover to pod {pod.key} is undone: {why}"
     events = [Announce(subject, "HandoverUndone", message, warning=True) for subject in (pod, reservation) if subject]

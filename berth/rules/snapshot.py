@@ -90,6 +90,9 @@ class Snapshot:
         """The owners and keepers to which room on the node is being handed over."""
         return sorted(self.pods.under("destination", node), key=oldest_first)
 
+    def gated_pods(self) -> Collection[Pod]:
+        return self.pods.under("gated")
+
     def unschedulable_pods(self) -> Collection[Pod]:
         return self.pods.under("unschedulable")
 
@@ -217,6 +220,8 @@ def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
         yield "destination", pod.destination
     if (waiting := pod.waiting) and waiting.reservation:
         yield "line", waiting.reservation
+    if pod.gated and not pod.hold_role:
+        yield ("gated",)
     if pod.scheduler_complaint:
         yield ("unschedulable",)
 

@@ -1,5 +1,8 @@
 import base64
+from datetime import UTC, datetime, timedelta
 
+from berth.api.meta import to_json
+from certs.authority import issue, new_authority
 from tests.support.read import eventually
 
 SECRET = "/api/v1/namespaces/berth-system/secrets/berth-certificates"
@@ -31,3 +34,21 @@ def test_an_emptied_secret_is_filled_and_served_without_a_restart(cluster):
     eventually(lambda: bundles(cluster) == {after})
     cluster.sandbox.wait_until_serving()
     assert (cluster.sandbox.directory / "pids" / "webhook").read_text() == pid
+
+
+def test_a_secret_that_somebody_else_manages_is_served_and_left_alone(cluster):
+    cluster.configure(certificates={"managed": False})
+    now, life = datetime.now(UTC), timedelta(days=1)
+    authority = new_authority("theirs", now, life)
+    leaf = issue(authority, "theirs", now, life, ["127.0.0.1"])
+    theirs = {"ca.crt": authority.certificate_pem, "tls.crt": leaf.certificate_pem, "tls.key": leaf.key_pem}
+    data = dict.fromkeys(cluster.sandbox.berth.certificates()) | to_json(theirs)
+
+    cluster.request("PATCH", SECRET, {"data": data}, "application/merge-patch+json")
+
+    eventually(lambda: bundles(cluster) == {authority.certificate_pem})
+    cluster.sandbox.wait_until_serving()
+    assert {k: v for k, v in cluster.sandbox.berth.certificates().items() if k != "caller.token"} == theirs
+    cluster.configure()
+    eventually(lambda: bundles(cluster) != {authority.certificate_pem})
+    cluster.sandbox.wait_until_serving()

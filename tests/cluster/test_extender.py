@@ -96,3 +96,13 @@ def test_bad_requests_are_refused_with_the_cause(cluster, call, part, verb):
     ]:
         assert cause in call(verb, body, 400, part)["error"]
     assert "nodeCacheCapable" in call("filter", {"Pod": {}, "Nodes": {"items": []}}, 400)["error"]
+
+
+def test_a_client_certificate_can_be_required(cluster, call):
+    cluster.configure(certificates={"requireClientCertificate": True})
+    with pytest.raises(urllib3.exceptions.MaxRetryError):
+        call("filter", args(cluster))
+
+    cluster.add_nodes(a=1)
+    cluster.run(make.pod("p"))
+    assert cluster.metric("berth_call_duration_seconds_count", "extender", route="/filter") > 0

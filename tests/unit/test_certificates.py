@@ -1,10 +1,17 @@
 from datetime import timedelta
 
 import pytest
+from cryptography import x509
 
+from berth.api.config import CertificateConfig
+from certs import rotation
 from certs.authority import KeyPair
-from certs.secret import complete
 from tests.support.objects import NOW
+
+
+def complete(data, now):
+    return rotation.complete(data, now, CertificateConfig())
+
 
 FRESH, DUE = complete({}, NOW)
 
@@ -21,7 +28,7 @@ def test_leaves_are_renewed_before_they_expire():
     assert (
         KeyPair.from_pem(FRESH["tls.crt"], FRESH["tls.key"]).certificate.not_valid_after_utc - timedelta(days=100) > DUE
     )
-    assert changed(complete(FRESH, DUE)[0]) == {"tls", "client"}
+    assert changed(complete(FRESH, DUE)[0]) == {"tls"}
 
 
 @pytest.mark.parametrize(
@@ -34,3 +41,19 @@ def test_leaves_are_renewed_before_they_expire():
 )
 def test_damage_is_repaired(damage, remade):
     assert changed(complete(FRESH | damage, NOW)[0]) == remade
+
+
+@pytest.mark.parametrize("step", [timedelta(days=30), timedelta(days=100)])
+def test_whoever_has_the_previous_bundle_trusts_the_current_certificate(step):
+    data, now, authorities = FRESH, NOW, set()
+    while now < NOW + timedelta(days=25 * 365):
+        now += step
+        before, (data, due) = data, complete(data, now)
+        assert due > now
+        for bundle, leaf in ((before, data), (data, before)):
+            certificate = KeyPair.from_pem(leaf["tls.crt"], leaf["tls.key"])
+            issuers = [KeyPair(ca, None) for ca in x509.load_pem_x509_certificates(bundle["ca.crt"])]
+            assert any(certificate.issued_by(ca) and now < ca.expiry for ca in issuers)
+            assert now < certificate.expiry
+        authorities.add(data["ca.key"])
+    assert len(authorities) > 3

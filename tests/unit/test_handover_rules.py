@@ -83,7 +83,7 @@ def test_an_expired_reservation_grants_nothing():
 
 @pytest.mark.parametrize(("count", "seconds"), [(1, 30), (3, 120), (99, 3840)])
 def test_failed_handovers_are_retried_ever_more_rarely(count, seconds):
-    undone = {"berth.dev/handovers-undone": json.dumps({"count": count, "last": NOW.isoformat()})}
+    undone = {"berth.dev/handovers-undone": json.dumps({"count": count, "last": NOW.isoformat(), "node": "a"})}
     status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
     snapshot = Snapshot(
         [node("a"), ROOM, keeper(ROOM, 1), pod("owner", status=status, labels=OWNER, annotations=undone)]

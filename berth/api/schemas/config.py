@@ -52,6 +52,9 @@ _CONFIG = Strict.from_dict(
         "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
         "interception": section(deadline=_period(), doomedTaints=strings()),
         "rebalance": section(policyFile=fields.String(), interval=_period(), ttl=_period(), cooldown=_period()),
+        "certificates": section(
+            managed=flag(), lifetime=_period(), authorityLifetime=_period(), requireClientCertificate=flag()
+        ),
         "limits": section(
             total=_Limit(),
             perNode=_Limit(),

@@ -1,0 +1,56 @@
+"""Metrics that are read off the snapshot at each scrape."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from berth.api.core import Secret
+from berth.api.quantity import parse_amounts
+from berth.api.room import Room
+from berth.cluster.cache import Cache
+from certs.rotation import certificates_in
+from certs.secret import SECRET_KEY
+
+
+class StateCollector(Collector):
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        with self._cache.reading() as snapshot:
+            reservations, jobs, gated = list(snapshot.reservations), list(snapshot.jobs), list(snapshot.gated_pods())
+            secret = snapshot[Secret].get(SECRET_KEY) or Secret()
+        placed = [reservation for reservation in reservations if reservation.node]
+        reserved = Room.total(reservation.room for reservation in placed)
+        allocated = Room.total(Room.of(parse_amounts(reservation.status.allocated)) for reservation in placed)
+        yield _gauge("berth_reserved", "Room in placed Reservations.", _by_resource(reserved), "resource")
+        yield _gauge("berth_allocated", "The part of it that owners use.", _by_resource(allocated), "resource")
+        yield _gauge("berth_reservations", "Reservations.", Counter((r.status.phase,) for r in reservations), "phase")
+        states: Counter[tuple[str, ...]] = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
+        yield _gauge("berth_jobs", "PodMigrationJobs.", states, "phase", "reason")
+
+        oldest = max(((datetime.now(UTC) - pod.created).total_seconds() for pod in gated), default=0)
+        yield _gauge("berth_gated_pods", "Pods with Berth's gate.", {(): len(gated)})
+        yield _gauge("berth_oldest_gated_pod_age_seconds", "The age of the oldest.", {(): oldest})
+        expiries: dict[tuple[str, ...], float] = {
+            (name,): certificate.not_valid_after_utc.timestamp()
+            for name in ("ca", "tls")
+            for certificate in certificates_in(secret.data.get(f"{name}.crt"))[:1]
+        }
+        yield _gauge(
+            "berth_certificate_expiry_timestamp_seconds", "When a certificate expires.", expiries, "certificate"
+        )
+
+
+def _by_resource(room: Room) -> dict[tuple[str, ...], float]:
+    return {(name,): amount / 1000 if name == "cpu" else amount for name, amount in room.amounts.items()}
+
+
+def _gauge(name: str, text: str, values: Mapping[tuple[str, ...], float], *labels: str) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(name, text, labels=labels)
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, value)
+    return gauge

@@ -1,0 +1,45 @@
+# Prometheus alert rules. With the Prometheus operator, use this as the spec of a PrometheusRule.
+groups:
+  - name: berth
+    rules:
+      - alert: BerthHasNoLeader
+        expr: absent(berth_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller leads, so gated pods stay gated. Restore the controllers, or run `berth pause`.
+      - alert: BerthCacheIsStale
+        expr: berth_cache_age_seconds > 90
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A Berth process has not heard from the API server. Its log names the watch.
+      - alert: BerthPodGatedForLong
+        expr: max(berth_oldest_gated_pod_age_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod has been gated for a quarter of an hour. `berth explain pod` tells why.
+      - alert: BerthLosesHandovers
+        expr: sum(increase(berth_handovers_total{result="lost"}[30m])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: Owners are not getting their reserved room. See the HandoverUndone events, and `berth doctor`.
+      - alert: BerthCallsAreSlow
+        expr: histogram_quantile(0.99, sum by (le, route) (rate(berth_call_duration_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook or the extender is slowing pods down.
+      - alert: BerthCertificateExpiresSoon
+        expr: berth_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate in the Secret berth-certificates is not being renewed.
+      - alert: BerthPolicyIsBroken
+        expr: berth_rebalance_policy_broken == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The rebalancing policy is refused. The controllers' log lists every problem.
