@@ -2,13 +2,16 @@ PYTHON ?= python3
 KUBERNETES ?= 1.34.3
 BIN := .venv/bin
 
-.PHONY: demo test lint pins
+.PHONY: demo test soak lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
 
 test: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) $(ARGS)
+
+soak: .venv/installed
+	$(BIN)/pytest --kubernetes $(KUBERNETES) -m soak $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import click
 
-from berthctl.commands import look, move, operate, rebalance, reserve, run, sandbox
+from berthctl.commands import install, look, move, operate, rebalance, reserve, run, sandbox
 from berthctl.completion import completion
 from berthctl.errors import ClearErrors
 from berthctl.options import cluster_options
@@ -24,6 +24,16 @@ def main() -> None:
 
 for command in (
     *(move.drain, move.migrate, move.abort, rebalance.rebalance, reserve.reserve, look.status, look.explain),
-    *(operate.pause, operate.resume, operate.doctor, sandbox.demo, sandbox.sandbox, run.run, completion),
+    *(
+        operate.pause,
+        operate.resume,
+        operate.doctor,
+        install.manifests,
+        install.uninstall,
+        sandbox.demo,
+        sandbox.sandbox,
+        run.run,
+        completion,
+    ),
 ):
     main.add_command(command)

@@ -29,12 +29,14 @@ def pause(client: Client) -> int:
             client.create(ConfigMap, manifest)
     except NotFound:
         raise click.ClickException(f"Berth is not installed here: there is no namespace {namespace}") from None
+    return lift_gates(client)
+
+
+def lift_gates(client: Client) -> int:
     lifted, began, trouble = 0, time.monotonic(), ""
     while (gated := _gated(client)) or time.monotonic() < began + _QUIET_SECONDS:
         if time.monotonic() > began + _PATIENCE_SECONDS:
-            raise click.ClickException(
-                f"paused, but {len(gated)} pods are still gated, such as {gated[0].key}: {trouble}"
-            )
+            raise click.ClickException(f"{len(gated)} pods are still gated, such as {gated[0].key}: {trouble}")
         for pod in gated:
             try:
                 _free(client, pod)

@@ -51,3 +51,26 @@ spec:
       volumes:
         - {name: config, configMap: {name: berth-config}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: berth-controllers
+  namespace: berth-system
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: controllers}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: berth-controllers
+  namespace: berth-system
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: controllers}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: health}]

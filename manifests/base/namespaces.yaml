@@ -14,3 +14,12 @@ metadata:
     # Holds meet the restricted level but for host ports, which only the privileged level admits.
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: restricted
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: no-traffic
+  namespace: berth-holds
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]

@@ -62,3 +62,27 @@ spec:
   selector: {app.kubernetes.io/name: berth, app.kubernetes.io/component: webhook}
   ports:
     - {name: https, port: 443, targetPort: https}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: berth-webhook
+  namespace: berth-system
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: webhook}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: berth-webhook
+  namespace: berth-system
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: webhook}
+  policyTypes: [Ingress]
+  ingress:
+    # The control plane is on the host network or outside the cluster, so no selector can name it.
+    - ports: [{port: health}, {port: https}]

@@ -87,5 +87,7 @@ def test_a_malformed_annotation_warns_and_never_blocks(cluster, text):
 
 def test_without_a_leader_nothing_is_gated(cluster, admitted):
     with cluster.down("controllers"):
+        early = cluster.create(make.pod("early", cpu=0, schedulingGates=[{"name": GATE}]))
         eventually(lambda: not gated(admitted(make.pod("p", labels=OWNER))))
     eventually(lambda: gated(admitted(make.pod("p", labels=OWNER))))
+    cluster.until(early, lambda pod: not gated(pod))

@@ -218,8 +218,9 @@ class Cluster:
                 MERGE_PATCH,
             )
             self.restart("controllers")
-            if "interception" in text + before:
-                self.restart("webhook")
+            for part, key in (("webhook", "interception"), ("extender", "requireClientCertificate")):
+                if key in text + before:
+                    self.restart(part)
 
     @property
     def policy_file(self):

@@ -46,13 +46,22 @@ class History:
                 present[uid(obj)] = obj
             yield [obj for obj in present.values() if concerns(obj)]
 
+    def _relist(self, kind):
+        listing = json.loads(self._client.request("GET", self._paths[kind]))
+        current = sorted((item | {"kind": kind} for item in listing["items"]), key=version)
+        gone = {uid(obj): obj for _, obj in self._events[kind] if uid(obj) not in set(map(uid, current))}
+        self._events[kind] += [*(("DELETED", obj) for obj in gone.values()), *(("MODIFIED", obj) for obj in current)]
+        return version(listing)
+
     def _watch(self, kind, since):
         while not self._closed:
             try:
                 query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": 60, "allowWatchBookmarks": "true"}
                 for line in filter(None, self._client.stream(self._paths[kind], query, 90)):
                     event = json.loads(line)
-                    assert event["type"] != "ERROR" or self._closed, event
+                    if event["type"] == "ERROR":  # The API server has restarted, and cannot replay what it missed.
+                        since = self._relist(kind)
+                        break
                     since = version(event["object"])
                     if event["type"] != "BOOKMARK":
                         self._events[kind].append((event["type"], event["object"]))

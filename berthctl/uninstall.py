@@ -1,0 +1,91 @@
+"""`berth uninstall`. Each step can be repeated, and none needs a part of Berth to be running."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+import click
+
+from berth.api import keys
+from berth.api.core import Node
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.workloads import Deployment, ReplicaSet
+from berth.cluster.client import Client
+from berth.cluster.errors import Conflict, NotFound
+from berth.cluster.kinds import collection_path, object_path, resource_path
+from berth.rules.moves.destinations import plan_destination
+from berth.rules.moves.evicting import withdraw_request
+from berth.rules.moves.release import plan_released_pod
+from berth.rules.plan import Action, Delete, Patch
+from berth.rules.snapshot import Snapshot
+from berthctl.following import wait_for
+from berthctl.pause import lift_gates, resume
+from certs.secret import CONFIGURATIONS
+
+_PATIENCE = timedelta(seconds=60)
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+
+def uninstall(client: Client) -> Iterator[str]:
+    """Yields a line for each step that is done."""
+    _delete(client, *(object_path(kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS))
+    yield "webhooks removed"
+    # Without its rights a controller is harmless at once, however long its pod takes to stop.
+    _delete(
+        client,
+        f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-controllers",
+        f"{resource_path(_RBAC, 'rolebindings', keys.HOLDS_NAMESPACE)}/berth-controllers",
+        *(
+            object_path(Deployment, f"{keys.SYSTEM_NAMESPACE}/berth-{part}")
+            for part in ("controllers", "webhook", "extender")
+        ),
+    )
+    yield "processes stopped"
+    yield f"jobs aborted: {_end_jobs(client)}"
+    released = sum(pod.release is not None for pod in client.list(Pod))
+    if not wait_for(lambda: _undo_once(client), _PATIENCE):
+        raise click.ClickException("a released pod has not been adopted again; is kube-controller-manager running?")
+    yield f"surges undone: {released}"
+    _delete(client, collection_path(Pod, keys.HOLDS_NAMESPACE))
+    yield "holds removed"
+    yield f"gates lifted: {lift_gates(client)}"
+    resume(client)
+
+
+def _delete(client: Client, *paths: str) -> None:
+    for path in paths:
+        with suppress(NotFound):
+            client.request("DELETE", path)
+
+
+def _end_jobs(client: Client) -> int:
+    jobs = []
+    with suppress(NotFound):  # The CRD may be gone already.
+        jobs = client.list(PodMigrationJob)
+    for job in jobs:
+        if not job.ended or keys.FINALIZER in job.metadata.finalizers:
+            _apply(client, withdraw_request(job, client.get(Pod, job.move.pod.key) if job.under_way else None))
+            finalizers = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
+            _apply(client, [Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})])
+    return sum(not job.ended for job in jobs)
+
+
+def _undo_once(client: Client) -> bool:
+    """Runs the controllers' own rules on a cluster with no jobs in it. True once they have nothing left to do."""
+    snapshot = Snapshot(obj for kind in (Pod, ReplicaSet, Node) for obj in client.list(kind))
+    released = [pod for pod in snapshot.pods if pod.release and not pod.terminating]
+    plans = [plan_released_pod(pod.key, snapshot) for pod in released]
+    plans += [plan_destination(node.name, snapshot) for node in snapshot.nodes]
+    for plan in plans:
+        _apply(client, plan.actions)
+    return not released and not any(plan.actions for plan in plans)
+
+
+def _apply(client: Client, actions: Sequence[Action]) -> None:
+    with suppress(Conflict, NotFound):
+        for action in actions:
+            if isinstance(action, Patch):
+                client.patch(action.target, action.changes)
+            elif isinstance(action, Delete):
+                client.delete(action.target)
