@@ -81,8 +81,8 @@ def judge_version(version: dict[str, str]) -> Result:
     minor = "".join(filter(str.isdecimal, version["minor"]))  # Managed clusters say "30+".
     if version["major"] == "1" and minor and int(minor) in TESTED_MINORS:
         return OK, version["gitVersion"]
-    tested = f"1.{TESTED_MINORS[0]} to 1.{TESTED_MINORS[-1]}"
-    return WARNING, f"{version['gitVersion']} is untested; Berth is tested on {tested}. See the handover check"
+    tested = f"1.{TESTED_MINORS[0]} and 1.{TESTED_MINORS[-1]}"
+    return WARNING, f"{version['gitVersion']} is untested: it is not between {tested}. See the handover check"
 
 
 def _version(session: Session) -> Result:

@@ -81,7 +81,7 @@ class InterceptionConfig(Struct, frozen=True):
 
 
 class RebalanceConfig(Struct, frozen=True):
-    policy_file: str = "policy.yaml"
+    policy_file: str = ""
     interval: timedelta = timedelta(minutes=5)
     ttl: timedelta = timedelta(minutes=10)
     cooldown: timedelta = timedelta(minutes=30)

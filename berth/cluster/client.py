@@ -1,7 +1,7 @@
 """Requests to the API server.
 
-The `kubernetes` package supplies configuration, credentials and transport. Its models are left out: they cost
-about sixty times the time and thirty times the memory of the structs in `berth.api`.
+The `kubernetes` package supplies configuration, credentials and transport. Its models are left out: they decode and
+keep every field, which is too slow and too large for a cache of all pods.
 """
 
 import os

@@ -6,7 +6,8 @@ metadata:
 data:
   config.yaml: |
     # Every key has a default; see docs/configuration.md.
-  # To rebalance on an interval, add a DeschedulerPolicy under the key policy.yaml.
+    rebalance:
+      policyFile: policy.yaml # To rebalance on an interval, add a DeschedulerPolicy under that key.
 ---
 # The controllers fill this in. It is shipped empty so that they need no right to create Secrets.
 apiVersion: v1

@@ -2,6 +2,8 @@
 
 import json
 import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
 
 import pytest
 import urllib3
@@ -106,3 +108,13 @@ def test_a_client_certificate_can_be_required(cluster, call):
     cluster.add_nodes(a=1)
     cluster.run(make.pod("p"))
     assert cluster.metric("berth_call_duration_seconds_count", "extender", route="/filter") > 0
+
+
+@pytest.mark.parametrize(("part", "verb"), [("extender", "filter"), ("webhook", "mutate")])
+def test_an_oversized_request_is_refused_before_it_is_read(cluster, part, verb):
+    context = ssl.create_default_context(cadata=cluster.sandbox.berth.certificates()["ca.crt"].decode())
+    with closing(HTTPSConnection(cluster.sandbox.berth.addresses[part], context=context, timeout=20)) as connection:
+        connection.request("POST", f"/{verb}", headers={"Content-Length": str(16 * 2**20 + 1)})
+        response = connection.getresponse()
+        assert (response.status, json.load(response)) == (413, {"error": "the request is larger than 16 MiB"})
+    cluster.sandbox.wait_until_serving()

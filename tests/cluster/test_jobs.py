@@ -353,3 +353,13 @@ def test_an_old_pod_that_never_stops_is_no_failure(cluster):
 def test_deleting_a_finished_job_deletes_its_reservation(cluster):
     cluster.delete(cluster.until_phase(cluster.create(make.job("move", movable(cluster))), "Succeeded"))
     eventually(lambda: not cluster.list("Reservation"))
+
+
+def test_fields_that_berth_does_not_know_survive_its_writes(cluster):
+    old = movable(cluster, dnsConfig={"searches": ["example.com"]})
+    job = cluster.until_phase(cluster.create(make.job("move", old, paused=True)), "Pending")
+    cluster.patch(job, {"status": {"move": {"fromTheFuture": 1}}}, "status")
+    cluster.patch(job, {"spec": {"paused": False}})
+
+    assert cluster.until_phase(job, "Succeeded")["status"]["move"]["fromTheFuture"] == 1
+    assert cluster.pods("web")[0]["spec"]["dnsConfig"] == {"searches": ["example.com"]}

@@ -145,7 +145,7 @@ def test_a_heap_is_spread_out_and_then_left_alone(cluster, cycle, strategy):
 
 
 def run_in_the_controllers(cluster, cycles, **config):
-    cluster.configure(rebalance={"interval": "1s", **config})
+    cluster.configure(rebalance={"policyFile": "policy.yaml", "interval": "1s", **config})
     start = cluster.metric("berth_rebalance_cycles_total", result="done")
     eventually(lambda: cluster.metric("berth_rebalance_cycles_total", result="done") >= start + cycles)
 
@@ -233,7 +233,7 @@ def test_a_failed_move_is_not_tried_again_at_once_even_after_a_restart(cluster):
     cluster.kubectl("taint", "node", "a", "old=x:NoSchedule")
     cluster.policy_file.write_text(yaml.safe_dump(make.policy(RemovePodsViolatingNodeTaints={})))
     cluster.configure(
-        rebalance={"interval": "1s", "ttl": "1s"},
+        rebalance={"policyFile": "policy.yaml", "interval": "1s", "ttl": "1s"},
         migration={"evictionPolicy": "SoftEviction", "successorTimeout": "1s"},
     )
     eventually(lambda: "Failed" in map(phase, cluster.list("PodMigrationJob")))
