@@ -71,7 +71,7 @@ class Server(BaseApplication):  # type: ignore[misc]
         self._options: dict[str, Any] = {
             "bind": address,
             "workers": 1,
-            "worker_class": "gthread",
+            "worker_class": "berth.runtime.worker.Worker",
             "threads": _THREADS,
             "keepalive": _KEEP_ALIVE_SECONDS,
             "graceful_timeout": 5,

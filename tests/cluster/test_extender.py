@@ -2,7 +2,7 @@
 
 import json
 import ssl
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPSConnection
 
 import pytest
@@ -118,3 +118,12 @@ def test_an_oversized_request_is_refused_before_it_is_read(cluster, part, verb):
         response = connection.getresponse()
         assert (response.status, json.load(response)) == (413, {"error": "the request is larger than 16 MiB"})
     cluster.sandbox.wait_until_serving()
+
+
+def test_idle_connections_hold_no_thread(cluster, call):
+    context = ssl.create_default_context(cadata=cluster.sandbox.berth.certificates()["ca.crt"].decode())
+    with ExitStack() as idle:
+        for _ in range(30):
+            connection = HTTPSConnection(cluster.sandbox.berth.addresses["extender"], context=context, timeout=10)
+            idle.enter_context(closing(connection)).connect()
+        assert call("prioritize", args(cluster)) == []

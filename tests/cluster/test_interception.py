@@ -179,11 +179,9 @@ def test_nobody_removes_a_pod_that_they_could_not_evict(cluster):
 def test_more_evictions_at_once_than_the_webhook_has_threads(cluster):
     cluster.add_nodes(a=60)
     pods = cluster.run(make.deployment("web", 60, labels=INTERCEPT))
-    before = cluster.metric("berth_call_duration_seconds_count", "webhook", route="/validate")
     cluster.cordon("a")
 
     with ThreadPoolExecutor(30) as pool:
         assert {code for code, _ in pool.map(lambda pod: evict(cluster, pod), pods)} == {429}
 
-    # Only the controllers' few Reservations and updates are validated, and none of the sixty new jobs.
-    assert cluster.metric("berth_call_duration_seconds_count", "webhook", route="/validate") - before < 30
+    assert len(cluster.list("PodMigrationJob")) == 60
