@@ -70,9 +70,9 @@ def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Act
         if resize.keeper and not resize.arrived
     ]
     needed = [keeper for resize in batch.resizes if (keeper := resize.arrived)]
-    surplus = [Delete(pod) for pod in incoming if pod.hold_role and pod not in needed]
-    nominations = [podwrites.nominate(k, k.destination) for k in needed if surplus and not _nominated(k)]
-    return creations or [*nominations, *surplus]
+    surplus = [pod for pod in incoming if pod.hold_role and pod not in needed]
+    successors = [pod for pod in incoming if surplus and pod not in surplus and not _nominated(pod)]
+    return creations or [*(podwrites.nominate(pod, pod.destination) for pod in successors), *map(Delete, surplus)]
 
 
 def _advance(

@@ -136,3 +136,16 @@ def test_each_first_consumer_claim_needs_a_volume_that_it_can_bind(volumes, clai
         manifests[-1]["spec"] |= spec
     candidate = pod("p", volumes=make.mounts(*(f"c{n}" for n in range(claims))))
     assert (misfit(candidate, "a", Snapshot([node("a"), *map(typed, manifests)])) == "") == fits
+
+
+def test_a_standby_goes_only_after_the_owner_that_takes_its_room_is_nominated():
+    hold = keeper(ROOM, 1)
+    metadata = replace(hold.metadata, annotations=hold.annotations | {"berth.dev/node": "a"})
+    standby = replace(hold, metadata=metadata, spec=pod("gated", **GATED).spec)
+
+    nomination, deletion = plan_handover(
+        "a", Snapshot([node("a", 1), ROOM, standby, claimant("owner")]), NOW, Config()
+    ).actions
+
+    assert (nomination.target.name, nomination.changes) == ("owner", {"status": {"nominatedNodeName": "a"}})
+    assert deletion == Delete(standby)
