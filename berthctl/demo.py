@@ -71,7 +71,7 @@ def _round(box: Sandbox, witness: Witness, scene: Scene, tool: str) -> list[str]
     _crowd(box, witness, scene)
     before, spare = witness.pods(), [node for node in box.client.list(Node) if node.name != _CROWDED]
     places = sum(node.allocatable["cpu"] // before[0].room["cpu"] for node in spare)
-    budgets = len(box.client.list(PodDisruptionBudget))
+    budgets = len(box.client.list(PodDisruptionBudget, "default"))
     say("")
     say(f"# {len(before)} one-replica services on one node, {budgets} disruption budgets, room elsewhere for {places}")
     say(f"$ {tool} drain {_CROWDED} {scene.patience[tool]}")
