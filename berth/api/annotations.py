@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from berth.api import keys
 from berth.api.meta import Struct
 from berth.api.selectors import NodeTerm, Toleration
 
@@ -57,9 +58,7 @@ class ReservationTerms(Struct, frozen=True):
 class ReservationAffinity(Struct, frozen=True):
     name: str = ""
     reservation_selector: dict[str, str] = {}
-    required: ReservationTerms | None = msgspec.field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    required: ReservationTerms | None = msgspec.field(default=None, name=keys.REQUIRED)
     tolerations: tuple[Toleration, ...] = ()
 
 

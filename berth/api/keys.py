@@ -16,7 +16,6 @@ CONTROLLERS_USER = f"system:serviceaccount:{SYSTEM_NAMESPACE}:berth-controllers"
 
 SEEK_CLASS = "berth-seek"
 KEEP_CLASS = "berth-keep"
-KEEP_PRIORITY = 1_000_000_000
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 
 # On namespaces.
@@ -103,6 +102,8 @@ FENCE_MARKER = "[berth.dev/fence]"
 # Kubernetes' own.
 MIRROR = "kubernetes.io/config.mirror"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 TEMPLATE_HASH = "pod-template-hash"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"

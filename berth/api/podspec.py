@@ -2,13 +2,11 @@
 
 from msgspec import field
 
+from berth.api import keys
 from berth.api.meta import Json, Metadata, Struct
 from berth.api.quantity import Quantity
 from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Toleration
 from berth.api.storage import ClaimSpec
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Resources(Struct, frozen=True):
@@ -41,8 +39,8 @@ class WeightedNodeTerm(Struct, frozen=True):
 
 
 class NodeAffinity(Struct, frozen=True):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[WeightedNodeTerm, ...] = field(default=(), name=_PREFERRED)
+    required: NodeSelector | None = field(default=None, name=keys.REQUIRED)
+    preferred: tuple[WeightedNodeTerm, ...] = field(default=(), name=keys.PREFERRED)
 
 
 class PodTerm(Struct, frozen=True):
@@ -60,8 +58,8 @@ class WeightedPodTerm(Struct, frozen=True):
 
 
 class PodAffinity(Struct, frozen=True):
-    required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name=_PREFERRED)
+    required: tuple[PodTerm, ...] = field(default=(), name=keys.REQUIRED)
+    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name=keys.PREFERRED)
 
 
 class Affinity(Struct, frozen=True):

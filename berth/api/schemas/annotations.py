@@ -15,7 +15,7 @@ class _Terms(Strict):
 class _Affinity(Strict):
     name = fields.String()
     selector = Labels(data_key="reservationSelector")
-    required = fields.Nested(_Terms, data_key="requiredDuringSchedulingIgnoredDuringExecution")
+    required = fields.Nested(_Terms, data_key=keys.REQUIRED)
     tolerations = many(Toleration)
 
 

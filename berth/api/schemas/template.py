@@ -4,6 +4,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validate, validates
 
+from berth.api import keys
 from berth.api.schemas.fields import (
     LABEL_KEY,
     Labels,
@@ -19,8 +20,6 @@ from berth.api.schemas.fields import (
     whole,
 )
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # Volumes that the scheduler counts or keeps apart by fields that a hold cannot carry.
 _INLINE_DISKS = ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd")
 
@@ -62,8 +61,8 @@ class _PreferredNodes(Strict):
 
 
 class _NodeAffinity(Strict):
-    required = fields.Nested(_NodeSelector, data_key=_REQUIRED)
-    preferred = many(_PreferredNodes, data_key=_PREFERRED)
+    required = fields.Nested(_NodeSelector, data_key=keys.REQUIRED)
+    preferred = many(_PreferredNodes, data_key=keys.PREFERRED)
 
 
 class _PodTerm(Lenient):
@@ -78,8 +77,8 @@ class _PreferredPods(Strict):
 
 
 class _PodAffinity(Strict):
-    required = many(_PodTerm, data_key=_REQUIRED)
-    preferred = many(_PreferredPods, data_key=_PREFERRED)
+    required = many(_PodTerm, data_key=keys.REQUIRED)
+    preferred = many(_PreferredPods, data_key=keys.PREFERRED)
 
 
 class _Affinity(Strict):

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
+from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import RemovePodsViolatingNodeAffinity
 from berth.rules.rebalance.survey import Proposal, Survey
 from berth.rules.topology import own_node_rules
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[Proposal]:
@@ -17,13 +15,13 @@ def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[P
         for pod in survey.pods_on(node, args):
             affinity, rules = pod.spec.affinity.node_affinity, own_node_rules(pod)
             if (
-                _REQUIRED in args.node_affinity_type
+                keys.REQUIRED in args.node_affinity_type
                 and affinity.required
                 and rules
                 and not rules.matches(node.name, node.labels)
             ):
                 yield Proposal(pod, "its node no longer matches its required node affinity")
-            elif _PREFERRED in args.node_affinity_type and affinity.preferred:
+            elif keys.PREFERRED in args.node_affinity_type and affinity.preferred:
                 here = _liking(pod, node)
                 ranked = sorted((-_liking(pod, other), other.name) for other in survey.nodes)
                 if better := [name for negated, name in ranked if -negated > here]:
@@ -32,7 +30,7 @@ def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[P
 
 def would_undo(args: RemovePodsViolatingNodeAffinity, survey: Survey, pod: Pod, node: Node) -> bool:
     home = survey.snapshot.nodes.get(pod.node)
-    return _PREFERRED in args.node_affinity_type and home is not None and _liking(pod, node) < _liking(pod, home)
+    return keys.PREFERRED in args.node_affinity_type and home is not None and _liking(pod, node) < _liking(pod, home)
 
 
 def _liking(pod: Pod, node: Node) -> int:
