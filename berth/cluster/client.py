@@ -4,7 +4,6 @@ The `kubernetes` package supplies configuration, credentials and transport. Its 
 keep every field, which is too slow and too large for a cache of all pods.
 """
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +13,10 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 from kubernetes.client import ApiClient, Configuration
-from kubernetes.config.config_exception import ConfigException
-from kubernetes.config.incluster_config import load_incluster_config
-from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
-from yaml import YAMLError
 
 from berth.api.meta import Json, Object, Struct
-from berth.cluster.errors import ClusterError, NotFound, Unreachable, error_from
+from berth.cluster.credentials import find_credentials
+from berth.cluster.errors import NotFound, Unreachable, error_from
 from berth.cluster.kinds import collection_path, decode, object_path, type_fields
 
 T = TypeVar("T", bound=Object)
@@ -55,24 +51,8 @@ class Client:
 
     @classmethod
     def connect(cls, kubeconfig: Path | None = None, context: str | None = None, *, agent: str = "berth") -> Self:
-        """Looks for credentials where kubectl does: the given file, KUBECONFIG, the home folder, the pod."""
-        configuration = Configuration()
-        files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-        default = Path("~/.kube/config").expanduser()
-        try:
-            if files or default.exists() or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                merged = KubeConfigMerger(files or str(default)).config
-                if merged is None:
-                    raise ConfigException("there is no such file, or it is empty")
-                loader = KubeConfigLoader(merged, active_context=context, config_base_path=None)
-                loader.load_and_set(configuration)
-                return cls(configuration, agent, loader.current_context["context"].get("namespace", ""))
-            load_incluster_config(configuration)
-        except (ConfigException, YAMLError, OSError, TypeError, KeyError) as error:
-            raise ClusterError(
-                f"cannot read the kubeconfig {files or default}: {' '.join(str(error).split())}"
-            ) from error
-        return cls(configuration, agent)
+        configuration, namespace = find_credentials(kubeconfig, context)
+        return cls(configuration, agent, namespace)
 
     def request(
         self, method: str, path: str, body: object = None, query: Query | None = None, content_type: str = ""
@@ -125,8 +105,11 @@ class Client:
                 return
 
     def list(self, kind: type[T], namespace: str = "", **query: str) -> list[T]:
+        return [*self.each(kind, namespace, **query)]
+
+    def each(self, kind: type[T], namespace: str = "", **query: str) -> Iterator[T]:
         pages = self.pages(collection_path(kind, namespace), query)
-        return [decode(kind, item) for page in pages for item in page.items or ()]
+        return (decode(kind, item) for page in pages for item in page.items or ())
 
     def get(self, kind: type[T], key: str) -> T | None:
         try:
