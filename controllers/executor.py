@@ -9,6 +9,7 @@ from berth.cluster.cache import Behind, Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import Forbidden, Invalid, NotFound
 from berth.cluster.events import Recorder
+from berth.cluster.watch import version_of
 from berth.rules import plan
 from berth.rules.moves.evicting import Evict, Verify, after_attempt
 from berth.rules.plan import Action
@@ -58,6 +59,10 @@ class Executor:
                 self._cache.absorb(self._client.json_patch(target, operations))
             case plan.LiftGate(pod):
                 self._cache.absorb(self._client.json_patch(pod, action.operations))
+            case plan.Confirm(target):
+                current = self._cache.refresh(type(target), target.key)
+                if current is None or version_of(current) != version_of(target):
+                    raise Behind(f"{type(target).__name__} {target.key} has changed")
             case Evict():
                 self._evict(action)
             case plan.Announce(subject, reason, message, warning):

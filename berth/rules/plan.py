@@ -73,6 +73,13 @@ class LiftGate(Action):
 
 
 @dataclass(frozen=True)
+class Confirm(Action):
+    """Ends the plan unless the API server has this very version. A watch that has gone silent takes time to notice."""
+
+    target: Object
+
+
+@dataclass(frozen=True)
 class Announce(Action):
     subject: Object
     reason: str

@@ -32,7 +32,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch] # Keeps autoscalers away from a move's destination.
+    verbs: [get, patch] # Checks a move's destination, and keeps autoscalers away from it.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

@@ -13,7 +13,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules.ledger import Ledger
 from berth.rules.moves.report import EVICTION, Report
-from berth.rules.plan import Action, Plan, annotate
+from berth.rules.plan import Action, Confirm, Plan, annotate
 from berth.rules.snapshot import Snapshot
 
 _FIRST_RETRY = timedelta(seconds=1)
@@ -46,7 +46,8 @@ def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Sna
         return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
 
     check = Verify(reservation, Ledger.of(reservation, snapshot).standing_by, otherwise)
-    return Plan([check], due=report.now + _RECHECK) + plan
+    destination = snapshot.nodes.get(reservation.node)
+    return Plan([check, *([Confirm(destination)] if destination else [])], due=report.now + _RECHECK) + plan
 
 
 def next_attempt(job: PodMigrationJob) -> datetime | None:
@@ -61,7 +62,8 @@ def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig) -> Plan:
         return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
     if (due := next_attempt(job)) and report.now < due:
         return report.plan(due=due)
-    return report.remember(attempts=job.move.attempts + 1, attempt_time=report.now).plan(Evict(job, pod, options))
+    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now)
+    return Plan([Confirm(pod)]) + report.plan(Evict(job, pod, options))
 
 
 def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
