@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import uuid
 
@@ -74,6 +75,11 @@ def run(settings: Settings) -> None:
 
     election = Election(client, identity, lead, lambda: cache.fresh)
     metrics.LEADER.set_function(lambda: election.leading)
-    cache.wait_until_fresh()
-    election.run()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As a container's first process, it would be ignored.
+    try:
+        cache.wait_until_fresh()
+        election.run()
+    except KeyboardInterrupt:
+        election.resign()
+        return
     raise SystemExit("lost the lead")

@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 from berth.api.core import Lease
 from berth.rules.wakeups import Change
 
+# After a leader resigns, as in a rolling update, its standby needs a moment. Owners should not slip by in it.
+_SUCCESSION_SECONDS = 5
+
 
 class LeaderPulse:
     """Follows the leader's Lease. If the watch dies, the Lease looks stale too, which is the safe side."""
@@ -21,8 +24,11 @@ class LeaderPulse:
         if change.kind is not Lease or not change.alters(lambda lease: lease.spec):
             return
         spec = change.new.spec if change.new else None
-        if spec is None or not spec.holder_identity or spec.renew_time is None:
+        if spec is None or spec.renew_time is None:
             self._alive_until = 0.0
+            return
+        if not spec.holder_identity:
+            self._alive_until = min(self._alive_until, time.monotonic() + _SUCCESSION_SECONDS)
             return
         # A renewal that this process witnesses needs no trust in another node's clock.
         age = 0.0 if change.old else max((datetime.now(UTC) - spec.renew_time).total_seconds(), 0.0)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import urllib3
@@ -39,6 +40,16 @@ class Election(LeaderElection):
         self._renewed_at: float | None = None
         self._fit = fit
         self._fit_at = 0.0
+
+    def resign(self) -> None:
+        """For when `run` was interrupted. Frees the Lease, so that the next leader need not wait for it to run out."""
+        self._renewed_at = None
+        lock = self.election_config.lock
+        with suppress(urllib3.exceptions.HTTPError):  # Then it does run out.
+            found, record = lock.get(lock.name, lock.namespace)
+            if found and record.holder_identity == lock.identity:
+                record.holder_identity = None
+                lock.update(lock.name, lock.namespace, record)
 
     @property
     def leading(self) -> bool:
