@@ -1,8 +1,10 @@
 import base64
+import signal
 from datetime import UTC, datetime, timedelta
 
 from berth.api.meta import to_json
 from certs.authority import issue, new_authority
+from tests.support.faults import is_ready, leader, other_controllers, send
 from tests.support.read import eventually
 
 SECRET = "/api/v1/namespaces/berth-system/secrets/berth-certificates"
@@ -34,6 +36,22 @@ def test_an_emptied_secret_is_filled_and_served_without_a_restart(cluster):
     eventually(lambda: bundles(cluster) == {after})
     cluster.sandbox.wait_until_serving()
     assert (cluster.sandbox.directory / "pids" / "webhook").read_text() == pid
+
+
+def test_replicas_that_start_together_agree_on_one_authority(cluster):
+    with cluster.down("controllers", serves_again=False):
+        cluster.request("PATCH", SECRET, {"data": None}, "application/merge-patch+json")
+        cluster.kubectl("--namespace=berth-system", "delete", "lease", "berth-controllers")
+    with other_controllers(cluster, "other"):
+        eventually(lambda: is_ready(cluster, "other") and is_ready(cluster, "controllers"))
+        authority = eventually(lambda: cluster.sandbox.berth.certificates().get("ca.crt"))
+        eventually(lambda: bundles(cluster) == {authority})
+        cluster.sandbox.wait_until_serving()
+        send(cluster, "other", signal.SIGTERM)
+        eventually(lambda: leader(cluster) == "controllers")
+
+    writes = [w for w in cluster.writes() if w["objectRef"]["resource"] == "secrets"]
+    assert [write["responseStatus"]["code"] for write in writes] == [200]
 
 
 def test_a_secret_that_somebody_else_manages_is_served_and_left_alone(cluster):

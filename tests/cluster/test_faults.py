@@ -3,16 +3,13 @@
 import os
 import random
 import signal
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from berth.api.config import HoldConfig
 from controllers.preflight import webhook_doubt
-from sandbox.processes import free_port
 from tests.support import crashing, make
+from tests.support.faults import assert_nothing_is_left, frozen, is_ready, leader, other_controllers, send
 from tests.support.read import (
     allocated,
     annotations,
@@ -29,43 +26,6 @@ from tests.support.read import (
 OWNER = {"app": "owner"}
 
 
-def assert_nothing_is_left(cluster):
-    def leftovers():
-        pods = cluster.list("Pod")
-        return [
-            *cluster.holds(),
-            *(pod for pod in pods if gated(pod) or "berth.dev/released" in annotations(pod)),
-            *(pod for pod in pods if not node_of(pod) and pod["status"].get("nominatedNodeName")),
-            *(node for node in cluster.list("Node") if "berth.dev/guarded" in annotations(node)),
-            *(job for job in cluster.list("PodMigrationJob") if job["metadata"].get("finalizers")),
-        ]
-
-    eventually(lambda: not leftovers(), 60, lambda: list(map(name, leftovers())))
-
-
-@contextmanager
-def other_controllers(cluster, identity, *command):
-    box = cluster.sandbox
-    environment = {"KUBECONFIG": str(box.plane.state / "berth-controllers.kubeconfig"), "POD_NAME": identity}
-    box.processes.add(
-        "other", [sys.executable, "-P", *command], BERTH_HEALTH_LISTEN=f"127.0.0.1:{free_port()}", **environment
-    )
-    try:
-        yield
-    finally:
-        box.processes.stop("other")
-
-
-@contextmanager
-def frozen(cluster, part):
-    group = int((cluster.sandbox.directory / "pids" / part).read_text())
-    os.killpg(group, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.killpg(group, signal.SIGCONT)
-
-
 @pytest.mark.soak
 @pytest.mark.parametrize("mode", ["ReservationFirst", "Surge"])
 def test_the_controllers_die_after_each_write_of_a_move_and_its_handovers(cluster, mode, tmp_path):
@@ -73,7 +33,7 @@ def test_the_controllers_die_after_each_write_of_a_move_and_its_handovers(cluste
     cluster.add_nodes(b=1)
     (record := tmp_path / "writes").touch()
 
-    with cluster.down("controllers"), other_controllers(cluster, "controllers", Path(crashing.__file__), record):
+    with cluster.down("controllers"), other_controllers(cluster, "controllers", [crashing.__file__, record]):
         job = cluster.create(make.job("move", old, mode=mode))
         cluster.until_phase(cluster.reservation_of(job), "Available", 120)
         stranger = cluster.create(make.pod("stranger", on="b"))
@@ -87,24 +47,45 @@ def test_the_controllers_die_after_each_write_of_a_move_and_its_handovers(cluste
 
 
 @pytest.mark.soak
+def test_the_controllers_die_after_each_write_for_a_shared_reservation(cluster, tmp_path):
+    cluster.add_nodes(a=3)
+    (record := tmp_path / "writes").touch()
+
+    with cluster.down("controllers"), other_controllers(cluster, "controllers", [crashing.__file__, record]):
+        reservation = cluster.until_phase(
+            cluster.create(make.reservation("room", cpu=3, allocateOnce=False)), "Available"
+        )
+        stranger = cluster.until(cluster.create(make.pod("stranger")), unschedulable)
+        for number, remainder in ((1, ["2"]), (2, ["1"])):
+            owner = cluster.until(cluster.create(make.pod(f"owner-{number}", labels=OWNER)), ready, 120)
+            assert allocated(owner) == "room"
+            eventually(lambda remainder=remainder: cluster.held(reservation) == remainder, 120)
+
+    assert len(record.read_text().splitlines()) > 10
+    assert not node_of(cluster.get(stranger))
+
+
+def test_a_leader_that_is_told_to_end_frees_the_lease(cluster):
+    with cluster.down("controllers"), other_controllers(cluster, "controllers"):
+        eventually(lambda: is_ready(cluster, "other") and cluster.metric("berth_leader", "other"))
+        send(cluster, "other", signal.SIGTERM)
+        eventually(lambda: not leader(cluster))
+
+
+@pytest.mark.soak
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 def test_a_second_replica_takes_over_and_nothing_is_done_twice(cluster, fate):
     (old,) = cluster.crowd(1)
     job = cluster.until_phase(cluster.create(make.job("move", old)), "Running")
 
-    def leader():
-        return cluster.sandbox.plane.kubectl(
-            "get", "lease", "-n", "berth-system", "-o", "jsonpath={.items[0].spec.holderIdentity}"
-        )
-
-    with other_controllers(cluster, "other", "-m", "berthctl", "run", "controllers"):
+    with other_controllers(cluster, "other"):
         cluster.pass_time(3)
         with cluster.down("controllers", serves_again=False) if fate == "killed" else frozen(cluster, "controllers"):
             cluster.add_nodes(b=1)
-            eventually(lambda: leader() == "other", 20)
+            eventually(lambda: leader(cluster) == "other", 20)
         cluster.until_phase(job, "Succeeded")
         assert_nothing_is_left(cluster)
-    eventually(lambda: leader() == "controllers")
+    eventually(lambda: leader(cluster) == "controllers")
     cluster.sandbox.wait_until_serving()
 
     assert cluster.evictions(accepted=False) == [name(old)]
@@ -140,13 +121,6 @@ def test_the_control_plane_restarts_in_mid_handover(cluster, part):
     cluster.until_phase(job, "Succeeded")
     assert (cluster.fewest_ready("app-0"), node_of(cluster.get(stranger))) == (1, None)
     assert_nothing_is_left(cluster)
-
-
-def is_ready(cluster, part):
-    try:
-        return cluster.sandbox.berth.health(part, "readyz")
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("steering", ["nominate", "pin"])

@@ -28,7 +28,7 @@ def contest(cluster, **stranger):
     assert {phase(cluster.get(reservation)) for reservation in hopefuls} == {"Pending"}
 
 
-@pytest.mark.both_ways
+@pytest.mark.parametrize("extender", [False, pytest.param(True, marks=pytest.mark.soak)], ids=["plain", "extender"])
 def test_the_owner_beats_older_strangers_every_time(cluster):
     contest(cluster)
 

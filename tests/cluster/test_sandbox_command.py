@@ -92,7 +92,7 @@ def test_up_refuses_bad_input_and_touches_nothing(tmp_path):
     assert (tmp_path / "kubeconfig").read_text() == "precious"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
 def test_the_demo_runs_from_an_installed_package(own_sandbox, kubernetes, tmp_path, source):
     def run(*command, cwd=tmp_path):
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)

@@ -1,0 +1,93 @@
+"""The controllers, with a bad network between them and the API server."""
+
+from contextlib import closing, contextmanager
+
+import pytest
+
+from tests.support import make
+from tests.support.faults import assert_nothing_is_left, is_ready, other_controllers
+from tests.support.read import condition, eventually, message, name, node_of
+from tests.support.relay import BadNetwork
+
+
+def new_token(cluster):
+    path = "/api/v1/namespaces/berth-system/serviceaccounts/berth-controllers/token"
+    return cluster.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+@pytest.fixture
+def relay(cluster, tmp_path):
+    (tmp_path / "token").write_text(new_token(cluster))
+    with closing(BadNetwork(cluster.sandbox.client)) as relay:
+        kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", {"tokenFile": "token"})
+        with cluster.down("controllers"), other_controllers(cluster, "controllers", kubeconfig=kubeconfig):
+            eventually(lambda: is_ready(cluster, "other"))
+            yield relay
+
+
+@contextmanager
+def about_to_evict(cluster):
+    """A job that has its room, and goes on once the block ends."""
+    (pod,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    with cluster.down("webhook", serves_again=False):
+        job = cluster.create(make.job("move", pod, mode="ReservationFirst"))
+        cluster.until(job, lambda job: condition(job, "Eviction").get("reason") == "Unverified")
+        yield job, pod
+
+
+def test_a_pod_is_not_evicted_on_what_a_silent_watch_last_said(cluster, relay):
+    with about_to_evict(cluster) as (job, pod):
+        relay.go_silent()
+        cluster.patch(pod, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
+
+    assert "doNotDisrupt" in message(cluster.until_phase(job, "Failed"))
+    assert cluster.evictions(accepted=False) == []
+    relay.recover()
+    assert_nothing_is_left(cluster)
+
+
+@pytest.mark.soak
+def test_a_silent_watch_is_noticed_and_its_process_is_not_ready(cluster, relay):
+    (pod,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+
+    relay.go_silent()
+    eventually(lambda: not is_ready(cluster, "other"), 40)
+    job = cluster.create(make.job("move", pod, mode="EvictDirectly"))
+    renewals = len(relay.requests)
+    eventually(lambda: sum("leases" in path for path, _ in relay.requests[renewals:]) >= 4)
+    assert "status" not in cluster.get(job)
+    assert cluster.metric("berth_cache_age_seconds", "other") > 20
+
+    relay.recover()
+    cluster.until_phase(job, "Succeeded")
+    assert is_ready(cluster, "other")
+
+
+def test_an_expired_watch_lists_again_and_misses_no_deletion(cluster, relay):
+    cluster.add_nodes(a=1)
+    reservation = cluster.reserve(make.reservation("room"))
+
+    for expiry in ("status", "event"):
+        (hold,), lists = cluster.holds(), relay.pod_lists
+        relay.go_silent()
+        cluster.delete(hold, gracePeriodSeconds=0)
+        relay.recover(expiry)
+
+        eventually(lambda lists=lists: relay.pod_lists > lists)
+        eventually(lambda: cluster.held(reservation) == ["1"])
+
+
+def test_a_rotated_token_is_used_from_then_on(cluster, relay, tmp_path):
+    (pod,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    token = new_token(cluster)
+    (tmp_path / "token").write_text(f"{token}\n")
+    eventually(lambda: any("leases" in path and token in header for path, header in relay.requests))
+    since = len(relay.requests)
+
+    cluster.until_phase(cluster.create(make.job("move", pod)), "Succeeded")
+
+    assert {header for _, header in relay.requests[since:]} == {f"Bearer {token}"}
+    assert (cluster.evictions(), node_of(cluster.pods("app-0")[0])) == ([name(pod)], "b")

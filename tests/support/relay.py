@@ -1,0 +1,55 @@
+"""A bad network between a process and the real API server."""
+
+import threading
+
+from sandbox.relay import Relay
+
+_GONE = b'{"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"}'
+
+
+class BadNetwork(Relay):
+    """Only watches of pods suffer."""
+
+    def __init__(self, upstream):
+        self.requests = []
+        """Pairs of a path and an Authorization header."""
+        self.pod_lists = 0
+        self._outages = []
+        self._expiry = None
+        super().__init__(upstream)
+
+    def go_silent(self):
+        """Connections stay open, and nothing comes through."""
+        self._outages.append(threading.Event())
+
+    def recover(self, expiry=None):
+        """Drops the silenced connections. The next watch is told that it is too late, by a "status" or an "event"."""
+        self._expiry = expiry
+        for over in self._outages:
+            over.set()
+
+    def close(self):
+        self.recover()
+        super().close()
+
+    def answer(self, request):
+        self.requests.append((request.path, request.headers["authorization"]))
+        if request.path != "/api/v1/pods":
+            return super().answer(request)
+        if "watch" not in request.query:
+            self.pod_lists += 1
+            return super().answer(request)
+        earlier = sum(over.is_set() for over in self._outages)
+        self._die_if_silenced(earlier)
+        expiry, self._expiry = self._expiry, None
+        if expiry == "status":
+            return 410, [_GONE]
+        if expiry == "event":
+            return 200, [b'{"type": "ERROR", "object": %b}\n' % _GONE]
+        status, chunks = super().answer(request)
+        return status, (self._die_if_silenced(earlier) or chunk for chunk in chunks)
+
+    def _die_if_silenced(self, earlier_outages):
+        for over in self._outages[earlier_outages:]:
+            over.wait()
+            raise ConnectionAbortedError
