@@ -18,6 +18,7 @@ from berth.api.reservation import Reservation
 from berth.api.selectors import LabelSelector
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
+from berth.cluster.compacting import compact
 from berth.cluster.errors import Forbidden, NotFound
 from berth.cluster.kinds import collection_path
 from berth.rules.snapshot import Snapshot
@@ -110,7 +111,9 @@ class Session:
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
         self.require_berth()
-        snapshot = Snapshot(obj for kind in kinds for obj in self.client.list(kind))
+        snapshot = Snapshot()
+        for obj in (obj for kind in kinds for obj in self.client.each(kind)):
+            snapshot.put(compact(obj, snapshot))
         if pause := self._config_map(keys.PAUSE_KEY):
             snapshot.put(pause)
         return snapshot

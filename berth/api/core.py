@@ -23,7 +23,7 @@ class NodeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class Node(Object, frozen=True, dict=True):
+class Node(Object, frozen=True, dict=True, gc=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 

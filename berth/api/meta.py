@@ -11,8 +11,8 @@ from berth.api.times import EPOCH
 Json = dict[str, Any]
 
 
-class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    pass
+class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """Decoded JSON has no cycles, and the collector would stop a process for a long time to visit every pod."""
 
 
 def to_json(value: object) -> Any:

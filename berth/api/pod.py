@@ -1,10 +1,15 @@
 """A pod, with the facts that Berth derives from it."""
 
-from datetime import datetime
-from functools import cached_property
+import math
+from array import array
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.annotations import Claim, ExactMatch, Release, ReservationAffinity, Waiting
+from berth.api.memo import Memo
 from berth.api.meta import Condition, Object, Struct, find_condition, object_key
 from berth.api.podspec import PodSpec, Resources
 from berth.api.quantity import Quantity, parse_amounts
@@ -14,6 +19,9 @@ from berth.api.schemas.annotations import check_pod_annotation
 
 SEEKER = "seeker"
 KEEPER = "keeper"
+ANY_NAMESPACE = "*"
+
+_ROOMS = Memo(most=8192)
 
 
 class StateDetail(Struct, frozen=True):
@@ -52,6 +60,22 @@ class PodStatus(Struct, frozen=True):
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
     qos_class: str = ""
     start_time: datetime | None = None
+    packed_times: bytes = b""
+    """Not an API field: see `packed`."""
+
+    def packed(self) -> "PodStatus":
+        """With the conditions' times set aside, which leaves conditions that most pods have in common."""
+        times = [c.last_transition_time.timestamp() if c.last_transition_time else math.nan for c in self.conditions]
+        undated = _undated(tuple((c.type, c.status, c.reason, c.message) for c in self.conditions))
+        return (
+            self if self.packed_times else replace(self, conditions=undated, packed_times=array("d", times).tobytes())
+        )
+
+    def dated_conditions(self) -> tuple[Condition, ...]:
+        """The conditions with their times, whether or not those were set aside."""
+        times = (None if math.isnan(t) else datetime.fromtimestamp(t, UTC) for t in array("d", self.packed_times))
+        dated = (replace(c, last_transition_time=time) for c, time in zip(self.conditions, times, strict=False))
+        return tuple(dated) or self.conditions
 
     def containers(self, *, init: bool = False, ephemeral: bool = False) -> tuple[ContainerStatus, ...]:
         others = (self.init_container_statuses if init else ()) + (
@@ -60,7 +84,7 @@ class PodStatus(Struct, frozen=True):
         return self.container_statuses + others
 
 
-class Pod(Object, frozen=True, dict=True):
+class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -102,8 +126,20 @@ class Pod(Object, frozen=True, dict=True):
         failed = condition.status == "False" and condition.reason != "SchedulingGated"
         return condition.message or condition.reason if failed else ""
 
-    @cached_property
+    @property
     def room(self) -> Room:
+        spec, statuses = self.spec, self.status.containers(init=True)
+        needs = (
+            [(c.name, c.resources, c.ports, c.restart_policy) for c in spec.containers],
+            [(c.name, c.resources, c.ports, c.restart_policy) for c in spec.init_containers],
+            (spec.resources, spec.overhead, spec.host_network),
+            [(status.name, status.allocated_resources, status.resources.requests) for status in statuses],
+            [condition.reason for condition in self.status.conditions if condition.type == "PodResizePending"],
+        )
+        # Pods come in few sizes, and keeping a Room with each would take more memory than asking again takes time.
+        return _ROOMS.once(needs, self._room)
+
+    def _room(self) -> Room:
         in_use = {
             status.name: Room.of(parse_amounts(status.allocated_resources))
             | Room.of(parse_amounts(status.resources.requests))
@@ -121,6 +157,14 @@ class Pod(Object, frozen=True, dict=True):
         return [object_key(self.namespace, name) for name in names]
 
     @property
+    def repels_from(self) -> set[str]:
+        """The namespaces that its required anti-affinity looks into, or ANY_NAMESPACE alone."""
+        terms = self.spec.repulsions
+        if any(term.namespace_selector is not None for term in terms):
+            return {ANY_NAMESPACE}
+        return {namespace for term in terms for namespace in term.namespaces or (self.namespace,)}
+
+    @property
     def hold_role(self) -> str:
         """SEEKER or KEEPER for a hold, else empty. Labels count only in the namespace that tenants cannot write to."""
         return self.labels.get(keys.HOLD_ROLE, "") if self.namespace == keys.HOLDS_NAMESPACE else ""
@@ -130,7 +174,7 @@ class Pod(Object, frozen=True, dict=True):
         """For a hold, its Reservation's UID."""
         return self.labels.get(keys.HOLD_RESERVATION, "") if self.hold_role else ""
 
-    @cached_property
+    @property
     def claim(self) -> Claim | None:
         claim = annotations.read(self.annotations.get(keys.CLAIM), Claim)
         return claim if claim and claim.pod == self.uid else None
@@ -158,13 +202,11 @@ class Pod(Object, frozen=True, dict=True):
     def waiting(self) -> Waiting | None:
         return annotations.read(self.annotations.get(keys.WAITING_FOR), Waiting) if self.gated else None
 
-    @cached_property
+    @property
     def demand(self) -> ReservationAffinity | None:
         """Set if the pod must get a Reservation or stay Pending. A malformed annotation counts as absent."""
         text = self.annotations.get(keys.AFFINITY)
-        if text is None or check_pod_annotation(keys.AFFINITY, text):
-            return None
-        return annotations.read(text, ReservationAffinity) or ReservationAffinity()
+        return None if text is None else _demand_in(text)
 
     @property
     def exact_resources(self) -> tuple[str, ...]:
@@ -173,3 +215,15 @@ class Pod(Object, frozen=True, dict=True):
     @property
     def ignores_reservations(self) -> bool:
         return self.labels.get(keys.RESERVATION_IGNORED) == "true" or self.namespace == keys.HOLDS_NAMESPACE
+
+
+@lru_cache(maxsize=256)
+def _undated(conditions: tuple[tuple[str, str, str, str], ...]) -> tuple[Condition, ...]:
+    return tuple(Condition(*fields) for fields in conditions)
+
+
+@lru_cache(maxsize=64)
+def _demand_in(text: str) -> ReservationAffinity | None:
+    if check_pod_annotation(keys.AFFINITY, text):
+        return None
+    return annotations.read(text, ReservationAffinity) or ReservationAffinity()

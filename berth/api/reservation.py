@@ -54,7 +54,7 @@ class ReservationStatus(Struct, frozen=True):
     allocated: dict[str, Quantity] = {}
 
 
-class Reservation(Object, frozen=True, dict=True):
+class Reservation(Object, frozen=True, dict=True, gc=True):
     spec: ReservationSpec = ReservationSpec()
     status: ReservationStatus = ReservationStatus()
     problem: str = ""

@@ -23,15 +23,20 @@ class HostPort(NamedTuple):
         return f"host port {self.port}/{self.protocol}"
 
 
+_NO_PORTS = frozenset[HostPort]()  # An empty set takes 216 bytes.
+
+
 class Room(msgspec.Struct, frozen=True):
     """Amounts are always positive: what is absent is zero."""
 
     amounts: Amounts = {}
-    ports: frozenset[HostPort] = frozenset()
+    ports: frozenset[HostPort] = _NO_PORTS
 
     @classmethod
     def of(cls, amounts: Amounts, ports: Iterable[HostPort] = ()) -> Self:
-        return cls({resource: amount for resource, amount in amounts.items() if amount > 0}, frozenset(ports))
+        return cls(
+            {resource: amount for resource, amount in amounts.items() if amount > 0}, frozenset(ports) or _NO_PORTS
+        )
 
     @classmethod
     def total(cls, rooms: Iterable["Room"]) -> Self:
@@ -41,7 +46,7 @@ class Room(msgspec.Struct, frozen=True):
             ports |= room.ports
             for resource, amount in room.amounts.items():
                 amounts[resource] = amounts.get(resource, 0) + amount
-        return cls(amounts, frozenset(ports))
+        return cls(amounts, frozenset(ports) or _NO_PORTS)
 
     def __getitem__(self, resource: str) -> int:
         return self.amounts.get(resource, 0)

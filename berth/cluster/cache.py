@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from berth.api.meta import Object
 from berth.cluster.client import Client
+from berth.cluster.compacting import compact
 from berth.cluster.errors import ClusterError
 from berth.cluster.watch import Watch, version_of
 from berth.rules.snapshot import Snapshot
@@ -77,6 +78,7 @@ class Cache:
         with self._lock:
             old = self._snapshot[type(obj)].get(obj.key)
             if old is None or version_of(obj) > version_of(old):
+                obj = compact(obj, self._snapshot)
                 self._snapshot.put(obj)
                 self._tell(Change(old, obj))
 

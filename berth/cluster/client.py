@@ -25,7 +25,8 @@ Query = Mapping[str, str | int]
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 
-_PAGE = 500
+# Every kind is listed at once, and a page is in memory several times over while it is read.
+_PAGE = 200
 # The API server retries an eviction's UID conflict for about ten seconds before it answers.
 _TIMEOUT = urllib3.Timeout(connect=5, read=20)
 

@@ -37,6 +37,8 @@ def _load_kubeconfig(configuration: Configuration, files: str, context: str | No
     entry = merged["users"].get_with_name(chosen.get("user"), safe=True) if merged.safe_get("users") else None
     if entry and (token_file := (entry.safe_get("user") or {}).get("tokenFile")):
         _follow(Path(entry.path).absolute().parent / token_file, configuration)
+    elif entry and set(entry.safe_get("user") or {}) == {"token"}:
+        configuration.refresh_api_key_hook = None  # It would set the whole configuration again, for each request.
     return str(chosen.get("namespace", ""))
 
 

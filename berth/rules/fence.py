@@ -1,14 +1,15 @@
 """The extender's answers: where a pod may go without harm to reserved room."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE
 from berth.api.room import Room
-from berth.rules.fit import shortage, taken
+from berth.rules.fit import taken
 from berth.rules.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
 from berth.rules.offers import exhausted
 from berth.rules.owners import candidates, fullness, owns
@@ -25,18 +26,30 @@ REPELLED = f"{keys.FENCE_MARKER} node(s) were reserved for a pod that its anti-a
 NOT_ITS_NODE = f"{keys.FENCE_MARKER} node(s) did not have its Reservation"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Fence:
     """What stands between a stranger and one node that has Reservations."""
 
     node: Node
     closed: bool
     used: Room
+    _free: Counter[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._free = Counter((self.node.allocatable - self.used).amounts)
 
     def refusal(self, pod: Pod) -> str:
+        return self.refusal_of(pod.room)
+
+    def refusal_of(self, room: Room) -> str:
         if self.closed:
             return CLOSED
-        return RESERVED if shortage(pod.room, self.node, self.used) else ""
+        # What `shortage` finds, without its words: this runs for each node of each call.
+        free = self._free
+        for resource, amount in room.amounts.items():
+            if amount > free[resource]:
+                return RESERVED
+        return RESERVED if not free["pods"] or (room.ports and any(map(self.used.blocks, room.ports))) else ""
 
 
 def fence_on(node_name: str, snapshot: Snapshot, victims: Set[str] = frozenset()) -> Fence | None:
@@ -64,9 +77,9 @@ def refusals(
         refused = {node: NOT_ITS_NODE for node in nodes if node not in allowed}
     if pod.spec.priority >= keys.SYSTEM_CRITICAL_PRIORITY:
         return refused
-    repelled = _repelled_domains(pod, snapshot)
-    for node in nodes:
-        if (found := fence(node)) and (why := found.refusal(pod)):
+    repelled, room = _repelled_domains(pod, snapshot), pod.room
+    for node in nodes if repelled else filter(fence, nodes):
+        if (found := fence(node)) and (why := found.refusal_of(room)):
             refused.setdefault(node, why)
         elif repelled and any(snapshot.domain(node, key) == domain for key, domain in repelled):
             refused.setdefault(node, REPELLED)

@@ -29,6 +29,7 @@ class Misfits:
     def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
         floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
         self._pod = pod
+        self._room = pod.room
         self._snapshot = snapshot
         self._rules = restrictions(pod, snapshot, assuming)
         self._assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
@@ -40,7 +41,7 @@ class Misfits:
             return f"it does not tolerate the taint {taint}"
         return (
             next((rule.reason for rule in self._rules if not rule.nodes.matches(node.name, node.labels)), "")
-            or shortage(pod.room, node, taken(node, snapshot, assuming) + planned)
+            or shortage(self._room, node, taken(node, snapshot, assuming) + planned)
             or attach_limit_exceeded(pod, node.name, snapshot, assuming)
         )
 
@@ -59,10 +60,16 @@ def footprint(pods: Iterable[Pod]) -> Room:
     return Room.total((*rooms, slots(len(rooms))))
 
 
+def used_on(node_name: str, snapshot: Snapshot) -> Room:
+    return snapshot.memo_on(node_name).once("used", lambda: footprint(snapshot.pods_on(node_name)))
+
+
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
     floor = assuming.rivals_from
-    rivals = (pod for pod in snapshot.nominees(node.name) if floor is not None and pod.spec.priority >= floor)
-    return footprint(p for p in (*snapshot.pods_on(node.name), *rivals) if p.uid not in assuming.gone) + assuming.beside
+    rivals = [pod for pod in snapshot.nominees(node.name) if floor is not None and pod.spec.priority >= floor]
+    present = [pod for pod in (*snapshot.pods_on(node.name), *rivals) if pod.metadata.uid not in assuming.gone]
+    as_it_is = not rivals and len(present) == len(snapshot.pods_on(node.name))
+    return (used_on(node.name, snapshot) if as_it_is else footprint(present)) + assuming.beside
 
 
 def shortage(room: Room, node: Node, used: Room) -> str:

@@ -12,15 +12,19 @@ from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity, parse_quantity
-from berth.rules.fit import Misfits, footprint
+from berth.rules.fit import Misfits, footprint, used_on
 from berth.rules.moves.eligibility import objection, target
 from berth.rules.moves.limits import Flight, too_unavailable
 from berth.rules.moves.template import as_recreated, seeking_pod
 from berth.rules.moves.workloads import is_last_ready
 from berth.rules.offers import has_left
+from berth.rules.ranking import Ranking
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from berth.rules.volumes import volumes_not_ready
+
+# Enough choice for the scheduler, in a Reservation that names each node.
+CHOICES = 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Prospect:
     no_room: bool = False
     """Whether the obstacle is only a lack of room, on the nodes or in a quota."""
     fitting: Sequence[str] = ()
-    """The nodes that have room, the likeliest first."""
+    """Some of the nodes that have room, the likeliest first."""
     gap: bool = False
     """Whether its workload would be without a Ready pod for a time."""
 
@@ -47,6 +51,7 @@ class Forecast:
         self._stranded: Counter[str] = Counter()
         for node in filter(None, map(self.world.nodes.get, cordoned)):
             self.world.put(replace(node, spec=replace(node.spec, unschedulable=True)))
+        self.emptiest_first = Ranking(self.world.nodes, self._load)
 
     def play(self, job: PodMigrationJob, pod: Pod) -> Prospect:
         """What would become of the job, after all those that were played before it."""
@@ -67,19 +72,21 @@ class Forecast:
                 self.carry_out(pod, "")  # Its replacement, or the hold, shows where it is going.
             elif reservation and reservation.node:
                 for hold in world.holds(reservation.uid):
-                    world.pods.remove(hold.key)
+                    self._remove(hold)
                 self.carry_out(pod, reservation.node)
             else:
                 self.play(job, pod)
         return pods
 
-    def consider(self, job: PodMigrationJob, pod: Pod, among: Sequence[str] | None = None) -> Prospect:
+    def consider(
+        self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None, most: int = CHOICES
+    ) -> Prospect:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         pod = as_recreated(pod, self.world)
         world, move = self.world, Flight.asked_by(job, pod, self.world)
         if obstacle := self.obstacle(job, pod):
             return Prospect(move.mode, obstacle)
-        fitting, why_not = self._room_for(job, pod, move.mode, among)
+        fitting, why_not = self._room_for(job, pod, move.mode, among, most)
         if why := (self._quota_obstacle(pod) if move.mode == SURGE else "") or (
             "" if move.mode == EVICT_DIRECTLY else why_not
         ):
@@ -97,32 +104,44 @@ class Forecast:
         )
 
     def carry_out(self, pod: Pod, destination: str) -> None:
-        self.world.pods.remove(pod.key)
+        self._remove(pod)
         if destination and pod.controller and pod.active:
             spec = replace(as_recreated(pod, self.world).spec, node_name=destination)
             self.world.put(Pod(pod.metadata, spec, replace(pod.status, container_statuses=())))
+            self.emptiest_first.refresh(destination)
         elif pod.ready and not pod.released:
             self._stranded.update(budget.uid for budget in self.world.budgets_of(pod))
 
+    def _remove(self, pod: Pod) -> None:
+        present = self.world.pods.get(pod.key) or pod
+        self.world.pods.remove(pod.key)
+        self.emptiest_first.refresh(present.node)
+
     def _room_for(
-        self, job: PodMigrationJob, pod: Pod, mode: str, among: Sequence[str] | None
+        self, job: PodMigrationJob, pod: Pod, mode: str, among: Iterable[str] | None, most: int
     ) -> tuple[list[str], str]:
-        """The nodes that fit, or why there are none."""
+        """The first nodes that fit, or why there are none."""
         world, wanted = self.world, seeking_pod(job, pod)
         if why := volumes_not_ready(wanted, world):
             return [], why
         why_not = Misfits(wanted, world, Assuming(gone=set() if mode == SURGE else {pod.uid}, spread_like=pod))
-        nodes = list(world.nodes) if among is None else list(filter(None, map(world.nodes.get, among)))
-        reasons = {node.name: why_not(node) for node in nodes if node.name != pod.node or job.may_return}
-        fitting = [node for node in nodes if reasons.get(node.name) == ""]
+        nodes = self.emptiest_first if among is None else filter(None, map(world.nodes.get, among))
+        fitting, reasons = [], Counter[str]()
+        for node in (node for node in nodes if node.name != pod.node or job.may_return):
+            if reason := why_not(node):
+                reasons[reason] += 1
+            else:
+                fitting.append(node)
+            if len(fitting) == most:
+                break
         if among is None:
             fitting.sort(key=lambda node: (self._load(node, pod), node.name))
-        counts = Counter(reasons.values()).most_common(3)
+        counts = reasons.most_common(3)
         detail = "; ".join(f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
         return [node.name for node in fitting], "" if fitting else f"No room: {detail or 'there is no other node'}"
 
-    def _load(self, node: Node, pod: Pod) -> float:
-        used = footprint((*self.world.pods_on(node.name), pod))
+    def _load(self, node: Node, *joining: Pod) -> float:
+        used = used_on(node.name, self.world) + footprint(joining)
         return sum(used[resource] / (node.allocatable[resource] or 1) for resource in ("cpu", "memory"))
 
     def _budget_obstacle(self, pod: Pod, mode: str) -> str:
@@ -148,8 +167,8 @@ class Forecast:
         needs = {"pods": ("pods", 1), "count/pods": ("pods", 1)}
         for resource, amount in pod.room.amounts.items():
             needs |= dict.fromkeys((resource, f"requests.{resource}"), (resource, amount))
-        for quota in self.world[ResourceQuota]:
-            if quota.namespace == pod.namespace and not (quota.spec.scopes or quota.spec.scope_selector):
+        for quota in self.world[ResourceQuota].under("namespace", pod.namespace):
+            if not (quota.spec.scopes or quota.spec.scope_selector):
                 for key in sorted(needs.keys() & quota.status.hard.keys()):
                     resource, amount = needs[key]
                     hard, used = (

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from berth.api import keys
-from berth.api.core import ConfigMap, Namespace, Node
+from berth.api.core import ConfigMap, Namespace, Node, ResourceQuota
 from berth.api.job import PodMigrationJob
+from berth.api.memo import Memo
 from berth.api.meta import Object, Reference, object_key, oldest_first
-from berth.api.pod import Pod
+from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.storage import PersistentVolume
 from berth.api.workloads import Deployment, Job, PodDisruptionBudget, ReplicaSet, StatefulSet, Workload
@@ -70,6 +71,10 @@ class Snapshot:
         """The pods that take up room there."""
         return self.pods.under("node", node)
 
+    def memo_on(self, node: str) -> Memo:
+        """For what depends on `pods_on` alone."""
+        return self.pods.memo("node", node)
+
     def all_pods_on(self, node: str) -> list[Pod]:
         return [*self.pods_on(node), *self.pods.under("finished on", node)]
 
@@ -79,6 +84,10 @@ class Snapshot:
     def repelling_pods(self) -> Collection[Pod]:
         """The placed pods that have required anti-affinity."""
         return self.pods.under("repels")
+
+    def pods_repelling_from(self, namespace: str) -> list[Pod]:
+        """Those of `repelling_pods` whose terms may reach into the namespace."""
+        return [pod for reach in (namespace, ANY_NAMESPACE) for pod in self.pods.under("repels", reach)]
 
     def users_of(self, volume_claim: str) -> Collection[Pod]:
         return self.pods.under("volume", volume_claim)
@@ -200,7 +209,7 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
         yield from (("node", pod.node), ("namespace", pod.namespace))
         yield from (("volume", claim) for claim in pod.volume_claims)
         if pod.spec.repulsions:
-            yield ("repels",)
+            yield from (("repels",), *(("repels", namespace) for namespace in pod.repels_from))
     if pod.node and pod.finished:
         yield "finished on", pod.node
     if pod.unscheduled:
@@ -265,4 +274,5 @@ _INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
     ReplicaSet: lambda replica_set: [("controller", _controller_uid(replica_set))],
     PodDisruptionBudget: lambda budget: [("namespace", budget.namespace)],
+    ResourceQuota: lambda quota: [("namespace", quota.namespace)],
 }

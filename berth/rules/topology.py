@@ -1,10 +1,10 @@
 """Pod affinity, anti-affinity and topology spread: the rules that depend on other pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from berth.api.core import Namespace, Node
-from berth.api.pod import Pod
+from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.podspec import PodTerm, Spread
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement, exact_requirements, intersect, untolerated
 from berth.rules import wakeups
@@ -67,7 +67,10 @@ def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
 
 
 def topology_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
-    yield wakeups.on_repellers(lambda other: any(selects(t, other, pod, snapshot) for t in other.spec.repulsions))
+    def repels(other: Pod) -> bool:
+        return any(selects(term, other, pod, snapshot) for term in other.spec.repulsions)
+
+    yield from (wakeups.on_repellers(repels, namespace) for namespace in (pod.namespace, ANY_NAMESPACE))
     terms = pod.spec.attractions + pod.spec.repulsions
 
     def counts(other: Pod) -> bool:
@@ -123,7 +126,7 @@ def can_carry(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming) -
 
 def _others_anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     repelling: dict[str, list[Pod]] = {}
-    for other in (*snapshot.repelling_pods(), *assuming.company):
+    for other in (*snapshot.pods_repelling_from(pod.namespace), *assuming.company):
         if other.uid not in assuming.gone and other.uid != pod.uid:
             for term in other.spec.repulsions:
                 if selects(term, other, pod, snapshot):
@@ -138,15 +141,13 @@ def _others_anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
 
 def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     key, selector = spread.topology_key, selector_of(spread, pod)
-    domain_of = {node.name: node.labels[key] for node in spread_nodes(spread, assuming.spread_like or pod, snapshot)}
+    domains = spread_domains(spread, assuming.spread_like or pod, snapshot)
     own = int(selector is not None and selector.matches(pod.labels))
 
     def crowded(others: Iterable[Pod]) -> set[str]:
-        counts = Counter(dict.fromkeys(domain_of.values(), 0))
-        if selector is not None and selector.requirements:
-            present = (o for o in others if o.active and o.uid not in assuming.gone and o.namespace == pod.namespace)
-            counts.update(domain_of[o.node] for o in present if o.node in domain_of and selector.matches(o.labels))
-        least = min(counts.values(), default=0) if len(counts) >= (spread.min_domains or 1) else 0
+        present = (o for o in others if o.uid not in assuming.gone and o.namespace == pod.namespace)
+        counts = domains.count(present, selector if selector and selector.requirements else None)
+        least = domains.least(counts) if domains.number >= (spread.min_domains or 1) else 0
         return {domain for domain, count in counts.items() if count + own - least > spread.max_skew}
 
     # Other Reservations' owners may arrive before this pod or after it, so the skew must hold either way.
@@ -156,6 +157,36 @@ def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
     if closed:
         reason = f"topology spread over {key} would exceed maxSkew {spread.max_skew}"
         yield Restriction(NodeSelector.labelled(Requirement(key, "NotIn", closed)), reason)
+
+
+class Domains:
+    """The domains of a topology key among some nodes."""
+
+    def __init__(self, of_nodes: Mapping[str, str]) -> None:
+        self.of_nodes = of_nodes
+        self.number = len(set(of_nodes.values()))
+
+    def count(self, pods: Iterable[Pod], selector: LabelSelector | None) -> Counter[str]:
+        """Empty domains are left out, since there may be as many as there are nodes."""
+        selected = (pod for pod in pods if selector and selector.matches(pod.labels) and pod.active)
+        return Counter(self.of_nodes[pod.node] for pod in selected if pod.node in self.of_nodes)
+
+    def least(self, counts: Counter[str]) -> int:
+        return min(counts.values(), default=0) if len(counts) == self.number else 0
+
+
+def spread_domains(spread: Spread, pod: Pod, snapshot: Snapshot) -> Domains:
+    key = spread.topology_key
+    return snapshot.nodes.memo().once(
+        spread_question(spread, pod),
+        lambda: Domains({node.name: node.labels[key] for node in spread_nodes(spread, pod, snapshot)}),
+    )
+
+
+def spread_question(spread: Spread, pod: Pod) -> object:
+    """All that `spread_nodes` reads of its first two arguments."""
+    keys = [rule.topology_key for rule in (spread, *pod.spec.hard_spreads)]
+    return keys, spread.node_affinity_policy, spread.node_taints_policy, own_node_rules(pod), pod.spec.tolerations
 
 
 def spread_nodes(spread: Spread, pod: Pod, snapshot: Snapshot) -> Iterator[Node]:

@@ -33,13 +33,13 @@ class Change(NamedTuple):
 
     @property
     def kind(self) -> type[Object]:
-        return type(self.versions[0])
+        return type(self.old if self.new is None else self.new)
 
     def alters(self, view: Callable[[Any], object]) -> bool:
         return self.old is None or self.new is None or self.old.uid != self.new.uid or view(self.old) != view(self.new)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Wait:
     topic: Topic
     concerns: Callable[[Any], object] | None = None
@@ -68,8 +68,9 @@ def on_placement(namespace: str, concerns: Callable[[Pod], object]) -> Wait:
     return Wait(("placement", namespace), concerns)
 
 
-def on_repellers(concerns: Callable[[Pod], object]) -> Wait:
-    return Wait(("repellers", ANY), concerns)
+def on_repellers(concerns: Callable[[Pod], object], namespace: str = "") -> Wait:
+    """A pod with required anti-affinity comes or goes. Given a namespace, only if that is in its `repels_from`."""
+    return Wait(("repellers of", namespace) if namespace else ("repellers", ANY), concerns)
 
 
 def on_stand_ins(concerns: Callable[[Reservation], object]) -> Wait:
@@ -136,7 +137,7 @@ def _pod_topics(change: Change) -> Iterator[Topic]:
         if moved and pod.node:
             yield from ((ROOM, pod.node), (ROOM, ANY), ("placement", pod.namespace), ("placement", ANY))
             if pod.spec.repulsions:
-                yield "repellers", ANY
+                yield from (("repellers", ANY), *(("repellers of", namespace) for namespace in pod.repels_from))
         if moved or handed:
             nodes = (pod.destination, "" if pod.node else pod.status.nominated_node_name)
             uids = (pod.holds_for, pod.claim and pod.claim.reservation, pod.waiting and pod.waiting.reservation)

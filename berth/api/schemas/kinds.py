@@ -10,6 +10,7 @@ from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
 from berth.api.eviction import Policy
 from berth.api.job import PodMigrationJob
+from berth.api.memo import Memo
 from berth.api.meta import Json
 from berth.api.reservation import Reservation, ReservationSpec
 from berth.api.schemas.annotations import check_restricted_options
@@ -134,6 +135,7 @@ class _Job(Lenient):
 
 _RESERVATION = _Reservation()
 _JOB = _Job()
+_VERDICTS = Memo(most=1024)
 
 
 def without_nulls(value: Any) -> Any:
@@ -188,9 +190,16 @@ def _read(body: Json, type_: type[T], check: Callable[[Json], list[str]]) -> T:
     """One bad object must fail alone, so it is read without its spec rather than not at all."""
     try:
         body = without_nulls(body)
-        found = check(body)
+        found = _checked(body, check)
     except RecursionError:
         found = ["spec: nested too deeply"]
     if found:
         body = {"metadata": body["metadata"], "status": body.get("status", {}), "problem": "; ".join(found)}
     return msgspec.convert(body, type_)
+
+
+def _checked(body: Json, check: Callable[[Json], list[str]]) -> list[str]:
+    """A move writes the status many times, and each event would have the same spec checked again."""
+    metadata = body.get("metadata", {})
+    question = check.__name__, body.get("spec"), metadata.get("labels"), metadata.get("annotations")
+    return _VERDICTS.once(question, lambda: check(body))

@@ -6,10 +6,13 @@ from msgspec.structs import replace
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.rules.fit import Misfits, footprint
+from berth.rules.fit import Misfits, footprint, used_on
 from berth.rules.moves.template import as_recreated, replacement_of
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
+
+# As in the scheduler, a sample of a large cluster will do.
+_GAPS_TO_COMPARE = 50
 
 
 def pack(pods: Sequence[Pod], snapshot: Snapshot, nodes: Collection[Node]) -> list[tuple[Pod, str]]:
@@ -23,8 +26,10 @@ def pack(pods: Sequence[Pod], snapshot: Snapshot, nodes: Collection[Node]) -> li
         for node in nodes:
             planned = footprint(other for other in placed if other.node == node.name)
             if node.name != old.node and not why_not(node, planned):
-                free = node.allocatable - footprint(snapshot.pods_on(node.name)) - planned
+                free = node.allocatable - used_on(node.name, snapshot) - planned
                 gaps.append((sum(free[name] / amount for name, amount in new.room.amounts.items()), node.name))
+            if len(gaps) == _GAPS_TO_COMPARE:
+                break
         if not gaps:
             return []
         placed.append(Pod(replace(new.metadata, uid=f"after {old.uid}"), replace(new.spec, node_name=min(gaps)[1])))

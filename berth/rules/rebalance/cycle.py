@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from itertools import tee
 
 from berth.api import keys
 from berth.api.config import Config
@@ -15,7 +16,7 @@ from berth.api.policy import Args, DeschedulerPolicy, Profile
 from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
 from berth.api.times import format_duration, whole_second
-from berth.rules.forecast import Forecast, Prospect
+from berth.rules.forecast import CHOICES, Forecast, Prospect
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import objection
 from berth.rules.moves.workloads import workload_of
@@ -23,9 +24,6 @@ from berth.rules.rebalance import filters
 from berth.rules.rebalance.strategies import propose, would_undo
 from berth.rules.rebalance.survey import Proposal, Survey
 from berth.rules.snapshot import Snapshot
-
-# Enough choice for the scheduler, in a Reservation that names each node.
-_MOST_NODES = 20
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,11 @@ class Cycle:
         self._nodes = sorted((n for n in self._world.nodes if _is_surveyed(n, policy)), key=lambda node: node.name)
         for profile in policy.profiles:
             filters.as_protections(profile.evictor, self._world)  # Fails before anything is touched.
+        self._surveys = {id(profile): self._survey(profile) for profile in policy.profiles}
 
     def candidates(self, node_is_spent: Callable[[str], bool]) -> Iterator[Candidate]:
         for profile, args in self._steps():
-            for proposal in propose(args, self._survey(profile)):
+            for proposal in propose(args, self._surveys[id(profile)]):
                 if proposal.pod.uid not in self._settled:
                     candidate = Candidate(profile.name, type(args).__name__, proposal.pod, proposal.reason)
                     if node_is_spent(proposal.pod.node):
@@ -77,7 +76,9 @@ class Cycle:
         ]
 
     def _survey(self, profile: Profile) -> Survey:
-        return Survey(self._world, self._nodes, self._now, partial(self._obstacle, profile))
+        return Survey(
+            self._world, self._nodes, self._now, partial(self._obstacle, profile), self._forecast.emptiest_first
+        )
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
         asking = read_job(self._job(Candidate(profile.name, "", pod, ""), profile, AUTO, None))
@@ -103,36 +104,34 @@ class Cycle:
             return replace(
                 candidate, refusal=objection(asking, pod, EVICT_DIRECTLY, self._world, self._config.protections)
             )
-        nodes = self._improvements(proposal, profile, args)
+        anywhere = proposal.nodes is None and profile.evictor.node_selector is None
         # A pod that is not Ready has no service to keep up, and a second copy would probably fail like the first.
         # A restart that has no room for two copies makes do with the pod's own.
         modes = [AUTO if pod.ready else RESERVATION_FIRST, *([RESERVATION_FIRST] if proposal.restart else [])]
+        most = 1 if proposal.balances else CHOICES
         for mode in dict.fromkeys(modes):
             asking = read_job(self._job(candidate, profile, mode, None, restart=proposal.restart))
-            if not (prospect := self._forecast.consider(asking, pod, nodes)).no_room:
+            nodes, peek = (None, None) if anywhere else tee(self._improvements(proposal, profile, args))
+            if not (prospect := self._forecast.consider(asking, pod, nodes, most)).no_room:
                 break
         if prospect.obstacle:
-            return replace(
-                candidate, refusal=proposal.otherwise if nodes == [] and prospect.no_room else prospect.obstacle
-            )
-        chosen = prospect.fitting[: 1 if proposal.balances else _MOST_NODES]
-        job = self._job(
-            candidate, profile, mode, None if nodes is None else NodeSelector.any_of(chosen), restart=proposal.restart
+            nowhere_better = prospect.no_room and peek is not None and next(peek, None) is None
+            return replace(candidate, refusal=proposal.otherwise if nowhere_better else prospect.obstacle)
+        to = None if anywhere else NodeSelector.any_of(prospect.fitting)
+        return replace(
+            candidate, prospect=prospect, job=self._job(candidate, profile, mode, to, restart=proposal.restart)
         )
-        return replace(candidate, prospect=prospect, job=job)
 
-    def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> list[str] | None:
-        selector = profile.evictor.node_selector
-        if proposal.nodes is None and selector is None:
-            return None
-        names = sorted(node.name for node in self._world.nodes) if proposal.nodes is None else proposal.nodes
-        others = [(args, self._survey(other)) for other, args in self._steps() if proposal.optional and args is not own]
-        return [
+    def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> Iterator[str]:
+        selector, names = profile.evictor.node_selector, proposal.nodes
+        nodes = self._forecast.emptiest_first if names is None else filter(None, map(self._world.nodes.get, names))
+        others = [(args, self._surveys[id(p)]) for p, args in self._steps() if proposal.optional and args is not own]
+        return (
             node.name
-            for node in filter(None, map(self._world.nodes.get, names))
+            for node in nodes
             if (selector is None or selector.matches(node.labels))
             and not any(would_undo(args, survey, proposal.pod, node) for args, survey in others)
-        ]
+        )
 
     def _job(
         self, candidate: Candidate, profile: Profile, mode: str, to: NodeSelector | None, *, restart: bool = False

@@ -1,13 +1,15 @@
 """What a strategy is given, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from berth.api.core import Node
+from berth.api.memo import Memo
 from berth.api.pod import Pod
 from berth.api.policy import Args
 from berth.rules.moves.protections import importance
+from berth.rules.ranking import Ranking
 from berth.rules.snapshot import Snapshot
 
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -19,8 +21,8 @@ _QOS_ORDER = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 class Proposal:
     pod: Pod
     reason: str
-    nodes: Sequence[str] | None = None
-    """The nodes that would be an improvement, best first. None stands for any other node."""
+    nodes: Iterable[str] | None = None
+    """The nodes that would be an improvement, best first, read only as far as needed. None stands for any other."""
     otherwise: str = "no node would be an improvement"
     """What to say if there are none."""
     balances: bool = False
@@ -40,6 +42,18 @@ class Survey:
     now: datetime
     objection: Callable[[Pod], str]
     """Why a pod must stay, for a strategy that has to know beforehand."""
+    ranking: Ranking | None = None
+    memo: Memo = field(default_factory=Memo, compare=False)
+    """For what stays the same throughout a cycle, as the nodes do."""
+
+    def emptiest_first(self) -> Iterable[Node]:
+        """All nodes, and not only the surveyed ones."""
+        return self.ranking or self.snapshot.nodes
+
+    def fewest_first(self, count: Callable[[str], int | None], levels: Iterable[int]) -> Iterator[str]:
+        """The nodes that have one of these counts: by their count, and then the emptiest first."""
+        for level in sorted(set(levels)):
+            yield from (node.name for node in self.emptiest_first() if count(node.name) == level)
 
     def pods_on(self, node: Node, args: Args) -> list[Pod]:
         """Its pods that are running, or about to."""
@@ -47,6 +61,10 @@ class Survey:
 
     def pods(self, args: Args) -> list[Pod]:
         return [pod for node in self.nodes for pod in self.pods_on(node, args)]
+
+    def node_of(self, pod: Pod) -> str:
+        """Where it is after the accepted moves."""
+        return (self.snapshot.pods.get(pod.key) or pod).node
 
     def has_moved(self, pod: Pod) -> bool:
         current = self.snapshot.pods.get(pod.key)

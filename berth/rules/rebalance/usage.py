@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.rules.fit import footprint
+from berth.rules.fit import footprint, used_on
 from berth.rules.snapshot import Snapshot
 
 Percentages = Mapping[str, float]
@@ -18,7 +18,7 @@ def bounds(given: Percentages) -> Percentages:
 
 def usage(node: Node, snapshot: Snapshot, resources: Iterable[str], joining: Pod | None = None) -> Percentages:
     """Held room counts as used."""
-    used = footprint((*snapshot.pods_on(node.name), *filter(None, [joining])))
+    used = used_on(node.name, snapshot) + footprint([joining]) if joining else used_on(node.name, snapshot)
     return {name: 100 * used[name] / node.allocatable[name] if node.allocatable[name] else 0 for name in resources}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 
 from berth.api.core import Node
 from berth.api.pod import Pod
@@ -23,11 +23,12 @@ def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
         share = math.ceil(len(pods) / len(eligible)) if len(eligible) > 1 else len(pods)
         for pod in pods:
             if counts[pod.node] > share:
-                emptier = sorted((name for name in eligible if counts[name] < share), key=counts.__getitem__)
+                levels = [count for count in (0, *counts.values()) if count < share]
+                emptier = (name for name in survey.fewest_first(counts.__getitem__, levels) if name in eligible)
                 reason = f"node {pod.node} has {counts[pod.node]} of {len(pods)} such pods, and its share is {share}"
                 yield Proposal(pod, reason, emptier, balances=True, optional=True)
                 counts[pod.node] -= 1
-                counts[(survey.snapshot.pods.get(pod.key) or pod).node] += 1
+                counts[survey.node_of(pod)] += 1
 
 
 def would_undo(args: RemoveDuplicates, survey: Survey, pod: Pod, node: Node) -> bool:
@@ -42,7 +43,11 @@ def _identity(pod: Pod) -> Hashable:
     return pod.controller and pod.controller.uid, frozenset(container.image for container in pod.spec.containers)
 
 
-def _eligible(pod: Pod, survey: Survey) -> list[str]:
-    rules = own_node_rules(replacement_of(pod))
-    tolerated = (node for node in survey.nodes if not untolerated(node.taints, pod.spec.tolerations))
-    return [node.name for node in tolerated if rules is None or rules.matches(node.name, node.labels)]
+def _eligible(pod: Pod, survey: Survey) -> Set[str]:
+    rules, tolerations = own_node_rules(replacement_of(pod)), pod.spec.tolerations
+
+    def work() -> set[str]:
+        tolerated = (node for node in survey.nodes if not untolerated(node.taints, tolerations))
+        return {node.name for node in tolerated if rules is None or rules.matches(node.name, node.labels)}
+
+    return survey.memo.once(("eligible", rules, tolerations), work)

@@ -15,6 +15,7 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     snapshot, low = survey.snapshot, bounds(args.thresholds)
     under = {node.name: node for node in survey.nodes if not exceeding(node, snapshot, low)}
     busy = [node for node in survey.nodes if node.name not in under]
+    busy.sort(key=lambda node: -load(node, snapshot, args.thresholds))
     if len(under) <= args.number_of_nodes:
         return
     for node in sorted(under.values(), key=lambda node: load(node, snapshot, args.thresholds)):

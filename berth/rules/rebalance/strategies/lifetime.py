@@ -26,7 +26,8 @@ def _reasons(args: PodLifeTime, pod: Pod, now: datetime) -> list[str]:
     )
     states = {pod.status.phase, pod.status.reason, *(container.state.reason for container in containers)}
     codes = {container.state.exit_code for container in containers}
-    conditions = [c.type for c in pod.status.conditions if any(_matches(wanted, c, now) for wanted in args.conditions)]
+    dated = pod.status.dated_conditions() if args.conditions else ()
+    conditions = [c.type for c in dated if any(_matches(wanted, c, now) for wanted in args.conditions)]
     checks = [
         (limit is not None, (now - pod.created).total_seconds() > (limit or 0), f"it is older than {limit}s"),
         (args.states, found := sorted(states.intersection(args.states)), f"it is {', '.join(found)}"),

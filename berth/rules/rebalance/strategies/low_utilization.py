@@ -7,6 +7,7 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import LowNodeUtilization
 from berth.rules.fit import footprint
+from berth.rules.ranking import Ranking
 from berth.rules.rebalance.survey import Proposal, Survey
 from berth.rules.rebalance.usage import Percentages, bounds, exceeding, load, usage
 
@@ -18,6 +19,11 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         under, otherwise = [], f"{len(under)} nodes are under-used, and it takes more than {args.number_of_nodes}"
     else:
         otherwise = "it would put every under-used node above its target"
+    emptiest_first = Ranking(under, lambda node: load(node, snapshot, args.thresholds))
+
+    def roomy(pod: Pod) -> Iterator[str]:
+        return (other.name for other in emptiest_first if not exceeding(other, snapshot, target, pod))
+
     for node in sorted(survey.nodes, key=lambda node: -load(node, snapshot, args.thresholds)):
         moved, most = 0, args.eviction_limits.node
         for pod in survey.pods_on(node, args):
@@ -26,13 +32,12 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
                 break
             eased = next((name for name in excess if footprint([pod])[name]), None)
             if eased and args.evictable_namespaces.admits(pod.namespace):
-                roomy = [other for other in under if not exceeding(other, snapshot, target, pod)]
-                roomy.sort(key=lambda other: load(other, snapshot, args.thresholds))
                 reason = (
                     f"node {node.name} has {excess[eased]:.0f}% of its {eased} requested, above {target[eased]:.0f}%"
                 )
-                yield Proposal(pod, reason, [other.name for other in roomy], otherwise, balances=True, optional=True)
+                yield Proposal(pod, reason, roomy(pod), otherwise, balances=True, optional=True)
                 moved += survey.has_moved(pod)
+                emptiest_first.refresh(survey.node_of(pod))
 
 
 def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
@@ -42,7 +47,11 @@ def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -
 def _bounds(args: LowNodeUtilization, survey: Survey) -> tuple[Percentages, Percentages]:
     if not args.use_deviation_thresholds or not survey.nodes:
         return bounds(args.thresholds), bounds(args.target_thresholds)
-    usages = [usage(node, survey.snapshot, args.thresholds) for node in survey.nodes]
-    mean = {name: fmean(each[name] for each in usages) for name in args.thresholds}
+    mean = survey.memo.once(("mean", list(args.thresholds)), lambda: _mean_usage(args, survey))
     low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
     return bounds(low), bounds({name: mean[name] + above for name, above in args.target_thresholds.items()})
+
+
+def _mean_usage(args: LowNodeUtilization, survey: Survey) -> Percentages:
+    usages = [usage(node, survey.snapshot, args.thresholds) for node in survey.nodes]
+    return {name: fmean(each[name] for each in usages) for name in args.thresholds}

@@ -1,6 +1,7 @@
 """RemovePodsViolatingNodeAffinity."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from berth.api import keys
 from berth.api.core import Node
@@ -22,15 +23,22 @@ def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[P
             ):
                 yield Proposal(pod, "its node no longer matches its required node affinity")
             elif keys.PREFERRED in args.node_affinity_type and affinity.preferred:
-                here = _liking(pod, node)
-                ranked = sorted((-_liking(pod, other), other.name) for other in survey.nodes)
-                if better := [name for negated, name in ranked if -negated > here]:
-                    yield Proposal(pod, "it prefers another node", better, optional=True)
+                dislikes, levels = survey.memo.once(("dislikes", affinity.preferred), partial(_dislikes, pod, survey))
+                if better := [level for level in levels if level < dislikes[node.name]]:
+                    yield Proposal(
+                        pod, "it prefers another node", survey.fewest_first(dislikes.get, better), optional=True
+                    )
 
 
 def would_undo(args: RemovePodsViolatingNodeAffinity, survey: Survey, pod: Pod, node: Node) -> bool:
     home = survey.snapshot.nodes.get(pod.node)
     return keys.PREFERRED in args.node_affinity_type and home is not None and _liking(pod, node) < _liking(pod, home)
+
+
+def _dislikes(pod: Pod, survey: Survey) -> tuple[dict[str, int], set[int]]:
+    """By node, and the values that occur."""
+    dislikes = {node.name: -_liking(pod, node) for node in survey.nodes}
+    return dislikes, set(dislikes.values())
 
 
 def _liking(pod: Pod, node: Node) -> int:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from itertools import filterfalse
 
 from berth.api.core import Node
 from berth.api.pod import Pod
@@ -9,7 +11,7 @@ from berth.api.podspec import Spread
 from berth.api.policy import RemovePodsViolatingTopologySpreadConstraint as Arguments
 from berth.rules.moves.template import replacement_of
 from berth.rules.rebalance.survey import Proposal, Survey
-from berth.rules.topology import selector_of, spread_nodes
+from berth.rules.topology import Domains, selector_of, spread_domains, spread_question
 
 
 def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
@@ -20,33 +22,41 @@ def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
             groups.setdefault(repr((pod.namespace, spread, selector_of(spread, pod))), (spread, []))[1].append(pod)
     for spread, untried in groups.values():
         while untried:
-            domain_of, counts = _tally(spread, untried[0], survey)
-            pod = max(untried, key=lambda pod: counts[domain_of.get(pod.node, "")])
-            here = counts[domain_of.get(pod.node, "")]
-            skew = here - min(counts.values(), default=0)
+            domains, counts = _tally(spread, untried[0], survey)
+            pod = max(untried, key=lambda pod: counts[domains.of_nodes.get(pod.node, "")])
+            skew = counts[domains.of_nodes.get(pod.node, "")] - domains.least(counts)
             if skew <= spread.max_skew:
                 break
             untried.remove(pod)
-            emptier = sorted(
-                (n for n in domain_of if counts[domain_of[n]] + 1 < here), key=lambda n: (counts[domain_of[n]], n)
-            )
+            emptier = _emptier(pod, domains, counts, survey)
             if soft := spread.when_unsatisfiable != "DoNotSchedule":  # Mending one constraint must not break another.
                 nodes = filter(None, map(survey.snapshot.nodes.get, emptier))
-                emptier = [node.name for node in nodes if not would_undo(args, survey, pod, node)]
+                emptier = (node.name for node in filterfalse(partial(would_undo, args, survey, pod), nodes))
             reason = f"the skew over {spread.topology_key} is {skew}, above {spread.max_skew}"
             yield Proposal(pod, reason, emptier, balances=True, optional=soft)
 
 
 def would_undo(args: Arguments, survey: Survey, pod: Pod, node: Node) -> bool:
     for spread in _constraints(args, pod):
-        domain_of, counts = _tally(spread, pod, survey)
-        source, destination = domain_of.get(pod.node), domain_of.get(node.name)
-        if source != destination:
-            before = max(counts.values()) - min(counts.values())
-            after = [count - (domain == source) + (domain == destination) for domain, count in counts.items()]
-            if max(after) - min(after) > max(before, spread.max_skew):
-                return True
+        domains, before = _tally(spread, pod, survey)
+        source, destination = (
+            Counter([domains.of_nodes[n]] if n in domains.of_nodes else []) for n in (pod.node, node.name)
+        )
+        if _skew(domains, before + destination - source) > max(_skew(domains, before), spread.max_skew):
+            return True
     return False
+
+
+def _skew(domains: Domains, counts: Counter[str]) -> int:
+    return max(counts.values(), default=0) - domains.least(counts)
+
+
+def _emptier(pod: Pod, domains: Domains, counts: Counter[str], survey: Survey) -> Iterator[str]:
+    of_nodes = domains.of_nodes
+    levels = [
+        count for count in (domains.least(counts), *counts.values()) if count + 1 < counts[of_nodes.get(pod.node, "")]
+    ]
+    return survey.fewest_first(lambda name: counts[of_nodes[name]] if name in of_nodes else None, levels)
 
 
 def _constraints(args: Arguments, pod: Pod) -> list[Spread]:
@@ -58,12 +68,13 @@ def _constraints(args: Arguments, pod: Pod) -> list[Spread]:
     return [spread for spread in chosen if (selector := selector_of(spread, pod)) and selector.matches(pod.labels)]
 
 
-def _tally(spread: Spread, pod: Pod, survey: Survey) -> tuple[dict[str, str], Counter[str]]:
-    """Each eligible node's domain, and the pods in each domain."""
-    surveyed, selector = {node.name for node in survey.nodes}, selector_of(spread, pod)
-    nodes = spread_nodes(spread, replacement_of(pod), survey.snapshot)
-    domain_of = {node.name: node.labels[spread.topology_key] for node in nodes if node.name in surveyed}
-    counts = Counter(dict.fromkeys(domain_of.values(), 0))
-    others = (other for other in survey.snapshot.placed_in(pod.namespace) if other.active and other.node in domain_of)
-    counts.update(domain_of[other.node] for other in others if selector and selector.matches(other.labels))
-    return domain_of, counts
+def _tally(spread: Spread, pod: Pod, survey: Survey) -> tuple[Domains, Counter[str]]:
+    """The domains of the eligible nodes, and the pods in each."""
+    new = replacement_of(pod)
+
+    def surveyed() -> Domains:
+        of_all = spread_domains(spread, new, survey.snapshot).of_nodes
+        return Domains({node.name: of_all[node.name] for node in survey.nodes if node.name in of_all})
+
+    domains = survey.memo.once(spread_question(spread, new), surveyed)
+    return domains, domains.count(survey.snapshot.placed_in(pod.namespace), selector_of(spread, pod))

@@ -15,16 +15,16 @@ def propose(args: RemovePodsViolatingNodeTaints, survey: Survey) -> Iterator[Pro
             if taint := _violated(args, pod, node):
                 reason = f"it does not tolerate the taint {taint}"
                 # The scheduler itself keeps the replacement away from all but soft taints.
-                clean = (
-                    sorted(n.name for n in survey.snapshot.nodes if not _violated(args, pod, n))
-                    if args.include_prefer_no_schedule
-                    else None
-                )
+                clean = _clean_nodes(args, pod, survey) if args.include_prefer_no_schedule else None
                 yield Proposal(pod, reason, clean, "every other node has such a taint too")
 
 
 def would_undo(args: RemovePodsViolatingNodeTaints, survey: Survey, pod: Pod, node: Node) -> bool:
     return _violated(args, pod, node) is not None
+
+
+def _clean_nodes(args: RemovePodsViolatingNodeTaints, pod: Pod, survey: Survey) -> Iterator[str]:
+    return (node.name for node in survey.emptiest_first() if not _violated(args, pod, node))
 
 
 def _violated(args: RemovePodsViolatingNodeTaints, pod: Pod, node: Node) -> Taint | None:

@@ -1,0 +1,89 @@
+"""Making objects small before they are kept. Most of a pod is the same as in its siblings, and is then stored once."""
+
+import sys
+from datetime import datetime
+from functools import lru_cache
+from itertools import chain, repeat
+from typing import Any, TypeVar, cast
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from berth.api.meta import Object
+from berth.api.pod import Pod
+from berth.api.podspec import PodSpec, Volume
+from berth.api.workloads import Deployment, Template, Workload, WorkloadStatus
+from berth.rules.snapshot import Snapshot
+
+T = TypeVar("T", bound=Object)
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NO_TEMPLATE = Template()
+_NO_STATUS = WorkloadStatus()
+
+
+def compact(obj: T, snapshot: Snapshot) -> T:
+    """The object without the bulk that no rule reads, and made of the snapshot's own parts where they are equal."""
+    table, owner = snapshot[type(obj)], obj.controller
+    sibling = next(iter(snapshot.children(owner.uid)), None) if owner and isinstance(obj, Pod) else None
+    return cast(T, _shared(_trimmed(obj), sibling or table.get(obj.key) or table.latest()))
+
+
+def _trimmed(obj: Object) -> Object:
+    if isinstance(obj, Workload):
+        # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
+        makes_pods = not isinstance(obj, Deployment) and obj.spec.replicas != 0
+        return replace(
+            obj,
+            metadata=replace(obj.metadata, labels={}, annotations={}),
+            spec=replace(obj.spec, template=_size_of(obj.spec.template) if makes_pods else _NO_TEMPLATE),
+            status=obj.status if makes_pods else _NO_STATUS,
+        )
+    if _LAST_APPLIED in obj.annotations:
+        annotations = {key: value for key, value in obj.annotations.items() if key != _LAST_APPLIED}
+        obj = replace(obj, metadata=replace(obj.metadata, annotations=annotations))
+    if isinstance(obj, Pod):
+        # Every pod has a token volume with a name of its own, which would keep it from sharing the others.
+        volumes = tuple(volume for volume in obj.spec.volumes if volume != Volume(volume.name))
+        obj = replace(
+            obj, spec=replace(obj.spec, volumes=volumes, node_name=sys.intern(obj.node)), status=obj.status.packed()
+        )
+    return obj
+
+
+def _size_of(template: Template) -> Template:
+    """What gives its pods' room, and whether they bypass the scheduler."""
+    spec = template.spec
+    containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
+    return Template(
+        PodSpec(
+            containers, init, spec.resources, spec.overhead, host_network=spec.host_network, node_name=spec.node_name
+        )
+    )
+
+
+def _shared(value: Any, model: Any) -> Any:
+    kind = type(value)
+    if kind is datetime:
+        return _same_time(value)
+    if kind is not type(model):
+        return value
+    if value == model:
+        return model
+    if kind is tuple:
+        return tuple(map(_shared, value, chain(model, repeat(model[-1] if model else None))))
+    if kind is dict and all(type(inner) is str for inner in value.values()):
+        return _same_map(tuple((key, _shared(inner, model.get(key))) for key, inner in value.items()))
+    return kind(*map(_shared, astuple(value), astuple(model))) if isinstance(value, Struct) else value
+
+
+@lru_cache(maxsize=64)
+def _same_time(time: datetime) -> datetime:
+    """An object's timestamps repeat."""
+    return time
+
+
+@lru_cache(maxsize=4096)
+def _same_map(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """Requests and limits repeat across workloads."""
+    return dict(items)

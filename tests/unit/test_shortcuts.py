@@ -1,0 +1,90 @@
+"""Each shortcut that was taken for speed gives the same answer as the long way round."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from berth.api.memo import Memo
+from berth.api.room import HostPort, Room
+from berth.rules.fence import Fence
+from berth.rules.fit import footprint, misfit, shortage, used_on
+from berth.rules.ranking import Ranking
+from berth.rules.snapshot import Snapshot
+from berth.rules.topology import selects, topology_waits
+from berth.rules.wakeups import Change, topics
+from tests.support import make
+from tests.support.objects import node, pod, typed
+
+NAMES = st.sampled_from("abc")
+AMOUNTS = st.dictionaries(st.sampled_from(["cpu", "memory", "pods"]), st.integers(0, 3))
+ROOMS = st.builds(Room.of, AMOUNTS, st.lists(st.builds(HostPort, st.integers(1, 2))))
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from(["put", "remove", "copy"]), NAMES, NAMES), max_size=30))
+def test_copies_of_a_snapshot_are_independent_and_remember_nothing_stale(steps):
+    worlds = [(Snapshot(), {})]
+    for size, (which, step, name, where) in enumerate(steps):
+        snapshot, expected = worlds[which % len(worlds)]
+        if step == "copy":
+            worlds.append((snapshot.copy(), dict(expected)))
+        elif step == "put":
+            expected[name] = pod(name, where, cpu=size)
+            snapshot.put(expected[name])
+        else:
+            snapshot.pods.remove(f"default/{name}")
+            expected.pop(name, None)
+        for snapshot, expected in worlds:
+            for where in "abc":
+                there = [each for each in expected.values() if each.node == where]
+                assert {each.name for each in snapshot.pods_on(where)} == {each.name for each in there}
+                assert used_on(where, snapshot) == footprint(there)
+
+
+@given(st.lists(st.tuples(NAMES, st.integers(0, 3))))
+def test_a_ranking_stays_sorted(changes):
+    measures = dict.fromkeys("abc", 1)
+    ranking = Ranking(map(node, "ab"), lambda each: measures[each.name])
+    for name, measure in changes:
+        measures[name] = measure
+        ranking.refresh(name)
+        assert [each.name for each in ranking] == sorted("ab", key=lambda name: (measures[name], name))
+
+
+@given(AMOUNTS, ROOMS, ROOMS)
+def test_a_fence_refuses_exactly_when_there_is_a_shortage(size, used, room):
+    host = typed(make.node("a"), {"allocatable": {k: f"{v}m" if k == "cpu" else v for k, v in size.items()}})
+    room = Room({name: amount for name, amount in room.amounts.items() if name != "pods"}, room.ports)
+    assert bool(Fence(host, False, used).refusal_of(room)) == bool(shortage(room, host, used))
+
+
+@given(NAMES, NAMES, st.lists(NAMES, max_size=2), st.booleans())
+def test_anti_affinity_is_found_and_wakes_across_namespaces(ours, theirs, listed, any_namespace):
+    term = {"labelSelector": make.selector("web"), "topologyKey": make.HOST, "namespaces": listed}
+    affinity = {"podAntiAffinity": {make.REQUIRED: [term | ({"namespaceSelector": {}} if any_namespace else {})]}}
+    repeller = pod("repeller", "a", metadata={"namespace": theirs}, affinity=affinity)
+    web, snapshot = pod("web", metadata={"namespace": ours}, labels={"app": "web"}), Snapshot([node("a"), repeller])
+    change = Change(None, repeller)
+
+    repelled = selects(repeller.spec.repulsions[0], repeller, web, snapshot)
+
+    assert bool(misfit(web, "a", snapshot)) == repelled
+    assert any(w.topic in topics(change) and w.ended_by(change) for w in topology_waits(web, snapshot)) == repelled
+
+
+def test_spread_sees_a_node_that_comes_or_changes():
+    web = {"labels": {"app": "web"}, "topologySpreadConstraints": make.spread("web", make.ZONE)}
+    snapshot = Snapshot([node("a", labels={make.ZONE: "1"}), pod("first", "a", **web)])
+    assert not misfit(pod("second", **web), "a", snapshot)
+
+    snapshot.put(node("b", labels={make.ZONE: "2"}))
+    assert "maxSkew" in misfit(pod("second", **web), "a", snapshot)
+
+    snapshot.put(node("b", labels={make.ZONE: "1"}))
+    assert not misfit(pod("second", **web), "a", snapshot)
+
+
+def test_a_memo_forgets_when_it_has_too_many_answers_or_too_large_questions():
+    for memo, others in ((Memo(most=2), [1, 2]), (Memo(), ["x" * 2**23, 1])):
+        assert [memo.once("question", lambda n=n: n) for n in (1, 2)] == [1, 1]
+        for other in others:
+            memo.once(other, list)
+        assert memo.once("question", lambda: 3) == 3
