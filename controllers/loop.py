@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from berth.cluster.cache import Behind, Cache
 from berth.cluster.errors import ClusterError, Conflict, NotFound
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 10
+_wakeups = lru_cache(maxsize=None)(metrics.WAKEUPS.labels)  # Looked up by every loop, for every event.
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Loop:
             self._queue.add(key)
         for result, count in (("requeued", len(woken)), ("skipped", len(self._waiters) - len(woken))):
             if count:
-                metrics.WAKEUPS.labels(self._controller.name, change.kind.__name__, result).inc(count)
+                _wakeups(self._controller.name, change.kind.__name__, result).inc(count)
 
     def _work(self) -> None:
         while True:

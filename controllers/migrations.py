@@ -55,11 +55,9 @@ def _confirm(name: str, cache: Cache) -> None:
             return
         pod_unseen = not job.under_way and target(job, snapshot) is None
         eviction_unseen = job.move.attempt_time and not job.move.evict_time
+        release_unseen = job.move.release_time and (pod := snapshot.pod_of(job)) and not pod.released
         reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
-    if pod_unseen or eviction_unseen:
+    if pod_unseen or eviction_unseen or release_unseen:
         cache.refresh(Pod, job.spec.pod_ref.key)
-    if job.move.release_time and not job.move.evict_time:
-        for reference in filter(None, (job.move.pod, job.status.pod_ref)):
-            cache.refresh(Pod, reference.key)
     if reservation_unseen:
         cache.refresh(Reservation, job.reservation_name)

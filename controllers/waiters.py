@@ -1,6 +1,6 @@
 """Which keys wait for which topics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from berth.rules.wakeups import Change, Topic, Wait
 
@@ -9,8 +9,8 @@ class Waiters:
     """Use it only while reading the cache. Then no change can fall between a decision and its waits."""
 
     def __init__(self) -> None:
-        self._by_topic: dict[Topic, dict[str, list[Wait]]] = {}
-        self._topics: dict[str, set[Topic]] = {}
+        self._by_topic: dict[Topic, dict[str, tuple[Wait, ...]]] = {}
+        self._topics: dict[str, tuple[Topic, ...]] = {}
 
     def __len__(self) -> int:
         return len(self._topics)
@@ -21,9 +21,13 @@ class Waiters:
             if not self._by_topic[topic]:
                 del self._by_topic[topic]
         for wait in waits:
-            self._by_topic.setdefault(wait.topic, {}).setdefault(key, []).append(wait)
-            self._topics.setdefault(key, set()).add(wait.topic)
+            waiting = self._by_topic.setdefault(wait.topic, {})
+            waiting[key] = (*waiting.get(key, ()), wait)
+        if waits:
+            self._topics[key] = tuple({wait.topic for wait in waits})
 
-    def helped_by(self, change: Change, topics: Iterable[Topic]) -> list[str]:
+    def helped_by(self, change: Change, topics: Collection[Topic]) -> list[str]:
+        if self._by_topic.keys().isdisjoint(topics):
+            return []
         waiting = (entry for topic in topics for entry in self._by_topic.get(topic, {}).items())
         return list(dict.fromkeys(key for key, waits in waiting if any(wait.ended_by(change) for wait in waits)))

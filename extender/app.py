@@ -1,7 +1,5 @@
 """The extender's three verbs. It learns everything from its own watch, and writes nothing."""
 
-from functools import partial
-
 from flask import Flask, Response, abort
 
 from berth.api.core import Namespace, Node
@@ -38,15 +36,15 @@ def create_app(cache: Cache) -> Flask:
     def filter_nodes() -> Response:
         pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
-            refused = refusals(pod, nodes, snapshot, partial(fences.on, snapshot=snapshot))
-        return reply(FilterResult([node for node in nodes if node not in refused], refused))
+            refused = refusals(pod, nodes, snapshot, fences.of(snapshot))
+        return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
 
     @app.post("/prioritize")
     def prioritize() -> Response:
         pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
             wanted = scores(pod, snapshot)
-        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted])
+        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted] if wanted else [])
 
     @app.post("/preempt")
     def preempt() -> Response:

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ LARGEST_REQUEST = 16 * 2**20
 # Longer than Go's 90 s, so that the caller is the one to close an idle connection.
 _KEEP_ALIVE_SECONDS = 120
 _THREADS = 8
+# During a relist, a call waits this long for each listing thread, whenever it needs the interpreter back.
+_SWITCH_SECONDS = 0.0005
 
 _LATENCY = Histogram(
     "berth_call_duration_seconds",
@@ -87,4 +90,5 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(key, value)
 
     def load(self) -> Flask:
+        sys.setswitchinterval(_SWITCH_SECONDS)
         return self._start()

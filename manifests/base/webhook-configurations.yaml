@@ -51,6 +51,11 @@ webhooks:
       # The webhook creates jobs while it answers evictions. With all its threads doing so, none could answer this call.
       - name: not-itself
         expression: request.userInfo.username != "system:serviceaccount:berth-system:berth-webhook"
+      # Three for each move, which need no checking.
+      - name: not-the-controllers-updates
+        expression: >-
+          request.operation != "UPDATE" ||
+          request.userInfo.username != "system:serviceaccount:berth-system:berth-controllers"
     failurePolicy: Ignore
     timeoutSeconds: 2
     sideEffects: None

@@ -56,14 +56,15 @@ def next_attempt(job: PodMigrationJob) -> datetime | None:
     return move.attempt_time + pause if move.attempt_time else None
 
 
-def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig) -> Plan:
+def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig, counting_on: Sequence[Pod] = ()) -> Plan:
+    """`counting_on` are the pods that make the eviction safe."""
     job, options = report.job, options_for(report.job, pod, config)
     if options.policy is Policy.SOFT_EVICTION and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations:
         return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
     if (due := next_attempt(job)) and report.now < due:
         return report.plan(due=due)
     report.remember(attempts=job.move.attempts + 1, attempt_time=report.now)
-    return Plan([Confirm(pod)]) + report.plan(Evict(job, pod, options))
+    return Plan([Confirm(each) for each in (pod, *counting_on)]) + report.plan(Evict(job, pod, options))
 
 
 def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:

@@ -10,7 +10,7 @@ from berth.api.core import Node
 from berth.api.job import EVICT_DIRECTLY, PENDING, SURGE, PodMigrationJob
 from berth.api.meta import object_key, oldest_first
 from berth.api.pod import Pod
-from berth.api.reservation import Reservation
+from berth.api.reservation import WAITING, Reservation
 from berth.rules import wakeups
 from berth.rules.moves import clock
 from berth.rules.moves.eligibility import objection, refusal, target
@@ -153,7 +153,9 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     if job.status.pod_ref:
         yield wakeups.on(Pod, job.status.pod_ref.key)
     reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
-    if reservation and reservation.node and pod:
+    # The fit is checked from when the room is held until the pod has left. Many jobs may share the node.
+    securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place
+    if reservation and reservation.node and not securing and pod and pod.active and not pod.released:
         yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
         yield from topology_waits(replacement_of(pod), snapshot)
         yield from volume_waits(pod, snapshot)

@@ -14,7 +14,7 @@ from berth.rules.moves.release import give_back, release, replica_set_for
 from berth.rules.moves.report import BOUND_POD_READY, RELEASE, Ending, Report, failure, forbidden
 from berth.rules.moves.successor import SETTLE, follow_successor
 from berth.rules.offers import succeeds
-from berth.rules.plan import Action, Plan
+from berth.rules.plan import Action, Confirm, Plan
 from berth.rules.snapshot import Snapshot
 
 _RETRY = timedelta(seconds=2)
@@ -67,11 +67,13 @@ def _finish_forward(report: Report, pod: Pod, stop: Ending | None, snapshot: Sna
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
         return clock.pause(report)
-    return attempt_eviction(report, pod, config) + Plan(due=bound if stop else None)
+    return attempt_eviction(report, pod, config, _replacements(report, snapshot)) + Plan(due=bound if stop else None)
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
-    writes = [*withdraw_request(report.job, pod), *give_back(pod, _replacements(report, snapshot), snapshot)]
+    replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
+    checks = [Confirm(each) for each in (pod, *replacements)]
+    writes = [*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)]
     fate = "goes back to its ReplicaSet" if replica_set_for(pod, snapshot) else "is deleted"
     return Plan(writes) + report.finish(ending._replace(message=f"{ending.message}; pod {pod.key} {fate}"))
 
