@@ -2,7 +2,7 @@ PYTHON ?= python3
 KUBERNETES ?= 1.34.3
 BIN := .venv/bin
 
-.PHONY: demo test soak lint pins
+.PHONY: demo test soak bench lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
@@ -12,6 +12,9 @@ test: .venv/installed
 
 soak: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) -m soak $(ARGS)
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks --kubernetes $(KUBERNETES) $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

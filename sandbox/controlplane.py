@@ -93,8 +93,8 @@ class ControlPlane:
             ],
         )
 
-    def start_scheduler(self, configuration: Json) -> None:
-        connection = {"kubeconfig": str(self.kubeconfig), "qps": _QPS, "burst": _QPS}
+    def start_scheduler(self, configuration: Json, qps: int = _QPS) -> None:
+        connection = {"kubeconfig": str(self.kubeconfig), "qps": qps, "burst": qps}
         configuration = configuration | {"clientConnection": connection, "leaderElection": {"leaderElect": False}}
         path = self.write("scheduler.yaml", yaml.safe_dump(configuration).encode())
         self._supervisor.add(

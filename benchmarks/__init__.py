@@ -1,0 +1,1 @@
+"""Berth beside its baselines. docs/performance.md has the method and the figures."""

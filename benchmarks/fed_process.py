@@ -1,0 +1,68 @@
+"""One of Berth's real processes, with a feed in place of the API server."""
+
+import ssl
+import sys
+import time
+from http.client import HTTPSConnection
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks import usage
+from benchmarks.feed import Feed
+from sandbox.cluster import Sandbox
+from sandbox.processes import LOOPBACK, free_port
+
+
+class FedProcess:
+    def __init__(self, part: str, feed: Feed, sandbox: Sandbox) -> None:
+        self.feed = feed
+        self._part = part
+        self._sandbox = sandbox
+        self._name = f"{part}-of-{len(feed.cluster.nodes)}"
+        self._address = f"{LOOPBACK}:{free_port()}"
+        sandbox.berth.health_addresses[self._name] = f"{LOOPBACK}:{free_port()}"
+
+    def start(self) -> float:
+        """Returns the seconds until it is ready."""
+        box, began = self._sandbox, time.perf_counter()
+        box.processes.add(
+            self._name,
+            [sys.executable, "-P", "-m", "berthctl", "run", self._part],
+            KUBECONFIG=str(self.feed.kubeconfig_like(box.plane.state / f"berth-{self._part}.kubeconfig")),
+            POD_NAME="controllers",  # Under one name, the controllers of both sizes lead.
+            BERTH_LISTEN=self._address,
+            BERTH_HEALTH_LISTEN=box.berth.health_addresses[self._name],
+        )
+        box.processes.wait_for(self._name, self.is_ready)
+        return time.perf_counter() - began
+
+    def stop(self) -> None:
+        self._sandbox.processes.stop(self._name)
+
+    def is_ready(self) -> bool:
+        try:
+            return bool(self._sandbox.berth.health(self._name, "readyz"))
+        except OSError:
+            return False
+
+    def wait_until_idle(self) -> None:
+        def idle() -> bool:
+            before = self.cpu_seconds()
+            time.sleep(0.3)
+            return self.cpu_seconds() - before < 0.03
+
+        self._sandbox.processes.wait_for(f"{self._name} to settle", idle)
+
+    def metric(self, name: str) -> float:
+        families = text_string_to_metric_families(self._sandbox.berth.health(self._name, "metrics"))
+        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+    def connect(self) -> HTTPSConnection:
+        context = ssl.create_default_context(cadata=self._sandbox.berth.certificates()["ca.crt"].decode())
+        return HTTPSConnection(self._address, context=context)
+
+    def cpu_seconds(self) -> float:
+        return usage.cpu_seconds(self._sandbox, self._name)
+
+    def peak_mebibytes(self) -> float:
+        return usage.peak_mebibytes(self._sandbox, self._name)

@@ -1,0 +1,73 @@
+"""How the time to plan grows with the cluster. Ten times the cluster has ten times the misplaced pods."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from benchmarks.feed import Feed
+from benchmarks.figures import Figure, alternate
+from benchmarks.generated import PODS_PER_NODE, SIZES, SMALLER, Generated
+from benchmarks.objects import HOST
+from benchmarks.run import Run
+from berth.api.config import Config
+from berth.cluster.cache import Cache
+from berth.cluster.client import Client
+from berth.rules.rebalance.cycle import Cycle
+from berth.rules.snapshot import Snapshot
+from berth.runtime.policies import load_policy
+from berthctl import outcomes
+from sandbox.errors import SandboxError
+
+_POLICY = Path(__file__).with_name("policy.yaml")
+
+
+def measure(run: Run) -> Iterator[Figure]:
+    with run.sandbox() as sandbox, ExitStack() as stack:
+        feeds = [stack.enter_context(closing(Feed(sandbox.client, Generated(size)))) for size in SIZES]
+        kubeconfigs = [feed.kubeconfig_like(sandbox.plane.kubeconfig) for feed in feeds]
+        snapshots = [_cached(feed, kubeconfig) for feed, kubeconfig in zip(feeds, kubeconfigs, strict=True)]
+
+        drains = [partial(_drain, *pair) for pair in zip(kubeconfigs, map(_average_node, snapshots), strict=True)]
+        ours, theirs = alternate(run.few_repeats, *drains)
+        yield Figure("`berth drain --dry-run`, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
+
+        ours, theirs = alternate(run.few_repeats, *(partial(_cycle, snapshot) for snapshot in snapshots))
+        yield Figure("Planning a rebalance cycle, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
+
+
+def _cached(feed: Feed, kubeconfig: Path) -> Snapshot:
+    cache = Cache(Client.connect(kubeconfig), feed.cluster.listed)
+    cache.start()
+    cache.wait_until_fresh()
+    with cache.reading() as snapshot:
+        return snapshot
+
+
+def _average_node(snapshot: Snapshot) -> str:
+    return next(node.name for node in snapshot.nodes if len(snapshot.pods_on(node.name)) == PODS_PER_NODE)
+
+
+def _drain(kubeconfig: Path, node: str) -> float:
+    command = [sys.executable, "-P", "-m", "berthctl", "drain", f"--selector={HOST}={node}", "--dry-run", "-o", "json"]
+    began = time.perf_counter()
+    done = subprocess.run([*command, f"--kubeconfig={kubeconfig}"], capture_output=True, text=True, check=False)
+    if outcomes.WOULD_MOVE not in done.stdout:
+        raise SandboxError(f"the dry run would move nothing: {done.stdout[:300]}{done.stderr}")
+    return time.perf_counter() - began
+
+
+def _cycle(snapshot: Snapshot) -> float:
+    began, moves = time.perf_counter(), 0
+    planner = Cycle(load_policy(_POLICY), snapshot, datetime.now(UTC), Config())
+    for candidate in planner.candidates(lambda _: False):
+        if not candidate.refusal:
+            planner.accept(candidate)
+            moves += 1
+    if moves < len(snapshot.nodes):
+        raise SandboxError(f"the cycle moved only {moves} pods on {len(snapshot.nodes)} nodes")
+    return time.perf_counter() - began

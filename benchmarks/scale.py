@@ -1,0 +1,180 @@
+"""What Berth's processes cost in a cluster of 5,000 nodes, beside one of 500."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from http.client import HTTPSConnection
+from itertools import cycle
+from statistics import median
+
+import msgspec
+
+from benchmarks import objects
+from benchmarks.fed_process import FedProcess
+from benchmarks.feed import Feed
+from benchmarks.figures import Figure, alternate, p99
+from benchmarks.generated import SIZES, SMALLER, Generated
+from benchmarks.run import Run
+from berth.api.meta import Json
+from berth.cluster.client import Client
+from berth.cluster.kinds import collection_path
+from sandbox.errors import SandboxError
+
+_CALLS = 1000
+_NAMES_PER_CALL = 500  # What the scheduler sends in a cluster of 5,000 nodes.
+_EVENTS = 2000
+_EVENT_PAUSE_SECONDS = 0.001  # Events that arrive together share their work, which would flatter the smaller cluster.
+
+Call = tuple[str, bytes]
+
+
+def measure(run: Run) -> Iterator[Figure]:
+    with run.sandbox(nodes=0, extender=True) as sandbox, ExitStack() as stack:
+        for part in sandbox.berth.parts:
+            sandbox.processes.stop(part)
+        feeds = [stack.enter_context(closing(Feed(sandbox.client, Generated(size)))) for size in SIZES]
+        reader = Client.connect(feeds[0].kubeconfig_like(sandbox.plane.kubeconfig))
+        for part in ("webhook", "extender", "controllers"):
+            if part == "webhook":  # It gates only while there is a leader.
+                sandbox.processes.start("controllers")
+            large, small = (FedProcess(part, feed, sandbox) for feed in feeds)
+            if part == "controllers":
+                yield _start_up(large, reader, run.few_repeats)
+            for process in (large, small):
+                process.start()
+                process.wait_until_idle()
+            yield from _MEASURES[part](large, small, run)
+            peak = large.peak_mebibytes()
+            yield Figure(f"Peak memory at 150,000 pods, with a relist: {part}", "MiB", [peak], at_most=512)
+            for process in (large, small):
+                process.stop()
+            sandbox.processes.stop("controllers")
+        if writes := [write for feed in feeds for write in feed.writes]:
+            raise SandboxError(f"the generated cluster was not at rest: {writes[0]}, and {len(writes) - 1} more")
+
+
+def _webhook(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
+    yield _growth("CPU for a webhook call", partial(_cpu_per_call, _reviews), large, small, run.repeats)
+    yield from _during_a_relist("webhook", large, _reviews(large), run.few_repeats)
+
+
+def _extender(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
+    yield _growth("CPU for a filter call", partial(_cpu_per_call, _filters), large, small, run.repeats)
+    yield _growth("CPU for a pod event: extender", _cpu_per_event, large, small, run.repeats)
+    yield from _during_a_relist("filter", large, _filters(large), run.few_repeats)
+
+
+def _controllers(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
+    if not all(process.metric("berth_leader") for process in (large, small)):
+        raise SandboxError("the controllers are not leading, so their loops would go unmeasured")
+    yield _growth("CPU for a pod event: controllers", _cpu_per_event, large, small, run.repeats)
+    _relist(large, lambda: time.sleep(0.1))
+    large.wait_until_idle()
+
+
+_MEASURES = {"webhook": _webhook, "extender": _extender, "controllers": _controllers}
+
+
+def _growth(
+    what: str, cost: Callable[[FedProcess], float], large: FedProcess, small: FedProcess, repeats: int
+) -> Figure:
+    alternate(1, partial(cost, large), partial(cost, small))  # Warms both up.
+    ours, theirs = alternate(repeats, partial(cost, large), partial(cost, small))
+    return Figure(f"{what}, at 5,000 nodes", "µs", ours, SMALLER, theirs, at_most=1.5)
+
+
+def _reviews(process: FedProcess) -> list[Call]:
+    """One pod in ten is an owner."""
+    pods = process.feed.cluster.sample_of_pods(_CALLS)
+    pods[::10] = [objects.pod("owner", f"spare-{number:04}") for number in range(_CALLS // 10)]
+    requests = ({"uid": "1", "namespace": pod["metadata"]["namespace"], "object": _unbound(pod)} for pod in pods)
+    return [("/mutate", msgspec.json.encode({"request": request})) for request in requests]
+
+
+def _filters(process: FedProcess) -> list[Call]:
+    """The scheduler goes round the nodes, each time from where it stopped."""
+    cluster = process.feed.cluster
+    starts = cycle(range(0, len(cluster.nodes), _NAMES_PER_CALL))
+    return [
+        ("/filter", msgspec.json.encode({"Pod": _unbound(pod), "NodeNames": cluster.nodes[at : at + _NAMES_PER_CALL]}))
+        for pod, at in zip(cluster.sample_of_pods(_CALLS), starts, strict=False)
+    ]
+
+
+def _unbound(pod: Json) -> Json:
+    return pod | {"spec": pod["spec"] | {"nodeName": ""}, "status": {}}
+
+
+def _call(connection: HTTPSConnection, call: Call, expected: Sequence[int] = (200,)) -> float:
+    """Returns the milliseconds that it took."""
+    began = time.perf_counter()
+    connection.request("POST", *call)
+    response = connection.getresponse()
+    body = response.read()
+    if response.status not in expected:
+        raise SandboxError(f"{call[0]} answered {response.status}: {body[:200]!r}")
+    return (time.perf_counter() - began) * 1e3
+
+
+def _cpu_per_call(make_calls: Callable[[FedProcess], list[Call]], process: FedProcess) -> float:
+    calls = make_calls(process)
+    with closing(process.connect()) as connection:
+        before = process.cpu_seconds()
+        for call in calls:
+            _call(connection, call)
+        return (process.cpu_seconds() - before) / len(calls) * 1e6
+
+
+def _cpu_per_event(process: FedProcess) -> float:
+    cluster = process.feed.cluster
+    events = [event for pod in cluster.sample_of_pods(_EVENTS // 4) for event in cluster.life_of(pod)]
+    before = process.cpu_seconds()
+    for event in events:
+        process.feed.send(*event)
+        time.sleep(_EVENT_PAUSE_SECONDS)
+    process.wait_until_idle()
+    return (process.cpu_seconds() - before) / len(events) * 1e6
+
+
+def _relist(process: FedProcess, meanwhile: Callable[[], object]) -> None:
+    process.feed.expire_watches()
+    while process.is_ready():
+        time.sleep(0.01)
+    while not process.is_ready():
+        meanwhile()
+
+
+def _during_a_relist(verb: str, process: FedProcess, calls: list[Call], repeats: int) -> Iterator[Figure]:
+    with closing(process.connect()) as connection:
+        upcoming = cycle(calls)
+
+        def some_calls(count: int) -> list[float]:
+            return [_call(connection, next(upcoming), (200, 503)) for _ in range(count)]
+
+        def relisting() -> list[float]:
+            latencies: list[float] = []
+            _relist(process, lambda: latencies.extend(some_calls(5)))
+            return latencies
+
+        busy, quiet = alternate(repeats, relisting, partial(some_calls, _CALLS))
+    for name, summary in (("median", median), ("p99", p99)):
+        ours, theirs = ([summary(latencies) for latencies in side] for side in (busy, quiet))
+        yield Figure(f"A {verb} call during a relist, {name}", "ms", ours, "at rest", theirs)
+
+
+def _start_up(process: FedProcess, reader: Client, repeats: int) -> Figure:
+    def start() -> float:
+        seconds = process.start()
+        process.stop()
+        return seconds
+
+    def download() -> float:
+        began = time.perf_counter()
+        for kind in process.feed.cluster.listed:
+            for _ in reader.pages(collection_path(kind), {}):
+                pass
+        return time.perf_counter() - began
+
+    ours, theirs = alternate(repeats, start, download)
+    return Figure("Controllers' start-up to a synced cache, at 5,000 nodes", "s", ours, "fetching the lists", theirs)
