@@ -5,8 +5,6 @@ import sys
 import time
 from http.client import HTTPSConnection
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from benchmarks import usage
 from benchmarks.feed import Feed
 from sandbox.cluster import Sandbox
@@ -54,8 +52,7 @@ class FedProcess:
         self._sandbox.processes.wait_for(f"{self._name} to settle", idle)
 
     def metric(self, name: str) -> float:
-        families = text_string_to_metric_families(self._sandbox.berth.health(self._name, "metrics"))
-        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+        return usage.metric(self._sandbox, self._name, name)
 
     def connect(self) -> HTTPSConnection:
         context = ssl.create_default_context(cadata=self._sandbox.berth.certificates()["ca.crt"].decode())

@@ -56,13 +56,13 @@ def measure(run: Run) -> Iterator[Figure]:
 
 def _webhook(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
     yield _growth("CPU for a webhook call", partial(_cpu_per_call, _reviews), large, small, run.repeats)
-    yield from _during_a_relist("webhook", large, _reviews(large), run.few_repeats)
+    yield from _during_a_relist("A webhook call", large, _reviews(large), run.few_repeats)
 
 
 def _extender(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
     yield _growth("CPU for a filter call", partial(_cpu_per_call, _filters), large, small, run.repeats)
     yield _growth("CPU for a pod event: extender", _cpu_per_event, large, small, run.repeats)
-    yield from _during_a_relist("filter", large, _filters(large), run.few_repeats)
+    yield from _during_a_relist("The extender's 503", large, _filters(large), run.few_repeats)
 
 
 def _controllers(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
@@ -118,17 +118,24 @@ def _call(connection: HTTPSConnection, call: Call, expected: Sequence[int] = (20
 
 
 def _cpu_per_call(make_calls: Callable[[FedProcess], list[Call]], process: FedProcess) -> float:
+    """As in a scheduler's cycle, a pod changes before each call, and its node has to be worked out again."""
     calls = make_calls(process)
+    events = _events(process, len(calls))
     with closing(process.connect()) as connection:
         before = process.cpu_seconds()
-        for call in calls:
+        for call, event in zip(calls, events, strict=True):
+            process.feed.send(*event)
             _call(connection, call)
         return (process.cpu_seconds() - before) / len(calls) * 1e6
 
 
-def _cpu_per_event(process: FedProcess) -> float:
+def _events(process: FedProcess, count: int) -> list[tuple[str, Json]]:
     cluster = process.feed.cluster
-    events = [event for pod in cluster.sample_of_pods(_EVENTS // 4) for event in cluster.life_of(pod)]
+    return [event for pod in cluster.sample_of_pods(count // 4) for event in cluster.life_of(pod)]
+
+
+def _cpu_per_event(process: FedProcess) -> float:
+    events = _events(process, _EVENTS)
     before = process.cpu_seconds()
     for event in events:
         process.feed.send(*event)
@@ -145,7 +152,7 @@ def _relist(process: FedProcess, meanwhile: Callable[[], object]) -> None:
         meanwhile()
 
 
-def _during_a_relist(verb: str, process: FedProcess, calls: list[Call], repeats: int) -> Iterator[Figure]:
+def _during_a_relist(what: str, process: FedProcess, calls: list[Call], repeats: int) -> Iterator[Figure]:
     with closing(process.connect()) as connection:
         upcoming = cycle(calls)
 
@@ -160,7 +167,7 @@ def _during_a_relist(verb: str, process: FedProcess, calls: list[Call], repeats:
         busy, quiet = alternate(repeats, relisting, partial(some_calls, _CALLS))
     for name, summary in (("median", median), ("p99", p99)):
         ours, theirs = ([summary(latencies) for latencies in side] for side in (busy, quiet))
-        yield Figure(f"A {verb} call during a relist, {name}", "ms", ours, "at rest", theirs)
+        yield Figure(f"{what} during a relist, {name}", "ms", ours, "a call at rest", theirs)
 
 
 def _start_up(process: FedProcess, reader: Client, repeats: int) -> Figure:

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from benchmarks import objects
+from benchmarks import objects, usage
 from benchmarks.do_nothing import in_place_of, without
 from benchmarks.figures import Figure, alternate
 from benchmarks.live import Live
 from benchmarks.run import Run
 from berth.api.meta import Json
 from berth.api.pod import Pod
+from sandbox.cluster import Sandbox
+from sandbox.errors import SandboxError
 
 _NODES = 1000
 _RESERVATIONS = 200
@@ -40,7 +42,11 @@ def measure(run: Run) -> Iterator[Figure]:
             return partial(_scheduling_rate, live, configuration, setting)
 
         idle_extender = partial(in_place_of, "extender", sandbox)
-        ours, idle = alternate(run.repeats, scheduling(extended, nullcontext), scheduling(extended, idle_extender))
+        ours, idle = alternate(
+            run.repeats,
+            scheduling(extended, partial(_answering, sandbox, "extender", "/prioritize")),
+            scheduling(extended, idle_extender),
+        )
         yield Figure("Scheduling, with the extender", _UNIT, ours, "an extender that does nothing", idle, at_least=0.9)
 
         no_extender, no_berth = partial(without, sandbox, "extender"), partial(without, sandbox, *sandbox.berth.parts)
@@ -48,8 +54,23 @@ def measure(run: Run) -> Iterator[Figure]:
         yield Figure("Scheduling, without the extender", _UNIT, ours, "no Berth", alone, at_least=0.9)
         yield Figure("Scheduling, with an extender that does nothing", _UNIT, idle, "no Berth", alone)
 
-        ours, idle = alternate(run.repeats, creating(nullcontext), creating(partial(in_place_of, "webhook", sandbox)))
+        ours, idle = alternate(
+            run.repeats,
+            creating(partial(_answering, sandbox, "webhook", "/mutate")),
+            creating(partial(in_place_of, "webhook", sandbox)),
+        )
         yield Figure("Creating pods", _UNIT, ours, "a webhook that does nothing", idle, at_least=0.9)
+
+
+@contextmanager
+def _answering(sandbox: Sandbox, part: str, route: str) -> Iterator[None]:
+    """Both servers fail open, so one that was never called would look fast."""
+    calls = partial(usage.metric, sandbox, part, "berth_call_duration_seconds_count", route=route)
+    before = calls()
+    yield
+    sandbox.berth.health(part, "readyz")
+    if (count := calls() - before) < _PODS:
+        raise SandboxError(f"the {part} answered only {count:.0f} calls for {_PODS} pods")
 
 
 def _create_pods(live: Live) -> None:

@@ -1,7 +1,9 @@
-"""What a sandbox's process has used, according to Linux."""
+"""What a sandbox's process has used, according to Linux and to its own metrics."""
 
 import os
 from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from sandbox.cluster import Sandbox
 
@@ -14,6 +16,12 @@ def cpu_seconds(sandbox: Sandbox, name: str) -> float:
 
 def peak_mebibytes(sandbox: Sandbox, name: str) -> float:
     return int((_worker(sandbox, name) / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def metric(sandbox: Sandbox, part: str, name: str, **labels: str) -> float:
+    families = text_string_to_metric_families(sandbox.berth.health(part, "metrics"))
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 def _worker(sandbox: Sandbox, name: str) -> Path:

@@ -56,8 +56,11 @@ def _confirm(name: str, cache: Cache) -> None:
         pod_unseen = not job.under_way and target(job, snapshot) is None
         eviction_unseen = job.move.attempt_time and not job.move.evict_time
         release_unseen = job.move.release_time and (pod := snapshot.pod_of(job)) and not pod.released
+        successor = job.status.pod_ref if job.status.pod_ref and not snapshot.pod(job.status.pod_ref) else None
         reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
     if pod_unseen or eviction_unseen or release_unseen:
         cache.refresh(Pod, job.spec.pod_ref.key)
+    if successor:
+        cache.refresh(Pod, successor.key)
     if reservation_unseen:
         cache.refresh(Reservation, job.reservation_name)

@@ -1,6 +1,6 @@
 """Which keys wait for which topics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 from berth.rules.wakeups import Change, Topic, Wait
 
@@ -26,8 +26,8 @@ class Waiters:
         if waits:
             self._topics[key] = tuple({wait.topic for wait in waits})
 
-    def helped_by(self, change: Change, topics: Collection[Topic]) -> list[str]:
-        if self._by_topic.keys().isdisjoint(topics):
+    def helped_by(self, change: Change, topics: Iterable[Topic]) -> list[str]:
+        if not (awaited := [*filter(None, map(self._by_topic.get, topics))]):
             return []
-        waiting = (entry for topic in topics for entry in self._by_topic.get(topic, {}).items())
+        waiting = (entry for by_key in awaited for entry in by_key.items())
         return list(dict.fromkeys(key for key, waits in waiting if any(wait.ended_by(change) for wait in waits)))

@@ -12,12 +12,13 @@ from msgspec.structs import astuple, replace
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec, Volume
-from berth.api.workloads import Deployment, Template, Workload, WorkloadStatus
+from berth.api.workloads import Deployment, ReplicaSet, Template, Workload, WorkloadStatus
 from berth.rules.snapshot import Snapshot
 
 T = TypeVar("T", bound=Object)
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_SMALL_MAP = 256  # Characters. A remembered map outlives its objects.
 _NO_TEMPLATE = Template()
 _NO_STATUS = WorkloadStatus()
 
@@ -32,7 +33,7 @@ def compact(obj: T, snapshot: Snapshot) -> T:
 def _trimmed(obj: Object) -> Object:
     if isinstance(obj, Workload):
         # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
-        makes_pods = not isinstance(obj, Deployment) and obj.spec.replicas != 0
+        makes_pods = not isinstance(obj, Deployment) and not (isinstance(obj, ReplicaSet) and obj.spec.replicas == 0)
         return replace(
             obj,
             metadata=replace(obj.metadata, labels={}, annotations={}),
@@ -73,7 +74,8 @@ def _shared(value: Any, model: Any) -> Any:
     if kind is tuple:
         return tuple(map(_shared, value, chain(model, repeat(model[-1] if model else None))))
     if kind is dict and all(type(inner) is str for inner in value.values()):
-        return _same_map(tuple((key, _shared(inner, model.get(key))) for key, inner in value.items()))
+        items = tuple((key, _shared(inner, model.get(key))) for key, inner in value.items())
+        return _same_map(items) if sum(map(len, (*value, *value.values()))) <= _SMALL_MAP else dict(items)
     return kind(*map(_shared, astuple(value), astuple(model))) if isinstance(value, Struct) else value
 
 

@@ -12,7 +12,8 @@ from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity, parse_quantity
-from berth.rules.fit import Misfits, footprint, used_on
+from berth.api.room import Room
+from berth.rules.fit import Misfits, used_on
 from berth.rules.moves.eligibility import objection, target
 from berth.rules.moves.limits import Flight, too_unavailable
 from berth.rules.moves.template import as_recreated, seeking_pod
@@ -25,6 +26,8 @@ from berth.rules.volumes import volumes_not_ready
 
 # Enough choice for the scheduler, in a Reservation that names each node.
 CHOICES = 20
+# Counted on every node, so that a large one which is nearly empty ranks before a tiny one which is empty.
+_TYPICAL_POD = Room({"cpu": 1000, "memory": 2**30})
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class Forecast:
         self._stranded: Counter[str] = Counter()
         for node in filter(None, map(self.world.nodes.get, cordoned)):
             self.world.put(replace(node, spec=replace(node.spec, unschedulable=True)))
-        self.emptiest_first = Ranking(self.world.nodes, self._load)
+        self.emptiest_first = Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
+        self.changed_nodes: list[str] = []
+        """A node for each pod that has come or gone so far."""
 
     def play(self, job: PodMigrationJob, pod: Pod) -> Prospect:
         """What would become of the job, after all those that were played before it."""
@@ -108,14 +113,18 @@ class Forecast:
         if destination and pod.controller and pod.active:
             spec = replace(as_recreated(pod, self.world).spec, node_name=destination)
             self.world.put(Pod(pod.metadata, spec, replace(pod.status, container_statuses=())))
-            self.emptiest_first.refresh(destination)
+            self._note_change(destination)
         elif pod.ready and not pod.released:
             self._stranded.update(budget.uid for budget in self.world.budgets_of(pod))
 
     def _remove(self, pod: Pod) -> None:
         present = self.world.pods.get(pod.key) or pod
         self.world.pods.remove(pod.key)
-        self.emptiest_first.refresh(present.node)
+        self._note_change(present.node)
+
+    def _note_change(self, node: str) -> None:
+        self.emptiest_first.refresh(node)
+        self.changed_nodes.append(node)
 
     def _room_for(
         self, job: PodMigrationJob, pod: Pod, mode: str, among: Iterable[str] | None, most: int
@@ -135,13 +144,13 @@ class Forecast:
             if len(fitting) == most:
                 break
         if among is None:
-            fitting.sort(key=lambda node: (self._load(node, pod), node.name))
+            fitting.sort(key=lambda node: (self._load(node, pod.room), node.name))
         counts = reasons.most_common(3)
         detail = "; ".join(f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
         return [node.name for node in fitting], "" if fitting else f"No room: {detail or 'there is no other node'}"
 
-    def _load(self, node: Node, *joining: Pod) -> float:
-        used = used_on(node.name, self.world) + footprint(joining)
+    def _load(self, node: Node, joining: Room) -> float:
+        used = used_on(node.name, self.world) + joining
         return sum(used[resource] / (node.allocatable[resource] or 1) for resource in ("cpu", "memory"))
 
     def _budget_obstacle(self, pod: Pod, mode: str) -> str:

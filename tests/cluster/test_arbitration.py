@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import make
-from tests.support.read import allocated, eventually, message, name, node_of, phase, ready, uid
+from tests.support.read import allocated, eventually, message, name, node_of, phase, uid
 
 
 def move_all(cluster, pods, **spec):
@@ -50,15 +50,15 @@ def test_time_in_the_queue_does_not_count(cluster):
 
 
 @pytest.mark.parametrize(
-    ("limits", "most"),
+    "limits",
     [
-        ({"perNamespace": 3, "perWorkload": "100%"}, 3),
-        ({"perWorkload": "50%"}, 3),
-        ({"perWorkload": 4, "unavailablePerWorkload": 1}, 1),
+        {"perNamespace": 3, "perWorkload": "100%"},
+        {"perWorkload": "50%"},
+        {"perWorkload": 4, "unavailablePerWorkload": 1},
     ],
     ids=["namespace", "workload", "unavailable"],
 )
-def test_each_limit_holds(cluster, limits, most):
+def test_each_limit_holds(cluster, limits):
     cluster.configure(limits={"perNode": "100%", "unavailablePerWorkload": "100%"} | limits)
     cluster.add_nodes(a=6)
     pods = cluster.run(make.deployment("web", 6, annotations=make.slow(ready=1, stop=0.5)))
@@ -67,7 +67,11 @@ def test_each_limit_holds(cluster, limits, most):
     for job in move_all(cluster, pods):
         cluster.until_phase(job, "Succeeded")
 
-    assert cluster.most_running() == most
+    if "unavailablePerWorkload" in limits:
+        # It counts pods: the next job may start once a replacement is Ready, before the last job says so.
+        assert cluster.fewest_ready("web", after=6) == 5
+    else:
+        assert cluster.most_running() == 3
 
 
 def test_six_slow_replicas_move_in_turn_under_a_budget(cluster):
@@ -75,20 +79,11 @@ def test_six_slow_replicas_move_in_turn_under_a_budget(cluster):
     pods = cluster.run(make.deployment("web", 6, annotations=make.slow(ready=0.5, stop=1)))
     cluster.add_nodes(b=6)
     cluster.guard(make.budget("web", maxUnavailable=1))
-    cluster.history.clear()
-    for pod in pods:  # So that the history starts with all six.
-        cluster.patch(pod, {"metadata": {"labels": {"seen": "yes"}}})
 
     for job in move_all(cluster, pods):
         cluster.until_phase(job, "Succeeded", 60)
 
-    counts = [
-        len(state)
-        for state in cluster.history.states(
-            "Pod", lambda pod: pod["metadata"]["namespace"] == cluster.namespace and ready(pod)
-        )
-    ]
-    assert min(counts[counts.index(6) :]) == 5
+    assert cluster.fewest_ready("web", after=6) == 5
     assert {node_of(pod) for pod in cluster.pods("web")} == {"b"}
 
 

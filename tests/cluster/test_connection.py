@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import make
 from tests.support.faults import assert_nothing_is_left, is_ready, other_controllers
-from tests.support.read import condition, eventually, message, name, node_of
+from tests.support.read import condition, eventually, message, name, node_of, uid
 from tests.support.relay import BadNetwork
 
 
@@ -91,3 +91,18 @@ def test_a_rotated_token_is_used_from_then_on(cluster, relay, tmp_path):
 
     assert {header for _, header in relay.requests[since:]} == {f"Bearer {token}"}
     assert (cluster.evictions(), node_of(cluster.pods("app-0")[0])) == ([name(pod)], "b")
+
+
+def test_a_surge_is_not_undone_for_a_replacement_that_the_watch_has_yet_to_show(cluster, tmp_path):
+    """A new leader's list of pods can be older than its list of jobs."""
+    cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    job, new = cluster.move_slowly(make.job("move", cluster.pods("app-0")[0], mode="Surge"))
+    cluster.until(job, lambda job: "podRef" in job["status"])
+
+    with closing(BadNetwork(cluster.sandbox.client, unlisted=uid(new))) as relay, cluster.down("controllers"):
+        kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", {"token": new_token(cluster)})
+        with other_controllers(cluster, "controllers", kubeconfig=kubeconfig):
+            eventually(lambda: any(path == cluster.path(new) for path, _ in relay.requests))
+            cluster.patch(new, {"metadata": {"annotations": make.slow(ready=0)}})
+            cluster.until_phase(job, "Succeeded")

@@ -252,13 +252,13 @@ class Cluster:
 
         return eventually(complete, explain=lambda: [(name(p), p["status"]) for p in self.pods(app, namespace)])
 
-    def fewest_ready(self, app):
-        """The least number of its pods that was Ready at any moment, after the first was."""
+    def fewest_ready(self, app, after=1):
+        """The least number of its pods that was Ready at any moment, after so many were."""
         ours = self.history.states(
             "Pod",
             lambda pod: pod["metadata"]["namespace"] == self.namespace and labels(pod).get("app") == app and ready(pod),
         )
-        return min(dropwhile(lambda count: count == 0, map(len, ours)))
+        return min(dropwhile(lambda count: count < after, map(len, ours)))
 
     def most_running(self, concerns=lambda _: True):
         """The greatest number of jobs that was Running at any moment."""

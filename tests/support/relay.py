@@ -1,5 +1,6 @@
 """A bad network between a process and the real API server."""
 
+import json
 import threading
 
 from sandbox.relay import Relay
@@ -10,7 +11,9 @@ _GONE = b'{"kind": "Status", "code": 410, "reason": "Expired", "message": "too o
 class BadNetwork(Relay):
     """Only watches of pods suffer."""
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, unlisted=None):
+        """Lists leave out the pod with the UID `unlisted`."""
+        self._unlisted = unlisted
         self.requests = []
         """Pairs of a path and an Authorization header."""
         self.pod_lists = 0
@@ -38,7 +41,10 @@ class BadNetwork(Relay):
             return super().answer(request)
         if "watch" not in request.query:
             self.pod_lists += 1
-            return super().answer(request)
+            status, chunks = super().answer(request)
+            page = json.loads(b"".join(chunks))
+            page["items"] = [pod for pod in page["items"] if pod["metadata"]["uid"] != self._unlisted]
+            return status, [json.dumps(page).encode()]
         earlier = sum(over.is_set() for over in self._outages)
         self._die_if_silenced(earlier)
         expiry, self._expiry = self._expiry, None

@@ -102,3 +102,10 @@ def test_a_resize_in_the_status_changes_the_room_of_that_pod_alone():
         return msgspec.convert(make.pod("p", cpu=2) | {"status": status}, Pod)
 
     assert [resized(reason).room["cpu"] for reason in ("Deferred", "Infeasible", "Deferred")] == [2000, 1000, 2000]
+
+
+def test_a_large_annotation_is_not_remembered_beyond_its_pod():
+    def kept(text):
+        return stored(owned("other", annotations={"a": "other"}), owned(annotations={"a": text})).pods.get("default/p")
+
+    assert [kept(text).annotations is kept(text).annotations for text in ("x", "x" * 1000)] == [True, False]

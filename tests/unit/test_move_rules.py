@@ -112,6 +112,16 @@ def test_the_order_does_not_depend_on_arrival(order):
     assert phases == [("j0", "Running"), ("j1", "Running"), ("j2", "Running"), ("j3", "Pending")]
 
 
+def test_by_default_fifty_moves_are_in_flight():
+    pods = [owned(f"p{n}", owner=f"rs{n}", node=f"n{n}") for n in range(52)]
+    jobs = [typed(make.job(p.name, {"metadata": {"namespace": "default", "name": p.name}})) for p in pods]
+
+    plan = plan_queue(Snapshot([*(node(p.node) for p in pods), *pods, *jobs]), NOW, Config())
+
+    reasons = [a.changes["status"].get("reason") for a in plan.actions if isinstance(a, Patch) and a.status]
+    assert reasons == [None] * 50 + ["TotalLimit"] * 2
+
+
 def test_a_job_that_is_seen_before_its_pod_is_woken_by_it():
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
     waits = plan_queue(Snapshot([job]), NOW, Config()).waits

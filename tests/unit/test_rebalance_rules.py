@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from berth.api.config import Config
 from berth.api.schemas.policy import read_policy
 from berth.rules.rebalance.cycle import Cycle
+from berth.rules.rebalance.strategies import would_undo
 from berth.rules.snapshot import Snapshot
 from tests.support import make
 from tests.support.objects import NOW, node, owned, typed
@@ -125,3 +126,45 @@ def test_a_node_that_cannot_be_emptied_is_left_whole():
     ]
     found = list(candidates([node("a", 10), node("b", 10), *pods], HighNodeUtilization={"thresholds": {"cpu": 30}}))
     assert ["doNotDisrupt" in candidate.refusal for candidate in found] == [True, True]
+
+
+HIGH = {"thresholds": {"cpu": 30}}
+
+
+@pytest.mark.parametrize(
+    ("policy", "moves"),
+    [
+        ({"LowNodeUtilization": LOW}, ["a to c", "a to b", "a to c"]),
+        ({"LowNodeUtilization": LOW | {"numberOfNodes": 2}}, []),
+        ({"LowNodeUtilization": LOW | {"evictionLimits": {"node": 1}}}, ["a to c"]),
+        ({"LowNodeUtilization": LOW, "top": {"nodeSelector": f"{make.HOST}!=c"}}, ["a to b"] * 3),
+        ({"HighNodeUtilization": HIGH}, ["b to a"]),
+        ({"HighNodeUtilization": HIGH | {"numberOfNodes": 2}}, []),
+    ],
+)
+def test_utilization_arguments_and_that_each_move_counts_for_the_next(policy, moves):
+    pods = [owned(f"p{n}", owner=f"rs{n}", node=where, status=READY) for n, where in enumerate("a" * 9 + "b")]
+    found = candidates([*(node(name, 10) for name in "abc"), *pods], **policy)
+    assert [f"{c.pod.node} to {c.prospect.destination}" for c in found if not c.refusal] == moves
+
+
+def test_the_one_node_with_room_is_found_behind_many_without():
+    taints = [{"key": "closed", "effect": "NoSchedule"}]
+    nodes = [*(node(f"closed-{n}", taints=taints) for n in range(100)), node("open")]
+    pods = [owned("busy", owner="x", node="open", cpu=3, status=READY), owned(node="closed-0", status=READY)]
+    (candidate,) = candidates([*nodes, *pods], RemovePodsViolatingNodeTaints={})
+    assert candidate.prospect.destination == "open"
+
+
+def test_deviation_thresholds_follow_the_moves_of_earlier_strategies():
+    """When the small node is emptied the mean falls from 53% to 23%, which leaves node b above its target."""
+    nodes = [node("small", 1, taints=[{"key": "closed", "effect": "NoSchedule"}]), node("b", 10), node("c", 10)]
+    pods = [owned(f"p{n}", owner=f"rs{n}", node=at, status=READY) for n, at in enumerate(["small", *"bbbbbb"])]
+    low = {"useDeviationThresholds": True, "thresholds": {"cpu": 10}, "targetThresholds": {"cpu": 30}}
+    policy = make.policy(RemovePodsViolatingNodeTaints={}, LowNodeUtilization=low)
+    cycle = Cycle(read_policy(policy), Snapshot([*nodes, *pods]), NOW, Config())
+    (survey,), (args,) = cycle._surveys.values(), read_policy(policy).profiles[0].balance
+
+    assert not would_undo(args, survey, pods[0], nodes[1])
+    cycle.accept(next(cycle.candidates(lambda _: False)))
+    assert would_undo(args, survey, pods[0], nodes[1])

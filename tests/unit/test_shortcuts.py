@@ -1,18 +1,24 @@
 """Each shortcut that was taken for speed gives the same answer as the long way round."""
 
+from statistics import fmean
+
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.api.config import Config
 from berth.api.memo import Memo
 from berth.api.room import HostPort, Room
 from berth.rules.fence import Fence
 from berth.rules.fit import footprint, misfit, shortage, used_on
+from berth.rules.forecast import Forecast
+from berth.rules.moves.packing import pack
 from berth.rules.ranking import Ranking
+from berth.rules.rebalance.usage import MeanUsage, usage
 from berth.rules.snapshot import Snapshot
 from berth.rules.topology import selects, topology_waits
 from berth.rules.wakeups import Change, topics
 from tests.support import make
-from tests.support.objects import node, pod, typed
+from tests.support.objects import node, owned, pod, typed
 
 NAMES = st.sampled_from("abc")
 AMOUNTS = st.dictionaries(st.sampled_from(["cpu", "memory", "pods"]), st.integers(0, 3))
@@ -88,3 +94,32 @@ def test_a_memo_forgets_when_it_has_too_many_answers_or_too_large_questions():
         for other in others:
             memo.once(other, list)
         assert memo.once("question", lambda: 3) == 3
+
+
+@given(st.lists(st.tuples(NAMES, NAMES)))
+def test_the_running_mean_is_the_mean(moves):
+    nodes = [node("a", 3), node("b", 7)]
+    snapshot, changed = Snapshot([*nodes, node("c")]), []
+    running = MeanUsage(nodes, snapshot, ["cpu"])
+    for name, where in moves:
+        changed += [(snapshot.pods.get(f"default/{name}") or pod(name)).node, where]
+        snapshot.put(pod(name, where))
+        assert running.after(changed)["cpu"] == fmean(usage(each, snapshot, ["cpu"])["cpu"] for each in nodes)
+
+
+def test_a_large_node_that_is_nearly_empty_ranks_before_many_tiny_empty_ones():
+    moved = owned(node="home", cpu=2)
+    objects = [
+        *(node(f"tiny-{n}", 2) for n in range(30)),
+        node("large", 64),
+        pod("small", "large"),
+        node("home"),
+        moved,
+    ]
+    job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
+    assert Forecast(Snapshot(objects), Config()).consider(job, moved).destination == "large"
+
+
+def test_packing_considers_every_node_unless_told_to_sample():
+    nodes = [*(node(f"n{n:02}", 4) for n in range(60)), node("tight", 1)]
+    assert [pack([pod("p")], Snapshot(nodes), nodes, sample)[0][1] for sample in (None, 50)] == ["tight", "n00"]

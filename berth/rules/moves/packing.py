@@ -11,12 +11,14 @@ from berth.rules.moves.template import as_recreated, replacement_of
 from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 
-# As in the scheduler, a sample of a large cluster will do.
-_GAPS_TO_COMPARE = 50
 
+def pack(
+    pods: Sequence[Pod], snapshot: Snapshot, nodes: Collection[Node], sample: int | None = None
+) -> list[tuple[Pod, str]]:
+    """The largest first, each into the tightest gap and charged before the next. Empty unless all have room.
 
-def pack(pods: Sequence[Pod], snapshot: Snapshot, nodes: Collection[Node]) -> list[tuple[Pod, str]]:
-    """The largest first, each into the tightest gap and charged before the next. Empty unless all have room."""
+    With a `sample`, only the first so many gaps are compared.
+    """
     placed: list[Pod] = []
     pods = sorted(pods, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True)
     for old in pods:
@@ -28,7 +30,7 @@ def pack(pods: Sequence[Pod], snapshot: Snapshot, nodes: Collection[Node]) -> li
             if node.name != old.node and not why_not(node, planned):
                 free = node.allocatable - used_on(node.name, snapshot) - planned
                 gaps.append((sum(free[name] / amount for name, amount in new.room.amounts.items()), node.name))
-            if len(gaps) == _GAPS_TO_COMPARE:
+            if len(gaps) == sample:
                 break
         if not gaps:
             return []

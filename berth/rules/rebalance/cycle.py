@@ -76,9 +76,8 @@ class Cycle:
         ]
 
     def _survey(self, profile: Profile) -> Survey:
-        return Survey(
-            self._world, self._nodes, self._now, partial(self._obstacle, profile), self._forecast.emptiest_first
-        )
+        forecast, obstacle = self._forecast, partial(self._obstacle, profile)
+        return Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
         asking = read_job(self._job(Candidate(profile.name, "", pod, ""), profile, AUTO, None))

@@ -43,6 +43,8 @@ class Survey:
     objection: Callable[[Pod], str]
     """Why a pod must stay, for a strategy that has to know beforehand."""
     ranking: Ranking | None = None
+    changed_nodes: Sequence[str] = ()
+    """Grows with each accepted proposal."""
     memo: Memo = field(default_factory=Memo, compare=False)
     """For what stays the same throughout a cycle, as the nodes do."""
 

@@ -1,6 +1,7 @@
 """How full nodes are, by requests, in percent of what they can allocate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from fractions import Fraction
 
 from berth.api.core import Node
 from berth.api.pod import Pod
@@ -30,3 +31,23 @@ def exceeding(node: Node, snapshot: Snapshot, limits: Percentages, joining: Pod 
 def load(node: Node, snapshot: Snapshot, resources: Iterable[str]) -> float:
     """For ranking nodes. Shares are added, and not amounts, which memory would swamp."""
     return sum(usage(node, snapshot, resources).values())
+
+
+class MeanUsage:
+    """It shifts whenever a pod moves between nodes of different sizes, so it is kept as a running sum."""
+
+    def __init__(self, nodes: Iterable[Node], snapshot: Snapshot, resources: Collection[str]) -> None:
+        self._snapshot = snapshot
+        self._usages = {node.name: usage(node, snapshot, resources) for node in nodes}
+        self._sums = {name: sum(Fraction(each[name]) for each in self._usages.values()) for name in resources}
+        self._changes_seen = 0
+
+    def after(self, changed_nodes: Sequence[str]) -> Percentages:
+        """`changed_nodes` is a list that only grows."""
+        for node in filter(None, map(self._snapshot.nodes.get, changed_nodes[self._changes_seen :])):
+            if before := self._usages.get(node.name):
+                now = self._usages[node.name] = usage(node, self._snapshot, self._sums)
+                for name in self._sums:
+                    self._sums[name] += Fraction(now[name]) - Fraction(before[name])
+        self._changes_seen = len(changed_nodes)
+        return {name: float(total) / len(self._usages) for name, total in self._sums.items()}

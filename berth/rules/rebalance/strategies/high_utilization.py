@@ -10,6 +10,9 @@ from berth.rules.moves.packing import pack
 from berth.rules.rebalance.survey import Proposal, Survey, owned_by
 from berth.rules.rebalance.usage import bounds, exceeding, load
 
+# As in the scheduler, a sample of a large cluster will do.
+_GAPS_TO_COMPARE = 50
+
 
 def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     snapshot, low = survey.snapshot, bounds(args.thresholds)
@@ -24,7 +27,7 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         # Moving only some of its pods would free no node.
         objection = next(filter(None, map(survey.objection, pods)), "")
         objection = objection or ("it has reserved room" if snapshot.reservations_on(node.name) else "")
-        plan = [] if objection else pack(pods, snapshot, busy)
+        plan = [] if objection else pack(pods, snapshot, busy, _GAPS_TO_COMPARE)
         for pod in () if plan else pods:
             why = objection or "the nodes that are in use have no room for all of its pods"
             yield Proposal(pod, reason, [], f"node {node.name} cannot be emptied: {why}")

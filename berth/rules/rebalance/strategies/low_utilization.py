@@ -1,7 +1,6 @@
 """LowNodeUtilization: spread pods from over-used nodes to under-used ones, without making those over-used."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 from berth.api.core import Node
 from berth.api.pod import Pod
@@ -9,7 +8,7 @@ from berth.api.policy import LowNodeUtilization
 from berth.rules.fit import footprint
 from berth.rules.ranking import Ranking
 from berth.rules.rebalance.survey import Proposal, Survey
-from berth.rules.rebalance.usage import Percentages, bounds, exceeding, load, usage
+from berth.rules.rebalance.usage import MeanUsage, Percentages, bounds, exceeding, load
 
 
 def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
@@ -47,11 +46,8 @@ def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -
 def _bounds(args: LowNodeUtilization, survey: Survey) -> tuple[Percentages, Percentages]:
     if not args.use_deviation_thresholds or not survey.nodes:
         return bounds(args.thresholds), bounds(args.target_thresholds)
-    mean = survey.memo.once(("mean", list(args.thresholds)), lambda: _mean_usage(args, survey))
+    resources = list(args.thresholds)
+    running = survey.memo.once(("mean", resources), lambda: MeanUsage(survey.nodes, survey.snapshot, resources))
+    mean = running.after(survey.changed_nodes)
     low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
     return bounds(low), bounds({name: mean[name] + above for name, above in args.target_thresholds.items()})
-
-
-def _mean_usage(args: LowNodeUtilization, survey: Survey) -> Percentages:
-    usages = [usage(node, survey.snapshot, args.thresholds) for node in survey.nodes]
-    return {name: fmean(each[name] for each in usages) for name in args.thresholds}
