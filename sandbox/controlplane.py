@@ -70,6 +70,7 @@ class ControlPlane:
                 f"--audit-log-path={self.audit_log}",
                 "--allow-privileged=true",
             ],
+            GOGC="300",  # With so small a heap, the default spends an eighth of its time on garbage.
         )
         self.write_kubeconfig(self.kubeconfig, token)
         client = Client.connect(self.kubeconfig, agent="berth-sandbox")

@@ -67,9 +67,12 @@ def used_on(node_name: str, snapshot: Snapshot) -> Room:
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
     floor = assuming.rivals_from
     rivals = [pod for pod in snapshot.nominees(node.name) if floor is not None and pod.spec.priority >= floor]
-    present = [pod for pod in (*snapshot.pods_on(node.name), *rivals) if pod.metadata.uid not in assuming.gone]
-    as_it_is = not rivals and len(present) == len(snapshot.pods_on(node.name))
-    return (used_on(node.name, snapshot) if as_it_is else footprint(present)) + assuming.beside
+    present, used = snapshot.pods_on(node.name), used_on(node.name, snapshot)
+    if leaving := [pod for pod in present if pod.metadata.uid in assuming.gone]:
+        freed = footprint(leaving)
+        # Amounts can be subtracted, but a host port may be taken by a pod that stays as well.
+        used = footprint(pod for pod in present if pod.uid not in assuming.gone) if freed.ports else used - freed
+    return Room.total((used, footprint(pod for pod in rivals if pod.uid not in assuming.gone), assuming.beside))
 
 
 def shortage(room: Room, node: Node, used: Room) -> str:

@@ -12,8 +12,9 @@ class BadNetwork(Relay):
     """Only watches of pods suffer."""
 
     def __init__(self, upstream, unlisted=None):
-        """Lists leave out the pod with the UID `unlisted`."""
+        """With the UID `unlisted`, lists pass for older than that pod, and the watch has yet to show it."""
         self._unlisted = unlisted
+        self._true_version = None
         self.requests = []
         """Pairs of a path and an Authorization header."""
         self.pod_lists = 0
@@ -43,7 +44,9 @@ class BadNetwork(Relay):
             self.pod_lists += 1
             status, chunks = super().answer(request)
             page = json.loads(b"".join(chunks))
-            page["items"] = [pod for pod in page["items"] if pod["metadata"]["uid"] != self._unlisted]
+            if self._unlisted:
+                page["items"] = [pod for pod in page["items"] if pod["metadata"]["uid"] != self._unlisted]
+                self._true_version, page["metadata"]["resourceVersion"] = page["metadata"]["resourceVersion"], "1"
             return status, [json.dumps(page).encode()]
         earlier = sum(over.is_set() for over in self._outages)
         self._die_if_silenced(earlier)
@@ -52,6 +55,8 @@ class BadNetwork(Relay):
             return 410, [_GONE]
         if expiry == "event":
             return 200, [b'{"type": "ERROR", "object": %b}\n' % _GONE]
+        if self._true_version:
+            request.query["resourceVersion"] = self._true_version
         status, chunks = super().answer(request)
         return status, (self._die_if_silenced(earlier) or chunk for chunk in chunks)
 

@@ -9,11 +9,12 @@ from berth.api.config import Config
 from berth.api.memo import Memo
 from berth.api.room import HostPort, Room
 from berth.rules.fence import Fence
-from berth.rules.fit import footprint, misfit, shortage, used_on
+from berth.rules.fit import footprint, misfit, shortage, taken, used_on
 from berth.rules.forecast import Forecast
 from berth.rules.moves.packing import pack
 from berth.rules.ranking import Ranking
 from berth.rules.rebalance.usage import MeanUsage, usage
+from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from berth.rules.topology import selects, topology_waits
 from berth.rules.wakeups import Change, topics
@@ -123,3 +124,11 @@ def test_a_large_node_that_is_nearly_empty_ranks_before_many_tiny_empty_ones():
 def test_packing_considers_every_node_unless_told_to_sample():
     nodes = [*(node(f"n{n:02}", 4) for n in range(60)), node("tight", 1)]
     assert [pack([pod("p")], Snapshot(nodes), nodes, sample)[0][1] for sample in (None, 50)] == ["tight", "n00"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.lists(st.integers(1, 2), max_size=1), st.booleans()), max_size=5))
+def test_what_is_taken_is_what_the_pods_that_stay_take(shapes):
+    pods = {f"p{n}": shape for n, shape in enumerate(shapes)}
+    present = [pod(name, "a", cpu=cpu, ports=ports) for name, (cpu, ports, _) in pods.items()]
+    gone = {name for name, (*_, leaves) in pods.items() if leaves}
+    assert taken(node("a"), Snapshot(present), Assuming(gone)) == footprint(p for p in present if p.uid not in gone)
