@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from benchmarks import usage
 from berth.api.core import Node
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
@@ -48,6 +49,19 @@ class Live:
             if time.monotonic() > deadline:
                 raise SandboxError(f"gave up waiting for {what}; see {self.sandbox.directory / 'logs'}")
             time.sleep(0.05)
+
+    def until_quiet(self) -> None:
+        """So that the last round's aftermath is charged to neither side."""
+
+        def cpu_seconds() -> float:
+            return sum(usage.cpu_seconds(self.sandbox, name) for name in ("kube-apiserver", "kube-controller-manager"))
+
+        def quiet() -> bool:
+            before = cpu_seconds()
+            time.sleep(0.5)
+            return cpu_seconds() - before < 0.05
+
+        self.until("the control plane to settle", quiet)
 
     def create_all(self, kind: type[Object], manifests: Iterable[Json]) -> None:
         with ThreadPoolExecutor(_CLIENTS) as pool:

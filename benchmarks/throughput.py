@@ -80,6 +80,7 @@ def _create_pods(live: Live) -> None:
 
 def _creation_rate(live: Live, setting: Setting) -> float:
     with setting():
+        live.until_quiet()
         began = time.perf_counter()
         _create_pods(live)
         seconds = time.perf_counter() - began
@@ -91,6 +92,7 @@ def _scheduling_rate(live: Live, configuration: Json, setting: Setting) -> float
     """The pods wait for a scheduler that starts afresh, and are timed from the first binding to the last."""
     _create_pods(live)
     with setting():
+        live.until_quiet()
         live.sandbox.plane.start_scheduler(configuration, _UNLIMITED)
         live.until("the pods to be bound", lambda: len(live.bound_at) == _PODS)
         live.sandbox.processes.stop("kube-scheduler")
