@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from itertools import dropwhile
 
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks import usage
 from berth.cluster.client import MERGE_PATCH
 from berth.cluster.errors import NotFound
 from berth.cluster.kinds import resource_path
@@ -283,9 +283,7 @@ class Cluster:
         return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
     def metric(self, sample_name, part="controllers", **wanted):
-        families = text_string_to_metric_families(self.sandbox.berth.health(part, "metrics"))
-        samples = [s for family in families for s in family.samples if s.name == sample_name]
-        return sum(sample.value for sample in samples if wanted.items() <= sample.labels.items())
+        return usage.metric(self.sandbox, part, sample_name, **wanted)
 
     def writes(self):
         """Berth's write requests during this test, from the API server's audit log."""
