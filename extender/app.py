@@ -1,19 +1,23 @@
 """The extender's three verbs. It learns everything from its own watch, and writes nothing."""
 
+from functools import lru_cache
+
 from flask import Flask, Response, abort
+from msgspec import Raw
 
 from berth.api.core import Namespace, Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
 from berth.rules.fence import claimed_node, fence_on, refusals, scores
-from berth.runtime.serving import body_as, json_application, reply
+from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
 from extender.fences import Fences
-from extender.wire import Args, FilterResult, HostPriority, PreemptionArgs, PreemptionResult, Victims
+from extender.wire import FilterResult, HostPriority, PreemptionArgs, PreemptionResult, RawArgs, Victims
 
 _NOT_NODE_CACHE_CAPABLE = "the request names no nodes; configure the extender with nodeCacheCapable: true"
+_NULL = Raw(b"null")
 
 
 def run(settings: Settings) -> None:
@@ -26,7 +30,6 @@ def create_app(cache: Cache) -> Flask:
     fences = Fences()
     cache.subscribe(fences.forget)
 
-    @app.before_request
     def refuse_to_guess() -> None:
         # The extender is ignorable, so the scheduler goes on without it.
         if not cache.fresh:
@@ -34,20 +37,25 @@ def create_app(cache: Cache) -> Flask:
 
     @app.post("/filter")
     def filter_nodes() -> Response:
-        pod, nodes = _pod_and_nodes()
+        refuse_to_guess()
+        pod, names = _pod_and_names()
+        nodes = decoded(names, list[str])
         with cache.reading() as snapshot:
-            refused = refusals(pod, nodes, snapshot, fences.of(snapshot))
+            refused = refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
 
     @app.post("/prioritize")
     def prioritize() -> Response:
-        pod, nodes = _pod_and_nodes()
+        refuse_to_guess()
+        pod, names = _pod_and_names()
         with cache.reading() as snapshot:
             wanted = scores(pod, snapshot)
-        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted] if wanted else [])
+        nodes = decoded(names, list[str]) if wanted else []
+        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted])
 
     @app.post("/preempt")
     def preempt() -> Response:
+        refuse_to_guess()
         args = body_as(PreemptionArgs)
         candidates = args.node_name_to_meta_victims
         if candidates is None:
@@ -62,11 +70,17 @@ def create_app(cache: Cache) -> Flask:
     return app
 
 
-def _pod_and_nodes() -> tuple[Pod, list[str]]:
-    args = body_as(Args)
-    if args.node_names is None:
+def _pod_and_names() -> tuple[Pod, Raw]:
+    args = body_as(RawArgs)
+    if args.node_names == _NULL:
         abort(400, _NOT_NODE_CACHE_CAPABLE)
-    return args.pod, args.node_names
+    return _pod_in(bytes(args.pod)), args.node_names
+
+
+@lru_cache(maxsize=1)
+def _pod_in(data: bytes) -> Pod:
+    """The scheduler sends each pod twice in a row."""
+    return decoded(data, Pod)
 
 
 def _uids(victims: Victims) -> set[str]:

@@ -14,6 +14,13 @@ class Args(Envelope, frozen=True):
     node_names: list[str] | None = None
 
 
+class RawArgs(Envelope, frozen=True):
+    """`Args`, for decoding only as far as an answer needs."""
+
+    pod: msgspec.Raw
+    node_names: msgspec.Raw = msgspec.Raw(b"null")
+
+
 class FilterResult(Envelope, frozen=True):
     node_names: list[str]
     failed_and_unresolvable_nodes: dict[str, str]

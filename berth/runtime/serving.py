@@ -1,14 +1,16 @@
 """Serving a Flask application over TLS, on gunicorn."""
 
+import gc
 import os
 import ssl
 import sys
 import time
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar
 
 import msgspec
-from flask import Flask, Response, abort, g, request
+from flask import Flask, Response, abort, request
 from gunicorn.app.base import BaseApplication
 from prometheus_client import Histogram
 from werkzeug.exceptions import HTTPException
@@ -31,19 +33,28 @@ _LATENCY = Histogram(
 )
 
 
+class _Timed(Flask):
+    """Times each view from within, which costs a call less than Flask's hooks do."""
+
+    def add_url_rule(
+        self, rule: str, endpoint: str | None = None, view_func: Any = None, *more: Any, **options: Any
+    ) -> None:
+        latency = _LATENCY.labels(rule)
+
+        @wraps(view_func)
+        def timed(**arguments: str) -> Any:
+            began = time.perf_counter()
+            try:
+                return view_func(**arguments)
+            finally:
+                latency.observe(time.perf_counter() - began)
+
+        super().add_url_rule(rule, endpoint, timed, *more, **options)
+
+
 def json_application(name: str) -> Flask:
-    app = Flask(name)
+    app = _Timed(name, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = LARGEST_REQUEST
-
-    @app.before_request
-    def start_timing() -> None:
-        g.began = time.perf_counter()
-
-    @app.after_request
-    def stop_timing(response: Response) -> Response:
-        if request.url_rule:
-            _LATENCY.labels(request.url_rule.rule).observe(time.perf_counter() - g.began)
-        return response
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> tuple[Response, int]:
@@ -54,8 +65,13 @@ def json_application(name: str) -> Flask:
 
 
 def body_as(type_: type[T]) -> T:
+    return decoded(request.get_data(cache=False), type_)
+
+
+def decoded(data: bytes | msgspec.Raw, type_: type[T]) -> T:
+    """A request's body, or a part of it."""
     try:
-        return msgspec.json.decode(request.get_data(cache=False), type=type_)
+        return msgspec.json.decode(data, type=type_)
     except (msgspec.MsgspecError, UnicodeError) as error:
         abort(400, f"cannot read the request: {error}")
     except RecursionError:
@@ -91,4 +107,5 @@ class Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Flask:
         sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # Or a call would now and then wait while the collector visits all that was imported.
         return self._start()
