@@ -65,11 +65,11 @@ class PodStatus(Struct, frozen=True):
 
     def packed(self) -> "PodStatus":
         """With the conditions' times set aside, which leaves conditions that most pods have in common."""
+        if self.packed_times:
+            return self
         times = [c.last_transition_time.timestamp() if c.last_transition_time else math.nan for c in self.conditions]
         undated = _undated(tuple((c.type, c.status, c.reason, c.message) for c in self.conditions))
-        return (
-            self if self.packed_times else replace(self, conditions=undated, packed_times=array("d", times).tobytes())
-        )
+        return replace(self, conditions=undated, packed_times=array("d", times).tobytes())
 
     def dated_conditions(self) -> tuple[Condition, ...]:
         """The conditions with their times, whether or not those were set aside."""

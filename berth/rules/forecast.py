@@ -134,7 +134,7 @@ class Forecast:
         if why := volumes_not_ready(wanted, world):
             return [], why
         why_not = Misfits(wanted, world, Assuming(gone=set() if mode == SURGE else {pod.uid}, spread_like=pod))
-        nodes = self.emptiest_first if among is None else filter(None, map(world.nodes.get, among))
+        nodes = self.emptiest_first.for_pod(wanted) if among is None else filter(None, map(world.nodes.get, among))
         fitting, reasons = [], Counter[str]()
         for node in (node for node in nodes if node.name != pod.node or job.may_return):
             if reason := why_not(node):

@@ -123,7 +123,8 @@ class Cycle:
 
     def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> Iterator[str]:
         selector, names = profile.evictor.node_selector, proposal.nodes
-        nodes = self._forecast.emptiest_first if names is None else filter(None, map(self._world.nodes.get, names))
+        ranked = self._forecast.emptiest_first
+        nodes = ranked.for_pod(proposal.pod) if names is None else filter(None, map(self._world.nodes.get, names))
         others = [(args, self._surveys[id(p)]) for p, args in self._steps() if proposal.optional and args is not own]
         return (
             node.name

@@ -48,21 +48,23 @@ class Survey:
     memo: Memo = field(default_factory=Memo, compare=False)
     """For what stays the same throughout a cycle, as the nodes do."""
 
-    def emptiest_first(self) -> Iterable[Node]:
-        """All nodes, and not only the surveyed ones."""
-        return self.ranking or self.snapshot.nodes
+    def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
+        """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""
+        return self.ranking.for_pod(pod) if self.ranking and pod else self.ranking or self.snapshot.nodes
 
-    def fewest_first(self, count: Callable[[str], int | None], levels: Iterable[int]) -> Iterator[str]:
+    def fewest_first(
+        self, count: Callable[[str], int | None], levels: Iterable[int], pod: Pod | None = None
+    ) -> Iterator[str]:
         """The nodes that have one of these counts: by their count, and then the emptiest first."""
         for level in sorted(set(levels)):
-            yield from (node.name for node in self.emptiest_first() if count(node.name) == level)
+            yield from (node.name for node in self.emptiest_first(pod) if count(node.name) == level)
 
-    def pods_on(self, node: Node, args: Args) -> list[Pod]:
-        """Its pods that are running, or about to."""
-        return in_scope((pod for pod in self.snapshot.pods_on(node.name) if pod.active), args)
+    def pods_on(self, node: Node, args: Args, only: Callable[[Pod], object] | None = None) -> list[Pod]:
+        """Its pods that are running, or about to. `only` spares the work of sorting pods that are of no interest."""
+        return in_scope((pod for pod in filter(only, self.snapshot.pods_on(node.name)) if pod.active), args)
 
-    def pods(self, args: Args) -> list[Pod]:
-        return [pod for node in self.nodes for pod in self.pods_on(node, args)]
+    def pods(self, args: Args, only: Callable[[Pod], object] | None = None) -> list[Pod]:
+        return [pod for node in self.nodes for pod in self.pods_on(node, args, only)]
 
     def node_of(self, pod: Pod) -> str:
         """Where it is after the accepted moves."""

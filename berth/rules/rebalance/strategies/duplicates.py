@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Set
 
 from berth.api.core import Node
 from berth.api.pod import Pod
@@ -15,8 +15,9 @@ from berth.rules.topology import own_node_rules
 
 def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
     groups: dict[Hashable, list[Pod]] = {}
-    for pod in survey.pods(args):
-        if pod.controller and not owned_by(pod, args.exclude_owner_kinds):
+    twinned = {uid for node in survey.nodes for uid in _repeated_controllers(survey.snapshot.pods_on(node.name))}
+    for pod in survey.pods(args, lambda pod: (controller := pod.controller) and controller.uid in twinned):
+        if not owned_by(pod, args.exclude_owner_kinds):
             groups.setdefault(_identity(pod), []).append(pod)
     for pods in (pods for pods in groups.values() if len({pod.node for pod in pods}) < len(pods)):
         eligible, counts = _eligible(pods[0], survey), Counter(pod.node for pod in pods)
@@ -24,7 +25,7 @@ def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
         for pod in pods:
             if counts[pod.node] > share:
                 levels = [count for count in (0, *counts.values()) if count < share]
-                emptier = (name for name in survey.fewest_first(counts.__getitem__, levels) if name in eligible)
+                emptier = (name for name in survey.fewest_first(counts.__getitem__, levels, pod) if name in eligible)
                 reason = f"node {pod.node} has {counts[pod.node]} of {len(pods)} such pods, and its share is {share}"
                 yield Proposal(pod, reason, emptier, balances=True, optional=True)
                 counts[pod.node] -= 1
@@ -37,6 +38,11 @@ def would_undo(args: RemoveDuplicates, survey: Survey, pod: Pod, node: Node) -> 
     twins = [other for other in survey.snapshot.children(pod.controller.uid) if other.active and other.node]
     share = math.ceil(len(twins) / max(len(_eligible(pod, survey)), 1))
     return sum(other.node == node.name for other in twins) >= share
+
+
+def _repeated_controllers(pods: Iterable[Pod]) -> list[str]:
+    counts = Counter(owner.uid for pod in pods for owner in pod.metadata.owner_references if owner.controller)
+    return [uid for uid, count in counts.items() if count > 1]
 
 
 def _identity(pod: Pod) -> Hashable:

@@ -21,9 +21,10 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     emptiest_first = Ranking(under, lambda node: load(node, snapshot, args.thresholds))
 
     def roomy(pod: Pod) -> Iterator[str]:
-        return (other.name for other in emptiest_first if not exceeding(other, snapshot, target, pod))
+        return (other.name for other in emptiest_first.for_pod(pod) if not exceeding(other, snapshot, target, pod))
 
-    for node in sorted(survey.nodes, key=lambda node: -load(node, snapshot, args.thresholds)):
+    over = [node for node in survey.nodes if exceeding(node, snapshot, target)]
+    for node in sorted(over, key=lambda node: -load(node, snapshot, args.thresholds)):
         moved, most = 0, args.eviction_limits.node
         for pod in survey.pods_on(node, args):
             excess = exceeding(node, snapshot, target)

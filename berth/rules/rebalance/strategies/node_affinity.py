@@ -26,7 +26,7 @@ def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[P
                 dislikes, levels = survey.memo.once(("dislikes", affinity.preferred), partial(_dislikes, pod, survey))
                 if better := [level for level in levels if level < dislikes[node.name]]:
                     yield Proposal(
-                        pod, "it prefers another node", survey.fewest_first(dislikes.get, better), optional=True
+                        pod, "it prefers another node", survey.fewest_first(dislikes.get, better, pod), optional=True
                     )
 
 

@@ -17,7 +17,7 @@ from berth.rules.topology import Domains, selector_of, spread_domains, spread_qu
 def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
     # Only a pod that has the constraint, and counts for it, would be replaced by one that mends it.
     groups: dict[str, tuple[Spread, list[Pod]]] = {}
-    for pod in survey.pods(args):
+    for pod in survey.pods(args, lambda pod: pod.spec.topology_spread_constraints):
         for spread in _constraints(args, pod):
             groups.setdefault(repr((pod.namespace, spread, selector_of(spread, pod))), (spread, []))[1].append(pod)
     for spread, untried in groups.values():
@@ -56,7 +56,7 @@ def _emptier(pod: Pod, domains: Domains, counts: Counter[str], survey: Survey) -
     levels = [
         count for count in (domains.least(counts), *counts.values()) if count + 1 < counts[of_nodes.get(pod.node, "")]
     ]
-    return survey.fewest_first(lambda name: counts[of_nodes[name]] if name in of_nodes else None, levels)
+    return survey.fewest_first(lambda name: counts[of_nodes[name]] if name in of_nodes else None, levels, pod)
 
 
 def _constraints(args: Arguments, pod: Pod) -> list[Spread]:

@@ -24,7 +24,7 @@ def would_undo(args: RemovePodsViolatingNodeTaints, survey: Survey, pod: Pod, no
 
 
 def _clean_nodes(args: RemovePodsViolatingNodeTaints, pod: Pod, survey: Survey) -> Iterator[str]:
-    return (node.name for node in survey.emptiest_first() if not _violated(args, pod, node))
+    return (node.name for node in survey.emptiest_first(pod) if not _violated(args, pod, node))
 
 
 def _violated(args: RemovePodsViolatingNodeTaints, pod: Pod, node: Node) -> Taint | None:
