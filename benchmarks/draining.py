@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from benchmarks import objects, usage
 from benchmarks.figures import Figure, alternate
 from benchmarks.live import Live
 from benchmarks.run import Run
-from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
@@ -87,20 +86,13 @@ def _crowd(live: Live) -> None:
     live.until("the last round's pods to go", lambda: not live.pods())
     live.remove_pods()
 
-    _cordon(live, lambda name: name != _FULL)
+    live.sandbox.cordon_only(lambda name: name != _FULL)
     templates = {f"service-{number}": objects.template(f"service-{number}") for number in range(_PODS)}
     for template in templates.values():
         template["metadata"]["annotations"][READY_AFTER] = "2"
     live.create_all(Deployment, (objects.deployment(*entry) for entry in templates.items()))
     live.until("the services", lambda: len(live.ready_at) == _PODS)
-    _cordon(live, lambda _: False)
-
-
-def _cordon(live: Live, chosen: Callable[[str], bool]) -> None:
-    client = live.sandbox.client
-    for node in client.list(Node):
-        client.patch(node, {"spec": {"unschedulable": chosen(node.name)}})
-    live.until("the cordons", lambda: all(bool(node.spec.taints) == chosen(node.name) for node in client.list(Node)))
+    live.sandbox.cordon_only(lambda _: False)
 
 
 def _cpu_seconds(sandbox: Sandbox) -> list[float]:

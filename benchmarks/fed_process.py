@@ -38,10 +38,7 @@ class FedProcess:
         self._sandbox.processes.stop(self._name)
 
     def is_ready(self) -> bool:
-        try:
-            return bool(self._sandbox.berth.health(self._name, "readyz"))
-        except OSError:
-            return False
+        return self._sandbox.berth.is_ready(self._name)
 
     def wait_until_idle(self) -> None:
         def idle() -> bool:

@@ -11,36 +11,25 @@ from berth.api.core import Node
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
-from berth.cluster.cache import Cache
 from berth.cluster.errors import NotFound
 from berth.cluster.kinds import collection_path
 from berth.rules.wakeups import Change
 from sandbox.cluster import Sandbox
 from sandbox.errors import SandboxError
+from sandbox.witness import Witness
 
 _CLIENTS = 8
 _PATIENCE_SECONDS = 300
 
 
-class Live:
-    """Watches the namespace `default`."""
-
+class Live(Witness):
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.bound_at: dict[str, float] = {}
         self.ready_at: dict[str, float] = {}
         """Both by the pod's UID."""
         self.last_left_at = 0.0
-        self.went_down: set[str] = set()
-        """The applications that were left without a Ready pod, however briefly."""
-        self._cache = Cache(sandbox.client, [(Pod, "default/")])
-        self._cache.subscribe(self._notice)
-        self._cache.start()
-        self._cache.wait_until_fresh()
-
-    def pods(self) -> list[Pod]:
-        with self._cache.reading() as snapshot:
-            return list(snapshot.pods)
+        super().__init__(sandbox)
 
     def until(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -93,12 +82,11 @@ class Live:
             self.sandbox.client.delete(pod, gracePeriodSeconds=0)
 
     def _notice(self, change: Change) -> None:
-        old, new = change
+        super()._notice(change)
+        new = change.new
         if new is None:
             self.last_left_at = time.perf_counter()
         elif new.node:
             self.bound_at.setdefault(new.uid, time.perf_counter())
         if new and new.ready:
             self.ready_at.setdefault(new.uid, time.perf_counter())
-        elif old and old.ready and not any(pod.labels["app"] == old.labels["app"] and pod.ready for pod in self.pods()):
-            self.went_down.add(old.labels["app"])

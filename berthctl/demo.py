@@ -11,10 +11,9 @@ from typing import NamedTuple
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, PodDisruptionBudget
-from berth.cluster.cache import Cache
-from berth.rules.wakeups import Change
 from berthctl.output import print_table, say
 from sandbox.cluster import Options, Sandbox, running
+from sandbox.witness import Witness
 
 _CROWDED = "crowded"
 _SERVICES = 10
@@ -31,26 +30,6 @@ _SCENES = (
     Scene({"spare-1": 2, "spare-2": 2}, False, {"kubectl": "--timeout=30s", "berth": "--give-up-after=2s"}),
     Scene({"spare-3": 6}, True, {"kubectl": "--timeout=1s", "berth": "--timeout=30s"}),
 )
-
-
-class Witness:
-    """Watches for services that are left without a Ready pod, however briefly."""
-
-    def __init__(self, box: Sandbox) -> None:
-        self.went_down: set[str] = set()
-        self._cache = Cache(box.client, [Pod])
-        self._cache.subscribe(self._notice)
-        self._cache.start()
-
-    def pods(self) -> list[Pod]:
-        with self._cache.reading() as snapshot:
-            return [pod for pod in snapshot.pods if pod.namespace == "default"]
-
-    def _notice(self, change: Change) -> None:
-        if change.old and change.old.ready and change.old.namespace == "default":
-            app = change.old.labels["app"]
-            if not any(pod.ready and pod.labels["app"] == app for pod in self.pods()):
-                self.went_down.add(app)
 
 
 def run_demo(kubernetes: str) -> None:
@@ -100,11 +79,7 @@ def _add_nodes(box: Sandbox, cpus: dict[str, int]) -> None:
 
 
 def _crowd(box: Sandbox, witness: Witness, scene: Scene) -> None:
-    def cordon_all_but(names: Collection[str]) -> None:
-        for node in box.client.list(Node):
-            box.client.patch(node, {"spec": {"unschedulable": node.name not in names}})
-
-    cordon_all_but([_CROWDED])
+    box.cordon_only(lambda name: name != _CROWDED)
     for number in range(_SERVICES):
         labels, metadata = {"app": f"web-{number}"}, {"name": f"web-{number}", "namespace": "default"}
         container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": "1"}}}
@@ -114,5 +89,4 @@ def _crowd(box: Sandbox, witness: Witness, scene: Scene) -> None:
         if scene.budgets:
             box.client.create(PodDisruptionBudget, {"metadata": metadata, "spec": selector | {"minAvailable": 1}})
     box.processes.wait_for("the services", lambda: sum(pod.ready for pod in witness.pods()) == _SERVICES)
-    cordon_all_but([node.name for node in box.client.list(Node)])
-    box.processes.wait_for("the nodes", lambda: not any(node.taints for node in box.client.list(Node)))
+    box.cordon_only(lambda _: False)

@@ -3,7 +3,7 @@
 import fcntl
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -51,6 +51,14 @@ class Sandbox:
         for part in self.berth.parts:
             self.processes.wait_for(f"Berth's {part}", partial(self.berth.health, part, "readyz"))
         self.processes.wait_for("the webhook to be called", lambda: not webhook_doubt(self.client, HoldConfig()))
+
+    def cordon_only(self, chosen: Callable[[str], bool]) -> None:
+        """Uncordons the other nodes, and waits until all of their taints agree."""
+        for node in self.client.list(Node):
+            self.client.patch(node, {"spec": {"unschedulable": chosen(node.name)}})
+        self.processes.wait_for(
+            "the cordons", lambda: all(bool(node.spec.taints) == chosen(node.name) for node in self.client.list(Node))
+        )
 
 
 @contextmanager

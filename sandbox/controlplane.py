@@ -14,6 +14,7 @@ from berth.api.meta import Json, to_json
 from berth.cluster.client import Client
 from certs.authority import issue, new_authority
 from sandbox.errors import SandboxError
+from sandbox.kubeconfig import write_kubeconfig
 from sandbox.processes import LOOPBACK, Supervisor, free_port
 
 _LIFETIME = timedelta(days=365)
@@ -119,17 +120,7 @@ class ControlPlane:
 
     def write_kubeconfig(self, path: Path, token: str) -> Path:
         cluster = {"server": self.url, "certificate-authority-data": to_json(self._authority.certificate_pem)}
-        kubeconfig = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "sandbox",
-            "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [{"name": "sandbox", "user": {"token": token}}],
-            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
-        }
-        path.touch(0o600)
-        path.write_text(yaml.safe_dump(kubeconfig))
-        return path
+        return write_kubeconfig(path, "sandbox", cluster, {"token": token})
 
 
 # Every write by Berth's own processes, so that what they did can be read back from the server's side.

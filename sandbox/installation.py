@@ -64,6 +64,12 @@ class Installation:
         with _NO_PROXY.open(f"http://{self.health_addresses[part]}/{route}", timeout=5) as response:
             return str(response.read().decode())
 
+    def is_ready(self, part: str) -> bool:
+        try:
+            return bool(self.health(part, "readyz"))
+        except OSError:
+            return False
+
     def certificates(self) -> dict[str, bytes]:
         secret = self._client.get(Secret, SECRET_KEY)
         return secret.data if secret else {}

@@ -1,6 +1,5 @@
 """A stop between a process and the sandbox's API server, at which a subclass can change what comes back."""
 
-import json
 import ssl
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 from berth.cluster.client import Client
+from sandbox.kubeconfig import write_kubeconfig
 from sandbox.processes import LOOPBACK
 
 Answer = tuple[int, Iterable[bytes]]
@@ -52,15 +52,7 @@ class Relay(ThreadingHTTPServer):
         return response.status, chunks()
 
     def write_kubeconfig(self, path: Path, user: dict[str, str]) -> Path:
-        kubeconfig = {
-            "current-context": "relay",
-            "clusters": [{"name": "relay", "cluster": {"server": f"http://{LOOPBACK}:{self.server_port}"}}],
-            "users": [{"name": "relay", "user": user}],
-            "contexts": [{"name": "relay", "context": {"cluster": "relay", "user": "relay"}}],
-        }
-        path.touch(0o600)
-        path.write_text(json.dumps(kubeconfig))
-        return path
+        return write_kubeconfig(path, "relay", {"server": f"http://{LOOPBACK}:{self.server_port}"}, user)
 
     def close(self) -> None:
         self.shutdown()

@@ -56,10 +56,7 @@ def frozen(cluster, part):
 
 
 def is_ready(cluster, part):
-    try:
-        return cluster.sandbox.berth.health(part, "readyz")
-    except OSError:
-        return False
+    return cluster.sandbox.berth.is_ready(part)
 
 
 def leader(cluster):
