@@ -6,18 +6,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from berth.api import keys
-from berth.api.config import Config
 from berth.api.job import PodMigrationJob
-from berth.api.schemas.kinds import read_job
 from berth.cluster.cache import Cache
 from berth.cluster.errors import ClusterError, NotFound
 from berth.rules.drain import DrainOptions, Item, Treatment, items_on
-from berth.rules.forecast import Forecast
-from berth.rules.moves.protections import importance
-from berth.rules.moves.report import EVICTION
-from berth.rules.moves.reserving import without_room_since
-from berth.rules.snapshot import Snapshot
 from berthctl import outcomes
+from berthctl.drain_forecast import AS_REPORTED, forecast_drain, in_queue_order, makes_headway, would_not_start
 from berthctl.following import Follower
 from berthctl.outcomes import Outcome
 from berthctl.output import Progress, say
@@ -25,12 +19,6 @@ from berthctl.session import FOR_MOVES, Session
 
 _CHECK_SECONDS = 5
 _UNSETTLED = (Treatment.MOVE, Treatment.AWAIT, Treatment.RELEASE)
-_AS_REPORTED = {
-    Treatment.IGNORE: outcomes.IGNORED,
-    Treatment.AWAIT: outcomes.STOPPED,
-    Treatment.RELEASE: outcomes.RELEASED,
-    Treatment.REFUSE: outcomes.BLOCKED,
-}
 
 
 @dataclass(frozen=True)
@@ -38,37 +26,6 @@ class Pace:
     timeout: timedelta
     give_up_after: timedelta
     max_nodes: int
-
-
-def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Outcome]:
-    forecast, result = Forecast(snapshot, config, options.nodes), []
-    forecast.play_open_jobs(but_from=options.nodes)
-    for node in options.nodes:
-        for item in _in_queue_order(items_on(node, snapshot, options, config.protections)):
-            pod, job = item.pod, snapshot.open_job_for(item.pod)
-            if item.treatment is not Treatment.MOVE:
-                result.append(Outcome.of(pod.reference, node, _AS_REPORTED[item.treatment], item.why))
-            elif job and job.under_way and (job.status.node_name or job.move.intent_time):
-                fate = outcomes.WOULD_MOVE if _makes_headway(job) else outcomes.BLOCKED
-                result.append(
-                    Outcome.of(pod.reference, node, fate, f"job {job.name} is under way: {job.status.message}")
-                )
-            else:
-                prospect = forecast.play(job or read_job(item.job or {}), pod)
-                result.append(outcomes.of_prospect(pod.reference, node, prospect, item.why))
-    if would_not_start(snapshot, options, config):
-        for outcome in (o for o in result if o.result in (outcomes.WOULD_MOVE, outcomes.WOULD_EVICT)):
-            outcome.reason = "only once no pod needs another flag; until then the drain does not start"
-    return result
-
-
-def would_not_start(snapshot: Snapshot, options: DrainOptions, config: Config) -> bool:
-    items = (item for node in options.nodes for item in items_on(node, snapshot, options, config.protections))
-    return any(item.treatment is Treatment.REFUSE for item in items)
-
-
-def _in_queue_order(items: list[Item]) -> list[Item]:
-    return sorted(items, key=lambda item: importance(item.pod))
 
 
 class _NoControllers(Exception):
@@ -129,7 +86,7 @@ class Drain:
 
     def _items(self, node: str) -> list[Item]:
         with self._cache.reading() as snapshot:
-            return _in_queue_order(items_on(node, snapshot, self._options, self._config.protections))
+            return in_queue_order(items_on(node, snapshot, self._options, self._config.protections))
 
     def _step(self) -> bool:
         if time.monotonic() > self._checked_at + _CHECK_SECONDS:
@@ -170,7 +127,7 @@ class Drain:
 
     def _close_if_idle(self, state: _NodeState, present: list[Item]) -> None:
         jobs = [self._follower.latest(job) for job in state.jobs.values() if not self._follower.is_over(job)]
-        if any(map(_makes_headway, jobs)):
+        if any(map(makes_headway, jobs)):
             state.headway_at = time.monotonic()
         patience = self._pace.give_up_after.total_seconds()
         out_of_patience = bool(patience) and time.monotonic() - state.headway_at > patience
@@ -219,16 +176,10 @@ class Drain:
                     result.append(Outcome.of(pod.reference, node, outcomes.STAYED, why))
                 else:
                     result.append(
-                        Outcome.of(pod.reference, node, _AS_REPORTED.get(item.treatment, outcomes.STOPPED), item.why)
+                        Outcome.of(pod.reference, node, AS_REPORTED.get(item.treatment, outcomes.STOPPED), item.why)
                     )
         return result
 
 
 def _is_a_drains(job: PodMigrationJob) -> bool:
     return job.labels.get(keys.ORIGIN) == keys.FROM_DRAIN
-
-
-def _makes_headway(job: PodMigrationJob) -> bool:
-    """False while it is queued, has no room, or has its eviction refused."""
-    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
-    return job.under_way and not without_room_since(job) and not refused

@@ -65,7 +65,8 @@ def drain(
     interrupt_once()
     from berth.api.core import Node
     from berth.rules.drain import DrainOptions
-    from berthctl.drain import Drain, Pace, forecast_drain
+    from berthctl.drain import Drain, Pace
+    from berthctl.drain_forecast import forecast_drain
     from berthctl.outcomes import report
     from berthctl.session import FOR_MOVES
 
