@@ -168,3 +168,30 @@ def test_deviation_thresholds_follow_the_moves_of_earlier_strategies():
     assert not would_undo(args, survey, pods[0], nodes[1])
     cycle.accept(next(cycle.candidates(lambda _: False)))
     assert would_undo(args, survey, pods[0], nodes[1])
+
+
+def test_the_policys_grace_period_goes_into_its_jobs():
+    objects = [node("a"), node("b"), owned(node="a", status=READY)]
+    (given,), (usual,) = (candidates(objects, top=top, **OLD) for top in ({"gracePeriodSeconds": 7}, {}))
+    assert [each.job["spec"].get("deleteOptions") for each in (given, usual)] == [{"gracePeriodSeconds": 7}, None]
+
+
+def test_each_profile_has_its_own_evictor_and_a_pod_moves_for_the_first_that_may():
+    choosy, easy = (
+        make.policy(evictor, **OLD)["profiles"][0] for evictor in ({"labelSelector": make.selector("x")}, {})
+    )
+    pods = [owned(name, owner=name, node="a", status=READY, labels={"app": name}) for name in "xy"]
+    found = candidates([node("a"), node("b"), *pods], top={"profiles": [choosy, easy | {"name": "easy"}]})
+    assert [(c.profile, c.pod.name, bool(c.refusal)) for c in found] == [
+        ("test", "x", False),
+        ("test", "y", True),
+        ("easy", "y", False),
+    ]
+
+
+@pytest.mark.parametrize(("modes", "moved"), [([], {"asks", "idle"}), (["OnlyThresholdingResources"], {"asks"})])
+def test_eviction_modes_leave_pods_that_request_none_of_the_resources(modes, moved):
+    sizes = {"asks": ("a", 1), "idle": ("a", 0), "big": ("b", 6)}
+    pods = [owned(name, owner=name, node=at, cpu=cpu, status=READY) for name, (at, cpu) in sizes.items()]
+    found = candidates([node("a", 10), node("b", 10), *pods], HighNodeUtilization=HIGH | {"evictionModes": modes})
+    assert {candidate.pod.name for candidate in found if candidate.job} == moved
