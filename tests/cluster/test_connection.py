@@ -16,9 +16,9 @@ def new_token(cluster):
 
 
 @pytest.fixture
-def relay(cluster, tmp_path):
+def relay(cluster, tmp_path, request):
     (tmp_path / "token").write_text(new_token(cluster))
-    with closing(BadNetwork(cluster.sandbox.client)) as relay:
+    with closing(BadNetwork(cluster.sandbox.client, resource=getattr(request, "param", "pods"))) as relay:
         kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", {"tokenFile": "token"})
         with cluster.down("controllers"), other_controllers(cluster, "controllers", kubeconfig=kubeconfig):
             eventually(lambda: is_ready(cluster, "other"))
@@ -45,6 +45,31 @@ def test_a_pod_is_not_evicted_on_what_a_silent_watch_last_said(cluster, relay):
     assert cluster.evictions(accepted=False) == []
     relay.recover()
     assert_nothing_is_left(cluster)
+
+
+@pytest.mark.parametrize("relay", ["nodes"], indirect=True)
+def test_a_pod_is_not_evicted_for_a_node_that_was_cordoned_behind_a_silent_watch(cluster, relay):
+    with about_to_evict(cluster) as (job, _):
+        relay.go_silent()
+        cluster.cordon("b")
+
+    cluster.until(job, lambda job: condition(job, "ReservationScheduled")["status"] == "False")
+    assert cluster.evictions(accepted=False) == []
+
+
+def test_a_surge_sees_its_replacement_fail_behind_a_silent_watch(cluster, relay):
+    (old,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    cluster.guard(make.budget("app-0", minAvailable=2))
+    job = cluster.create(make.job("move", old, mode="Surge"))
+    cluster.until(job, lambda job: condition(job, "Eviction").get("reason") == "FailedEvict")
+    (new,) = (pod for pod in cluster.pods("app-0") if node_of(pod) == "b")
+
+    relay.go_silent()
+    cluster.patch(new, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status")
+
+    cluster.until(job, lambda job: condition(job, "BoundPodReady")["status"] == "False", 15)
+    assert cluster.evictions() == []
 
 
 @pytest.mark.soak

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from berth.api.config import HoldConfig
+from berth.cluster.election import LEASE_SECONDS
 from controllers.preflight import webhook_doubt
 from tests.support import crashing, make
 from tests.support.faults import assert_nothing_is_left, frozen, is_ready, leader, other_controllers, send
@@ -65,11 +66,15 @@ def test_the_controllers_die_after_each_write_for_a_shared_reservation(cluster, 
     assert not node_of(cluster.get(stranger))
 
 
-def test_a_leader_that_is_told_to_end_frees_the_lease(cluster):
+def test_a_leader_that_is_told_to_end_frees_the_lease_for_the_standby(cluster):
     with cluster.down("controllers"), other_controllers(cluster, "controllers"):
         eventually(lambda: is_ready(cluster, "other") and cluster.metric("berth_leader", "other"))
-        send(cluster, "other", signal.SIGTERM)
-        eventually(lambda: not leader(cluster))
+        with other_controllers(cluster, "standby", part="standby"):
+            eventually(lambda: is_ready(cluster, "standby"))
+            send(cluster, "other", signal.SIGTERM)
+            eventually(lambda: leader(cluster) == "standby", LEASE_SECONDS - 5)  # Before the Lease could run out.
+            send(cluster, "standby", signal.SIGTERM)
+            eventually(lambda: not leader(cluster))
 
 
 @pytest.mark.soak

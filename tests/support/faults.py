@@ -26,20 +26,20 @@ def assert_nothing_is_left(cluster):
 
 
 @contextmanager
-def other_controllers(cluster, identity, command=CONTROLLERS, kubeconfig=None):
-    """Runs one more replica, as the part "other"."""
+def other_controllers(cluster, identity, command=CONTROLLERS, kubeconfig=None, part="other"):
+    """Runs one more replica."""
     box = cluster.sandbox
     box.processes.add(
-        "other",
+        part,
         [sys.executable, "-P", *command],
         KUBECONFIG=str(kubeconfig or box.plane.state / "berth-controllers.kubeconfig"),
         POD_NAME=identity,
-        BERTH_HEALTH_LISTEN=box.berth.health_addresses.setdefault("other", f"127.0.0.1:{free_port()}"),
+        BERTH_HEALTH_LISTEN=box.berth.health_addresses.setdefault(part, f"127.0.0.1:{free_port()}"),
     )
     try:
         yield
     finally:
-        box.processes.stop("other")
+        box.processes.stop(part)
 
 
 def send(cluster, part, signal_):

@@ -9,11 +9,12 @@ _GONE = b'{"kind": "Status", "code": 410, "reason": "Expired", "message": "too o
 
 
 class BadNetwork(Relay):
-    """Only watches of pods suffer."""
+    """Only the watches of one resource suffer."""
 
-    def __init__(self, upstream, unlisted=None):
+    def __init__(self, upstream, unlisted=None, resource="pods"):
         """With the UID `unlisted`, lists pass for older than that pod, and the watch has yet to show it."""
         self._unlisted = unlisted
+        self._path = f"/api/v1/{resource}"
         self._true_version = None
         self.requests = []
         """Pairs of a path and an Authorization header."""
@@ -38,7 +39,7 @@ class BadNetwork(Relay):
 
     def answer(self, request):
         self.requests.append((request.path, request.headers["authorization"]))
-        if request.path != "/api/v1/pods":
+        if request.path != self._path:
             return super().answer(request)
         if "watch" not in request.query:
             self.pod_lists += 1
