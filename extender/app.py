@@ -39,7 +39,7 @@ def create_app(cache: Cache) -> Flask:
     def filter_nodes() -> Response:
         refuse_to_guess()
         pod, names = _pod_and_names()
-        nodes = decoded(names, list[str])
+        nodes = _names_in(names)
         with cache.reading() as snapshot:
             refused = refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
@@ -50,7 +50,7 @@ def create_app(cache: Cache) -> Flask:
         pod, names = _pod_and_names()
         with cache.reading() as snapshot:
             wanted = scores(pod, snapshot)
-        nodes = decoded(names, list[str]) if wanted else []
+        nodes = _names_in(names) if wanted else []
         return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted])
 
     @app.post("/preempt")
@@ -80,7 +80,11 @@ def _pod_and_names() -> tuple[Pod, Raw]:
 @lru_cache(maxsize=1)
 def _pod_in(data: bytes) -> Pod:
     """The scheduler sends each pod twice in a row."""
-    return decoded(data, Pod)
+    return decoded(data, Pod, "the request's Pod")
+
+
+def _names_in(data: Raw) -> list[str]:
+    return decoded(data, list[str], "the request's NodeNames")
 
 
 def _uids(victims: Victims) -> set[str]:

@@ -17,7 +17,7 @@ from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.api.workloads import Job, ReplicaSet, StatefulSet
 from berth.cluster.cache import Cache, Watched
 from berth.cluster.client import Client
-from berth.runtime.serving import body_as, json_application, reply
+from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
 from webhook.gating import annotation_patch, annotation_warnings, gate_patch
@@ -93,7 +93,4 @@ def _pod_in(request: Request) -> Pod:
 
 
 def _decoded(data: msgspec.Raw, type_: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=type_)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        abort(400, f"cannot read the request's object: {error}")
+    return decoded(data, type_, "the request's object")

@@ -68,14 +68,14 @@ def body_as(type_: type[T]) -> T:
     return decoded(request.get_data(cache=False), type_)
 
 
-def decoded(data: bytes | msgspec.Raw, type_: type[T]) -> T:
+def decoded(data: bytes | msgspec.Raw, type_: type[T], what: str = "the request") -> T:
     """A request's body, or a part of it."""
     try:
         return msgspec.json.decode(data, type=type_)
     except (msgspec.MsgspecError, UnicodeError) as error:
-        abort(400, f"cannot read the request: {error}")
+        abort(400, f"cannot read {what}: {error}")
     except RecursionError:
-        abort(400, "the request is nested too deeply")
+        abort(400, f"{what} is nested too deeply")
 
 
 def reply(value: object) -> Response:

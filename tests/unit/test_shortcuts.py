@@ -1,5 +1,6 @@
 """Each shortcut that was taken for speed gives the same answer as the long way round."""
 
+from functools import partial
 from statistics import fmean
 
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from berth.api.config import Config
 from berth.api.memo import Memo
 from berth.api.room import HostPort, Room
-from berth.rules.fence import Fence
+from berth.rules.fence import Fence, fence_on, refusals
 from berth.rules.fit import footprint, misfit, shortage, taken, used_on
 from berth.rules.forecast import Forecast
 from berth.rules.moves.packing import pack
@@ -18,8 +19,9 @@ from berth.rules.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from berth.rules.topology import selects, topology_waits
 from berth.rules.wakeups import Change, topics
+from extender.fences import Fences
 from tests.support import make
-from tests.support.objects import node, owned, pod, typed
+from tests.support.objects import available, node, owned, pod, typed
 
 NAMES = st.sampled_from("abc")
 AMOUNTS = st.dictionaries(st.sampled_from(["cpu", "memory", "pods"]), st.integers(0, 3))
@@ -54,6 +56,43 @@ def test_a_ranking_stays_sorted(changes):
         measures[name] = measure
         ranking.refresh(name)
         assert [each.name for each in ranking] == sorted("ab", key=lambda name: (measures[name], name))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["", "x", "y"])), max_size=6))
+def test_a_ranking_puts_last_the_nodes_whose_taints_keep_a_pod_away(shapes):
+    measures, keys = ({f"n{n}": shape[part] for n, shape in enumerate(shapes)} for part in (0, 1))
+    nodes = [node(name, taints=[{"key": key, "effect": "NoSchedule"}] if key else []) for name, key in keys.items()]
+    ranking = Ranking(nodes, lambda each: measures[each.name])
+
+    found = [each.name for each in ranking.for_pod(pod("p", tolerations=[{"key": "x", "operator": "Exists"}]))]
+
+    assert found == sorted(keys, key=lambda name: (keys[name] == "y", measures[name], name))
+
+
+@given(st.lists(st.tuples(st.sampled_from(["node", "pod", "reservation"]), NAMES, st.integers(0, 4)), max_size=20))
+def test_remembered_fences_refuse_what_fresh_ones_do(steps):
+    snapshot, fences = Snapshot([node("a"), node("b"), available("on-a", "a")]), Fences()
+    for kind, where, cpu in steps:
+        makers = {
+            "node": partial(node, where),
+            "pod": partial(pod, f"on-{where}", where, None, None),
+            "reservation": partial(available, f"on-{where}", where),
+        }
+        obj = makers[kind](cpu=cpu or 1)
+        table, change = snapshot[type(obj)], Change(snapshot[type(obj)].get(obj.key), obj if cpu else None)
+        table.put(obj) if cpu else table.remove(obj.key)
+        if change.versions:
+            fences.forget(change)
+        for asking in (pod("p", cpu=1), pod("p", cpu=3)):
+            remembered = refusals(asking, "abc", snapshot, fences.against(asking.room, snapshot))
+            assert remembered == refusals(asking, "abc", snapshot, partial(fence_on, snapshot=snapshot))
+
+
+def test_fences_are_right_for_more_sizes_than_they_remember():
+    snapshot, fences = Snapshot([node("a", 50), available("room", "a", 10)]), Fences()
+    sizes = [*range(1, 61)] * 2
+    refused = [fences.against(Room({"cpu": cpu * 1000}), snapshot)("a") is not None for cpu in sizes]
+    assert refused == [cpu > 40 for cpu in sizes]
 
 
 @given(AMOUNTS, ROOMS, ROOMS)
