@@ -97,7 +97,7 @@ class Drain:
         waiting = [node for node in self._options.nodes if node not in self._started or not self._started[node].done]
         for node in waiting[: self._pace.max_nodes]:
             self._advance(node, self._started.setdefault(node, _NodeState()))
-        return not waiting
+        return all(node in self._started and self._started[node].done for node in waiting)
 
     def _advance(self, node: str, state: _NodeState) -> None:
         # A pod that tolerates the cordon may come straight back, and must not be chased for ever.

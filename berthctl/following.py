@@ -12,7 +12,7 @@ from berth.cluster.errors import NotFound
 from berth.rules.wakeups import Change
 from berthctl.output import Progress
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 _ABORT_PATIENCE = timedelta(seconds=30)
 
 

@@ -1,5 +1,6 @@
 """The controllers' process. Every replica keeps a warm cache; the one that leads runs the loops."""
 
+import gc
 import logging
 import os
 import signal
@@ -46,6 +47,7 @@ def run(settings: Settings) -> None:
     # A pod's name is unique, and lets a restarted container take its own Lease back without waiting.
     identity = os.environ.get("POD_NAME") or f"{socket.gethostname()}_{uuid.uuid4()}"
     client = Client.connect(settings.kubeconfig, agent="berth-controllers")
+    gc.freeze()  # What was imported is never garbage.
     cache = Cache(client, _WATCHED)
     cache.start()
     REGISTRY.register(StateCollector(cache))

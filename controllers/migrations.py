@@ -41,10 +41,14 @@ def migration_controllers(config: Config) -> list[Controller]:
 
 def _destinations(change: Change) -> Iterator[str]:
     for obj in change.versions:
-        if isinstance(obj, PodMigrationJob) and obj.status.node_name:
+        if isinstance(obj, PodMigrationJob) and obj.status.node_name and change.alters(_bound_for):
             yield obj.status.node_name
         elif isinstance(obj, Node) and keys.GUARDED in obj.annotations:
             yield obj.name
+
+
+def _bound_for(job: PodMigrationJob) -> object:
+    return job.under_way and job.status.node_name
 
 
 def _confirm(name: str, cache: Cache) -> None:

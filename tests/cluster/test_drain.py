@@ -64,6 +64,7 @@ def test_with_a_budget_on_each_it_moves_all_ten_with_no_outage(cluster):
     assert "is Ready on node b" in done.stderr
     assert "\x1b" not in done.stdout + done.stderr
     assert [cluster.fewest_ready(f"app-{n}") for n in range(10)] == [1] * 10
+    assert ["managedFields" in job["metadata"] for job in cluster.list("PodMigrationJob")] == [False] * 10
 
 
 def test_kubectls_flags_mean_the_same(cluster):

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, Move, PodMigrationJob
-from berth.api.meta import Reference, oldest_first
+from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.fit import Misfits
@@ -89,8 +89,15 @@ def _start(job: PodMigrationJob, pod: Pod, move: Flight, snapshot: Snapshot, now
             f"Pod {pod.key} is the last Ready pod of {move.workload.kind} {move.workload.name}, which will be down"
         )
         report.announce("LastReadyPod", f"{warning} until its replacement is Ready", warning=True)
-    finalizers = list(dict.fromkeys((*job.metadata.finalizers, keys.FINALIZER)))
-    return Plan([Patch(job, {"metadata": {"finalizers": finalizers}}, exact=True)]) + report.plan()
+    return Plan([_take_charge(job)]) + report.plan()
+
+
+def _take_charge(job: PodMigrationJob) -> Patch:
+    metadata: Json = {"finalizers": list(dict.fromkeys((*job.metadata.finalizers, keys.FINALIZER)))}
+    if job.labels.get(keys.ORIGIN) in (keys.FROM_DRAIN, keys.FROM_REBALANCE, keys.FROM_EVICTION):
+        # Nobody applies such a job, and the API server spends less on each write once it tracks no field's owner.
+        metadata["managedFields"] = [{}]
+    return Patch(job, {"metadata": metadata}, exact=True)
 
 
 def _may_yield(job: PodMigrationJob) -> bool:
