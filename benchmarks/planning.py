@@ -24,6 +24,7 @@ from berthctl import outcomes
 from sandbox.errors import SandboxError
 
 _POLICY = Path(__file__).with_name("policy.yaml")
+_PACKING_POLICY = Path(__file__).with_name("packing-policy.yaml")
 
 
 def measure(run: Run) -> Iterator[Figure]:
@@ -36,8 +37,12 @@ def measure(run: Run) -> Iterator[Figure]:
         ours, theirs = alternate(run.few_repeats, *drains)
         yield Figure("`berth drain --dry-run`, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
 
-        ours, theirs = alternate(run.few_repeats, *(partial(_cycle, snapshot) for snapshot in snapshots))
+        ours, theirs = alternate(run.few_repeats, *(partial(_cycle, _POLICY, each, 1) for each in snapshots))
         yield Figure("Planning a rebalance cycle, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
+
+        packings = (partial(_cycle, _PACKING_POLICY, _without_reservations(each), 0.4) for each in snapshots)
+        ours, theirs = alternate(run.few_repeats, *packings)
+        yield Figure("Planning a cycle that empties nodes, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
 
 
 def _cached(feed: Feed, kubeconfig: Path) -> Snapshot:
@@ -61,13 +66,23 @@ def _drain(kubeconfig: Path, node: str) -> float:
     return time.perf_counter() - began
 
 
-def _cycle(snapshot: Snapshot) -> float:
+def _without_reservations(snapshot: Snapshot) -> Snapshot:
+    """A node with reserved room is never emptied."""
+    plain = snapshot.copy()
+    for reservation in snapshot.reservations:
+        plain.reservations.remove(reservation.key)
+        for hold in snapshot.holds(reservation.uid):
+            plain.pods.remove(hold.key)
+    return plain
+
+
+def _cycle(policy: Path, snapshot: Snapshot, least_moves_per_node: float) -> float:
     began, moves = time.perf_counter(), 0
-    planner = Cycle(load_policy(_POLICY), snapshot, datetime.now(UTC), Config())
+    planner = Cycle(load_policy(policy), snapshot, datetime.now(UTC), Config())
     for candidate in planner.candidates(lambda _: False):
         if not candidate.refusal:
             planner.accept(candidate)
             moves += 1
-    if moves < len(snapshot.nodes):
+    if moves < least_moves_per_node * len(snapshot.nodes):
         raise SandboxError(f"the cycle moved only {moves} pods on {len(snapshot.nodes)} nodes")
     return time.perf_counter() - began

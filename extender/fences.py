@@ -53,8 +53,7 @@ class Fences:
 
     def against(self, room: Room, snapshot: Snapshot) -> _Lookup:
         """Only the fences that refuse a pod of this size. In a burst, pods come in few sizes."""
-        size = tuple(room.amounts.items()), room.ports
-        if size not in self._by_size:
+        if (size := room.key) not in self._by_size:
             if len(self._by_size) >= _MOST_SIZES:
                 del self._by_size[next(iter(self._by_size))]
             self._by_size[size] = _Known(partial(self._refusing, room))

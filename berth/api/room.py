@@ -1,6 +1,6 @@
 """Room: the resources and host ports that a pod takes up on a node."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Self
 
 import msgspec
@@ -47,6 +47,11 @@ class Room(msgspec.Struct, frozen=True):
             for resource, amount in room.amounts.items():
                 amounts[resource] = amounts.get(resource, 0) + amount
         return cls(amounts, frozenset(ports) or _NO_PORTS)
+
+    @property
+    def key(self) -> Hashable:
+        """For remembering something about each size of pod."""
+        return tuple(self.amounts.items()), self.ports
 
     def __getitem__(self, resource: str) -> int:
         return self.amounts.get(resource, 0)

@@ -68,8 +68,9 @@ def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
     floor = assuming.rivals_from
     rivals = [pod for pod in snapshot.nominees(node.name) if floor is not None and pod.spec.priority >= floor]
     present, used = snapshot.pods_on(node.name), used_on(node.name, snapshot)
-    if leaving := [pod for pod in present if pod.metadata.uid in assuming.gone]:
-        freed = footprint(leaving)
+    uids = snapshot.memo_on(node.name).once("uids", lambda: tuple(pod.uid for pod in present))
+    if not assuming.gone.isdisjoint(uids):
+        freed = footprint(pod for pod in present if pod.uid in assuming.gone)
         # Amounts can be subtracted, but a host port may be taken by a pod that stays as well.
         used = footprint(pod for pod in present if pod.uid not in assuming.gone) if freed.ports else used - freed
     return Room.total((used, footprint(pod for pod in rivals if pod.uid not in assuming.gone), assuming.beside))

@@ -165,6 +165,18 @@ def test_packing_considers_every_node_unless_told_to_sample():
     assert [pack([pod("p")], Snapshot(nodes), nodes, sample)[0][1] for sample in (None, 50)] == ["tight", "n00"]
 
 
+@given(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=2), max_size=6))
+def test_packing_is_the_same_when_it_remembers_full_nodes(batches):
+    nodes, too_full = [node("a", 4), node("b", 5)], {}
+    snapshot = Snapshot(nodes)
+    for batch, sizes in enumerate(batches):
+        pods = [pod(f"p{batch}-{n}", "home", cpu=cpu) for n, cpu in enumerate(sizes)]
+        plan = pack(pods, snapshot, nodes, 1, too_full)
+        assert plan == pack(pods, snapshot, nodes, 1)
+        for moved, destination in plan:
+            snapshot.put(pod(moved.name, destination, cpu=moved.room["cpu"] // 1000))
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.lists(st.integers(1, 2), max_size=1), st.booleans()), max_size=5))
 def test_what_is_taken_is_what_the_pods_that_stay_take(shapes):
     pods = {f"p{n}": shape for n, shape in enumerate(shapes)}

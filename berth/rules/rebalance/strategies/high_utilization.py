@@ -6,7 +6,7 @@ from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import HighNodeUtilization
-from berth.rules.moves.packing import pack
+from berth.rules.moves.packing import TooFull, pack
 from berth.rules.rebalance.survey import Proposal, Survey, owned_by
 from berth.rules.rebalance.usage import bounds, exceeding, load
 
@@ -21,13 +21,14 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     busy.sort(key=lambda node: -load(node, snapshot, args.thresholds))
     if len(under) <= args.number_of_nodes:
         return
+    too_full: TooFull = {}
     for node in sorted(under.values(), key=lambda node: load(node, snapshot, args.thresholds)):
         pods = [pod for pod in survey.pods_on(node, args) if _must_go(args, pod)]
         reason = f"node {node.name} is under-used"
         # Moving only some of its pods would free no node.
         objection = next(filter(None, map(survey.objection, pods)), "")
         objection = objection or ("it has reserved room" if snapshot.reservations_on(node.name) else "")
-        plan = [] if objection else pack(pods, snapshot, busy, _GAPS_TO_COMPARE)
+        plan = [] if objection else pack(pods, snapshot, busy, _GAPS_TO_COMPARE, too_full)
         for pod in () if plan else pods:
             why = objection or "the nodes that are in use have no room for all of its pods"
             yield Proposal(pod, reason, [], f"node {node.name} cannot be emptied: {why}")
