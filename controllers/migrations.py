@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
-from berth.rules.moves.destinations import plan_destination
+from berth.rules.moves.destinations import is_guarded, plan_destination
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.lifecycle import plan_job
 from berth.rules.moves.queue import plan_queue
@@ -43,7 +42,7 @@ def _destinations(change: Change) -> Iterator[str]:
     for obj in change.versions:
         if isinstance(obj, PodMigrationJob) and obj.status.node_name and change.alters(_bound_for):
             yield obj.status.node_name
-        elif isinstance(obj, Node) and keys.GUARDED in obj.annotations:
+        elif isinstance(obj, Node) and is_guarded(obj):
             yield obj.name
 
 

@@ -299,6 +299,17 @@ def test_the_hold_and_the_destination_are_guarded_from_autoscalers(cluster):
     )
 
 
+def test_a_destination_is_guarded_again_when_somebody_else_takes_their_guards_away(cluster):
+    old = movable(cluster)
+    node = cluster.patch(make.node("b"), {"metadata": {"annotations": dict.fromkeys(GUARDS, "true")}})
+    _, _, hold = cluster.stall_handover(make.job("move", old))
+
+    cluster.patch(node, {"metadata": {"annotations": dict.fromkeys(GUARDS)}})
+
+    cluster.until(node, lambda node: annotations(node).keys() >= GUARDS)
+    cluster.delete(hold, gracePeriodSeconds=0)
+
+
 def test_a_replacement_that_lands_elsewhere_is_no_success(cluster):
     old = movable(cluster, "StatefulSet", annotations=make.slow(stop="never"))
     job = cluster.create(make.job("move", old))

@@ -1,10 +1,16 @@
 """Keeping autoscalers away from a move's destination. Between its hold and its new pod, the node can look empty."""
 
 from berth.api import keys
+from berth.api.core import Node
 from berth.rules.plan import Plan, annotate
 from berth.rules.snapshot import Snapshot
 
 _GUARDS = (keys.SCALE_DOWN_DISABLED, keys.DO_NOT_DISRUPT)
+
+
+def is_guarded(node: Node) -> bool:
+    """By Berth or by somebody else, whose guard may go while Berth still needs it."""
+    return any(key in node.annotations for key in (keys.GUARDED, *_GUARDS))
 
 
 def plan_destination(name: str, snapshot: Snapshot) -> Plan:
