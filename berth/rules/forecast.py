@@ -145,9 +145,7 @@ class Forecast:
                 break
         if among is None:
             fitting.sort(key=lambda node: (self._load(node, pod.room), node.name))
-        counts = reasons.most_common(3)
-        detail = "; ".join(f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
-        return [node.name for node in fitting], "" if fitting else f"No room: {detail or 'there is no other node'}"
+        return [node.name for node in fitting], "" if fitting else f"No room: {_summary(reasons)}"
 
     def _load(self, node: Node, joining: Room) -> float:
         used = used_on(node.name, self.world) + joining
@@ -187,3 +185,12 @@ class Forecast:
                         left = format_quantity(resource, max(hard - used, 0))
                         return f"ResourceQuota {quota.name} has {left} {key} left, too little for a second copy"
         return ""
+
+
+def _summary(reasons: Counter[str]) -> str:
+    """The three most common, by the number of nodes."""
+    counts = sorted(reasons.items(), key=lambda each: (-each[1], each[0]))[:3]
+    if others := reasons.total() - sum(count for _, count in counts):
+        counts.append(("it does not fit for other reasons", others))
+    parts = (f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
+    return "; ".join(parts) or "there is no other node"

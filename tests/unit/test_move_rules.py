@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from berth.api.config import Config, Limits, Protections
 from berth.api.eviction import EvictionLimits, Result
 from berth.api.schemas.config import read_config
+from berth.rules.forecast import Forecast
 from berth.rules.moves.allowance import Allowance
 from berth.rules.moves.limits import allowance
 from berth.rules.moves.protections import protections
@@ -126,3 +127,15 @@ def test_a_job_that_is_seen_before_its_pod_is_woken_by_it():
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
     waits = plan_queue(Snapshot([job]), NOW, Config()).waits
     assert {wait.topic for wait in waits} & topics(Change(None, owned()))
+
+
+def test_a_forecast_without_room_accounts_for_every_node():
+    tainted = [node(key, taints=[{"key": key, "effect": "NoSchedule"}]) for key in "abc"]
+    moved = owned(node="home", cpu=2)
+    snapshot = Snapshot([node("home"), moved, node("small", 1), node("tiny", 1), *tainted])
+
+    job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
+    prospect = Forecast(snapshot, Config()).consider(job, moved)
+
+    assert prospect.obstacle.startswith("No room: on 2 nodes ")
+    assert prospect.obstacle.endswith("the taint b:NoSchedule; on 1 node it does not fit for other reasons")
