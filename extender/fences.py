@@ -38,6 +38,7 @@ class Fences:
     def __init__(self) -> None:
         self._all = _Known(fence_on)
         self._by_size: dict[Hashable, _Known] = {}
+        self._last_size: Hashable = None
 
     def forget(self, change: Change) -> None:
         for topic, node in wakeups.topics(change):
@@ -52,9 +53,13 @@ class Fences:
         return self._all.lookup(snapshot)
 
     def against(self, room: Room, snapshot: Snapshot) -> _Lookup:
-        """Only the fences that refuse a pod of this size. In a burst, pods come in few sizes."""
-        if (size := room.key) not in self._by_size:
+        """The fences that may refuse a pod of this size. In a burst, pods come in few sizes."""
+        size = room.key
+        in_a_row, self._last_size = size == self._last_size, size
+        if size not in self._by_size:
             if len(self._by_size) >= _MOST_SIZES:
+                if not in_a_row:  # Sizes that take turns would push each other out before they had paid.
+                    return self.of(snapshot)
                 del self._by_size[next(iter(self._by_size))]
             self._by_size[size] = _Known(partial(self._refusing, room))
         return self._by_size[size].lookup(snapshot)

@@ -61,7 +61,8 @@ def test_a_ranking_stays_sorted(changes):
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["", "x", "y"])), max_size=6))
 def test_a_ranking_puts_last_the_nodes_whose_taints_keep_a_pod_away(shapes):
     measures, keys = ({f"n{n}": shape[part] for n, shape in enumerate(shapes)} for part in (0, 1))
-    nodes = [node(name, taints=[{"key": key, "effect": "NoSchedule"}] if key else []) for name, key in keys.items()]
+    hard = {name: [{"key": key, "effect": "NoSchedule"}] if key else [] for name, key in keys.items()}
+    nodes = [node(name, taints=[*hard[name], {"key": name, "effect": "PreferNoSchedule"}]) for name in keys]
     ranking = Ranking(nodes, lambda each: measures[each.name])
 
     found = [each.name for each in ranking.for_pod(pod("p", tolerations=[{"key": "x", "operator": "Exists"}]))]
@@ -90,8 +91,9 @@ def test_remembered_fences_refuse_what_fresh_ones_do(steps):
 
 def test_fences_are_right_for_more_sizes_than_they_remember():
     snapshot, fences = Snapshot([node("a", 50), available("room", "a", 10)]), Fences()
-    sizes = [*range(1, 61)] * 2
-    refused = [fences.against(Room({"cpu": cpu * 1000}), snapshot)("a") is not None for cpu in sizes]
+    sizes = [*range(1, 61), *sorted([*range(1, 61)] * 3)]
+    pods = [pod("p", cpu=cpu) for cpu in sizes]
+    refused = [bool(refusals(each, "a", snapshot, fences.against(each.room, snapshot))) for each in pods]
     assert refused == [cpu > 40 for cpu in sizes]
 
 
