@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 from flask import Flask, Response, abort
-from msgspec import Raw
 
 from berth.api.core import Namespace, Node
 from berth.api.pod import Pod
@@ -17,7 +16,6 @@ from extender.fences import Fences
 from extender.wire import FilterResult, HostPriority, PreemptionArgs, PreemptionResult, RawArgs, Victims
 
 _NOT_NODE_CACHE_CAPABLE = "the request names no nodes; configure the extender with nodeCacheCapable: true"
-_NULL = Raw(b"null")
 
 
 def run(settings: Settings) -> None:
@@ -38,8 +36,7 @@ def create_app(cache: Cache) -> Flask:
     @app.post("/filter")
     def filter_nodes() -> Response:
         refuse_to_guess()
-        pod, names = _pod_and_names()
-        nodes = _names_in(names)
+        pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
             refused = refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
@@ -47,11 +44,10 @@ def create_app(cache: Cache) -> Flask:
     @app.post("/prioritize")
     def prioritize() -> Response:
         refuse_to_guess()
-        pod, names = _pod_and_names()
+        pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
             wanted = scores(pod, snapshot)
-        nodes = _names_in(names) if wanted else []
-        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted])
+        return reply([HostPriority(node, wanted[node]) for node in nodes if node in wanted] if wanted else [])
 
     @app.post("/preempt")
     def preempt() -> Response:
@@ -70,21 +66,18 @@ def create_app(cache: Cache) -> Flask:
     return app
 
 
-def _pod_and_names() -> tuple[Pod, Raw]:
+def _pod_and_nodes() -> tuple[Pod, list[str]]:
     args = body_as(RawArgs)
-    if args.node_names == _NULL:
+    pod = _pod_in(bytes(args.pod))
+    if args.node_names is None:
         abort(400, _NOT_NODE_CACHE_CAPABLE)
-    return _pod_in(bytes(args.pod)), args.node_names
+    return pod, args.node_names
 
 
 @lru_cache(maxsize=1)
 def _pod_in(data: bytes) -> Pod:
     """The scheduler sends each pod twice in a row."""
     return decoded(data, Pod, "the request's Pod")
-
-
-def _names_in(data: Raw) -> list[str]:
-    return decoded(data, list[str], "the request's NodeNames")
 
 
 def _uids(victims: Victims) -> set[str]:

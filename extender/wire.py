@@ -15,10 +15,10 @@ class Args(Envelope, frozen=True):
 
 
 class RawArgs(Envelope, frozen=True):
-    """`Args`, for decoding only as far as an answer needs."""
+    """`Args`, with the pod left as it came."""
 
     pod: msgspec.Raw
-    node_names: msgspec.Raw = msgspec.Raw(b"null")
+    node_names: list[str] | None = None
 
 
 class FilterResult(Envelope, frozen=True):

@@ -6,11 +6,11 @@ import ssl
 import sys
 import time
 from collections.abc import Callable
-from functools import wraps
 from typing import Any, TypeVar
 
 import msgspec
 from flask import Flask, Response, abort, request
+from flask.typing import ResponseReturnValue
 from gunicorn.app.base import BaseApplication
 from prometheus_client import Histogram
 from werkzeug.exceptions import HTTPException
@@ -36,20 +36,13 @@ _LATENCY = Histogram(
 class _Timed(Flask):
     """Times each view from within, which costs a call less than Flask's hooks do."""
 
-    def add_url_rule(
-        self, rule: str, endpoint: str | None = None, view_func: Any = None, *more: Any, **options: Any
-    ) -> None:
-        latency = _LATENCY.labels(rule)
-
-        @wraps(view_func)
-        def timed(**arguments: str) -> Any:
-            began = time.perf_counter()
-            try:
-                return view_func(**arguments)
-            finally:
-                latency.observe(time.perf_counter() - began)
-
-        super().add_url_rule(rule, endpoint, timed, *more, **options)
+    def dispatch_request(self) -> ResponseReturnValue:
+        rule, began = request.url_rule, time.perf_counter()
+        try:
+            return super().dispatch_request()
+        finally:
+            if rule:
+                _LATENCY.labels(rule.rule).observe(time.perf_counter() - began)
 
 
 def json_application(name: str) -> Flask:
@@ -68,7 +61,7 @@ def body_as(type_: type[T]) -> T:
     return decoded(request.get_data(cache=False), type_)
 
 
-def decoded(data: bytes | msgspec.Raw, type_: type[T], what: str = "the request") -> T:
+def decoded(data: bytes, type_: type[T], what: str = "the request") -> T:
     """A request's body, or a part of it."""
     try:
         return msgspec.json.decode(data, type=type_)

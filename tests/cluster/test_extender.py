@@ -99,8 +99,9 @@ def test_bad_requests_are_refused_with_the_cause(cluster, call, part, verb):
         assert cause in call(verb, body, 400, part)["error"]
     assert "nodeCacheCapable" in call("filter", {"Pod": {}, "Nodes": {"items": []}}, 400)["error"]
     assert "nodeCacheCapable" in call("prioritize", {"Pod": {}, "NodeNames": None}, 400)["error"]
-    assert "NodeNames" in call("filter", {"Pod": {}, "NodeNames": [1]}, 400)["error"]
-    assert "Pod" in call("prioritize", {"Pod": {"spec": 1}, "NodeNames": []}, 400)["error"]
+    for route in ("filter", "prioritize"):
+        assert "NodeNames" in call(route, {"Pod": {}, "NodeNames": [1]}, 400)["error"]
+        assert "$.spec" in call(route, {"Pod": {"spec": 1}}, 400)["error"]
 
 
 def test_a_client_certificate_can_be_required(cluster, call):
