@@ -134,6 +134,11 @@ class Taint(Struct, frozen=True):
     effect: str
     value: str = ""
 
+    @property
+    def hard(self) -> bool:
+        """Whether it keeps away the pods that do not tolerate it."""
+        return self.effect != "PreferNoSchedule"
+
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
@@ -156,5 +161,5 @@ class Toleration(Struct, frozen=True):
 def untolerated(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> Taint | None:
     """The first taint that keeps a pod with these tolerations away."""
     tolerations = tuple(tolerations)
-    hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+    hard = (taint for taint in taints if taint.hard)
     return next((taint for taint in hard if not any(t.tolerates(taint) for t in tolerations)), None)

@@ -48,4 +48,4 @@ class Ranking:
 
 def _hard_taints(node: Node) -> _Taints:
     """An autoscaler's soft taints carry timestamps, and would put each node in a group of its own."""
-    return tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+    return tuple(taint for taint in node.taints if taint.hard)
