@@ -6,13 +6,16 @@ from hypothesis import HealthCheck, settings
 
 from sandbox import defaults
 from sandbox.cluster import Options, running
-from tests.support.cluster import Cluster, path_of
+from tests.support.cluster import Cluster
 from tests.support.history import History
+from tests.support.view import path_of
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+collect_ignore = ["e2e"]  # It runs only when named, on the cluster that it is given.
 
 _numbers = itertools.count()
 

@@ -11,7 +11,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.kinds import decode
 from tests.support import make
-from tests.support.cluster import NAMESPACED
+from tests.support.view import NAMESPACED
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 _TYPES = (
