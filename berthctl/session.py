@@ -24,8 +24,11 @@ from berth.cluster.kinds import collection_path
 from berth.rules.snapshot import Snapshot
 from berth.runtime.documents import parse_documents
 from berth.runtime.settings import config_from
+from berthctl.following import wait_for
 
 T = TypeVar("T", bound=Object)
+
+_SUCCESSION = timedelta(seconds=30)
 
 OURS: tuple[type[Object], ...] = (Reservation, PodMigrationJob)
 FOR_MOVES: tuple[type[Object], ...] = (
@@ -70,12 +73,19 @@ class Session:
                 )
 
     def leader(self) -> str:
-        """Generous, since this machine's clock may differ from the cluster's."""
+        """Waits for the successor of one that has just resigned, as it does when its own node is drained."""
+        if (holder := self._lease_holder()) == "":
+            wait_for(lambda: self._lease_holder() != "", _SUCCESSION)
+            holder = self._lease_holder()
+        return holder or ""
+
+    def _lease_holder(self) -> str | None:
+        """None if the Lease is stale. Generous, since this machine's clock may differ from the cluster's."""
         lease = self.client.get(core.Lease, keys.LEASE_KEY)
         if lease is None or lease.spec.renew_time is None:
-            return ""
+            return None
         stale_at = lease.spec.renew_time + 2 * timedelta(seconds=lease.spec.lease_duration_seconds)
-        return lease.spec.holder_identity if datetime.now(UTC) < stale_at else ""
+        return lease.spec.holder_identity if datetime.now(UTC) < stale_at else None
 
     def paused(self) -> bool:
         return self._config_map(keys.PAUSE_KEY) is not None
@@ -84,7 +94,7 @@ class Session:
         """The cluster's configuration, or the defaults for a user who may not read it."""
         found = self._config_map(keys.CONFIG_KEY)
         source = f"ConfigMap {keys.CONFIG_KEY}"
-        return config_from(parse_documents(found.data.get("config.yaml", "") if found else "", source), source)
+        return config_from(parse_documents(found.data.get(keys.CONFIG_FILE, "") if found else "", source), source)
 
     def _config_map(self, key: str) -> core.ConfigMap | None:
         try:

@@ -6,12 +6,16 @@ import pty
 import signal
 import subprocess
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
+import yaml
 
+from berth.cluster.client import MERGE_PATCH
 from tests.support import make
+from tests.support.faults import LEASE
 from tests.support.read import condition, eventually, labels, name, node_of, phase, ready, terminating
+from tests.support.relay import BadNetwork
 
 QUICK = "--give-up-after=2s"
 SAFE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
@@ -192,6 +196,24 @@ def test_ctrl_c_and_the_timeout_abort_cleanly(cluster, stop):
     assert [phase(job) for job in cluster.list("PodMigrationJob")] == ["Aborted"]
     assert labels(cluster.get(old)) == labels(old)
     assert list(map(name, cluster.ready_pods("app-0", 1))) == [name(old)]
+
+
+def test_it_outlasts_the_moment_between_two_leaders(cluster, tmp_path):
+    cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    token = yaml.safe_load(cluster.kubeconfig.read_text())["users"][0]["user"]
+
+    with closing(BadNetwork(cluster.client)) as relay:
+        with cluster.down("controllers"):
+            kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", token)
+            command = [*cluster.berth_command("drain", "a", "-o", "json"), f"--kubeconfig={kubeconfig}"]
+            drain = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            eventually(lambda: cluster.list("PodMigrationJob"))
+            cluster.request("PATCH", LEASE, {"spec": {"holderIdentity": None}}, MERGE_PATCH)  # As a leader resigns.
+            since = len(relay.requests)
+            eventually(lambda: any(path == LEASE for path, _ in relay.requests[since:]))
+
+        assert results(json.loads(drain.communicate()[0])) == {"moved": 1}
 
 
 def test_running_it_again_resumes_in_mid_surge(cluster):

@@ -9,6 +9,7 @@ from sandbox.processes import free_port
 from tests.support.read import annotations, eventually, gated, name, node_of
 
 CONTROLLERS = ("-m", "berthctl", "run", "controllers")
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth-controllers"
 
 
 def assert_nothing_is_left(cluster):
@@ -60,5 +61,4 @@ def is_ready(cluster, part):
 
 
 def leader(cluster):
-    lease = cluster.request("GET", "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth-controllers")
-    return lease["spec"].get("holderIdentity")
+    return cluster.request("GET", LEASE)["spec"].get("holderIdentity")
