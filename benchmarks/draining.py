@@ -17,7 +17,7 @@ from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
 from sandbox.cluster import Sandbox
 from sandbox.errors import SandboxError
-from sandbox.kubelet import READY_AFTER
+from sandbox.simulation import READY_AFTER
 
 _PODS = 100
 _FULL = "full"

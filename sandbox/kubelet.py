@@ -1,6 +1,5 @@
 """The one thing that is simulated: a kubelet for every Node object. Run as `python -m sandbox.kubelet`."""
 
-import hashlib
 import logging
 import math
 import sys
@@ -9,29 +8,32 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from berth.api.core import Node
+from berth.api.core import Lease, Node
 from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity
-from berth.api.times import whole_second
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError
-from berth.cluster.kinds import object_path
+from berth.cluster.kinds import object_path, type_fields
 from berth.rules.fit import footprint
 from berth.rules.topology import own_node_rules
 from berth.rules.wakeups import Change
 from berth.runtime.logs import configure_logs
 from controllers.queue import WorkQueue
+from sandbox import simulation
+from sandbox.simulation import PULL_AFTER, SILENT_AFTER, Script, condition, now, once_started, while_pulling
 
 log = logging.getLogger(__name__)
 
-READY_AFTER = "sandbox.berth.dev/ready-after"
-STOP_AFTER = "sandbox.berth.dev/stop-after"
+READY_AFTER = simulation.READY_AFTER
+STOP_AFTER = simulation.STOP_AFTER
 DEFAULT_CAPACITY = {"cpu": "4", "memory": "16Gi", "ephemeral-storage": "100Gi", "pods": "110"}
 
 _RETRY_SECONDS = 0.2
 _WORKERS = 4
+_HEARTBEAT_SECONDS = 10
+_HEARTBEATS_A_SECOND = 10  # At most, so that a large sandbox is not busy with its Leases.
 
 
 class Kubelet:
@@ -41,7 +43,9 @@ class Kubelet:
         self._queue = WorkQueue()
         self._admitted_at: dict[str, float] = {}
         self._rejected: dict[str, tuple[str, str]] = {}
+        self._started_at: dict[str, float] = {}
         self._stopping_since: dict[str, float] = {}
+        self._renewed_at: dict[str, float] = {}
 
     def run(self) -> None:
         self._cache.start()
@@ -54,7 +58,8 @@ class Kubelet:
         if isinstance(change.new, Node):
             self._queue.add(change.new.key)
             with self._cache.reading() as snapshot:
-                for pod in snapshot.pods_on(change.new.name) if change.old is None else ():
+                directed = change.alters(lambda node: node.annotations)
+                for pod in snapshot.all_pods_on(change.new.name) if change.old is None or directed else ():
                     self._notice(Change(None, pod))
         elif isinstance(change.new, Pod) and change.new.node:
             self._admit(change.new)
@@ -62,7 +67,7 @@ class Kubelet:
                 self._stopping_since.setdefault(change.new.uid, time.monotonic())
             self._queue.add(change.new.key)
         if change.old and (change.new is None or change.new.uid != change.old.uid):
-            for memory in (self._admitted_at, self._rejected, self._stopping_since):
+            for memory in (self._admitted_at, self._rejected, self._started_at, self._stopping_since, self._renewed_at):
                 memory.pop(change.old.uid, None)
 
     def _admit(self, pod: Pod) -> None:
@@ -81,12 +86,16 @@ class Kubelet:
         while True:
             key, again_in = self._queue.take(), None
             with self._cache.reading() as snapshot:
-                pod, node = snapshot.pods.get(key), snapshot.nodes.get(key)
+                pod = snapshot.pods.get(key)
+                node = snapshot.nodes.get(pod.node if pod else key)
             try:
-                if node:
-                    self._register(node)
+                if node and self._is_silent(node):
+                    pass
                 elif pod and pod.node:
-                    again_in = self._sync(pod)
+                    again_in = self._sync(pod, node)
+                elif node:
+                    self._register(node)
+                    again_in = self._renew_lease(node)
             except ClusterError as error:
                 log.info("will try again", extra={"key": key, "error": str(error)})
                 again_in = _RETRY_SECONDS
@@ -103,18 +112,41 @@ class Kubelet:
             status |= {"capacity": capacity, "allocatable": capacity | node.status.allocatable}
         ready = find_condition(node.status.conditions, "Ready")
         if not ready.type or ready.reason == "NodeStatusNeverUpdated":
-            status["conditions"] = [_condition("Ready", True) | {"reason": "KubeletReady", "lastHeartbeatTime": _now()}]
+            status["conditions"] = [condition("Ready", True, "KubeletReady") | {"lastHeartbeatTime": now()}]
         if status:
             node = self._client.patch(node, {"status": status}, status=True, version=node.metadata.resource_version)
         self._cache.absorb(node)
 
-    def _sync(self, pod: Pod) -> float | None:
+    def _renew_lease(self, node: Node) -> float:
+        """Returns the seconds until the next time."""
+        with self._cache.reading() as snapshot:
+            interval = max(_HEARTBEAT_SECONDS, len(snapshot.nodes) // _HEARTBEATS_A_SECOND)
+        if (wait := self._renewed_at.get(node.uid, -math.inf) + interval - time.monotonic()) > 0:
+            return wait
+        owner = type_fields(Node) | {"name": node.name, "uid": node.uid}
+        renewed = datetime.now(UTC).isoformat(timespec="microseconds")
+        spec = {"holderIdentity": node.name, "leaseDurationSeconds": 4 * interval, "renewTime": renewed}
+        lease = type_fields(Lease) | {"metadata": {"ownerReferences": [owner], "name": node.name}, "spec": spec}
+        path, query = object_path(Lease, f"kube-node-lease/{node.name}"), {"fieldManager": "kubelet", "force": "true"}
+        self._client.request("PATCH", path, lease, query, "application/apply-patch+yaml")
+        self._renewed_at[node.uid] = time.monotonic()
+        return interval
+
+    def _is_silent(self, node: Node) -> bool:
+        """Never before its first Lease, so that there is one to go stale."""
+        age = (datetime.now(UTC) - node.created).total_seconds()
+        return node.uid in self._renewed_at and age >= Script(node.annotations).seconds(SILENT_AFTER)
+
+    def _sync(self, pod: Pod, node: Node | None) -> float | None:
         """Returns the seconds until there is more to do."""
-        if pod.terminating:
-            return self._stop(pod)
+        script = Script((node.annotations if node else {}) | pod.annotations)
         with self._cache.reading():
             self._admit(pod)
             admitted_at, rejection = self._admitted_at.get(pod.uid), self._rejected.get(pod.uid)
+        bound_for = math.inf if admitted_at is None else time.monotonic() - admitted_at
+        if pod.terminating:
+            pull = script.seconds(PULL_AFTER) - bound_for if pod.status.phase == "Pending" else 0
+            return pull if pull > 0 else self._stop(pod, script)  # A pull is not interrupted.
         if pod.finished:
             return None
         if rejection:
@@ -122,22 +154,25 @@ class Kubelet:
             return None
         if admitted_at is None:
             return 5 * _RETRY_SECONDS  # Its node does not exist yet.
-        wait = admitted_at + _seconds(pod, READY_AFTER) - time.monotonic()
-        # Once a pod has been Ready, its status is left to whoever wants to simulate trouble.
-        starting = find_condition(pod.status.conditions, "Ready").reason == "ContainersNotReady"
-        if pod.status.phase == "Pending" or (starting and wait <= 0):
-            self._report(pod, _running(pod, ready=wait <= 0))
-        return wait if wait > 0 else None
+        pulling = while_pulling(pod, script, bound_for)
+        status, wait = pulling or once_started(pod, script, self._started_for(pod, admitted_at))
+        if status:
+            self._report(pod, status)
+        return wait
 
-    def _stop(self, pod: Pod) -> float | None:
+    def _started_for(self, pod: Pod, admitted_at: float) -> float:
+        had_to_pull = pod.status.phase == "Pending" and pod.status.container_statuses
+        return time.monotonic() - self._started_at.setdefault(pod.uid, time.monotonic() if had_to_pull else admitted_at)
+
+    def _stop(self, pod: Pod, script: Script) -> float | None:
         if pod.metadata.deletion_grace_period_seconds == 0:
             return None  # Only a finalizer keeps it.
         since = self._stopping_since.get(pod.uid, time.monotonic())
-        wait = 0 if pod.finished else since + _seconds(pod, STOP_AFTER) - time.monotonic()
+        wait = 0 if pod.finished else since + script.seconds(STOP_AFTER) - time.monotonic()
         if wait > 0:
             return wait
         if pod.metadata.finalizers and not pod.finished:  # The Job controller lets go of finished pods only.
-            self._report(pod, {"phase": "Failed", "conditions": [_condition("Ready", False)]})
+            self._report(pod, {"phase": "Failed", "conditions": [condition("Ready", False)]})
         self._client.delete(pod, gracePeriodSeconds=0)
         return None
 
@@ -162,44 +197,6 @@ def admission_failure(pod: Pod, node: Node, others: list[Pod]) -> tuple[str, str
     if rules is not None and not rules.matches(node.name, node.labels):
         return "NodeAffinity", "Pod was rejected: the node does not match its node selector or affinity"
     return None
-
-
-def _seconds(pod: Pod, annotation: str) -> float:
-    text = pod.annotations.get(annotation, "0")
-    try:
-        seconds = math.inf if text == "never" else float(text.removesuffix("s"))
-    except ValueError:
-        log.warning("not a number of seconds, so taken as 0", extra={"key": pod.key, "annotation": annotation})
-        return 0
-    return 0 if math.isnan(seconds) else seconds
-
-
-def _running(pod: Pod, *, ready: bool) -> Json:
-    address = "127.2.{}.{}".format(*hashlib.sha256(pod.uid.encode()).digest())
-    readiness = {"reason": None if ready else "ContainersNotReady"}
-    state = {"running": {"startedAt": _now()}}
-    return {
-        "phase": "Running",
-        "startTime": _now(),
-        "hostIP": "127.0.0.1",
-        "podIP": address,
-        "conditions": [
-            *(_condition(type_, True) for type_ in ("PodScheduled", "Initialized")),
-            *(_condition(type_, ready) | readiness for type_ in ("ContainersReady", "Ready")),
-        ],
-        "containerStatuses": [
-            {"name": c.name, "image": "simulated", "imageID": "", "ready": ready, "restartCount": 0, "state": state}
-            for c in pod.spec.containers
-        ],
-    }
-
-
-def _condition(type_: str, holds: bool) -> Json:
-    return {"type": type_, "status": str(holds), "lastTransitionTime": _now()}
-
-
-def _now() -> datetime:
-    return whole_second(datetime.now(UTC))
 
 
 if __name__ == "__main__":

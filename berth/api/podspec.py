@@ -107,6 +107,10 @@ class Named(Struct, frozen=True):
     name: str = ""
 
 
+class ReadinessGate(Struct, frozen=True):
+    condition_type: str = ""
+
+
 class PodSpec(Struct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -127,6 +131,8 @@ class PodSpec(Struct, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
+    restart_policy: str = ""
+    readiness_gates: tuple[ReadinessGate, ...] = ()
 
     @property
     def attractions(self) -> tuple[PodTerm, ...]:

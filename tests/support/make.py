@@ -141,9 +141,9 @@ def spread(app, key=HOST, **fields):
     ]
 
 
-def slow(ready=None, stop=None):
-    delays = {"sandbox.berth.dev/ready-after": ready, "sandbox.berth.dev/stop-after": stop}
-    return {key: str(seconds) for key, seconds in delays.items() if seconds is not None}
+def slow(**delays):
+    """Seconds, or "never", for any of pull, ready, crash, stop and silent."""
+    return {f"sandbox.berth.dev/{event}-after": str(delay) for event, delay in delays.items() if delay is not None}
 
 
 def policy(evictor=None, top=None, **strategies):
