@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -13,6 +14,8 @@ from berth.api.workloads import Deployment
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import resource_path
 from berthctl.canaries import extender_is_called, hand_over
+from berthctl.following import wait_for
+from berthctl.own_pods import Part, wait_for_parts
 from berthctl.session import Session
 from certs.secret import SECRET_KEY
 from controllers.preflight import webhook_doubt
@@ -21,6 +24,12 @@ OK, WARNING, FAILED = "ok", "warning", "failed"
 TESTED_MINORS = range(30, 35)
 
 _EXPIRY_WARNING = timedelta(days=14)
+# A Ready webhook is called only once the proxies know of its pods, and the API server of its CA.
+_ROUTING_PATIENCE = timedelta(seconds=10)
+_SIGTERM = (
+    "An application that drops its connections on SIGTERM still loses requests, as in its own rollout: "
+    "give it a preStop pause"
+)
 
 Result = tuple[str, str]
 
@@ -35,13 +44,17 @@ class Promise(msgspec.Struct):
     promise: str
     holds: bool
     detail: str = ""
+    caveat: str = ""
 
 
-def examine(session: Session) -> list[Finding]:
+def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list[Finding]:
+    """`timeout` bounds the wait for Berth's own pods."""
+    parts = _after_start_up(session, timeout)
     session.require_berth()
     checks: dict[str, Callable[[Session], Result]] = {
         "kubernetes": _version,
         "koordinator": _koordinator,
+        **({"pods": lambda _: _pods(parts)} if parts else {}),  # In the sandbox, Berth runs in none.
         "leader": _leader,
         "certificates": _certificates,
         "webhook": _webhook,
@@ -50,7 +63,7 @@ def examine(session: Session) -> list[Finding]:
     }
     findings: list[Finding] = []
     for name, check in checks.items():
-        broken = [finding.check for finding in findings if finding.result == FAILED and finding.check != "certificates"]
+        broken = [f.check for f in findings if f.result == FAILED and f.check not in ("pods", "certificates")]
         try:
             result = (
                 (FAILED, f"not tried, for want of the {broken[0]}") if name == "handover" and broken else check(session)
@@ -64,13 +77,13 @@ def examine(session: Session) -> list[Finding]:
 def promises(findings: list[Finding]) -> list[Promise]:
     results = {finding.check: finding.result for finding in findings}
 
-    def given(promise: str, *checks: str) -> Promise:
+    def given(promise: str, *checks: str, caveat: str = "") -> Promise:
         lacking = [c for c in checks if results[c] == FAILED or (c == "extender" and results[c] != OK)]
-        return Promise(promise, not lacking, f"needs the {lacking[0]}" if lacking else "")
+        return Promise(promise, not lacking, f"needs the {lacking[0]}" if lacking else "", caveat)
 
     return [
         given("Room first: a move's replacement gets the room that was held", "leader", "webhook", "handover"),
-        given("No gap: a surge keeps the workload's Ready pods", "leader", "webhook", "handover"),
+        given("No gap: a surge keeps the workload's Ready pods", "leader", "webhook", "handover", caveat=_SIGTERM),
         given("Held room is safe in a handover from pods of equal or lower priority", "handover"),
         given("Held room is safe from higher priorities, scheduler restarts and abrupt owners", "handover", "extender"),
         given("Other tools' evictions become moves, where labelled", "leader", "webhook", "handover"),
@@ -83,6 +96,21 @@ def judge_version(version: dict[str, str]) -> Result:
         return OK, version["gitVersion"]
     tested = f"1.{TESTED_MINORS[0]} and 1.{TESTED_MINORS[-1]}"
     return WARNING, f"{version['gitVersion']} is untested: it is not between {tested}. See the handover check"
+
+
+def _after_start_up(session: Session, timeout: timedelta) -> list[Part]:
+    with suppress(ApiError):  # The checks say what is refused or missing.
+        if parts := wait_for_parts(session.client, timeout):
+            if all(part.ready for part in parts):
+                wait_for(lambda: _webhook(session)[0] == OK, _ROUTING_PATIENCE)
+            return parts
+    return []
+
+
+def _pods(parts: list[Part]) -> Result:
+    if troubled := [part for part in parts if not (part.settled and part.ready)]:
+        return WARNING if all(part.ready for part in troubled) else FAILED, "; ".join(map(str, troubled))
+    return OK, f"{sum(part.ready for part in parts)} are Ready"
 
 
 def _version(session: Session) -> Result:

@@ -20,6 +20,7 @@ from berth.rules.moves.release import plan_released_pod
 from berth.rules.plan import Action, Delete, Patch
 from berth.rules.snapshot import Snapshot
 from berthctl.following import wait_for
+from berthctl.own_pods import DEPLOYMENTS
 from berthctl.pause import lift_gates, resume
 from certs.secret import CONFIGURATIONS
 
@@ -36,10 +37,7 @@ def uninstall(client: Client) -> Iterator[str]:
         client,
         f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-controllers",
         f"{resource_path(_RBAC, 'rolebindings', keys.HOLDS_NAMESPACE)}/berth-controllers",
-        *(
-            object_path(Deployment, f"{keys.SYSTEM_NAMESPACE}/berth-{part}")
-            for part in ("controllers", "webhook", "extender")
-        ),
+        *(object_path(Deployment, key) for key in DEPLOYMENTS),
     )
     yield "processes stopped"
     yield f"jobs aborted: {_end_jobs(client)}"

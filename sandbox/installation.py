@@ -37,7 +37,7 @@ class Installation:
         documents = [document for document in self._documents if document["kind"] != "Deployment"]
         for document in documents:
             if config and document["kind"] == "ConfigMap":  # Commands read the configuration from the cluster.
-                document["data"]["config.yaml"] = yaml.safe_dump_all(read_documents(config))
+                document["data"][keys.CONFIG_FILE] = yaml.safe_dump_all(read_documents(config))
         # The API server must never dial a Service.
         for webhook in (webhook for document in documents for webhook in document.get("webhooks", ())):
             path = webhook["clientConfig"]["service"].get("path", "")

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.schemas.config import read_config
 from berth.runtime.documents import BadFile, read_documents
+
+_UNCONFIGURED = {"rebalance": {"policyFile": "policy.yaml"}}
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,13 @@ class Settings:
 
 
 def load_config(path: Path | None) -> Config:
-    config = config_from(read_documents(path), str(path)) if path else Config()
+    """From a file, or from a folder such as the mounted ConfigMap, which need not have the file."""
+    if path is None:
+        return Config()
+    file = path / keys.CONFIG_FILE if path.is_dir() else path
+    config = config_from(read_documents(file) if file == path or file.exists() else [_UNCONFIGURED], str(file))
     policy = config.rebalance.policy_file
-    beside_it = str(path.absolute().parent / policy) if path and policy else ""
+    beside_it = str(file.absolute().parent / policy) if policy else ""
     return replace(config, rebalance=replace(config.rebalance, policy_file=beside_it))
 
 

@@ -1,6 +1,7 @@
 """`berth pause`, `berth resume` and `berth doctor`."""
 
 import sys
+from datetime import timedelta
 
 import click
 
@@ -39,9 +40,16 @@ def resume() -> None:
 
 
 @click.command()
+@click.option(
+    "--timeout",
+    type=options.Duration(),
+    default="2m",
+    show_default=True,
+    help="How long Berth's pods may take to start.",
+)
 @options.output_option()
 @options.cluster_options
-def doctor(output: str | None) -> None:
+def doctor(timeout: timedelta, output: str | None) -> None:
     """Check the installation by trying it, and tell which promises hold here.
 
     It creates two tiny pods, one of them in the namespace, and a Reservation, and removes them again.
@@ -54,13 +62,14 @@ def doctor(output: str | None) -> None:
     from berthctl.doctor import FAILED, examine, promises
     from berthctl.output import is_data, print_data, print_table, say
 
-    findings = examine(options.session())
+    findings = examine(options.session(), timeout)
+    promised = promises(findings)
     if is_data(output):
-        print_data({"checks": findings, "promises": promises(findings)}, output)
+        print_data({"checks": findings, "promises": promised}, output)
     else:
         print_table(("CHECK", "RESULT", "DETAIL"), ((f.check, f.result, f.detail) for f in findings))
         say("")
-        print_table(
-            ("HOLDS", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promises(findings))
-        )
+        print_table(("HOLDS", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promised))
+        for caveat in (promise.caveat for promise in promised if promise.holds and promise.caveat):
+            say(f"\n{caveat}.")
     sys.exit(1 if any(finding.result == FAILED for finding in findings) else 0)

@@ -17,7 +17,9 @@ def _address(_: click.Context, __: click.Parameter, value: str) -> str:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("part", type=click.Choice(list(_MODULES)))
-@click.option("--config", type=Path, envvar="BERTH_CONFIG", show_envvar=True, help="The configuration file.")
+@click.option(
+    "--config", type=Path, envvar="BERTH_CONFIG", show_envvar=True, help="The configuration file, or its folder."
+)
 @click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or the pod's ServiceAccount.")
 @click.option(
     "--listen",

@@ -27,9 +27,10 @@ spec:
           image: kube-berth
           command: [berth, run, controllers]
           env:
-            - {name: BERTH_CONFIG, value: /etc/berth/config.yaml}
+            - {name: BERTH_CONFIG, value: /etc/berth}
             - {name: BERTH_HEALTH_LISTEN, value: "0.0.0.0:8080"}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: TMPDIR, value: /dev/shm} # An emptyDir would stop a plain `kubectl drain`.
           ports:
             - {name: health, containerPort: 8080}
           readinessProbe:
@@ -47,10 +48,8 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/berth, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: berth-config}}
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -4,10 +4,10 @@ metadata:
   name: berth-config
   namespace: berth-system
 data:
-  config.yaml: |
-    # Every key has a default; see docs/configuration.md.
-    rebalance:
-      policyFile: policy.yaml # To rebalance on an interval, add a DeschedulerPolicy under that key.
+  # The keys that Berth reads are not shipped, so that applying the manifests again leaves them alone.
+  README: |
+    To configure Berth, add the key config.yaml; see docs/configuration.md.
+    To rebalance on an interval, add a DeschedulerPolicy as policy.yaml; see docs/rebalance.md.
 ---
 # The controllers fill this in. It is shipped empty so that they need no right to create Secrets.
 apiVersion: v1

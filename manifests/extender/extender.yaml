@@ -27,9 +27,10 @@ spec:
           image: kube-berth
           command: [berth, run, extender]
           env:
-            - {name: BERTH_CONFIG, value: /etc/berth/config.yaml}
+            - {name: BERTH_CONFIG, value: /etc/berth}
             - {name: BERTH_HEALTH_LISTEN, value: "0.0.0.0:8080"}
             - {name: BERTH_LISTEN, value: "0.0.0.0:8443"}
+            - {name: TMPDIR, value: /dev/shm} # An emptyDir would stop a plain `kubectl drain`.
           ports:
             - {name: health, containerPort: 8080}
             - {name: https, containerPort: 8443}
@@ -40,6 +41,8 @@ spec:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
             failureThreshold: 6
+          lifecycle:
+            preStop: {sleep: {seconds: 5}} # Calls go on arriving until every proxy has dropped the endpoint.
           resources:
             requests: {cpu: 100m, memory: 256Mi}
           securityContext:
@@ -48,10 +51,8 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/berth, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: berth-config}}
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
 ---
 apiVersion: v1
 kind: Service

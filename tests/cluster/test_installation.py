@@ -10,10 +10,17 @@ import pytest
 import yaml
 
 import manifests
+from manifests.rendering import render
 from tests.support import make
+from tests.support.manual import DOCS, commands_in
 from tests.support.read import AFFINITY, allocated, annotations, eventually, gated, labels, node_of, uid, waiting_for
 
-DOCS = Path(__file__).parents[2] / "docs"
+
+def run_script(cluster, script):
+    programs = Path(cluster.sandbox.plane.kubectl_command()[0]).parent
+    environment = {"KUBECONFIG": str(cluster.kubeconfig), "PATH": f"{programs}:{os.environ['PATH']}"}
+    environment["HOME"] = str(cluster.sandbox.directory)
+    subprocess.run(["bash", "-euo", "pipefail", "-c", script], env=environment, check=True)
 
 
 def identity(document):
@@ -124,17 +131,68 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
         assert not any("berth.dev/guarded" in annotations(node) for node in cluster.list("Node"))
         cluster.berth("uninstall")
     else:
-        script = re.search(r"```bash\n(.*?)```", (DOCS / "install.md").read_text(), re.DOTALL)[1]
-        programs = Path(cluster.sandbox.plane.kubectl_command()[0]).parent
-        environment = {"KUBECONFIG": str(cluster.sandbox.plane.kubeconfig), "PATH": f"{programs}:{os.environ['PATH']}"}
-        subprocess.run(
-            ["bash", "-euo", "pipefail", "-c", script],
-            env=environment | {"HOME": str(cluster.sandbox.directory)},
-            check=True,
-        )
+        run_script(cluster, commands_in("install.md", "bash"))
 
     cluster.until(waiting, node_of)
     assert list(map(uid, cluster.ready_pods("app-0", 1))) == [uid(old)]
     assert not cluster.get(job)["metadata"].get("finalizers")
     assert not gated(cluster.create(make.pod("later", annotations={AFFINITY: "{}"})))
     eventually(lambda: not cluster.holds())
+
+
+def apply(cluster, *documents):
+    cluster.sandbox.plane.kubectl("apply", "--server-side", "--filename=-", documents=documents)
+
+
+@pytest.mark.parametrize("way", ["edit", "the manual's"])
+@pytest.mark.parametrize("earlier", [{}, {"config.yaml": "rebalance: {policyFile: policy.yaml}\n"}], ids=["new", "v1"])
+def test_a_configuration_survives_applying_the_manifests_again(cluster, tmp_path, way, earlier):
+    (shipped,) = (document for document in render(manifests.BASE, "image") if document["kind"] == "ConfigMap")
+    shipped["metadata"]["namespace"] = cluster.namespace
+    apply(cluster, shipped | {"data": earlier or shipped["data"]})
+    mine = {"config.yaml": "steering: pin\n"}
+    if way == "edit":
+        cluster.patch(shipped, {"data": mine})
+    else:
+        (tmp_path / "config.yaml").write_text(mine["config.yaml"])
+        script = commands_in("configuration.md").replace("berth-system", cluster.namespace)
+        run_script(cluster, f"cd {tmp_path}\n" + "\n".join(script.splitlines()[:2]))
+
+    apply(cluster, shipped)
+
+    assert cluster.get(shipped)["data"] == shipped["data"] | mine
+
+
+@pytest.fixture
+def deployments(cluster):
+    """Berth's own, whose pods only pretend here."""
+    documents = [document for document in render(manifests.BASE, "image") if document["kind"] == "Deployment"]
+    yield documents
+    for document in documents:
+        cluster.delete(document)
+    eventually(lambda: not cluster.list("ReplicaSet", "berth-system"))
+
+
+def test_doctor_waits_for_berths_pods_and_plain_kubectl_drains_them(cluster, deployments):
+    cluster.add_nodes(a=2, b=2)
+    for deployment in deployments:
+        deployment["spec"]["template"]["metadata"]["annotations"] = make.slow(pull=3)
+    apply(cluster, *deployments)
+
+    report = cluster.berth_json("doctor")
+
+    assert {"check": "pods", "result": "ok", "detail": "4 are Ready"} in report["checks"]
+    assert "node/a drained" in cluster.kubectl("drain", "a", "--timeout=60s")
+
+
+def test_doctor_says_why_berths_pods_do_not_start(cluster, deployments):
+    cluster.add_nodes(a=2)
+    deployments[1]["spec"]["template"]["metadata"]["annotations"] = {"sandbox.berth.dev/pull-error": "denied"}
+    apply(cluster, *deployments)
+    eventually(lambda: str(cluster.list("Pod", "berth-system")).count("ErrImagePull") == 2)
+
+    report = cluster.berth_json("doctor", "--timeout=2s", status=1)
+
+    assert {"check": "pods", "result": "failed", "detail": "berth-webhook: 0 of 2 Ready, ErrImagePull"} in report[
+        "checks"
+    ]

@@ -6,7 +6,7 @@ import pytest
 
 from berth.api.config import Config
 from berth.runtime.documents import BadFile, read_documents
-from berth.runtime.settings import config_from
+from berth.runtime.settings import config_from, load_config
 
 CLEAN = "gateTimeout: 90s\nsteering: pin\n"
 
@@ -59,3 +59,25 @@ def test_every_problem_is_named_at_once(load, content, causes):
 def test_the_documented_defaults_are_the_defaults(load):
     page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     assert load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]) == Config()
+
+
+@pytest.mark.parametrize(
+    ("content", "steering", "policy"),
+    [
+        (None, "nominate", "policy.yaml"),
+        ("steering: pin", "pin", None),
+        ("rebalance: {policyFile: mine.yaml}", "nominate", "mine.yaml"),
+    ],
+)
+def test_a_folder_need_not_have_the_file(tmp_path, content, steering, policy):
+    if content:
+        (tmp_path / "config.yaml").write_text(content)
+
+    config = load_config(tmp_path)
+
+    assert (config.steering, config.rebalance.policy_file) == (steering, str(tmp_path / policy) if policy else "")
+
+
+def test_a_file_that_is_named_must_exist(tmp_path):
+    with pytest.raises(BadFile, match="No such file"):
+        load_config(tmp_path / "config.yaml")
