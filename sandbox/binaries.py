@@ -22,10 +22,9 @@ def control_plane(version: str) -> Path:
         return Path(own).absolute()
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise SandboxError(f"{version!r} is not a Kubernetes version such as 1.34.3")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
+    cache = cache_folder()
     prefix = cache / f"kubernetes-{version}"
     complete = prefix / ".complete"
-    cache.mkdir(parents=True, exist_ok=True)
     with (cache / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists() or _missing(prefix / "bin"):
@@ -34,6 +33,12 @@ def control_plane(version: str) -> Path:
             asyncio.run(_install(version, prefix, cache / "packages"))
             complete.touch()
     return prefix / "bin"
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _missing(folder: Path) -> list[str]:

@@ -1,10 +1,12 @@
-"""etcd, the API server, the controller manager and the scheduler, on loopback."""
+"""etcd, the API server, the controller manager and the scheduler."""
 
 import json
 import secrets
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_network
 from pathlib import Path
 
 import yaml
@@ -19,16 +21,37 @@ from sandbox.processes import LOOPBACK, Supervisor, free_port
 
 _LIFETIME = timedelta(days=365)
 _QPS = 500
-# Pods here have loopback addresses, which the API refuses in endpoints.
-_CONTROLLERS = "*,-endpoints-controller,-endpointslice-controller,-endpointslice-mirroring-controller"
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How the control plane meets its nodes."""
+
+    address: str
+    services: str
+    api_flags: tuple[str, ...] = ()
+    manager_flags: tuple[str, ...] = ()
+
+
+# Everything has a loopback address here, which the API refuses in endpoints.
+_SIMULATED = Wiring(
+    LOOPBACK,
+    "127.1.0.0/24",
+    ("--endpoint-reconciler-type=none",),
+    (
+        "--controllers=*,-endpoints-controller,-endpointslice-controller,-endpointslice-mirroring-controller",
+        "--node-monitor-grace-period=8760h",  # A node's Ready condition is left to whoever simulates trouble.
+    ),
+)
 
 
 class ControlPlane:
-    def __init__(self, directory: Path, binaries: Path, supervisor: Supervisor) -> None:
+    def __init__(self, directory: Path, binaries: Path, supervisor: Supervisor, wiring: Wiring = _SIMULATED) -> None:
         self.state = directory / "state"
         self.kubeconfig = directory / "kubeconfig"
         self.audit_log = directory / "logs" / "audit.log"
-        self.url = f"https://{LOOPBACK}:{free_port()}"
+        self.url = f"https://{wiring.address}:{free_port()}"
+        self._wiring = wiring
         self._binaries = binaries
         self._supervisor = supervisor
         self._authority = new_authority("sandbox", datetime.now(UTC), _LIFETIME)
@@ -48,18 +71,18 @@ class ControlPlane:
             ETCD_UNSUPPORTED_ARCH="arm64",  # Without it, older releases refuse to start there.
         )
         token = secrets.token_hex(16)
-        serving = issue(self._authority, "kube-apiserver", datetime.now(UTC), _LIFETIME, (LOOPBACK, "localhost"))
+        hosts = (self._wiring.address, str(ip_network(self._wiring.services)[1]), "localhost")
+        serving = issue(self._authority, "kube-apiserver", datetime.now(UTC), _LIFETIME, hosts)
         signer = new_authority("service-accounts", datetime.now(UTC), _LIFETIME)
         self._supervisor.add(
             "kube-apiserver",
             [
                 self._binaries / "kube-apiserver",
                 f"--etcd-servers={etcd}",
-                f"--bind-address={LOOPBACK}",
-                f"--advertise-address={LOOPBACK}",
+                f"--bind-address={self._wiring.address}",
+                f"--advertise-address={self._wiring.address}",
                 f"--secure-port={self.url.rpartition(':')[2]}",
-                "--endpoint-reconciler-type=none",
-                "--service-cluster-ip-range=127.1.0.0/24",
+                f"--service-cluster-ip-range={self._wiring.services}",
                 f"--tls-cert-file={self.write('apiserver.crt', serving.certificate_pem)}",
                 f"--tls-private-key-file={self.write('apiserver.key', serving.key_pem)}",
                 f"--token-auth-file={self.write('tokens.csv', f'{token},admin,admin,system:masters'.encode())}",
@@ -70,6 +93,7 @@ class ControlPlane:
                 f"--audit-policy-file={self.write('audit.json', json.dumps(_AUDIT_POLICY).encode())}",
                 f"--audit-log-path={self.audit_log}",
                 "--allow-privileged=true",
+                *self._wiring.api_flags,
             ],
             GOGC="300",  # With so small a heap, the default spends an eighth of its time on garbage.
         )
@@ -84,14 +108,13 @@ class ControlPlane:
             [
                 self._binaries / "kube-controller-manager",
                 f"--kubeconfig={self.kubeconfig}",
-                f"--controllers={_CONTROLLERS}",
                 "--secure-port=0",
                 "--leader-elect=false",
                 f"--kube-api-qps={_QPS}",
                 f"--kube-api-burst={_QPS}",
-                "--node-monitor-grace-period=8760h",  # Simulated nodes send no heartbeats.
                 "--pvclaimbinder-sync-period=1s",
                 f"--flex-volume-plugin-dir={self.state / 'flex'}",
+                *self._wiring.manager_flags,
             ],
         )
 
