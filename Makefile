@@ -2,13 +2,18 @@ PYTHON ?= python3
 KUBERNETES ?= 1.34.3
 BIN := .venv/bin
 
-.PHONY: demo test soak bench lint pins
+.PHONY: demo test e2e soak bench lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
 
 test: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) $(ARGS)
+
+# On the rig's own real nodes, unless ARGS names a cluster with --kubeconfig.
+e2e: .venv/installed
+	$(if $(findstring --kubeconfig,$(ARGS)),,$(BIN)/python -m tests.rig --kubernetes $(KUBERNETES) $(RIG)) \
+		$(BIN)/pytest tests/e2e $(ARGS)
 
 soak: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) -m soak $(ARGS)
