@@ -12,7 +12,6 @@ from benchmarks.figures import Figure
 HEADER = "| What | Berth | Baseline | Ratio (range) | Target |\n|---|---|---|---|---|"
 
 _PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-_TABLE = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _FONT = 'font-family="sans-serif" font-size="12"'
 _LEFT, _PER_TARGET, _ROW = 400, 280, 24
 
@@ -62,6 +61,10 @@ def chart(figures: Sequence[Figure]) -> str:
 
 
 def publish(figures: Sequence[Figure]) -> None:
-    table = "\n".join([HEADER, *map(row, figures), ""])
-    _PAGE.write_text(_TABLE.sub(lambda _: table, _PAGE.read_text()))
+    publish_table("figures", "\n".join([HEADER, *map(row, figures)]))
     _PAGE.with_suffix(".svg").write_text(chart(figures))
+
+
+def publish_table(marker: str, table: str) -> None:
+    place = re.compile(rf"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    _PAGE.write_text(place.sub(lambda _: f"{table}\n", _PAGE.read_text()))

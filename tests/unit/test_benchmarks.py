@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from benchmarks import objects, report
+from benchmarks import objects, report, traffic
 from benchmarks.figures import Figure, alternate
 from benchmarks.generated import Generated
 from berth.api.config import Config
@@ -42,6 +42,14 @@ def test_a_bar_passes_the_line_when_its_target_is_missed():
     line = float(chart.find("{*}line").get("x1"))
     ends = [float(bar.get("x")) + float(bar.get("width")) for bar in chart.findall("{*}rect[@x]")]
     assert [end > line for end in ends] == [False, True]
+
+
+def test_failed_requests_show_the_range_of_their_repeats():
+    assert traffic.table({"web": {"kubectl": [40, 7, 12], "berth": [0, 0, 0]}}).splitlines() == [
+        "| The application | kubectl | berth |",
+        "|---|---|---|",
+        "| web | 7 to 40 | 0 |",
+    ]
 
 
 def test_the_generated_cluster_has_its_stated_size_and_is_at_rest():
