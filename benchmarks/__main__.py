@@ -1,7 +1,6 @@
 """`make bench`."""
 
 import logging
-import os
 import sys
 
 import click
@@ -35,18 +34,22 @@ def main(names: tuple[str, ...], repeats: int, kubernetes: str, publish: bool) -
     logging.disable()  # Watches complain when their sandbox stops.
     run = Run(repeats, kubernetes)
     try:
-        if not names and not publish and os.geteuid() != 0:
-            click.echo(f"{_TRAFFIC} is left out: real nodes need root", err=True)
-        elif not names or _TRAFFIC in names:
-            _count_failed_requests(run, publish)
+        if not names or _TRAFFIC in names:
+            _count_failed_requests(run, publish, asked_for=bool(names))
         figures = _time(timed, run, publish) if timed else []
     except SandboxError as error:
         raise click.ClickException(str(error)) from error
     sys.exit(any(figure.missed for figure in figures))
 
 
-def _count_failed_requests(run: Run, publish: bool) -> None:
-    table = traffic.table(traffic.measure(run))
+def _count_failed_requests(run: Run, publish: bool, *, asked_for: bool) -> None:
+    try:
+        table = traffic.table(traffic.measure(run))
+    except SandboxError as error:
+        if asked_for:
+            raise
+        click.echo(f"{_TRAFFIC} is left out: {error}", err=True)  # The other parts need no root.
+        return
     click.echo(f"Failed requests:\n{table}\n")
     if publish:
         report.publish_table(_TRAFFIC, table)

@@ -67,4 +67,5 @@ def publish(figures: Sequence[Figure]) -> None:
 
 def publish_table(marker: str, table: str) -> None:
     place = re.compile(rf"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    _PAGE.write_text(place.sub(lambda _: f"{table}\n", _PAGE.read_text()))
+    before, after = place.split(_PAGE.read_text(), maxsplit=1)
+    _PAGE.write_text(f"{before}{table}\n{after}")

@@ -15,12 +15,15 @@ Failures = dict[str, dict[str, list[int]]]
 
 def measure(run: Run) -> Failures:
     rig = [sys.executable, "-m", "tests.rig", "--stand-in", f"--kubernetes={run.kubernetes}"]
-    command = [*rig, sys.executable, "-m", "tests.e2e.comparison", f"--repeats={run.few_repeats}"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=False)
-    if done.returncode:
+    comparison = [sys.executable, "-m", "tests.e2e.comparison", f"--repeats={run.few_repeats}"]
+    # The rig ends with this process, but is never killed, as `subprocess.run` would do: it has to clean up.
+    command = ["setpriv", "--pdeathsig=TERM", *rig, *comparison]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE) as process:
+        counts, _ = process.communicate()
+    if process.returncode:
         raise SandboxError("failed requests could not be measured on real nodes; see above")
     failures: Failures = defaultdict(lambda: defaultdict(list))
-    for count in map(json.loads, done.stdout.splitlines()):
+    for count in map(json.loads, counts.splitlines()):
         failures[count["application"]][count["way"]].append(count["failed"])
     return failures
 

@@ -108,7 +108,7 @@ def _after_start_up(session: Session, timeout: timedelta) -> list[Part]:
 
 
 def _pods(parts: list[Part]) -> Result:
-    if troubled := [part for part in parts if not (part.settled and part.ready)]:
+    if troubled := [part for part in parts if not part.settled]:
         return WARNING if all(part.ready for part in troubled) else FAILED, "; ".join(map(str, troubled))
     return OK, f"{sum(part.ready for part in parts)} are Ready"
 

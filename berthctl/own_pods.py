@@ -36,7 +36,7 @@ class Part:
 
 
 def wait_for_parts(client: Client, timeout: timedelta) -> list[Part]:
-    """The parts that are installed, once they have settled or the time is up."""
+    """The parts that are meant to run, once they have settled or the time is up."""
     parts: list[Part] = []
     with Progress() as progress:
 
@@ -54,7 +54,7 @@ def _parts(client: Client) -> list[Part]:
     for key in DEPLOYMENTS:
         with suppress(NotFound):  # As JSON, since Berth's type leaves out the counts, which change too often to cache.
             parts.append(_part(json.loads(client.request("GET", object_path(Deployment, key))), pods))
-    return parts
+    return [part for part in parts if part.wanted]
 
 
 def _part(deployment: Json, pods: list[Pod]) -> Part:

@@ -82,8 +82,8 @@ def _crashed(pod: Pod) -> Json:
 
 
 def _gates_pass(pod: Pod) -> bool:
-    gates = pod.spec.readiness_gates
-    return all(find_condition(pod.status.conditions, gate.condition_type).status == "True" for gate in gates)
+    gates = pod.spec.readiness_gates or ()
+    return all(find_condition(pod.status.conditions, gate["conditionType"]).status == "True" for gate in gates)
 
 
 def _ready(pod: Pod) -> Json:

@@ -1,5 +1,7 @@
 """The parts of a pod's spec that decide where it can run."""
 
+from typing import Any
+
 from msgspec import field
 
 from berth.api import keys
@@ -107,10 +109,6 @@ class Named(Struct, frozen=True):
     name: str = ""
 
 
-class ReadinessGate(Struct, frozen=True):
-    condition_type: str = ""
-
-
 class PodSpec(Struct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -131,8 +129,9 @@ class PodSpec(Struct, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
-    restart_policy: str = ""
-    readiness_gates: tuple[ReadinessGate, ...] = ()
+    # Read only of real pods. Untyped, since a Reservation's template may have anything here.
+    restart_policy: Any = None
+    readiness_gates: Any = None
 
     @property
     def attractions(self) -> tuple[PodTerm, ...]:

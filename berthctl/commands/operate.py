@@ -71,5 +71,6 @@ def doctor(timeout: timedelta, output: str | None) -> None:
         say("")
         print_table(("HOLDS", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promised))
         for caveat in (promise.caveat for promise in promised if promise.holds and promise.caveat):
-            say(f"\n{caveat}.")
+            say("")
+            say(f"{caveat}.")
     sys.exit(1 if any(finding.result == FAILED for finding in findings) else 0)

@@ -150,13 +150,14 @@ def test_a_configuration_survives_applying_the_manifests_again(cluster, tmp_path
     (shipped,) = (document for document in render(manifests.BASE, "image") if document["kind"] == "ConfigMap")
     shipped["metadata"]["namespace"] = cluster.namespace
     apply(cluster, shipped | {"data": earlier or shipped["data"]})
-    mine = {"config.yaml": "steering: pin\n"}
+    mine = {"config.yaml": "steering: pin\n", "policy.yaml": "kind: DeschedulerPolicy\n"}
     if way == "edit":
         cluster.patch(shipped, {"data": mine})
     else:
-        (tmp_path / "config.yaml").write_text(mine["config.yaml"])
         script = commands_in("configuration.md").replace("berth-system", cluster.namespace)
-        run_script(cluster, f"cd {tmp_path}\n" + "\n".join(script.splitlines()[:2]))
+        for key, text in mine.items():
+            (tmp_path / key).write_text(text)
+            run_script(cluster, "\n".join([f"cd {tmp_path}", *script.replace("config.yaml", key).splitlines()[:2]]))
 
     apply(cluster, shipped)
 

@@ -9,7 +9,7 @@ from berth.api.config import HoldConfig
 from berth.api.quantity import parse_amounts
 from tests.support import make
 from tests.support.history import History
-from tests.support.read import eventually, name, phase
+from tests.support.read import eventually, labels, name, phase
 from tests.support.view import View, path_of
 
 _PROGRAMS = Path(__file__).parent / "programs"
@@ -103,16 +103,16 @@ class Scene(View):
         manifest["spec"]["containers"][0] |= self._program("client", rate, rate * _LONGEST_STREAM_SECONDS, *services)
         client, tally = self.run(manifest), Tally({})
 
-        def latest(beyond):
+        def latest(beyond, answered_by=()):
             line = self.client.request("GET", f"{self.path(client)}/log", query={"tailLines": 1})
             report = json.loads(line) if line.startswith(b"{") else {"settled": 0}
-            return report if report["settled"] > beyond else None
+            heard = all(name(pod) in report["outcomes"][labels(pod)["app"]] for pod in answered_by)
+            return report if report["settled"] > beyond and heard else None
 
         eventually(lambda: latest(rate), 60, lambda: self.get(client)["status"])
         yield tally
-        self.serving(apps)
-        end = latest(0)["sent"] + rate
-        tally.outcomes = eventually(lambda: latest(end), explain=lambda: "the stream ended early")["outcomes"]
+        pods, end = self.serving(apps), latest(0)["sent"] + rate
+        tally.outcomes = eventually(lambda: latest(end, pods), explain=lambda: latest(0))["outcomes"]
         self.delete(client)
         self.until_gone(client)
 

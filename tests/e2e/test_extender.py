@@ -35,8 +35,8 @@ def test_a_stranger_of_higher_priority_gets_the_room_only_without_the_extender(s
     scene.fill(node, leaving=500)
     assert "stranger" in (winner_of_a_handover(scene, node) for _ in range(ROUNDS))
 
-    target.connect_extender()
     try:
+        target.connect_extender()
         assert [winner_of_a_handover(scene, node) for _ in range(ROUNDS)] == ["owner"] * ROUNDS
     finally:
         target.disconnect_extender()

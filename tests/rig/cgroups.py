@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import json
+import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,8 +53,9 @@ def hierarchies():
 def claimed():
     """Makes the rig's cgroups anew, since a rig that was killed leaves them behind, empty."""
     if missing := _NEEDED.difference(*(hierarchy.controllers for hierarchy in hierarchies())):
-        raise SandboxError(f"real nodes need the cgroup controllers {', '.join(sorted(missing))}")
-    with Path(__file__).open() as lock:
+        remedy = "with cgroup v2, enable them in /sys/fs/cgroup/cgroup.subtree_control"
+        raise SandboxError(f"real nodes need the cgroup controllers {', '.join(sorted(missing))}; {remedy}")
+    with Path("/run/lock", _NAME).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove()
@@ -80,8 +82,8 @@ def remove():
     def removed():
         try:
             for hierarchy in hierarchies():
-                for folder in sorted(hierarchy.rig.glob("**"), reverse=True):
-                    folder.rmdir()
+                for folder, _, _ in os.walk(hierarchy.rig, topdown=False):
+                    os.rmdir(folder)
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise

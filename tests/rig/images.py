@@ -23,7 +23,9 @@ class _Buildah:
     """With a store of its own. It has the machine's network only to pull."""
 
     def __init__(self, folder):
-        self._command = ["buildah", f"--root={folder}/store", f"--runroot={folder}/run", "--storage-driver=overlay"]
+        store = [f"--root={folder}/store", f"--runroot={folder}/run", "--storage-driver=overlay"]
+        hide_cache = 'mount --types=tmpfs tmpfs /var/lib/containers 2>/dev/null; exec "$@"'  # It has no flag for that.
+        self._command = ["sh", "-c", hide_cache, "sh", "env", f"TMPDIR={folder}", "buildah", *store]
 
     def __call__(self, *arguments):
         return run(*isolated("images", *self._command, *arguments))
@@ -51,7 +53,7 @@ def build(folder, stand_in):
         buildah.assemble(PAUSE, shutil.which("catatonit"), "/pause", '--entrypoint=["/pause", "-P"]', "--user=65535")
     if stand_in or not buildah.pull(base):
         say(f"{_BASE} is a stand-in, made of Debian 12 and its Python")
-        buildah.assemble(base, _debian(), "/", "--env=PATH=/usr/bin", "--env=LANG=C.UTF-8")
+        buildah.assemble(base, _debian(folder), "/", "--env=PATH=/usr/bin", "--env=LANG=C.UTF-8")
 
     say(f"building {BERTH} from the Dockerfile")
     (offline := folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
@@ -61,11 +63,12 @@ def build(folder, stand_in):
         buildah("push", image, f"docker-archive:{folder / name}.tar:{image}")
 
 
-def _debian():
+def _debian(scratch):
     archive = cache_folder() / "debian-12-python.tar"
     if not archive.exists():
         draft, packages = archive.with_stem("draft"), "--include=python3-venv,python-is-python3"
-        run(*isolated("images", "mmdebstrap", "--variant=essential", packages, "bookworm", draft, online=True))
+        bootstrap = ["env", f"TMPDIR={scratch}", "mmdebstrap", "--variant=essential", packages, "bookworm", draft]
+        run(*isolated("images", *bootstrap, online=True))
         draft.rename(archive)
     return archive
 

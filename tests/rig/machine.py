@@ -62,7 +62,9 @@ def _install(packages):
     if not shutil.which("apt-get"):
         raise SandboxError(f"real nodes need these packages, as Debian names them: {', '.join(packages)}")
     say(f"installing {', '.join(packages)}")
-    # The nodes run their own containerd, so the package is not to start one.
+    # The nodes run their own containerd, so the package is not to start one, now or at the next boot.
     quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_OFFLINE": "1"}
     run("apt-get", "update", env=quiet)
     run("apt-get", "install", "--yes", "--no-install-recommends", "--no-remove", *packages, env=quiet)
+    if "containerd" in packages:
+        Path("/etc/systemd/system/multi-user.target.wants/containerd.service").unlink(missing_ok=True)

@@ -52,6 +52,15 @@ def test_failed_requests_show_the_range_of_their_repeats():
     ]
 
 
+def test_publishing_one_table_leaves_the_rest_of_the_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "_PAGE", page := tmp_path / "page.md")
+    page.write_text("<!-- a -->\n<!-- end -->\ntext\n<!-- b -->\nold\n<!-- end -->\n")
+
+    report.publish_table("a", "new")
+
+    assert page.read_text() == "<!-- a -->\nnew\n<!-- end -->\ntext\n<!-- b -->\nold\n<!-- end -->\n"
+
+
 def test_the_generated_cluster_has_its_stated_size_and_is_at_rest():
     listed = Generated(40).listed
     snapshot = Snapshot(decode(kind, item) for kind, items in listed.items() for item in items)
