@@ -18,7 +18,7 @@ from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, PodDisruptionBudget, ReplicaSet
 from berth.cluster.kinds import type_fields
-from berth.rules.holds import controller_reference
+from berth.rules.reservations.holds import controller_reference
 
 SIZES = (5000, 500)
 SMALLER = "a tenth of the cluster"

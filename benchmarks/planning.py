@@ -17,7 +17,7 @@ from benchmarks.run import Run
 from berth.api.config import Config
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
-from berth.rules.rebalance.cycle import Cycle
+from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.snapshot import Snapshot
 from berth.runtime.policies import load_policy
 from berthctl import outcomes

@@ -1,1 +1,3 @@
 """The core that Berth's processes share."""
+
+import berth.moved  # noqa: F401

@@ -1,1 +1,3 @@
 """The `berth` and `kubectl-berth` commands."""
+
+import berth.moved  # noqa: F401

@@ -14,7 +14,7 @@ from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.selectors import NodeSelector
 from berth.cluster.client import Client
 from berth.cluster.errors import NotFound
-from berth.rules.holds import probe
+from berth.rules.reservations.holds import probe
 from berthctl.following import wait_for
 from berthctl.session import Session
 

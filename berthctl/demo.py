@@ -11,7 +11,7 @@ from typing import NamedTuple
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, PodDisruptionBudget
-from berthctl.output import print_table, say
+from berthctl.terminal.output import print_table, say
 from sandbox.cluster import Options, Sandbox, running
 from sandbox.witness import Witness
 

@@ -13,12 +13,12 @@ from berth.api.core import MutatingWebhookConfiguration, Secret, ValidatingWebho
 from berth.api.workloads import Deployment
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import resource_path
+from berth.engine.preflight import webhook_doubt
 from berthctl.canaries import extender_is_called, hand_over
 from berthctl.following import wait_for
 from berthctl.own_pods import Part, wait_for_parts
 from berthctl.session import Session
 from certs.secret import SECRET_KEY
-from controllers.preflight import webhook_doubt
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 TESTED_MINORS = range(30, 35)

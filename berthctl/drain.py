@@ -9,13 +9,13 @@ from berth.api import keys
 from berth.api.job import PodMigrationJob
 from berth.cluster.cache import Cache
 from berth.cluster.errors import ClusterError, NotFound
-from berth.rules.drain import DrainOptions, Item, Treatment, items_on
+from berth.rules.planners.drain import DrainOptions, Item, Treatment, items_on
 from berthctl import outcomes
 from berthctl.drain_forecast import AS_REPORTED, forecast_drain, in_queue_order, makes_headway, would_not_start
 from berthctl.following import Follower
 from berthctl.outcomes import Outcome
-from berthctl.output import Progress, say
 from berthctl.session import FOR_MOVES, Session
+from berthctl.terminal.output import Progress, say
 
 _CHECK_SECONDS = 5
 _UNSETTLED = (Treatment.MOVE, Treatment.AWAIT, Treatment.RELEASE)

@@ -3,12 +3,12 @@
 from berth.api.config import Config
 from berth.api.job import PodMigrationJob
 from berth.api.schemas.kinds import read_job
-from berth.rules.drain import DrainOptions, Item, Treatment, items_on
-from berth.rules.forecast import Forecast
-from berth.rules.moves.protections import importance
-from berth.rules.moves.report import EVICTION
-from berth.rules.moves.reserving import without_room_since
+from berth.rules.jobs.report import EVICTION
+from berth.rules.jobs.reserving import without_room_since
+from berth.rules.moves.forecast import Forecast
+from berth.rules.planners.drain import DrainOptions, Item, Treatment, items_on
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.protections import importance
 from berthctl import outcomes
 from berthctl.outcomes import Outcome
 

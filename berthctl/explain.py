@@ -12,16 +12,16 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.cluster.errors import Forbidden
-from berth.rules.fit import Misfits
-from berth.rules.ledger import Ledger
-from berth.rules.moves.reserving import reservation_of, without_room_since
-from berth.rules.offers import offer
-from berth.rules.owners import candidates
-from berth.rules.restriction import Assuming
+from berth.rules.jobs.reserving import reservation_of, without_room_since
+from berth.rules.placement.fit import Misfits
+from berth.rules.placement.restriction import Assuming
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.offers import offer
+from berth.rules.reservations.owners import candidates
+from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
-from berth.rules.standin import stand_in_for
-from berthctl.output import is_data, print_data, say
 from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
+from berthctl.terminal.output import is_data, print_data, say
 
 _ADVICE = {
     "WaitingForVolume": "Create or bind the claim that it names.",

@@ -10,7 +10,7 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import NotFound
 from berth.rules.wakeups import Change
-from berthctl.output import Progress
+from berthctl.terminal.output import Progress
 
 _TICK_SECONDS = 0.2
 _ABORT_PATIENCE = timedelta(seconds=30)

@@ -3,9 +3,9 @@
 import click
 
 from berthctl.commands import install, look, move, operate, rebalance, reserve, run, sandbox
-from berthctl.completion import completion
-from berthctl.errors import ClearErrors
-from berthctl.options import cluster_options
+from berthctl.commands.completion import completion
+from berthctl.terminal.errors import ClearErrors
+from berthctl.terminal.options import cluster_options
 
 
 @click.group(cls=ClearErrors, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

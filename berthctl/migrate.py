@@ -13,12 +13,12 @@ from berth.api.schemas.kinds import read_job
 from berth.api.selectors import LabelSelector, NodeSelector
 from berth.api.times import format_duration
 from berth.cluster.kinds import type_fields
-from berth.rules.forecast import Forecast
 from berth.rules.moves.asking import job_for
+from berth.rules.moves.forecast import Forecast
 from berthctl import outcomes
 from berthctl.following import Follower
-from berthctl.output import Progress, is_data, print_manifests, say
 from berthctl.session import FOR_MOVES, Session
+from berthctl.terminal.output import Progress, is_data, print_manifests, say
 
 Request = tuple[Pod, Json]
 

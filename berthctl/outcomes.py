@@ -7,8 +7,8 @@ import msgspec
 
 from berth.api.job import EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Reference
-from berth.rules.forecast import Prospect
-from berthctl.output import is_data, print_data, print_table, say
+from berth.rules.moves.forecast import Prospect
+from berthctl.terminal.output import is_data, print_data, print_table, say
 
 MOVED, EVICTED, STAYED, FAILED, IGNORED = "moved", "evicted", "stayed", "failed", "ignored"
 STOPPED, RELEASED, UNFINISHED = "stopped", "released", "unfinished"

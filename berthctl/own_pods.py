@@ -13,7 +13,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import NotFound
 from berth.cluster.kinds import object_path
 from berthctl.following import wait_for
-from berthctl.output import Progress
+from berthctl.terminal.output import Progress
 
 DEPLOYMENTS = tuple(f"{keys.SYSTEM_NAMESPACE}/berth-{part}" for part in ("controllers", "webhook", "extender"))
 

@@ -7,9 +7,9 @@ import click
 from berth.api.core import PriorityClass
 from berth.api.policy import DeschedulerPolicy
 from berth.cluster.events import Recorder
-from berth.rules.rebalance.filters import UnknownPriorityClass
-from berthctl.output import is_data, print_data, print_table, say
+from berth.rules.planners.rebalance.filters import UnknownPriorityClass
 from berthctl.session import FOR_MOVES, Session
+from berthctl.terminal.output import is_data, print_data, print_table, say
 from controllers.rebalancing import ERROR, EVICT, MOVE, NONE, Decision, Rebalancing
 
 

@@ -22,8 +22,8 @@ from berth.cluster.kinds import resource_path, type_fields
 from berth.rules.moves.template import replacement_of
 from berth.runtime.documents import read_documents
 from berthctl.following import wait_for
-from berthctl.output import is_data, print_manifests, say
 from berthctl.session import Session
+from berthctl.terminal.output import is_data, print_manifests, say
 
 _KINDS = {
     "Deployment": ("apps/v1", "deploy"),

@@ -7,10 +7,10 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, oldest_first
 from berth.api.quantity import format_quantity
 from berth.api.selectors import LabelSelector
-from berth.rules.fit import footprint
-from berth.rules.ledger import beside_reserved_room, ledgers_on
+from berth.rules.placement.fit import footprint
+from berth.rules.reservations.ledger import beside_reserved_room, ledgers_on
 from berth.rules.snapshot import Snapshot
-from berthctl.output import Row, is_data, print_data, print_table, say
+from berthctl.terminal.output import Row, is_data, print_data, print_table, say
 
 _PARTS = {"used": ("#", "blue"), "reserved": ("=", "yellow"), "free": (".", "green")}
 _BAR_WIDTH = 20

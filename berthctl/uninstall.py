@@ -14,9 +14,9 @@ from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.client import Client
 from berth.cluster.errors import Conflict, NotFound
 from berth.cluster.kinds import collection_path, object_path, resource_path
-from berth.rules.moves.destinations import plan_destination
-from berth.rules.moves.evicting import withdraw_request
-from berth.rules.moves.release import plan_released_pod
+from berth.rules.jobs.evicting import withdraw_request
+from berth.rules.jobs.guarding import plan_destination
+from berth.rules.jobs.release import plan_released_pod
 from berth.rules.plan import Action, Delete, Patch
 from berth.rules.snapshot import Snapshot
 from berthctl.following import wait_for

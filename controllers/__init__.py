@@ -1,1 +1,3 @@
 """The controllers: they hold room, hand it over and move pods."""
+
+import berth.moved  # noqa: F401

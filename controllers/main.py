@@ -17,14 +17,14 @@ from berth.cluster.cache import Cache, Watched
 from berth.cluster.client import Client
 from berth.cluster.election import Election
 from berth.cluster.events import Recorder
+from berth.engine import metrics
+from berth.engine.executor import Executor
+from berth.engine.keys import all_at_once
+from berth.engine.loop import Controller, Loop
 from berth.rules.wakeups import Change, topics
 from berth.runtime.health import serve_health
 from berth.runtime.settings import Settings
 from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
-from controllers import metrics
-from controllers.executor import Executor
-from controllers.keys import all_at_once
-from controllers.loop import Controller, Loop
 from controllers.migrations import migration_controllers
 from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers

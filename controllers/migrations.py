@@ -9,15 +9,15 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
-from berth.rules.moves.destinations import is_guarded, plan_destination
+from berth.engine.keys import all_at_once, each
+from berth.engine.loop import Controller
+from berth.rules.jobs.guarding import is_guarded, plan_destination
+from berth.rules.jobs.lifecycle import plan_job
+from berth.rules.jobs.queue import plan_queue
+from berth.rules.jobs.release import plan_released_pod
+from berth.rules.jobs.reserving import makes_its_own, reservation_of
 from berth.rules.moves.eligibility import target
-from berth.rules.moves.lifecycle import plan_job
-from berth.rules.moves.queue import plan_queue
-from berth.rules.moves.release import plan_released_pod
-from berth.rules.moves.reserving import makes_its_own, reservation_of
 from berth.rules.wakeups import Change
-from controllers.keys import all_at_once, each
-from controllers.loop import Controller
 
 
 def migration_controllers(config: Config) -> list[Controller]:

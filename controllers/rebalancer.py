@@ -17,10 +17,10 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError
 from berth.cluster.events import Recorder
-from berth.rules.rebalance.filters import UnknownPriorityClass
+from berth.engine import metrics
+from berth.rules.planners.rebalance.filters import UnknownPriorityClass
 from berth.runtime.documents import BadFile
 from berth.runtime.policies import load_policy
-from controllers import metrics
 from controllers.rebalancing import NONE, Rebalancing
 
 log = logging.getLogger(__name__)

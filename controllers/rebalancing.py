@@ -13,9 +13,9 @@ from berth.api.policy import DeschedulerPolicy
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.events import Recorder
-from berth.rules.rebalance.cycle import Candidate, Cycle
+from berth.engine.evictor import Evictor
+from berth.rules.planners.rebalance.cycle import Candidate, Cycle
 from berth.rules.snapshot import Snapshot
-from controllers.evictor import Evictor
 
 MOVE, EVICT, NONE, ERROR = "move", "evict", "none", "error"
 

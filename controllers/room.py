@@ -8,19 +8,20 @@ from berth.api.config import Config
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
-from berth.rules import claims, handover, orphans, reservations, waking
+from berth.engine.keys import each
+from berth.engine.loop import Controller
+from berth.rules.handover import claims, steps, waking
 from berth.rules.plan import Patch, Plan
+from berth.rules.reservations import lifecycle, orphans
 from berth.rules.wakeups import Change
-from controllers.keys import each
-from controllers.loop import Controller
 
 
 def room_controllers(config: Config) -> list[Controller]:
     # Room is granted from one snapshot, with each grant written before the next is decided.
     turn = threading.Lock()
     return [
-        Controller("reservations", partial(reservations.plan_reservation, config=config), each(Reservation), turn=turn),
-        Controller("handovers", partial(handover.plan_handover, config=config), _handover_nodes, turn=turn),
+        Controller("reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), turn=turn),
+        Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes, turn=turn),
         Controller(
             "claims",
             partial(claims.plan_pod, config=config),

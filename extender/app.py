@@ -8,7 +8,7 @@ from berth.api.core import Namespace, Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
-from berth.rules.fence import claimed_node, fence_on, refusals, scores
+from berth.rules.handover.fence import claimed_node, fence_on, refusals, scores
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve

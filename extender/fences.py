@@ -6,7 +6,7 @@ from functools import partial
 from berth.api.core import Node
 from berth.api.room import Room
 from berth.rules import wakeups
-from berth.rules.fence import Fence, fence_on
+from berth.rules.handover.fence import Fence, fence_on
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change
 

@@ -16,9 +16,9 @@ from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.cluster.client import Client
 from berth.cluster.kinds import resource_path
-from berth.rules.holds import probe
+from berth.engine.preflight import webhook_doubt
+from berth.rules.reservations.holds import probe
 from berth.runtime.settings import load_config
-from controllers.preflight import webhook_doubt
 from sandbox import defaults
 from sandbox.binaries import control_plane
 from sandbox.controlplane import ControlPlane

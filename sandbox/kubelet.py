@@ -16,11 +16,11 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError
 from berth.cluster.kinds import object_path, type_fields
-from berth.rules.fit import footprint
-from berth.rules.topology import own_node_rules
+from berth.engine.queue import WorkQueue
+from berth.rules.placement.fit import footprint
+from berth.rules.placement.topology import own_node_rules
 from berth.rules.wakeups import Change
 from berth.runtime.logs import configure_logs
-from controllers.queue import WorkQueue
 from sandbox import simulation
 from sandbox.simulation import PULL_AFTER, SILENT_AFTER, Script, condition, now, once_started, while_pulling
 

@@ -6,8 +6,8 @@ from berth.api import annotations, keys
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.schemas.annotations import POD_ANNOTATIONS, check_pod_annotation
-from berth.rules.owners import candidates
 from berth.rules.plan import annotation_path
+from berth.rules.reservations.owners import candidates
 from berth.rules.snapshot import Snapshot
 
 _MOST_CANDIDATES = 32

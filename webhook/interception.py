@@ -18,7 +18,7 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Conflict
 from berth.cluster.events import Recorder
-from berth.rules.interception import Answer, Attempt, Verdict, judge
+from berth.rules.planners.interception import Answer, Attempt, Verdict, judge
 from certs.secret import CALLER_TOKEN, SECRET_KEY
 from webhook.leader import LeaderPulse
 from webhook.review import Request, allow, deny

@@ -2,7 +2,7 @@
 
 import click
 
-from berthctl import options
+from berthctl.terminal import options
 
 
 @click.command()

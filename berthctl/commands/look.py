@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berthctl import options
-from berthctl.completion import names_of
+from berthctl.commands.completion import names_of
+from berthctl.terminal import options
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector

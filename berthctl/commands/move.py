@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from berthctl import options
-from berthctl.completion import names_of
-from berthctl.options import Duration, Selector
-from berthctl.signals import interrupt_once
+from berthctl.commands.completion import names_of
+from berthctl.terminal import options
+from berthctl.terminal.options import Duration, Selector
+from berthctl.terminal.signals import interrupt_once
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
@@ -64,7 +64,7 @@ def drain(
         raise click.UsageError("name the nodes, or give --selector, but not both")
     interrupt_once()
     from berth.api.core import Node
-    from berth.rules.drain import DrainOptions
+    from berth.rules.planners.drain import DrainOptions
     from berthctl.drain import Drain, Pace
     from berthctl.drain_forecast import forecast_drain
     from berthctl.outcomes import report

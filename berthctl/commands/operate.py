@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import click
 
-from berthctl import options
-from berthctl.signals import interrupt_once
+from berthctl.terminal import options
+from berthctl.terminal.signals import interrupt_once
 
 
 @click.command()
@@ -60,7 +60,7 @@ def doctor(timeout: timedelta, output: str | None) -> None:
     """
     interrupt_once()
     from berthctl.doctor import FAILED, examine, promises
-    from berthctl.output import is_data, print_data, print_table, say
+    from berthctl.terminal.output import is_data, print_data, print_table, say
 
     findings = examine(options.session(), timeout)
     promised = promises(findings)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from berthctl import options
+from berthctl.terminal import options
 
 
 @click.command()

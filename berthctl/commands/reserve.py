@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berthctl import options
-from berthctl.options import Duration, Selector
+from berthctl.terminal import options
+from berthctl.terminal.options import Duration, Selector
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from berthctl.signals import interrupt_once
+from berthctl.terminal.signals import interrupt_once
 from sandbox import defaults
 
 _kubernetes = click.option("--kubernetes", default=defaults.KUBERNETES, show_default=True, help="The version to run.")

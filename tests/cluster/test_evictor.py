@@ -6,7 +6,7 @@ from berth.api.eviction import EvictionLimits, EvictionOptions, Policy, Result
 from berth.api.pod import Pod
 from berth.cluster.errors import error_from
 from berth.cluster.events import Recorder
-from controllers.evictor import Evictor, outcome_of
+from berth.engine.evictor import Evictor, outcome_of
 from tests.support import make
 from tests.support.objects import pod as typed_pod
 from tests.support.read import annotations, ready

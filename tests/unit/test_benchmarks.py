@@ -12,8 +12,8 @@ from benchmarks.generated import Generated
 from berth.api.config import Config
 from berth.api.pod import Pod
 from berth.cluster.kinds import decode
-from berth.rules.handover import plan_handover
-from berth.rules.reservations import plan_reservation
+from berth.rules.handover.steps import plan_handover
+from berth.rules.reservations.lifecycle import plan_reservation
 from berth.rules.snapshot import Snapshot
 from tests.support.objects import NOW
 

@@ -1,7 +1,7 @@
 import pytest
 
-from berth.rules.fit import misfit
-from berth.rules.restriction import Assuming
+from berth.rules.placement.fit import misfit
+from berth.rules.placement.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from tests.support import make
 from tests.support.objects import NOW, node, pod

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from berth.api.config import Config
 from berth.api.pod import Pod
-from berth.rules.claims import plan_pod
+from berth.rules.handover.claims import plan_pod
 from berth.rules.plan import Patch
 from berth.rules.snapshot import Snapshot
 from tests.support.objects import NOW, available, keeper, node, pod

@@ -7,14 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from berth.api.config import Config
-from berth.rules.claims import plan_pod
-from berth.rules.fit import misfit
-from berth.rules.handover import plan_handover
-from berth.rules.ledger import Ledger
-from berth.rules.orphans import plan_hold
+from berth.rules.handover.claims import plan_pod
+from berth.rules.handover.steps import plan_handover
+from berth.rules.placement.fit import misfit
 from berth.rules.plan import Announce, Delete, LiftGate, Patch
-from berth.rules.reservation_status import report_refusal
-from berth.rules.reservations import plan_reservation
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.lifecycle import plan_reservation
+from berth.rules.reservations.orphans import plan_hold
+from berth.rules.reservations.reservation_status import report_refusal
 from berth.rules.snapshot import Snapshot
 from tests.support import make
 from tests.support.objects import NOW, available, keeper, node, pod, typed

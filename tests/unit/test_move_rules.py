@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from berth.api.config import Config, Limits, Protections
 from berth.api.eviction import EvictionLimits, Result
 from berth.api.schemas.config import read_config
-from berth.rules.forecast import Forecast
+from berth.rules.jobs.queue import plan_queue
 from berth.rules.moves.allowance import Allowance
+from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.limits import allowance
-from berth.rules.moves.protections import protections
-from berth.rules.moves.queue import plan_queue
 from berth.rules.plan import Patch
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
+from berth.rules.workloads.protections import protections
 from tests.support import make
 from tests.support.objects import NOW, node, owned, pod, typed
 

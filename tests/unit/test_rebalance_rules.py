@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from berth.api.config import Config
 from berth.api.schemas.policy import read_policy
-from berth.rules.rebalance.cycle import Cycle
-from berth.rules.rebalance.strategies import would_undo
+from berth.rules.planners.rebalance.cycle import Cycle
+from berth.rules.planners.rebalance.strategies import would_undo
 from berth.rules.snapshot import Snapshot
 from tests.support import make
 from tests.support.objects import NOW, node, owned, typed

@@ -6,7 +6,7 @@ from berth.api.meta import Metadata, Reference
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation, ReservationSpec
 from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Requirement, Taint, Toleration, untolerated
-from berth.rules.owners import owns
+from berth.rules.reservations.owners import owns
 from berth.rules.snapshot import Snapshot
 
 keys = st.sampled_from("ab")

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from berth.api.config import Config
 from berth.api.memo import Memo
 from berth.api.room import HostPort, Room
-from berth.rules.fence import Fence, fence_on, refusals
-from berth.rules.fit import footprint, misfit, shortage, taken, used_on
-from berth.rules.forecast import Forecast
+from berth.rules.handover.fence import Fence, fence_on, refusals
+from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.packing import pack
-from berth.rules.ranking import Ranking
-from berth.rules.rebalance.usage import MeanUsage, usage
-from berth.rules.restriction import Assuming
+from berth.rules.placement.fit import footprint, misfit, shortage, taken, used_on
+from berth.rules.placement.ranking import Ranking
+from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.topology import selects, topology_waits
+from berth.rules.planners.rebalance.usage import MeanUsage, usage
 from berth.rules.snapshot import Snapshot
-from berth.rules.topology import selects, topology_waits
 from berth.rules.wakeups import Change, topics
 from extender.fences import Fences
 from tests.support import make

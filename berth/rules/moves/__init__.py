@@ -1,1 +1,1 @@
-"""PodMigrationJobs: who may move, in what order, and each step of a move."""
+"""May this pod move, how, and where to? Start with `verdict`."""

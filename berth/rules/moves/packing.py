@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.rules.fit import Misfits, footprint, shortage, used_on
 from berth.rules.moves.template import as_recreated, replacement_of
-from berth.rules.restriction import Assuming
+from berth.rules.placement.fit import Misfits, footprint, shortage, used_on
+from berth.rules.placement.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 
 TooFull = dict[Hashable, set[str]]

@@ -11,10 +11,10 @@ from berth.api.podspec import PodSpec, PodTemplate, Resources
 from berth.api.requests import effective_room
 from berth.api.reservation import Owner
 from berth.api.selectors import NodeSelector, Requirement, intersect
-from berth.rules.holds import container_for
+from berth.rules.placement.topology import own_node_rules
+from berth.rules.reservations.holds import container_for
+from berth.rules.reservations.standin import confined
 from berth.rules.snapshot import Snapshot
-from berth.rules.standin import confined
-from berth.rules.topology import own_node_rules
 
 
 def replacement_of(pod: Pod) -> Pod:

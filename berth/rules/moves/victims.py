@@ -9,13 +9,13 @@ from berth.api.core import Node
 from berth.api.job import RESERVATION_FIRST, PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
-from berth.rules.fit import misfit
 from berth.rules.moves.eligibility import objection
 from berth.rules.moves.limits import Flight, too_unavailable
 from berth.rules.moves.packing import pack
-from berth.rules.moves.protections import importance
+from berth.rules.placement.fit import misfit
+from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
-from berth.rules.standin import StandIn
+from berth.rules.workloads.protections import importance
 
 # Sets are tried from the smallest up. Beyond this many on one node, the largest pods are taken until it is enough.
 _MOST_SETS = 300

@@ -1,0 +1,102 @@
+"""The one place where Berth removes a workload's pod."""
+
+import re
+import threading
+from datetime import UTC, datetime
+
+from berth.api import keys
+from berth.api.annotations import write
+from berth.api.eviction import EvictionLimits, EvictionOptions, Outcome, Policy, Result
+from berth.api.pod import Pod
+from berth.api.times import whole_second
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError, ClusterError, Conflict, Invalid, NotFound
+from berth.cluster.events import Recorder
+from berth.cluster.kinds import object_path
+from berth.engine import metrics
+from berth.rules.moves.allowance import Allowance
+
+_BUDGET_NAME = re.compile(r"disruption budget (\S+)")
+
+
+class Evictor:
+    def __init__(self, client: Client, recorder: Recorder, limits: EvictionLimits | None = None) -> None:
+        self._client = client
+        self._recorder = recorder
+        self._allowance = Allowance(limits or EvictionLimits())
+        self._lock = threading.Lock()
+
+    def node_is_spent(self, node: str) -> bool:
+        """If so, a caller should go on to the next node. Any other refusal only skips one pod."""
+        with self._lock:
+            return self._allowance.node_is_spent(node)
+
+    def count(self, pod: Pod) -> Outcome | None:
+        """Charges a pod that a job will evict later. The outcome, if any, is the limit that refuses it."""
+        with self._lock:
+            return self._allowance.take(pod)
+
+    def uncount(self, pod: Pod) -> None:
+        with self._lock:
+            self._allowance.give_back(pod)
+
+    def evict(self, pod: Pod, options: EvictionOptions) -> Outcome:
+        """A dry run counts against the limits as a real one would, and leaves no event and no metric."""
+        over_limit = self.count(pod)
+        outcome = over_limit or self._attempt(pod, options)
+        if not over_limit and outcome.result is not Result.EVICTED:
+            self.uncount(pod)
+        if not options.dry_run:
+            metrics.EVICTIONS.labels(outcome.result, options.reason).inc()
+            if outcome.result is Result.EVICTED:
+                self._recorder.record(pod, "Descheduled", outcome.message)
+        return outcome
+
+    def _attempt(self, pod: Pod, options: EvictionOptions) -> Outcome:
+        why = f"{options.reason}: {options.detail}" if options.detail else options.reason
+        try:
+            self._remove(pod, options, why)
+        except ClusterError as error:
+            return outcome_of(error, pod)
+        return Outcome(Result.EVICTED, f"{options.policy} by {options.requester}. Reason: {why}")
+
+    def _remove(self, pod: Pod, options: EvictionOptions, why: str) -> None:
+        path = object_path(Pod, pod.key)
+        preconditions = options.delete_options.get("preconditions", {}) | {"uid": pod.uid}
+        delete_options = options.delete_options | {"preconditions": preconditions}
+        if options.dry_run:
+            delete_options["dryRun"] = ["All"]
+        match options.policy:
+            case Policy.EVICTION:
+                metadata = {"name": pod.name, "namespace": pod.namespace}
+                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+                self._client.request("POST", f"{path}/eviction", eviction | {"deleteOptions": delete_options})
+            case Policy.DELETE:
+                self._client.request("DELETE", path, delete_options)
+            case Policy.SOFT_EVICTION if not options.dry_run:
+                timestamp = whole_second(datetime.now(UTC))
+                request = {"timestamp": timestamp, "deleteOptions": delete_options, "initiator": options.requester}
+                self._client.patch(
+                    pod, {"metadata": {"annotations": {keys.SOFT_EVICTION: write(request | {"reason": why})}}}
+                )
+
+
+def outcome_of(error: ClusterError, pod: Pod) -> Outcome:
+    if isinstance(error, NotFound) or (
+        isinstance(error, Conflict | Invalid) and re.search(r"UID|metadata\.uid", str(error))
+    ):
+        return Outcome(Result.ALREADY_GONE, f"Pod {pod.key} is already gone")
+    if isinstance(error, ApiError):
+        for cause in error.status.details.causes:
+            if cause.reason == "DisruptionBudget":
+                name = match[1] if (match := _BUDGET_NAME.search(cause.message)) else ""
+                return Outcome(Result.BLOCKED_BY_BUDGET, f"Pod {pod.key} cannot be evicted: {cause.message}", name)
+        if "more than one PodDisruptionBudget" in str(error):
+            return Outcome(
+                Result.SEVERAL_BUDGETS, f"Pod {pod.key} cannot be evicted: more than one PodDisruptionBudget selects it"
+            )
+        if error.status.code == 429:
+            return Outcome(Result.THROTTLED, f"The eviction of pod {pod.key} was put off: {error}")
+    return Outcome(
+        Result.REFUSED if isinstance(error, Invalid) else Result.ERROR, f"Evicting pod {pod.key} failed: {error}"
+    )

@@ -1,0 +1,35 @@
+"""The last look before a pod is disturbed, taken at the API server and not in the cache."""
+
+from berth.api import keys
+from berth.api.config import HoldConfig
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError
+from berth.rules.jobs.evicting import Verify
+from berth.rules.reservations.holds import probe
+
+
+def doubt_about(check: Verify, client: Client, config: HoldConfig) -> str:
+    """Why the room might not reach the replacement; empty if all is well."""
+    if doubt := webhook_doubt(client, config, check.reservation.uid):
+        return doubt
+    reservation = client.get(Reservation, check.reservation.key)
+    if reservation is None or reservation.uid != check.reservation.uid or reservation.node != check.reservation.node:
+        return f"Reservation {check.reservation.name} has just changed"
+    for known in check.holds:
+        hold = client.get(Pod, known.key)
+        if hold is None or hold.uid != known.uid or not hold.active:
+            return f"the hold {known.key} is gone"
+    return ""
+
+
+def webhook_doubt(client: Client, config: HoldConfig, reservation_uid: str = "") -> str:
+    """The webhook fails open, so only its mark on a dry-run pod shows that it is being called."""
+    try:
+        answer = client.create(Pod, probe(reservation_uid, config), dry_run=True).annotations.get(keys.PROBE_ANSWER)
+    except ApiError as error:
+        return f"the webhook cannot be probed: {error}"
+    if answer is None:
+        return "the API server is not reaching the webhook, so the replacement would get no gate"
+    return "" if answer == keys.PROBE_OK else f"the webhook is not ready: {answer}"

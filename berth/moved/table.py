@@ -1,0 +1,63 @@
+"""Where released modules and names are now."""
+
+PACKAGES = {"berth.rules.rebalance": "berth.rules.planners.rebalance"}
+
+MODULES = {
+    "berth.rules.adoption": "berth.rules.reservations.preallocation",
+    "berth.rules.claims": "berth.rules.handover.claims",
+    "berth.rules.drain": "berth.rules.planners.drain",
+    "berth.rules.fence": "berth.rules.handover.fence",
+    "berth.rules.fit": "berth.rules.placement.fit",
+    "berth.rules.forecast": "berth.rules.moves.forecast",
+    "berth.rules.holds": "berth.rules.reservations.holds",
+    "berth.rules.interception": "berth.rules.planners.interception",
+    "berth.rules.ledger": "berth.rules.reservations.ledger",
+    "berth.rules.moves.clock": "berth.rules.jobs.clock",
+    "berth.rules.moves.destinations": "berth.rules.jobs.guarding",
+    "berth.rules.moves.evicting": "berth.rules.jobs.evicting",
+    "berth.rules.moves.lifecycle": "berth.rules.jobs.lifecycle",
+    "berth.rules.moves.overlap": "berth.rules.workloads.overlap",
+    "berth.rules.moves.preemption": "berth.rules.jobs.preemption",
+    "berth.rules.moves.protections": "berth.rules.workloads.protections",
+    "berth.rules.moves.queue": "berth.rules.jobs.queue",
+    "berth.rules.moves.release": "berth.rules.jobs.release",
+    "berth.rules.moves.report": "berth.rules.jobs.report",
+    "berth.rules.moves.reserving": "berth.rules.jobs.reserving",
+    "berth.rules.moves.successor": "berth.rules.jobs.successor",
+    "berth.rules.moves.surge": "berth.rules.jobs.surge",
+    "berth.rules.moves.workloads": "berth.rules.workloads.controllers",
+    "berth.rules.offers": "berth.rules.reservations.offers",
+    "berth.rules.orphans": "berth.rules.reservations.orphans",
+    "berth.rules.owners": "berth.rules.reservations.owners",
+    "berth.rules.podwrites": "berth.rules.reservations.podwrites",
+    "berth.rules.ranking": "berth.rules.placement.ranking",
+    "berth.rules.reservation_status": "berth.rules.reservations.reservation_status",
+    "berth.rules.resizing": "berth.rules.reservations.resizing",
+    "berth.rules.restriction": "berth.rules.placement.restriction",
+    "berth.rules.seeking": "berth.rules.reservations.seeking",
+    "berth.rules.standin": "berth.rules.reservations.standin",
+    "berth.rules.topology": "berth.rules.placement.topology",
+    "berth.rules.volumes": "berth.rules.placement.volumes",
+    "berth.rules.waking": "berth.rules.handover.waking",
+    "berthctl.completion": "berthctl.commands.completion",
+    "berthctl.errors": "berthctl.terminal.errors",
+    "berthctl.options": "berthctl.terminal.options",
+    "berthctl.output": "berthctl.terminal.output",
+    "berthctl.signals": "berthctl.terminal.signals",
+    "controllers.evictor": "berth.engine.evictor",
+    "controllers.executor": "berth.engine.executor",
+    "controllers.keys": "berth.engine.keys",
+    "controllers.loop": "berth.engine.loop",
+    "controllers.metrics": "berth.engine.metrics",
+    "controllers.preflight": "berth.engine.preflight",
+    "controllers.queue": "berth.engine.queue",
+    "controllers.waiters": "berth.engine.waiters",
+}
+
+# By released module, the names that have left it: each with its module, and after a colon its name if that is new.
+NAMES: dict[str, dict[str, str]] = {
+    "berth.rules.handover": dict.fromkeys(("NUDGE_EVERY", "plan_handover"), "berth.rules.handover.steps"),
+    "berth.rules.reservations": dict.fromkeys(
+        ("plan_collection", "plan_reservation"), "berth.rules.reservations.lifecycle"
+    ),
+}

@@ -1,0 +1,1 @@
+"""How does held room reach its owner? Gates are lifted here."""

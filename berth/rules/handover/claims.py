@@ -1,0 +1,112 @@
+"""What becomes of a pod that could use a Reservation: it gets a claim, waits for one, or is let go."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from berth.api import annotations, keys
+from berth.api.annotations import Undone, Waiting
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.meta import object_key
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import format_duration
+from berth.rules import wakeups
+from berth.rules.placement.topology import topology_waits
+from berth.rules.placement.volumes import volume_waits
+from berth.rules.plan import Announce, Delete, LiftGate, Plan, annotate
+from berth.rules.reservations import podwrites
+from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
+from berth.rules.reservations.owners import candidates, owns
+from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.wakeups import Wait
+
+
+def needs_decision(pod: Pod) -> bool:
+    if pod.hold_role:
+        return False
+    if pod.claim:
+        return pod.node not in ("", pod.claim.node)
+    return pod.unscheduled and (pod.gated or bool(pod.scheduler_complaint))
+
+
+def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    pod = snapshot.pods.get(key)
+    if pod is None or not needs_decision(pod):
+        return Plan()
+    if pod.claim:
+        reservation = snapshot.reservation_by_uid(pod.claim.reservation)
+        return Plan(podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now))
+
+    if (node := pod.annotations.get(keys.PINNED_TO)) and pod.controller and not snapshot.nodes.get(node):
+        # A pin cannot be removed, so only a new pod can run.
+        return Plan(
+            [Delete(pod), Announce(pod, "PinnedNodeGone", f"Deleted: it was pinned to node {node}", warning=True)]
+        )
+
+    offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
+    plan = Plan(waits=list(_waits(pod, offers, snapshot)))
+    if snapshot.paused:
+        # Room stays held, but for the replacement of a pod that is already gone, which would be stranded without it.
+        offers = [o for o in offers if o.when is When.NOW and snapshot.job_using(o.reservation)]
+        if pod.gated and (pod.other_gates or not offers):
+            return _let_go(pod, "Berth is paused")
+    best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
+    if best and best.when is When.NOW and not pod.other_gates:
+        # Each handover exposes the room for a moment, so one that fails is tried on that node ever more rarely.
+        undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
+        pause = config.handover_timeout * 2 ** min(undone.count - 1, 7) if undone else timedelta()
+        if not undone or undone.node != best.reservation.node or now - undone.last >= pause:
+            return Plan([podwrites.record_claim(pod, best.reservation, best.reservation.node, now)])
+        plan += Plan(due=min(undone.last, now) + pause)
+        once = undone.count == 1 and undone.last <= now
+        best = replace(best, when=When.SOON if once else When.WHEN_READY, reason="its last handover was undone")
+    return plan + _plan_gated(pod, best, offers, now, config) if pod.gated else plan
+
+
+def _plan_gated(pod: Pod, best: Offer | None, offers: list[Offer], now: datetime, config: Config) -> Plan:
+    if best is None:
+        why = "; ".join(f"Reservation {o.reservation.name}: {o.reason}" for o in offers[:3]) or "no Reservation matches"
+        return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else _let_go(pod, why)
+
+    name, deadline = best.reservation.name, pod.created + config.gate_timeout
+    why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
+    timed = best.when in (When.LATER, When.WHEN_READY) and not pod.demand
+    if timed and now >= deadline:
+        return _let_go(pod, f"waited {format_duration(config.gate_timeout)} for Reservation {name}; {why}")
+    in_line = not pod.other_gates and best.when is not When.WHEN_READY  # Either may last for hours.
+    waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "")
+    return _wait(pod, waiting) + Plan(due=deadline if timed else now + STUCK_AFTER if best.when is When.SOON else None)
+
+
+def _wait(pod: Pod, waiting: Waiting) -> Plan:
+    if pod.waiting == waiting:
+        return Plan()
+    record = annotate(pod, {keys.WAITING_FOR: annotations.write(waiting)})
+    return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)])
+
+
+def _let_go(pod: Pod, why: str) -> Plan:
+    return Plan([LiftGate(pod), Announce(pod, "NoReservation", f"Scheduling without a Reservation: {why}")])
+
+
+def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
+    yield wakeups.on(Reservation, concerns=lambda reservation: owns(pod, reservation, snapshot))
+    yield wakeups.on_pause()
+    if node := pod.annotations.get(keys.PINNED_TO):
+        yield wakeups.on(Node, node)
+    if pod.demand:
+        yield wakeups.on(Node, concerns=lambda node: snapshot.reservations_on(node.name))
+    for reservation in (o.reservation for o in offers):
+        yield from (wakeups.on_members(reservation.uid), wakeups.on_user_of(reservation.name))
+        if reservation.node:
+            yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
+    if offers:
+        yield from volume_waits(pod, snapshot)
+        yield from topology_waits(pod, snapshot)
+        if claims := set(pod.volume_claims):
+            yield wakeups.on_placement(pod.namespace, lambda other: claims.intersection(other.volume_claims))
+        for parent in pod.metadata.owner_references:
+            if kind := WORKLOADS.get(parent.kind):
+                yield wakeups.on(kind, object_key(pod.namespace, parent.name))

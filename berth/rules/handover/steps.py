@@ -1,0 +1,117 @@
+"""The handover on one node: nominate, delete the holds, wait until they are gone, lift the gates.
+
+Each step is worked out from the pods as they are, so a restart resumes wherever the last write left off.
+"""
+
+from datetime import datetime, timedelta
+from functools import partial
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.rules import wakeups
+from berth.rules.placement.fit import misfit
+from berth.rules.placement.restriction import Assuming
+from berth.rules.plan import Action, Create, Delete, LiftGate, Plan
+from berth.rules.reservations import podwrites
+from berth.rules.reservations.reservation_status import report_refusal
+from berth.rules.reservations.resizing import Batch, batch_on, stopping_holds
+from berth.rules.snapshot import Snapshot
+
+# A restarted scheduler ignores a gated nominee until the pod changes.
+NUDGE_EVERY = timedelta(seconds=5)
+# The scheduler gives a volume this long to be provisioned, after it has chosen the node and before it binds the pod.
+_PROVISIONING = timedelta(minutes=10)
+
+
+def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    incoming = snapshot.incoming(node)
+    if not incoming and not snapshot.reservations_on(node):
+        return Plan()
+    batch = batch_on(node, snapshot, config.holds)
+    actions = (
+        _undo_hopeless(node, incoming, batch, snapshot, now, config)
+        or _match_keepers(incoming, batch, now)
+        or _advance(node, incoming, batch, snapshot, now, config)
+    )
+    deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
+    nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
+    waits = [wakeups.on_room(node), wakeups.on(Node, node)]
+    return Plan(actions, waits, min(deadlines + nudges, default=None))
+
+
+def _undo_hopeless(
+    node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
+) -> list[Action]:
+    ledgers = {pod.uid: resize.ledger for resize in batch.resizes for pod in resize.ledger.incoming}
+    actions: list[Action] = []
+    for pod in incoming:
+        deadline = _deadline(pod, batch, snapshot, config)
+        why = f"it was not bound to node {node} in time" if deadline and now >= deadline else ""
+        if pod.hold_role:
+            actions += [Delete(pod)] if why else []
+            continue
+        ledger = ledgers.get(pod.uid)
+        if ledger is None or (ledger.reservation.spec.allocate_once and ledger.owners):
+            why = f"its Reservation no longer has room on node {node}"
+        elif not why:
+            gone = {hold.uid for hold in (*ledger.holds, *batch.outgoing, *stopping_holds(node, snapshot))}
+            why = misfit(pod, node, snapshot, Assuming(gone=gone, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY))
+        if why:
+            actions += podwrites.undo_claim(pod, ledger.reservation if ledger else None, why, now)
+    return actions
+
+
+def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Action]:
+    """Creates the keepers that are needed. Those that are not go only once their successors are nominated."""
+    creations: list[Action] = [
+        Create(Pod, resize.keeper, partial(report_refusal, resize.ledger, now))
+        for resize in batch.resizes
+        if resize.keeper and not resize.arrived
+    ]
+    needed = [keeper for resize in batch.resizes if (keeper := resize.arrived)]
+    surplus = [pod for pod in incoming if pod.hold_role and pod not in needed]
+    successors = [pod for pod in incoming if surplus and pod not in surplus and not _nominated(pod)]
+    return creations or [*(podwrites.nominate(pod, pod.destination) for pod in successors), *map(Delete, surplus)]
+
+
+def _advance(
+    node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
+) -> list[Action]:
+    outgoing = batch.outgoing
+    # A failed attempt clears the nomination of a pod that has no gate.
+    actions: list[Action] = [podwrites.nominate(pod, node) for pod in incoming if not _nominated(pod)]
+    gated = [pod for pod in incoming if pod.gated]
+    unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
+    if outgoing or batch.standby or unsettled or stopping_holds(node, snapshot):
+        stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
+        return [*actions, *(podwrites.nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
+    pins = [podwrites.pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
+    return [*actions, *pins, *(LiftGate(pod, now) for pod in gated)]
+
+
+def _nominated(pod: Pod) -> bool:
+    return pod.status.nominated_node_name == pod.destination
+
+
+def _last_touched(pod: Pod) -> datetime:
+    start = pod.claim.since if pod.claim else pod.created
+    return max(start, podwrites.nudged_at(pod) or start)
+
+
+def _next_nudge(pod: Pod) -> datetime:
+    return _last_touched(pod) + NUDGE_EVERY
+
+
+def _deadline(pod: Pod, batch: Batch, snapshot: Snapshot, config: Config) -> datetime | None:
+    """Each step has its own time, so that an outage of the controllers gives no room away."""
+    if not pod.gated:
+        provisioning = pod.volume_claims and not pod.scheduler_complaint
+        return _last_touched(pod) + config.handover_timeout + (_PROVISIONING if provisioning else timedelta())
+    if pod.claim is None:
+        return None
+    deletions = [
+        hold.metadata.deletion_timestamp or pod.claim.since for hold in stopping_holds(pod.claim.node, snapshot)
+    ]
+    return max((pod.claim.since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None

@@ -1,0 +1,1 @@
+"""What is this job's next step?"""

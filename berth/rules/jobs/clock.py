@@ -1,0 +1,54 @@
+"""A job's time, and the other reasons for it to stop early."""
+
+from datetime import datetime, timedelta
+
+from berth.api.config import MigrationConfig
+from berth.api.job import PodMigrationJob
+from berth.api.times import format_duration, parse_duration
+from berth.rules.jobs.report import EVICTION, Ending, Report, aborted, failure
+from berth.rules.plan import Plan
+
+
+def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
+    """Zero means no limit."""
+    return parse_duration(job.spec.ttl) if job.spec.ttl else config.default_ttl
+
+
+def deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
+    ttl, since = ttl_of(job, config), job.move.clock_since
+    return since + ttl - timedelta(seconds=job.move.seconds_used) if ttl and since else None
+
+
+def stop_clock(report: Report) -> Report:
+    move = report.status.move
+    if move.clock_since is None:
+        return report
+    used = move.seconds_used + (report.now - move.clock_since).total_seconds()
+    return report.remember(clock_since=None, seconds_used=round(used, 3))
+
+
+def run_clock(report: Report) -> Report:
+    return report.remember(clock_since=report.status.move.clock_since or report.now)
+
+
+def pause(report: Report) -> Plan:
+    job = report.job
+    cause = (
+        "spec.paused" if job.spec.paused else "`berth pause`" + (", or with its preemptor" if job.parent_uid else "")
+    )
+    return report.headline("Paused", "Paused", f"Paused by {cause}").plan()
+
+
+def reason_to_stop(job: PodMigrationJob, now: datetime, config: MigrationConfig) -> Ending | None:
+    if job.terminating:
+        return aborted("The job was deleted")
+    if job.spec.abort or job.ended:
+        return aborted("The job was aborted")
+    if job.problem:
+        return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
+    if job.move.refused_for_good:
+        return failure("FailedEvict", job.condition(EVICTION).message)
+    if (due := deadline(job, config)) and now >= due and not job.spec.paused:
+        detail = f"; last: {job.status.message}" if job.status.message else ""
+        return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{detail}")
+    return None

@@ -1,0 +1,100 @@
+"""The destructive step: check, record the intent, evict."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import MigrationConfig
+from berth.api.eviction import EvictionOptions, Outcome, Policy
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.rules.jobs.report import EVICTION, Report
+from berth.rules.plan import Action, Confirm, Plan, annotate
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.snapshot import Snapshot
+
+_FIRST_RETRY = timedelta(seconds=1)
+_LONGEST_RETRY = timedelta(seconds=10)
+_ONE_WORD = re.compile(r"[A-Za-z][\w-]{0,62}", re.ASCII)
+_RECHECK = timedelta(seconds=2)
+
+
+@dataclass(frozen=True)
+class Verify(Action):
+    """Asks the API server, and not the cache, whether the holds stand and the webhook is being called."""
+
+    reservation: Reservation
+    holds: Sequence[Pod]
+    otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
+    """Takes the place of the rest of the plan."""
+
+
+@dataclass(frozen=True)
+class Evict(Action):
+    job: PodMigrationJob
+    pod: Pod
+    options: EvictionOptions
+
+
+def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Snapshot) -> Plan:
+    """The plan, but only if the room can be handed over. `report` must not yet hold the plan's intent."""
+
+    def otherwise(why: str) -> list[Action]:
+        return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
+
+    check = Verify(reservation, Ledger.of(reservation, snapshot).standing_by, otherwise)
+    destination = snapshot.nodes.get(reservation.node)
+    return Plan([check, *([Confirm(destination)] if destination else [])], due=report.now + _RECHECK) + plan
+
+
+def next_attempt(job: PodMigrationJob) -> datetime | None:
+    move = job.move
+    pause = min(_FIRST_RETRY * 2 ** min(move.attempts - 1, 10), _LONGEST_RETRY)
+    return move.attempt_time + pause if move.attempt_time else None
+
+
+def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig, counting_on: Sequence[Pod] = ()) -> Plan:
+    """`counting_on` are the pods that make the eviction safe."""
+    job, options = report.job, options_for(report.job, pod, config)
+    if options.policy is Policy.SOFT_EVICTION and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations:
+        return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
+    if (due := next_attempt(job)) and report.now < due:
+        return report.plan(due=due)
+    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now)
+    return Plan([Confirm(each) for each in (pod, *counting_on)]) + report.plan(Evict(job, pod, options))
+
+
+def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
+    chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
+    policy = next(Policy(name) for name in chosen if name and name in list(Policy))
+    if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
+        policy = Policy.EVICTION  # Whoever asked could not have passed a budget.
+    reason, trigger = job.annotations.get(keys.EVICT_REASON, ""), job.annotations.get(keys.EVICT_TRIGGER, "")
+    word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
+    detail = "" if reason == word else reason
+    return EvictionOptions(f"PodMigrationJob {job.name}", word, detail, policy, False, job.spec.delete_options or {})
+
+
+def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
+    """A soft eviction must not outlast the room that was held for it."""
+    asked = pod and pod.active and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations
+    return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []
+
+
+def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime) -> Plan:
+    """Only refusals are reported here. That a pod has left is read off the pod, so a lost reply loses nothing."""
+    if outcome.pod_is_leaving:
+        return Plan()
+    report = Report(job, now).waiting(EVICTION, "FailedEvict", outcome.message, warning=True)
+    return report.remember(refused_for_good=not outcome.may_pass).plan()
+
+
+def note_eviction(report: Report, pod: Pod | None) -> None:
+    key = report.job.move.pod.key
+    if not report.status.move.evict_time:
+        report.remember(evict_time=report.now).waiting(EVICTION, "Evicting", f"Pod {key} is evicted, and is stopping")
+    if pod is None:
+        report.reached(EVICTION, f"Pod {key} is gone", reason="EvictComplete")

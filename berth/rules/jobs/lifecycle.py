@@ -1,0 +1,161 @@
+"""A job's next step, worked out from the job, its pod and its Reservation as they are now."""
+
+from collections.abc import Iterator
+from copy import copy
+from datetime import datetime
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import EVICT_DIRECTLY, PENDING, SURGE, PodMigrationJob
+from berth.api.meta import object_key, oldest_first
+from berth.api.pod import Pod
+from berth.api.reservation import WAITING, Reservation
+from berth.rules import wakeups
+from berth.rules.jobs import clock
+from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
+from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
+from berth.rules.jobs.report import EVICTION, POD_SCHEDULED, Ending, Report, failure, forbidden, success
+from berth.rules.jobs.reserving import reservation_of, secure_room, unfit_for
+from berth.rules.jobs.successor import follow_after_eviction
+from berth.rules.jobs.surge import begin_surge, follow_surge
+from berth.rules.moves.eligibility import objection, refusal, target
+from berth.rules.moves.limits import Flight, too_unavailable
+from berth.rules.moves.template import as_recreated, replacement_of
+from berth.rules.placement.topology import topology_waits
+from berth.rules.placement.volumes import volume_waits
+from berth.rules.plan import Patch, Plan
+from berth.rules.reservations.lifecycle import plan_collection
+from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.wakeups import Wait
+from berth.rules.workloads.controllers import controllers_in
+
+
+def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    job = snapshot.jobs.get(name)
+    if job is None:
+        return Plan()
+    if job.status.completion_time:
+        return _let_go(job) + plan_collection(job, job.status.completion_time, now, config.garbage_collection)
+    report, stop = Report(job, now), clock.reason_to_stop(job, now, config.migration)
+    plan = (_advance if job.under_way else _await_start)(report, stop, snapshot, config)
+    due = None if stop or job.spec.paused else clock.deadline(job, config.migration)
+    return plan + Plan(waits=list(_waits(job, snapshot)), due=due)
+
+
+def _let_go(job: PodMigrationJob) -> Plan:
+    others = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
+    held = keys.FINALIZER in job.metadata.finalizers
+    return Plan([Patch(job, {"metadata": {"finalizers": others}}, exact=True)] if held else [])
+
+
+def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
+    """The queue starts it."""
+    job = report.job
+    if ending := stop or (None if job.spec.paused else refusal(job, snapshot, config.protections)):
+        return report.finish(ending)
+    if not job.spec.paused:
+        return Plan()
+    if pod := target(job, snapshot):
+        report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
+    return clock.pause(report.set(phase=PENDING))
+
+
+def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
+    job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
+    parent = snapshot.job_by_uid(job.parent_uid)
+    paused = job.spec.paused or snapshot.paused or (parent is not None and parent.spec.paused)
+    (clock.stop_clock if paused else clock.run_clock)(report)
+    if move.intent_time and (pod is None or pod.terminating):
+        note_eviction(report, pod)
+        if move.mode != EVICT_DIRECTLY:
+            return follow_after_eviction(report, stop, snapshot, config.migration)
+        ending = stop if pod else success(f"Pod {move.pod.key} is evicted")
+        return report.finish(ending) if ending else report.plan()
+    if pod and move.release_time and pod.release:
+        return follow_surge(report, pod, stop, snapshot, config)
+
+    # So far nothing has been done that cannot be dropped.
+    if paused and not stop:
+        return Plan(withdraw_request(job, pod)) + clock.pause(report)
+    if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
+        missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
+        return wind_down(report, stop or missing, snapshot)
+    placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
+    if ending := _placed(report, pod) if placed else stop or _objection(job, pod, snapshot, config):
+        return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
+    if move.mode == EVICT_DIRECTLY:
+        return _disturb(report, pod, snapshot, config)
+    return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
+
+
+def _objection(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
+    why = objection(job, pod, job.move.mode, snapshot, config.protections)
+    return forbidden(why) if why else None
+
+
+def _placed(report: Report, pod: Pod) -> Ending:
+    message = f"Pod {pod.key} is bound to node {pod.node}"
+    report.set(node_name=pod.node, pod_ref=pod.reference).reached(POD_SCHEDULED, message)
+    return success(message)
+
+
+def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+    if not pod.node:
+        report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
+    needs, not_yet = as_recreated(pod, snapshot), Plan(withdraw_request(report.job, pod))
+    reservation = secure_room(report, needs, snapshot)
+    if isinstance(reservation, Ending):
+        return not_yet + wind_down(report, reservation, snapshot)
+    if isinstance(reservation, Plan):
+        return not_yet + reservation
+    if not pod.node:
+        return report.plan()  # It needs room, and no eviction.
+    if why := unfit_for(needs, report.job, reservation, snapshot):
+        message = f"The pod stays for now: its replacement could not run on node {reservation.node}, as {why}"
+        return not_yet + report.waiting(EVICTION, "HoldUnfit", message, warning=True).plan()
+    attempt = copy(report)
+    plan = _disturb(attempt, pod, snapshot, config)
+    disturbs = attempt.status.move.intent_time != report.status.move.intent_time
+    return verified(plan, report, reservation, snapshot) if disturbs else plan
+
+
+def _disturb(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+    job = report.job
+    if job.move.mode == SURGE:
+        return begin_surge(report, pod)
+    # The queue checked this too, but a sibling may have failed while the job was waiting for room.
+    # Of two jobs that have both tried, the older goes on, so that they cannot block each other.
+    begun = [
+        Flight.of(other)
+        for other in snapshot.jobs_under_way()
+        if other.move.release_time
+        or other.move.evict_time
+        or (other.move.attempt_time and (not job.move.attempt_time or oldest_first(other) < oldest_first(job)))
+    ]
+    if blocked := too_unavailable(Flight.of(job), begun, snapshot, config.limits):
+        return report.waiting(EVICTION, *blocked).plan()
+    return attempt_eviction(report, pod, config.migration)
+
+
+def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
+    move = job.move
+    yield wakeups.on(Pod, move.pod.key or job.spec.pod_ref.key)
+    if not job.under_way:
+        yield wakeups.on_movers_of(job.spec.pod_ref.key)
+        return
+    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause(), wakeups.on_job(job.parent_uid))
+    yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
+    yield from preemption_waits(job)
+    for owner in (move.controller, move.workload):
+        if kind := WORKLOADS.get(owner.kind):
+            yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
+    if job.status.pod_ref:
+        yield wakeups.on(Pod, job.status.pod_ref.key)
+    reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
+    # The fit is checked from when the room is held until the pod has left. Many jobs may share the node.
+    securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place
+    if reservation and reservation.node and not securing and pod and pod.active and not pod.released:
+        yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
+        yield from topology_waits(replacement_of(pod), snapshot)
+        yield from volume_waits(pod, snapshot)

@@ -1,0 +1,119 @@
+"""The first half of a move: getting room, and making sure that it will do."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from berth.api import keys
+from berth.api.job import SURGE, PodMigrationJob
+from berth.api.meta import find_condition
+from berth.api.pod import Pod
+from berth.api.reservation import AVAILABLE, FAILED, Reservation
+from berth.rules.jobs.report import RESERVATION_CREATED, RESERVATION_SCHEDULED, Ending, Report, failure, forbidden
+from berth.rules.moves.template import replacement_of, reservation_for
+from berth.rules.placement.fit import misfit
+from berth.rules.placement.volumes import volumes_not_ready
+from berth.rules.plan import Action, Create, Patch, Plan
+from berth.rules.reservations import reservation_status
+from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on
+from berth.rules.reservations.offers import exhausted
+from berth.rules.reservations.owners import may_use
+from berth.rules.snapshot import Snapshot
+
+_PASSING = (reservation_status.SEEKING, reservation_status.SECURING)
+
+
+def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | None:
+    reservation, given = snapshot.reservations.get(job.reservation_name), job.spec.reservation_options.reservation_ref
+    replaced = reservation and given and given.uid not in ("", reservation.uid) and not makes_its_own(job)
+    return None if replaced or (reservation and reservation.terminating) else reservation
+
+
+def makes_its_own(job: PodMigrationJob) -> bool:
+    """Berth writes `reservationRef` too, but only ever with the name that the job would generate."""
+    options = job.spec.reservation_options
+    generated = (options.template.metadata.name if options.template else "") or job.uid
+    return job.reservation_name == generated
+
+
+def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:
+    """The job's Reservation once it is Available and right for the pod; until then, what to do about it."""
+    job = report.job
+    reservation = reservation_of(job, snapshot)
+    if reservation is None:
+        if makes_its_own(job) and job.condition(RESERVATION_CREATED).status != "True":
+            manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
+            return report.plan(Create(Reservation, manifest, lambda why: _not_created(report, why)))
+        return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
+    if ending := _unusable(job, reservation, pod, snapshot):
+        return ending
+    if job.spec.reservation_options.reservation_ref is None:
+        ref = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation.name}
+        return Plan([Patch(job, {"spec": {"reservationOptions": {"reservationRef": ref}}})])
+
+    report.reached(RESERVATION_CREATED, f"Reservation {reservation.name} exists")
+    if not follow_placement(report, reservation, snapshot):
+        if job.may_return and job.move.mode != SURGE and without_room_since(job):
+            report.remember(in_place=True)
+        return report.plan()
+    return reservation
+
+
+def without_room_since(job: PodMigrationJob) -> datetime | None:
+    """Since when the job's Reservation has been known to fit nowhere."""
+    scheduled = job.condition(RESERVATION_SCHEDULED)
+    stuck = scheduled.status == "False" and scheduled.reason not in _PASSING and not job.move.intent_time
+    return scheduled.last_transition_time if stuck else None
+
+
+def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:
+    """Mirrors the Reservation's state in the job's, and tells whether its room is held."""
+    ledger, move = Ledger.of(reservation, snapshot), report.job.move
+    # The pod's own room cannot be held while it is there, but a keeper can stand by for it.
+    in_place = move.in_place and reservation.node == move.source_node and ledger.standing_by
+    if in_place or (reservation.status.phase == AVAILABLE and not ledger.overstates):
+        report.set(node_name=reservation.node).reached(
+            RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}"
+        )
+        return True
+    conditions = reservation.status.conditions
+    found = (find_condition(conditions, type_) for type_ in (reservation_status.SCHEDULED, reservation_status.READY))
+    cause = next((condition for condition in found if condition.status == "False"), None)
+    passing = cause is None or cause.reason in _PASSING
+    if cause and (not passing or report.status.node_name or without_room_since(report.job)):
+        report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
+    return False
+
+
+def unfit_for(pod: Pod, job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> str:
+    """Why the pod's replacement could not run in the reserved room. A hold shows neither its labels nor its volumes."""
+    replacement = replacement_of(pod)
+    assuming = beside_reserved_room(ledgers_on(reservation.node, snapshot), joining=(reservation, replacement))
+    if job.move.mode != SURGE:
+        assuming = replace(assuming, gone=assuming.gone | {pod.uid})
+    return volumes_not_ready(replacement, snapshot) or misfit(replacement, reservation.node, snapshot, assuming)
+
+
+def _not_created(report: Report, why: str) -> list[Action]:
+    return report.waiting(RESERVATION_CREATED, "FailedCreateReservation", why, warning=True).actions()
+
+
+def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot: Snapshot) -> Ending | None:
+    name, user = f"Reservation {reservation.name}", snapshot.job_using(reservation)
+    if reservation.maker_uid not in ("", job.uid, job.parent_uid) or (user and user.uid != job.uid):
+        return forbidden(f"{name} belongs to another job")
+    if reservation.status.phase == FAILED:
+        ready = find_condition(reservation.status.conditions, reservation_status.READY)
+        reason = "ReservationExpired" if ready.reason == "Expired" else "FailedCreateReservation"
+        return failure(reason, f"{name} has failed: {ready.message}")
+    if reservation.problem:
+        return failure("FailedCreateReservation", f"{name} is invalid: {reservation.problem}")
+    others = [other for other in Ledger.of(reservation, snapshot).claimants if other.uid != pod.uid]
+    if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others):
+        return forbidden(f"{name} has no room for the pod: {why}")
+    if pod.node and reservation.node == pod.node and not job.may_return:
+        return forbidden(f"{name} is on node {pod.node}, where the pod is already")
+    if (reservation.node or not pod.demand) and not may_use(pod, reservation, snapshot):
+        return forbidden(
+            f"The pod could not use {name}: see its owners and taints, and the pod's reservation annotations"
+        )
+    return None

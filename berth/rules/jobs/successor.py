@@ -1,0 +1,121 @@
+"""The second half of a move: following the replacement into the reserved room."""
+
+from datetime import datetime, timedelta
+
+from berth.api.config import MigrationConfig
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Reference
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import format_duration
+from berth.rules.jobs.report import (
+    BOUND_POD_READY,
+    POD_BOUND_RESERVATION,
+    RESERVATION_BOUND,
+    Ending,
+    Report,
+    failure,
+    success,
+)
+from berth.rules.jobs.reserving import follow_placement, reservation_of
+from berth.rules.plan import Plan
+from berth.rules.reservations.offers import STUCK_AFTER, succeeds
+from berth.rules.snapshot import WORKLOADS, Snapshot
+
+# Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
+SETTLE = timedelta(seconds=3)
+
+
+def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+    job, move = report.job, report.status.move
+    found = follow_successor(report, move.evict_time or report.now, snapshot)
+    if isinstance(found, Ending):
+        return report.finish(found)
+    if found is None:
+        # The pod is gone, so giving the room up now would strand its replacement.
+        bound = (move.evict_time or report.now) + timedelta(seconds=move.grace_seconds) + config.successor_timeout
+        if stop and report.now >= bound:
+            waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
+            return report.finish(stop._replace(message=f"{stop.message}; {waited}"))
+        settled = (move.evict_time or report.now) + SETTLE
+        return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
+    # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
+    old = snapshot.pod_of(job)
+    overdue = (old.metadata.deletion_timestamp or report.now) + STUCK_AFTER if old else report.now
+    if found.ready and (stop or report.now >= overdue):
+        return complete(report, found)
+    if stop:
+        return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
+    return report.plan(due=overdue if found.ready else None)
+
+
+def complete(report: Report, successor: Pod) -> Plan:
+    message = f"Pod {successor.key} is Ready on node {successor.node}"
+    return report.reached(POD_BOUND_RESERVATION, message, event=None).finish(success(message))
+
+
+def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod | Ending | None:
+    """The replacement once it is bound in the reserved room, or why it never will be, or None while it may be."""
+    job = report.job
+    reservation = reservation_of(job, snapshot)
+    bound = job.condition(RESERVATION_BOUND).status == "True"
+    reference = job.status.pod_ref if bound else reservation and _new_owner(job, reservation, snapshot)
+    if not reference:
+        return _while_unbound(report, reservation, since, snapshot)
+    report.set(pod_ref=reference)
+    pod = snapshot.pod(reference)
+    if pod is None or pod.terminating or pod.status.phase == "Failed":
+        return failure("ReplacementVanished", f"The replacement {reference.key} has failed or is gone")
+    report.set(node_name=pod.node)
+    report.reached(RESERVATION_BOUND, f"Pod {pod.key} is bound to node {pod.node}", event=POD_BOUND_RESERVATION)
+    if pod.ready:
+        report.reached(BOUND_POD_READY, f"Pod {pod.key} is Ready")
+    else:
+        report.waiting(BOUND_POD_READY, "WaitForBoundPodReady", f"Waiting for pod {pod.key} to be Ready")
+    return pod
+
+
+def _new_owner(job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> Reference | None:
+    owners = reservation.status.current_owners
+    if not reservation.spec.allocate_once:
+        new = {pod.uid for pod in snapshot.claimants(reservation.uid) if succeeds(pod, job, snapshot)}
+        owners = tuple(owner for owner in owners if owner.uid in new)
+    return owners[0] if owners else None
+
+
+def _while_unbound(
+    report: Report, reservation: Reservation | None, since: datetime, snapshot: Snapshot
+) -> Ending | None:
+    job = report.job
+    if reservation is None or reservation.ended:
+        reason, state = ("ReservationExpired", "ended") if reservation else ("MissingReservation", "was deleted")
+        return failure(reason, f"Reservation {job.reservation_name} {state} before the replacement was bound")
+    follow_placement(report, reservation, snapshot)
+    siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
+    new = [pod for pod in siblings if succeeds(pod, job, snapshot)]
+    coming = [pod for pod in new if not pod.node or (pod.claim and pod.claim.reservation == reservation.uid)]
+    if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
+        return ending
+    detail = next((f": {why}" for p in coming if (why := p.waiting.reason if p.waiting else p.scheduler_complaint)), "")
+    report.waiting(POD_BOUND_RESERVATION, "WaitForPodBindReservation", f"Waiting for the replacement{detail}")
+    return None
+
+
+def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:
+    move = report.job.move
+    controller = snapshot.workload(move.pod.namespace, move.controller)
+    wanted = controller.spec.replicas if controller else 0 if move.controller.kind in WORKLOADS else None
+    elsewhere = next((pod for pod in new if not _moved_by_another_job(pod, snapshot)), None)
+    full = wanted is not None and len(siblings) >= wanted
+    if elsewhere and (full or wanted is None or move.controller.kind == "StatefulSet"):
+        report.set(pod_ref=elsewhere.reference)
+        message = f"The replacement {elsewhere.key} was bound to node {elsewhere.node} without the reserved room"
+        return failure("ReplacementElsewhere", message)
+    if full:
+        return failure("NoReplacement", f"{move.controller.kind} {move.controller.name} wants no more pods")
+    return None
+
+
+def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
+    reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
+    return reservation is not None and bool(reservation.maker_uid)

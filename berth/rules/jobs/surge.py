@@ -1,0 +1,87 @@
+"""A surge, from the release of the pod until its eviction or its return."""
+
+from copy import copy
+from dataclasses import replace
+from datetime import timedelta
+
+from berth.api.config import Config, MigrationConfig
+from berth.api.meta import find_condition
+from berth.api.pod import Pod
+from berth.rules.jobs import clock
+from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
+from berth.rules.jobs.release import give_back, release, replica_set_for
+from berth.rules.jobs.report import BOUND_POD_READY, RELEASE, Ending, Report, failure, forbidden
+from berth.rules.jobs.successor import SETTLE, follow_successor
+from berth.rules.plan import Action, Confirm, Plan
+from berth.rules.reservations.offers import succeeds
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.protections import protections, waived_by
+
+_RETRY = timedelta(seconds=2)
+
+
+def begin_surge(report: Report, pod: Pod) -> Plan:
+    if (tried := report.job.move.release_time) and report.now < tried + _RETRY:
+        return report.plan(due=tried + _RETRY)
+    report.remember(release_time=report.now)
+
+    def refused(why: str) -> list[Action]:
+        return (
+            copy(report).waiting(RELEASE, "FailedRelease", f"The pod cannot be released: {why}", warning=True).actions()
+        )
+
+    return report.plan(replace(release(pod, report.job), if_refused=refused))
+
+
+def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
+    job, since = report.job, report.job.move.release_time or report.now
+    replica_set = replica_set_for(pod, snapshot)
+    if replica_set is None:
+        return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
+    if reasons := protections(pod, snapshot, config.protections, ["barePods", *waived_by(job, config.protections)]):
+        return _undo(report, pod, forbidden(f"Pod {pod.key} is now protected: {'; '.join(reasons)}"), snapshot)
+    report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
+    found = follow_successor(report, since, snapshot)
+    if isinstance(found, Ending):
+        return _undo(report, pod, found, snapshot)
+    if found and found.ready and pod.released:
+        return _finish_forward(report, pod, stop, snapshot, config.migration)
+
+    trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
+    if trouble.status == "True" and not _replacements(report, snapshot):
+        stop = stop or failure(
+            "FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}"
+        )
+    if not pod.released:  # An undo was cut short, or somebody has put the label back.
+        stop = stop or failure("SurgeUndone", "The surge was given up")
+    if stop:
+        return _undo(report, pod, stop, snapshot)
+    return report.plan(due=since + SETTLE if report.now < since + SETTLE else None)
+
+
+def _finish_forward(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+    """With the replacement Ready, going back has risks of its own, so even a job that is told to stop goes on."""
+    ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
+    bound = ready_at + (timedelta() if report.job.move.refused_for_good else config.successor_timeout)
+    if stop and report.now >= bound:
+        return _undo(report, pod, stop, snapshot)
+    if report.job.spec.paused and not stop:
+        return clock.pause(report)
+    return attempt_eviction(report, pod, config, _replacements(report, snapshot)) + Plan(due=bound if stop else None)
+
+
+def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
+    replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
+    checks = [Confirm(each) for each in (pod, *replacements)]
+    writes = [*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)]
+    fate = "goes back to its ReplicaSet" if replica_set_for(pod, snapshot) else "is deleted"
+    return Plan(writes) + report.finish(ending._replace(message=f"{ending.message}; pod {pod.key} {fate}"))
+
+
+def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
+    job, known = report.job, report.status.pod_ref
+    if known and (pod := snapshot.pod(known)):
+        return [pod] if pod.active else []
+    ours = reservation.uid if (reservation := snapshot.reservations.get(job.reservation_name)) else ""
+    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
+    return [pod for pod in new if pod.claim is None or pod.claim.reservation == ours]

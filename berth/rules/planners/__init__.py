@@ -1,0 +1,1 @@
+"""Which pods should move?"""

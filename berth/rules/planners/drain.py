@@ -1,0 +1,101 @@
+"""What a drain does with each pod on a node."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from berth.api import keys
+from berth.api.config import Protections
+from berth.api.core import CORDON
+from berth.api.job import AUTO, EVICT_DIRECTLY
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.selectors import LabelSelector, NodeSelector, untolerated
+from berth.rules.moves.asking import job_for
+from berth.rules.moves.eligibility import no_handover
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.protections import local_data
+
+
+@dataclass(frozen=True)
+class DrainOptions:
+    nodes: tuple[str, ...]
+    mode: str = AUTO
+    ignore_daemonsets: bool = False
+    delete_emptydir_data: bool = False
+    force: bool = False
+    grace_period: int = -1
+    pod_selector: LabelSelector | None = None
+    parallel: int | None = None
+
+
+class Treatment(Enum):
+    MOVE = auto()
+    """By a job, even if the job only evicts."""
+    IGNORE = auto()
+    AWAIT = auto()
+    """It is on its way out already."""
+    RELEASE = auto()
+    """A hold: it goes last, to give its Reservation time to find another node."""
+    REFUSE = auto()
+    """As with kubectl, one such pod stops the drain before anything is touched."""
+
+
+@dataclass(frozen=True)
+class Item:
+    pod: Pod
+    treatment: Treatment
+    why: str = ""
+    job: Json | None = None
+
+
+def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
+    pods = (
+        pod
+        for pod in snapshot.all_pods_on(node)
+        if not options.pod_selector or options.pod_selector.matches(pod.labels)
+    )
+    return [_item(pod, snapshot, options, config) for pod in sorted(pods, key=lambda pod: pod.key)]
+
+
+def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protections) -> Item:
+    if keys.MIRROR in pod.annotations:
+        return Item(pod, Treatment.IGNORE, "a static pod")
+    if pod.controller and pod.controller.kind == "DaemonSet" and not pod.finished:
+        if options.ignore_daemonsets:
+            return Item(pod, Treatment.IGNORE, "a DaemonSet's pod")
+        return Item(pod, Treatment.REFUSE, "it belongs to a DaemonSet; use --ignore-daemonsets")
+    if pod.hold_role:
+        reservation = snapshot.reservation_by_uid(pod.holds_for)
+        return Item(
+            pod, Treatment.RELEASE, f"a hold of Reservation {reservation.name if reservation else pod.holds_for}"
+        )
+    if snapshot.open_job_for(pod):
+        return Item(pod, Treatment.MOVE)
+    if pod.terminating:
+        return Item(pod, Treatment.AWAIT, "it was already terminating")
+    if objections := _needs_consent(pod, options, config):
+        return Item(pod, Treatment.REFUSE, "; ".join(objections))
+    why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
+    return Item(pod, Treatment.MOVE, why, _job(pod, EVICT_DIRECTLY if why else options.mode, options))
+
+
+def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list[str]:
+    data = local_data(pod, config)
+    scratch = [volume.name for volume in pod.spec.volumes if volume.empty_dir and volume.name in data]
+    objections = []
+    if pod.controller is None and not pod.finished and not pod.release and not options.force:
+        objections.append("it has no controller; use --force")
+    if scratch and not options.delete_emptydir_data:
+        objections.append(f"it would lose the data in emptyDir {', '.join(scratch)}; use --delete-emptydir-data")
+    return objections
+
+
+def _job(pod: Pod, mode: str, options: DrainOptions) -> Json:
+    # What kubectl would evict with these flags is not protected from this drain. What somebody has asked to keep is.
+    annotations = {keys.WAIVE: "barePods,daemonSetPods,localStorage,systemCriticalPods"}
+    if options.parallel:
+        annotations |= {keys.GROUP: f"drain of {options.nodes[0]}", keys.PARALLEL: str(options.parallel)}
+    passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
+    grace = {"gracePeriodSeconds": options.grace_period} if options.grace_period >= 0 else None
+    elsewhere = NodeSelector.named("NotIn", *options.nodes) if passes_cordons else None
+    return job_for(pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere)

@@ -1,0 +1,160 @@
+"""One cycle: every strategy's proposals, each vetted against the cluster as the accepted ones will leave it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from itertools import tee
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SUCCEEDED, PodMigrationJob
+from berth.api.meta import Json, find_condition
+from berth.api.pod import Pod
+from berth.api.policy import Args, DeschedulerPolicy, Profile
+from berth.api.schemas.kinds import read_job
+from berth.api.selectors import NodeSelector
+from berth.api.times import format_duration, whole_second
+from berth.rules.moves.asking import job_for
+from berth.rules.moves.eligibility import objection
+from berth.rules.moves.forecast import CHOICES, Forecast, Prospect
+from berth.rules.planners.rebalance import filters
+from berth.rules.planners.rebalance.strategies import propose, would_undo
+from berth.rules.planners.rebalance.survey import Proposal, Survey
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.controllers import workload_of
+
+
+@dataclass(frozen=True)
+class Candidate:
+    profile: str
+    strategy: str
+    pod: Pod
+    reason: str
+    refusal: str = ""
+    prospect: Prospect | None = None
+    job: Json | None = None
+    """None for a pod that needs no room, and is simply evicted."""
+
+
+class Cycle:
+    """Whoever iterates must `accept` a candidate, or not, before asking for the next."""
+
+    def __init__(self, policy: DeschedulerPolicy, snapshot: Snapshot, now: datetime, config: Config) -> None:
+        self._policy = policy
+        self._now = now
+        self._config = config
+        self._forecast = Forecast(snapshot, config)
+        self._world = self._forecast.world
+        self._settled = self._forecast.play_open_jobs()
+        self._failures = [job for job in self._world.jobs if _failed_lately(job, now, config)]
+        self._nodes = sorted((n for n in self._world.nodes if _is_surveyed(n, policy)), key=lambda node: node.name)
+        for profile in policy.profiles:
+            filters.as_protections(profile.evictor, self._world)  # Fails before anything is touched.
+        self._surveys = {id(profile): self._survey(profile) for profile in policy.profiles}
+
+    def candidates(self, node_is_spent: Callable[[str], bool]) -> Iterator[Candidate]:
+        for profile, args in self._steps():
+            for proposal in propose(args, self._surveys[id(profile)]):
+                if proposal.pod.uid not in self._settled:
+                    candidate = Candidate(profile.name, type(args).__name__, proposal.pod, proposal.reason)
+                    if node_is_spent(proposal.pod.node):
+                        most, node = self._policy.limits.per_node, proposal.pod.node
+                        yield replace(candidate, refusal=f"The limit of {most} evictions on node {node} is reached")
+                    else:
+                        yield self._vet(candidate, proposal, profile, args)
+
+    def accept(self, candidate: Candidate) -> None:
+        self._settled.add(candidate.pod.uid)
+        self._forecast.carry_out(candidate.pod, candidate.prospect.destination if candidate.prospect else "")
+
+    def _steps(self) -> list[tuple[Profile, Args]]:
+        profiles = self._policy.profiles
+        return [(p, args) for p in profiles for args in p.deschedule] + [
+            (p, args) for p in profiles for args in p.balance
+        ]
+
+    def _survey(self, profile: Profile) -> Survey:
+        forecast, obstacle = self._forecast, partial(self._obstacle, profile)
+        return Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
+
+    def _obstacle(self, profile: Profile, pod: Pod) -> str:
+        asking = read_job(self._job(Candidate(profile.name, "", pod, ""), profile, AUTO, None))
+        return self._objection(profile, pod) or self._forecast.obstacle(asking, pod)
+
+    def _objection(self, profile: Profile, pod: Pod) -> str:
+        if reasons := filters.objections(pod, profile.evictor, self._world, self._now, self._config.protections):
+            return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
+        workload = workload_of(pod, self._world).uid
+        for job in self._failures:
+            if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):
+                until = whole_second(job.status.completion_time or self._now) + self._config.rebalance.cooldown
+                rest = f"so the workload rests until {until:%Y-%m-%dT%H:%M:%SZ}"
+                return f"Job {job.name} failed, {rest}: {job.status.message}"
+        return ""
+
+    def _vet(self, candidate: Candidate, proposal: Proposal, profile: Profile, args: Args) -> Candidate:
+        pod = proposal.pod
+        if why := self._objection(profile, pod):
+            return replace(candidate, refusal=why)
+        if pod.finished or not pod.node:
+            asking = read_job(self._job(candidate, profile, EVICT_DIRECTLY, None))
+            return replace(
+                candidate, refusal=objection(asking, pod, EVICT_DIRECTLY, self._world, self._config.protections)
+            )
+        anywhere = proposal.nodes is None and profile.evictor.node_selector is None
+        # A pod that is not Ready has no service to keep up, and a second copy would probably fail like the first.
+        # A restart that has no room for two copies makes do with the pod's own.
+        modes = [AUTO if pod.ready else RESERVATION_FIRST, *([RESERVATION_FIRST] if proposal.restart else [])]
+        most = 1 if proposal.balances else CHOICES
+        for mode in dict.fromkeys(modes):
+            asking = read_job(self._job(candidate, profile, mode, None, restart=proposal.restart))
+            nodes, peek = (None, None) if anywhere else tee(self._improvements(proposal, profile, args))
+            if not (prospect := self._forecast.consider(asking, pod, nodes, most)).no_room:
+                break
+        if prospect.obstacle:
+            nowhere_better = prospect.no_room and peek is not None and next(peek, None) is None
+            return replace(candidate, refusal=proposal.otherwise if nowhere_better else prospect.obstacle)
+        to = None if anywhere else NodeSelector.any_of(prospect.fitting)
+        return replace(
+            candidate, prospect=prospect, job=self._job(candidate, profile, mode, to, restart=proposal.restart)
+        )
+
+    def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> Iterator[str]:
+        selector, names = profile.evictor.node_selector, proposal.nodes
+        ranked = self._forecast.emptiest_first
+        nodes = ranked.for_pod(proposal.pod) if names is None else filter(None, map(self._world.nodes.get, names))
+        others = [(args, self._surveys[id(p)]) for p, args in self._steps() if proposal.optional and args is not own]
+        return (
+            node.name
+            for node in nodes
+            if (selector is None or selector.matches(node.labels))
+            and not any(would_undo(args, survey, proposal.pod, node) for args, survey in others)
+        )
+
+    def _job(
+        self, candidate: Candidate, profile: Profile, mode: str, to: NodeSelector | None, *, restart: bool = False
+    ) -> Json:
+        grace = self._policy.grace_period_seconds
+        spec = {
+            "mode": mode,
+            "ttl": format_duration(self._config.rebalance.ttl),
+            "deleteOptions": None if grace is None else {"gracePeriodSeconds": grace},
+        }
+        annotations = {keys.EVICT_TRIGGER: candidate.strategy, keys.EVICT_REASON: candidate.reason}
+        annotations |= {keys.WAIVE: ",".join(waived)} if (waived := filters.waivers(profile.evictor)) else {}
+        annotations |= {keys.MAY_RETURN: "true"} if restart else {}
+        return job_for(candidate.pod, keys.FROM_REBALANCE, spec, annotations, to=to)
+
+
+def _is_surveyed(node: Node, policy: DeschedulerPolicy) -> bool:
+    down = find_condition(node.status.conditions, "Ready").status in ("False", "Unknown")
+    return not down and policy.node_selector.matches(node.labels)
+
+
+def _failed_lately(job: PodMigrationJob, now: datetime, config: Config) -> bool:
+    """Read off the jobs, so that a restart forgets nothing."""
+    ended, ours = job.status.completion_time, job.labels.get(keys.ORIGIN) == keys.FROM_REBALANCE
+    failed = job.status.phase != SUCCEEDED and job.status.reason != "MissingPod"
+    return ours and failed and ended is not None and now < ended + config.rebalance.cooldown

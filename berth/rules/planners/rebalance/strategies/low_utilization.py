@@ -1,0 +1,54 @@
+"""LowNodeUtilization: spread pods from over-used nodes to under-used ones, without making those over-used."""
+
+from collections.abc import Iterator
+
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.policy import LowNodeUtilization
+from berth.rules.placement.fit import footprint
+from berth.rules.placement.ranking import Ranking
+from berth.rules.planners.rebalance.survey import Proposal, Survey
+from berth.rules.planners.rebalance.usage import MeanUsage, Percentages, bounds, exceeding, load
+
+
+def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
+    snapshot, (low, target) = survey.snapshot, _bounds(args, survey)
+    under = [node for node in survey.nodes if not node.spec.unschedulable and not exceeding(node, snapshot, low)]
+    if len(under) <= args.number_of_nodes:
+        under, otherwise = [], f"{len(under)} nodes are under-used, and it takes more than {args.number_of_nodes}"
+    else:
+        otherwise = "it would put every under-used node above its target"
+    emptiest_first = Ranking(under, lambda node: load(node, snapshot, args.thresholds))
+
+    def roomy(pod: Pod) -> Iterator[str]:
+        return (other.name for other in emptiest_first.for_pod(pod) if not exceeding(other, snapshot, target, pod))
+
+    over = [node for node in survey.nodes if exceeding(node, snapshot, target)]
+    for node in sorted(over, key=lambda node: -load(node, snapshot, args.thresholds)):
+        moved, most = 0, args.eviction_limits.node
+        for pod in survey.pods_on(node, args):
+            excess = exceeding(node, snapshot, target)
+            if not excess or moved == most:
+                break
+            eased = next((name for name in excess if footprint([pod])[name]), None)
+            if eased and args.evictable_namespaces.admits(pod.namespace):
+                reason = (
+                    f"node {node.name} has {excess[eased]:.0f}% of its {eased} requested, above {target[eased]:.0f}%"
+                )
+                yield Proposal(pod, reason, roomy(pod), otherwise, balances=True, optional=True)
+                moved += survey.has_moved(pod)
+                emptiest_first.refresh(survey.node_of(pod))
+
+
+def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
+    return bool(exceeding(node, survey.snapshot, _bounds(args, survey)[1], pod))
+
+
+def _bounds(args: LowNodeUtilization, survey: Survey) -> tuple[Percentages, Percentages]:
+    if not args.use_deviation_thresholds or not survey.nodes:
+        return bounds(args.thresholds), bounds(args.target_thresholds)
+    resources = list(args.thresholds)
+    running = survey.memo.once(("mean", resources), lambda: MeanUsage(survey.nodes, survey.snapshot, resources))
+    mean = running.after(survey.changed_nodes)
+    low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
+    return bounds(low), bounds({name: mean[name] + above for name, above in args.target_thresholds.items()})

@@ -1,0 +1,90 @@
+"""What a strategy is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from berth.api.core import Node
+from berth.api.memo import Memo
+from berth.api.pod import Pod
+from berth.api.policy import Args
+from berth.rules.placement.ranking import Ranking
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.protections import importance
+
+PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+
+_QOS_ORDER = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    pod: Pod
+    reason: str
+    nodes: Iterable[str] | None = None
+    """The nodes that would be an improvement, best first, read only as far as needed. None stands for any other."""
+    otherwise: str = "no node would be an improvement"
+    """What to say if there are none."""
+    balances: bool = False
+    """The move changes what is best for the next pod, so it must go to the very node that was counted on."""
+    optional: bool = False
+    """Nothing is wrong where the pod is, so it must not go where another strategy would move it from."""
+    restart: bool = False
+    """Only a new pod is wanted, so its own node will do."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    snapshot: Snapshot
+    """Shows each accepted proposal as carried out, by the time that the next is asked for."""
+    nodes: Sequence[Node]
+    """Those that the policy selects, and that are not known to be down."""
+    now: datetime
+    objection: Callable[[Pod], str]
+    """Why a pod must stay, for a strategy that has to know beforehand."""
+    ranking: Ranking | None = None
+    changed_nodes: Sequence[str] = ()
+    """Grows with each accepted proposal."""
+    memo: Memo = field(default_factory=Memo, compare=False)
+    """For what stays the same throughout a cycle, as the nodes do."""
+
+    def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
+        """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""
+        return self.ranking.for_pod(pod) if self.ranking and pod else self.ranking or self.snapshot.nodes
+
+    def fewest_first(
+        self, count: Callable[[str], int | None], levels: Iterable[int], pod: Pod | None = None
+    ) -> Iterator[str]:
+        """The nodes that have one of these counts: by their count, and then the emptiest first."""
+        for level in sorted(set(levels)):
+            yield from (node.name for node in self.emptiest_first(pod) if count(node.name) == level)
+
+    def pods_on(self, node: Node, args: Args, only: Callable[[Pod], object] | None = None) -> list[Pod]:
+        """Its pods that are running, or about to. `only` spares the work of sorting pods that are of no interest."""
+        return in_scope((pod for pod in filter(only, self.snapshot.pods_on(node.name)) if pod.active), args)
+
+    def pods(self, args: Args, only: Callable[[Pod], object] | None = None) -> list[Pod]:
+        return [pod for node in self.nodes for pod in self.pods_on(node, args, only)]
+
+    def node_of(self, pod: Pod) -> str:
+        """Where it is after the accepted moves."""
+        return (self.snapshot.pods.get(pod.key) or pod).node
+
+    def has_moved(self, pod: Pod) -> bool:
+        current = self.snapshot.pods.get(pod.key)
+        return current is None or current.node != pod.node
+
+
+def in_scope(pods: Iterable[Pod], args: Args) -> list[Pod]:
+    """The least important first."""
+    chosen = (p for p in pods if args.namespaces.admits(p.namespace) and args.label_selector.matches(p.labels))
+    return sorted((pod for pod in chosen if not pod.hold_role and not pod.terminating), key=_dispensable_first)
+
+
+def _dispensable_first(pod: Pod) -> tuple[object, ...]:
+    priority, cost = importance(pod)
+    return priority, _QOS_ORDER.get(pod.status.qos_class, 1), PREFER_NO_EVICTION in pod.annotations, cost, pod.key
+
+
+def owned_by(pod: Pod, kinds: Iterable[str]) -> bool:
+    return not {owner.kind for owner in pod.metadata.owner_references}.isdisjoint(kinds)

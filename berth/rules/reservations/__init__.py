@@ -1,0 +1,1 @@
+"""How is room held, and whose is it?"""

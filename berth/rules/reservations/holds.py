@@ -1,0 +1,179 @@
+"""Building holds. A hold is made from an allow-list: nothing else of the template reaches it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from berth.api import annotations, keys
+from berth.api.config import HoldConfig
+from berth.api.meta import Json, to_json
+from berth.api.pod import KEEPER, SEEKER, Pod
+from berth.api.podspec import (
+    Affinity,
+    Container,
+    ContainerPort,
+    NodeAffinity,
+    PodAffinity,
+    PodTerm,
+    Resources,
+    WeightedPodTerm,
+)
+from berth.api.quantity import format_amounts
+from berth.api.room import ANY_ADDRESS, Room, slots
+from berth.api.selectors import LabelSelector, NodeSelector, Requirement
+from berth.rules.placement.topology import can_carry, namespaces_of, selected_by, selector_of
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.standin import StandIn
+from berth.rules.snapshot import Snapshot
+
+_NOBODY = 65534
+_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
+_SOFT_SPREAD_WEIGHT = 100
+_UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
+
+
+def seeker(
+    ledger: Ledger, stand_in: StandIn, nodes: NodeSelector | None, snapshot: Snapshot, config: HoldConfig
+) -> Json:
+    """The hold that looks for a node, at a priority that outranks nobody."""
+    pod, reservation = stand_in.pod, ledger.reservation
+    carried = [term for term in pod.spec.repulsions if can_carry(term, pod, snapshot, stand_in.assuming)]
+    affinity = Affinity(
+        NodeAffinity(nodes, pod.spec.affinity.node_affinity.preferred),
+        PodAffinity(preferred=_preferences(pod.spec.affinity.pod_affinity.preferred, pod)),
+        PodAffinity(
+            _repulsions(carried, pod.spec.repulsions, pod, snapshot),
+            _preferences((*pod.spec.affinity.pod_anti_affinity.preferred, *_soft_spread(pod)), pod),
+        ),
+    )
+    preempts = reservation.annotations.get(keys.PREEMPT) == "true"
+    priority_class = pod.spec.priority_class_name if preempts else keys.SEEK_CLASS
+    manifest = _hold(SEEKER, ledger, pod, pod.room - slots(pod.room["pods"]), affinity, config)
+    manifest["spec"]["priorityClassName"] = priority_class
+    digest = _digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
+    manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = digest
+    return manifest
+
+
+def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, config: HoldConfig) -> Json:
+    """The hold that takes room over on the Reservation's node, and that only system-critical pods can preempt."""
+    pod, node = stand_in.pod, ledger.reservation.node
+    # An owner brings its own anti-affinity, and a keeper's would repel the owner.
+    terms = () if ledger.staying else pod.spec.repulsions
+    present = replace(stand_in.assuming, gone={other.uid for other in (*ledger.holds, *ledger.claimants)})
+
+    def satisfied(term: PodTerm) -> bool:
+        here = snapshot.domain(node, term.topology_key)
+        others = selected_by(term, pod, snapshot, present)
+        return here is None or all(snapshot.domain(other.node, term.topology_key) != here for other in others)
+
+    carried = [term for term in terms if satisfied(term)]
+    affinity = Affinity(
+        NodeAffinity(NodeSelector.named("In", node)),
+        pod_anti_affinity=PodAffinity(_repulsions(carried, carried, pod, snapshot)),
+    )
+    manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
+    manifest["spec"] |= {"priorityClassName": keys.KEEP_CLASS, "schedulingGates": [{"name": keys.GATE}]}
+    manifest["metadata"]["annotations"] |= {keys.HOLD_NODE: node}
+    if ledger.reservation.maker_uid or snapshot.job_using(ledger.reservation):
+        manifest["metadata"]["annotations"] |= _UNDISTURBED
+    return manifest
+
+
+def probe(reservation_uid: str, config: HoldConfig) -> Json:
+    """A pod to create as a dry run. The webhook's answer on it proves that the webhook is being called."""
+    metadata = {"generateName": "probe-", "namespace": keys.HOLDS_NAMESPACE}
+    return {
+        "metadata": metadata | {"labels": config.labels | {keys.PROBE: reservation_uid}},
+        "spec": _pause(Room(), config),
+    }
+
+
+def container_for(room: Room, name: str) -> Container:
+    requests = format_amounts(room.amounts)
+    limits = {resource: quantity for resource, quantity in requests.items() if resource not in _OVERCOMMITTABLE}
+    if any(resource.startswith("hugepages-") for resource in requests):
+        requests.setdefault("cpu", "0")  # Huge pages are refused unless CPU or memory is named too.
+    ports = tuple(
+        ContainerPort(port.port, port.port, port.protocol, "" if port.address == ANY_ADDRESS else port.address)
+        for port in sorted(room.ports)
+    )
+    return Container(name, resources=Resources(requests, limits), ports=ports)
+
+
+def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Json:
+    reservation = ledger.reservation
+    place = 1 + max((int(n) for hold in ledger.holds if (n := hold.name.rpartition("-")[2]).isdecimal()), default=-1)
+    labels = {_mirrored(key): value for key, value in pod.labels.items()}
+    labels |= {keys.HOLD_ROLE: role, keys.HOLD_RESERVATION: reservation.uid, keys.HOLD_OWNER_NAMESPACE: pod.namespace}
+    spec = _pause(room, config) | {"affinity": to_json(affinity), "tolerations": to_json(pod.spec.tolerations)}
+    if pod.spec.scheduler_name not in ("", "koord-scheduler"):
+        spec["schedulerName"] = pod.spec.scheduler_name
+    metadata = {
+        "name": f"hold-{reservation.uid}-{place}",
+        "namespace": keys.HOLDS_NAMESPACE,
+        "labels": config.labels | labels,
+        "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts)},
+        "ownerReferences": [controller_reference("Reservation", reservation.name, reservation.uid)],
+    }
+    return {"metadata": metadata, "spec": spec}
+
+
+def controller_reference(kind: str, name: str, uid: str) -> Json:
+    return {"apiVersion": keys.GROUP_VERSION, "kind": kind, "name": name, "uid": uid, "controller": True}
+
+
+def _pause(room: Room, config: HoldConfig) -> Json:
+    locked_down = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+    return {
+        "containers": [to_json(container_for(room, "hold")) | {"image": config.image, "securityContext": locked_down}],
+        "imagePullSecrets": [{"name": name} for name in config.image_pull_secrets],
+        "securityContext": {"runAsNonRoot": True, "runAsUser": _NOBODY, "seccompProfile": {"type": "RuntimeDefault"}},
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # Zero would make every deletion a forced one, and the kubelet might not have freed ports and devices yet.
+        "terminationGracePeriodSeconds": 1,
+    }
+
+
+def _repulsions(
+    against_pods: Sequence[PodTerm], against_holds: Sequence[PodTerm], pod: Pod, snapshot: Snapshot
+) -> tuple[PodTerm, ...]:
+    terms = [_explicit(term, pod) for term in against_pods]
+    for term in against_holds:
+        selector, namespaces = selector_of(term, pod), tuple(namespaces_of(term, pod, snapshot))
+        if selector is not None and namespaces:
+            mirrored = [msgspec.structs.replace(r, key=_mirrored(r.key)) for r in selector.requirements]
+            # The stand-in has its Reservation's UID, and a Reservation's holds never repel one another.
+            mirrored.append(Requirement(keys.HOLD_RESERVATION, "NotIn", (pod.uid,)))
+            if term.namespace_selector != LabelSelector():
+                mirrored.append(Requirement(keys.HOLD_OWNER_NAMESPACE, "In", namespaces))
+            terms.append(PodTerm(term.topology_key, LabelSelector({}, tuple(mirrored)), (keys.HOLDS_NAMESPACE,)))
+    return tuple(terms)
+
+
+def _explicit(term: PodTerm, pod: Pod) -> PodTerm:
+    """The same term, for a pod in another namespace and with other labels."""
+    namespaces = term.namespaces or (() if term.namespace_selector else (pod.namespace,))
+    return PodTerm(term.topology_key, selector_of(term, pod), namespaces, term.namespace_selector)
+
+
+def _preferences(terms: Sequence[WeightedPodTerm], pod: Pod) -> tuple[WeightedPodTerm, ...]:
+    return tuple(WeightedPodTerm(term.weight, _explicit(term.pod_affinity_term, pod)) for term in terms)
+
+
+def _soft_spread(pod: Pod) -> list[WeightedPodTerm]:
+    """Spread cannot look into another namespace; a preference against the same pods comes nearest."""
+    soft = (spread for spread in pod.spec.topology_spread_constraints if spread not in pod.spec.hard_spreads)
+    return [WeightedPodTerm(_SOFT_SPREAD_WEIGHT, PodTerm(s.topology_key, selector_of(s, pod))) for s in soft]
+
+
+def _mirrored(label_key: str) -> str:
+    """Holds wear their owner's labels under keys that only other holds' terms select."""
+    return keys.HOLD_OWNER_LABEL_PREFIX + _digest(label_key.encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,150 @@
+"""A Reservation's life: placed, held, spent or expired, and at last collected."""
+
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import CollectionConfig, Config
+from berth.api.core import Node
+from berth.api.meta import Object, find_condition
+from berth.api.pod import SEEKER
+from berth.api.reservation import AVAILABLE
+from berth.api.selectors import untolerated
+from berth.api.times import format_time
+from berth.rules import wakeups
+from berth.rules.placement.fit import misfit
+from berth.rules.placement.volumes import volumes_not_ready
+from berth.rules.plan import Action, Delete, Plan
+from berth.rules.reservations import reservation_status as status
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.offers import expiry_of
+from berth.rules.reservations.preallocation import plan_adoption
+from berth.rules.reservations.resizing import batch_on
+from berth.rules.reservations.seeking import plan_seeking
+from berth.rules.reservations.standin import StandIn, stand_in_for, victim_awaiting
+from berth.rules.snapshot import Snapshot
+
+_SHUN_FOR = timedelta(seconds=30)
+_SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
+
+
+def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    reservation = snapshot.reservations.get(name)
+    if reservation is None:
+        return Plan()
+    ledger = Ledger.of(reservation, snapshot)
+    always = Plan(waits=[wakeups.on_members(reservation.uid), wakeups.on_user_of(name)])
+    if reservation.maker_uid:
+        always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
+        if (
+            not snapshot.job_by_uid(reservation.maker_uid)
+            and not _wanted(ledger, snapshot)
+            and not reservation.terminating
+        ):
+            return always + Plan([Delete(reservation)])
+    if reservation.ended or reservation.terminating:
+        release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
+        ended = find_condition(reservation.status.conditions, status.READY).last_transition_time
+        return always + release + plan_collection(reservation, ended, now, config.garbage_collection)
+    if ending := _ending(ledger, snapshot, now):
+        return always + Plan(ending)
+    # A handover is allowed to finish: it has a deadline of its own.
+    expiry = Plan(due=None if ledger.incoming else expiry_of(reservation, snapshot))
+    return always + expiry + _plan_placement(ledger, snapshot, now, config)
+
+
+def plan_collection(obj: Object, ended: datetime | None, now: datetime, config: CollectionConfig) -> Plan:
+    """By default only what Berth created goes: GitOps would apply anything else again, and so run it again."""
+    if obj.terminating or (config.scope != "all" and obj.labels.get(keys.CREATED_BY) != keys.CREATOR):
+        return Plan()
+    due = (ended or obj.created) + config.after
+    return Plan([Delete(obj)]) if now >= due else Plan(due=due)
+
+
+def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
+    reservation = ledger.reservation
+    if reservation.problem:
+        return status.report_failed(ledger, "Invalid", reservation.problem, now)
+    if reservation.spec.allocate_once and ledger.owners:
+        return status.report_spent(ledger, now)
+    if (expiry := expiry_of(reservation, snapshot)) and now >= expiry and not ledger.incoming:
+        return status.report_failed(ledger, "Expired", f"Its time ran out at {format_time(expiry)}", now)
+    if reservation.maker_uid and not _wanted(ledger, snapshot):
+        return [Delete(reservation)]
+    return []
+
+
+def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
+    reservation = ledger.reservation
+    return bool(snapshot.job_using(reservation) or victim_awaiting(reservation, snapshot) or ledger.incoming)
+
+
+def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    reservation = ledger.reservation
+    stand_in = stand_in_for(ledger, snapshot)
+    job = snapshot.job_using(reservation)
+    cleared = (job.move.source_node if job.move.in_place else job.move.preemption_node) if job else ""
+    known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
+    unfit = {
+        node: ledger.rejections.get(node)
+        or volumes_not_ready(stand_in.pod, snapshot)
+        or misfit(stand_in.pod, node, snapshot, stand_in.assuming)
+        for node in ([] if ledger.claimants else known)
+    }
+    claimed = [pod.node or pod.destination for pod in ledger.claimants]
+    node = next(iter(claimed or [node for node in known if not unfit[node]]), "")
+
+    waits = [wait for name in known for wait in (wakeups.on(Node, name), wakeups.on_room(name))]
+    plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
+    if node:
+        return plan + _plan_placed(ledger, stand_in, node, snapshot, now, config)
+    if reservation.node:
+        lost = unfit[reservation.node]
+        return plan + Plan(status.report_unplaced(ledger, status.SEEKING, "Looking for another node", now, lost))
+    if reservation.spec.pre_allocation:
+        plan += (adoption := plan_adoption(ledger, stand_in, snapshot, now))
+        if adoption.actions:
+            return plan
+        if reservation.labels.get(keys.PRE_ALLOCATION_REQUIRED) == "true":
+            message = "No running owner fits inside it on a node with room for the rest"
+            return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now))
+    return plan + plan_seeking(ledger, stand_in, snapshot, now, config)
+
+
+def _forget_rejections(ledger: Ledger, now: datetime) -> Plan:
+    """A hold that its kubelet has failed stays for a while, and keeps the Reservation off that node meanwhile."""
+    failed = [(hold, hold.created + _SHUN_FOR) for hold in ledger.holds if hold.finished and not hold.terminating]
+    return Plan.of(*(Plan([Delete(hold)]) if now >= due else Plan(due=due) for hold, due in failed))
+
+
+def _plan_placed(
+    ledger: Ledger, stand_in: StandIn, node: str, snapshot: Snapshot, now: datetime, config: Config
+) -> Plan:
+    reservation = ledger.reservation
+    # Keepers that are on their way belong to the node's handover.
+    elsewhere = [h for h in ledger.holds if h.active and h.node != node and (h.node or h.hold_role == SEEKER)]
+    readiness = (
+        _readiness(ledger, stand_in, snapshot, config) if node == reservation.node else (status.SECURING, _SECURING)
+    )
+    room = reservation.room if reservation.status.allocatable else stand_in.pod.room
+    report = status.report_placed(ledger, node, room, now, *readiness) if readiness else []
+    return Plan([*report, *map(Delete, elsewhere)])
+
+
+def _readiness(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, config: Config) -> tuple[str, str] | None:
+    """The reason and message of the Ready condition, or None while the node's handover has to act first."""
+    reservation = ledger.reservation
+    node = snapshot.nodes.get(reservation.node)
+    if taint := untolerated(node.taints if node else (), stand_in.pod.spec.tolerations):
+        return status.ROOM_LOST, f"No new owner can run on node {reservation.node}, which has the taint {taint}"
+    if ledger.covered_by(ledger.keepers):
+        return AVAILABLE, ""
+    if ledger.overstates:
+        return status.ROOM_LOST, f"A hold on node {reservation.node} is gone; taking the room back"
+    was_available = reservation.status.phase == AVAILABLE
+    if was_available and ledger.covered_by(ledger.keepers + ledger.arriving):
+        return AVAILABLE, ""
+    resizes = batch_on(reservation.node, snapshot, config.holds).resizes
+    if obstacle := next((r.obstacle for r in resizes if r.ledger.reservation.uid == reservation.uid), ""):
+        return status.ROOM_LOST, f"Its room on node {reservation.node} cannot be held: {obstacle}"
+    ready = find_condition(reservation.status.conditions, status.READY)
+    return None if was_available else (ready.reason, ready.message)

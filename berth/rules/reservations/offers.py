@@ -1,0 +1,160 @@
+"""What one Reservation can offer one pod: its room now, its room later, or nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from enum import Enum, auto
+
+from berth.api.job import PodMigrationJob
+from berth.api.meta import find_condition, oldest_first
+from berth.api.pod import Pod
+from berth.api.quantity import format_quantity
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.times import whole_second
+from berth.rules.placement.fit import misfit
+from berth.rules.placement.volumes import exclusive_volume_in_use, volumes_not_ready
+from berth.rules.reservations import reservation_status as status
+from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
+from berth.rules.reservations.owners import Match, fullness, owns
+from berth.rules.reservations.resizing import batch_is_closed, stopping_holds
+from berth.rules.snapshot import Snapshot
+
+# A hold stops within a second or two, unless its node is unreachable.
+STUCK_AFTER = timedelta(seconds=30)
+
+
+class When(Enum):
+    NOW = auto()
+    SOON = auto()
+    """Something with a deadline of its own must finish first, so the gate timeout does not apply."""
+    LATER = auto()
+    WHEN_READY = auto()
+    """Like LATER, but the obstacle is the pod's own, so it keeps no place in the line."""
+    NEVER = auto()
+
+
+@dataclass(frozen=True)
+class Offer:
+    reservation: Reservation
+    when: When
+    reason: str
+    rank: tuple[bool, bool, float, float]
+    """Lower is better."""
+
+
+def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime) -> Offer:
+    ledger, job = Ledger.of(reservation, snapshot), snapshot.job_using(reservation)
+    when, reason = _availability(ledger, job, pod, snapshot, now)
+    full = fullness(pod, reservation, used_by(ledger.claimants))
+    return Offer(reservation, when, reason, (when not in (When.NOW, When.SOON), job is None, reservation.order, -full))
+
+
+def _availability(
+    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+) -> tuple[When, str]:
+    reservation = ledger.reservation
+    if not (succeeds(pod, job, snapshot) if job else not reservation.maker_uid):
+        return When.NEVER, "it is kept for the replacement of another pod"
+    if (expiry := expiry_of(reservation, snapshot)) and now >= expiry:
+        return When.NEVER, "it has expired"
+    ahead = _ahead_of(pod, reservation, snapshot)
+    if why := exhausted(reservation, pod, [*ledger.staying, *ahead]):
+        # The pod in the handover counts for this one's affinity and spread only once it is bound.
+        if ledger.incoming and pod.spec.depends_on_other_pods and pod.gated:
+            return When.SOON, f"the handover to pod {ledger.incoming[0].key} must finish first"
+        return When.NEVER, why
+    if why := volumes_not_ready(pod, snapshot):
+        return When.WHEN_READY, why
+    if owns(pod, reservation, snapshot) is Match.MAYBE:
+        return When.LATER, "the pod's controller is not known yet"
+    if job and job.move.in_place and reservation.node and snapshot.pod_of(job):
+        return When.SOON, f"pod {job.move.pod.key} has yet to leave its room"
+    if job and job.move.in_place and ledger.arriving:
+        return When.SOON, "its predecessor's room is being taken over"
+    if reservation.status.phase != AVAILABLE or ledger.overstates:
+        conditions = (find_condition(reservation.status.conditions, t) for t in (status.SCHEDULED, status.READY))
+        detail = next((f": {c.message}" for c in conditions if c.status == "False"), "")
+        return When.LATER, f"it is not Available yet{detail}"
+    return _on_its_node(ledger, job, pod, snapshot, now)
+
+
+def _on_its_node(
+    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+) -> tuple[When, str]:
+    reservation, node = ledger.reservation, ledger.reservation.node
+    if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
+        return When.LATER, f"a hold on node {node} is not stopping"
+    if batch_is_closed(node, snapshot) or (ledger.incoming and pod.spec.depends_on_other_pods):
+        return When.SOON, f"a handover on node {node} must finish first"
+    neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
+
+    def obstacle(stopped: set[str]) -> str:
+        claimants = [other for other in ledger.claimants if other.uid not in stopped]
+        assuming = beside_reserved_room([replace(ledger, claimants=claimants), *neighbours], (reservation, pod))
+        assuming = replace(assuming, gone=assuming.gone | stopped)
+        return (
+            exhausted(reservation, pod, claimants)
+            or misfit(pod, node, snapshot, assuming)
+            or exclusive_volume_in_use(pod, snapshot, assuming)
+        )
+
+    if not (why := obstacle(set())):
+        return When.NOW, ""
+    stopping = {o.uid for o in (*snapshot.placed_in(pod.namespace), *snapshot.pods_on(node)) if o.terminating}
+    if stopping and not obstacle(stopping):
+        return When.SOON if job else When.LATER, f"a pod that is stopping is still in the way: {why}"
+    # A job's Reservation moves on if its node has become unfit, so its replacement does well to wait.
+    return When.LATER if job else When.NEVER, f"on node {node}, {why}"
+
+
+def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Whether the pod can be the one that a job's Reservation is for."""
+    move = job.move
+    if not move.source_node:
+        return pod.uid == move.pod.uid
+    if not move.intent_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
+        return False
+    if pod.claim and pod.claim.since >= move.intent_time:
+        claimed = snapshot.reservation_by_uid(pod.claim.reservation)
+        if claimed and claimed.name == job.reservation_name:
+            return True
+    sibling = pod.controller is not None and pod.controller.uid == move.controller.uid
+    same_name = move.controller.kind != "StatefulSet" or pod.name == move.pod.name
+    # A gated pod is new whatever the clocks say: gated siblings were let go while the Reservation was closed.
+    return sibling and same_name and (pod.gated or pod.created >= whole_second(move.intent_time))
+
+
+def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
+    pod = snapshot.pod_of(job)
+    return pod is None or not pod.active or pod.released
+
+
+def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:
+    """It does not expire under a pod that has been evicted on the strength of it."""
+    job = snapshot.job_using(reservation)
+    return None if job and job.move.intent_time and has_left(job, snapshot) else reservation.expiry
+
+
+def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod]) -> str:
+    """Why the pod gets nothing once the others have their share; empty if it gets something."""
+    cap = 1 if reservation.spec.allocate_once else reservation.owner_cap
+    if cap and len(others) >= cap:
+        return f"it takes {cap} {'owner' if cap == 1 else 'owners'}, and pod {others[0].key} came first"
+    used = used_by(others)
+    left = reservation.room - used
+    for resource in sorted(reservation.restricted_resources):
+        if pod.room[resource] > left[resource]:
+            need, rest = (format_quantity(resource, room[resource]) for room in (pod.room, left))
+            return f"it is Restricted: the pod needs {need} {resource} and {rest} is left"
+    if port := next((port for port in sorted(pod.room.ports) if used.blocks(port)), None):
+        return f"another owner has {port}"
+    if reservation.room and not pod.demand and not pod.room.overlaps(left):
+        return "nothing is left of what the pod needs"
+    return ""
+
+
+def _ahead_of(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+    line = [other for other in snapshot.in_line_for(reservation.uid) if owns(other, reservation, snapshot)]
+    in_line = any(other.uid == pod.uid for other in line)
+    return [other for other in line if not in_line or oldest_first(other) < oldest_first(pod)]

@@ -1,0 +1,93 @@
+"""What a Reservation says about itself."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from berth.api.meta import find_condition
+from berth.api.quantity import format_amounts
+from berth.api.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED, WAITING, ReservationStatus
+from berth.api.room import Room
+from berth.rules.plan import Action, Announce, CountHandover, with_condition, write_status
+from berth.rules.reservations.ledger import Ledger, used_by
+
+SCHEDULED = "Scheduled"
+READY = "Ready"
+
+SEEKING = "Seeking"
+UNSCHEDULABLE = "Unschedulable"
+SECURING = "Securing"
+ROOM_LOST = "RoomLost"
+HOLD_REFUSED = "HoldRefused"
+
+
+def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lost: str = "") -> list[Action]:
+    """`lost` says why it no longer has the node that it had."""
+    reservation = ledger.reservation
+    conditions = with_condition(reservation.status.conditions, SCHEDULED, False, reason, message, now)
+    events = []
+    if reservation.node:
+        lost = f"The room on node {reservation.node} is lost: {lost}"
+        conditions = with_condition(conditions, READY, False, ROOM_LOST, lost, now)
+        events.append(Announce(reservation, ROOM_LOST, lost, warning=True))
+    if reason != SEEKING:
+        events.append(Announce(reservation, "FailedScheduling", message, warning=True))
+    writes = write_status(reservation, ReservationStatus(PENDING, conditions))
+    return [*writes, *events] if writes else []
+
+
+def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: str, message: str = "") -> list[Action]:
+    """`reason` is AVAILABLE, or why it is not."""
+    reservation, available = ledger.reservation, reason == AVAILABLE
+    conditions = with_condition(reservation.status.conditions, SCHEDULED, True, SCHEDULED, "", now)
+    conditions = with_condition(conditions, READY, available, reason, message, now)
+    status = ReservationStatus(
+        AVAILABLE if available else WAITING,
+        conditions,
+        node_name=node,
+        allocatable=reservation.status.allocatable or format_amounts(room.amounts),
+    )
+    actions = _with_owners(ledger, status)
+    if reason != find_condition(reservation.status.conditions, READY).reason and reason != SECURING:
+        text = f"Holding {room} on node {node}" if available else message
+        actions.append(Announce(reservation, SCHEDULED if available else reason, text, warning=not available))
+    return actions
+
+
+def report_refusal(ledger: Ledger, now: datetime, cause: str) -> list[Action]:
+    reservation, message = ledger.reservation, f"The API server refused its hold: {cause}"
+    if reservation.node and ledger.covered_by(ledger.keepers):
+        return [Announce(reservation, HOLD_REFUSED, message, warning=True)]  # The hold to be replaced still stands.
+    if reservation.node:
+        return report_placed(ledger, reservation.node, reservation.room, now, HOLD_REFUSED, message)
+    return report_unplaced(ledger, HOLD_REFUSED, message, now)
+
+
+def report_spent(ledger: Ledger, now: datetime) -> list[Action]:
+    status, owner = ledger.reservation.status, ledger.owners[0]
+    conditions = with_condition(status.conditions, SCHEDULED, True, SCHEDULED, "", now)
+    conditions = with_condition(conditions, READY, False, SUCCEEDED, f"Used by pod {owner.key}", now)
+    allocatable = status.allocatable or format_amounts(ledger.reservation.room.amounts)
+    return _with_owners(ledger, ReservationStatus(SUCCEEDED, conditions, node_name=owner.node, allocatable=allocatable))
+
+
+def report_failed(ledger: Ledger, reason: str, message: str, now: datetime) -> list[Action]:
+    reservation = ledger.reservation
+    # Dropped first, so that the condition's time tells when the Reservation ended.
+    others = tuple(condition for condition in reservation.status.conditions if condition.type != READY)
+    status = replace(
+        reservation.status, phase=FAILED, conditions=with_condition(others, READY, False, reason, message, now)
+    )
+    return [*write_status(reservation, status), Announce(reservation, reason, message, warning=True)]
+
+
+def _with_owners(ledger: Ledger, status: ReservationStatus) -> list[Action]:
+    owners = sorted(ledger.owners, key=lambda pod: pod.uid)
+    used = used_by(owners).amounts
+    allocated = format_amounts({resource: used[resource] for resource in used if resource in status.allocatable})
+    status = replace(status, current_owners=tuple(pod.reference for pod in owners), allocated=allocated)
+    known = {owner.uid for owner in ledger.reservation.status.current_owners}
+    return [
+        *write_status(ledger.reservation, status),
+        *(CountHandover("won") for pod in owners if pod.uid not in known),
+    ]

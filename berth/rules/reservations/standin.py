@@ -1,0 +1,103 @@
+"""The stand-in: a pod that does not exist yet, made from a template to ask where the real one could run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.core import RuntimeClass
+from berth.api.job import SURGE
+from berth.api.pod import Pod
+from berth.api.podspec import PodSpec
+from berth.api.reservation import Reservation
+from berth.api.selectors import NodeSelector, intersect
+from berth.rules import wakeups
+from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.topology import namespaces_of, topology_waits
+from berth.rules.placement.volumes import volume_waits
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.snapshot import Snapshot
+from berth.rules.wakeups import Wait
+
+
+@dataclass(frozen=True)
+class StandIn:
+    pod: Pod
+    assuming: Assuming
+
+    def waits(self, snapshot: Snapshot) -> Iterator[Wait]:
+        """The changes that can alter where it may run, apart from those to one node."""
+        yield from volume_waits(self.pod, snapshot)
+        yield from topology_waits(self.pod, snapshot)
+        if self.pod.spec.runtime_class_name:
+            yield wakeups.on(RuntimeClass, self.pod.spec.runtime_class_name)
+
+
+def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
+    reservation = ledger.reservation
+    spec = admitted(reservation.template_pod.spec, snapshot)
+    # Admission gave these pods the tolerations that it will give an owner, such as those for extended resources.
+    tolerations = dict.fromkeys(
+        (*spec.tolerations, *(t for p in (*ledger.holds, *ledger.owners) for t in p.spec.tolerations))
+    )
+    pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tuple(tolerations)))
+
+    gone = {hold.uid for hold in ledger.holds}
+    job = snapshot.job_using(reservation)
+    if job and job.move.mode != SURGE:
+        gone.add(job.move.pod.uid)
+    gone |= {victim.uid for victim in snapshot.victims_for(reservation)}
+    moved = snapshot.pod_of(job) if job else victim_awaiting(reservation, snapshot)
+    if moved and not job:
+        gone.add(moved.uid)
+    assuming = Assuming(
+        gone=gone,
+        company=_company(pod, reservation, snapshot),
+        rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
+        # A job narrows its template's node affinity, but the replacement's spread will count every node.
+        spread_like=moved,
+    )
+    return StandIn(pod, assuming)
+
+
+def victim_awaiting(reservation: Reservation, snapshot: Snapshot) -> Pod | None:
+    """For a Reservation that a preempting job has made, the pod that is to move into it."""
+    maker = snapshot.job_by_uid(reservation.maker_uid)
+    planned = maker.status.preempted_pods_reservation if maker and maker.under_way else ()
+    return next((snapshot.pod(entry.preempted_pod_ref) for entry in planned if entry.name == reservation.name), None)
+
+
+def admitted(spec: PodSpec, snapshot: Snapshot) -> PodSpec:
+    """A template's spec as admission would complete it, with `nodeName` turned into a rule."""
+    if spec.node_name:
+        spec = confined(replace(spec, node_name=""), NodeSelector.named("In", spec.node_name))
+    if runtime := snapshot[RuntimeClass].get(spec.runtime_class_name):
+        spec = replace(
+            spec,
+            overhead=runtime.overhead.pod_fixed or spec.overhead,
+            node_selector=spec.node_selector | runtime.scheduling.node_selector,
+            tolerations=spec.tolerations + runtime.scheduling.tolerations,
+        )
+    return spec
+
+
+def confined(spec: PodSpec, nodes: NodeSelector | None) -> PodSpec:
+    node_affinity = spec.affinity.node_affinity
+    node_affinity = replace(node_affinity, required=intersect((node_affinity.required, nodes)))
+    return replace(spec, affinity=replace(spec.affinity, node_affinity=node_affinity))
+
+
+def future_owner(reservation: Reservation) -> Pod | None:
+    """A placed Reservation's template as a pod on its node, until a real owner has taken its place."""
+    if not reservation.node or reservation.status.current_owners:
+        return None
+    return replace(reservation.template_pod, spec=replace(reservation.template_pod.spec, node_name=reservation.node))
+
+
+def _company(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+    terms = pod.spec.attractions + pod.spec.repulsions
+    namespaces = {namespace for term in terms for namespace in namespaces_of(term, pod, snapshot)}
+    namespaces |= {pod.namespace} if pod.spec.hard_spreads else set()
+    others = (r for namespace in sorted(namespaces) for r in snapshot.reservations_placed_for(namespace))
+    return [owner for other in others if other.uid != reservation.uid and (owner := future_owner(other))]

@@ -1,0 +1,44 @@
+"""Whether two copies of a pod may, and can, run at once."""
+
+from berth.api import keys
+from berth.api.pod import Pod
+from berth.api.selectors import untolerated
+from berth.rules.moves.template import replacement_of
+from berth.rules.placement.fit import restrictions
+from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.volumes import storage_of
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.controllers import workload_of
+
+
+def no_surge(pod: Pod, snapshot: Snapshot) -> str:
+    """Why the pod must not have a second copy; empty if it may."""
+    workload = workload_of(pod, snapshot)
+    if workload.kind == "StatefulSet":
+        return "a StatefulSet never runs two pods of one name"
+    deployment = snapshot.workload(pod.namespace, workload) if workload.kind == "Deployment" else None
+    if deployment is None or keys.TEMPLATE_HASH not in pod.labels:
+        return f"only a Deployment's pods can, and it belongs to {workload.kind or 'nothing'} {workload.name}".strip()
+    strategy = deployment.spec.strategy
+    if strategy.type == "Recreate":
+        return f"Deployment {workload.name} has the strategy Recreate"
+    if strategy.rolling_update.max_surge in (0, "0", "0%"):
+        return f"Deployment {workload.name} has maxSurge 0"
+    for storage in storage_of(replacement_of(pod), snapshot):
+        # An ephemeral volume's claim is the replacement's own.
+        shared = storage.claim is not None and bool(storage.claim.uid)
+        if shared and storage.claim and {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(storage.claim.spec.access_modes):
+            return f"its claim {storage.key} allows a single writer"
+    return ""
+
+
+def crowds_itself_out(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether its own affinity or spread leaves its replacement a node only once the pod itself has gone."""
+    replacement = replacement_of(pod)
+
+    def has_a_node(assuming: Assuming) -> bool:
+        rules = restrictions(replacement, snapshot, assuming)
+        others = (n for n in snapshot.nodes if n.name != pod.node and not untolerated(n.taints, pod.spec.tolerations))
+        return any(all(rule.nodes.matches(node.name, node.labels) for rule in rules) for node in others)
+
+    return pod.spec.depends_on_other_pods and not has_a_node(Assuming()) and has_a_node(Assuming(gone={pod.uid}))

@@ -1,0 +1,1 @@
+"""What any command needs of the terminal: flags, output, errors and signals."""
