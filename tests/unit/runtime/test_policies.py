@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 import yaml
@@ -8,8 +7,9 @@ from berth.api.schemas.policy import read_policy
 from berth.runtime.documents import BadFile, parse_documents
 from berth.runtime.policies import load_policy
 from tests.support import make
+from tests.support.manual import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "policy.yaml"
+EXAMPLE = ROOT / "examples" / "policy.yaml"
 TEXT = EXAMPLE.read_text()
 CONFIG_MAP = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"notes": "a: [", "policy.yaml": TEXT}}
 

@@ -1,12 +1,12 @@
 import re
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
 from berth.api.config import Config
 from berth.runtime.documents import BadFile, read_documents
 from berth.runtime.settings import config_from, load_config
+from tests.support.manual import ROOT
 
 CLEAN = "gateTimeout: 90s\nsteering: pin\n"
 
@@ -57,7 +57,7 @@ def test_every_problem_is_named_at_once(load, content, causes):
 
 
 def test_the_documented_defaults_are_the_defaults(load):
-    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    page = (ROOT / "docs" / "configuration.md").read_text()
     assert load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]) == Config()
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from berth.api.core import Node
 from berth.cluster.client import Client
+from tests.support.manual import ROOT
 from tests.support.read import eventually
 
-ROOT = Path(__file__).parents[2]
 BERTH = Path(sys.executable).with_name("berth")
 
 

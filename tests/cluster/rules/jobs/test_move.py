@@ -1,12 +1,12 @@
 """A PodMigrationJob from end to end."""
 
 import json
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support import make
+from tests.support.manual import ROOT
 from tests.support.read import (
     allocated,
     annotations,
@@ -25,7 +25,7 @@ from tests.support.read import (
 
 pytestmark = pytest.mark.both_ways
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "migration-job.yaml"
+EXAMPLE = ROOT / "examples" / "migration-job.yaml"
 MILESTONES = ["ReservationCreated", "ReservationScheduled", "Evicting", "EvictComplete", "Complete"]
 
 
