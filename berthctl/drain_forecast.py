@@ -1,9 +1,8 @@
 """What a drain would do: the dry run, and the reasons that a real one gives for the pods that stayed."""
 
 from berth.api.config import Config
-from berth.api.job import PodMigrationJob
+from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.schemas.kinds import read_job
-from berth.rules.jobs.report import EVICTION
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.forecast import Forecast
 from berth.rules.planners.drain import DrainOptions, Item, Treatment, items_on

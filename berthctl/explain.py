@@ -12,7 +12,8 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.cluster.errors import Forbidden
-from berth.rules.jobs.reserving import reservation_of, without_room_since
+from berth.rules.jobs.reserving import without_room_since
+from berth.rules.moves.template import reservation_of
 from berth.rules.placement.fit import Misfits
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger

@@ -1,11 +1,16 @@
 """The command tree. Commands import what they need when they run, so that `--help` is quick."""
 
+import sys
+
 import click
+from click.shell_completion import ShellComplete
 
 from berthctl.commands import install, look, move, operate, rebalance, reserve, run, sandbox
-from berthctl.commands.completion import completion
+from berthctl.commands.cluster import cluster_options
+from berthctl.commands.completion import VARIABLE, completion
 from berthctl.terminal.errors import ClearErrors
-from berthctl.terminal.options import cluster_options
+
+_NO_FILES = ":4"  # kubectl's directive.
 
 
 @click.group(cls=ClearErrors, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -37,3 +42,11 @@ for command in (
     ),
 ):
     main.add_command(command)
+
+
+def complete_for_kubectl() -> None:
+    """kubectl runs `kubectl_complete-berth` with the words so far."""
+    *words, incomplete = sys.argv[1:] or [""]
+    for item in ShellComplete(main, {}, "berth", VARIABLE).get_completions(words, incomplete):
+        click.echo(item.value)
+    click.echo(_NO_FILES)

@@ -19,7 +19,7 @@ from berth.api.schemas.kinds import check_reservation, without_nulls
 from berth.api.selectors import LabelSelector
 from berth.cluster.errors import ClusterError, NotFound
 from berth.cluster.kinds import resource_path, type_fields
-from berth.rules.moves.template import replacement_of
+from berth.rules.workloads.replacement import replacement_of
 from berth.runtime.documents import read_documents
 from berthctl.following import wait_for
 from berthctl.session import Session

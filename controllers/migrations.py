@@ -15,8 +15,8 @@ from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
-from berth.rules.jobs.reserving import makes_its_own, reservation_of
 from berth.rules.moves.eligibility import target
+from berth.rules.moves.template import makes_its_own, reservation_of
 from berth.rules.wakeups import Change
 
 

@@ -16,6 +16,17 @@ EVICT_DIRECTLY = "EvictDirectly"
 SURGE = "Surge"
 AUTO = "Auto"
 
+# The types of its conditions.
+RESERVATION_CREATED = "ReservationCreated"
+RESERVATION_SCHEDULED = "ReservationScheduled"
+EVICTION = "Eviction"
+RESERVATION_BOUND = "ReservationBound"
+BOUND_POD_READY = "BoundPodReady"
+POD_BOUND_RESERVATION = "PodBoundReservation"
+POD_SCHEDULED = "PodScheduled"
+PREEMPTION = "Preemption"
+RELEASE = "PodReleased"
+
 
 class ReservationTemplate(Struct, frozen=True):
     metadata: Metadata = Metadata()

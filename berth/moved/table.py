@@ -60,4 +60,27 @@ NAMES: dict[str, dict[str, str]] = {
     "berth.rules.reservations": dict.fromkeys(
         ("plan_collection", "plan_reservation"), "berth.rules.reservations.lifecycle"
     ),
+    "berth.rules.moves.template": dict.fromkeys(("as_recreated",), "berth.rules.workloads.replacement"),
+    "berth.rules.moves.report": dict.fromkeys(
+        ("failure", "forbidden", "aborted", "success"), "berth.rules.jobs.endings"
+    )
+    | dict.fromkeys(
+        (
+            "RESERVATION_CREATED",
+            "RESERVATION_SCHEDULED",
+            "EVICTION",
+            "RESERVATION_BOUND",
+            "BOUND_POD_READY",
+            "POD_BOUND_RESERVATION",
+            "POD_SCHEDULED",
+            "PREEMPTION",
+            "RELEASE",
+        ),
+        "berth.api.job",
+    ),
+    "berthctl.completion": {"complete_for_kubectl": "berthctl.main", "names_of": "berthctl.commands.cluster"},
+    "berthctl.options": {
+        "cluster_options": "berthctl.commands.cluster",
+        "session": "berthctl.commands.cluster:connect",
+    },
 }

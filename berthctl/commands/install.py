@@ -2,7 +2,7 @@
 
 import click
 
-from berthctl.terminal import options
+from berthctl.commands.cluster import cluster_options, connect
 
 
 @click.command()
@@ -24,7 +24,7 @@ def manifests(image: str, extender: bool) -> None:
 
 
 @click.command()
-@options.cluster_options
+@cluster_options
 def uninstall() -> None:
     """Stop Berth and undo all that it has done to pods and nodes, even with its controllers gone.
 
@@ -36,5 +36,5 @@ def uninstall() -> None:
     """
     from berthctl.uninstall import uninstall as remove
 
-    for step in remove(options.session().client):
+    for step in remove(connect().client):
         click.echo(step)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berthctl.commands.completion import names_of
+from berthctl.commands.cluster import cluster_options, connect, names_of
 from berthctl.terminal import options
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("-l", "--selector", type=options.Selector(), help="Only the nodes with these labels.")
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def status(selector: "LabelSelector | None", output: str | None) -> None:
     """Show each node's used, reserved and free room, and the moves in flight.
 
@@ -28,14 +28,14 @@ def status(selector: "LabelSelector | None", output: str | None) -> None:
     from berthctl.session import OURS
     from berthctl.status import show_status
 
-    show_status(options.session().read((*OURS, Node, Pod)), selector, output)
+    show_status(connect().read((*OURS, Node, Pod)), selector, output)
 
 
 @click.command()
 @click.argument("kind", type=click.Choice(["pod", "reservation", "job"], case_sensitive=False))
 @click.argument("name", shell_complete=names_of())
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def explain(kind: str, name: str, output: str | None) -> None:
     """Tell why a pod, a Reservation or a PodMigrationJob waits, and what would unblock it.
 
@@ -46,4 +46,4 @@ def explain(kind: str, name: str, output: str | None) -> None:
     """
     from berthctl.explain import show_explanation
 
-    show_explanation(options.session(), kind, name, output)
+    show_explanation(connect(), kind, name, output)

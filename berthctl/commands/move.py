@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from berthctl.commands.completion import names_of
+from berthctl.commands.cluster import cluster_options, connect, names_of
 from berthctl.terminal import options
 from berthctl.terminal.options import Duration, Selector
 from berthctl.terminal.signals import interrupt_once
@@ -40,7 +40,7 @@ _timeout = click.option(
 )
 @options.dry_run_option()
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def drain(
     nodes: tuple[str, ...],
     selector: "LabelSelector | None",
@@ -70,7 +70,7 @@ def drain(
     from berthctl.outcomes import report
     from berthctl.session import FOR_MOVES
 
-    session = options.session()
+    session = connect()
     chosen = DrainOptions(tuple(node.name for node in session.chosen(Node, nodes, selector)), **flags)
     if dry_run:
         outcomes = forecast_drain(session.read(FOR_MOVES), chosen, session.config())
@@ -91,7 +91,7 @@ def drain(
 @_timeout
 @options.dry_run_option()
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def migrate(
     pods: tuple[str, ...],
     selector: "LabelSelector | None",
@@ -119,7 +119,7 @@ def migrate(
     from berth.api.pod import Pod
     from berthctl import migrate as moving
 
-    session = options.session()
+    session = connect()
     chosen = session.chosen(Pod, pods, selector, session.namespace)
     requests = moving.requests_for(session, chosen, to, to_selector, mode, ttl)
     if dry_run:
@@ -137,7 +137,7 @@ def migrate(
 @click.command()
 @click.argument("jobs", nargs=-1, metavar="[JOB]...", shell_complete=names_of("job"))
 @click.option("-l", "--selector", type=Selector(), help="Abort the unfinished jobs with these labels.")
-@options.cluster_options
+@cluster_options
 def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
     """Abort PodMigrationJobs, undoing what can still be undone.
 
@@ -151,6 +151,6 @@ def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
     from berth.api.job import PodMigrationJob
     from berthctl import migrate as moving
 
-    session = options.session()
+    session = connect()
     session.require_berth()
     moving.abort(session, [job for job in session.chosen(PodMigrationJob, jobs, selector) if jobs or not job.ended])

@@ -5,12 +5,13 @@ from datetime import timedelta
 
 import click
 
+from berthctl.commands.cluster import cluster_options, connect
 from berthctl.terminal import options
 from berthctl.terminal.signals import interrupt_once
 
 
 @click.command()
-@options.cluster_options
+@cluster_options
 def pause() -> None:
     """Stop gating, interception and new moves, and lift Berth's gates. Held room stays held.
 
@@ -22,11 +23,11 @@ def pause() -> None:
     """
     from berthctl import pause as switch
 
-    click.echo(f"Berth is paused; gates lifted: {switch.pause(options.session().client)}")
+    click.echo(f"Berth is paused; gates lifted: {switch.pause(connect().client)}")
 
 
 @click.command()
-@options.cluster_options
+@cluster_options
 def resume() -> None:
     """End a pause.
 
@@ -36,7 +37,7 @@ def resume() -> None:
     """
     from berthctl import pause as switch
 
-    click.echo("Berth is resumed" if switch.resume(options.session().client) else "Berth was not paused")
+    click.echo("Berth is resumed" if switch.resume(connect().client) else "Berth was not paused")
 
 
 @click.command()
@@ -48,7 +49,7 @@ def resume() -> None:
     help="How long Berth's pods may take to start.",
 )
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def doctor(timeout: timedelta, output: str | None) -> None:
     """Check the installation by trying it, and tell which promises hold here.
 
@@ -62,7 +63,7 @@ def doctor(timeout: timedelta, output: str | None) -> None:
     from berthctl.doctor import FAILED, examine, promises
     from berthctl.terminal.output import is_data, print_data, print_table, say
 
-    findings = examine(options.session(), timeout)
+    findings = examine(connect(), timeout)
     promised = promises(findings)
     if is_data(output):
         print_data({"checks": findings, "promises": promised}, output)

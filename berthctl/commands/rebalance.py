@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from berthctl.commands.cluster import cluster_options, connect
 from berthctl.terminal import options
 
 
@@ -12,7 +13,7 @@ from berthctl.terminal import options
 @click.option("--policy", "path", type=Path, required=True, help="A DeschedulerPolicy, bare or in a ConfigMap.")
 @options.dry_run_option()
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def rebalance(path: Path, dry_run: bool, output: str | None) -> None:
     """Run one cycle of a descheduler policy, with a destination for every move.
 
@@ -27,4 +28,4 @@ def rebalance(path: Path, dry_run: bool, output: str | None) -> None:
     from berthctl.rebalance import run_cycle
 
     policy = load_policy(path)
-    sys.exit(0 if run_cycle(options.session(), policy, output, dry_run=dry_run) else 1)
+    sys.exit(0 if run_cycle(connect(), policy, output, dry_run=dry_run) else 1)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from berthctl.commands.cluster import cluster_options, connect
 from berthctl.terminal import options
 from berthctl.terminal.options import Duration, Selector
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For --wait.")
 @options.dry_run_option()
 @options.output_option()
-@options.cluster_options
+@cluster_options
 def reserve(
     workload: str | None,
     filename: Path | None,
@@ -67,7 +68,7 @@ def reserve(
         )
     if ttl is not None:
         spec["ttl"] = format_duration(ttl)
-    session = options.session()
+    session = connect()
     if requests and selector:
         source = reserving.from_requests(requests, selector, session.namespace)
     else:

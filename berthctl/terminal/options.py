@@ -2,42 +2,16 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
-    from berthctl.session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
-_SETTINGS = "berth.cluster"
-
-
-def _remember(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
-    if value is not None:
-        ctx.meta.setdefault(_SETTINGS, {})[parameter.name] = value
-
-
-def cluster_options(command: F) -> F:
-    """As with kubectl, they may come before the command's name or after it."""
-    shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
-    for option in (
-        click.option("-n", "--namespace", help="By default, the context's.", **shared),
-        click.option("--context", help="The kubeconfig context to use.", **shared),
-        click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or ~/.kube/config.", **shared),
-    ):
-        command = option(command)
-    return command
-
-
-def session(ctx: click.Context | None = None) -> "Session":
-    from berthctl.session import Session
-
-    return Session(**(ctx or click.get_current_context()).meta.get(_SETTINGS, {}))
 
 
 def output_option(*formats: str) -> Callable[[F], F]:

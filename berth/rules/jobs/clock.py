@@ -3,9 +3,10 @@
 from datetime import datetime, timedelta
 
 from berth.api.config import MigrationConfig
-from berth.api.job import PodMigrationJob
+from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.times import format_duration, parse_duration
-from berth.rules.jobs.report import EVICTION, Ending, Report, aborted, failure
+from berth.rules.jobs.endings import Ending, aborted, failure
+from berth.rules.jobs.report import Report
 from berth.rules.plan import Plan
 
 

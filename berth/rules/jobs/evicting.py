@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.eviction import EvictionOptions, Outcome, Policy
-from berth.api.job import PodMigrationJob
+from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.rules.jobs.report import EVICTION, Report
+from berth.rules.jobs.report import Report
 from berth.rules.plan import Action, Confirm, Plan, annotate
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.snapshot import Snapshot

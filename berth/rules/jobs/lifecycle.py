@@ -7,21 +7,22 @@ from datetime import datetime
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import EVICT_DIRECTLY, PENDING, SURGE, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, SURGE, PodMigrationJob
 from berth.api.meta import object_key, oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import WAITING, Reservation
 from berth.rules import wakeups
 from berth.rules.jobs import clock
+from berth.rules.jobs.endings import Ending, failure, forbidden, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
 from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
-from berth.rules.jobs.report import EVICTION, POD_SCHEDULED, Ending, Report, failure, forbidden, success
-from berth.rules.jobs.reserving import reservation_of, secure_room, unfit_for
+from berth.rules.jobs.report import Report
+from berth.rules.jobs.reserving import secure_room, unfit_for
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
 from berth.rules.moves.eligibility import objection, refusal, target
 from berth.rules.moves.limits import Flight, too_unavailable
-from berth.rules.moves.template import as_recreated, replacement_of
+from berth.rules.moves.template import reservation_of
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Patch, Plan
@@ -29,6 +30,7 @@ from berth.rules.reservations.lifecycle import plan_collection
 from berth.rules.snapshot import WORKLOADS, Snapshot
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in
+from berth.rules.workloads.replacement import as_recreated, replacement_of
 
 
 def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:

@@ -11,14 +11,15 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import PodMigrationJob, PreemptedReservation, ReservationTemplate
+from berth.api.job import PREEMPTION, RESERVATION_BOUND, PodMigrationJob, PreemptedReservation, ReservationTemplate
 from berth.api.meta import Json, find_condition, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.rules import wakeups
-from berth.rules.jobs.report import PREEMPTION, RESERVATION_BOUND, Ending, Report, failure
-from berth.rules.jobs.reserving import reservation_of, without_room_since
-from berth.rules.moves.template import as_recreated, reservation_for
+from berth.rules.jobs.endings import Ending, failure
+from berth.rules.jobs.report import Report
+from berth.rules.jobs.reserving import without_room_since
+from berth.rules.moves.template import reservation_for, reservation_of
 from berth.rules.moves.victims import choose_victims
 from berth.rules.placement.fit import misfit
 from berth.rules.plan import Action, Create, Patch, Plan
@@ -28,6 +29,7 @@ from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
+from berth.rules.workloads.replacement import as_recreated
 
 _PLAN_AGAIN_AFTER = timedelta(seconds=5)
 

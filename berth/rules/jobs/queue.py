@@ -10,10 +10,10 @@ from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.jobs.clock import reason_to_stop, run_clock, stop_clock
 from berth.rules.jobs.report import Report
-from berth.rules.jobs.reserving import makes_its_own, without_room_since
+from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.eligibility import refusal, target
 from berth.rules.moves.limits import Flight, Hindrance, hindrance
-from berth.rules.moves.template import seeking_pod
+from berth.rules.moves.template import makes_its_own, seeking_pod
 from berth.rules.placement.fit import Misfits
 from berth.rules.placement.restriction import Assuming
 from berth.rules.plan import Patch, Plan, write_status

@@ -1,47 +1,15 @@
 """A job's next status, and the events that announce it."""
 
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
-from berth.api.job import ABORTED, FAILED, SUCCEEDED, PodMigrationJob
+from berth.api.job import FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import find_condition
 from berth.api.times import whole_second
+from berth.rules.jobs.endings import COMPLETE, Ending
 from berth.rules.plan import Action, Announce, CountJob, Plan, with_condition, write_status
-
-RESERVATION_CREATED = "ReservationCreated"
-RESERVATION_SCHEDULED = "ReservationScheduled"
-EVICTION = "Eviction"
-RESERVATION_BOUND = "ReservationBound"
-BOUND_POD_READY = "BoundPodReady"
-POD_BOUND_RESERVATION = "PodBoundReservation"
-POD_SCHEDULED = "PodScheduled"
-PREEMPTION = "Preemption"
-RELEASE = "PodReleased"
-COMPLETE = "Complete"
-
-
-class Ending(NamedTuple):
-    phase: str
-    reason: str
-    message: str
-
-
-def failure(reason: str, message: str) -> Ending:
-    return Ending(FAILED, reason, message)
-
-
-def forbidden(message: str) -> Ending:
-    return failure("ForbiddenMigratePod", message)
-
-
-def aborted(message: str) -> Ending:
-    return Ending(ABORTED, ABORTED, message)
-
-
-def success(message: str) -> Ending:
-    return Ending(SUCCEEDED, COMPLETE, message)
 
 
 class Report:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from berth.api import keys
-from berth.api.job import SURGE, PodMigrationJob
+from berth.api.job import RESERVATION_CREATED, RESERVATION_SCHEDULED, SURGE, PodMigrationJob
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, FAILED, Reservation
-from berth.rules.jobs.report import RESERVATION_CREATED, RESERVATION_SCHEDULED, Ending, Report, failure, forbidden
-from berth.rules.moves.template import replacement_of, reservation_for
+from berth.rules.jobs.endings import Ending, failure, forbidden
+from berth.rules.jobs.report import Report
+from berth.rules.moves.template import makes_its_own, reservation_for, reservation_of
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.plan import Action, Create, Patch, Plan
@@ -18,21 +19,9 @@ from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledger
 from berth.rules.reservations.offers import exhausted
 from berth.rules.reservations.owners import may_use
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import replacement_of
 
 _PASSING = (reservation_status.SEEKING, reservation_status.SECURING)
-
-
-def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | None:
-    reservation, given = snapshot.reservations.get(job.reservation_name), job.spec.reservation_options.reservation_ref
-    replaced = reservation and given and given.uid not in ("", reservation.uid) and not makes_its_own(job)
-    return None if replaced or (reservation and reservation.terminating) else reservation
-
-
-def makes_its_own(job: PodMigrationJob) -> bool:
-    """Berth writes `reservationRef` too, but only ever with the name that the job would generate."""
-    options = job.spec.reservation_options
-    generated = (options.template.metadata.name if options.template else "") or job.uid
-    return job.reservation_name == generated
 
 
 def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:

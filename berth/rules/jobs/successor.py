@@ -3,21 +3,15 @@
 from datetime import datetime, timedelta
 
 from berth.api.config import MigrationConfig
-from berth.api.job import PodMigrationJob
+from berth.api.job import BOUND_POD_READY, POD_BOUND_RESERVATION, RESERVATION_BOUND, PodMigrationJob
 from berth.api.meta import Reference
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import format_duration
-from berth.rules.jobs.report import (
-    BOUND_POD_READY,
-    POD_BOUND_RESERVATION,
-    RESERVATION_BOUND,
-    Ending,
-    Report,
-    failure,
-    success,
-)
-from berth.rules.jobs.reserving import follow_placement, reservation_of
+from berth.rules.jobs.endings import Ending, failure, success
+from berth.rules.jobs.report import Report
+from berth.rules.jobs.reserving import follow_placement
+from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan
 from berth.rules.reservations.offers import STUCK_AFTER, succeeds
 from berth.rules.snapshot import WORKLOADS, Snapshot

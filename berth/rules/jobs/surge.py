@@ -5,12 +5,14 @@ from dataclasses import replace
 from datetime import timedelta
 
 from berth.api.config import Config, MigrationConfig
+from berth.api.job import BOUND_POD_READY, RELEASE
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.rules.jobs import clock
+from berth.rules.jobs.endings import Ending, failure, forbidden
 from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
 from berth.rules.jobs.release import give_back, release, replica_set_for
-from berth.rules.jobs.report import BOUND_POD_READY, RELEASE, Ending, Report, failure, forbidden
+from berth.rules.jobs.report import Report
 from berth.rules.jobs.successor import SETTLE, follow_successor
 from berth.rules.plan import Action, Confirm, Plan
 from berth.rules.reservations.offers import succeeds

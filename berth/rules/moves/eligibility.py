@@ -5,13 +5,13 @@ from berth.api.config import Protections
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector, Requirement
-from berth.rules.jobs.report import Ending, failure, forbidden
-from berth.rules.moves.template import replacement_of
+from berth.rules.jobs.endings import Ending, failure, forbidden
 from berth.rules.placement.topology import own_node_rules
 from berth.rules.placement.volumes import volume_restrictions
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import crowds_itself_out, no_surge
 from berth.rules.workloads.protections import protections, waived_by
+from berth.rules.workloads.replacement import replacement_of
 
 _HOSTNAME = "kubernetes.io/hostname"
 

@@ -15,7 +15,7 @@ from berth.api.quantity import format_quantity, parse_quantity
 from berth.api.room import Room
 from berth.rules.moves.eligibility import objection, target
 from berth.rules.moves.limits import Flight, too_unavailable
-from berth.rules.moves.template import as_recreated, seeking_pod
+from berth.rules.moves.template import seeking_pod
 from berth.rules.placement.fit import Misfits, used_on
 from berth.rules.placement.ranking import Ranking
 from berth.rules.placement.restriction import Assuming
@@ -23,6 +23,7 @@ from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.reservations.offers import has_left
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import is_last_ready
+from berth.rules.workloads.replacement import as_recreated
 
 # Enough choice for the scheduler, in a Reservation that names each node.
 CHOICES = 20

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from berth.api import keys
 from berth.api.config import Limit, Limits
-from berth.api.job import SURGE, PodMigrationJob
+from berth.api.job import BOUND_POD_READY, SURGE, PodMigrationJob
 from berth.api.meta import Reference
 from berth.api.pod import Pod
-from berth.rules.jobs.report import BOUND_POD_READY
 from berth.rules.moves.eligibility import mode_for
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import pods_in, replicas_of, workload_of

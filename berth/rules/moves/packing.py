@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.rules.moves.template import as_recreated, replacement_of
 from berth.rules.placement.fit import Misfits, footprint, shortage, used_on
 from berth.rules.placement.restriction import Assuming
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import as_recreated, replacement_of
 
 TooFull = dict[Hashable, set[str]]
 """By the key of a size of pod, the nodes that have no room for it."""

@@ -5,56 +5,15 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.job import PodMigrationJob, ReservationTemplate
-from berth.api.meta import Json, Metadata, Reference, to_json
+from berth.api.meta import Json, Reference, to_json
 from berth.api.pod import Pod
-from berth.api.podspec import PodSpec, PodTemplate, Resources
-from berth.api.requests import effective_room
-from berth.api.reservation import Owner
-from berth.api.selectors import NodeSelector, Requirement, intersect
+from berth.api.podspec import PodTemplate
+from berth.api.reservation import Owner, Reservation
+from berth.api.selectors import NodeSelector, intersect
 from berth.rules.placement.topology import own_node_rules
-from berth.rules.reservations.holds import container_for
 from berth.rules.reservations.standin import confined
 from berth.rules.snapshot import Snapshot
-
-
-def replacement_of(pod: Pod) -> Pod:
-    """What the pod's successor needs of a node. No command, env or secret: a Reservation is cluster-scoped."""
-    spec = pod.spec
-    allowed = PodSpec(
-        containers=(container_for(effective_room(spec, {}), "room"),),
-        node_selector=spec.node_selector,
-        affinity=replace(spec.affinity, node_affinity=replace(spec.affinity.node_affinity, required=_unpinned(pod))),
-        topology_spread_constraints=spec.topology_spread_constraints,
-        tolerations=spec.tolerations,
-        volumes=tuple(volume for volume in spec.volumes if volume.persistent_volume_claim or volume.ephemeral),
-        scheduler_name=spec.scheduler_name,
-        priority=spec.priority,
-        priority_class_name=spec.priority_class_name,
-    )
-    return Pod(Metadata(namespace=pod.namespace, labels=pod.labels), allowed)
-
-
-def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
-    """The pod, at least as large as its controller's template, which may have changed or been resized away from."""
-    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
-    own = effective_room(pod.spec, {})
-    asked = effective_room(controller.spec.template.spec, {}) if controller else own
-    if asked <= own:
-        return pod
-    spec = replace(pod.spec, containers=(container_for(own | asked, "room"),), init_containers=(), overhead={})
-    return Pod(pod.metadata, replace(spec, resources=Resources()), replace(pod.status, container_statuses=()))
-
-
-def _unpinned(pod: Pod) -> NodeSelector | None:
-    """Its required node affinity, less the pin that Berth itself may have added."""
-    required, node = pod.spec.affinity.node_affinity.required, pod.annotations.get(keys.PINNED_TO)
-    if required is None or node is None:
-        return required
-    pin = Requirement("metadata.name", "In", (node,))
-    terms = [
-        replace(t, match_fields=tuple(r for r in t.match_fields if r != pin)) for t in required.node_selector_terms
-    ]
-    return NodeSelector(tuple(terms)) if any(terms) else None
+from berth.rules.workloads.replacement import container_for, replacement_of
 
 
 def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None) -> Json:
@@ -105,3 +64,16 @@ def _owner(pod: Pod) -> Owner:
         return Owner(object=pod.reference)
     same_name = Reference(namespace=pod.namespace, name=pod.name) if pod.controller.kind == "StatefulSet" else None
     return Owner(object=same_name, controller=replace(pod.controller, namespace=pod.namespace))
+
+
+def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | None:
+    reservation, given = snapshot.reservations.get(job.reservation_name), job.spec.reservation_options.reservation_ref
+    replaced = reservation and given and given.uid not in ("", reservation.uid) and not makes_its_own(job)
+    return None if replaced or (reservation and reservation.terminating) else reservation
+
+
+def makes_its_own(job: PodMigrationJob) -> bool:
+    """Berth writes `reservationRef` too, but only ever with the name that the job would generate."""
+    options = job.spec.reservation_options
+    generated = (options.template.metadata.name if options.template else "") or job.uid
+    return job.reservation_name == generated

@@ -12,24 +12,20 @@ from berth.api.meta import Json, to_json
 from berth.api.pod import KEEPER, SEEKER, Pod
 from berth.api.podspec import (
     Affinity,
-    Container,
-    ContainerPort,
     NodeAffinity,
     PodAffinity,
     PodTerm,
-    Resources,
     WeightedPodTerm,
 )
-from berth.api.quantity import format_amounts
-from berth.api.room import ANY_ADDRESS, Room, slots
+from berth.api.room import Room, slots
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement
 from berth.rules.placement.topology import can_carry, namespaces_of, selected_by, selector_of
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import container_for
 
 _NOBODY = 65534
-_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 _SOFT_SPREAD_WEIGHT = 100
 _UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
 
@@ -89,18 +85,6 @@ def probe(reservation_uid: str, config: HoldConfig) -> Json:
         "metadata": metadata | {"labels": config.labels | {keys.PROBE: reservation_uid}},
         "spec": _pause(Room(), config),
     }
-
-
-def container_for(room: Room, name: str) -> Container:
-    requests = format_amounts(room.amounts)
-    limits = {resource: quantity for resource, quantity in requests.items() if resource not in _OVERCOMMITTABLE}
-    if any(resource.startswith("hugepages-") for resource in requests):
-        requests.setdefault("cpu", "0")  # Huge pages are refused unless CPU or memory is named too.
-    ports = tuple(
-        ContainerPort(port.port, port.port, port.protocol, "" if port.address == ANY_ADDRESS else port.address)
-        for port in sorted(room.ports)
-    )
-    return Container(name, resources=Resources(requests, limits), ports=ports)
 
 
 def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Json:

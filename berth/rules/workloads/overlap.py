@@ -3,12 +3,12 @@
 from berth.api import keys
 from berth.api.pod import Pod
 from berth.api.selectors import untolerated
-from berth.rules.moves.template import replacement_of
 from berth.rules.placement.fit import restrictions
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.volumes import storage_of
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
+from berth.rules.workloads.replacement import replacement_of
 
 
 def no_surge(pod: Pod, snapshot: Snapshot) -> str:

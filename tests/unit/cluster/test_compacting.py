@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from berth.api.pod import Pod
 from berth.api.requests import effective_room
 from berth.cluster.compacting import compact
-from berth.rules.moves.template import as_recreated
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import as_recreated
 from tests.support import make
 from tests.support.objects import NOW, owned, typed
 

@@ -8,9 +8,9 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import RemoveDuplicates
 from berth.api.selectors import untolerated
-from berth.rules.moves.template import replacement_of
 from berth.rules.placement.topology import own_node_rules
 from berth.rules.planners.rebalance.survey import Proposal, Survey, owned_by
+from berth.rules.workloads.replacement import replacement_of
 
 
 def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:

@@ -9,9 +9,9 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.podspec import Spread
 from berth.api.policy import RemovePodsViolatingTopologySpreadConstraint as Arguments
-from berth.rules.moves.template import replacement_of
 from berth.rules.placement.topology import Domains, selector_of, spread_domains, spread_question
 from berth.rules.planners.rebalance.survey import Proposal, Survey
+from berth.rules.workloads.replacement import replacement_of
 
 
 def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:

@@ -1,0 +1,72 @@
+"""The pod that will come in place of one that is moved."""
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.meta import Metadata
+from berth.api.pod import Pod
+from berth.api.podspec import (
+    Container,
+    ContainerPort,
+    PodSpec,
+    Resources,
+)
+from berth.api.quantity import format_amounts
+from berth.api.requests import effective_room
+from berth.api.room import ANY_ADDRESS, Room
+from berth.api.selectors import NodeSelector, Requirement
+from berth.rules.snapshot import Snapshot
+
+_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
+
+
+def replacement_of(pod: Pod) -> Pod:
+    """What the pod's successor needs of a node. No command, env or secret: a Reservation is cluster-scoped."""
+    spec = pod.spec
+    allowed = PodSpec(
+        containers=(container_for(effective_room(spec, {}), "room"),),
+        node_selector=spec.node_selector,
+        affinity=replace(spec.affinity, node_affinity=replace(spec.affinity.node_affinity, required=_unpinned(pod))),
+        topology_spread_constraints=spec.topology_spread_constraints,
+        tolerations=spec.tolerations,
+        volumes=tuple(volume for volume in spec.volumes if volume.persistent_volume_claim or volume.ephemeral),
+        scheduler_name=spec.scheduler_name,
+        priority=spec.priority,
+        priority_class_name=spec.priority_class_name,
+    )
+    return Pod(Metadata(namespace=pod.namespace, labels=pod.labels), allowed)
+
+
+def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
+    """The pod, at least as large as its controller's template, which may have changed or been resized away from."""
+    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
+    own = effective_room(pod.spec, {})
+    asked = effective_room(controller.spec.template.spec, {}) if controller else own
+    if asked <= own:
+        return pod
+    spec = replace(pod.spec, containers=(container_for(own | asked, "room"),), init_containers=(), overhead={})
+    return Pod(pod.metadata, replace(spec, resources=Resources()), replace(pod.status, container_statuses=()))
+
+
+def container_for(room: Room, name: str) -> Container:
+    requests = format_amounts(room.amounts)
+    limits = {resource: quantity for resource, quantity in requests.items() if resource not in _OVERCOMMITTABLE}
+    if any(resource.startswith("hugepages-") for resource in requests):
+        requests.setdefault("cpu", "0")  # Huge pages are refused unless CPU or memory is named too.
+    ports = tuple(
+        ContainerPort(port.port, port.port, port.protocol, "" if port.address == ANY_ADDRESS else port.address)
+        for port in sorted(room.ports)
+    )
+    return Container(name, resources=Resources(requests, limits), ports=ports)
+
+
+def _unpinned(pod: Pod) -> NodeSelector | None:
+    """Its required node affinity, less the pin that Berth itself may have added."""
+    required, node = pod.spec.affinity.node_affinity.required, pod.annotations.get(keys.PINNED_TO)
+    if required is None or node is None:
+        return required
+    pin = Requirement("metadata.name", "In", (node,))
+    terms = [
+        replace(t, match_fields=tuple(r for r in t.match_fields if r != pin)) for t in required.node_selector_terms
+    ]
+    return NodeSelector(tuple(terms)) if any(terms) else None
