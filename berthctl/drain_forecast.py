@@ -20,8 +20,7 @@ AS_REPORTED = {
 
 
 def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Outcome]:
-    forecast, result = Forecast(snapshot, config, options.nodes), []
-    forecast.play_open_jobs(but_from=options.nodes)
+    forecast, result = Forecast.after_open_jobs(snapshot, config, options.nodes), []
     for node in options.nodes:
         for item in in_queue_order(items_on(node, snapshot, options, config.protections)):
             pod, job = item.pod, snapshot.open_job_for(item.pod)
@@ -29,12 +28,11 @@ def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) ->
                 result.append(Outcome.of(pod.reference, node, AS_REPORTED[item.treatment], item.why))
             elif job and job.under_way and (job.status.node_name or job.move.intent_time):
                 fate = outcomes.WOULD_MOVE if makes_headway(job) else outcomes.BLOCKED
-                result.append(
-                    Outcome.of(pod.reference, node, fate, f"job {job.name} is under way: {job.status.message}")
-                )
+                why = f"job {job.name} is under way: {job.status.message}"
+                result.append(Outcome.of(pod.reference, node, fate, why))
             else:
-                prospect = forecast.play(job or read_job(item.job or {}), pod)
-                result.append(outcomes.of_prospect(pod.reference, node, prospect, item.why))
+                verdict = forecast.play(job or read_job(item.job or {}), pod)
+                result.append(outcomes.of_verdict(pod.reference, node, verdict, item.why))
     if would_not_start(snapshot, options, config):
         for outcome in (o for o in result if o.result in (outcomes.WOULD_MOVE, outcomes.WOULD_EVICT)):
             outcome.reason = "only once no pod needs another flag; until then the drain does not start"

@@ -7,13 +7,20 @@ from datetime import UTC, datetime
 import msgspec
 
 from berth.api import keys
+from berth.api.config import Config
 from berth.api.core import RuntimeClass
-from berth.api.job import PodMigrationJob
+from berth.api.job import AUTO, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.schemas.kinds import read_job
 from berth.cluster.errors import Forbidden
 from berth.rules.jobs.reserving import without_room_since
+from berth.rules.moves.asking import job_for
+from berth.rules.moves.eligibility import target
+from berth.rules.moves.forecast import Forecast
+from berth.rules.moves.obstacle import REMEDIES
 from berth.rules.moves.template import reservation_of
+from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.placement.fit import Misfits
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger
@@ -24,25 +31,17 @@ from berth.rules.snapshot import Snapshot
 from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
 from berthctl.terminal.output import is_data, print_data, say
 
-_ADVICE = {
+_DEFAULTS = Config()
+_ADVICE = REMEDIES | {
     "WaitingForVolume": "Create or bind the claim that it names.",
     "WaitingForRuntimeClass": "Create the RuntimeClass.",
     "HoldRefused": f"Let admission accept pods in {keys.HOLDS_NAMESPACE}; see `holds` in the configuration.",
     "RoomLost": "Free room on its node, or make the node fit again.",
     "Expired": "Create a new Reservation.",
     "Invalid": "Correct the field that it names, in a new object.",
-    "TotalLimit": "Wait for other moves, or raise limits.total.",
-    "PerNodeLimit": "Wait for other moves from the node, or raise limits.perNode.",
-    "PerNamespaceLimit": "Wait for other moves in the namespace, or raise limits.perNamespace.",
-    "PerWorkloadLimit": "Wait for the workload's other moves, or raise limits.perWorkload.",
-    "UnavailablePerWorkloadLimit": "Get its siblings Ready, use Surge, or raise limits.unavailablePerWorkload.",
-    "ParallelLimit": "Wait for the drain's other moves.",
-    "FailedEvict": "Loosen the PodDisruptionBudget, add a replica, or use mode Surge.",
     "Unverified": "Get the webhook called again; `berth doctor` tells what is wrong.",
-    "HoldUnfit": "Remove what keeps the replacement from the reserved node, or abort the job.",
     "WaitForBoundPodReady": "Find out why the new pod is not Ready, with `kubectl describe pod`.",
     "Evicting": "Wait for the old pod to stop.",
-    "ForbiddenMigratePod": f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
     "Timeout": "Remove the cause, and create a new job.",
 }
 
@@ -58,11 +57,11 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
     snapshot = session.read((*FOR_MOVES, RuntimeClass))
     match session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
         case Pod() as pod:
-            told, waits = explain_pod(pod, snapshot, datetime.now(UTC)), pod.gated
+            told, waits = explain_pod(pod, snapshot, datetime.now(UTC), session.config()), pod.gated
         case Reservation() as reservation:
             told, waits = explain_reservation(reservation, snapshot), reservation.live and not reservation.node
         case PodMigrationJob() as job:
-            told, waits = explain_job(job, snapshot), not job.ended
+            told, waits = explain_job(job, snapshot, session.config()), not job.ended
     if waits and snapshot.paused:
         told.unblock.insert(0, "Berth is paused: `berth resume`.")
     with suppress(Forbidden):
@@ -79,14 +78,16 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
             say(line)
 
 
-def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime) -> Explanation:
+def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _DEFAULTS) -> Explanation:
     told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
     reservation = snapshot.reservation_by_uid(pod.claim.reservation if pod.claim else pod.holds_for)
     if reservation:
         verb = "holds" if pod.hold_role else "has" if pod.node else "is being handed"
         told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
     if job := snapshot.open_job_for(pod):
-        _include(told, explain_job(job, snapshot))
+        _include(told, explain_job(job, snapshot, config))
+    elif pod.node and pod.active and not pod.hold_role:
+        _if_it_moved(told, pod, snapshot, config)
     if not pod.unscheduled or pod.destination:
         return told
     if pod.other_gates:
@@ -130,7 +131,7 @@ def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explana
     return told
 
 
-def explain_job(job: PodMigrationJob, snapshot: Snapshot) -> Explanation:
+def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFAULTS) -> Explanation:
     status = job.status
     told = Explanation(
         f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
@@ -140,7 +141,25 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot) -> Explanation:
         told.unblock.append("Set spec.paused to false.")
     if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
         _include(told, explain_reservation(reservation, snapshot))
+    if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
+        # The job tells only of the step that it is at.
+        _add_obstacles(told, judge(job, pod, snapshot, config, among=None if job.under_way else snapshot.nodes))
     return told
+
+
+def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, config: Config) -> None:
+    """What `berth migrate --dry-run` would say."""
+    asking = read_job(job_for(pod, "migrate", {"mode": AUTO}, {}))
+    verdict = Forecast.after_open_jobs(snapshot, config).consider(asking, pod)
+    gap = "with a gap" if verdict.gap else "with no gap"
+    way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
+    told.why.append(f"Asked to move, it would {'stay' if verdict.obstacle else way}.")
+    _add_obstacles(told, verdict)
+
+
+def _add_obstacles(told: Explanation, verdict: Verdict) -> None:
+    told.why += [obstacle.message for obstacle in verdict.obstacles if obstacle.message not in told.why]
+    told.unblock += [obstacle.remedy for obstacle in verdict.obstacles if obstacle.remedy not in told.unblock]
 
 
 def _include(told: Explanation, other: Explanation) -> None:

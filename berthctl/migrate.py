@@ -44,8 +44,8 @@ def rehearse(session: Session, requests: Sequence[Request], output: str | None) 
     if is_data(output):
         print_manifests([type_fields(PodMigrationJob) | manifest for _, manifest in requests], output)
         return True
-    forecast = Forecast(session.read(FOR_MOVES), session.config())
-    rows = [outcomes.of_prospect(pod.reference, pod.node, forecast.play(read_job(job), pod)) for pod, job in requests]
+    forecast = Forecast.after_open_jobs(session.read(FOR_MOVES), session.config())
+    rows = [outcomes.of_verdict(pod.reference, pod.node, forecast.play(read_job(job), pod)) for pod, job in requests]
     return outcomes.report(rows, output, dry_run=True)
 
 

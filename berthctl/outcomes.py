@@ -7,7 +7,7 @@ import msgspec
 
 from berth.api.job import EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Reference
-from berth.rules.moves.forecast import Prospect
+from berth.rules.moves.verdict import Verdict
 from berthctl.terminal.output import is_data, print_data, print_table, say
 
 MOVED, EVICTED, STAYED, FAILED, IGNORED = "moved", "evicted", "stayed", "failed", "ignored"
@@ -48,14 +48,14 @@ def of_job(job: PodMigrationJob, node: str, why_direct: str = "") -> Outcome:
     return outcome
 
 
-def of_prospect(pod: Reference, node: str, prospect: Prospect, why_direct: str = "") -> Outcome:
-    if prospect.obstacle:
-        outcome = Outcome.of(pod, node, BLOCKED, prospect.obstacle)
-    elif prospect.mode == EVICT_DIRECTLY:
-        outcome = Outcome.of(pod, node, WOULD_EVICT, _directly(why_direct))
-    else:
-        outcome = Outcome.of(pod, node, WOULD_MOVE)
-    outcome.mode, outcome.destination, outcome.gap = prospect.mode, prospect.destination, prospect.gap
+def of_verdict(pod: Reference, node: str, verdict: Verdict, why_direct: str = "") -> Outcome:
+    outcome = Outcome(pod.namespace, pod.name, node, WOULD_MOVE, mode=verdict.mode, gap=False)
+    if verdict.obstacle:
+        outcome.result, outcome.reason = BLOCKED, verdict.obstacle.message
+        return outcome
+    if verdict.mode == EVICT_DIRECTLY:
+        outcome.result, outcome.reason = WOULD_EVICT, _directly(why_direct)
+    outcome.destination, outcome.gap = verdict.destination, verdict.gap
     return outcome
 
 

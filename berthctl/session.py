@@ -121,7 +121,8 @@ class Session:
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
         self.require_berth()
-        snapshot = Snapshot()
+        kinds = tuple(kinds)
+        snapshot = Snapshot(kinds=(*kinds, core.ConfigMap))
         for obj in (obj for kind in kinds for obj in self.client.each(kind)):
             snapshot.put(compact(obj, snapshot))
         if pause := self._config_map(keys.PAUSE_KEY):

@@ -18,7 +18,7 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Conflict
 from berth.cluster.events import Recorder
-from berth.rules.planners.interception import Answer, Attempt, Verdict, judge
+from berth.rules.planners.interception import Answer, Attempt, Reply, reply_to
 from certs.secret import CALLER_TOKEN, SECRET_KEY
 from webhook.leader import LeaderPulse
 from webhook.review import Request, allow, deny
@@ -63,28 +63,28 @@ class Interceptor:
             if pod is None or options.preconditions.uid not in ("", pod.uid):
                 return allow(request)  # The API server has its own answer to these.
             names_uid = bool(options.preconditions.uid)
-            verdict = self._act_on(Attempt(pod, request.user_info.username, names_uid, options.grace_period_seconds))
+            reply = self._act_on(Attempt(pod, request.user_info.username, names_uid, options.grace_period_seconds))
         except ClusterError as error:
             log.warning("cannot intercept an eviction", extra={"pod": request.name, "error": str(error)})
-            verdict = Verdict(Answer.LET_THROUGH, "Error", str(error))
-        return self._announce(request, pod, verdict)
+            reply = Reply(Answer.LET_THROUGH, "Error", str(error))
+        return self._announce(request, pod, reply)
 
-    def _act_on(self, attempt: Attempt) -> Verdict:
+    def _act_on(self, attempt: Attempt) -> Reply:
         with self._cache.reading() as snapshot:
-            verdict = judge(attempt, snapshot, datetime.now(UTC), self._config, has_leader=self._leader.alive)
-        if verdict.job:
+            reply = reply_to(attempt, snapshot, datetime.now(UTC), self._config, has_leader=self._leader.alive)
+        if reply.job:
             with suppress(Conflict):  # Another replica, or an earlier try, has made it.
-                self._cache.absorb(self._client.create(PodMigrationJob, verdict.job))
-        return verdict
+                self._cache.absorb(self._client.create(PodMigrationJob, reply.job))
+        return reply
 
-    def _announce(self, request: Request, pod: Pod | None, verdict: Verdict) -> Json:
-        if verdict.answer is not Answer.PASS:
-            _INTERCEPTED.labels(verdict.answer, verdict.reason).inc()
-        if verdict.answer is Answer.HOLD_OFF:
-            return deny(request, verdict.message, 429, "TooManyRequests")
-        if verdict.answer is Answer.GONE:
-            return deny(request, verdict.message, 404, "NotFound")
-        if verdict.answer is Answer.LET_THROUGH and pod:
-            message = f"The eviction by {request.user_info.username} goes ahead without room: {verdict.message}"
+    def _announce(self, request: Request, pod: Pod | None, reply: Reply) -> Json:
+        if reply.answer is not Answer.PASS:
+            _INTERCEPTED.labels(reply.answer, reply.reason).inc()
+        if reply.answer is Answer.HOLD_OFF:
+            return deny(request, reply.message, 429, "TooManyRequests")
+        if reply.answer is Answer.GONE:
+            return deny(request, reply.message, 404, "NotFound")
+        if reply.answer is Answer.LET_THROUGH and pod:
+            message = f"The eviction by {request.user_info.username} goes ahead without room: {reply.message}"
             self._recorder.record(pod, "EvictionLetThrough", message, warning=True)
         return allow(request)

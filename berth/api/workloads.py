@@ -61,6 +61,7 @@ class BudgetStatus(Struct, frozen=True):
     current_healthy: int = 0
     desired_healthy: int = 0
     conditions: tuple[Condition, ...] = ()
+    observed_generation: int = 0
 
 
 class PodDisruptionBudget(Object, frozen=True):

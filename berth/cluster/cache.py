@@ -29,7 +29,7 @@ class Cache:
         watches = (Watch(client, *kind) if isinstance(kind, tuple) else Watch(client, kind) for kind in kinds)
         self.watches = {watch.kind: watch for watch in watches}
         self._client = client
-        self._snapshot = Snapshot()
+        self._snapshot = Snapshot(kinds=self.watches)
         self._lock = threading.RLock()
         self._listeners: list[Listener] = []
 

@@ -88,4 +88,4 @@ class Executor:
         with self._cache.reading() as snapshot:
             job = snapshot.jobs.get(action.job.key)
         if job and job.uid == action.job.uid:
-            self.apply(after_attempt(job, outcome, datetime.now(UTC)).actions)
+            self.apply(after_attempt(job, outcome, datetime.now(UTC), action.budget).actions)

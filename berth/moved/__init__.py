@@ -1,4 +1,4 @@
-"""Keeps released import paths working. Nothing in Berth uses what is in this package."""
+"""Keeps released import paths working. Importing it is enough; Berth itself calls nothing in here."""
 
 import sys
 from collections.abc import Sequence

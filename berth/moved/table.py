@@ -54,33 +54,34 @@ MODULES = {
     "controllers.waiters": "berth.engine.waiters",
 }
 
+_MERGED = "berth.moved.merged"
+_CONDITIONS = (
+    *("BOUND_POD_READY", "EVICTION", "POD_BOUND_RESERVATION", "POD_SCHEDULED", "PREEMPTION", "RELEASE"),
+    *("RESERVATION_BOUND", "RESERVATION_CREATED", "RESERVATION_SCHEDULED"),
+)
+
 # By released module, the names that have left it: each with its module, and after a colon its name if that is new.
-NAMES: dict[str, dict[str, str]] = {
+NAMES = {
+    "berth.rules.forecast": {"Forecast": _MERGED, "Prospect": _MERGED},
     "berth.rules.handover": dict.fromkeys(("NUDGE_EVERY", "plan_handover"), "berth.rules.handover.steps"),
+    "berth.rules.interception": {
+        "Verdict": "berth.rules.planners.interception:Reply",
+        "judge": "berth.rules.planners.interception:reply_to",
+    },
+    "berth.rules.moves.eligibility": {"refusal": _MERGED},
+    "berth.rules.moves.limits": dict.fromkeys(("Hindrance", "hindrance", "too_unavailable"), _MERGED),
+    "berth.rules.moves.overlap": {"crowds_itself_out": "berth.rules.moves.search"},
+    "berth.rules.moves.report": dict.fromkeys(_CONDITIONS, "berth.api.job")
+    | dict.fromkeys(("aborted", "failure", "forbidden", "success"), "berth.rules.jobs.endings"),
+    "berth.rules.moves.reserving": {"unfit_for": _MERGED},
+    "berth.rules.moves.template": {"as_recreated": "berth.rules.workloads.replacement"},
     "berth.rules.reservations": dict.fromkeys(
         ("plan_collection", "plan_reservation"), "berth.rules.reservations.lifecycle"
-    ),
-    "berth.rules.moves.template": dict.fromkeys(("as_recreated",), "berth.rules.workloads.replacement"),
-    "berth.rules.moves.report": dict.fromkeys(
-        ("failure", "forbidden", "aborted", "success"), "berth.rules.jobs.endings"
-    )
-    | dict.fromkeys(
-        (
-            "RESERVATION_CREATED",
-            "RESERVATION_SCHEDULED",
-            "EVICTION",
-            "RESERVATION_BOUND",
-            "BOUND_POD_READY",
-            "POD_BOUND_RESERVATION",
-            "POD_SCHEDULED",
-            "PREEMPTION",
-            "RELEASE",
-        ),
-        "berth.api.job",
     ),
     "berthctl.completion": {"complete_for_kubectl": "berthctl.main", "names_of": "berthctl.commands.cluster"},
     "berthctl.options": {
         "cluster_options": "berthctl.commands.cluster",
         "session": "berthctl.commands.cluster:connect",
     },
+    "berthctl.outcomes": {"of_prospect": _MERGED},
 }

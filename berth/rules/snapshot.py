@@ -1,6 +1,5 @@
 """The cluster as the rules see it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -21,12 +20,26 @@ Entry = tuple[str, ...]
 WORKLOADS: dict[str, type[Workload]] = {kind.__name__: kind for kind in (ReplicaSet, Deployment, StatefulSet, Job)}
 
 
+class NotRead(LookupError):
+    """A rule asked for a kind that its process does not read. An empty list would pass for an answer."""
+
+
+class _Tables(dict[type[Object], Table[Any]]):
+    def __init__(self, kinds: Iterable[type[Object]] | None) -> None:
+        self.kinds = None if kinds is None else frozenset(kinds)
+
+    def __missing__(self, kind: type[Object]) -> Table[Any]:
+        if self.kinds is not None and kind not in self.kinds:
+            raise NotRead(f"the kind {kind.__name__} was not read")
+        return self.setdefault(kind, Table(_INDEXES[kind]) if kind in _INDEXES else Table())
+
+
 class Snapshot:
     """Rules only read it. Whoever keeps it up to date must not do so while a rule runs."""
 
-    def __init__(self, objects: Iterable[Object] = ()) -> None:
-        self._tables: dict[type[Object], Table[Any]] = defaultdict(Table)
-        self._tables |= {kind: Table(entries) for kind, entries in _INDEXES.items()}
+    def __init__(self, objects: Iterable[Object] = (), kinds: Iterable[type[Object]] | None = None) -> None:
+        """`kinds` are those that were read. Without them, the objects are all that the cluster has."""
+        self._tables = _Tables(kinds)
         for obj in objects:
             self.put(obj)
 
@@ -53,13 +66,19 @@ class Snapshot:
     def __getitem__(self, kind: type[T]) -> Table[T]:
         return self._tables[kind]
 
+    def has(self, *kinds: type[Object]) -> bool:
+        return self._tables.kinds is None or self._tables.kinds.issuperset(kinds)
+
+    def has_kind_of(self, workload: Reference) -> bool:
+        return workload.kind in WORKLOADS and self.has(WORKLOADS[workload.kind])
+
     def put(self, obj: Object) -> None:
         self[type(obj)].put(obj)
 
     def copy(self) -> "Snapshot":
         """One that the caller may change, to ask "what if"."""
-        twin = Snapshot()
-        twin._tables |= {kind: table.copy() for kind, table in self._tables.items()}
+        twin = Snapshot(kinds=self._tables.kinds)
+        twin._tables.update({kind: table.copy() for kind, table in self._tables.items()})
         return twin
 
     @property

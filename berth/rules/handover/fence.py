@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import KEEPER, Pod
-from berth.api.reservation import AVAILABLE
+from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.room import Room
 from berth.rules.placement.fit import taken
 from berth.rules.placement.topology import namespaces_of, selects
 from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
 from berth.rules.reservations.offers import exhausted
-from berth.rules.reservations.owners import candidates, fullness, owns
+from berth.rules.reservations.owners import Match, candidates, fullness, owns
 from berth.rules.reservations.standin import future_owner
 from berth.rules.snapshot import Snapshot
 
@@ -73,7 +73,7 @@ def refusals(
         return {node: NOT_ITS_NODE for node in nodes if node != claimed}
     refused = {}
     if pod.demand and not pod.ignores_reservations:
-        allowed = {reservation.node for reservation in candidates(pod, snapshot)}
+        allowed = {reservation.node for reservation in _owned_by(pod, snapshot)}
         refused = {node: NOT_ITS_NODE for node in nodes if node not in allowed}
     if pod.spec.priority >= keys.SYSTEM_CRITICAL_PRIORITY:
         return refused
@@ -84,6 +84,11 @@ def refusals(
         elif repelled and any(snapshot.domain(node, key) == domain for key, domain in repelled):
             refused.setdefault(node, REPELLED)
     return refused
+
+
+def _owned_by(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
+    """A pod that only might match is a stranger, until the controllers, who know, give it a claim."""
+    return [reservation for reservation in candidates(pod, snapshot) if owns(pod, reservation, snapshot) is Match.YES]
 
 
 def claimed_node(pod: Pod, snapshot: Snapshot) -> str:
@@ -101,14 +106,14 @@ def _repelled_domains(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
         for reservation in snapshot.reservations_placed_for(namespace)
         if (owner := future_owner(reservation))
         and selects(term, pod, owner, snapshot)
-        and not owns(pod, reservation, snapshot)
+        and owns(pod, reservation, snapshot) is not Match.YES
         and (domain := snapshot.domain(reservation.node, term.topology_key)) is not None
     }
 
 
 def scores(pod: Pod, snapshot: Snapshot) -> dict[str, int]:
     """Draws an owner to its Reservations: the lowest order label first, then the tightest fit."""
-    ledgers = [Ledger.of(r, snapshot) for r in candidates(pod, snapshot) if r.status.phase == AVAILABLE]
+    ledgers = [Ledger.of(r, snapshot) for r in _owned_by(pod, snapshot) if r.status.phase == AVAILABLE]
     ledgers = [ledger for ledger in ledgers if not exhausted(ledger.reservation, pod, ledger.claimants)]
     ledgers.sort(key=lambda each: (each.reservation.order, -fullness(pod, each.reservation, used_by(each.claimants))))
     nodes = dict.fromkeys(ledger.reservation.node for ledger in ledgers)

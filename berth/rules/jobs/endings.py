@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from berth.api.job import ABORTED, FAILED, SUCCEEDED
+from berth.rules.moves.obstacle import FORBIDDEN, Obstacle
 
 COMPLETE = "Complete"
 
@@ -18,7 +19,7 @@ def failure(reason: str, message: str) -> Ending:
 
 
 def forbidden(message: str) -> Ending:
-    return failure("ForbiddenMigratePod", message)
+    return failure(FORBIDDEN, message)
 
 
 def aborted(message: str) -> Ending:
@@ -27,3 +28,7 @@ def aborted(message: str) -> Ending:
 
 def success(message: str) -> Ending:
     return Ending(SUCCEEDED, COMPLETE, message)
+
+
+def blocked_by(obstacle: Obstacle) -> Ending:
+    return failure(obstacle.reason, obstacle.message)

@@ -7,11 +7,13 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import MigrationConfig
-from berth.api.eviction import EvictionOptions, Outcome, Policy
+from berth.api.eviction import EvictionOptions, Outcome, Policy, Result
 from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules.jobs.report import Report
+from berth.rules.moves.eligibility import policy_for
+from berth.rules.moves.obstacle import Obstacle
 from berth.rules.plan import Action, Confirm, Plan, annotate
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.snapshot import Snapshot
@@ -37,6 +39,8 @@ class Evict(Action):
     job: PodMigrationJob
     pod: Pod
     options: EvictionOptions
+    budget: Obstacle | None = None
+    """What the verdict expects. The API server has the last word on an eviction, so it is asked all the same."""
 
 
 def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Snapshot) -> Plan:
@@ -56,7 +60,9 @@ def next_attempt(job: PodMigrationJob) -> datetime | None:
     return move.attempt_time + pause if move.attempt_time else None
 
 
-def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig, counting_on: Sequence[Pod] = ()) -> Plan:
+def attempt_eviction(
+    report: Report, pod: Pod, config: MigrationConfig, counting_on: Sequence[Pod] = (), budget: Obstacle | None = None
+) -> Plan:
     """`counting_on` are the pods that make the eviction safe."""
     job, options = report.job, options_for(report.job, pod, config)
     if options.policy is Policy.SOFT_EVICTION and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations:
@@ -64,14 +70,11 @@ def attempt_eviction(report: Report, pod: Pod, config: MigrationConfig, counting
     if (due := next_attempt(job)) and report.now < due:
         return report.plan(due=due)
     report.remember(attempts=job.move.attempts + 1, attempt_time=report.now)
-    return Plan([Confirm(each) for each in (pod, *counting_on)]) + report.plan(Evict(job, pod, options))
+    return Plan([Confirm(each) for each in (pod, *counting_on)]) + report.plan(Evict(job, pod, options, budget))
 
 
 def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
-    chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
-    policy = next(Policy(name) for name in chosen if name and name in list(Policy))
-    if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
-        policy = Policy.EVICTION  # Whoever asked could not have passed a budget.
+    policy = policy_for(job, pod, config)
     reason, trigger = job.annotations.get(keys.EVICT_REASON, ""), job.annotations.get(keys.EVICT_TRIGGER, "")
     word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
     detail = "" if reason == word else reason
@@ -84,11 +87,13 @@ def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
     return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []
 
 
-def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime) -> Plan:
+def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime, budget: Obstacle | None = None) -> Plan:
     """Only refusals are reported here. That a pod has left is read off the pod, so a lost reply loses nothing."""
     if outcome.pod_is_leaving:
         return Plan()
-    report = Report(job, now).waiting(EVICTION, "FailedEvict", outcome.message, warning=True)
+    foreseen = outcome.result in (Result.BLOCKED_BY_BUDGET, Result.SEVERAL_BUDGETS)
+    message = budget.message if budget and foreseen else outcome.message
+    report = Report(job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
     return report.remember(refused_for_good=not outcome.may_pass).plan()
 
 

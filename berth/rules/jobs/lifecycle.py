@@ -8,21 +8,22 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, SURGE, PodMigrationJob
-from berth.api.meta import object_key, oldest_first
+from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.reservation import WAITING, Reservation
 from berth.rules import wakeups
 from berth.rules.jobs import clock
-from berth.rules.jobs.endings import Ending, failure, forbidden, success
+from berth.rules.jobs.endings import Ending, blocked_by, failure, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
 from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
 from berth.rules.jobs.report import Report
-from berth.rules.jobs.reserving import secure_room, unfit_for
+from berth.rules.jobs.reserving import secure_room
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
-from berth.rules.moves.eligibility import objection, refusal, target
-from berth.rules.moves.limits import Flight, too_unavailable
+from berth.rules.moves.eligibility import missing_pod, target
+from berth.rules.moves.limits import ahead_of
 from berth.rules.moves.template import reservation_of
+from berth.rules.moves.verdict import judge
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Patch, Plan
@@ -53,12 +54,12 @@ def _let_go(job: PodMigrationJob) -> Plan:
 
 def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     """The queue starts it."""
-    job = report.job
-    if ending := stop or (None if job.spec.paused else refusal(job, snapshot, config.protections)):
+    job, pod = report.job, target(report.job, snapshot)
+    if ending := stop or (None if job.spec.paused else _hopeless(job, pod, snapshot, config)):
         return report.finish(ending)
     if not job.spec.paused:
         return Plan()
-    if pod := target(job, snapshot):
+    if pod:
         report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
     return clock.pause(report.set(phase=PENDING))
 
@@ -84,16 +85,16 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _placed(report, pod) if placed else stop or _objection(job, pod, snapshot, config):
+    if ending := _placed(report, pod) if placed else stop or _hopeless(job, pod, snapshot, config):
         return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
     if move.mode == EVICT_DIRECTLY:
-        return _disturb(report, pod, snapshot, config)
+        return _disturb(report, pod, None, snapshot, config)
     return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
 
 
-def _objection(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
-    why = objection(job, pod, job.move.mode, snapshot, config.protections)
-    return forbidden(why) if why else None
+def _hopeless(job: PodMigrationJob, pod: Pod | None, snapshot: Snapshot, config: Config) -> Ending | None:
+    obstacle = judge(job, pod, snapshot, config).lasting if pod else missing_pod(job, snapshot)
+    return blocked_by(obstacle) if obstacle else None
 
 
 def _placed(report: Report, pod: Pod) -> Ending:
@@ -113,31 +114,24 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
         return not_yet + reservation
     if not pod.node:
         return report.plan()  # It needs room, and no eviction.
-    if why := unfit_for(needs, report.job, reservation, snapshot):
-        message = f"The pod stays for now: its replacement could not run on node {reservation.node}, as {why}"
-        return not_yet + report.waiting(EVICTION, "HoldUnfit", message, warning=True).plan()
-    attempt = copy(report)
-    plan = _disturb(attempt, pod, snapshot, config)
-    disturbs = attempt.status.move.intent_time != report.status.move.intent_time
-    return verified(plan, report, reservation, snapshot) if disturbs else plan
+    return _disturb(report, pod, reservation, snapshot, config)
 
 
-def _disturb(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config) -> Plan:
+    """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
     job = report.job
-    if job.move.mode == SURGE:
-        return begin_surge(report, pod)
-    # The queue checked this too, but a sibling may have failed while the job was waiting for room.
-    # Of two jobs that have both tried, the older goes on, so that they cannot block each other.
-    begun = [
-        Flight.of(other)
-        for other in snapshot.jobs_under_way()
-        if other.move.release_time
-        or other.move.evict_time
-        or (other.move.attempt_time and (not job.move.attempt_time or oldest_first(other) < oldest_first(job)))
-    ]
-    if blocked := too_unavailable(Flight.of(job), begun, snapshot, config.limits):
-        return report.waiting(EVICTION, *blocked).plan()
-    return attempt_eviction(report, pod, config.migration)
+    verdict = judge(job, pod, snapshot, config, beside=ahead_of(job, snapshot), among=room)
+    # The API server guards an eviction with the budget itself. Nothing but this guards a release.
+    if obstacle := verdict.obstacle if verdict.mode == SURGE else verdict.limit or verdict.room:
+        report.waiting(EVICTION, obstacle.reason, obstacle.message, warning=not verdict.limit)
+        return Plan(withdraw_request(job, pod), obstacle.waits) + report.plan()
+    attempt = copy(report)
+    if verdict.mode == SURGE:
+        plan = begin_surge(attempt, pod)
+    else:
+        plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
+    disturbs = attempt.status.move.intent_time != report.status.move.intent_time
+    return verified(plan, report, room, snapshot) if room and disturbs else plan
 
 
 def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:

@@ -4,27 +4,26 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, Move, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, JobStatus, Move, PodMigrationJob
 from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.jobs.clock import reason_to_stop, run_clock, stop_clock
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import without_room_since
-from berth.rules.moves.eligibility import refusal, target
-from berth.rules.moves.limits import Flight, Hindrance, hindrance
-from berth.rules.moves.template import makes_its_own, seeking_pod
-from berth.rules.placement.fit import Misfits
-from berth.rules.placement.restriction import Assuming
+from berth.rules.moves.eligibility import target
+from berth.rules.moves.limits import Flight
+from berth.rules.moves.obstacle import Obstacle
+from berth.rules.moves.template import makes_its_own
+from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Patch, Plan, write_status
-from berth.rules.snapshot import WORKLOADS, Snapshot
-from berth.rules.wakeups import Wait
-from berth.rules.workloads.controllers import controllers_in, is_last_ready
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.controllers import workload_of
 from berth.rules.workloads.protections import importance
 
 # How long a job keeps its slot without room, and how often the queue then looks for a job that has some.
 _PATIENCE = timedelta(seconds=2)
-_PAUSED = Hindrance("Paused", "Paused by `berth pause`")
+_PAUSED = Obstacle("Paused", "Paused by `berth pause`")
 
 
 def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -34,25 +33,26 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     stuck = sorted(filter(_may_yield, snapshot.jobs_under_way()), key=oldest_first)
     starts, notes = Plan(), []
     for job, pod in _in_order(snapshot, now, config):
-        move = Flight.asked_by(job, pod, snapshot)
         if any(flight.pod.uid == pod.uid for flight in flights.values()):
-            continue  # Another job for the pod starts in this very pass, and this one will be refused.
+            continue  # The pod has another job, which may have started in this very pass. This one will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
-        blocked = _PAUSED if snapshot.paused else hindrance(move, list(counted.values()), snapshot, config.limits)
-        if (
-            blocked
-            and not snapshot.paused
-            and (yielder := _yielder(job, pod, move, stuck, counted, snapshot, now, config))
-        ):
+        verdict = judge(job, pod, snapshot, config, beside=list(counted.values()))
+        if verdict.refusal:
+            continue  # Its own loop ends it.
+        # Any other obstacle is the job's to wait for, with its TTL running: room may come only once it is asked for.
+        blocked = _PAUSED if snapshot.paused else verdict.limit
+        if blocked and not snapshot.paused and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):
+            yielder, verdict = turn
             starts += _yield(yielder, job, now)
             stuck.remove(yielder)
             del flights[yielder.uid]
         elif blocked:
-            report = Report(job, now).set(phase=PENDING).remember(pod=pod.reference).headline("Queued", *blocked)
-            notes.append(report.plan(due=now + _PATIENCE if stuck else None) + Plan(waits=_waits(move, snapshot)))
+            report = Report(job, now).set(phase=PENDING).remember(pod=pod.reference)
+            report.headline("Queued", blocked.reason, blocked.message)
+            notes.append(report.plan(due=now + _PATIENCE if stuck else None) + Plan(waits=blocked.waits))
             continue
-        flights[job.uid] = move
-        starts += _start(job, pod, move, snapshot, now)
+        flights[job.uid] = Flight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
+        starts += _start(flights[job.uid], pod, verdict, now)
     pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
     return Plan.of(starts, *notes, Plan(waits=[wakeups.on_pause(), *pods]))
 
@@ -65,14 +65,14 @@ def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[P
         if (pod := target(job, snapshot))
         and not job.spec.paused
         and not reason_to_stop(job, now, config.migration)
-        and not refusal(job, snapshot, config.protections)
         # The Reservation of its last turn must be gone, or the job would take that deletion for a loss.
         and not (job.move.yields and snapshot.reservations.get(job.reservation_name))
     ]
     return sorted(ready, key=lambda entry: (entry[0].move.yields, *importance(entry[1]), oldest_first(entry[0])))
 
 
-def _start(job: PodMigrationJob, pod: Pod, move: Flight, snapshot: Snapshot, now: datetime) -> Plan:
+def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
+    job = move.job
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     run_clock(report).remember(
         mode=move.mode,
@@ -84,7 +84,7 @@ def _start(job: PodMigrationJob, pod: Pod, move: Flight, snapshot: Snapshot, now
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    if move.mode != SURGE and move.workload.uid and is_last_ready(pod, snapshot):
+    if verdict.gap and move.workload.uid:
         warning = (
             f"Pod {pod.key} is the last Ready pod of {move.workload.kind} {move.workload.name}, which will be down"
         )
@@ -104,30 +104,22 @@ def _may_yield(job: PodMigrationJob) -> bool:
     return bool(without_room_since(job)) and makes_its_own(job) and not job.status.preempted_pods_ref and not job.ended
 
 
-def _yielder(
+def _turn_of(
     job: PodMigrationJob,
     pod: Pod,
-    move: Flight,
     stuck: list[PodMigrationJob],
     flights: dict[str, Flight],
     snapshot: Snapshot,
     now: datetime,
     config: Config,
-) -> PodMigrationJob | None:
-    """A job without room whose slot would let this one start. It yields only to a job that would find room."""
-    for other in stuck:
+) -> tuple[PodMigrationJob, Verdict] | None:
+    """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
+    for other in (other for other in stuck if now >= (without_room_since(other) or now) + _PATIENCE):
         rest = [flight for uid, flight in flights.items() if uid != other.uid]
-        if now >= (without_room_since(other) or now) + _PATIENCE and not hindrance(move, rest, snapshot, config.limits):
-            return other if _would_find_room(job, pod, move, snapshot) else None
+        verdict = judge(job, pod, snapshot, config, beside=rest, among=snapshot.nodes)
+        if not verdict.limit:
+            return None if verdict.obstacle else (other, verdict)
     return None
-
-
-def _would_find_room(job: PodMigrationJob, pod: Pod, move: Flight, snapshot: Snapshot) -> bool:
-    if move.mode == EVICT_DIRECTLY or not makes_its_own(job):
-        return True
-    assuming = Assuming(gone=set() if move.mode == SURGE else {pod.uid}, spread_like=pod)
-    why_not = Misfits(seeking_pod(job, pod), snapshot, assuming)
-    return not all(map(why_not, snapshot.nodes))
 
 
 def _yield(job: PodMigrationJob, to: PodMigrationJob, now: datetime) -> Plan:
@@ -135,9 +127,3 @@ def _yield(job: PodMigrationJob, to: PodMigrationJob, now: datetime) -> Plan:
     move = Move(pod=job.move.pod, seconds_used=used, yields=job.move.yields + 1)
     message = f"Found no room, so gave its turn to job {to.name}: {job.status.message}"
     return Plan(write_status(job, JobStatus(PENDING, "Queued", "Yielded", message, move=move)))
-
-
-def _waits(move: Flight, snapshot: Snapshot) -> list[Wait]:
-    waits = list(map(wakeups.on_children, controllers_in(move.workload, snapshot)))
-    kind = WORKLOADS.get(move.workload.kind)
-    return [*waits, wakeups.on(kind, move.workload.key)] if kind else waits

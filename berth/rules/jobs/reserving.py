@@ -1,6 +1,5 @@
 """The first half of a move: getting room, and making sure that it will do."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from berth.api import keys
@@ -11,15 +10,12 @@ from berth.api.reservation import AVAILABLE, FAILED, Reservation
 from berth.rules.jobs.endings import Ending, failure, forbidden
 from berth.rules.jobs.report import Report
 from berth.rules.moves.template import makes_its_own, reservation_for, reservation_of
-from berth.rules.placement.fit import misfit
-from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.plan import Action, Create, Patch, Plan
 from berth.rules.reservations import reservation_status
-from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on
+from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import exhausted
 from berth.rules.reservations.owners import may_use
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.replacement import replacement_of
 
 _PASSING = (reservation_status.SEEKING, reservation_status.SECURING)
 
@@ -71,15 +67,6 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
     if cause and (not passing or report.status.node_name or without_room_since(report.job)):
         report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
     return False
-
-
-def unfit_for(pod: Pod, job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> str:
-    """Why the pod's replacement could not run in the reserved room. A hold shows neither its labels nor its volumes."""
-    replacement = replacement_of(pod)
-    assuming = beside_reserved_room(ledgers_on(reservation.node, snapshot), joining=(reservation, replacement))
-    if job.move.mode != SURGE:
-        assuming = replace(assuming, gone=assuming.gone | {pod.uid})
-    return volumes_not_ready(replacement, snapshot) or misfit(replacement, reservation.node, snapshot, assuming)
 
 
 def _not_created(report: Report, why: str) -> list[Action]:

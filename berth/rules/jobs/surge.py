@@ -5,19 +5,19 @@ from dataclasses import replace
 from datetime import timedelta
 
 from berth.api.config import Config, MigrationConfig
-from berth.api.job import BOUND_POD_READY, RELEASE
+from berth.api.job import BOUND_POD_READY, EVICTION, RELEASE
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.rules.jobs import clock
-from berth.rules.jobs.endings import Ending, failure, forbidden
+from berth.rules.jobs.endings import Ending, blocked_by, failure
 from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
 from berth.rules.jobs.release import give_back, release, replica_set_for
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.successor import SETTLE, follow_successor
+from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Action, Confirm, Plan
 from berth.rules.reservations.offers import succeeds
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import protections, waived_by
 
 _RETRY = timedelta(seconds=2)
 
@@ -25,6 +25,8 @@ _RETRY = timedelta(seconds=2)
 def begin_surge(report: Report, pod: Pod) -> Plan:
     if (tried := report.job.move.release_time) and report.now < tried + _RETRY:
         return report.plan(due=tried + _RETRY)
+    # Whatever held the pod back has passed, and its eviction is still some way off.
+    report.set(conditions=tuple(condition for condition in report.status.conditions if condition.type != EVICTION))
     report.remember(release_time=report.now)
 
     def refused(why: str) -> list[Action]:
@@ -40,14 +42,15 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
     replica_set = replica_set_for(pod, snapshot)
     if replica_set is None:
         return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
-    if reasons := protections(pod, snapshot, config.protections, ["barePods", *waived_by(job, config.protections)]):
-        return _undo(report, pod, forbidden(f"Pod {pod.key} is now protected: {'; '.join(reasons)}"), snapshot)
+    verdict = judge(job, pod, snapshot, config)
+    if verdict.refusal:
+        return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
     report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
     found = follow_successor(report, since, snapshot)
     if isinstance(found, Ending):
         return _undo(report, pod, found, snapshot)
     if found and found.ready and pod.released:
-        return _finish_forward(report, pod, stop, snapshot, config.migration)
+        return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
 
     trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
     if trouble.status == "True" and not _replacements(report, snapshot):
@@ -61,7 +64,9 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
     return report.plan(due=since + SETTLE if report.now < since + SETTLE else None)
 
 
-def _finish_forward(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+def _finish_forward(
+    report: Report, pod: Pod, stop: Ending | None, verdict: Verdict, snapshot: Snapshot, config: MigrationConfig
+) -> Plan:
     """With the replacement Ready, going back has risks of its own, so even a job that is told to stop goes on."""
     ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
     bound = ready_at + (timedelta() if report.job.move.refused_for_good else config.successor_timeout)
@@ -69,7 +74,8 @@ def _finish_forward(report: Report, pod: Pod, stop: Ending | None, snapshot: Sna
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
         return clock.pause(report)
-    return attempt_eviction(report, pod, config, _replacements(report, snapshot)) + Plan(due=bound if stop else None)
+    attempt = attempt_eviction(report, pod, config, _replacements(report, snapshot), verdict.budget)
+    return attempt + Plan(due=bound if stop else None)
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:

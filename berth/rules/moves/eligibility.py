@@ -1,15 +1,19 @@
-"""Whether a job can be carried out at all."""
+"""Whether a job can be carried out at all, and in which way."""
+
+from collections.abc import Collection
 
 from berth.api import keys
-from berth.api.config import Protections
+from berth.api.config import MigrationConfig, Protections
+from berth.api.eviction import Policy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector, Requirement
-from berth.rules.jobs.endings import Ending, failure, forbidden
+from berth.rules.moves.obstacle import FORBIDDEN, Obstacle
+from berth.rules.moves.search import crowds_itself_out
 from berth.rules.placement.topology import own_node_rules
 from berth.rules.placement.volumes import volume_restrictions
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.overlap import crowds_itself_out, no_surge
+from berth.rules.workloads.overlap import no_surge
 from berth.rules.workloads.protections import protections, waived_by
 from berth.rules.workloads.replacement import replacement_of
 
@@ -26,19 +30,39 @@ def mode_for(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
     if job.spec.mode in (AUTO, SURGE) and not pod.node:
         return RESERVATION_FIRST  # A Pending pod has nothing to overlap with.
     if job.spec.mode == AUTO:
-        return RESERVATION_FIRST if no_surge(pod, snapshot) or crowds_itself_out(pod, snapshot) else SURGE
+        return RESERVATION_FIRST if no_surge(pod, snapshot) or crowds_itself_out(pod, snapshot, job) else SURGE
     return job.spec.mode or RESERVATION_FIRST
 
 
-def refusal(job: PodMigrationJob, snapshot: Snapshot, config: Protections) -> Ending | None:
-    pod, key = target(job, snapshot), job.spec.pod_ref.key
-    if pod is None:
-        state = "is now another pod, with another UID" if snapshot.pods.get(key) else "does not exist"
-        return failure("MissingPod", f"Pod {key} {state}")
-    if other := snapshot.job_moving(pod):
-        return forbidden(f"Pod {key} is already being moved by job {other.name}")
-    why = objection(job, pod, job.spec.mode, snapshot, config)
-    return forbidden(why) if why else None
+def policy_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> Policy:
+    if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
+        return Policy.EVICTION  # Whoever asked could not have passed a budget.
+    chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
+    return next(Policy(name) for name in chosen if name and name in list(Policy))
+
+
+def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
+    """For a job that has no `target`."""
+    key = job.spec.pod_ref.key
+    state = "is now another pod, with another UID" if snapshot.pods.get(key) else "does not exist"
+    return Obstacle("MissingPod", f"Pod {key} {state}", passes=False)
+
+
+def forbiddance(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Protections) -> Obstacle | None:
+    # A job that is yet to be made would also come after one that is queued.
+    rival = None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod)
+    if rival:
+        why = f"Pod {pod.key} is already being moved by job {rival.name}"
+    elif job.move.release_time and pod.release:  # It is Berth that has left it without a controller.
+        why = _protected(pod, snapshot, config, ["barePods", *waived_by(job, config)])
+    else:
+        why = objection(job, pod, job.move.mode or job.spec.mode, snapshot, config)
+    return Obstacle(FORBIDDEN, why, passes=False) if why else None
+
+
+def _protected(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str]) -> str:
+    reasons = protections(pod, snapshot, config, waived)
+    return f"Pod {pod.key} is protected: {'; '.join(reasons)}" if reasons else ""
 
 
 def objection(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, config: Protections) -> str:
@@ -46,8 +70,8 @@ def objection(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, con
     if pod.hold_role:
         return f"Pod {pod.key} is a hold; delete or edit its Reservation instead"
     evicts = pod.node or mode == EVICT_DIRECTLY
-    if evicts and (reasons := protections(pod, snapshot, config, waived_by(job, config))):
-        return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
+    if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config))):
+        return why
     if mode == EVICT_DIRECTLY:
         return ""
     if why := no_handover(pod, snapshot):
@@ -62,7 +86,8 @@ def objection(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, con
 def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
     """Only rules that name the node count. A zone with one node in it may get another."""
     node, replacement = snapshot.nodes.get(pod.node), replacement_of(pod)
-    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
+    known = pod.controller and snapshot.has_kind_of(pod.controller)
+    controller = snapshot.workload(pod.namespace, pod.controller) if known and pod.controller else None
     if node is None:
         return ""
     if controller and controller.spec.template.spec.node_name:

@@ -7,11 +7,14 @@ from typing import NamedTuple
 from berth.api import keys
 from berth.api.config import Limit, Limits
 from berth.api.job import BOUND_POD_READY, SURGE, PodMigrationJob
-from berth.api.meta import Reference
+from berth.api.meta import Reference, oldest_first
 from berth.api.pod import Pod
+from berth.rules import wakeups
 from berth.rules.moves.eligibility import mode_for
-from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.controllers import pods_in, replicas_of, workload_of
+from berth.rules.moves.obstacle import Obstacle
+from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.wakeups import Wait
+from berth.rules.workloads.controllers import controllers_in, pods_in, replicas_of, workload_of
 
 
 class Flight(NamedTuple):
@@ -36,9 +39,18 @@ class Flight(NamedTuple):
         return self.job.condition(BOUND_POD_READY).status == "True"
 
 
-class Hindrance(NamedTuple):
-    reason: str
-    message: str
+def ahead_of(job: PodMigrationJob, snapshot: Snapshot) -> list[Flight]:
+    """For a job that is under way. Of two that have come equally far the older goes on, so neither blocks the other."""
+
+    def is_ahead(other: PodMigrationJob) -> bool:
+        older = oldest_first(other) < oldest_first(job)
+        if other.move.release_time or other.move.evict_time:
+            return True
+        if other.move.mode == SURGE:
+            return older and bool(other.status.node_name)
+        return bool(other.move.attempt_time) and (older or not job.move.attempt_time)
+
+    return [Flight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid and is_ahead(other)]
 
 
 def allowance(limit: Limit, size: int) -> int:
@@ -50,7 +62,7 @@ def allowance(limit: Limit, size: int) -> int:
     return max(1, size * int(limit.removesuffix("%")) // 100)
 
 
-def hindrance(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:
+def over_a_limit(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Obstacle | None:
     """The first limit that the move would exceed."""
     namespace, workload = move.pod.namespace, move.workload
     scopes = [("total", limits.total, "in all", flights, len(snapshot.pods))]
@@ -67,22 +79,21 @@ def hindrance(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limit
         scopes.append(("perWorkload", limits.per_workload, where, here, replicas_of(workload, snapshot)))
     for key, limit, where, counted, size in scopes:
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
-            return Hindrance(
-                _reason(key), f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
-            )
-    return _beyond_its_pace(move.job, flights) or too_unavailable(move, flights, snapshot, limits)
+            message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
+            return Obstacle(_reason(key), message, waits=_waits(workload, snapshot))
+    return _beyond_its_pace(move.job, flights) or unavailability(move, flights, snapshot, limits)
 
 
-def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Hindrance | None:
+def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Obstacle | None:
     """A drain's `--parallel`. It is enforced here so that its jobs can yield to one another."""
     group, most = job.annotations.get(keys.GROUP), job.annotations.get(keys.PARALLEL, "")
     count = sum(flight.job.annotations.get(keys.GROUP) == group for flight in flights)
     if group and re.fullmatch("[1-9][0-9]{0,8}", most) and count >= int(most):
-        return Hindrance("ParallelLimit", f"Waiting for its turn: {count} of its group in flight, of at most {most}")
+        return Obstacle("ParallelLimit", f"Waiting for its turn: {count} of its group in flight, of at most {most}")
     return None
 
 
-def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:
+def unavailability(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, limits: Limits) -> Obstacle | None:
     """A surge takes no Ready pod away, and nor does moving a pod that is not Ready."""
     workload, pod = move.workload, snapshot.pod(move.pod)
     if not workload.uid or move.mode == SURGE or pod is None or not pod.ready:
@@ -103,10 +114,15 @@ def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot,
     if unavailable < most:
         return None
     detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
-    return Hindrance(
-        _reason("unavailablePerWorkload"), f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
-    )
+    message = f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
+    return Obstacle(_reason("unavailablePerWorkload"), message, waits=_waits(workload, snapshot))
 
 
 def _reason(key: str) -> str:
     return f"{key[0].upper()}{key[1:]}Limit"
+
+
+def _waits(workload: Reference, snapshot: Snapshot) -> list[Wait]:
+    waits = list(map(wakeups.on_children, controllers_in(workload, snapshot)))
+    kind = WORKLOADS.get(workload.kind)
+    return [*waits, wakeups.on(kind, workload.key)] if kind else waits

@@ -1,15 +1,17 @@
 """Finding room for several pods at once."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.rules.placement.fit import Misfits, footprint, shortage, used_on
+from berth.api.room import Room
+from berth.rules.moves.search import Search
+from berth.rules.placement.fit import footprint, shortage, used_on
 from berth.rules.placement.restriction import Assuming
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.replacement import as_recreated, replacement_of
 
 TooFull = dict[Hashable, set[str]]
 """By the key of a size of pod, the nodes that have no room for it."""
@@ -30,19 +32,26 @@ def pack(
     placed: list[Pod] = []
     pods = sorted(pods, key=lambda pod: sorted(pod.room.amounts.items()), reverse=True)
     for old in pods:
-        new = replacement_of(as_recreated(old, snapshot))
-        room, why_not = new.room, Misfits(new, snapshot, Assuming(gone={old.uid}, company=placed))
-        gaps, full = [], set() if too_full is None else too_full.setdefault(room.key, set())
-        for node in (node for node in nodes if node.name != old.node and node.name not in full):
-            planned = footprint(other for other in placed if other.node == node.name)
-            if shortage(room, node, used := used_on(node.name, snapshot)):
-                full.add(node.name)
-            elif not why_not(node, planned):
-                free = node.allocatable - used - planned
-                gaps.append((sum(free[name] / amount for name, amount in room.amounts.items()), node.name))
-            if len(gaps) == sample:
-                break
-        if not gaps:
+        search = Search(old, snapshot, assuming=Assuming(company=placed))
+        new, room = search.replacement, search.replacement.room
+        full = set() if too_full is None else too_full.setdefault(room.key, set())
+        gaps = islice(search.among(_not_too_full(nodes, room, full, snapshot)), sample)
+        if not (measured := [(_spare(node, room, placed, snapshot), node.name) for node in gaps]):
             return []
-        placed.append(Pod(replace(new.metadata, uid=f"after {old.uid}"), replace(new.spec, node_name=min(gaps)[1])))
+        spec = replace(new.spec, node_name=min(measured)[1])
+        placed.append(Pod(replace(new.metadata, uid=f"after {old.uid}"), spec))
     return [(old, new.node) for old, new in zip(pods, placed, strict=True)]
+
+
+def _not_too_full(nodes: Iterable[Node], room: Room, full: set[str], snapshot: Snapshot) -> Iterator[Node]:
+    for node in (node for node in nodes if node.name not in full):
+        if shortage(room, node, used_on(node.name, snapshot)):
+            full.add(node.name)
+        else:
+            yield node
+
+
+def _spare(node: Node, room: Room, placed: Iterable[Pod], snapshot: Snapshot) -> float:
+    """The node's free room, in pods of this size."""
+    free = node.allocatable - used_on(node.name, snapshot) - footprint(pod for pod in placed if pod.node == node.name)
+    return sum(free[name] / amount for name, amount in room.amounts.items())

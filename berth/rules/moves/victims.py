@@ -6,12 +6,11 @@ from itertools import combinations, islice
 
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import RESERVATION_FIRST, PodMigrationJob
+from berth.api.job import PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
-from berth.rules.moves.eligibility import objection
-from berth.rules.moves.limits import Flight, too_unavailable
 from berth.rules.moves.packing import pack
+from berth.rules.moves.verdict import judge
 from berth.rules.placement.fit import misfit
 from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
@@ -35,7 +34,7 @@ def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config:
         if movable and frees_enough(movable) and not frees_enough(()):
             movable = [pod for pod in movable if pack([pod], snapshot, nodes)]
             sets = _sufficient_sets(sorted(movable, key=_least_missed), frees_enough, len(best) or len(movable))
-            found = next((s for s in sets if _within_budgets(s, snapshot) and pack(s, snapshot, nodes)), ())
+            found = next((s for s in sets if pack(s, snapshot, nodes)), ())
             if found and (not best or _harm(found) < _harm(best)):
                 best = found
     return pack(best, snapshot, nodes)
@@ -44,12 +43,10 @@ def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config:
 def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Config) -> bool:
     # An owner's room would go back to its Reservation.
     reserved = pod.claim and (home := snapshot.reservation_by_uid(pod.claim.reservation)) and home.live
-    if pod.spec.priority >= priority or reserved or pod.demand or snapshot.job_moving(pod):
+    if pod.spec.priority >= priority or reserved or pod.demand:
         return False
-    job = PodMigrationJob()
-    if objection(job, pod, RESERVATION_FIRST, snapshot, config.protections):
-        return False
-    return not too_unavailable(Flight.asked_by(job, pod, snapshot), (), snapshot, config.limits)
+    # Each is judged alone: a budget that allows one disruption allows any number in turn.
+    return not judge(PodMigrationJob(), pod, snapshot, config).obstacle
 
 
 def _least_missed(pod: Pod) -> tuple[object, ...]:
@@ -66,9 +63,3 @@ def _sufficient_sets(pods: list[Pod], enough: Callable[[Sequence[Pod]], bool], m
     for resource in sorted({resource for pod in pods for resource in pod.room.amounts}):
         largest = sorted(pods, key=lambda pod: -pod.room[resource])
         yield from islice(filter(enough, (largest[:size] for size in range(1, most + 1))), 1)
-
-
-def _within_budgets(victims: Sequence[Pod], snapshot: Snapshot) -> bool:
-    """A budget that allows one disruption allows any number in turn."""
-    budgets = (snapshot.budgets_of(pod) for pod in victims if pod.ready)
-    return all(len(found) <= 1 and all(budget.status.disruptions_allowed > 0 for budget in found) for found in budgets)

@@ -37,13 +37,17 @@ class Misfits:
     def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
         """`planned` is room on this node that the caller has already counted on."""
         pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
-        if taint := untolerated(node.taints, pod.spec.tolerations):
-            return f"it does not tolerate the taint {taint}"
         return (
-            next((rule.reason for rule in self._rules if not rule.nodes.matches(node.name, node.labels)), "")
+            self.barred_from(node)
             or shortage(self._room, node, taken(node, snapshot, assuming) + planned)
             or attach_limit_exceeded(pod, node.name, snapshot, assuming)
         )
+
+    def barred_from(self, node: Node) -> str:
+        """Why it could not run there, however much room there were."""
+        if taint := untolerated(node.taints, self._pod.spec.tolerations):
+            return f"it does not tolerate the taint {taint}"
+        return next((rule.reason for rule in self._rules if not rule.nodes.matches(node.name, node.labels)), "")
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:

@@ -55,7 +55,9 @@ def storage_of(pod: Pod, snapshot: Snapshot) -> list[Storage]:
 def _follow(key: str, claim: PersistentVolumeClaim | None, snapshot: Snapshot) -> Storage:
     if claim is None:
         return Storage(key, None)
-    if claim.spec.storage_class_name is None:
+    if not snapshot.has(StorageClass):  # The webhook asks only where a bound volume is.
+        storage_class = None
+    elif claim.spec.storage_class_name is None:
         storage_class = max((c for c in snapshot[StorageClass] if c.is_default), key=oldest_first, default=None)
     else:
         storage_class = snapshot[StorageClass].get(claim.spec.storage_class_name)

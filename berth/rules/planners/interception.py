@@ -13,7 +13,7 @@ from berth.api.schemas.kinds import read_job
 from berth.api.selectors import untolerated
 from berth.api.times import format_duration
 from berth.rules.moves.asking import job_for
-from berth.rules.moves.eligibility import objection
+from berth.rules.moves.verdict import judge
 from berth.rules.snapshot import Snapshot
 
 # Longer than any evicting tool waits between two attempts.
@@ -29,7 +29,7 @@ class Answer(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Reply:
     answer: Answer
     reason: str = ""
     message: str = ""
@@ -50,28 +50,26 @@ def intercepts(pod: Pod, snapshot: Snapshot) -> bool:
     return (snapshot.namespace_labels(pod.namespace) | pod.labels).get(keys.INTERCEPT) == "true"
 
 
-def judge(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Verdict:
+def reply_to(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
     pod = attempt.pod
     if not intercepts(pod, snapshot):
-        return Verdict(Answer.PASS)
+        return Reply(Answer.PASS)
     if not attempt.names_uid and (job := _moved_its_predecessor(pod, snapshot, now)):
-        return Verdict(
+        return Reply(
             Answer.GONE, "Moved", f"the pod {pod.name} that was to be evicted is gone: job {job.name} moved it"
         )
     if not pod.active or not pod.node:
-        return Verdict(Answer.PASS)
+        return Reply(Answer.PASS)
     if snapshot.paused or not has_leader:
         state = "paused" if snapshot.paused else "without a leader"
-        return Verdict(Answer.LET_THROUGH, "Paused" if snapshot.paused else "NoLeader", f"Berth is {state}")
+        return Reply(Answer.LET_THROUGH, "Paused" if snapshot.paused else "NoLeader", f"Berth is {state}")
     node = snapshot.nodes.get(pod.node)
     if doom := next((t for t in (node.taints if node else ()) if t.key in config.interception.doomed_taints), None):
-        return Verdict(
-            Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: it has the taint {doom}"
-        )
+        return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: it has the taint {doom}")
     return _by_its_move(attempt, snapshot, now, config)
 
 
-def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config) -> Verdict:
+def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
     pod, deadline = attempt.pod, config.interception.deadline
     blocks = snapshot.namespace_labels(pod.namespace).get(keys.ON_FAILED_MOVE) == "block"
     ours = [job for job in snapshot.jobs_naming(pod.key) if _intercepted(job) and job.pod_uid == pod.uid]
@@ -85,16 +83,16 @@ def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Co
     elif now >= job.created + deadline:
         reason, trouble = "Deadline", f"job {job.name} has not moved the pod in {format_duration(deadline)}"
     else:
-        return Verdict(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
+        return Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
     if blocks:
         message = (
             f"Berth blocks this eviction, as namespace {pod.namespace} asks: {trouble}. Delete the job to try again"
         )
-        return Verdict(Answer.HOLD_OFF, "Blocked", message)
-    return Verdict(Answer.LET_THROUGH, reason, trouble)
+        return Reply(Answer.HOLD_OFF, "Blocked", message)
+    return Reply(Answer.LET_THROUGH, reason, trouble)
 
 
-def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, config: Config) -> Verdict:
+def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, config: Config) -> Reply:
     pod = attempt.pod
     # The same for every retry and every replica, so that only one job is made.
     name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
@@ -107,9 +105,9 @@ def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, 
     }
     annotations = {keys.WAIVE: "localStorage", keys.EVICT_REASON: f"requested by {attempt.user}"}
     manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
-    if why := objection(read_job(manifest), pod, AUTO, snapshot, config.protections):
-        return Verdict(Answer.LET_THROUGH, "Unmovable", why)
-    return Verdict(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest)
+    if obstacle := judge(read_job(manifest), pod, snapshot, config).lasting:
+        return Reply(Answer.LET_THROUGH, "Unmovable", obstacle.message)
+    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest)
 
 
 def _moving(job_name: str, progress: str) -> str:

@@ -1,7 +1,9 @@
 """Which Reservations a pod may use, judging by the two objects alone."""
 
+import re
 from enum import IntEnum
 
+from berth.api import keys
 from berth.api.core import CORDON
 from berth.api.meta import Reference
 from berth.api.pod import Pod
@@ -11,12 +13,14 @@ from berth.api.selectors import NodeSelector, untolerated
 from berth.rules.snapshot import Snapshot
 
 _MADE_THROUGH = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+_MINUTES = re.compile(r"[0-9]{8}")  # Since 1970.
+_LONGEST_NAME = 253  # Beyond it, the maker's name is cut.
 
 
 class Match(IntEnum):
     NO = 0
     MAYBE = 1
-    """It depends on a ReplicaSet or a Job that the snapshot does not show yet."""
+    """It depends on a ReplicaSet or a Job that the snapshot does not show."""
     YES = 2
 
 
@@ -43,10 +47,25 @@ def _matches(owner: Owner, pod: Pod, snapshot: Snapshot) -> Match:
 def _descends(wanted: Reference, parent: Reference, pod: Pod, snapshot: Snapshot) -> Match:
     if _MADE_THROUGH.get(wanted.kind) != parent.kind:
         return Match.YES if _is(wanted, parent) else Match.NO
+    if not snapshot.has_kind_of(parent):
+        return _by_name(wanted, parent, pod)
     if between := snapshot.workload(pod.namespace, parent):
         return Match.YES if any(_is(wanted, owner) for owner in between.metadata.owner_references) else Match.NO
-    # A ReplicaSet is named after its Deployment, but a Job that was started by hand can have any name.
-    return Match.MAYBE if parent.kind == "Job" or parent.name.startswith(wanted.name) else Match.NO
+    return min(_by_name(wanted, parent, pod), Match.MAYBE)  # It is about to be seen.
+
+
+def _by_name(wanted: Reference, parent: Reference, pod: Pod) -> Match:
+    """A Deployment names a ReplicaSet after itself and the template's hash; a CronJob, a Job after itself and a time.
+
+    But a ReplicaSet that was adopted, or a Job that was started by hand, can have any name.
+    """
+    maker, _, suffix = parent.name.rpartition("-")
+    is_job = parent.kind == "Job"
+    if not (_MINUTES.fullmatch(suffix) if is_job else suffix == pod.labels.get(keys.TEMPLATE_HASH)):
+        return Match.MAYBE
+    if wanted.name in ("", maker):
+        return Match.MAYBE if wanted.uid else Match.YES
+    return Match.MAYBE if is_job or len(parent.name) >= _LONGEST_NAME else Match.NO
 
 
 def _is(wanted: Reference, actual: Reference) -> bool:

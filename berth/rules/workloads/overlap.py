@@ -1,10 +1,7 @@
-"""Whether two copies of a pod may, and can, run at once."""
+"""Whether two copies of a pod may run at once."""
 
 from berth.api import keys
 from berth.api.pod import Pod
-from berth.api.selectors import untolerated
-from berth.rules.placement.fit import restrictions
-from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.volumes import storage_of
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
@@ -30,15 +27,3 @@ def no_surge(pod: Pod, snapshot: Snapshot) -> str:
         if shared and storage.claim and {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(storage.claim.spec.access_modes):
             return f"its claim {storage.key} allows a single writer"
     return ""
-
-
-def crowds_itself_out(pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether its own affinity or spread leaves its replacement a node only once the pod itself has gone."""
-    replacement = replacement_of(pod)
-
-    def has_a_node(assuming: Assuming) -> bool:
-        rules = restrictions(replacement, snapshot, assuming)
-        others = (n for n in snapshot.nodes if n.name != pod.node and not untolerated(n.taints, pod.spec.tolerations))
-        return any(all(rule.nodes.matches(node.name, node.labels) for rule in rules) for node in others)
-
-    return pod.spec.depends_on_other_pods and not has_a_node(Assuming()) and has_a_node(Assuming(gone={pod.uid}))

@@ -17,8 +17,8 @@ from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
 from berth.api.times import format_duration, whole_second
 from berth.rules.moves.asking import job_for
-from berth.rules.moves.eligibility import objection
-from berth.rules.moves.forecast import CHOICES, Forecast, Prospect
+from berth.rules.moves.forecast import CHOICES, Forecast
+from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.planners.rebalance import filters
 from berth.rules.planners.rebalance.strategies import propose, would_undo
 from berth.rules.planners.rebalance.survey import Proposal, Survey
@@ -33,7 +33,7 @@ class Candidate:
     pod: Pod
     reason: str
     refusal: str = ""
-    prospect: Prospect | None = None
+    prospect: Verdict | None = None
     job: Json | None = None
     """None for a pod that needs no room, and is simply evicted."""
 
@@ -80,8 +80,13 @@ class Cycle:
         return Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
-        asking = read_job(self._job(Candidate(profile.name, "", pod, ""), profile, AUTO, None))
-        return self._objection(profile, pod) or self._forecast.obstacle(asking, pod)
+        return self._objection(profile, pod) or self._room_aside(Candidate(profile.name, "", pod, ""), profile, AUTO)
+
+    def _room_aside(self, candidate: Candidate, profile: Profile, mode: str) -> str:
+        """What would keep the pod where it is, however much room the nodes had."""
+        asking = read_job(self._job(candidate, profile, mode, None))
+        obstacle = judge(asking, candidate.pod, self._world, self._config).obstacle
+        return obstacle.message if obstacle else ""
 
     def _objection(self, profile: Profile, pod: Pod) -> str:
         if reasons := filters.objections(pod, profile.evictor, self._world, self._now, self._config.protections):
@@ -99,10 +104,7 @@ class Cycle:
         if why := self._objection(profile, pod):
             return replace(candidate, refusal=why)
         if pod.finished or not pod.node:
-            asking = read_job(self._job(candidate, profile, EVICT_DIRECTLY, None))
-            return replace(
-                candidate, refusal=objection(asking, pod, EVICT_DIRECTLY, self._world, self._config.protections)
-            )
+            return replace(candidate, refusal=self._room_aside(candidate, profile, EVICT_DIRECTLY))
         anywhere = proposal.nodes is None and profile.evictor.node_selector is None
         # A pod that is not Ready has no service to keep up, and a second copy would probably fail like the first.
         # A restart that has no room for two copies makes do with the pod's own.
@@ -111,14 +113,14 @@ class Cycle:
         for mode in dict.fromkeys(modes):
             asking = read_job(self._job(candidate, profile, mode, None, restart=proposal.restart))
             nodes, peek = (None, None) if anywhere else tee(self._improvements(proposal, profile, args))
-            if not (prospect := self._forecast.consider(asking, pod, nodes, most)).no_room:
+            if not (verdict := self._forecast.consider(asking, pod, nodes, most)).no_room:
                 break
-        if prospect.obstacle:
-            nowhere_better = prospect.no_room and peek is not None and next(peek, None) is None
-            return replace(candidate, refusal=proposal.otherwise if nowhere_better else prospect.obstacle)
-        to = None if anywhere else NodeSelector.any_of(prospect.fitting)
+        if verdict.obstacle:
+            nowhere_better = verdict.no_room and peek is not None and next(peek, None) is None
+            return replace(candidate, refusal=proposal.otherwise if nowhere_better else verdict.obstacle.message)
+        to = None if anywhere else NodeSelector.any_of(verdict.fitting)
         return replace(
-            candidate, prospect=prospect, job=self._job(candidate, profile, mode, to, restart=proposal.restart)
+            candidate, prospect=verdict, job=self._job(candidate, profile, mode, to, restart=proposal.restart)
         )
 
     def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> Iterator[str]:

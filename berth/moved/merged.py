@@ -1,0 +1,101 @@
+"""Released functions and classes that have been merged into others, each as a thin call to its successor."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import NamedTuple
+
+from berth.api.config import Config, Limits, Protections
+from berth.api.job import SURGE, PodMigrationJob
+from berth.api.meta import Reference
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.rules.jobs.endings import Ending, blocked_by
+from berth.rules.moves import forecast
+from berth.rules.moves.eligibility import forbiddance, missing_pod, target
+from berth.rules.moves.limits import Flight, over_a_limit, unavailability
+from berth.rules.moves.obstacle import NO_ROOM, Obstacle
+from berth.rules.moves.search import misfit_in
+from berth.rules.moves.verdict import Verdict, judge
+from berth.rules.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Prospect:
+    mode: str
+    obstacle: str = ""
+    no_room: bool = False
+    fitting: Sequence[str] = ()
+    gap: bool = False
+
+    @property
+    def destination(self) -> str:
+        return _verdict(self).destination
+
+
+def _prospect(verdict: Verdict) -> Prospect:
+    if verdict.obstacle:
+        return Prospect(verdict.mode, verdict.obstacle.message, verdict.no_room)
+    return Prospect(verdict.mode, fitting=verdict.fitting, gap=verdict.gap)
+
+
+def _verdict(prospect: Prospect) -> Verdict:
+    obstacle = Obstacle(NO_ROOM, prospect.obstacle) if prospect.obstacle else None
+    return Verdict(prospect.mode, room=obstacle, fitting=prospect.fitting, gap=prospect.gap)
+
+
+class Forecast:
+    def __init__(self, snapshot: Snapshot, config: Config, cordoned: Iterable[str] = ()) -> None:
+        self._config = config
+        self._forecast = new = forecast.Forecast(snapshot, config, cordoned)
+        self.world, self.emptiest_first, self.changed_nodes = new.world, new.emptiest_first, new.changed_nodes
+
+    def play(self, job: PodMigrationJob, pod: Pod) -> Prospect:
+        return _prospect(self._forecast.play(job, pod))
+
+    def play_open_jobs(self, but_from: Sequence[str] = ()) -> set[str]:
+        return self._forecast.play_open_jobs(but_from)
+
+    def consider(
+        self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None, most: int = forecast.CHOICES
+    ) -> Prospect:
+        return _prospect(self._forecast.consider(job, pod, among, most))
+
+    def obstacle(self, job: PodMigrationJob, pod: Pod) -> str:
+        verdict = judge(job, pod, self.world, self._config)
+        return "" if verdict.no_room else _prospect(verdict).obstacle
+
+    def carry_out(self, pod: Pod, destination: str) -> None:
+        self._forecast.carry_out(pod, destination)
+
+
+def of_prospect(pod: Reference, node: str, prospect: Prospect, why_direct: str = "") -> object:
+    of_verdict: Callable[..., object] = import_module("berthctl.outcomes").of_verdict  # It is on a higher floor.
+    return of_verdict(pod, node, _verdict(prospect), why_direct)
+
+
+class Hindrance(NamedTuple):
+    reason: str
+    message: str
+
+
+def _hindrance(obstacle: Obstacle | None) -> Hindrance | None:
+    return Hindrance(obstacle.reason, obstacle.message) if obstacle else None
+
+
+def hindrance(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:
+    return _hindrance(over_a_limit(move, flights, snapshot, limits))
+
+
+def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, limits: Limits) -> Hindrance | None:
+    return _hindrance(unavailability(move, flights, snapshot, limits))
+
+
+def refusal(job: PodMigrationJob, snapshot: Snapshot, config: Protections) -> Ending | None:
+    pod = target(job, snapshot)
+    obstacle = forbiddance(job, pod, snapshot, config) if pod else missing_pod(job, snapshot)
+    return blocked_by(obstacle) if obstacle else None
+
+
+def unfit_for(pod: Pod, job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> str:
+    return misfit_in(reservation, pod, snapshot, surge=job.move.mode == SURGE)

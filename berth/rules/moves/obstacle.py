@@ -1,0 +1,42 @@
+"""What keeps a pod where it is. Jobs, dry runs and `explain` all take their words from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from berth.api import keys
+from berth.rules.wakeups import Wait
+
+FORBIDDEN = "ForbiddenMigratePod"
+BUDGET = "FailedEvict"
+QUOTA = "FailedCreateReplacement"
+NO_ROOM = "NoRoom"
+HOLD_UNFIT = "HoldUnfit"
+
+REMEDIES = {
+    FORBIDDEN: f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
+    "TotalLimit": "Wait for other moves, or raise limits.total.",
+    "PerNodeLimit": "Wait for other moves from the node, or raise limits.perNode.",
+    "PerNamespaceLimit": "Wait for other moves in the namespace, or raise limits.perNamespace.",
+    "PerWorkloadLimit": "Wait for the workload's other moves, or raise limits.perWorkload.",
+    "UnavailablePerWorkloadLimit": "Get its siblings Ready, use Surge, or raise limits.unavailablePerWorkload.",
+    "ParallelLimit": "Wait for the drain's other moves.",
+    BUDGET: "Loosen the PodDisruptionBudget, add a replica, or use mode Surge.",
+    QUOTA: "Raise the ResourceQuota, or use mode ReservationFirst.",
+    NO_ROOM: "Add a node, or remove what keeps the pod from the others.",
+    HOLD_UNFIT: "Remove what keeps the replacement from the reserved node, or abort the job.",
+}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    """One word, which is also the `status.reason` of a job that meets it."""
+    message: str
+    passes: bool = True
+    """Whether it can pass by itself. A job waits for one that can, and fails on any other."""
+    waits: Sequence[Wait] = field(default=(), compare=False)
+
+    @property
+    def remedy(self) -> str:
+        """What a person could do."""
+        return REMEDIES.get(self.reason, "")

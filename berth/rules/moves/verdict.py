@@ -1,0 +1,129 @@
+"""The one answer to "what happens if this pod is asked to move?"."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from berth.api.config import Config
+from berth.api.core import Node, ResourceQuota
+from berth.api.eviction import Policy
+from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.workloads import Deployment, PodDisruptionBudget
+from berth.rules.moves.budgets import budget_obstacle
+from berth.rules.moves.eligibility import forbiddance, policy_for
+from berth.rules.moves.limits import Flight, over_a_limit, unavailability
+from berth.rules.moves.obstacle import HOLD_UNFIT, Obstacle
+from berth.rules.moves.quota import quota_obstacle
+from berth.rules.moves.search import Search, misfit_in
+from berth.rules.moves.template import makes_its_own
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.controllers import is_last_ready
+from berth.rules.workloads.replacement import as_recreated
+
+_NEEDED = (Pod, Deployment, PodDisruptionBudget, ResourceQuota)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    mode: str
+    refusal: Obstacle | None = None
+    """The pod must not be moved in this way. Nothing else is then looked at."""
+    limit: Obstacle | None = None
+    """It is not the pod's turn. Nothing else is then looked at."""
+    budget: Obstacle | None = None
+    quota: Obstacle | None = None
+    room: Obstacle | None = None
+    fitting: Sequence[str] = ()
+    """Some of the nodes that have room, the likeliest first."""
+    gap: bool = False
+    """Whether its workload would be without a Ready pod for a time."""
+    complete: bool = True
+    """False if the snapshot lacks kinds for anything but a refusal, so that no obstacle does not mean a free way."""
+
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        return [each for each in (self.refusal, self.limit, self.budget, self.quota, self.room) if each]
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """The one to name."""
+        return self.lasting or next(iter(self.obstacles), None)
+
+    @property
+    def lasting(self) -> Obstacle | None:
+        return next((obstacle for obstacle in self.obstacles if not obstacle.passes), None)
+
+    @property
+    def no_room(self) -> bool:
+        """Whether all that is lacking is room, on the nodes or in a quota."""
+        return bool(self.quota or self.room) and not self.budget
+
+    @property
+    def destination(self) -> str:
+        """An estimate: the scheduler has the last word."""
+        return self.fitting[0] if self.fitting and self.mode != EVICT_DIRECTLY else ""
+
+
+def judge(
+    job: PodMigrationJob,
+    pod: Pod,
+    snapshot: Snapshot,
+    config: Config,
+    *,
+    beside: Sequence[Flight] = (),
+    among: Iterable[Node] | Reservation | None = None,
+    most: int = 1,
+) -> Verdict:
+    """The job need not exist yet, and `beside` are the other moves that come before it.
+
+    Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
+    """
+    refusal = forbiddance(job, pod, snapshot, config.protections)
+    if not snapshot.has(*_NEEDED):
+        return Verdict(job.spec.mode, refusal, complete=False)
+    move = Flight.of(job) if job.under_way else Flight.asked_by(job, pod, snapshot)
+    if refusal:
+        return Verdict(move.mode, refusal)
+    # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
+    if limit := (unavailability if job.under_way else over_a_limit)(move, beside, snapshot, config.limits):
+        return Verdict(move.mode, limit=limit)
+
+    second_copy = move.mode == SURGE and not (job.move.release_time and pod.release)
+    heeds_budgets = policy_for(job, pod, config.migration) is Policy.EVICTION
+    fitting, no_room = _room(move, pod, snapshot, among, most)
+    return Verdict(
+        move.mode,
+        budget=budget_obstacle(pod, snapshot, second_copy=second_copy) if heeds_budgets else None,
+        quota=_quota(pod, snapshot, beside) if second_copy else None,
+        room=None if move.mode == EVICT_DIRECTLY else no_room,
+        fitting=fitting,
+        gap=move.mode != SURGE and is_last_ready(pod, snapshot),
+    )
+
+
+def _quota(pod: Pod, snapshot: Snapshot, beside: Sequence[Flight]) -> Obstacle | None:
+    surging = (
+        f.pod for f in beside if f.mode == SURGE and f.pod.namespace == pod.namespace and not f.job.status.pod_ref
+    )
+    return quota_obstacle(as_recreated(pod, snapshot), snapshot, [*filter(None, map(snapshot.pod, surging))])
+
+
+def _room(
+    move: Flight, pod: Pod, snapshot: Snapshot, among: Iterable[Node] | Reservation | None, most: int
+) -> tuple[list[str], Obstacle | None]:
+    if among is None:
+        return [], None
+    if not isinstance(among, Reservation) and not makes_its_own(move.job):
+        among = snapshot.reservations.get(move.job.reservation_name)  # The job was given its room.
+        if among is None or not among.node:
+            return [], None
+    if isinstance(among, Reservation):
+        if why := misfit_in(among, pod, snapshot, surge=move.mode == SURGE):
+            message = f"The pod stays for now: its replacement could not run on node {among.node}, as {why}"
+            return [], Obstacle(HOLD_UNFIT, message)
+        return [among.node], None
+    search = Search(pod, snapshot, move.job, surge=move.mode == SURGE)
+    fitting = [node.name for node in islice(search.among(among), most)]
+    return fitting, None if fitting else search.no_room()
