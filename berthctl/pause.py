@@ -10,7 +10,9 @@ from berth.api.core import ConfigMap
 from berth.api.pod import Pod
 from berth.cluster.client import Client
 from berth.cluster.errors import Conflict, Invalid, NotFound
-from berth.rules.plan import LiftGate
+from berth.engine.executor import Executor
+from berth.rules.plan import Action, LiftGate, annotate
+from berth.rules.reservations.podwrites import nominate
 
 # The webhook learns of the pause from a watch, and may gate a last pod meanwhile.
 _QUIET_SECONDS = 1
@@ -33,13 +35,14 @@ def pause(client: Client) -> int:
 
 
 def lift_gates(client: Client) -> int:
+    executor = Executor.for_command(client, "berth pause")
     lifted, began, trouble = 0, time.monotonic(), ""
     while (gated := _gated(client)) or time.monotonic() < began + _QUIET_SECONDS:
         if time.monotonic() > began + _PATIENCE_SECONDS:
             raise click.ClickException(f"{len(gated)} pods are still gated, such as {gated[0].key}: {trouble}")
         for pod in gated:
             try:
-                _free(client, pod)
+                executor.apply(_freeing(client, pod))
                 lifted += 1
             except (Conflict, Invalid, NotFound) as error:  # It has changed, and the next round will see how.
                 trouble = str(error)
@@ -60,13 +63,11 @@ def _gated(client: Client) -> list[Pod]:
     return [pod for pod in client.list(Pod, fieldSelector="spec.nodeName=") if pod.gated and not pod.hold_role]
 
 
-def _free(client: Client, pod: Pod) -> None:
+def _freeing(client: Client, pod: Pod) -> list[Action]:
     if pod.claim:
         holds = client.list(Pod, keys.HOLDS_NAMESPACE, labelSelector=f"{keys.HOLD_RESERVATION}={pod.claim.reservation}")
         # With the hold still in its way, a claim would only tie the pod to a node where it cannot fit.
         if any(hold.node and hold.active for hold in holds):
-            version = pod.metadata.resource_version
-            pod = client.patch(pod, {"status": {"nominatedNodeName": None}}, status=True, version=version)
-            changes = {"metadata": {"annotations": {keys.CLAIM: None, keys.ALLOCATED: None}}}
-            pod = client.patch(pod, changes, version=pod.metadata.resource_version)
-    client.json_patch(pod, LiftGate(pod).operations)
+            unclaim = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
+            return [nominate(pod, None), unclaim, LiftGate(pod)]
+    return [LiftGate(pod)]

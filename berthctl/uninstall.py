@@ -14,10 +14,11 @@ from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.client import Client
 from berth.cluster.errors import Conflict, NotFound
 from berth.cluster.kinds import collection_path, object_path, resource_path
+from berth.engine.executor import Executor
 from berth.rules.jobs.evicting import withdraw_request
 from berth.rules.jobs.guarding import plan_destination
 from berth.rules.jobs.release import plan_released_pod
-from berth.rules.plan import Action, Delete, Patch
+from berth.rules.plan import Action, Patch
 from berth.rules.snapshot import Snapshot
 from berthctl.following import wait_for
 from berthctl.own_pods import DEPLOYMENTS
@@ -40,9 +41,10 @@ def uninstall(client: Client) -> Iterator[str]:
         *(object_path(Deployment, key) for key in DEPLOYMENTS),
     )
     yield "processes stopped"
-    yield f"jobs aborted: {_end_jobs(client)}"
+    executor = Executor.for_command(client, "berth uninstall")
+    yield f"jobs aborted: {_end_jobs(client, executor)}"
     released = sum(pod.release is not None for pod in client.list(Pod))
-    if not wait_for(lambda: _undo_once(client), _PATIENCE):
+    if not wait_for(lambda: _undo_once(client, executor), _PATIENCE):
         raise click.ClickException("a released pod has not been adopted again; is kube-controller-manager running?")
     yield f"surges undone: {released}"
     _delete(client, collection_path(Pod, keys.HOLDS_NAMESPACE))
@@ -57,33 +59,30 @@ def _delete(client: Client, *paths: str) -> None:
             client.request("DELETE", path)
 
 
-def _end_jobs(client: Client) -> int:
+def _end_jobs(client: Client, executor: Executor) -> int:
     jobs = []
     with suppress(NotFound):  # The CRD may be gone already.
         jobs = client.list(PodMigrationJob)
     for job in jobs:
         if not job.ended or keys.FINALIZER in job.metadata.finalizers:
-            _apply(client, withdraw_request(job, client.get(Pod, job.move.pod.key) if job.under_way else None))
+            _apply(executor, withdraw_request(job, client.get(Pod, job.move.pod.key) if job.under_way else None))
             finalizers = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
-            _apply(client, [Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})])
+            _apply(executor, [Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})])
     return sum(not job.ended for job in jobs)
 
 
-def _undo_once(client: Client) -> bool:
+def _undo_once(client: Client, executor: Executor) -> bool:
     """Runs the controllers' own rules on a cluster with no jobs in it. True once they have nothing left to do."""
-    snapshot = Snapshot(obj for kind in (Pod, ReplicaSet, Node) for obj in client.list(kind))
+    read = (Pod, ReplicaSet, Node)
+    snapshot = Snapshot((obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob))
     released = [pod for pod in snapshot.pods if pod.release and not pod.terminating]
     plans = [plan_released_pod(pod.key, snapshot) for pod in released]
     plans += [plan_destination(node.name, snapshot) for node in snapshot.nodes]
     for plan in plans:
-        _apply(client, plan.actions)
+        _apply(executor, plan.actions)
     return not released and not any(plan.actions for plan in plans)
 
 
-def _apply(client: Client, actions: Sequence[Action]) -> None:
-    with suppress(Conflict, NotFound):
-        for action in actions:
-            if isinstance(action, Patch):
-                client.patch(action.target, action.changes)
-            elif isinstance(action, Delete):
-                client.delete(action.target)
+def _apply(executor: Executor, actions: Sequence[Action]) -> None:
+    with suppress(Conflict, NotFound):  # It has changed or gone, and the next round will see how.
+        executor.apply(actions)

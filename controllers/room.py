@@ -1,6 +1,5 @@
 """The controllers that hold room and hand it over."""
 
-import threading
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,25 +10,18 @@ from berth.cluster.cache import Cache
 from berth.engine.keys import each
 from berth.engine.loop import Controller
 from berth.rules.handover import claims, steps, waking
-from berth.rules.plan import Patch, Plan
 from berth.rules.reservations import lifecycle, orphans
 from berth.rules.wakeups import Change
 
+# A slow reply holds up one worker, and the plans that have a stake in common with its own.
+_WORKERS = 8
+
 
 def room_controllers(config: Config) -> list[Controller]:
-    # Room is granted from one snapshot, with each grant written before the next is decided.
-    turn = threading.Lock()
     return [
-        Controller("reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), turn=turn),
-        Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes, turn=turn),
-        Controller(
-            "claims",
-            partial(claims.plan_pod, config=config),
-            each(Pod, claims.needs_decision),
-            workers=4,
-            turn=turn,
-            needs_turn=_takes_room,
-        ),
+        Controller("reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), _WORKERS),
+        Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes, _WORKERS),
+        Controller("claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), _WORKERS),
         Controller("fenced-pods", waking.plan_fenced_pod, each(Pod, waking.was_fenced)),
         Controller("vetoed-preemptors", waking.plan_vetoed_preemptors, _reopened_nodes),
         Controller(
@@ -39,11 +31,6 @@ def room_controllers(config: Config) -> list[Controller]:
             double_check=_confirm_orphan,
         ),
     ]
-
-
-def _takes_room(plan: Plan) -> bool:
-    """Letting a pod go takes nothing, so a burst of them is written side by side."""
-    return any(isinstance(action, Patch) for action in plan.actions)
 
 
 def _handover_nodes(change: Change) -> Iterator[str]:

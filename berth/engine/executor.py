@@ -13,6 +13,7 @@ from berth.cluster.watch import version_of
 from berth.engine import metrics
 from berth.engine.evictor import Evictor
 from berth.engine.preflight import doubt_about
+from berth.engine.turns import Turns
 from berth.rules import plan
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
 from berth.rules.plan import Action
@@ -28,6 +29,12 @@ class Executor:
         self._leading = leading
         self._config = config
         self._evictor = Evictor(client, recorder)
+        self.turns = Turns()
+
+    @classmethod
+    def for_command(cls, client: Client, name: str) -> "Executor":
+        """For one that reads the cluster itself, and acts whether or not there is a leader."""
+        return cls(client, Cache(client, ()), Recorder(client, name), lambda: True, Config())
 
     def apply(self, actions: Sequence[Action], versions: dict[str, str] | None = None) -> None:
         versions = {} if versions is None else versions

@@ -3,10 +3,9 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from berth.cluster.cache import Behind, Cache
 from berth.cluster.errors import ClusterError, Conflict, NotFound
@@ -32,12 +31,12 @@ class Controller:
     keys: Callable[[Change], Iterable[str]]
     """The keys that a change concerns directly. What else wakes a key, its last plan says."""
     workers: int = 1
-    turn: "threading.Lock | None" = None
-    """Controllers that share a turn decide and write one at a time."""
-    needs_turn: Callable[[Plan], bool] = lambda _: True
-    """Whether a plan's writes must be in the cache before the next decision."""
     double_check: Callable[[str, Cache], None] = lambda *_: None
     """Reads afresh whatever it would be dangerous to have wrong."""
+
+
+class _NotItsTurn(Exception):
+    """Another plan with one of its stakes is being written. The key is woken afterwards."""
 
 
 class Loop:
@@ -68,6 +67,8 @@ class Loop:
             context = {"controller": self._controller.name, "key": key}
             try:
                 due = self._reconcile(key)
+            except _NotItsTurn:
+                self._queue.done(key)
             except (Conflict, NotFound, Behind):
                 self._retry(key, "outdated")
             except Exception as error:
@@ -85,17 +86,23 @@ class Loop:
     def _reconcile(self, key: str) -> datetime | None:
         controller = self._controller
         self._cache.wait_until_fresh()
-        controller.double_check(key, self._cache)
-        with ExitStack() as turn:
-            if controller.turn:
-                turn.enter_context(controller.turn)
+        turns, who = self._executor.turns, (controller.name, key)
+        if turns.is_waiting(who):
+            raise _NotItsTurn
+        waiting = False
+        try:
+            controller.double_check(key, self._cache)
             with self._cache.reading() as snapshot:
                 plan = controller.plan(key, snapshot, datetime.now(UTC))
                 self._waiters.replace(key, plan.waits)
-            if not controller.needs_turn(plan):
-                turn.close()
+                if plan.actions and plan.stakes:
+                    waiting = not turns.take(who, plan.stakes, partial(self._queue.add, key))
+            if waiting:
+                raise _NotItsTurn
             self._executor.apply(plan.actions)
-        return plan.due
+            return plan.due
+        finally:
+            turns.leave(who, stays_in_line=waiting)
 
     def _retry(self, key: str, result: str) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1

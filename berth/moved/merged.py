@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from importlib import import_module
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from berth.api.job import SURGE, PodMigrationJob
 from berth.api.meta import Reference
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.cluster.cache import Cache
 from berth.rules.jobs.endings import Ending, blocked_by
 from berth.rules.moves import forecast
 from berth.rules.moves.eligibility import forbiddance, missing_pod, target
@@ -17,7 +19,9 @@ from berth.rules.moves.limits import Flight, over_a_limit, unavailability
 from berth.rules.moves.obstacle import NO_ROOM, Obstacle
 from berth.rules.moves.search import misfit_in
 from berth.rules.moves.verdict import Verdict, judge
+from berth.rules.plan import Plan, counting_on
 from berth.rules.snapshot import Snapshot
+from berth.rules.wakeups import Change
 
 
 @dataclass(frozen=True)
@@ -99,3 +103,25 @@ def refusal(job: PodMigrationJob, snapshot: Snapshot, config: Protections) -> En
 
 def unfit_for(pod: Pod, job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> str:
     return misfit_in(reservation, pod, snapshot, surge=job.move.mode == SURGE)
+
+
+@dataclass(frozen=True)
+class Controller:
+    """Its lock is no longer taken, but stands for a stake of each plan that needs the turn."""
+
+    name: str
+    plan: Callable[[str, Snapshot, datetime], Plan]
+    keys: Callable[[Change], Iterable[str]]
+    workers: int = 1
+    turn: object = None
+    needs_turn: Callable[[Plan], bool] = lambda _: True
+    double_check: Callable[[str, Cache], None] = lambda *_: None
+
+    def __post_init__(self) -> None:
+        rule = self.plan
+
+        def staked(key: str, snapshot: Snapshot, now: datetime) -> Plan:
+            plan = rule(key, snapshot, now)
+            return plan + counting_on(f"lock {id(self.turn)}") if self.turn and self.needs_turn(plan) else plan
+
+        object.__setattr__(self, "plan", staked)

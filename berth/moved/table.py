@@ -84,4 +84,5 @@ NAMES = {
         "session": "berthctl.commands.cluster:connect",
     },
     "berthctl.outcomes": {"of_prospect": _MERGED},
+    "controllers.loop": {"Controller": _MERGED},
 }

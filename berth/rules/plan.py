@@ -103,15 +103,23 @@ class Plan:
     actions: Sequence[Action] = ()
     waits: Sequence[Wait] = ()
     due: datetime | None = None
+    stakes: frozenset[str] = frozenset()
+    """What its actions count on. Until they are in the cache, no other plan with one of these stakes is carried out."""
 
     @classmethod
     def of(cls, *plans: "Plan") -> "Plan":
         actions = [action for plan in plans for action in plan.actions]
         waits = [wait for plan in plans for wait in plan.waits]
-        return cls(actions, waits, min((plan.due for plan in plans if plan.due), default=None))
+        due = min((plan.due for plan in plans if plan.due), default=None)
+        return cls(actions, waits, due, frozenset[str]().union(*(plan.stakes for plan in plans)))
 
     def __add__(self, other: "Plan") -> "Plan":
         return Plan.of(self, other)
+
+
+def counting_on(*stakes: str) -> Plan:
+    """A stake is a node's name for the room on it, a Reservation's UID for its accounts, or any other word."""
+    return Plan(stakes=frozenset(filter(None, stakes)))
 
 
 def annotate(target: Object, annotations: dict[str, str | None], *, exact: bool = False) -> Patch:

@@ -15,7 +15,7 @@ from berth.api.times import format_duration
 from berth.rules import wakeups
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Announce, Delete, LiftGate, Plan, annotate
+from berth.rules.plan import Announce, Delete, LiftGate, Plan, annotate, counting_on
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.reservations.owners import candidates, owns
@@ -37,7 +37,8 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         return Plan()
     if pod.claim:
         reservation = snapshot.reservation_by_uid(pod.claim.reservation)
-        return Plan(podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now))
+        undo = podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now)
+        return Plan(undo) + counting_on(pod.claim.reservation, pod.claim.node)
 
     if (node := pod.annotations.get(keys.PINNED_TO)) and pod.controller and not snapshot.nodes.get(node):
         # A pin cannot be removed, so only a new pod can run.
@@ -58,7 +59,8 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
         pause = config.handover_timeout * 2 ** min(undone.count - 1, 7) if undone else timedelta()
         if not undone or undone.node != best.reservation.node or now - undone.last >= pause:
-            return Plan([podwrites.record_claim(pod, best.reservation, best.reservation.node, now)])
+            claim = podwrites.record_claim(pod, best.reservation, best.reservation.node, now)
+            return Plan([claim]) + counting_on(best.reservation.uid, best.reservation.node)
         plan += Plan(due=min(undone.last, now) + pause)
         once = undone.count == 1 and undone.last <= now
         best = replace(best, when=When.SOON if once else When.WHEN_READY, reason="its last handover was undone")
@@ -84,7 +86,7 @@ def _wait(pod: Pod, waiting: Waiting) -> Plan:
     if pod.waiting == waiting:
         return Plan()
     record = annotate(pod, {keys.WAITING_FOR: annotations.write(waiting)})
-    return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)])
+    return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)]) + counting_on(waiting.reservation)
 
 
 def _let_go(pod: Pod, why: str) -> Plan:

@@ -13,7 +13,7 @@ from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.restriction import Assuming
-from berth.rules.plan import Action, Create, Delete, LiftGate, Plan
+from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, counting_on
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.reservation_status import report_refusal
 from berth.rules.reservations.resizing import Batch, batch_on, stopping_holds
@@ -38,7 +38,7 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
-    return Plan(actions, waits, min(deadlines + nudges, default=None))
+    return Plan(actions, waits, min(deadlines + nudges, default=None)) + counting_on(node)
 
 
 def _undo_hopeless(

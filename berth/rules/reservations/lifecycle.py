@@ -13,7 +13,7 @@ from berth.api.times import format_time
 from berth.rules import wakeups
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.volumes import volumes_not_ready
-from berth.rules.plan import Action, Delete, Plan
+from berth.rules.plan import Action, Delete, Plan, counting_on
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import expiry_of
@@ -33,6 +33,7 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
         return Plan()
     ledger = Ledger.of(reservation, snapshot)
     always = Plan(waits=[wakeups.on_members(reservation.uid), wakeups.on_user_of(name)])
+    always += counting_on(reservation.uid, reservation.node, *(hold.node or hold.destination for hold in ledger.holds))
     if reservation.maker_uid:
         always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
         if (
@@ -95,6 +96,8 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
 
     waits = [wait for name in known for wait in (wakeups.on(Node, name), wakeups.on_room(name))]
     plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
+    if node and node != reservation.node:
+        plan += counting_on(node, *stand_in.company_stakes(snapshot))
     if node:
         return plan + _plan_placed(ledger, stand_in, node, snapshot, now, config)
     if reservation.node:

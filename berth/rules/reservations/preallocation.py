@@ -8,7 +8,7 @@ from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.placement.fit import misfit
-from berth.rules.plan import Announce, Plan
+from berth.rules.plan import Announce, Plan, counting_on
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.ledger import Ledger, used_by
 from berth.rules.reservations.owners import Match, may_use, owns
@@ -33,7 +33,8 @@ def plan_adoption(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: da
         assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in adopted})
         if adopted and not misfit(stand_in.pod, node, snapshot, assuming):
             event = Announce(reservation, "Adopted", f"Adopted {', '.join(pod.key for pod in adopted)} on node {node}")
-            return Plan([*(podwrites.record_claim(pod, reservation, node, now) for pod in adopted), event])
+            claims = [podwrites.record_claim(pod, reservation, node, now) for pod in adopted]
+            return Plan([*claims, event]) + counting_on(node)
     return Plan(waits=[wakeups.on_placement(wakeups.ANY, adoptable), *map(wakeups.on_room, by_node)])
 
 

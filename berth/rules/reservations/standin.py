@@ -33,6 +33,11 @@ class StandIn:
         if self.pod.spec.runtime_class_name:
             yield wakeups.on(RuntimeClass, self.pod.spec.runtime_class_name)
 
+    def company_stakes(self, snapshot: Snapshot) -> list[str]:
+        """Two that count for each other's affinity or spread must be placed in turn, even on different nodes."""
+        seen = _looks_into(self.pod, snapshot)
+        return [f"stand-ins/{namespace}" for namespace in (*seen, self.pod.namespace)] if seen else []
+
 
 def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     reservation = ledger.reservation
@@ -96,8 +101,12 @@ def future_owner(reservation: Reservation) -> Pod | None:
 
 
 def _company(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+    others = (r for namespace in _looks_into(pod, snapshot) for r in snapshot.reservations_placed_for(namespace))
+    return [owner for other in others if other.uid != reservation.uid and (owner := future_owner(other))]
+
+
+def _looks_into(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """The namespaces whose pods have a say in where it may run."""
     terms = pod.spec.attractions + pod.spec.repulsions
     namespaces = {namespace for term in terms for namespace in namespaces_of(term, pod, snapshot)}
-    namespaces |= {pod.namespace} if pod.spec.hard_spreads else set()
-    others = (r for namespace in sorted(namespaces) for r in snapshot.reservations_placed_for(namespace))
-    return [owner for other in others if other.uid != reservation.uid and (owner := future_owner(other))]
+    return sorted(namespaces | ({pod.namespace} if pod.spec.hard_spreads else set()))
