@@ -23,12 +23,15 @@ _TYPES = (
 
 
 def typed(manifest, status=None, **metadata):
+    return decode(_TYPES[manifest["kind"]], msgspec.json.encode(stored(manifest, status, **metadata)))
+
+
+def stored(manifest, status=None, **metadata):
     """The object as the API server would store it. Its UID is its name, unless given."""
     defaults = {"uid": manifest["metadata"]["name"], "creationTimestamp": NOW, "resourceVersion": "1"}
     if manifest["kind"] in NAMESPACED:
         defaults["namespace"] = "default"
-    body = manifest | {"metadata": defaults | manifest["metadata"] | metadata} | ({"status": status} if status else {})
-    return decode(_TYPES[manifest["kind"]], msgspec.json.encode(body))
+    return manifest | {"metadata": defaults | manifest["metadata"] | metadata} | ({"status": status} if status else {})
 
 
 def node(name, cpu=4, labels=None, **spec):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import contextmanager
 
 from sandbox.relay import Relay
 
@@ -9,7 +10,7 @@ _GONE = b'{"kind": "Status", "code": 410, "reason": "Expired", "message": "too o
 
 
 class BadNetwork(Relay):
-    """Only the watches of one resource suffer."""
+    """Of the watches, only those of one resource suffer."""
 
     def __init__(self, upstream, unlisted=None, resource="pods"):
         """With the UID `unlisted`, lists pass for older than that pod, and the watch has yet to show it."""
@@ -21,6 +22,7 @@ class BadNetwork(Relay):
         self.pod_lists = 0
         self._outages = []
         self._expiry = None
+        self._stalls = {}
         super().__init__(upstream)
 
     def go_silent(self):
@@ -33,12 +35,24 @@ class BadNetwork(Relay):
         for over in self._outages:
             over.set()
 
+    @contextmanager
+    def stalling(self, method, path):
+        """Such requests are passed on only after the block. Gives an event that tells when one has come."""
+        reached, over = self._stalls[method, path] = threading.Event(), threading.Event()
+        try:
+            yield reached
+        finally:
+            over.set()
+
     def close(self):
         self.recover()
         super().close()
 
     def answer(self, request):
         self.requests.append((request.path, request.headers["authorization"]))
+        if stall := self._stalls.get((request.method, request.path)):
+            stall[0].set()
+            stall[1].wait()
         if request.path != self._path:
             return super().answer(request)
         if "watch" not in request.query:

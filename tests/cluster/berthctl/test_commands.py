@@ -268,3 +268,15 @@ def test_missing_crds(own_sandbox, kubernetes, tmp_path):
         box.plane.kubectl("delete", "customresourcedefinitions", "--all")
         for command in (["status"], ["drain", "node-1"], ["doctor"]):
             assert "not installed" in one_line(run("berth", *command, KUBECONFIG=str(box.plane.kubeconfig)))
+
+
+def test_the_dry_run_of_migrate_counts_open_jobs(cluster):
+    cluster.configure(limits={"total": 1})
+    first, queued, third = cluster.crowd(3)
+    cluster.add_nodes(b=2)
+    cluster.move_slowly(make.job("blocker", first))
+    cluster.until_phase(cluster.create(make.job("queued", queued)), "Pending")
+
+    assert "already being moved by job queued" in cluster.berth("migrate", name(queued), "--dry-run", status=1).stdout
+    assert "No room" in cluster.berth("migrate", name(third), "--dry-run", status=1).stdout
+    assert "No room" in cluster.berth("explain", "pod", name(third)).stdout

@@ -270,3 +270,18 @@ def test_the_dry_run_counts_other_jobs_and_budgets_that_cannot_be_evaluated(clus
 
     assert "No room" in forecast["web"]["reason"]
     assert "allows no disruption" in forecast["bare"]["reason"]
+
+
+def test_no_surge_begins_that_the_dry_run_knew_a_budget_would_block(cluster):
+    (old,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    cluster.guard(make.budget("strict", "app-0", minAvailable=2))
+
+    (forecast,) = cluster.berth_json("drain", "a", "--dry-run", status=1)["pods"]
+    (outcome,) = cluster.berth_json("drain", "a", "--give-up-after=4s", status=1)["pods"]
+
+    assert "disruption budget strict needs 2" in forecast["reason"]
+    assert (outcome["result"], outcome["reason"]) == ("stayed", forecast["reason"])
+    assert forecast["reason"] in [event["message"] for event in cluster.events(cluster.list("PodMigrationJob")[0])]
+    seen = [pod for _, pod in cluster.history.events("Pod") if labels(pod).get("app") == "app-0"]
+    assert all((name(pod), labels(pod)) == (name(old), labels(old)) for pod in seen)

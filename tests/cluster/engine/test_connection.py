@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import make
 from tests.support.faults import assert_nothing_is_left, is_ready, other_controllers
-from tests.support.read import condition, eventually, message, name, node_of, uid
+from tests.support.read import condition, eventually, gated, message, name, node_of, ready, uid
 from tests.support.relay import BadNetwork
 
 
@@ -60,10 +60,10 @@ def test_a_pod_is_not_evicted_for_a_node_that_was_cordoned_behind_a_silent_watch
 def test_a_surge_sees_its_replacement_fail_behind_a_silent_watch(cluster, relay):
     (old,) = cluster.crowd(1)
     cluster.add_nodes(b=1)
+    job, new = cluster.move_slowly(make.job("move", old, mode="Surge"))
     cluster.guard(make.budget("app-0", minAvailable=2))
-    job = cluster.create(make.job("move", old, mode="Surge"))
+    cluster.patch(new, {"metadata": {"annotations": make.slow(ready=0)}})
     cluster.until(job, lambda job: condition(job, "Eviction").get("reason") == "FailedEvict")
-    (new,) = (pod for pod in cluster.pods("app-0") if node_of(pod) == "b")
 
     relay.go_silent()
     cluster.patch(new, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status")
@@ -102,6 +102,21 @@ def test_an_expired_watch_lists_again_and_misses_no_deletion(cluster, relay):
 
         eventually(lambda lists=lists: relay.pod_lists > lists)
         eventually(lambda: cluster.held(reservation) == ["1"])
+
+
+@pytest.mark.parametrize("slow", ["", "/status"], ids=["claim", "nomination"])
+def test_a_slow_reply_holds_up_no_handover_on_another_node(cluster, relay, slow):
+    cluster.add_nodes(a=1, b=1)
+    for node in "ab":
+        cluster.reserve(make.reservation(node, app=node, pod={"on": node}))
+
+    with relay.stalling("PATCH", f"{cluster.path(make.pod('stuck'))}{slow}") as reached:
+        stuck = cluster.create(make.pod("stuck", labels={"app": "a"}))
+        assert reached.wait(30)
+        other = cluster.until(cluster.create(make.pod("other", labels={"app": "b"})), ready, 15)  # A request has 20 s.
+        assert (node_of(other), gated(cluster.get(stuck))) == ("b", True)
+
+    assert node_of(cluster.until(stuck, ready)) == "a"
 
 
 def test_a_rotated_token_is_used_from_then_on(cluster, relay, tmp_path):

@@ -131,3 +131,15 @@ def test_idle_connections_hold_no_thread(cluster, call):
             connection = HTTPSConnection(cluster.sandbox.berth.addresses["extender"], context=context, timeout=10)
             idle.enter_context(closing(connection)).connect()
         assert call("prioritize", args(cluster)) == []
+
+
+def test_a_deployment_whose_name_only_begins_like_the_owners_is_a_stranger(cluster, call):
+    cluster.add_nodes(a=4)
+    pods = {app: cluster.run(make.deployment(app, cpu="100m"))[0] for app in ("web", "web-api")}
+    cluster.reserve(make.reservation("room", owners=[{"controller": {"kind": "Deployment", "name": "web"}}]))
+
+    def drawn(app):
+        return bool(call("prioritize", {"Pod": pods[app], "NodeNames": ["a"]}))
+
+    eventually(lambda: drawn("web"))
+    assert not drawn("web-api")

@@ -108,14 +108,17 @@ def test_a_released_pod_goes_home_even_if_its_job_is_torn_away(cluster):
     assert_undone(cluster, old)
 
 
-def test_a_full_quota_undoes_it(cluster):
+@pytest.mark.parametrize("scopes", [[], ["NotTerminating"]], ids=["foreseen", "undone"])
+def test_a_full_quota_leaves_the_pod_as_it_was(cluster, scopes):
     old = serving(cluster)
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}}}
+    quota = {"kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}, "scopes": scopes}}
     cluster.until(cluster.create(quota), lambda quota: quota["status"].get("used"))
 
     job = cluster.until_phase(cluster.create(make.job("move", old, mode="Surge")), "Failed")
 
     assert "exceeded quota" in message(job)
+    assert job["status"]["reason"] == "FailedCreateReplacement"
+    assert any(RELEASED in annotations(pod) for pod in cluster.history.of(old)) == bool(scopes)
     assert_undone(cluster, old)
 
 
@@ -144,10 +147,10 @@ def test_a_change_to_the_deployment_leaves_no_orphan(cluster, change, left):
 
 def test_once_the_replacement_is_ready_an_abort_finishes_forward(cluster):
     old = serving(cluster)
+    job, new = with_a_slow_replacement(cluster, old)
     budget = cluster.guard(make.budget("web", minAvailable=2))
-    job = cluster.until(
-        cluster.create(make.job("move", old, mode="Surge")), lambda job: "disruption budget web" in message(job)
-    )
+    cluster.patch(new, {"metadata": {"annotations": make.slow(ready=0)}})
+    cluster.until(job, lambda job: "disruption budget web" in message(job))
 
     cluster.patch(job, {"spec": {"abort": True}})
     cluster.delete(budget)

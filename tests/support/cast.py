@@ -1,0 +1,105 @@
+"""On a stage, the parts of the scheduler, the kubelets and the workloads' controllers, each played on cue."""
+
+from berth.api import keys
+from berth.api.meta import to_json
+from tests.support import make
+from tests.support.stage import Stage
+
+_READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+
+
+def _owned_by(kind, name):
+    return [{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": True}]
+
+
+class Cast(Stage):
+    """It starts with the nodes a and b, of 4 CPUs each."""
+
+    def __init__(self, config=None):
+        super().__init__(config)
+        self._makers = {}
+        for name in "ab":
+            self.add_node(name)
+
+    def add_node(self, name, cpu=4, labels=None):
+        return self.add(
+            make.node(name, cpu, {make.HOST: name, **(labels or {})}), {"allocatable": {"cpu": cpu, "pods": 110}}
+        )
+
+    def serving(self, name="web", kind="Deployment", replicas=1, node="a", **fields):
+        """A workload's first pod. All of them are Ready on the node."""
+        self.add(make.workload(kind, name, replicas, **fields))
+        owner, labels = _owned_by(kind, name), {"app": name}
+        if kind == "Deployment":
+            self.add(make.workload("ReplicaSet", f"{name}-1", replicas, **fields), ownerReferences=owner)
+            owner, labels = _owned_by("ReplicaSet", f"{name}-1"), labels | {keys.TEMPLATE_HASH: "1"}
+        self._makers[name] = owner, fields | {"labels": labels}
+        manifests = [make.pod(f"{name}-{n}", nodeName=node, **self._makers[name][1]) for n in range(replicas)]
+        first, *_ = (self.add(manifest, _READY, ownerReferences=owner) for manifest in manifests)
+        return first
+
+    def budget(self, name, healthy, desired, app=None, **spec):
+        status = {"currentHealthy": healthy, "desiredHealthy": desired, "disruptionsAllowed": max(healthy - desired, 0)}
+        return self.add(make.budget(name, app, **spec), status)
+
+    def quota(self, hard, used):
+        return self.add({"kind": "ResourceQuota", "metadata": {"name": "cap"}}, {"hard": hard, "used": used})
+
+    def move(self, pod, name="move", **fields):
+        return self.add(make.job(name, {"metadata": to_json(pod.metadata)}, **fields))
+
+    def reservation_of(self, job):
+        return self.snapshot.reservations.get(self[job].reservation_name)
+
+    def holds(self):
+        return [pod for pod in self.snapshot.pods if pod.hold_role and not pod.terminating]
+
+    def bind(self, pod, node):
+        return self.patch(pod, spec={"nodeName": node}, status={"nominatedNodeName": None})
+
+    def make_ready(self, pod):
+        return self.patch(pod, status=_READY)
+
+    def stop_holds(self):
+        for hold in [pod for pod in self.snapshot.pods if pod.hold_role and pod.terminating]:
+            self.remove(hold)
+
+    def place(self, reservation, node="b"):
+        """Binds its seeker, and then its keeper."""
+        for _ in ("seeker", "keeper"):
+            (hold,) = (hold for hold in self.holds() if hold.holds_for == reservation.uid and not hold.node)
+            assert not hold.gated
+            self.bind(hold, node)
+            self.stop_holds()
+        return self[reservation]
+
+    def find_no_room(self, reservation):
+        complaint = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
+        (seeker,) = self.snapshot.holds(reservation.uid)
+        self.patch(seeker, status={"conditions": [complaint]})
+
+    def with_room(self, pod, name="move", node="b", **fields):
+        """A job that has just got its room, and has gone as far as it can."""
+        job = self.move(pod, name, **fields)
+        self.place(self.reservation_of(job), node)
+        return self[job]
+
+    def replace(self, old, gated=True):
+        """The controller's next pod, as the webhook leaves it."""
+        app = old.labels["app"]
+        owner, fields = self._makers[app]
+        name = old.name if owner[0]["kind"] == "StatefulSet" else f"{old.name}-new"
+        gates = [{"name": keys.GATE}] if gated else []
+        return self.add(make.pod(name, schedulingGates=gates, **fields), uid=f"{old.uid}-new", ownerReferences=owner)
+
+    def hand_over(self, pod):
+        """Binds it where it is nominated, once its gate is lifted."""
+        self.stop_holds()
+        assert not self[pod].gated
+        return self.bind(pod, self[pod].status.nominated_node_name)
+
+    def adopt(self, pod):
+        return self.patch(pod, metadata={"ownerReferences": self._makers[pod.labels["app"]][0]})
+
+    def orphan(self, pod):
+        return self.patch(pod, metadata={"ownerReferences": None})

@@ -1,0 +1,171 @@
+"""Applies the rules' plans to a snapshot, on a clock that the test sets.
+
+It is no API server: it validates nothing, and no scheduler, kubelet or workload controller acts unless the test does.
+A rule runs only when its keys, its waits or its deadline call for it, so one that forgets to wait is caught.
+"""
+
+from datetime import timedelta
+from itertools import count
+
+from berth.api.config import Config
+from berth.api.eviction import Outcome, Result
+from berth.api.meta import to_json
+from berth.api.pod import Pod
+from berth.cluster.compacting import compact
+from berth.cluster.kinds import type_fields
+from berth.engine.waiters import Waiters
+from berth.rules import plan
+from berth.rules.jobs.evicting import Evict, Verify, after_attempt
+from berth.rules.snapshot import Snapshot
+from berth.rules.wakeups import Change, topics
+from controllers.migrations import migration_controllers
+from controllers.room import room_controllers
+from tests.support.objects import NOW, stored, typed
+
+
+def _merged(old, changes):
+    if not isinstance(changes, dict):
+        return changes
+    old = old if isinstance(old, dict) else {}
+    return {key: v for key in old | changes if (v := _merged(old.get(key), changes.get(key, old.get(key)))) is not None}
+
+
+class Stage:
+    def __init__(self, config=None):
+        self.config = config or Config()
+        self.snapshot = Snapshot()
+        self.now = NOW
+        self.doubt = ""
+        """What the last look before a destructive step finds."""
+        self.eviction = Result.EVICTED
+        """How evictions are answered."""
+        self.evictions = []
+        """The time of each attempt, in seconds."""
+        self.events = []
+        self._bodies = {}
+        self._versions = count(2)
+        self._loops = {c: Waiters() for c in (*room_controllers(self.config), *migration_controllers(self.config))}
+        self._due = {}
+
+    # What the test does. Each waits until the rules have nothing more to do.
+
+    def add(self, manifest, status=None, **metadata):
+        obj = self._store(stored(manifest, status, **{"creationTimestamp": self._second} | metadata))
+        return self._settled(obj)
+
+    def patch(self, obj, **changes):
+        self._patch(obj, changes)
+        return self._settled(obj)
+
+    def delete(self, obj):
+        self._delete(obj)
+        return self._settled(obj)
+
+    def remove(self, obj):
+        self._remove(obj)
+        self._settled(obj)
+
+    def advance(self, seconds):
+        end = self.now + timedelta(seconds=seconds)
+        while (due := min(self._due.values(), default=end)) < end or self.now < end:
+            self.now = min(due, end)
+            self._settled(Pod())
+
+    def __getitem__(self, obj):
+        """Its current version, or None."""
+        current = self.snapshot[type(obj)].get(obj.key)
+        return current if current and current.uid == obj.uid else None
+
+    # The loops
+
+    def _settled(self, obj):
+        for _ in range(500):
+            if not (ready := next((entry for entry, due in self._due.items() if due <= self.now), None)):
+                return self[obj]
+            del self._due[ready]
+            controller, key = ready
+            made = controller.plan(key, self.snapshot, self.now)
+            self._loops[controller].replace(key, made.waits)
+            if made.due:
+                self._due[ready] = made.due
+            self._apply(made.actions)
+        raise AssertionError(f"the rules do not come to rest: {controller.name} plans {made.actions} for {key}")
+
+    def _apply(self, actions):
+        for action in actions:
+            match action:
+                case Verify() if self.doubt:
+                    self._apply(action.otherwise(self.doubt))
+                    return
+                case plan.Create(kind, manifest):
+                    self._store(stored(type_fields(kind) | manifest, creationTimestamp=self._second))
+                case plan.Delete(target):
+                    self._delete(target)
+                case plan.Patch(target, changes):
+                    self._patch(target, changes)
+                case plan.LiftGate(pod):
+                    self._json_patch(pod, action.operations)
+                case Evict():
+                    self._evict(action)
+                case plan.Announce(subject, reason):
+                    self.events.append((type(subject), reason))
+                case _:
+                    assert isinstance(action, Verify | plan.Confirm | plan.CountJob | plan.CountHandover), action
+
+    def _evict(self, action):
+        self.evictions.append((self.now - NOW).total_seconds())
+        if self.eviction is Result.EVICTED:
+            self._delete(action.pod)
+        outcome = Outcome(self.eviction, f"The answer was {self.eviction}")
+        self._apply(after_attempt(self[action.job], outcome, self.now, action.budget).actions)
+
+    # The objects
+
+    @property
+    def _second(self):
+        return self.now.replace(microsecond=0)
+
+    def _patch(self, obj, changes):
+        changed = self._store(_merged(self._bodies[type(obj), obj.key], to_json(changes)))
+        if changed.terminating and not changed.metadata.finalizers and not isinstance(changed, Pod):
+            self._remove(changed)
+
+    def _json_patch(self, obj, operations):
+        body = to_json(self._bodies[type(obj), obj.key])
+        for operation in (operation for operation in operations if operation["op"] != "test"):
+            *path, last = (part.replace("~1", "/") for part in operation["path"].split("/")[1:])
+            parent = body
+            for part in path:
+                parent = parent[part]
+            if operation["op"] == "add":
+                parent[last] = operation["value"]
+            else:
+                del parent[int(last) if isinstance(parent, list) else last]
+        self._store(body)
+
+    def _delete(self, obj):
+        """A bound pod stays, terminating, until the test removes it."""
+        if (obj := self[obj]) and (obj.metadata.finalizers or (isinstance(obj, Pod) and obj.node)):
+            grace = timedelta(seconds=obj.spec.termination_grace_period_seconds if isinstance(obj, Pod) else 0)
+            self._patch(obj, {"metadata": {"deletionTimestamp": obj.metadata.deletion_timestamp or self.now + grace}})
+        elif obj:
+            self._remove(obj)
+
+    def _store(self, body):
+        body = body | {"metadata": body["metadata"] | {"resourceVersion": str(next(self._versions))}}
+        obj = compact(typed(body), self.snapshot)
+        old = self.snapshot[type(obj)].get(obj.key)
+        self._bodies[type(obj), obj.key] = to_json(body)
+        self.snapshot.put(obj)
+        self._notice(Change(old, obj))
+        return obj
+
+    def _remove(self, obj):
+        old = self[obj]
+        self.snapshot[type(obj)].remove(obj.key)
+        self._notice(Change(old, None))
+
+    def _notice(self, change):
+        for controller, waiters in self._loops.items():
+            for key in (*controller.keys(change), *waiters.helped_by(change, topics(change))):
+                self._due[controller, key] = self.now

@@ -1,0 +1,47 @@
+"""Whose turn it is."""
+
+import pytest
+
+from berth.api.config import Config, Limits
+from berth.api.workloads import ReplicaSet
+from tests.support import make
+from tests.support.cast import Cast
+
+
+@pytest.fixture
+def stage():
+    return Cast(Config(limits=Limits(total=1)))
+
+
+def test_a_queued_job_holds_no_room_and_spends_no_ttl(stage):
+    first, second = stage.move(stage.serving("first"), "one"), stage.move(stage.serving("second"), "two", ttl="10s")
+    stage.advance(60)
+    assert (stage[second].status.reason, len(stage.holds())) == ("TotalLimit", 1)
+
+    stage.patch(first, spec={"abort": True})
+    stage.advance(9)
+
+    assert stage[second].status.phase == "Running"
+
+
+@pytest.mark.parametrize(("hindrance", "gets_the_turn"), [("none", True), ("grown template", False), ("budget", False)])
+def test_a_job_without_room_yields_only_to_one_that_could_move(stage, hindrance, gets_the_turn):
+    stuck = stage.move(stage.serving("stuck"), "one")
+    stage.find_no_room(stage.reservation_of(stuck))
+    pod = stage.serving("web")
+    if hindrance == "grown template":
+        stage.patch(stage.snapshot[ReplicaSet].get("default/web-1"), spec={"template": make.template(cpu=5)})
+    if hindrance == "budget":
+        stage.budget("web", healthy=1, desired=1)
+    job = stage.move(pod, "two")
+
+    stage.advance(1)
+    assert stage[job].status.phase == "Pending"
+    stage.advance(2)
+    assert (stage[job].under_way, stage[stuck].under_way) == (gets_the_turn, not gets_the_turn)
+
+
+def test_a_second_job_for_a_pod_is_refused(stage):
+    pod = stage.serving()
+    stage.move(pod, "one")
+    assert stage.move(pod, "two").status.message == "Pod default/web-0 is already being moved by job one"
