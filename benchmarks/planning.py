@@ -21,6 +21,7 @@ from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.snapshot import Snapshot
 from berth.runtime.policies import load_policy
 from berthctl import outcomes
+from berthctl.session import FOR_MOVES
 from sandbox.errors import SandboxError
 
 _POLICY = Path(__file__).with_name("policy.yaml")
@@ -31,7 +32,7 @@ def measure(run: Run) -> Iterator[Figure]:
     with run.sandbox() as sandbox, ExitStack() as stack:
         feeds = [stack.enter_context(closing(Feed(sandbox.client, Generated(size)))) for size in SIZES]
         kubeconfigs = [feed.kubeconfig_like(sandbox.plane.kubeconfig) for feed in feeds]
-        snapshots = [_cached(feed, kubeconfig) for feed, kubeconfig in zip(feeds, kubeconfigs, strict=True)]
+        snapshots = [_cached(kubeconfig) for kubeconfig in kubeconfigs]
 
         drains = [partial(_drain, *pair) for pair in zip(kubeconfigs, map(_average_node, snapshots), strict=True)]
         ours, theirs = alternate(run.few_repeats, *drains)
@@ -45,8 +46,8 @@ def measure(run: Run) -> Iterator[Figure]:
         yield Figure("Planning a cycle that empties nodes, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
 
 
-def _cached(feed: Feed, kubeconfig: Path) -> Snapshot:
-    cache = Cache(Client.connect(kubeconfig), feed.cluster.listed)
+def _cached(kubeconfig: Path) -> Snapshot:
+    cache = Cache(Client.connect(kubeconfig), FOR_MOVES)
     cache.start()
     cache.wait_until_fresh()
     with cache.reading() as snapshot:

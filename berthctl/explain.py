@@ -28,10 +28,12 @@ from berth.rules.reservations.offers import offer
 from berth.rules.reservations.owners import candidates
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
+from berth.runtime.documents import BadFile
 from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
 from berthctl.terminal.output import is_data, print_data, say
 
 _DEFAULTS = Config()
+_PAUSED = "Berth is paused: `berth resume`."
 _ADVICE = REMEDIES | {
     "WaitingForVolume": "Create or bind the claim that it names.",
     "WaitingForRuntimeClass": "Create the RuntimeClass.",
@@ -55,15 +57,20 @@ class Explanation(msgspec.Struct):
 
 def show_explanation(session: Session, word: str, name: str, output: str | None) -> None:
     snapshot = session.read((*FOR_MOVES, RuntimeClass))
+    try:
+        config = session.config()
+    except BadFile as error:  # Which may be the very reason that nothing moves.
+        config = _DEFAULTS
+        say(f"Judging by the default configuration, since the cluster's is refused: {error}", aside=True)
     match session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
         case Pod() as pod:
-            told, waits = explain_pod(pod, snapshot, datetime.now(UTC), session.config()), pod.gated
+            told, waits = explain_pod(pod, snapshot, datetime.now(UTC), config), pod.gated
         case Reservation() as reservation:
             told, waits = explain_reservation(reservation, snapshot), reservation.live and not reservation.node
         case PodMigrationJob() as job:
-            told, waits = explain_job(job, snapshot, session.config()), not job.ended
+            told, waits = explain_job(job, snapshot, config), not job.ended
     if waits and snapshot.paused:
-        told.unblock.insert(0, "Berth is paused: `berth resume`.")
+        told.unblock.insert(0, _PAUSED)
     with suppress(Forbidden):
         if waits and not session.leader():
             told.unblock.insert(
@@ -143,7 +150,7 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFA
         _include(told, explain_reservation(reservation, snapshot))
     if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
         # The job tells only of the step that it is at.
-        _add_obstacles(told, judge(job, pod, snapshot, config, among=None if job.under_way else snapshot.nodes))
+        _add_obstacles(told, judge(job, pod, snapshot, config, among=None if job.status.node_name else snapshot.nodes))
     return told
 
 
@@ -155,6 +162,8 @@ def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, config: Config
     way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
     told.why.append(f"Asked to move, it would {'stay' if verdict.obstacle else way}.")
     _add_obstacles(told, verdict)
+    if snapshot.paused:
+        told.unblock.append(_PAUSED)
 
 
 def _add_obstacles(told: Explanation, verdict: Verdict) -> None:

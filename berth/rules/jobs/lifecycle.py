@@ -20,13 +20,13 @@ from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import secure_room
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
-from berth.rules.moves.eligibility import missing_pod, target
+from berth.rules.moves.eligibility import forbiddance, missing_pod, target
 from berth.rules.moves.limits import ahead_of
 from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import judge
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Patch, Plan
+from berth.rules.plan import Patch, Plan, counting_on
 from berth.rules.reservations.lifecycle import plan_collection
 from berth.rules.snapshot import WORKLOADS, Snapshot
 from berth.rules.wakeups import Wait
@@ -55,10 +55,12 @@ def _let_go(job: PodMigrationJob) -> Plan:
 def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     """The queue starts it."""
     job, pod = report.job, target(report.job, snapshot)
-    if ending := stop or (None if job.spec.paused else _hopeless(job, pod, snapshot, config)):
-        return report.finish(ending)
+    if stop:
+        return report.finish(stop)
     if not job.spec.paused:
-        return Plan()
+        # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
+        refusal = forbiddance(job, pod, snapshot, config.protections) if pod else missing_pod(job, snapshot)
+        return report.finish(blocked_by(refusal)) if refusal else Plan()
     if pod:
         report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
     return clock.pause(report.set(phase=PENDING))
@@ -92,8 +94,8 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
     return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
 
 
-def _hopeless(job: PodMigrationJob, pod: Pod | None, snapshot: Snapshot, config: Config) -> Ending | None:
-    obstacle = judge(job, pod, snapshot, config).lasting if pod else missing_pod(job, snapshot)
+def _hopeless(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
+    obstacle = judge(job, pod, snapshot, config).lasting
     return blocked_by(obstacle) if obstacle else None
 
 
@@ -127,7 +129,7 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
         return Plan(withdraw_request(job, pod), obstacle.waits) + report.plan()
     attempt = copy(report)
     if verdict.mode == SURGE:
-        plan = begin_surge(attempt, pod)
+        plan = begin_surge(attempt, pod) + counting_on(*verdict.stakes)
     else:
         plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
     disturbs = attempt.status.move.intent_time != report.status.move.intent_time

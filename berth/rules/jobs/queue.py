@@ -9,6 +9,7 @@ from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.jobs.clock import reason_to_stop, run_clock, stop_clock
+from berth.rules.jobs.endings import blocked_by
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.eligibility import target
@@ -38,7 +39,8 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
         verdict = judge(job, pod, snapshot, config, beside=list(counted.values()))
         if verdict.refusal:
-            continue  # Its own loop ends it.
+            notes.append(Report(job, now).finish(blocked_by(verdict.refusal)))
+            continue
         # Any other obstacle is the job's to wait for, with its TTL running: room may come only once it is asked for.
         blocked = _PAUSED if snapshot.paused else verdict.limit
         if blocked and not snapshot.paused and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from msgspec import structs
 
@@ -54,7 +55,7 @@ class Forecast:
     def play_open_jobs(self, but_from: Sequence[str] = ()) -> set[str]:
         """Takes the moves that are in flight or queued as done, and returns their pods' UIDs."""
         world, pods = self.world, set()
-        for job in sorted((*world.jobs_under_way(), *world.jobs_not_started()), key=oldest_first):
+        for job in sorted((*world.jobs_under_way(), *world.jobs_not_started()), key=_in_turn):
             if (pod := target(job, world)) is None or pod.uid in pods or pod.node in but_from:
                 continue
             pods.add(pod.uid)
@@ -65,7 +66,7 @@ class Forecast:
                 for hold in world.holds(reservation.uid):
                     self._remove(hold)
                 self.carry_out(pod, reservation.node)
-            else:
+            elif not job.spec.paused:
                 self.play(job, pod)
         return pods
 
@@ -91,7 +92,7 @@ class Forecast:
             return
         # A released pod's replacement stands in for it. Any other controller's takes the quota, with or without room.
         budgets = [] if pod.released else budgets_after_losing(pod, world)
-        quotas = [*quotas_after_losing(pod, world)] if pod.active and not pod.controller else []
+        quotas = [*quotas_after_losing(pod, world)] if not pod.finished and not pod.controller else []
         for changed in (*budgets, *quotas):
             world.put(changed)
 
@@ -107,3 +108,7 @@ class Forecast:
     def _load(self, node: Node, joining: Room) -> float:
         used = used_on(node.name, self.world) + joining
         return sum(used[resource] / (node.allocatable[resource] or 1) for resource in ("cpu", "memory"))
+
+
+def _in_turn(job: PodMigrationJob) -> tuple[bool, tuple[datetime, str]]:
+    return job.spec.paused and not job.under_way, oldest_first(job)

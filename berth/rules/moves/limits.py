@@ -40,15 +40,11 @@ class Flight(NamedTuple):
 
 
 def ahead_of(job: PodMigrationJob, snapshot: Snapshot) -> list[Flight]:
-    """For a job that is under way. Of two that have come equally far the older goes on, so neither blocks the other."""
+    """For a job that is under way. Of two that have both tried to evict, the older goes on, or neither would."""
 
     def is_ahead(other: PodMigrationJob) -> bool:
-        older = oldest_first(other) < oldest_first(job)
-        if other.move.release_time or other.move.evict_time:
-            return True
-        if other.move.mode == SURGE:
-            return older and bool(other.status.node_name)
-        return bool(other.move.attempt_time) and (older or not job.move.attempt_time)
+        tried = other.move.attempt_time and (not job.move.attempt_time or oldest_first(other) < oldest_first(job))
+        return bool(other.move.release_time or other.move.evict_time or tried)
 
     return [Flight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid and is_ahead(other)]
 
@@ -115,7 +111,8 @@ def unavailability(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, 
         return None
     detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
     message = f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
-    return Obstacle(_reason("unavailablePerWorkload"), message, waits=_waits(workload, snapshot))
+    waits = [*_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
+    return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
 
 
 def _reason(key: str) -> str:

@@ -30,6 +30,10 @@ def quota_obstacle(pod: Pod, snapshot: Snapshot, others: Sequence[Pod] = ()) -> 
     return None
 
 
+def quota_stakes(pod: Pod, snapshot: Snapshot) -> list[str]:
+    return [quota.uid for quota in _quotas_on(pod, snapshot)]
+
+
 def quotas_after_losing(pod: Pod, snapshot: Snapshot) -> Iterator[ResourceQuota]:
     """Its quotas, once it has gone and no other pod has taken its place."""
     for quota in _quotas_on(pod, snapshot):

@@ -5,24 +5,21 @@ from dataclasses import dataclass
 from itertools import islice
 
 from berth.api.config import Config
-from berth.api.core import Node, ResourceQuota
+from berth.api.core import Node
 from berth.api.eviction import Policy
 from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.workloads import Deployment, PodDisruptionBudget
 from berth.rules.moves.budgets import budget_obstacle
 from berth.rules.moves.eligibility import forbiddance, policy_for
 from berth.rules.moves.limits import Flight, over_a_limit, unavailability
 from berth.rules.moves.obstacle import HOLD_UNFIT, Obstacle
-from berth.rules.moves.quota import quota_obstacle
+from berth.rules.moves.quota import quota_obstacle, quota_stakes
 from berth.rules.moves.search import Search, misfit_in
 from berth.rules.moves.template import makes_its_own
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import is_last_ready
 from berth.rules.workloads.replacement import as_recreated
-
-_NEEDED = (Pod, Deployment, PodDisruptionBudget, ResourceQuota)
 
 
 @dataclass(frozen=True)
@@ -39,8 +36,8 @@ class Verdict:
     """Some of the nodes that have room, the likeliest first."""
     gap: bool = False
     """Whether its workload would be without a Ready pod for a time."""
-    complete: bool = True
-    """False if the snapshot lacks kinds for anything but a refusal, so that no obstacle does not mean a free way."""
+    stakes: Sequence[str] = ()
+    """For the plan that acts on it, so that no other move counts on the same quota."""
 
     @property
     def obstacles(self) -> list[Obstacle]:
@@ -80,11 +77,8 @@ def judge(
 
     Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
     """
-    refusal = forbiddance(job, pod, snapshot, config.protections)
-    if not snapshot.has(*_NEEDED):
-        return Verdict(job.spec.mode, refusal, complete=False)
     move = Flight.of(job) if job.under_way else Flight.asked_by(job, pod, snapshot)
-    if refusal:
+    if refusal := forbiddance(job, pod, snapshot, config.protections):
         return Verdict(move.mode, refusal)
     # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
     if limit := (unavailability if job.under_way else over_a_limit)(move, beside, snapshot, config.limits):
@@ -100,14 +94,14 @@ def judge(
         room=None if move.mode == EVICT_DIRECTLY else no_room,
         fitting=fitting,
         gap=move.mode != SURGE and is_last_ready(pod, snapshot),
+        stakes=quota_stakes(pod, snapshot) if second_copy else (),
     )
 
 
 def _quota(pod: Pod, snapshot: Snapshot, beside: Sequence[Flight]) -> Obstacle | None:
-    surging = (
-        f.pod for f in beside if f.mode == SURGE and f.pod.namespace == pod.namespace and not f.job.status.pod_ref
-    )
-    return quota_obstacle(as_recreated(pod, snapshot), snapshot, [*filter(None, map(snapshot.pod, surging))])
+    unreplaced = (snapshot.pod(f.pod) for f in beside if f.pod.namespace == pod.namespace and not f.job.status.pod_ref)
+    released = [other for other in unreplaced if other and other.released]
+    return quota_obstacle(as_recreated(pod, snapshot), snapshot, released)
 
 
 def _room(

@@ -13,7 +13,7 @@ from berth.api.schemas.kinds import read_job
 from berth.api.selectors import untolerated
 from berth.api.times import format_duration
 from berth.rules.moves.asking import job_for
-from berth.rules.moves.verdict import judge
+from berth.rules.moves.eligibility import forbiddance
 from berth.rules.snapshot import Snapshot
 
 # Longer than any evicting tool waits between two attempts.
@@ -105,7 +105,8 @@ def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, 
     }
     annotations = {keys.WAIVE: "localStorage", keys.EVICT_REASON: f"requested by {attempt.user}"}
     manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
-    if obstacle := judge(read_job(manifest), pod, snapshot, config).lasting:
+    # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
+    if obstacle := forbiddance(read_job(manifest), pod, snapshot, config.protections):
         return Reply(Answer.LET_THROUGH, "Unmovable", obstacle.message)
     return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest)
 

@@ -64,7 +64,7 @@ def _by_name(wanted: Reference, parent: Reference, pod: Pod) -> Match:
     if not (_MINUTES.fullmatch(suffix) if is_job else suffix == pod.labels.get(keys.TEMPLATE_HASH)):
         return Match.MAYBE
     if wanted.name in ("", maker):
-        return Match.MAYBE if wanted.uid else Match.YES
+        return Match.MAYBE if wanted.uid and not wanted.name else Match.YES
     return Match.MAYBE if is_job or len(parent.name) >= _LONGEST_NAME else Match.NO
 
 

@@ -280,3 +280,17 @@ def test_the_dry_run_of_migrate_counts_open_jobs(cluster):
     assert "already being moved by job queued" in cluster.berth("migrate", name(queued), "--dry-run", status=1).stdout
     assert "No room" in cluster.berth("migrate", name(third), "--dry-run", status=1).stdout
     assert "No room" in cluster.berth("explain", "pod", name(third)).stdout
+
+
+def test_explain_answers_when_the_configuration_is_refused(cluster):
+    (pod,) = cluster.crowd(1)
+    settings = {"kind": "ConfigMap", "metadata": {"namespace": "berth-system", "name": "berth-config"}}
+    before = cluster.get(settings)["data"]
+    cluster.patch(settings, {"data": {"config.yaml": "limitz: {}"}})
+    try:
+        told = cluster.berth("explain", "pod", name(pod))
+    finally:
+        cluster.patch(settings, {"data": before})
+
+    assert "Running on node a" in told.stdout
+    assert "limitz" in told.stderr

@@ -80,7 +80,8 @@ class Cycle:
         return Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
-        return self._objection(profile, pod) or self._room_aside(Candidate(profile.name, "", pod, ""), profile, AUTO)
+        candidate = Candidate(profile.name, "", pod, "")
+        return self._objection(profile, pod) or self._room_aside(candidate, profile, _mode_for(pod))
 
     def _room_aside(self, candidate: Candidate, profile: Profile, mode: str) -> str:
         """What would keep the pod where it is, however much room the nodes had."""
@@ -106,9 +107,8 @@ class Cycle:
         if pod.finished or not pod.node:
             return replace(candidate, refusal=self._room_aside(candidate, profile, EVICT_DIRECTLY))
         anywhere = proposal.nodes is None and profile.evictor.node_selector is None
-        # A pod that is not Ready has no service to keep up, and a second copy would probably fail like the first.
         # A restart that has no room for two copies makes do with the pod's own.
-        modes = [AUTO if pod.ready else RESERVATION_FIRST, *([RESERVATION_FIRST] if proposal.restart else [])]
+        modes = [_mode_for(pod), *([RESERVATION_FIRST] if proposal.restart else [])]
         most = 1 if proposal.balances else CHOICES
         for mode in dict.fromkeys(modes):
             asking = read_job(self._job(candidate, profile, mode, None, restart=proposal.restart))
@@ -148,6 +148,11 @@ class Cycle:
         annotations |= {keys.WAIVE: ",".join(waived)} if (waived := filters.waivers(profile.evictor)) else {}
         annotations |= {keys.MAY_RETURN: "true"} if restart else {}
         return job_for(candidate.pod, keys.FROM_REBALANCE, spec, annotations, to=to)
+
+
+def _mode_for(pod: Pod) -> str:
+    """A pod that is not Ready has no service to keep up, and a second copy would probably fail like the first."""
+    return AUTO if pod.ready else RESERVATION_FIRST
 
 
 def _is_surveyed(node: Node, policy: DeschedulerPolicy) -> bool:

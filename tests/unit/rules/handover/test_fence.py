@@ -18,6 +18,8 @@ CLAIM = '{"pod": "p", "reservation": "room", "node": "a", "since": "2030-01-01T0
     ("wanted", "parent", "owner", "may_be_claimed"),
     [
         ("Deployment/web", "ReplicaSet/web-5d9c7", True, True),
+        ("Deployment/web/uid", "ReplicaSet/web-5d9c7", True, True),
+        ("Deployment//uid", "ReplicaSet/web-5d9c7", False, True),
         ("Deployment/web", "ReplicaSet/web-api-5d9c7", False, False),
         ("Deployment/web", "ReplicaSet/webshop-5d9c7", False, False),
         ("Deployment/web-api", "ReplicaSet/web-5d9c7", False, False),
@@ -28,7 +30,8 @@ CLAIM = '{"pod": "p", "reservation": "room", "node": "a", "since": "2030-01-01T0
     ],
 )
 def test_a_pod_that_only_might_match_is_a_stranger_until_it_is_claimed(wanted, parent, owner, may_be_claimed):
-    controller = dict(zip(("kind", "name"), wanted.split("/"), strict=True))
+    controller = dict(zip(("kind", "name", "uid"), wanted.split("/"), strict=False))
+    controller = {key: value for key, value in controller.items() if value}
     reservation = available("room", "a", owners=[{"controller": controller}], pod={"labels": {"app": "x"}})
     snapshot = Snapshot([node("a"), reservation], kinds=(Pod, Node, Namespace, Reservation))
 

@@ -3,9 +3,11 @@
 import pytest
 
 from berth.api import keys
+from berth.api.config import Config, Limits
 from berth.api.eviction import Result
 from berth.api.workloads import ReplicaSet
 from tests.support import make
+from tests.support.cast import Cast
 
 DAY = 24 * 3600
 
@@ -212,3 +214,20 @@ def test_only_berths_own_jobs_are_collected_after_a_day(stage, labels, stays):
     assert stage[job]
     stage.advance(1)
     assert bool(stage[job]) == stays
+
+
+def test_a_job_that_waits_for_a_siblings_job_goes_on_when_that_ends():
+    stage = Cast(Config(limits=Limits(per_workload=2, unavailable_per_workload=2)))
+    stage.serving(replicas=3)
+    first, second, third = stage.snapshot.pods
+    one, two = stage.move(first, "one"), stage.move(second, "two")
+    stage.patch(third, status={"conditions": []})
+    stage.eviction = Result.THROTTLED
+    for job in (one, two):
+        stage.place(stage.reservation_of(job))
+    assert stage[two].status.reason == "UnavailablePerWorkloadLimit"
+    stage.eviction = Result.EVICTED
+
+    stage.patch(one, spec={"abort": True})
+
+    assert stage[second].terminating

@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api.config import Config, Limits
-from berth.api.workloads import ReplicaSet
+from berth.api.workloads import Deployment, ReplicaSet
 from tests.support import make
 from tests.support.cast import Cast
 
@@ -45,3 +45,22 @@ def test_a_second_job_for_a_pod_is_refused(stage):
     pod = stage.serving()
     stage.move(pod, "one")
     assert stage.move(pod, "two").status.message == "Pod default/web-0 is already being moved by job one"
+
+
+def test_a_queued_job_that_comes_to_be_refused_ends(stage):
+    stage.move(stage.serving("first"), "one")
+    job = stage.move(stage.serving("web"), "two", mode="Surge")
+
+    stage.patch(stage.snapshot[Deployment].get("default/web"), spec={"strategy": {"type": "Recreate"}})
+
+    assert (stage[job].status.phase, stage[job].status.reason) == ("Failed", "ForbiddenMigratePod")
+
+
+def test_a_quota_counts_only_once_the_jobs_turn_has_come(stage):
+    first, quota = stage.move(stage.serving("first"), "one"), stage.quota({"pods": "2"}, {"pods": "2"})
+    job = stage.move(stage.serving("web"), "two", mode="Surge")
+
+    stage.patch(quota, status={"hard": {"pods": "3"}})
+    stage.patch(first, spec={"abort": True})
+
+    assert stage[job].status.phase == "Running"

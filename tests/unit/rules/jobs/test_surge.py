@@ -138,3 +138,14 @@ def test_two_surges_take_turns_under_a_quota_with_room_for_one(stage):
     assert (stage[waiting].status.phase, stage[second].released) == ("Running", False)  # The count lags.
     stage.patch(quota, status={"used": {"pods": "2"}})
     assert stage[second].released
+
+
+def test_a_surge_that_cannot_begin_takes_no_quota_from_one_that_can(stage):
+    first, second = stage.serving("first"), stage.serving("second")
+    stage.quota({"pods": "3"}, {"pods": "2"})
+    stage.budget("first", healthy=1, desired=2)
+
+    for name, pod in {"one": first, "two": second}.items():
+        stage.with_room(pod, name, mode="Surge")
+
+    assert (stage[first].released, stage[second].released) == (False, True)

@@ -4,24 +4,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import webhook.app
 from berth.api import keys
 from berth.api.config import Config, Limits
-from berth.api.core import Namespace, Node
+from berth.api.core import Node
 from berth.api.eviction import Result
-from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.schemas.kinds import read_job
 from berth.api.schemas.policy import read_policy
-from berth.api.storage import PersistentVolume, PersistentVolumeClaim
-from berth.api.workloads import Job, PodDisruptionBudget, ReplicaSet, StatefulSet
+from berth.api.workloads import PodDisruptionBudget
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.verdict import judge
 from berth.rules.planners.drain import DrainOptions
+from berth.rules.planners.interception import Attempt, reply_to
 from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.snapshot import NotRead, Snapshot
 from berthctl.drain_forecast import forecast_drain
-from berthctl.explain import explain_pod
+from berthctl.explain import explain_job, explain_pod
 from tests.support import make
 from tests.support.cast import Cast
 
@@ -144,14 +144,36 @@ def test_a_kind_that_was_not_read_is_an_error_and_no_empty_list():
             each.budgets_of(Pod())
 
 
-def test_with_the_webhooks_kinds_a_verdict_says_that_it_is_incomplete(stage):
+def test_interception_asks_only_what_the_webhooks_kinds_can_answer(stage):
     stage.add(make.claim("data", volumeName="disk"))
     stage.add(make.volume("disk", where=(make.HOST, "a")))
+    stage.add({"kind": "Namespace", "metadata": {"name": "default", "labels": {keys.INTERCEPT: "true"}}})
     free, tied = stage.serving("free"), stage.serving("tied", volumes=make.mounts("data"))
-    kinds = (Node, Namespace, PodMigrationJob, ReplicaSet, StatefulSet, Job, PersistentVolume, PersistentVolumeClaim)
+    kinds = [kind[0] if isinstance(kind, tuple) else kind for kind in webhook.app._WATCHED]
     partial = Snapshot((obj for kind in kinds for obj in stage.snapshot[kind]), kinds)
 
-    verdicts = [judge(asking(pod), pod, partial, stage.config) for pod in (free, tied)]
+    moving, staying = (
+        reply_to(Attempt(p, "me"), partial, stage.now, stage.config, has_leader=True) for p in (free, tied)
+    )
 
-    assert [(verdict.complete, bool(verdict.refusal)) for verdict in verdicts] == [(False, False), (False, True)]
-    assert judge(asking(free), free, stage.snapshot, stage.config).complete
+    assert moving.job
+    assert staying.message == judge(asking(tied), tied, stage.snapshot, stage.config).obstacle.message
+    with pytest.raises(NotRead):
+        judge(asking(free), free, partial, stage.config)
+
+
+def test_a_forecast_takes_no_paused_job_as_done(stage):
+    pod = stage.serving(cpu=3)
+    stage.move(pod, paused=True)
+    assert Forecast.after_open_jobs(stage.snapshot, stage.config).play(asking(pod), pod).destination == "b"
+
+
+def test_explaining_a_job_without_room_gives_the_dry_runs_words(stage):
+    pod = stage.serving()
+    stage.patch(stage.snapshot.nodes.get("b"), spec={"unschedulable": True})
+    (drained,) = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)
+
+    stage.find_no_room(stage.reservation_of(job := stage.move(pod)))
+
+    assert drained.reason.startswith("No room")
+    assert drained.reason in explain_job(stage[job], stage.snapshot).why
