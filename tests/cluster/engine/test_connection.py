@@ -59,8 +59,9 @@ def test_a_pod_is_not_evicted_for_a_node_that_was_cordoned_behind_a_silent_watch
 
 def test_a_surge_sees_its_replacement_fail_behind_a_silent_watch(cluster, relay):
     (old,) = cluster.crowd(1)
-    cluster.add_nodes(b=1)
-    job, new = cluster.move_slowly(make.job("move", old, mode="Surge"))
+    cluster.patch(cluster.add_nodes(b=1), {"metadata": {"annotations": make.slow(ready="never")}})
+    job = cluster.create(make.job("move", old, mode="Surge"))
+    new = eventually(lambda: next((pod for pod in cluster.pods("app-0") if node_of(pod) == "b"), None))
     cluster.guard(make.budget("app-0", minAvailable=2))
     cluster.patch(new, {"metadata": {"annotations": make.slow(ready=0)}})
     cluster.until(job, lambda job: condition(job, "Eviction").get("reason") == "FailedEvict")
