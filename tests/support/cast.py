@@ -98,6 +98,15 @@ class Cast(Stage):
         assert not self[pod].gated
         return self.bind(pod, self[pod].status.nominated_node_name)
 
+    def play_out(self, job):
+        """Everything goes well for a job that evicts first."""
+        old = self.snapshot.pod_of(self[job])
+        self.place(self.reservation_of(job))
+        assert self[old].terminating
+        self.remove(old)
+        self.make_ready(self.hand_over(self.replace(old)))
+        return self[job]
+
     def adopt(self, pod):
         return self.patch(pod, metadata={"ownerReferences": self._makers[pod.labels["app"]][0]})
 

@@ -35,20 +35,6 @@ def test_ten_jobs_for_one_node_go_two_at_a_time_across_a_restart(cluster):
     assert sorted(cluster.evictions()) == sorted(map(name, pods))
 
 
-def test_time_in_the_queue_does_not_count(cluster):
-    cluster.configure(limits={"total": 1})
-    first, second = cluster.crowd(2)
-    cluster.add_nodes(b=2)
-    blocker, _ = cluster.move_slowly(make.job("blocker", first))
-    job = cluster.until(cluster.create(make.job("patient", second, ttl="3s")), queued)
-    assert job["status"]["reason"] == "TotalLimit"
-
-    cluster.pass_time(5)
-    cluster.patch(blocker, {"spec": {"abort": True}})
-
-    cluster.until_phase(job, "Succeeded")
-
-
 @pytest.mark.parametrize(
     "limits",
     [
@@ -108,14 +94,6 @@ def test_if_the_first_replacement_never_gets_ready_the_others_stay(cluster, guar
         lambda: all("Waiting for limits" in (text := message(cluster.get(job))) or words in text for job in jobs)
     )
     assert cluster.evictions() == [name(first)]
-
-
-def test_a_pod_that_is_not_ready_is_not_in_its_own_way(cluster):
-    cluster.add_nodes(a=2)
-    sick, _ = cluster.run(make.deployment("web", 2))
-    cluster.patch(sick, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status")
-    cluster.add_nodes(b=1)
-    cluster.until_phase(cluster.create(make.job("move", sick)), "Succeeded")
 
 
 def test_a_job_without_room_yields_to_one_that_has_some(cluster):

@@ -155,14 +155,6 @@ def test_refusals_come_at_once_and_name_the_rule(cluster):
     cluster.until_phase(cluster.create(make.job("anyway", refused["(localStorage)"])), "Succeeded")
 
 
-def test_a_protection_that_comes_later_still_counts(cluster):
-    cluster.add_nodes(a=1)
-    (old,) = cluster.run(make.deployment("web"))
-    job = cluster.until_phase(cluster.create(make.job("move", old)), "Running")
-    cluster.patch(old, {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
-    assert "(doNotDisrupt)" in message(cluster.until_phase(job, "Failed"))
-
-
 def test_a_missing_pod_or_another_uid(cluster):
     old = movable(cluster)
     reference = {"namespace": cluster.namespace, "name": name(old)}
@@ -324,12 +316,6 @@ def test_a_replacement_that_lands_elsewhere_is_no_success(cluster):
     eventually(lambda: not cluster.holds())
 
 
-def test_a_replacement_that_vanishes_is_no_success(cluster):
-    job, new = cluster.move_slowly(make.job("move", movable(cluster)))
-    cluster.delete(new, gracePeriodSeconds=0)
-    assert cluster.until_phase(job, "Failed")["status"]["reason"] == "ReplacementVanished"
-
-
 def test_a_workload_that_wants_no_replacement_is_reported(cluster):
     old = movable(cluster, "StatefulSet", annotations=make.slow(stop="never"))
     job = cluster.create(make.job("move", old))
@@ -359,11 +345,6 @@ def test_an_old_pod_that_never_stops_is_no_failure(cluster):
     cluster.until(job, lambda job: condition(job, "BoundPodReady").get("status") == "True")
     cluster.patch(job, {"spec": {"ttl": "1ms"}})
     cluster.until_phase(job, "Succeeded")
-
-
-def test_deleting_a_finished_job_deletes_its_reservation(cluster):
-    cluster.delete(cluster.until_phase(cluster.create(make.job("move", movable(cluster))), "Succeeded"))
-    eventually(lambda: not cluster.list("Reservation"))
 
 
 def test_fields_that_berth_does_not_know_survive_its_writes(cluster):

@@ -1,5 +1,7 @@
 """A job's steps, endings and deadlines."""
 
+from functools import partial
+
 import pytest
 
 from berth.api import keys
@@ -95,6 +97,21 @@ def test_a_deleted_job_cleans_up_before_it_goes(stage):
     assert (stage.holds(), len(stage.snapshot.reservations)) == ([], 0)
 
 
+def test_deleting_a_finished_job_deletes_its_reservation(stage):
+    job = stage.play_out(stage.move(stage.serving()))
+    assert (job.status.phase, len(stage.snapshot.reservations)) == ("Succeeded", 1)
+
+    stage.delete(job)
+
+    assert len(stage.snapshot.reservations) == 0
+
+
+def test_a_protection_that_comes_later_is_named(stage):
+    job = stage.move(old := stage.serving())
+    stage.patch(old, metadata={"annotations": {keys.DO_NOT_DISRUPT: "true"}})
+    assert (stage[job].status.phase, "(doNotDisrupt)" in stage[job].status.message) == ("Failed", True)
+
+
 def test_it_looks_again_until_the_webhook_is_back(stage):
     stage.doubt = "the webhook is down"
     stage.with_room(stage.serving())
@@ -177,9 +194,10 @@ def test_a_replacement_that_goes_elsewhere_is_no_success(stage):
     assert ending(stage, job) == ("Failed", "ReplacementElsewhere")
 
 
-def test_a_replacement_that_fails_is_no_success(stage):
+@pytest.mark.parametrize("trouble", [Cast.remove, partial(Cast.patch, status={"phase": "Failed"})])
+def test_a_replacement_that_vanishes_or_fails_is_no_success(stage, trouble):
     old, job = evicted(stage)
-    stage.patch(stage.hand_over(stage.replace(old)), status={"phase": "Failed"})
+    trouble(stage, stage.hand_over(stage.replace(old)))
     assert ending(stage, job) == ("Failed", "ReplacementVanished")
 
 

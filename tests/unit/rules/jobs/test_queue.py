@@ -21,7 +21,7 @@ def test_a_queued_job_holds_no_room_and_spends_no_ttl(stage):
     stage.patch(first, spec={"abort": True})
     stage.advance(9)
 
-    assert stage[second].status.phase == "Running"
+    assert stage.play_out(second).status.phase == "Succeeded"
 
 
 @pytest.mark.parametrize(("hindrance", "gets_the_turn"), [("none", True), ("grown template", False), ("budget", False)])
@@ -64,3 +64,8 @@ def test_a_quota_counts_only_once_the_jobs_turn_has_come(stage):
     stage.patch(first, spec={"abort": True})
 
     assert stage[job].status.phase == "Running"
+
+
+def test_a_pod_that_is_not_ready_is_not_in_its_own_way(stage):
+    sick = stage.patch(stage.serving(replicas=2), status={"conditions": []})
+    assert stage.play_out(stage.move(sick)).status.phase == "Succeeded"
