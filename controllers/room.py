@@ -13,15 +13,12 @@ from berth.rules.handover import claims, steps, waking
 from berth.rules.reservations import lifecycle, orphans
 from berth.rules.wakeups import Change
 
-# A slow reply holds up one worker, and the plans that have a stake in common with its own.
-_WORKERS = 8
-
 
 def room_controllers(config: Config) -> list[Controller]:
     return [
-        Controller("reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), _WORKERS),
-        Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes, _WORKERS),
-        Controller("claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), _WORKERS),
+        Controller("reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation)),
+        Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes),
+        Controller("claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), workers=4),
         Controller("fenced-pods", waking.plan_fenced_pod, each(Pod, waking.was_fenced)),
         Controller("vetoed-preemptors", waking.plan_vetoed_preemptors, _reopened_nodes),
         Controller(

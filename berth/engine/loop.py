@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 10
+_STALL_SECONDS = 0.5
+_MOST_SPARE_THREADS = 16
 _wakeups = lru_cache(maxsize=None)(metrics.WAKEUPS.labels)  # Looked up by every loop, for every event.
 
 
@@ -47,11 +49,13 @@ class Loop:
         self._queue = WorkQueue()
         self._waiters = Waiters()
         self._failures: dict[str, int] = {}
+        self._stakes: dict[str, frozenset[str]] = {}
+        """Those of each waiting key's last plan."""
         metrics.QUEUE_DEPTH.labels(controller.name).set_function(self._queue.__len__)
 
     def start(self) -> None:
-        for _ in range(self._controller.workers):
-            threading.Thread(target=self._work, name=self._controller.name, daemon=True).start()
+        for job in (*[self._work] * self._controller.workers, self._relieve):
+            threading.Thread(target=job, name=self._controller.name, daemon=True).start()
 
     def notice(self, change: Change, topics: set[Topic]) -> None:
         woken = self._waiters.helped_by(change, topics)
@@ -63,31 +67,50 @@ class Loop:
 
     def _work(self) -> None:
         while True:
-            key = self._queue.take()
-            context = {"controller": self._controller.name, "key": key}
-            try:
-                due = self._reconcile(key)
-            except _NotItsTurn:
-                self._queue.done(key)
-            except (Conflict, NotFound, Behind):
-                self._retry(key, "outdated")
-            except Exception as error:
-                log.warning(
-                    "reconcile failed",
-                    extra=context | {"error": str(error)},
-                    exc_info=not isinstance(error, ClusterError),
-                )
-                self._retry(key, "error")
-            else:
-                self._failures.pop(key, None)
-                metrics.RECONCILES.labels(self._controller.name, "done").inc()
-                self._queue.done(key, (due - datetime.now(UTC)).total_seconds() if due else None)
+            self._pass(self._queue.take())
+
+    def _relieve(self) -> None:
+        """While slow replies hold up the workers, waiting keys get a thread each.
+
+        More workers would do as well, but a short queue costs passes: changes to a key that waits are taken as one.
+        """
+        spare = threading.Semaphore(_MOST_SPARE_THREADS)
+
+        def one_pass(key: str) -> None:
+            self._pass(key)
+            spare.release()
+
+        while True:
+            spare.acquire()
+            key = self._queue.take_when_stalled(self._controller.workers, _STALL_SECONDS)
+            threading.Thread(target=one_pass, args=(key,), name=self._controller.name, daemon=True).start()
+
+    def _pass(self, key: str) -> None:
+        context = {"controller": self._controller.name, "key": key}
+        try:
+            due = self._reconcile(key)
+        except _NotItsTurn:
+            self._queue.done(key)
+        except (Conflict, NotFound, Behind):
+            self._retry(key, "outdated")
+        except Exception as error:
+            log.warning(
+                "reconcile failed",
+                extra=context | {"error": str(error)},
+                exc_info=not isinstance(error, ClusterError),
+            )
+            self._retry(key, "error")
+        else:
+            self._failures.pop(key, None)
+            metrics.RECONCILES.labels(self._controller.name, "done").inc()
+            self._queue.done(key, (due - datetime.now(UTC)).total_seconds() if due else None)
 
     def _reconcile(self, key: str) -> datetime | None:
         controller = self._controller
         self._cache.wait_until_fresh()
-        turns, who = self._executor.turns, (controller.name, key)
-        if turns.is_waiting(who):
+        turns, who, wake = self._executor.turns, (controller.name, key), partial(self._queue.add, key)
+        # Each write of the plan before it would only wake it again.
+        if turns.join_line(who, self._stakes.get(key, frozenset()), wake):
             raise _NotItsTurn
         waiting = False
         try:
@@ -95,8 +118,10 @@ class Loop:
             with self._cache.reading() as snapshot:
                 plan = controller.plan(key, snapshot, datetime.now(UTC))
                 self._waiters.replace(key, plan.waits)
-                if plan.actions and plan.stakes:
-                    waiting = not turns.take(who, plan.stakes, partial(self._queue.add, key))
+                waiting = bool(plan.actions and plan.stakes) and not turns.take(who, plan.stakes, wake)
+            self._stakes.pop(key, None)
+            if plan.stakes and (plan.waits or waiting):
+                self._stakes[key] = plan.stakes
             if waiting:
                 raise _NotItsTurn
             self._executor.apply(plan.actions)

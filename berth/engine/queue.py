@@ -13,6 +13,7 @@ class WorkQueue:
         self._again: set[str] = set()
         self._due: dict[str, float] = {}
         self._timers: list[tuple[float, str]] = []
+        self._taken_at = 0.0
 
     def __len__(self) -> int:
         return len(self._ready)
@@ -30,12 +31,26 @@ class WorkQueue:
             while True:
                 self._fire_timers()
                 if self._ready:
-                    key = next(iter(self._ready))
-                    del self._ready[key]
-                    self._due.pop(key, None)
-                    self._busy.add(key)
-                    return key
+                    self._taken_at = time.monotonic()
+                    return self._hand_out()
                 self._changed.wait(min(self._timers[0][0] - time.monotonic(), 3600) if self._timers else None)
+
+    def take_when_stalled(self, workers: int, seconds: float) -> str:
+        """Like `take`, but only once all the workers have been busy with their keys for so long."""
+        while True:
+            with self._changed:
+                if stalled := len(self._busy) >= workers and time.monotonic() - self._taken_at >= seconds:
+                    self._fire_timers()
+                if stalled and self._ready:
+                    return self._hand_out()
+            time.sleep(seconds / 10 if stalled else seconds)
+
+    def _hand_out(self) -> str:
+        key = next(iter(self._ready))
+        del self._ready[key]
+        self._due.pop(key, None)
+        self._busy.add(key)
+        return key
 
     def done(self, key: str, again_in: float | None = None, *, backing_off: bool = False) -> None:
         with self._changed:

@@ -8,20 +8,21 @@ class Turns:
     """Nobody waits in here. A plan that has to is dropped, and made again once the one before it is in the cache."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._writing: dict[Hashable, Set[str]] = {}
         self._line: dict[Hashable, tuple[Set[str], Callable[[], None]]] = {}
 
-    def is_waiting(self, who: Hashable) -> bool:
-        """If so, it need not plan yet: it will be woken."""
+    def join_line(self, who: Hashable, stakes: Set[str], wake: Callable[[], None]) -> bool:
+        """Only if a plan with one of the stakes is being written. `wake` is then called when the turn has come."""
         with self._lock:
-            return who in self._line and self._contested(self._line[who][0])
+            if contested := any(not stakes.isdisjoint(held) for held in self._writing.values()):
+                self._line[who] = stakes, wake
+            return contested
 
     def take(self, who: Hashable, stakes: Set[str], wake: Callable[[], None]) -> bool:
-        """Call it with the snapshot still as the plan saw it. If it fails, `wake` is called when the turn has come."""
+        """Call it with the snapshot still as the plan saw it. If it fails, the caller has joined the line."""
         with self._lock:
-            if self._contested(stakes):
-                self._line[who] = stakes, wake
+            if self.join_line(who, stakes, wake):
                 return False
             self._line.pop(who, None)
             self._writing[who] = stakes
@@ -40,6 +41,3 @@ class Turns:
                 if spoken_for.isdisjoint(stakes):
                     spoken_for |= stakes
                     wake()
-
-    def _contested(self, stakes: Set[str]) -> bool:
-        return any(not stakes.isdisjoint(held) for held in self._writing.values())

@@ -7,7 +7,7 @@ from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
 from berth.api.meta import Object, find_condition
 from berth.api.pod import SEEKER
-from berth.api.reservation import AVAILABLE
+from berth.api.reservation import AVAILABLE, WAITING
 from berth.api.selectors import untolerated
 from berth.api.times import format_time
 from berth.rules import wakeups
@@ -18,7 +18,7 @@ from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import expiry_of
 from berth.rules.reservations.preallocation import plan_adoption
-from berth.rules.reservations.resizing import batch_on
+from berth.rules.reservations.resizing import obstacle_to_its_keeper
 from berth.rules.reservations.seeking import plan_seeking
 from berth.rules.reservations.standin import StandIn, stand_in_for, victim_awaiting
 from berth.rules.snapshot import Snapshot
@@ -94,7 +94,9 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     claimed = [pod.node or pod.destination for pod in ledger.claimants]
     node = next(iter(claimed or [node for node in known if not unfit[node]]), "")
 
-    waits = [wait for name in known for wait in (wakeups.on(Node, name), wakeups.on_room(name))]
+    # While its first keeper is on its way, the handover minds the node's room, and that keeper's fate wakes this.
+    securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.claimants
+    waits = [*(wakeups.on(Node, name) for name in known), *map(wakeups.on_room, () if securing else known)]
     plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
     if node and node != reservation.node:
         plan += counting_on(node, *stand_in.company_stakes(snapshot))
@@ -146,8 +148,7 @@ def _readiness(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, config: Co
     was_available = reservation.status.phase == AVAILABLE
     if was_available and ledger.covered_by(ledger.keepers + ledger.arriving):
         return AVAILABLE, ""
-    resizes = batch_on(reservation.node, snapshot, config.holds).resizes
-    if obstacle := next((r.obstacle for r in resizes if r.ledger.reservation.uid == reservation.uid), ""):
+    if obstacle := obstacle_to_its_keeper(ledger, snapshot, config.holds):
         return status.ROOM_LOST, f"Its room on node {reservation.node} cannot be held: {obstacle}"
     ready = find_condition(reservation.status.conditions, status.READY)
     return None if was_available else (ready.reason, ready.message)

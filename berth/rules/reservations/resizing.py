@@ -68,6 +68,14 @@ def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
     return Batch(_fitting(standbys, snapshot, config, frozenset(leaving)), standby=True)
 
 
+def obstacle_to_its_keeper(ledger: Ledger, snapshot: Snapshot, config: HoldConfig) -> str:
+    """Each Reservation on a busy node asks at each change there, so the batch is worked out only for one in doubt."""
+    node, uid = ledger.reservation.node, ledger.reservation.uid
+    in_hand = ledger.arriving or (ledger.standing and batch_is_closed(node, snapshot))
+    resizes = () if in_hand and not ledger.claimants else batch_on(node, snapshot, config).resizes
+    return next((resize.obstacle for resize in resizes if resize.ledger.reservation.uid == uid), "")
+
+
 def _resize(ledger: Ledger, claimants: Sequence[Pod], node: str, snapshot: Snapshot) -> Resize:
     spent = ledger.reservation.spec.allocate_once and ledger.owners
     if spent or ledger.overstates:  # The status must tell of a loss before the loss is made good.

@@ -14,9 +14,9 @@ def test_only_plans_with_a_stake_in_common_wait_and_they_are_woken_one_by_one():
 
     assert [take(1, "a"), take(2, "b"), take(3, "a", "r"), take(4, "a")] == [True, True, False, False]
     turns.leave(2)
-    assert (woken, turns.is_waiting(3)) == ([], True)
+    assert woken == []
     turns.leave(1)
-    assert (woken, turns.is_waiting(3)) == ([3], False)
+    assert woken == [3]
     turns.leave(3)  # Its new plan had nothing to write.
     assert woken == [3, 4]
 
@@ -32,7 +32,7 @@ def test_in_any_order_no_stake_is_shared_and_everybody_gets_a_turn(plans, random
             writing.remove(who)
             done.add(who)
             turns.leave(who)
-        elif turns.is_waiting(who):
+        elif random.random() < 0.5 and turns.join_line(who, plans[who], partial(ready.add, who)):
             continue
         elif turns.take(who, plans[who], partial(ready.add, who)):
             assert all(plans[who].isdisjoint(plans[other]) for other in writing)
