@@ -1,5 +1,7 @@
 """What a drain would do: the dry run, and the reasons that a real one gives for the pods that stayed."""
 
+from datetime import UTC, datetime
+
 from berth.api.config import Config
 from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.schemas.kinds import read_job
@@ -20,7 +22,7 @@ AS_REPORTED = {
 
 
 def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Outcome]:
-    forecast, result = Forecast.after_open_jobs(snapshot, config, options.nodes), []
+    forecast, result = Forecast.after_open_jobs(snapshot, datetime.now(UTC), config, options.nodes), []
     for node in options.nodes:
         for item in in_queue_order(items_on(node, snapshot, options, config.protections)):
             pod, job = item.pod, snapshot.open_job_for(item.pod)

@@ -9,7 +9,7 @@ import msgspec
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import RuntimeClass
-from berth.api.job import AUTO, PodMigrationJob
+from berth.api.job import AUTO, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.schemas.kinds import read_job
@@ -28,6 +28,7 @@ from berth.rules.reservations.offers import offer
 from berth.rules.reservations.owners import candidates
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.overlap import no_surge
 from berth.runtime.documents import BadFile
 from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
 from berthctl.terminal.output import is_data, print_data, say
@@ -94,7 +95,7 @@ def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _D
     if job := snapshot.open_job_for(pod):
         _include(told, explain_job(job, snapshot, config))
     elif pod.node and pod.active and not pod.hold_role:
-        _if_it_moved(told, pod, snapshot, config)
+        _if_it_moved(told, pod, snapshot, now, config)
     if not pod.unscheduled or pod.destination:
         return told
     if pod.other_gates:
@@ -150,14 +151,18 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFA
         _include(told, explain_reservation(reservation, snapshot))
     if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
         # The job tells only of the step that it is at.
-        _add_obstacles(told, judge(job, pod, snapshot, config, among=None if job.status.node_name else snapshot.nodes))
+        nodes = None if job.status.node_name else snapshot.nodes
+        verdict = judge(job, pod, snapshot, datetime.now(UTC), config, among=nodes)
+        _add_obstacles(told, verdict)
+        if verdict.mode != SURGE and (verdict.budget or verdict.limit) and not no_surge(pod, snapshot):
+            told.unblock.append("Or use mode Surge, which takes no Ready pod away.")
     return told
 
 
-def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, config: Config) -> None:
+def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> None:
     """What `berth migrate --dry-run` would say."""
     asking = read_job(job_for(pod, "migrate", {"mode": AUTO}, {}))
-    verdict = Forecast.after_open_jobs(snapshot, config).consider(asking, pod)
+    verdict = Forecast.after_open_jobs(snapshot, now, config).consider(asking, pod)
     gap = "with a gap" if verdict.gap else "with no gap"
     way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
     told.why.append(f"Asked to move, it would {'stay' if verdict.obstacle else way}.")

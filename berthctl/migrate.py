@@ -1,7 +1,7 @@
 """`berth migrate` and `berth abort`."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import click
 
@@ -44,7 +44,7 @@ def rehearse(session: Session, requests: Sequence[Request], output: str | None) 
     if is_data(output):
         print_manifests([type_fields(PodMigrationJob) | manifest for _, manifest in requests], output)
         return True
-    forecast = Forecast.after_open_jobs(session.read(FOR_MOVES), session.config())
+    forecast = Forecast.after_open_jobs(session.read(FOR_MOVES), datetime.now(UTC), session.config())
     rows = [outcomes.of_verdict(pod.reference, pod.node, forecast.play(read_job(job), pod)) for pod, job in requests]
     return outcomes.report(rows, output, dry_run=True)
 

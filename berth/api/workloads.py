@@ -20,14 +20,45 @@ class Template(Struct, frozen=True):
     spec: PodSpec = PodSpec()
 
 
+class Ordinals(Struct, frozen=True):
+    start: int = 0
+
+
+class ExitCodes(Struct, frozen=True):
+    operator: str
+    values: tuple[int, ...] = ()
+
+
+class FailureRule(Struct, frozen=True):
+    action: str
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[Condition, ...] = ()
+
+
+class FailurePolicy(Struct, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class WorkloadSpec(Struct, frozen=True):
     template: Template = Template()
     replicas: int | None = None
     strategy: Strategy = Strategy()
+    min_ready_seconds: int = 0
+    # A StatefulSet's.
+    pod_management_policy: str = ""
+    ordinals: Ordinals = Ordinals()
+    # A Job's.
+    suspend: bool = False
+    completions: int | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
 
 
 class WorkloadStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
+    succeeded: int = 0
+    failed: int = 0
 
 
 class Workload(Object, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from importlib import import_module
 from typing import NamedTuple
 
@@ -51,7 +51,7 @@ def _verdict(prospect: Prospect) -> Verdict:
 class Forecast:
     def __init__(self, snapshot: Snapshot, config: Config, cordoned: Iterable[str] = ()) -> None:
         self._config = config
-        self._forecast = new = forecast.Forecast(snapshot, config, cordoned)
+        self._forecast = new = forecast.Forecast(snapshot, datetime.now(UTC), config, cordoned)
         self.world, self.emptiest_first, self.changed_nodes = new.world, new.emptiest_first, new.changed_nodes
 
     def play(self, job: PodMigrationJob, pod: Pod) -> Prospect:
@@ -66,7 +66,7 @@ class Forecast:
         return _prospect(self._forecast.consider(job, pod, among, most))
 
     def obstacle(self, job: PodMigrationJob, pod: Pod) -> str:
-        verdict = judge(job, pod, self.world, self._config)
+        verdict = judge(job, pod, self.world, datetime.now(UTC), self._config)
         return "" if verdict.no_room else _prospect(verdict).obstacle
 
     def carry_out(self, pod: Pod, destination: str) -> None:
@@ -97,7 +97,7 @@ def too_unavailable(move: Flight, flights: Iterable[Flight], snapshot: Snapshot,
 
 def refusal(job: PodMigrationJob, snapshot: Snapshot, config: Protections) -> Ending | None:
     pod = target(job, snapshot)
-    obstacle = forbiddance(job, pod, snapshot, config) if pod else missing_pod(job, snapshot)
+    obstacle = forbiddance(job, pod, snapshot, datetime.now(UTC), config) if pod else missing_pod(job, snapshot)
     return blocked_by(obstacle) if obstacle else None
 
 

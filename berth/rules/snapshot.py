@@ -20,6 +20,12 @@ Entry = tuple[str, ...]
 WORKLOADS: dict[str, type[Workload]] = {kind.__name__: kind for kind in (ReplicaSet, Deployment, StatefulSet, Job)}
 
 
+def workload_kind(reference: Reference) -> type[Workload] | None:
+    """Other API groups have a StatefulSet or a Job of their own, which Berth does not watch."""
+    kind = WORKLOADS.get(reference.kind)
+    return kind if reference.api_version.partition("/")[0] in ("", "batch" if kind is Job else "apps") else None
+
+
 class NotRead(LookupError):
     """A rule asked for a kind that its process does not read. An empty list would pass for an answer."""
 
@@ -70,7 +76,7 @@ class Snapshot:
         return self._tables.kinds is None or self._tables.kinds.issuperset(kinds)
 
     def has_kind_of(self, workload: Reference) -> bool:
-        return workload.kind in WORKLOADS and self.has(WORKLOADS[workload.kind])
+        return (kind := workload_kind(workload)) is not None and self.has(kind)
 
     def put(self, obj: Object) -> None:
         self[type(obj)].put(obj)
@@ -206,7 +212,7 @@ class Snapshot:
         return self.pod(job.move.pod)
 
     def workload(self, namespace: str, reference: Reference) -> Workload | None:
-        kind = WORKLOADS.get(reference.kind)
+        kind = workload_kind(reference)
         found = self[kind].get(object_key(namespace, reference.name)) if kind else None
         return found if found and found.uid == reference.uid else None
 

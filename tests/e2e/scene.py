@@ -24,6 +24,9 @@ class App:
     starting: float = 0
     lingering: float = 5
     """Seconds for which it serves after SIGTERM."""
+    min_ready: int = 0
+    sound_only_on: str = ""
+    """On any other node it gets Ready, and then crashes."""
 
 
 @dataclass
@@ -46,9 +49,11 @@ class Scene(View):
         super().__init__(target.client, target.kubeconfig, History(target.client, {"Pod": path_of("Pod")}), namespace)
 
     def server(self, app, kind="Deployment", **fields):
-        manifest = make.workload(kind, app.name, **{"cpu": "10m", **fields})
+        manifest = make.workload(kind, app.name, spec={"minReadySeconds": app.min_ready}, **{"cpu": "10m", **fields})
         (container,) = manifest["spec"]["template"]["spec"]["containers"]
         container |= self._program("server", app.starting, app.lingering)
+        node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+        container["env"] = [node, {"name": "SOUND_ONLY_ON", "value": app.sound_only_on}]
         container["readinessProbe"] = {"httpGet": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 5}
         return manifest
 

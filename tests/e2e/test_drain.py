@@ -49,3 +49,18 @@ def test_plain_kubectl_drain_loses_requests_and_needs_no_flag_for_berths_pods(sc
     tally = drain(scene, node_of_the_leader(scene), "kubectl drain {node} --ignore-daemonsets")
 
     assert tally.failed(SLOW) > 0
+
+
+def test_a_replacement_that_crashes_inside_min_ready_seconds_takes_nothing_down(scene):
+    node = scene.nodes[0]
+    app = App("fragile", min_ready=15, sound_only_on=node)
+    (old,) = scene.serve([app], node)
+
+    with scene.traffic([app], avoiding=node) as tally:
+        scene.shell(f"berth -n {scene.namespace} migrate {name(old)} --wait", status=1)
+
+    assert list(map(name, scene.serving([app]))) == [name(old)]
+    assert len(tally.answered_by(app)) == 2, "the replacement was never Ready"
+    assert scene.fewest_ready(app.name) == 1
+    # Only those that were sent to the replacement as it crashed, which a rollout loses too.
+    assert tally.failed(app) < sum(tally.outcomes[app.name].values()) / 3, tally

@@ -5,11 +5,17 @@ from berth.api.meta import to_json
 from tests.support import make
 from tests.support.stage import Stage
 
-_READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-
 
 def _owned_by(kind, name):
-    return [{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": True}]
+    return [
+        {
+            "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+            "kind": kind,
+            "name": name,
+            "uid": name,
+            "controller": True,
+        }
+    ]
 
 
 class Cast(Stage):
@@ -21,21 +27,26 @@ class Cast(Stage):
         for name in "ab":
             self.add_node(name)
 
+    @property
+    def _ready(self):
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": self.now}
+        return {"phase": "Running", "startTime": self.now, "conditions": [ready]}
+
     def add_node(self, name, cpu=4, labels=None):
         return self.add(
             make.node(name, cpu, {make.HOST: name, **(labels or {})}), {"allocatable": {"cpu": cpu, "pods": 110}}
         )
 
-    def serving(self, name="web", kind="Deployment", replicas=1, node="a", **fields):
+    def serving(self, name="web", kind="Deployment", replicas=1, node="a", spec=None, **fields):
         """A workload's first pod. All of them are Ready on the node."""
-        self.add(make.workload(kind, name, replicas, **fields))
+        self.add(make.workload(kind, name, None if kind == "Job" else replicas, spec=spec, **fields))
         owner, labels = _owned_by(kind, name), {"app": name}
         if kind == "Deployment":
-            self.add(make.workload("ReplicaSet", f"{name}-1", replicas, **fields), ownerReferences=owner)
+            self.add(make.workload("ReplicaSet", f"{name}-1", replicas, spec=spec, **fields), ownerReferences=owner)
             owner, labels = _owned_by("ReplicaSet", f"{name}-1"), labels | {keys.TEMPLATE_HASH: "1"}
         self._makers[name] = owner, fields | {"labels": labels}
         manifests = [make.pod(f"{name}-{n}", nodeName=node, **self._makers[name][1]) for n in range(replicas)]
-        first, *_ = (self.add(manifest, _READY, ownerReferences=owner) for manifest in manifests)
+        first, *_ = (self.add(manifest, self._ready, ownerReferences=owner) for manifest in manifests)
         return first
 
     def budget(self, name, healthy, desired, app=None, **spec):
@@ -58,7 +69,7 @@ class Cast(Stage):
         return self.patch(pod, spec={"nodeName": node}, status={"nominatedNodeName": None})
 
     def make_ready(self, pod):
-        return self.patch(pod, status=_READY)
+        return self.patch(pod, status=self._ready)
 
     def stop_holds(self):
         for hold in [pod for pod in self.snapshot.pods if pod.hold_role and pod.terminating]:

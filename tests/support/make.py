@@ -46,7 +46,7 @@ def workload(kind, name, replicas=1, labels=None, spec=None, **pod_fields):
     }
     if kind == "StatefulSet":
         body["serviceName"] = name
-    return _object("apps/v1", kind, name, spec=body | (spec or {}))
+    return _object("batch/v1" if kind == "Job" else "apps/v1", kind, name, spec=body | (spec or {}))
 
 
 def deployment(name, replicas=1, **fields):

@@ -57,5 +57,11 @@ def keeper(reservation, cpu):
 
 
 def owned(name="p", kind="ReplicaSet", owner="rs", metadata=None, **fields):
-    reference = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
+    reference = {
+        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+        "kind": kind,
+        "name": owner,
+        "uid": owner,
+        "controller": True,
+    }
     return pod(name, metadata={"ownerReferences": [reference], **(metadata or {})}, **fields)

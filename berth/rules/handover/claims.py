@@ -19,7 +19,7 @@ from berth.rules.plan import Announce, Delete, LiftGate, Plan, annotate, countin
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.reservations.owners import candidates, owns
-from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 
 
@@ -110,5 +110,5 @@ def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
         if claims := set(pod.volume_claims):
             yield wakeups.on_placement(pod.namespace, lambda other: claims.intersection(other.volume_claims))
         for parent in pod.metadata.owner_references:
-            if kind := WORKLOADS.get(parent.kind):
+            if kind := workload_kind(parent):
                 yield wakeups.on(kind, object_key(pod.namespace, parent.name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from datetime import datetime
 
 from berth.api import keys
@@ -28,7 +29,7 @@ from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Patch, Plan, counting_on
 from berth.rules.reservations.lifecycle import plan_collection
-from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in
 from berth.rules.workloads.replacement import as_recreated, replacement_of
@@ -59,7 +60,7 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
         return report.finish(stop)
     if not job.spec.paused:
         # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
-        refusal = forbiddance(job, pod, snapshot, config.protections) if pod else missing_pod(job, snapshot)
+        refusal = forbiddance(job, pod, snapshot, report.now, config.protections) if pod else missing_pod(job, snapshot)
         return report.finish(blocked_by(refusal)) if refusal else Plan()
     if pod:
         report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
@@ -87,15 +88,15 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _placed(report, pod) if placed else stop or _hopeless(job, pod, snapshot, config):
+    if ending := _placed(report, pod) if placed else stop or _hopeless(report, pod, snapshot, config):
         return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
     return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
 
 
-def _hopeless(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
-    obstacle = judge(job, pod, snapshot, config).lasting
+def _hopeless(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
+    obstacle = judge(report.job, pod, snapshot, report.now, config).lasting
     return blocked_by(obstacle) if obstacle else None
 
 
@@ -122,16 +123,17 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
 def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config) -> Plan:
     """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
     job = report.job
-    verdict = judge(job, pod, snapshot, config, beside=ahead_of(job, snapshot), among=room)
+    verdict = judge(job, pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=room)
     # The API server guards an eviction with the budget itself. Nothing but this guards a release.
-    if obstacle := verdict.obstacle if verdict.mode == SURGE else verdict.limit or verdict.room:
+    if obstacle := (verdict if verdict.mode == SURGE else replace(verdict, budget=None)).obstacle:
         report.waiting(EVICTION, obstacle.reason, obstacle.message, warning=not verdict.limit)
-        return Plan(withdraw_request(job, pod), obstacle.waits) + report.plan()
+        return Plan(withdraw_request(job, pod), obstacle.waits, obstacle.due) + report.plan()
     attempt = copy(report)
     if verdict.mode == SURGE:
-        plan = begin_surge(attempt, pod) + counting_on(*verdict.stakes)
+        plan = begin_surge(attempt, pod)
     else:
         plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
+    plan += counting_on(*verdict.stakes)
     disturbs = attempt.status.move.intent_time != report.status.move.intent_time
     return verified(plan, report, room, snapshot) if room and disturbs else plan
 
@@ -146,7 +148,7 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
     yield from preemption_waits(job)
     for owner in (move.controller, move.workload):
-        if kind := WORKLOADS.get(owner.kind):
+        if kind := workload_kind(owner):
             yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
     if job.status.pod_ref:
         yield wakeups.on(Pod, job.status.pod_ref.key)

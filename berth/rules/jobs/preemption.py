@@ -49,7 +49,7 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
     if failed and report.now < failed + _PLAN_AGAIN_AFTER:
         return Plan(due=failed + _PLAN_AGAIN_AFTER)
     victims = choose_victims(
-        stand_in_for(Ledger.of(reservation, snapshot), snapshot), pod.spec.priority, snapshot, config
+        stand_in_for(Ledger.of(reservation, snapshot), snapshot), pod.spec.priority, snapshot, config, report.now
     )
     if not victims:
         message = (

@@ -37,7 +37,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         if any(flight.pod.uid == pod.uid for flight in flights.values()):
             continue  # The pod has another job, which may have started in this very pass. This one will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
-        verdict = judge(job, pod, snapshot, config, beside=list(counted.values()))
+        verdict = judge(job, pod, snapshot, now, config, beside=list(counted.values()))
         if verdict.refusal:
             notes.append(Report(job, now).finish(blocked_by(verdict.refusal)))
             continue
@@ -118,7 +118,7 @@ def _turn_of(
     """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
     for other in (other for other in stuck if now >= (without_room_since(other) or now) + _PATIENCE):
         rest = [flight for uid, flight in flights.items() if uid != other.uid]
-        verdict = judge(job, pod, snapshot, config, beside=rest, among=snapshot.nodes)
+        verdict = judge(job, pod, snapshot, now, config, beside=rest, among=snapshot.nodes)
         if not verdict.limit:
             return None if verdict.obstacle else (other, verdict)
     return None

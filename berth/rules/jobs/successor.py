@@ -14,7 +14,9 @@ from berth.rules.jobs.reserving import follow_placement
 from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan
 from berth.rules.reservations.offers import STUCK_AFTER, succeeds
-from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
+from berth.rules.workloads.availability import available_from, is_available
+from berth.rules.workloads.succession import makes_no_more_pods
 
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
 SETTLE = timedelta(seconds=3)
@@ -36,11 +38,14 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
     # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
     old = snapshot.pod_of(job)
     overdue = (old.metadata.deletion_timestamp or report.now) + STUCK_AFTER if old else report.now
-    if found.ready and (stop or report.now >= overdue):
+    available = is_available(found, snapshot, report.now)
+    if found.status.phase == "Succeeded":
+        return report.finish(success(f"Pod {found.key} has run to its end on node {found.node}"))
+    if available and (stop or report.now >= overdue):
         return complete(report, found)
     if stop:
         return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
-    return report.plan(due=overdue if found.ready else None)
+    return report.plan(due=overdue if available else available_from(found, snapshot))
 
 
 def complete(report: Report, successor: Pod) -> Plan:
@@ -62,10 +67,11 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
         return failure("ReplacementVanished", f"The replacement {reference.key} has failed or is gone")
     report.set(node_name=pod.node)
     report.reached(RESERVATION_BOUND, f"Pod {pod.key} is bound to node {pod.node}", event=POD_BOUND_RESERVATION)
-    if pod.ready:
+    if is_available(pod, snapshot, report.now):
         report.reached(BOUND_POD_READY, f"Pod {pod.key} is Ready")
     else:
-        report.waiting(BOUND_POD_READY, "WaitForBoundPodReady", f"Waiting for pod {pod.key} to be Ready")
+        goal = "stay Ready for minReadySeconds" if pod.ready else "be Ready"
+        report.waiting(BOUND_POD_READY, "WaitForBoundPodReady", f"Waiting for pod {pod.key} to {goal}")
     return pod
 
 
@@ -98,7 +104,7 @@ def _while_unbound(
 def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:
     move = report.job.move
     controller = snapshot.workload(move.pod.namespace, move.controller)
-    wanted = controller.spec.replicas if controller else 0 if move.controller.kind in WORKLOADS else None
+    wanted = controller.spec.replicas if controller else 0 if workload_kind(move.controller) else None
     elsewhere = next((pod for pod in new if not _moved_by_another_job(pod, snapshot)), None)
     full = wanted is not None and len(siblings) >= wanted
     if elsewhere and (full or wanted is None or move.controller.kind == "StatefulSet"):
@@ -107,6 +113,8 @@ def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapsho
         return failure("ReplacementElsewhere", message)
     if full:
         return failure("NoReplacement", f"{move.controller.kind} {move.controller.name} wants no more pods")
+    if controller and (why := makes_no_more_pods(controller)):
+        return failure("NoReplacement", why)
     return None
 
 

@@ -18,6 +18,7 @@ from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Action, Confirm, Plan
 from berth.rules.reservations.offers import succeeds
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.availability import available_from, has_crashed, is_available
 
 _RETRY = timedelta(seconds=2)
 
@@ -42,14 +43,14 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
     replica_set = replica_set_for(pod, snapshot)
     if replica_set is None:
         return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
-    verdict = judge(job, pod, snapshot, config)
+    verdict = judge(job, pod, snapshot, report.now, config)
     if verdict.refusal:
         return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
     report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
     found = follow_successor(report, since, snapshot)
     if isinstance(found, Ending):
         return _undo(report, pod, found, snapshot)
-    if found and found.ready and pod.released:
+    if found and is_available(found, snapshot, report.now) and pod.released:
         return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
 
     trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
@@ -57,17 +58,20 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         stop = stop or failure(
             "FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}"
         )
+    if found and has_crashed(found):
+        stop = stop or failure("ReplacementCrashed", f"The replacement {found.key} crashed before it was available")
     if not pod.released:  # An undo was cut short, or somebody has put the label back.
         stop = stop or failure("SurgeUndone", "The surge was given up")
     if stop:
         return _undo(report, pod, stop, snapshot)
-    return report.plan(due=since + SETTLE if report.now < since + SETTLE else None)
+    moments = (since + SETTLE, found and available_from(found, snapshot))
+    return report.plan(due=min((moment for moment in moments if moment and moment > report.now), default=None))
 
 
 def _finish_forward(
     report: Report, pod: Pod, stop: Ending | None, verdict: Verdict, snapshot: Snapshot, config: MigrationConfig
 ) -> Plan:
-    """With the replacement Ready, going back has risks of its own, so even a job that is told to stop goes on."""
+    """With the replacement available, going back has risks of its own, so even a job that is told to stop goes on."""
     ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
     bound = ready_at + (timedelta() if report.job.move.refused_for_good else config.successor_timeout)
     if stop and report.now >= bound:

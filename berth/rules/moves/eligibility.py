@@ -1,6 +1,7 @@
 """Whether a job can be carried out at all, and in which way."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import MigrationConfig, Protections
@@ -8,10 +9,11 @@ from berth.api.eviction import Policy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector, Requirement
+from berth.api.times import EPOCH
 from berth.rules.moves.obstacle import FORBIDDEN, Obstacle
 from berth.rules.moves.search import crowds_itself_out
 from berth.rules.placement.topology import own_node_rules
-from berth.rules.placement.volumes import volume_restrictions
+from berth.rules.placement.volumes import attached_for_another, volume_restrictions
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import no_surge
 from berth.rules.workloads.protections import protections, waived_by
@@ -48,29 +50,33 @@ def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
     return Obstacle("MissingPod", f"Pod {key} {state}", passes=False)
 
 
-def forbiddance(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Protections) -> Obstacle | None:
+def forbiddance(
+    job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
+) -> Obstacle | None:
     # A job that is yet to be made would also come after one that is queued.
     rival = None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod)
     if rival:
         why = f"Pod {pod.key} is already being moved by job {rival.name}"
     elif job.move.release_time and pod.release:  # It is Berth that has left it without a controller.
-        why = _protected(pod, snapshot, config, ["barePods", *waived_by(job, config)])
+        why = _protected(pod, snapshot, config, ["barePods", *waived_by(job, config)], now)
     else:
-        why = objection(job, pod, job.move.mode or job.spec.mode, snapshot, config)
+        why = objection(job, pod, job.move.mode or job.spec.mode, snapshot, config, now)
     return Obstacle(FORBIDDEN, why, passes=False) if why else None
 
 
-def _protected(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str]) -> str:
-    reasons = protections(pod, snapshot, config, waived)
+def _protected(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str], now: datetime) -> str:
+    reasons = protections(pod, snapshot, config, waived, now)
     return f"Pod {pod.key} is protected: {'; '.join(reasons)}" if reasons else ""
 
 
-def objection(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, config: Protections) -> str:
+def objection(
+    job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, config: Protections, now: datetime = EPOCH
+) -> str:
     """Why the pod must not be moved in this mode; empty if it may."""
     if pod.hold_role:
         return f"Pod {pod.key} is a hold; delete or edit its Reservation instead"
     evicts = pod.node or mode == EVICT_DIRECTLY
-    if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config))):
+    if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config), now)):
         return why
     if mode == EVICT_DIRECTLY:
         return ""
@@ -92,6 +98,8 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
         return ""
     if controller and controller.spec.template.spec.node_name:
         return "its template sets nodeName"
+    if snapshot.has(Pod) and (why := attached_for_another(pod, snapshot)):  # The webhook leaves this to the job.
+        return why
     if may_return:
         return ""
 

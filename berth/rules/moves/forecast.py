@@ -21,6 +21,7 @@ from berth.rules.placement.ranking import Ranking
 from berth.rules.reservations.offers import has_left
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
+from berth.rules.workloads.succession import after_losing
 
 # Enough choice for the scheduler, in a Reservation that names each node.
 CHOICES = 20
@@ -29,8 +30,9 @@ _TYPICAL_POD = Room({"cpu": 1000, "memory": 2**30})
 
 
 class Forecast:
-    def __init__(self, snapshot: Snapshot, config: Config, cordoned: Iterable[str] = ()) -> None:
+    def __init__(self, snapshot: Snapshot, now: datetime, config: Config, cordoned: Iterable[str] = ()) -> None:
         self.world = snapshot.copy()
+        self._now = now
         self._config = config
         for node in filter(None, map(self.world.nodes.get, cordoned)):
             self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
@@ -39,9 +41,11 @@ class Forecast:
         """A node for each pod that has come or gone so far."""
 
     @classmethod
-    def after_open_jobs(cls, snapshot: Snapshot, config: Config, emptying: Sequence[str] = ()) -> "Forecast":
+    def after_open_jobs(
+        cls, snapshot: Snapshot, now: datetime, config: Config, emptying: Sequence[str] = ()
+    ) -> "Forecast":
         """The nodes that one is `emptying` are cordoned, and their pods' jobs are left for the caller to play."""
-        forecast = cls(snapshot, config, emptying)
+        forecast = cls(snapshot, now, config, emptying)
         forecast.play_open_jobs(but_from=emptying)
         return forecast
 
@@ -76,8 +80,12 @@ class Forecast:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         nodes = self.world.nodes
         if among is not None:
-            return judge(job, pod, self.world, self._config, among=filter(None, map(nodes.get, among)), most=most)
-        verdict = judge(job, pod, self.world, self._config, among=self.emptiest_first.for_pod(pod), most=most)
+            return judge(
+                job, pod, self.world, self._now, self._config, among=filter(None, map(nodes.get, among)), most=most
+            )
+        verdict = judge(
+            job, pod, self.world, self._now, self._config, among=self.emptiest_first.for_pod(pod), most=most
+        )
         room = as_recreated(pod, self.world).room
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
         return replace(verdict, fitting=[name for _, name in by_load])
@@ -85,6 +93,8 @@ class Forecast:
     def carry_out(self, pod: Pod, destination: str) -> None:
         world = self.world
         self._remove(pod)
+        for job in after_losing(pod, world):
+            world.put(job)
         if destination and pod.controller and pod.active:
             spec = structs.replace(as_recreated(pod, world).spec, node_name=destination)
             world.put(Pod(pod.metadata, spec, structs.replace(pod.status, container_statuses=())))

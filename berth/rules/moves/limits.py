@@ -9,10 +9,11 @@ from berth.api.config import Limit, Limits
 from berth.api.job import BOUND_POD_READY, SURGE, PodMigrationJob
 from berth.api.meta import Reference, oldest_first
 from berth.api.pod import Pod
+from berth.api.workloads import Job
 from berth.rules import wakeups
 from berth.rules.moves.eligibility import mode_for
 from berth.rules.moves.obstacle import Obstacle
-from berth.rules.snapshot import WORKLOADS, Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in, pods_in, replicas_of, workload_of
 
@@ -99,12 +100,10 @@ def unavailability(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, 
     for flight in siblings:
         still_serving = flight.mode == SURGE and not flight.replaced and (snapshot.pod(flight.pod) or Pod()).ready
         (ready.add if still_serving else ready.discard)(flight.pod.uid)
+        if flight.job.status.pod_ref and not flight.replaced:  # It may be Ready, but has yet to stay so.
+            ready.discard(flight.job.status.pod_ref.uid)
     replicas = replicas_of(workload, snapshot)
-    if workload.kind not in (
-        "Deployment",
-        "ReplicaSet",
-        "StatefulSet",
-    ):  # Counted by their pods, less those just evicted.
+    if workload_kind(workload) in (None, Job):  # Counted by their pods, less those just evicted.
         replicas += sum(bool(flight.job.move.evict_time and not flight.job.status.pod_ref) for flight in siblings)
     unavailable, most = max(replicas - len(ready), 0), allowance(limits.unavailable_per_workload, replicas)
     if unavailable < most:
@@ -121,5 +120,5 @@ def _reason(key: str) -> str:
 
 def _waits(workload: Reference, snapshot: Snapshot) -> list[Wait]:
     waits = list(map(wakeups.on_children, controllers_in(workload, snapshot)))
-    kind = WORKLOADS.get(workload.kind)
+    kind = workload_kind(workload)
     return [*waits, wakeups.on(kind, workload.key)] if kind else waits

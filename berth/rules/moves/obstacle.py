@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from berth.api import keys
 from berth.rules.wakeups import Wait
@@ -9,6 +10,7 @@ from berth.rules.wakeups import Wait
 FORBIDDEN = "ForbiddenMigratePod"
 BUDGET = "FailedEvict"
 QUOTA = "FailedCreateReplacement"
+NO_REPLACEMENT = "NoReplacement"
 NO_ROOM = "NoRoom"
 HOLD_UNFIT = "HoldUnfit"
 
@@ -18,10 +20,11 @@ REMEDIES = {
     "PerNodeLimit": "Wait for other moves from the node, or raise limits.perNode.",
     "PerNamespaceLimit": "Wait for other moves in the namespace, or raise limits.perNamespace.",
     "PerWorkloadLimit": "Wait for the workload's other moves, or raise limits.perWorkload.",
-    "UnavailablePerWorkloadLimit": "Get its siblings Ready, use Surge, or raise limits.unavailablePerWorkload.",
+    "UnavailablePerWorkloadLimit": "Get its siblings Ready, or raise limits.unavailablePerWorkload.",
     "ParallelLimit": "Wait for the drain's other moves.",
-    BUDGET: "Loosen the PodDisruptionBudget, add a replica, or use mode Surge.",
-    QUOTA: "Raise the ResourceQuota, or use mode ReservationFirst.",
+    BUDGET: "Loosen the PodDisruptionBudget, or add a replica.",
+    QUOTA: "Raise the ResourceQuota. Mode ReservationFirst needs no room for a second copy.",
+    NO_REPLACEMENT: "Mend or wait for its workload. Mode EvictDirectly evicts the pod all the same.",
     NO_ROOM: "Add a node, or remove what keeps the pod from the others.",
     HOLD_UNFIT: "Remove what keeps the replacement from the reserved node, or abort the job.",
 }
@@ -35,6 +38,8 @@ class Obstacle:
     passes: bool = True
     """Whether it can pass by itself. A job waits for one that can, and fails on any other."""
     waits: Sequence[Wait] = field(default=(), compare=False)
+    due: datetime | None = None
+    """When it passes, if time is all that it needs."""
 
     @property
     def remedy(self) -> str:

@@ -1,4 +1,4 @@
-"""Whether a namespace's quotas admit the second copy that a surge needs."""
+"""Whether a namespace's quotas admit a pod's replacement."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,21 +10,25 @@ from berth.api.quantity import format_quantity, parse_quantity
 from berth.rules import wakeups
 from berth.rules.moves.obstacle import QUOTA, Obstacle
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import as_recreated
 
 
-def quota_obstacle(pod: Pod, snapshot: Snapshot, others: Sequence[Pod] = ()) -> Obstacle | None:
-    """`others` are pods of the namespace whose second copies come first, and are not in the quota's count yet."""
+def quota_obstacle(pod: Pod, snapshot: Snapshot, others: Sequence[Pod] = (), *, second_copy: bool) -> Obstacle | None:
+    """`others` are pods of the namespace whose replacements come first, and are not in the quota's count yet."""
+    new, leaving = as_recreated(pod, snapshot), [] if second_copy else [pod]
     for quota in _quotas_on(pod, snapshot):
-        for key, resource in _charged(quota, pod):
+        for key, resource in _charged(quota, new):
             hard, used = (parse_quantity(resource, of.get(key, 0)) for of in (quota.status.hard, quota.status.used))
-            if (left := hard - used - _amount(resource, others)) < _amount(resource, [pod]):
+            freed = _amount(resource, leaving)
+            if (left := hard - used + freed - _amount(resource, others)) < _amount(resource, [new]):
                 # The count also has pods that are stopping or being replaced, and it lags.
                 staying = (other for other in snapshot.placed_in(pod.namespace) if other.active and not other.release)
+                what = "left, so a second copy of" if second_copy else "to spare, so the replacement of"
                 return Obstacle(
                     QUOTA,
-                    f"ResourceQuota {quota.name} has {format_quantity(resource, max(left, 0))} {key} left, "
-                    f"so a second copy of pod {pod.key} would be refused for exceeded quota",
-                    passes=_amount(resource, [pod, *staying]) <= hard,
+                    f"ResourceQuota {quota.name} has {format_quantity(resource, max(left, 0))} {key} {what} "
+                    f"pod {pod.key} would be refused for exceeded quota",
+                    passes=_amount(resource, [new, *staying]) - freed <= hard,
                     waits=[wakeups.on(ResourceQuota, quota.key), *(wakeups.on_movers_of(o.key) for o in others)],
                 )
     return None

@@ -2,24 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.eviction import Policy
-from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.workloads import Job
 from berth.rules.moves.budgets import budget_obstacle
 from berth.rules.moves.eligibility import forbiddance, policy_for
 from berth.rules.moves.limits import Flight, over_a_limit, unavailability
-from berth.rules.moves.obstacle import HOLD_UNFIT, Obstacle
+from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, Obstacle
 from berth.rules.moves.quota import quota_obstacle, quota_stakes
 from berth.rules.moves.search import Search, misfit_in
 from berth.rules.moves.template import makes_its_own
-from berth.rules.snapshot import Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.controllers import is_last_ready
-from berth.rules.workloads.replacement import as_recreated
+from berth.rules.workloads.succession import Removal, lack_of_successor
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Verdict:
     """The pod must not be moved in this way. Nothing else is then looked at."""
     limit: Obstacle | None = None
     """It is not the pod's turn. Nothing else is then looked at."""
+    successor: Obstacle | None = None
+    """Its controller would not replace it."""
     budget: Obstacle | None = None
     quota: Obstacle | None = None
     room: Obstacle | None = None
@@ -37,11 +41,11 @@ class Verdict:
     gap: bool = False
     """Whether its workload would be without a Ready pod for a time."""
     stakes: Sequence[str] = ()
-    """For the plan that acts on it, so that no other move counts on the same quota."""
+    """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
 
     @property
     def obstacles(self) -> list[Obstacle]:
-        return [each for each in (self.refusal, self.limit, self.budget, self.quota, self.room) if each]
+        return [each for each in (self.refusal, self.limit, self.successor, self.budget, self.quota, self.room) if each]
 
     @property
     def obstacle(self) -> Obstacle | None:
@@ -55,7 +59,7 @@ class Verdict:
     @property
     def no_room(self) -> bool:
         """Whether all that is lacking is room, on the nodes or in a quota."""
-        return bool(self.quota or self.room) and not self.budget
+        return bool(self.quota or self.room) and not (self.successor or self.budget)
 
     @property
     def destination(self) -> str:
@@ -67,6 +71,7 @@ def judge(
     job: PodMigrationJob,
     pod: Pod,
     snapshot: Snapshot,
+    now: datetime,
     config: Config,
     *,
     beside: Sequence[Flight] = (),
@@ -77,31 +82,53 @@ def judge(
 
     Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
     """
-    move = Flight.of(job) if job.under_way else Flight.asked_by(job, pod, snapshot)
-    if refusal := forbiddance(job, pod, snapshot, config.protections):
+    move = Flight.of(job) if job.under_way else _asked_by(job, pod, snapshot)
+    if refusal := forbiddance(job, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
     # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
     if limit := (unavailability if job.under_way else over_a_limit)(move, beside, snapshot, config.limits):
         return Verdict(move.mode, limit=limit)
 
-    second_copy = move.mode == SURGE and not (job.move.release_time and pod.release)
+    replaced = move.mode != EVICT_DIRECTLY and bool(pod.node) and not (job.move.release_time and pod.release)
+    second_copy = replaced and move.mode == SURGE
     heeds_budgets = policy_for(job, pod, config.migration) is Policy.EVICTION
     fitting, no_room = _room(move, pod, snapshot, among, most)
     return Verdict(
         move.mode,
+        successor=_successor(pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
         budget=budget_obstacle(pod, snapshot, second_copy=second_copy) if heeds_budgets else None,
-        quota=_quota(pod, snapshot, beside) if second_copy else None,
+        quota=_quota(pod, snapshot, beside, second_copy=second_copy) if replaced else None,
         room=None if move.mode == EVICT_DIRECTLY else no_room,
         fitting=fitting,
         gap=move.mode != SURGE and is_last_ready(pod, snapshot),
-        stakes=quota_stakes(pod, snapshot) if second_copy else (),
+        stakes=quota_stakes(pod, snapshot) if second_copy else _retries(move),
     )
 
 
-def _quota(pod: Pod, snapshot: Snapshot, beside: Sequence[Flight]) -> Obstacle | None:
+def _asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
+    move = Flight.asked_by(job, pod, snapshot)
+    if move.mode == SURGE and job.spec.mode == AUTO:
+        quota = quota_obstacle(pod, snapshot, second_copy=True)
+        if quota and not quota.passes:
+            return move._replace(mode=RESERVATION_FIRST)
+    return move
+
+
+def _successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+    """A job always waits for its workload and that one's pods."""
+    if lack := lack_of_successor(pod, snapshot, removal):
+        return Obstacle(NO_REPLACEMENT, f"Pod {pod.key} would not be replaced: {lack.why}", lack.passes, due=lack.until)
+    return None
+
+
+def _quota(pod: Pod, snapshot: Snapshot, beside: Sequence[Flight], *, second_copy: bool) -> Obstacle | None:
     unreplaced = (snapshot.pod(f.pod) for f in beside if f.pod.namespace == pod.namespace and not f.job.status.pod_ref)
     released = [other for other in unreplaced if other and other.released]
-    return quota_obstacle(as_recreated(pod, snapshot), snapshot, released)
+    return quota_obstacle(pod, snapshot, released, second_copy=second_copy)
+
+
+def _retries(move: Flight) -> list[str]:
+    return [move.workload.uid] if workload_kind(move.workload) is Job else []
 
 
 def _room(

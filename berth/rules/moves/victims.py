@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from itertools import combinations, islice
 
 from berth.api.config import Config
@@ -9,6 +10,7 @@ from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
+from berth.api.times import EPOCH
 from berth.rules.moves.packing import pack
 from berth.rules.moves.verdict import judge
 from berth.rules.placement.fit import misfit
@@ -20,12 +22,14 @@ from berth.rules.workloads.protections import importance
 _MOST_SETS = 300
 
 
-def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config: Config) -> list[tuple[Pod, str]]:
+def choose_victims(
+    stand_in: StandIn, priority: int, snapshot: Snapshot, config: Config, now: datetime = EPOCH
+) -> list[tuple[Pod, str]]:
     """The victims, all from one node, each with its destination; none if there is no complete plan."""
     best: Sequence[Pod] = ()
     nodes = sorted(snapshot.nodes, key=lambda node: node.name)
     for node in nodes:
-        movable = [pod for pod in snapshot.pods_on(node.name) if _movable(pod, priority, snapshot, config)]
+        movable = [pod for pod in snapshot.pods_on(node.name) if _movable(pod, priority, snapshot, now, config)]
 
         def frees_enough(victims: Sequence[Pod], node: Node = node) -> bool:
             assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in victims})
@@ -40,13 +44,13 @@ def choose_victims(stand_in: StandIn, priority: int, snapshot: Snapshot, config:
     return pack(best, snapshot, nodes)
 
 
-def _movable(pod: Pod, priority: int, snapshot: Snapshot, config: Config) -> bool:
+def _movable(pod: Pod, priority: int, snapshot: Snapshot, now: datetime, config: Config) -> bool:
     # An owner's room would go back to its Reservation.
     reserved = pod.claim and (home := snapshot.reservation_by_uid(pod.claim.reservation)) and home.live
     if pod.spec.priority >= priority or reserved or pod.demand:
         return False
     # Each is judged alone: a budget that allows one disruption allows any number in turn.
-    return not judge(PodMigrationJob(), pod, snapshot, config).obstacle
+    return not judge(PodMigrationJob(), pod, snapshot, now, config).obstacle
 
 
 def _least_missed(pod: Pod) -> tuple[object, ...]:

@@ -89,6 +89,16 @@ def exclusive_volume_in_use(pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
     return ""
 
 
+def attached_for_another(pod: Pod, snapshot: Snapshot) -> str:
+    """Why one of its volumes must stay on its node. The scheduler does not know, and would strand the replacement."""
+    for storage in storage_of(pod, snapshot):
+        modes = storage.volume.spec.access_modes if storage.volume else ()
+        for user in snapshot.users_of(storage.key) if set(modes) == {"ReadWriteOnce"} else ():
+            if user.uid != pod.uid and user.active and user.node == pod.node:
+                return f"pod {user.key} keeps the ReadWriteOnce claim {storage.key} attached there"
+    return ""
+
+
 def volume_restrictions(pod: Pod, snapshot: Snapshot) -> Iterator[Restriction]:
     for storage in storage_of(pod, snapshot):
         nodes = _reach(storage.volume) if storage.volume else _future_reach(storage, snapshot)

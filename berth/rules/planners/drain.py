@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from berth.api import keys
-from berth.api.config import Protections
+from berth.api.config import PROTECTION_NAMES, Protections
 from berth.api.core import CORDON
 from berth.api.job import AUTO, EVICT_DIRECTLY
 from berth.api.meta import Json
@@ -93,6 +93,8 @@ def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list
 def _job(pod: Pod, mode: str, options: DrainOptions) -> Json:
     # What kubectl would evict with these flags is not protected from this drain. What somebody has asked to keep is.
     annotations = {keys.WAIVE: "barePods,daemonSetPods,localStorage,systemCriticalPods"}
+    if pod.finished:
+        annotations[keys.WAIVE] = ",".join(PROTECTION_NAMES)
     if options.parallel:
         annotations |= {keys.GROUP: f"drain of {options.nodes[0]}", keys.PARALLEL: str(options.parallel)}
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)

@@ -77,7 +77,7 @@ def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Co
     recent = [job for job in ours if now < (job.status.completion_time or now) + max(deadline, _RETRY_WINDOW)]
     job = snapshot.open_job_for(pod) or next(reversed(recent), None)
     if job is None:
-        return _start(attempt, {job.name for job in ours}, blocks, snapshot, config)
+        return _start(attempt, {job.name for job in ours}, blocks, snapshot, now, config)
     if job.status.completion_time:
         reason, trouble = "MoveFailed", f"job {job.name} could not move the pod: {job.status.message}"
     elif now >= job.created + deadline:
@@ -92,7 +92,7 @@ def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Co
     return Reply(Answer.LET_THROUGH, reason, trouble)
 
 
-def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, config: Config) -> Reply:
+def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
     pod = attempt.pod
     # The same for every retry and every replica, so that only one job is made.
     name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
@@ -106,7 +106,7 @@ def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, 
     annotations = {keys.WAIVE: "localStorage", keys.EVICT_REASON: f"requested by {attempt.user}"}
     manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
     # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
-    if obstacle := forbiddance(read_job(manifest), pod, snapshot, config.protections):
+    if obstacle := forbiddance(read_job(manifest), pod, snapshot, now, config.protections):
         return Reply(Answer.LET_THROUGH, "Unmovable", obstacle.message)
     return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest)
 

@@ -18,6 +18,7 @@ from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledger
 from berth.rules.reservations.owners import Match, fullness, owns
 from berth.rules.reservations.resizing import batch_is_closed, stopping_holds
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.overlap import never_overlaps
 
 # A hold stops within a second or two, unless its node is unreachable.
 STUCK_AFTER = timedelta(seconds=30)
@@ -67,15 +68,24 @@ def _availability(
         return When.WHEN_READY, why
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
-    if job and job.move.in_place and reservation.node and snapshot.pod_of(job):
-        return When.SOON, f"pod {job.move.pod.key} has yet to leave its room"
-    if job and job.move.in_place and ledger.arriving:
-        return When.SOON, "its predecessor's room is being taken over"
+    if job and (why := _predecessor_in_the_way(job, ledger, snapshot)):
+        return When.SOON, why
     if reservation.status.phase != AVAILABLE or ledger.overstates:
         conditions = (find_condition(reservation.status.conditions, t) for t in (status.SCHEDULED, status.READY))
         detail = next((f": {c.message}" for c in conditions if c.status == "False"), "")
         return When.LATER, f"it is not Available yet{detail}"
     return _on_its_node(ledger, job, pod, snapshot, now)
+
+
+def _predecessor_in_the_way(job: PodMigrationJob, ledger: Ledger, snapshot: Snapshot) -> str:
+    old = snapshot.pod_of(job)
+    if job.move.in_place and ledger.reservation.node and old:
+        return f"pod {old.key} has yet to leave its room"
+    if job.move.in_place and ledger.arriving:
+        return "its predecessor's room is being taken over"
+    if old and old.terminating and not old.finished and never_overlaps(job.move.workload, snapshot):
+        return f"pod {old.key} has yet to stop, and its Deployment's strategy is Recreate"
+    return ""
 
 
 def _on_its_node(

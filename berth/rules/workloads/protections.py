@@ -1,12 +1,15 @@
 """The pods that are not to be evicted. Each rule has a switch, and gives its reason."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
 
 from berth.api import annotations, keys
 from berth.api.config import PROTECTION_NAMES, Protections
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Struct
 from berth.api.pod import Pod
+from berth.api.times import EPOCH, parse_duration
 from berth.rules.snapshot import Snapshot
 
 _HIGHEST_COST = 2**31 - 1
@@ -29,11 +32,13 @@ def waived_by(job: PodMigrationJob, config: Protections) -> Collection[str]:
     return job.annotations.get(keys.WAIVE, "").replace(",", " ").split()
 
 
-def protections(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = ()) -> list[str]:
+def protections(
+    pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = (), now: datetime = EPOCH
+) -> list[str]:
     """Every reason not to evict the pod, each with the name of its switch."""
     if config.evict_annotation and keys.EVICT_ANYWAY in pod.annotations:
         return []
-    found = (*_by_nature(pod, config), *_by_request(pod, config), *_by_policy(pod, snapshot, config))
+    found = (*_by_nature(pod, config), *_by_request(pod, config, now), *_by_policy(pod, snapshot, config))
     return [f"{reason} ({switch})" for switch, reason in found if switch not in waived]
 
 
@@ -54,13 +59,27 @@ def _by_nature(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
         yield "localStorage", f"it would lose the local data in {', '.join(volumes)}"
 
 
-def _by_request(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
+def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[str, str]]:
+    if pod.finished:  # What its owner asked for was that it might run.
+        return
     if config.eviction_cost and eviction_cost(pod) >= _HIGHEST_COST:
         yield "evictionCost", f"its {keys.EVICTION_COST} is the highest"
     if config.do_not_disrupt and pod.annotations.get(keys.DO_NOT_DISRUPT, "false") != "false":
-        yield "doNotDisrupt", f"it is annotated {keys.DO_NOT_DISRUPT}"
-    if config.safe_to_evict and pod.annotations.get(keys.SAFE_TO_EVICT) == "false":
-        yield "safeToEvict", f"its {keys.SAFE_TO_EVICT} is false"
+        if (until := _undisturbed_until(pod)) is None:
+            yield "doNotDisrupt", f"it is annotated {keys.DO_NOT_DISRUPT}"
+        elif now < until:
+            yield "doNotDisrupt", f"its {keys.DO_NOT_DISRUPT} lasts until {until:%Y-%m-%dT%H:%M:%SZ}"
+    if config.safe_to_evict and (value := pod.annotations.get(keys.SAFE_TO_EVICT)) in ("false", "on-completion"):
+        yield "safeToEvict", f"its {keys.SAFE_TO_EVICT} is {value}"
+
+
+def _undisturbed_until(pod: Pod) -> datetime | None:
+    """None for no end. Karpenter ignores a value that it cannot read, but whoever wrote one meant to protect."""
+    text, started = pod.annotations[keys.DO_NOT_DISRUPT], pod.status.start_time
+    with suppress(ValueError, OverflowError):
+        if started and text[-1:].isalpha() and (duration := parse_duration(text)):
+            return started + duration
+    return None
 
 
 def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tuple[str, str]]:

@@ -138,15 +138,15 @@ def test_the_dry_run_names_modes_gaps_and_obstacles_and_the_drain_agrees(cluster
     forecast = by_app(cluster.berth_json("drain", "a", "--pod-selector=!skip", "--dry-run", status=1))
     report = by_app(cluster.berth_json("drain", "a", "--pod-selector=!skip", QUICK, status=1))
 
-    assert [(forecast[app]["mode"], forecast[app]["gap"]) for app in ("web", "solo")] == [
+    assert [(forecast[app]["mode"], forecast[app]["gap"]) for app in ("web", "solo", "capped")] == [
         ("Surge", False),
+        ("ReservationFirst", True),
         ("ReservationFirst", True),
     ]
     for app, words in {
         "guarded": "Budget guarded",
         "local": "local volume",
         "precious": "doNotDisrupt",
-        "capped": "quota",
     }.items():
         assert words.lower() in forecast[app]["reason"].lower()
         assert words.lower() in report[app]["reason"].lower()

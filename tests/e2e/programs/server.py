@@ -1,4 +1,7 @@
-"""Runs in a pod, and answers with the pod's name. Arguments: seconds to start, and seconds to serve after SIGTERM."""
+"""Runs in a pod, and answers with the pod's name. Arguments: seconds to start, and seconds to serve after SIGTERM.
+
+On any other NODE than SOUND_ONLY_ON, if that is set, it crashes after four seconds.
+"""
 
 import os
 import signal
@@ -8,6 +11,8 @@ import sys
 import threading
 import time
 
+if os.environ.get("SOUND_ONLY_ON", "") not in ("", os.environ.get("NODE")):
+    threading.Timer(4, os._exit, [1]).start()
 starting, lingering = map(float, sys.argv[1:])
 
 

@@ -21,7 +21,7 @@ from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
 from extender.fences import Fences
 from tests.support import make
-from tests.support.objects import available, node, owned, pod, typed
+from tests.support.objects import NOW, available, node, owned, pod, typed
 
 NAMES = st.sampled_from("abc")
 AMOUNTS = st.dictionaries(st.sampled_from(["cpu", "memory", "pods"]), st.integers(0, 3))
@@ -159,7 +159,7 @@ def test_a_large_node_that_is_nearly_empty_ranks_before_many_tiny_empty_ones():
         moved,
     ]
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
-    assert Forecast(Snapshot(objects), Config()).consider(job, moved).destination == "large"
+    assert Forecast(Snapshot(objects), NOW, Config()).consider(job, moved).destination == "large"
 
 
 def test_packing_considers_every_node_unless_told_to_sample():

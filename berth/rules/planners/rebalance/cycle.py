@@ -45,7 +45,7 @@ class Cycle:
         self._policy = policy
         self._now = now
         self._config = config
-        self._forecast = Forecast(snapshot, config)
+        self._forecast = Forecast(snapshot, now, config)
         self._world = self._forecast.world
         self._settled = self._forecast.play_open_jobs()
         self._failures = [job for job in self._world.jobs if _failed_lately(job, now, config)]
@@ -86,7 +86,7 @@ class Cycle:
     def _room_aside(self, candidate: Candidate, profile: Profile, mode: str) -> str:
         """What would keep the pod where it is, however much room the nodes had."""
         asking = read_job(self._job(candidate, profile, mode, None))
-        obstacle = judge(asking, candidate.pod, self._world, self._config).obstacle
+        obstacle = judge(asking, candidate.pod, self._world, self._now, self._config).obstacle
         return obstacle.message if obstacle else ""
 
     def _objection(self, profile: Profile, pod: Pod) -> str:

@@ -135,7 +135,7 @@ def test_a_forecast_without_room_accounts_for_every_node():
     snapshot = Snapshot([node("home"), moved, node("small", 1), node("tiny", 1), *tainted])
 
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
-    verdict = Forecast(snapshot, Config()).consider(job, moved)
+    verdict = Forecast(snapshot, NOW, Config()).consider(job, moved)
 
     assert verdict.obstacle.message.startswith("No room: on 2 nodes ")
     assert verdict.obstacle.message.endswith("the taint b:NoSchedule; on 1 node it does not fit for other reasons")

@@ -42,8 +42,9 @@ SCENES = {
     "tied to its node": ({"on": "a"}, lambda stage: None, "ForbiddenMigratePod"),
     "budget, in a surge": ({}, lambda stage: stage.budget("web", 1, 2), "FailedEvict"),
     "budget, in an eviction": ({"kind": "StatefulSet"}, lambda stage: stage.budget("web", 1, 1), "FailedEvict"),
+    "a Job's last try": ({"kind": "Job", "spec": {"backoffLimit": 0}}, lambda stage: None, "NoReplacement"),
     "two budgets": ({}, two_budgets, "FailedEvict"),
-    "quota": ({}, lambda stage: stage.quota({"cpu": "1"}, {"cpu": "1"}), "FailedCreateReplacement"),
+    "quota": ({}, lambda stage: stage.quota({"cpu": "0"}, {"cpu": "1"}), "FailedCreateReplacement"),
 }
 
 
@@ -56,7 +57,7 @@ def test_the_dry_run_explain_rebalancing_and_the_job_say_the_same(stage, scene):
     stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [{"key": "old", "effect": "NoSchedule"}]})
     policy = read_policy(make.policy(RemovePodsViolatingNodeTaints={}))
 
-    obstacle = judge(asking(pod), pod, stage.snapshot, stage.config).obstacle
+    obstacle = judge(asking(pod), pod, stage.snapshot, stage.now, stage.config).obstacle
     (drained,) = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)
     (candidate,) = Cycle(policy, stage.snapshot, stage.now, stage.config).candidates(lambda _: False)
     told = explain_pod(pod, stage.snapshot, stage.now)
@@ -75,7 +76,10 @@ def test_the_dry_run_explain_rebalancing_and_the_job_say_the_same(stage, scene):
 def test_a_budget_counts_only_where_the_eviction_api_is_used(stage, policy, blocked):
     pod = stage.serving(kind="StatefulSet")
     stage.budget("web", healthy=1, desired=1)
-    assert bool(judge(asking(pod, **{keys.EVICT_POLICY: policy}), pod, stage.snapshot, stage.config).budget) == blocked
+    assert (
+        bool(judge(asking(pod, **{keys.EVICT_POLICY: policy}), pod, stage.snapshot, stage.now, stage.config).budget)
+        == blocked
+    )
 
 
 def test_a_surge_waits_for_a_budget_that_has_not_been_evaluated(stage):
@@ -105,7 +109,7 @@ def test_a_forecast_starts_from_the_open_jobs(stage):
     stage.move(first, "open")
     stage.patch(stage.snapshot.nodes.get("a"), spec={"unschedulable": True})
 
-    forecast = Forecast.after_open_jobs(stage.snapshot, stage.config)
+    forecast = Forecast.after_open_jobs(stage.snapshot, stage.now, stage.config)
 
     assert "already being moved by job open" in forecast.play(asking(first), first).obstacle.message
     assert "it needs 2 cpu and 1 is free" in forecast.play(asking(second), second).obstacle.message
@@ -118,7 +122,7 @@ def test_a_forecast_gives_back_the_quota_of_an_open_surge(stage):
     stage.hand_over(stage.replace(stage.orphan(first)))
     stage.patch(quota, status={"used": {"pods": "3"}})
 
-    assert not Forecast.after_open_jobs(stage.snapshot, stage.config).play(asking(second), second).obstacle
+    assert not Forecast.after_open_jobs(stage.snapshot, stage.now, stage.config).play(asking(second), second).obstacle
 
 
 @given(st.integers(1, 3), st.integers(0, 4), st.integers(0, 2), st.booleans())
@@ -127,12 +131,13 @@ def test_a_surge_begins_exactly_when_its_forecast_said_that_it_would(replicas, d
     pod = stage.serving(replicas=replicas, annotations={keys.DO_NOT_DISRUPT: str(protected).lower()})
     stage.budget("web", replicas, desired)
     stage.quota({"pods": str(replicas + spare)}, {"pods": str(replicas)})
-    verdict = Forecast(stage.snapshot, stage.config).play(asking(pod), pod)
+    verdict = Forecast(stage.snapshot, stage.now, stage.config).play(asking(pod), pod)
 
     if not (job := stage.move(pod, mode="Auto")).ended:
         stage.place(stage.reservation_of(job))
 
-    assert stage[pod].released == (not verdict.obstacle) == (desired <= replicas and spare > 0 and not protected)
+    assert stage[pod].released == (verdict.mode == "Surge" and not verdict.obstacle)
+    assert stage[pod].released == (desired <= replicas and spare > 0 and not protected)
 
 
 def test_a_kind_that_was_not_read_is_an_error_and_no_empty_list():
@@ -157,15 +162,15 @@ def test_interception_asks_only_what_the_webhooks_kinds_can_answer(stage):
     )
 
     assert moving.job
-    assert staying.message == judge(asking(tied), tied, stage.snapshot, stage.config).obstacle.message
+    assert staying.message == judge(asking(tied), tied, stage.snapshot, stage.now, stage.config).obstacle.message
     with pytest.raises(NotRead):
-        judge(asking(free), free, partial, stage.config)
+        judge(asking(free), free, partial, stage.now, stage.config)
 
 
 def test_a_forecast_takes_no_paused_job_as_done(stage):
     pod = stage.serving(cpu=3)
     stage.move(pod, paused=True)
-    assert Forecast.after_open_jobs(stage.snapshot, stage.config).play(asking(pod), pod).destination == "b"
+    assert Forecast.after_open_jobs(stage.snapshot, stage.now, stage.config).play(asking(pod), pod).destination == "b"
 
 
 def test_explaining_a_job_without_room_gives_the_dry_runs_words(stage):
