@@ -15,8 +15,8 @@ from berth.rules.workloads.replacement import as_recreated
 
 def quota_obstacle(pod: Pod, snapshot: Snapshot, others: Sequence[Pod] = (), *, second_copy: bool) -> Obstacle | None:
     """`others` are pods of the namespace whose replacements come first, and are not in the quota's count yet."""
-    new, leaving = as_recreated(pod, snapshot), [] if second_copy else [pod]
     for quota in _quotas_on(pod, snapshot):
+        new, leaving = as_recreated(pod, snapshot), [] if second_copy else [pod]
         for key, resource in _charged(quota, new):
             hard, used = (parse_quantity(resource, of.get(key, 0)) for of in (quota.status.hard, quota.status.used))
             freed = _amount(resource, leaving)
