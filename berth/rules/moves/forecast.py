@@ -79,13 +79,10 @@ class Forecast:
     ) -> Verdict:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         nodes = self.world.nodes
+        candidates = self.emptiest_first.for_pod(pod) if among is None else filter(None, map(nodes.get, among))
+        verdict = judge(job, pod, self.world, self._now, self._config, among=candidates, most=most)
         if among is not None:
-            return judge(
-                job, pod, self.world, self._now, self._config, among=filter(None, map(nodes.get, among)), most=most
-            )
-        verdict = judge(
-            job, pod, self.world, self._now, self._config, among=self.emptiest_first.for_pod(pod), most=most
-        )
+            return verdict
         room = as_recreated(pod, self.world).room
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
         return replace(verdict, fitting=[name for _, name in by_load])
