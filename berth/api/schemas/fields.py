@@ -209,6 +209,6 @@ class NodeTerm(Strict):
 
 class Toleration(Lenient):
     key = fields.String()
-    operator = choice("", "Equal", "Exists")
+    operator = choice("", "Equal", "Exists", "Gt", "Lt")
     value = fields.String()
     effect = choice("", *EFFECTS)
