@@ -21,7 +21,7 @@ from berth.cluster.client import Client
 from berth.cluster.compacting import compact
 from berth.cluster.errors import Forbidden, NotFound
 from berth.cluster.kinds import collection_path
-from berth.rules.snapshot import Snapshot
+from berth.rules.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import parse_documents
 from berth.runtime.settings import config_from
 from berthctl.following import wait_for
@@ -36,6 +36,7 @@ FOR_MOVES: tuple[type[Object], ...] = (
     *(Pod, core.Node, core.Namespace, core.ResourceQuota),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job, workloads.PodDisruptionBudget),
+    *OPTIONAL,
 )
 
 
@@ -123,8 +124,14 @@ class Session:
         self.require_berth()
         kinds = tuple(kinds)
         snapshot = Snapshot(kinds=(*kinds, core.ConfigMap))
-        for obj in (obj for kind in kinds for obj in self.client.each(kind)):
-            snapshot.put(compact(obj, snapshot))
+        for kind in kinds:
+            try:
+                for obj in self.client.each(kind):
+                    snapshot.put(compact(obj, snapshot))
+            except Forbidden:
+                if kind not in OPTIONAL:
+                    raise
+                snapshot.set_read(kind, False)
         if pause := self._config_map(keys.PAUSE_KEY):
             snapshot.put(pause)
         return snapshot
@@ -132,7 +139,7 @@ class Session:
     def watch(self, kinds: Iterable[type[Object]]) -> Cache:
         """Tries each watch first, since a cache would retry a refusal for ever."""
         kinds = tuple(kinds)
-        for kind in kinds:
+        for kind in (kind for kind in kinds if kind not in OPTIONAL):
             self.client.request("GET", collection_path(kind), query={"limit": 1})
             # Without a version, the API server may take seconds to start a watch.
             trial = {"watch": "true", "resourceVersion": "0", "fieldSelector": "metadata.name=-"}

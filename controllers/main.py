@@ -21,6 +21,7 @@ from berth.engine import metrics
 from berth.engine.executor import Executor
 from berth.engine.keys import all_at_once
 from berth.engine.loop import Controller, Loop
+from berth.rules.snapshot import OPTIONAL
 from berth.rules.wakeups import Change, topics
 from berth.runtime.health import serve_health
 from berth.runtime.settings import Settings
@@ -37,6 +38,7 @@ _WATCHED: tuple[Watched, ...] = (
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
     *(workloads.PodDisruptionBudget, core.ResourceQuota, core.PriorityClass),
+    *OPTIONAL,
     (core.Secret, SECRET_KEY),
     (core.ConfigMap, keys.PAUSE_KEY),
     *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),

@@ -3,6 +3,8 @@
 from datetime import datetime
 from functools import cached_property
 
+import msgspec
+
 from berth.api import keys
 from berth.api.meta import Condition, Json, Object, Struct
 from berth.api.quantity import Quantity, parse_amounts
@@ -43,6 +45,7 @@ class Namespace(Object, frozen=True):
 
 class PriorityClass(Object, frozen=True):
     value: int = 0
+    global_default: bool = False
 
 
 class Overhead(Struct, frozen=True):
@@ -73,9 +76,20 @@ class ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
 
 
+class Scope(Struct, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
 class QuotaSpec(Struct, frozen=True):
     scopes: tuple[str, ...] = ()
     scope_selector: Json | None = None
+
+    @property
+    def all_scopes(self) -> list[Scope]:
+        selected = (self.scope_selector or {}).get("matchExpressions", ())
+        return [*map(Scope, self.scopes), *msgspec.convert(selected, list[Scope])]
 
 
 class QuotaStatus(Struct, frozen=True):
@@ -86,6 +100,20 @@ class QuotaStatus(Struct, frozen=True):
 class ResourceQuota(Object, frozen=True):
     spec: QuotaSpec = QuotaSpec()
     status: QuotaStatus = QuotaStatus()
+
+
+class LimitRangeItem(Struct, frozen=True):
+    type: str
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+
+
+class LimitRangeSpec(Struct, frozen=True):
+    limits: tuple[LimitRangeItem, ...] | None = None
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
 
 
 class Secret(Object, frozen=True):

@@ -26,6 +26,7 @@ POD_BOUND_RESERVATION = "PodBoundReservation"
 POD_SCHEDULED = "PodScheduled"
 PREEMPTION = "Preemption"
 RELEASE = "PodReleased"
+CHECKED = "ReplacementChecked"
 
 
 class ReservationTemplate(Struct, frozen=True):
@@ -79,6 +80,10 @@ class Move(Struct, frozen=True):
     """Written before each attempt to evict: the record of intent."""
     refused_for_good: bool = False
     evict_time: datetime | None = None
+    gap: bool = False
+    """Whether it leaves its workload without a Ready pod for a time."""
+    aside_for: int | None = None
+    """While its keeper is to stand aside, the priority of the replacement."""
 
     @property
     def intent_time(self) -> datetime | None:

@@ -48,9 +48,10 @@ HOLD_OWNER_NAMESPACE = "berth.dev/owner-namespace"
 HOLD_OWNER_LABEL_PREFIX = "owner.berth.dev/"
 HOLD_NODE = "berth.dev/node"
 HOLD_ROOM = "berth.dev/room"
-HOLD_DIGEST = "berth.dev/digest"
+HOLD_DIGEST = "berth.dev/digest"  # Also on the Reservation that a job makes.
+HOLD_ASIDE = "berth.dev/aside"
 
-# On the dry-run pod that proves that the webhook is being called.
+# On a dry-run pod, to prove that the webhook is being called.
 PROBE = "berth.dev/probe"
 PROBE_ANSWER = "berth.dev/probe-answer"
 PROBE_OK = "ok"

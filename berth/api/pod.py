@@ -189,6 +189,16 @@ class Pod(Object, frozen=True):
     def released(self) -> bool:
         return self.release is not None and keys.TEMPLATE_HASH not in self.labels
 
+    def without_hash(self) -> "Pod":
+        """As selectors see it once it is released."""
+        labels = {key: value for key, value in self.labels.items() if key != keys.TEMPLATE_HASH}
+        return replace(self, metadata=replace(self.metadata, labels=labels))
+
+    @property
+    def stands_aside(self) -> bool:
+        """Whether it is a keeper that is only nominated, and stays so, for an owner that will have no gate."""
+        return bool(self.hold_role) and keys.HOLD_ASIDE in self.annotations
+
     @property
     def destination(self) -> str:
         """The node on which room is being handed over to it, if any."""

@@ -103,6 +103,11 @@ class Volume(Struct, frozen=True):
     ephemeral: EphemeralSource | None = None
     empty_dir: EmptyDir | None = None
     host_path: Json | None = None
+    aws_elastic_block_store: Json | None = None
+    azure_disk: Json | None = None
+    cinder: Json | None = None
+    gce_persistent_disk: Json | None = None
+    portworx_volume: Json | None = None
 
 
 class Named(Struct, frozen=True):
@@ -132,6 +137,7 @@ class PodSpec(Struct, frozen=True):
     # Read only of real pods. Untyped, since a Reservation's template may have anything here.
     restart_policy: Any = None
     readiness_gates: Any = None
+    active_deadline_seconds: Any = None
 
     @property
     def attractions(self) -> tuple[PodTerm, ...]:

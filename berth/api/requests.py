@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from berth.api.podspec import Container, PodSpec
+from berth.api.podspec import Container, PodSpec, Resources
 from berth.api.quantity import parse_amounts
 from berth.api.room import ANY_ADDRESS, HostPort, Room
 
@@ -26,6 +26,19 @@ def effective_room(spec: PodSpec, in_use: Mapping[str, Room], *, resize_infeasib
 
     pod_level = parse_amounts(spec.resources.limits) | dict(containers.amounts) | parse_amounts(spec.resources.requests)
     return Room.of(pod_level, _host_ports(spec)) + Room.of(parse_amounts(spec.overhead))
+
+
+def effective_limits(spec: PodSpec) -> Room:
+    """What a quota charges under `limits`. They add up as requests do."""
+
+    def by_limits(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(
+            Container(resources=Resources(c.resources.limits), restart_policy=c.restart_policy) for c in containers
+        )
+
+    plain = PodSpec(by_limits(spec.containers), by_limits(spec.init_containers), Resources(spec.resources.limits))
+    limits = effective_room(plain, {})
+    return limits + Room.of({name: amount for name, amount in parse_amounts(spec.overhead).items() if limits[name]})
 
 
 def _host_ports(spec: PodSpec) -> list[HostPort]:

@@ -31,6 +31,21 @@ class PersistentVolumeClaim(Object, frozen=True):
         return self.status.phase == "Bound"
 
 
+IN_TREE_DRIVERS = {
+    "aws_elastic_block_store": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    "azure_disk": ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    "cinder": ("kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    "gce_persistent_disk": ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    "portworx_volume": ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
+}
+"""By a volume's field: its provisioner, and the CSI driver against whose limit the scheduler counts it."""
+
+
+def in_tree_driver(source: object) -> str:
+    """For a pod's volume, or a PersistentVolume's spec."""
+    return next((driver for name, (_, driver) in IN_TREE_DRIVERS.items() if getattr(source, name) is not None), "")
+
+
 class VolumeNodeAffinity(Struct, frozen=True):
     required: NodeSelector | None = None
 
@@ -47,6 +62,11 @@ class VolumeSpec(Struct, frozen=True):
     claim_ref: Reference | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
     csi: CsiSource = CsiSource()
+    aws_elastic_block_store: Struct | None = None
+    azure_disk: Struct | None = None
+    cinder: Struct | None = None
+    gce_persistent_disk: Struct | None = None
+    portworx_volume: Struct | None = None
 
 
 class PersistentVolume(Object, frozen=True):
@@ -87,3 +107,17 @@ class CSINodeSpec(Struct, frozen=True):
 
 class CSINode(Object, frozen=True):
     spec: CSINodeSpec = CSINodeSpec()
+
+
+class AttachmentSource(Struct, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Struct, frozen=True):
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Object, frozen=True):
+    spec: AttachmentSpec = AttachmentSpec()

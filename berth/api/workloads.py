@@ -1,6 +1,6 @@
 """The controllers that make pods, and the budgets that guard them."""
 
-from berth.api.meta import Condition, Object, Struct
+from berth.api.meta import Condition, Json, Object, Struct
 from berth.api.podspec import PodSpec
 from berth.api.selectors import LabelSelector
 
@@ -53,6 +53,11 @@ class WorkloadSpec(Struct, frozen=True):
     backoff_limit: int | None = None
     backoff_limit_per_index: int | None = None
     pod_failure_policy: FailurePolicy = FailurePolicy()
+    selector: LabelSelector | None = None
+
+
+class ReplicationControllerSpec(WorkloadSpec, frozen=True):
+    selector: dict[str, str] | None = None  # type: ignore[assignment]
 
 
 class WorkloadStatus(Struct, frozen=True):
@@ -64,6 +69,10 @@ class WorkloadStatus(Struct, frozen=True):
 class Workload(Object, frozen=True):
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def selector(self) -> LabelSelector | None:
+        return self.spec.selector
 
 
 class ReplicaSet(Workload, frozen=True):
@@ -80,6 +89,22 @@ class StatefulSet(Workload, frozen=True):
 
 class Job(Workload, frozen=True):
     pass
+
+
+class DaemonSet(Workload, frozen=True):
+    pass
+
+
+class ReplicationController(Workload, frozen=True):
+    spec: ReplicationControllerSpec = ReplicationControllerSpec()
+
+    @property
+    def selector(self) -> LabelSelector | None:
+        return LabelSelector(self.spec.selector) if self.spec.selector else None
+
+
+class ControllerRevision(Object, frozen=True):
+    data: Json = {}
 
 
 class BudgetSpec(Struct, frozen=True):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.api.meta import Object
+from berth.api.preview import Preview
 from berth.cluster.client import Client
 from berth.cluster.compacting import compact
 from berth.cluster.errors import ClusterError
@@ -28,7 +29,7 @@ class Cache:
     def __init__(self, client: Client, kinds: Iterable[Watched]) -> None:
         watches = (Watch(client, *kind) if isinstance(kind, tuple) else Watch(client, kind) for kind in kinds)
         self.watches = {watch.kind: watch for watch in watches}
-        self._client = client
+        self.client = client
         self._snapshot = Snapshot(kinds=self.watches)
         self._lock = threading.RLock()
         self._listeners: list[Listener] = []
@@ -55,7 +56,7 @@ class Cache:
         """The listener first hears of every object there is. It is called with the snapshot standing still."""
         with self._lock:
             self._listeners.append(listener)
-            for kind in self.watches:
+            for kind in filter(self._snapshot.has, self.watches):
                 for obj in self._snapshot[kind]:
                     listener(Change(None, obj))
 
@@ -67,7 +68,7 @@ class Cache:
 
     def refresh(self, kind: type[T], key: str) -> T | None:
         """Reads one object from the API server. Raises Behind if the cache has one that is gone."""
-        current = self._client.get(kind, key)
+        current = self.client.get(kind, key)
         with self._lock:
             self.absorb(current)
             if current is None and self._snapshot[kind].get(key) is not None:
@@ -93,6 +94,20 @@ class Cache:
         with self._lock:
             for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys and version_of(obj) <= version]:
                 self.drop(obj)
+
+    def set_read(self, kind: type[Object], read: bool) -> None:
+        with self._lock:
+            self._snapshot.set_read(kind, read)
+
+    def note(self, preview: Preview) -> None:
+        """No listener hears of it: whoever has asked plans again."""
+        with self._lock:
+            self._snapshot.put(preview)
+
+    def forget(self, preview: Preview) -> None:
+        with self._lock:
+            if self._snapshot[Preview].get(preview.key) is preview:
+                self._snapshot[Preview].remove(preview.key)
 
     def _tell(self, change: Change) -> None:
         for listener in self._listeners:

@@ -6,6 +6,7 @@ keep every field, which is too slow and too large for a cache of all pods.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import urlencode
@@ -48,12 +49,17 @@ class Client:
         configuration.connection_pool_maxsize = 32
         self.configuration = configuration
         self._pool = ApiClient(configuration).rest_client.pool_manager
-        self._agent = agent
+        self._headers = {"User-Agent": agent}
 
     @classmethod
     def connect(cls, kubeconfig: Path | None = None, context: str | None = None, *, agent: str = "berth") -> Self:
         configuration, namespace = find_credentials(kubeconfig, context)
         return cls(configuration, agent, namespace)
+
+    def impersonating(self, user: str) -> Self:
+        twin = copy(self)
+        twin._headers = self._headers | {"Impersonate-User": user}
+        return twin
 
     def request(
         self, method: str, path: str, body: object = None, query: Query | None = None, content_type: str = ""
@@ -74,7 +80,7 @@ class Client:
     def _open(
         self, method: str, path: str, body: object, query: Query | None, content_type: str, timeout: urllib3.Timeout
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        headers = {"User-Agent": self._agent, "Content-Type": content_type or "application/json"}
+        headers = self._headers | {"Content-Type": content_type or "application/json"}
         # Asked each time, because tokens rotate.
         if token := self.configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
             headers["Authorization"] = token

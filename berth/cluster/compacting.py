@@ -9,10 +9,20 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from berth.api import keys
 from berth.api.meta import Object
+from berth.api.network import NetworkPolicy, Service
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec, Volume
-from berth.api.workloads import Deployment, ReplicaSet, Template, Workload, WorkloadStatus
+from berth.api.workloads import (
+    DaemonSet,
+    Deployment,
+    ReplicaSet,
+    ReplicationController,
+    Template,
+    Workload,
+    WorkloadStatus,
+)
 from berth.rules.snapshot import Snapshot
 
 T = TypeVar("T", bound=Object)
@@ -31,15 +41,15 @@ def compact(obj: T, snapshot: Snapshot) -> T:
 
 
 def _trimmed(obj: Object) -> Object:
+    if isinstance(obj, Workload | Service | NetworkPolicy):
+        obj = replace(obj, metadata=replace(obj.metadata, labels={}, annotations={}))
     if isinstance(obj, Workload):
         # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
-        makes_pods = not isinstance(obj, Deployment) and not (isinstance(obj, ReplicaSet) and obj.spec.replicas == 0)
-        return replace(
-            obj,
-            metadata=replace(obj.metadata, labels={}, annotations={}),
-            spec=replace(obj.spec, template=_size_of(obj.spec.template) if makes_pods else _NO_TEMPLATE),
-            status=obj.status if makes_pods else _NO_STATUS,
-        )
+        history = isinstance(obj, ReplicaSet) and obj.spec.replicas == 0
+        makes_pods = not history and not isinstance(obj, Deployment | DaemonSet)
+        template = _size_of(obj.spec.template) if makes_pods else _NO_TEMPLATE
+        spec = replace(obj.spec, template=template, selector=obj.spec.selector if _may_adopt(obj) else None)
+        return replace(obj, spec=spec, status=obj.status if makes_pods else _NO_STATUS)
     if _LAST_APPLIED in obj.annotations:
         annotations = {key: value for key, value in obj.annotations.items() if key != _LAST_APPLIED}
         obj = replace(obj, metadata=replace(obj.metadata, annotations=annotations))
@@ -50,6 +60,13 @@ def _trimmed(obj: Object) -> Object:
             obj, spec=replace(obj.spec, volumes=volumes, node_name=sys.intern(obj.node)), status=obj.status.packed()
         )
     return obj
+
+
+def _may_adopt(workload: Workload) -> bool:
+    """Whether its selector could take in a pod that a surge has released."""
+    if not isinstance(workload, ReplicaSet | ReplicationController | DaemonSet):
+        return False
+    return workload.selector is not None and keys.TEMPLATE_HASH not in workload.selector.match_labels
 
 
 def _size_of(template: Template) -> Template:

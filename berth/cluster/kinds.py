@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from berth.api import core, keys, storage, workloads
+from berth.api import core, keys, network, storage, workloads
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
@@ -20,6 +20,7 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     core.Namespace: ("v1", "namespaces"),
     core.ConfigMap: ("v1", "configmaps"),
     core.ResourceQuota: ("v1", "resourcequotas"),
+    core.LimitRange: ("v1", "limitranges"),
     core.Secret: ("v1", "secrets"),
     core.PriorityClass: ("scheduling.k8s.io/v1", "priorityclasses"),
     core.Lease: ("coordination.k8s.io/v1", "leases"),
@@ -30,6 +31,12 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     storage.PersistentVolumeClaim: ("v1", "persistentvolumeclaims"),
     storage.StorageClass: ("storage.k8s.io/v1", "storageclasses"),
     storage.CSINode: ("storage.k8s.io/v1", "csinodes"),
+    storage.VolumeAttachment: ("storage.k8s.io/v1", "volumeattachments"),
+    network.Service: ("v1", "services"),
+    network.NetworkPolicy: ("networking.k8s.io/v1", "networkpolicies"),
+    workloads.ReplicationController: ("v1", "replicationcontrollers"),
+    workloads.DaemonSet: ("apps/v1", "daemonsets"),
+    workloads.ControllerRevision: ("apps/v1", "controllerrevisions"),
     workloads.ReplicaSet: ("apps/v1", "replicasets"),
     workloads.Deployment: ("apps/v1", "deployments"),
     workloads.StatefulSet: ("apps/v1", "statefulsets"),

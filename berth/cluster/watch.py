@@ -9,8 +9,9 @@ import msgspec
 
 from berth.api.meta import Object, Struct
 from berth.cluster.client import Client
-from berth.cluster.errors import ClusterError, Gone, error_from
+from berth.cluster.errors import ClusterError, Forbidden, Gone, error_from
 from berth.cluster.kinds import collection_path, decode
+from berth.rules.snapshot import OPTIONAL
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ class Sink(Protocol):
 
     def keep_only(self, kind: type[Object], keys: set[str], version: int) -> None: ...
 
+    def set_read(self, kind: type[Object], read: bool) -> None: ...
+
 
 def version_of(obj: Object) -> int:
     return int(obj.metadata.resource_version)
@@ -46,6 +49,7 @@ class Watch:
         """Everything up to this resource version has been delivered."""
         self.connected = False
         self.heard_at = time.monotonic()
+        self._refused = False
         self._client = client
         self._path = collection_path(kind, namespace)
         self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
@@ -60,6 +64,10 @@ class Watch:
                 self._follow(sink)
                 failures = 0
             except Exception as error:
+                if isinstance(error, Forbidden) and self.kind in OPTIONAL:
+                    listed, failures = False, failures + 1
+                    self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
+                    continue
                 self.connected = False
                 # After anything unforeseen, an event may have been lost.
                 foreseen = isinstance(error, ClusterError)
@@ -70,9 +78,20 @@ class Watch:
                 time.sleep(random.uniform(0.5, 1) * min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_SECONDS))
                 failures += 1
 
+    def _do_without(self, sink: Sink, refusal: Forbidden, seconds: float) -> None:
+        """It is asked for again, since the right may be granted at any time."""
+        if not self._refused:
+            log.warning("doing without a kind", extra={"kind": self.kind.__name__, "error": str(refusal)})
+            sink.set_read(self.kind, False)
+        self._refused, self.connected, self.heard_at = True, True, time.monotonic()
+        time.sleep(seconds)
+
     def _list(self, sink: Sink) -> None:
         keys, version = set(), 0
         for page in self._client.pages(self._path, self._query):
+            if self._refused:
+                self._refused = self.connected = False
+                sink.set_read(self.kind, True)
             version = int(page.metadata.resource_version)
             for item in page.items or ():
                 if obj := self._decode(item):

@@ -8,22 +8,42 @@ from berth.api.core import ConfigMap, Namespace, Node, ResourceQuota
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.meta import Object, Reference, object_key, oldest_first
+from berth.api.network import NetworkPolicy, Service
 from berth.api.pod import ANY_NAMESPACE, Pod
+from berth.api.preview import Preview
 from berth.api.reservation import Owner, Reservation
-from berth.api.storage import PersistentVolume
-from berth.api.workloads import Deployment, Job, PodDisruptionBudget, ReplicaSet, StatefulSet, Workload
+from berth.api.storage import PersistentVolume, VolumeAttachment
+from berth.api.workloads import (
+    DaemonSet,
+    Deployment,
+    Job,
+    PodDisruptionBudget,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+    Workload,
+)
 from berth.rules.table import Table
 
 T = TypeVar("T", bound=Object)
 Entry = tuple[str, ...]
 
-WORKLOADS: dict[str, type[Workload]] = {kind.__name__: kind for kind in (ReplicaSet, Deployment, StatefulSet, Job)}
+_GROUPS: dict[type[Workload], str] = {
+    ReplicaSet: "apps",
+    Deployment: "apps",
+    StatefulSet: "apps",
+    Job: "batch",
+    ReplicationController: "v1",
+}
+WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
+OPTIONAL: tuple[type[Object], ...] = (ReplicationController, DaemonSet, Service, NetworkPolicy, VolumeAttachment)
+"""Berth does without these where it may not read them, and a verdict then says what it has not checked."""
 
 
 def workload_kind(reference: Reference) -> type[Workload] | None:
     """Other API groups have a StatefulSet or a Job of their own, which Berth does not watch."""
     kind = WORKLOADS.get(reference.kind)
-    return kind if reference.api_version.partition("/")[0] in ("", "batch" if kind is Job else "apps") else None
+    return kind if kind and reference.api_version.partition("/")[0] in ("", _GROUPS[kind]) else None
 
 
 class NotRead(LookupError):
@@ -32,7 +52,7 @@ class NotRead(LookupError):
 
 class _Tables(dict[type[Object], Table[Any]]):
     def __init__(self, kinds: Iterable[type[Object]] | None) -> None:
-        self.kinds = None if kinds is None else frozenset(kinds)
+        self.kinds = None if kinds is None else frozenset(kinds) | {Preview}
 
     def __missing__(self, kind: type[Object]) -> Table[Any]:
         if self.kinds is not None and kind not in self.kinds:
@@ -75,6 +95,15 @@ class Snapshot:
     def has(self, *kinds: type[Object]) -> bool:
         return self._tables.kinds is None or self._tables.kinds.issuperset(kinds)
 
+    def set_read(self, kind: type[Object], read: bool) -> None:
+        if (kinds := self._tables.kinds) is not None:
+            self._tables.kinds = kinds | {kind} if read else kinds - {kind}
+            self._tables.pop(kind, None)
+
+    def known_under(self, kind: type[T], *entry: str) -> Collection[T]:
+        """For one of the OPTIONAL kinds."""
+        return self[kind].under(*entry) if self.has(kind) else ()
+
     def has_kind_of(self, workload: Reference) -> bool:
         return (kind := workload_kind(workload)) is not None and self.has(kind)
 
@@ -113,6 +142,10 @@ class Snapshot:
     def pods_repelling_from(self, namespace: str) -> list[Pod]:
         """Those of `repelling_pods` whose terms may reach into the namespace."""
         return [pod for reach in (namespace, ANY_NAMESPACE) for pod in self.pods.under("repels", reach)]
+
+    def unplaced_in(self, namespace: str) -> Collection[Pod]:
+        """Those that have no node yet, or have finished."""
+        return self.pods.under("unplaced in", namespace)
 
     def users_of(self, volume_claim: str) -> Collection[Pod]:
         return self.pods.under("volume", volume_claim)
@@ -183,6 +216,9 @@ class Snapshot:
         queued = (job for job in self.jobs_naming(pod.key) if not job.ended and not job.spec.paused)
         return self.job_moving(pod) or next((job for job in queued if job.pod_uid in ("", pod.uid)), None)
 
+    def jobs_replaced_by(self, pod: Pod) -> Collection[PodMigrationJob]:
+        return self.jobs.under("successor", pod.uid)
+
     def jobs_bound_for(self, node: str) -> Collection[PodMigrationJob]:
         return self.jobs.under("destination", node)
 
@@ -213,8 +249,18 @@ class Snapshot:
 
     def workload(self, namespace: str, reference: Reference) -> Workload | None:
         kind = workload_kind(reference)
-        found = self[kind].get(object_key(namespace, reference.name)) if kind else None
+        if kind is None or (kind in OPTIONAL and not self.has(kind)):
+            return None
+        found = self[kind].get(object_key(namespace, reference.name))
         return found if found and found.uid == reference.uid else None
+
+    def preview_of(self, pod: Pod) -> Preview | None:
+        """None once its controller's spec has changed."""
+        preview = self[Preview].get(pod.key)
+        if preview is None or preview.uid != pod.uid:
+            return None
+        controller = self.workload(pod.namespace, pod.controller) if pod.controller else None
+        return None if controller and controller.metadata.generation > preview.generation else preview
 
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self[Namespace].get(name)
@@ -235,6 +281,8 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
         yield from (("volume", claim) for claim in pod.volume_claims)
         if pod.spec.repulsions:
             yield from (("repels",), *(("repels", namespace) for namespace in pod.repels_from))
+    else:
+        yield "unplaced in", pod.namespace
     if pod.node and pod.finished:
         yield "finished on", pod.node
     if pod.unscheduled:
@@ -285,6 +333,8 @@ def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
     yield "name", job.spec.pod_ref.key
     if job.parent_uid:
         yield "parent", job.parent_uid
+    if job.status.pod_ref:
+        yield "successor", job.status.pod_ref.uid
     if job.under_way:
         yield from (("under way",), ("pod", job.move.pod.uid), ("destination", job.status.node_name))
         yield "reservation", job.move.reservation
@@ -292,12 +342,29 @@ def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
         yield ("not started",)
 
 
+def _by_namespace(obj: Object) -> list[Entry]:
+    return [("namespace", obj.namespace)]
+
+
+def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
+    yield "controller", _controller_uid(replica_set)
+    if replica_set.selector and keys.TEMPLATE_HASH not in replica_set.selector.match_labels:
+        yield "no hash", replica_set.namespace
+
+
+def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
+    selected = {requirement.key for peer in policy.selections for requirement in peer.pod_selector.requirements}
+    return [("hash",)] if keys.TEMPLATE_HASH in selected else []
+
+
 _INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Pod: _pod_entries,
     Reservation: _reservation_entries,
     PodMigrationJob: _job_entries,
     PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
-    ReplicaSet: lambda replica_set: [("controller", _controller_uid(replica_set))],
-    PodDisruptionBudget: lambda budget: [("namespace", budget.namespace)],
-    ResourceQuota: lambda quota: [("namespace", quota.namespace)],
+    VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
+    ReplicaSet: _replica_set_entries,
+    Service: lambda service: [("hash", service.namespace)] if keys.TEMPLATE_HASH in service.spec.selector else [],
+    NetworkPolicy: _policy_entries,
+    **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
 }

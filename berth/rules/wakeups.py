@@ -87,9 +87,9 @@ def on_volumes_of_class(name: str) -> Wait:
     return Wait(("volumes of class", name))
 
 
-def on_user_of(reservation_name: str) -> Wait:
+def on_user_of(reservation_name: str, concerns: Callable[[PodMigrationJob], object] | None = None) -> Wait:
     """The job that uses a Reservation changes."""
-    return Wait(("user of", reservation_name))
+    return Wait(("user of", reservation_name), concerns)
 
 
 def on_pause() -> Wait:

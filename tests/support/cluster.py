@@ -7,10 +7,10 @@ import yaml
 
 from benchmarks import usage
 from berth.cluster.client import MERGE_PATCH
-from berth.cluster.errors import NotFound
+from berth.cluster.errors import ApiError, NotFound
 from tests.support import make
 from tests.support.read import HOLDS, allocated, eventually, node_of, terminating, uid
-from tests.support.view import CLUSTER_WIDE, NAMESPACED, View, path_of
+from tests.support.view import CLUSTER_WIDE, NAMESPACED, SHARED, View, path_of
 
 
 class Cluster(View):
@@ -44,6 +44,24 @@ class Cluster(View):
         for n in range(count if budgets else 0):
             self.guard(make.budget(f"app-{n}", minAvailable=1))
         return pods
+
+    def refusal_of(self, pod, namespace=None):
+        """The API server's words on a dry run; empty if it admits the pod."""
+        try:
+            self.request("POST", path_of("Pod", namespace or self.namespace), pod, dryRun="All")
+        except ApiError as error:
+            return str(error)
+        return ""
+
+    def enforce(self, expression, offender):
+        """Has a policy refuse all pods for which the expression is false."""
+        self.create_all(make.admission_policy(self.namespace, expression))
+        eventually(lambda: "ValidatingAdmissionPolicy" in self.refusal_of(offender))
+
+    def cap(self, hard, name="cap", **spec):
+        """Creates a ResourceQuota, and waits until it has counted."""
+        quota = self.create(make.quota(name, hard, **spec))
+        return self.until(quota, lambda quota: quota["status"].get("used", {}).keys() == hard.keys())
 
     def move_slowly(self, manifest):
         """Runs a job, and returns it with a replacement that is bound and never gets Ready."""
@@ -143,7 +161,7 @@ class Cluster(View):
         for kind in (kind for kind in CLUSTER_WIDE if kind in used | {"Node"}):
             self.request("DELETE", path_of(kind))
         for obj in self._created:
-            if obj["kind"] == "PriorityClass":
+            if obj["kind"] in SHARED:
                 self.delete(obj)
             elif obj["kind"] == "PersistentVolume":
                 with suppress(NotFound):

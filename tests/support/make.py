@@ -46,7 +46,16 @@ def workload(kind, name, replicas=1, labels=None, spec=None, **pod_fields):
     }
     if kind == "StatefulSet":
         body["serviceName"] = name
-    return _object("batch/v1" if kind == "Job" else "apps/v1", kind, name, spec=body | (spec or {}))
+    if kind == "ReplicationController":
+        body["selector"] = labels
+    api_version = {"Job": "batch/v1", "ReplicationController": "v1"}.get(kind, "apps/v1")
+    return _object(api_version, kind, name, spec=body | (spec or {}))
+
+
+def task(name, spec=None, **pod_fields):
+    """A batch Job."""
+    body = {"template": template(labels={"app": name}, restartPolicy="Never", **pod_fields)}
+    return _object("batch/v1", "Job", name, spec=body | (spec or {}))
 
 
 def deployment(name, replicas=1, **fields):
@@ -76,6 +85,32 @@ def priority_class(name, value, preempts=True):
 
 def budget(name, app=None, **spec):
     return _object("policy/v1", "PodDisruptionBudget", name, spec={"selector": selector(app or name), **spec})
+
+
+def quota(name, hard, **spec):
+    return _object("v1", "ResourceQuota", name, spec={"hard": hard, **spec})
+
+
+def limit_range(**item):
+    return _object("v1", "LimitRange", "defaults", spec={"limits": [{"type": "Container", **item}]})
+
+
+def service(name, labels):
+    return _object("v1", "Service", name, spec={"selector": labels, "clusterIP": "None"})
+
+
+def admission_policy(name, expression):
+    """On new pods, with its binding."""
+    group, pods = "admissionregistration.k8s.io/v1", {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    spec = {
+        "matchConstraints": {"resourceRules": [pods | {"operations": ["CREATE"]}]},
+        "validations": [{"expression": expression, "message": "against the house rules"}],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        _object(group, "ValidatingAdmissionPolicy", name, spec=spec),
+        _object(group, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+    ]
 
 
 def storage_class(name, mode="Immediate", provisioner="disks.example.com", **fields):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from berth.api import core, storage, workloads
+from berth.api import core, network, storage, workloads
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -17,6 +17,7 @@ NOW = datetime(2030, 1, 1, tzinfo=UTC)
 _TYPES = (
     {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob}
     | vars(core)
+    | vars(network)
     | vars(storage)
     | vars(workloads)
 )

@@ -1,6 +1,7 @@
 """One test's view of a cluster, whether its nodes are simulated or real."""
 
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +22,15 @@ NAMESPACED = {
     "StatefulSet": "apps/v1",
     "DaemonSet": "apps/v1",
     "ReplicaSet": "apps/v1",
+    "ReplicationController": "v1",
     "Pod": "v1",
     "PodDisruptionBudget": "policy/v1",
     "PersistentVolumeClaim": "v1",
     "ResourceQuota": "v1",
     "ConfigMap": "v1",
     "Service": "v1",
+    "LimitRange": "v1",
+    "NetworkPolicy": "networking.k8s.io/v1",
 }
 CLUSTER_WIDE = {
     "PodMigrationJob": make.GROUP_VERSION,
@@ -34,14 +38,21 @@ CLUSTER_WIDE = {
     "PersistentVolume": "v1",
     "StorageClass": "storage.k8s.io/v1",
     "CSINode": "storage.k8s.io/v1",
+    "VolumeAttachment": "storage.k8s.io/v1",
     "RuntimeClass": "node.k8s.io/v1",
     "Node": "v1",
 }
-_KINDS = NAMESPACED | CLUSTER_WIDE | {"Namespace": "v1", "PriorityClass": "scheduling.k8s.io/v1"}
+# Berth has objects of these kinds too, so a test's are removed one by one.
+SHARED = {
+    "PriorityClass": "scheduling.k8s.io/v1",
+    "ValidatingAdmissionPolicy": "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
+}
+_KINDS = NAMESPACED | CLUSTER_WIDE | SHARED | {"Namespace": "v1"}
 
 
 def path_of(kind, namespace=""):
-    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    plural = re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("s") else "s")
     return resource_path(_KINDS[kind], plural, namespace if kind in NAMESPACED else "")
 
 

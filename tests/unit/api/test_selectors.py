@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from berth.api.meta import Metadata, Reference
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation, ReservationSpec
+from berth.api.schemas.kinds import check_reservation
 from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Requirement, Taint, Toleration, untolerated
 from berth.rules.reservations.owners import owns
 from berth.rules.snapshot import Snapshot
+from tests.support import make
 
 keys = st.sampled_from("ab")
 values = st.sampled_from("12")
@@ -82,3 +84,13 @@ def test_tolerations(toleration, tolerated):
     assert (
         untolerated([Taint("soft", "PreferNoSchedule"), Taint("k", "NoSchedule", "v")], [toleration]) is None
     ) == tolerated
+
+
+@pytest.mark.parametrize(
+    ("operator", "value", "tolerated"),
+    [("Gt", "899", True), ("Gt", "900", False), ("Lt", "1000", True), ("Lt", "900", False), ("Gt", "low", False)],
+)
+def test_a_numeric_toleration_compares_the_taints_value_with_its_own(operator, value, tolerated):
+    given = {"key": "sla", "operator": operator, "value": value}
+    assert Toleration(**given).tolerates(Taint("sla", "NoSchedule", "900")) == tolerated
+    assert check_reservation(make.reservation("r", pod={"tolerations": [given]})) == []

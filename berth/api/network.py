@@ -1,0 +1,40 @@
+"""Services and NetworkPolicies, as far as they select pods."""
+
+from msgspec import field
+
+from berth.api.meta import Object, Struct
+from berth.api.selectors import LabelSelector
+
+
+class ServiceSpec(Struct, frozen=True):
+    selector: dict[str, str] = {}
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class Peer(Struct, frozen=True):
+    pod_selector: LabelSelector = LabelSelector()
+    namespace_selector: LabelSelector | None = None
+
+
+class TrafficRule(Struct, frozen=True):
+    sources: tuple[Peer, ...] = field(default=(), name="from")
+    to: tuple[Peer, ...] = ()
+
+
+class NetworkPolicySpec(Struct, frozen=True):
+    pod_selector: LabelSelector = LabelSelector()
+    ingress: tuple[TrafficRule, ...] = ()
+    egress: tuple[TrafficRule, ...] = ()
+
+
+class NetworkPolicy(Object, frozen=True):
+    spec: NetworkPolicySpec = NetworkPolicySpec()
+
+    @property
+    def selections(self) -> list[Peer]:
+        """The pods that it guards, and those that it lets them talk to."""
+        peers = (peer for rule in (*self.spec.ingress, *self.spec.egress) for peer in (*rule.sources, *rule.to))
+        return [Peer(self.spec.pod_selector), *peers]
