@@ -1,6 +1,6 @@
 """The terms in which the question "does this pod fit there?" is asked and answered."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from berth.api.pod import Pod
@@ -22,6 +22,15 @@ class Assuming:
     """The lowest priority at which a nominated pod counts as present. As in the scheduler, the pod's own if None."""
     spread_like: Pod | None = None
     """The pod whose node rules decide which nodes count for topology spread, if not the one asked about."""
+    overlapping: Pod | None = None
+    """In a surge, the old pod. It is there when the new one arrives, without its template's hash, and then goes."""
+    making_way: Set[str] = frozenset()
+    """The UIDs of pods that other moves are taking away. They may still be there when this one arrives."""
+
+    def present(self, pods: Iterable[Pod]) -> Iterator[Pod]:
+        """As they will be when the pod arrives."""
+        old = self.overlapping.uid if self.overlapping else None
+        return (pod.without_hash() if pod.uid == old else pod for pod in pods if pod.uid not in self.gone)
 
 
 @dataclass(frozen=True)

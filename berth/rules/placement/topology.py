@@ -1,7 +1,8 @@
 """Pod affinity, anti-affinity and topology spread: the rules that depend on other pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from berth.api.core import Namespace, Node
 from berth.api.pod import ANY_NAMESPACE, Pod
@@ -55,11 +56,13 @@ def selected_by(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming)
     namespaces = namespaces_of(term, pod, snapshot)
     present = [other for namespace in namespaces for other in snapshot.placed_in(namespace)]
     present += [other for other in assuming.company if other.namespace in namespaces]
-    return [o for o in present if selector.matches(o.labels) and o.uid not in assuming.gone and o.uid != pod.uid]
+    return [other for other in assuming.present(present) if selector.matches(other.labels) and other.uid != pod.uid]
 
 
 def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     yield from _affinity(pod, snapshot, assuming)
+    if assuming.overlapping and pod.spec.attractions:
+        yield from _affinity(pod, snapshot, replace(assuming, gone=assuming.gone | {assuming.overlapping.uid}))
     yield from _anti_affinity(pod, snapshot, assuming)
     yield from _others_anti_affinity(pod, snapshot, assuming)
     for spread in pod.spec.hard_spreads:
@@ -145,18 +148,30 @@ def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
     own = int(selector is not None and selector.matches(pod.labels))
 
     def crowded(others: Iterable[Pod]) -> set[str]:
-        present = (o for o in others if o.uid not in assuming.gone and o.namespace == pod.namespace)
-        counts = domains.count(present, selector if selector and selector.requirements else None)
+        counts = domains.count(others, selector if selector and selector.requirements else None)
         least = domains.least(counts) if domains.number >= (spread.min_domains or 1) else 0
         return {domain for domain, count in counts.items() if count + own - least > spread.max_skew}
 
-    # Other Reservations' owners may arrive before this pod or after it, so the skew must hold either way.
-    placed = snapshot.placed_in(pod.namespace)
-    closed = tuple(sorted(crowded(placed) | (crowded((*placed, *assuming.company)) if assuming.company else set())))
+    closed = tuple(sorted(set[str]().union(*map(crowded, _moments(pod.namespace, snapshot, assuming)))))
     yield Restriction(NodeSelector.labelled(Requirement(key, "Exists")), f"topology spread needs the label {key}")
     if closed:
         reason = f"topology spread over {key} would exceed maxSkew {spread.max_skew}"
         yield Restriction(NodeSelector.labelled(Requirement(key, "NotIn", closed)), reason)
+
+
+def _moments(namespace: str, snapshot: Snapshot, assuming: Assuming) -> Iterator[Sequence[Pod]]:
+    """A namespace's other pods at each time when a skew must hold. Spread binds only the pod that is being placed."""
+    placed = list(assuming.present(snapshot.placed_in(namespace)))
+    # Other Reservations' owners may arrive before this pod or after it.
+    company = [other for other in assuming.present(assuming.company) if other.namespace == namespace]
+    old = {assuming.overlapping.uid} if assuming.overlapping else set()
+    yield placed
+    if company:
+        yield placed + company
+    if old:
+        yield [other for other in placed if other.uid not in old]
+    if assuming.making_way or (old and company):
+        yield [other for other in placed if other.uid not in old and other.uid not in assuming.making_way] + company
 
 
 class Domains:

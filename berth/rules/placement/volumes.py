@@ -7,9 +7,18 @@ from berth.api import keys
 from berth.api.core import Node
 from berth.api.meta import Metadata, oldest_first
 from berth.api.pod import Pod
+from berth.api.podspec import Volume
 from berth.api.quantity import parse_quantity
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect
-from berth.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from berth.api.storage import (
+    IN_TREE_DRIVERS,
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+    in_tree_driver,
+)
 from berth.rules import wakeups
 from berth.rules.placement.restriction import Assuming, Restriction
 from berth.rules.snapshot import Snapshot
@@ -39,8 +48,9 @@ class Storage(NamedTuple):
     @property
     def driver(self) -> str:
         if self.volume:
-            return self.volume.spec.csi.driver
-        return self.storage_class.provisioner if self.storage_class else ""
+            return self.volume.spec.csi.driver or in_tree_driver(self.volume.spec)
+        provisioner = self.storage_class.provisioner if self.storage_class else ""
+        return dict(IN_TREE_DRIVERS.values()).get(provisioner, provisioner)
 
 
 def storage_of(pod: Pod, snapshot: Snapshot) -> list[Storage]:
@@ -181,20 +191,40 @@ def _could_bind(claim: PersistentVolumeClaim, volume: PersistentVolume) -> bool:
 
 def attach_limit_exceeded(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming) -> str:
     csi_node = snapshot[CSINode].get(node_name)
-    needed = storage_of(pod, snapshot) if csi_node else []
+    needed = _disks(pod, snapshot) if csi_node else set()
     for driver in (csi_node and csi_node.spec.drivers) or ():
-        limit = driver.allocatable.count
-        ours = {storage.key for storage in needed if storage.driver == driver.name}
+        limit, ours = driver.allocatable.count, {disk for by, disk in needed if by == driver.name}
         if limit is not None and ours:
-            others = (other for other in snapshot.pods_on(node_name) if other.uid not in assuming.gone)
-            attached = {s.key for other in others for s in storage_of(other, snapshot) if s.driver == driver.name}
+            attached = {disk for by, disk in _attached_to(node_name, snapshot, assuming) if by == driver.name}
             if ours - attached and len(ours | attached) > limit:
                 return f"{driver.name} attaches at most {limit} volumes there, and {len(attached)} are attached"
     return ""
 
 
+def _disks(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
+    """Each with its driver."""
+    claimed = {(s.driver, s.volume.name if s.volume else s.key) for s in storage_of(pod, snapshot)}
+    return claimed | {(in_tree_driver(volume), f"{pod.key}/{volume.name}") for volume in inline_disks(pod)}
+
+
+def inline_disks(pod: Pod) -> tuple[Volume, ...]:
+    return tuple(filter(in_tree_driver, pod.spec.volumes))
+
+
+def _attached_to(node_name: str, snapshot: Snapshot, assuming: Assuming) -> set[tuple[str, str]]:
+    """As in the scheduler, a volume counts until it is detached, which may be long after its pod has gone."""
+    staying, leaving = set[tuple[str, str]](), set[tuple[str, str]]()
+    for other in snapshot.pods_on(node_name):
+        (leaving if other.uid in assuming.gone else staying).update(_disks(other, snapshot))
+    specs = (attachment.spec for attachment in snapshot.known_under(VolumeAttachment, "node", node_name))
+    lingering = {(s.attacher, s.source.persistent_volume_name) for s in specs if s.source.persistent_volume_name}
+    return staying | (lingering - leaving)
+
+
 def volume_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
     for storage in storage_of(pod, snapshot):
+        if storage.driver:
+            yield wakeups.on(VolumeAttachment)
         yield wakeups.on(PersistentVolumeClaim, storage.key)
         if storage.claim is None:
             continue

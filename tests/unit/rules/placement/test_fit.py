@@ -4,7 +4,7 @@ from berth.rules.placement.fit import misfit
 from berth.rules.placement.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from tests.support import make
-from tests.support.objects import NOW, node, pod
+from tests.support.objects import NOW, node, pod, typed
 
 WEB = {"app": "web"}
 NODES = [
@@ -74,3 +74,59 @@ def test_a_pod_that_is_assumed_gone_is_not_in_the_way():
 def test_the_reason_gives_the_numbers():
     snapshot = Snapshot([*NODES, pod("x", "a", cpu="3500m")])
     assert misfit(pod("p", cpu=2), "a", snapshot) == "it needs 2 cpu and 500m is free"
+
+
+HASHED = WEB | {"pod-template-hash": "1"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "siblings", "expected"),
+    [
+        ({"topologySpreadConstraints": make.spread("web", make.ZONE)}, "c", "ab"),
+        ({"topologySpreadConstraints": make.spread("web", make.ZONE)}, "", "c"),
+        ({"topologySpreadConstraints": make.spread("web", make.ZONE, matchLabelKeys=["pod-template-hash"])}, "c", "ab"),
+        ({"topologySpreadConstraints": make.spread("web", make.ZONE, matchLabelKeys=["pod-template-hash"])}, "", "abc"),
+        ({"affinity": make.close_to("web", make.ZONE)}, "c", "c"),
+        ({"affinity": make.close_to("web", make.ZONE)}, "", "ab"),
+    ],
+)
+def test_a_surge_must_fit_beside_the_released_pod_and_once_that_has_gone(rules, siblings, expected):
+    old, new = pod("old", "a", labels=HASHED), pod("new", labels=HASHED, **rules)
+    snapshot = Snapshot([*NODES, old, *(pod(at, at, labels=HASHED) for at in siblings)])
+    assert "".join(n.name for n in NODES if not misfit(new, n.name, snapshot, Assuming(overlapping=old))) == expected
+
+
+def test_two_moves_must_not_add_up_to_a_skew_that_neither_makes_alone():
+    nodes = [node(name, 9) for name in "abc"]
+    pods = [pod(f"{at}{n}", at, labels=WEB) for at in "abc" for n in range(2)]
+    new = pod("new", labels=WEB, topologySpreadConstraints=make.spread("web", maxSkew=2))
+    other_move = Assuming(gone={"a0"}, company=[pod("coming", "b", labels=WEB)], making_way={"a1"})
+    assert [at for at in "abc" if not misfit(new, at, Snapshot([*nodes, *pods]), other_move)] == ["a"]
+
+
+def in_tree(name):
+    volume = make.volume(name)
+    volume["spec"] |= {"csi": {}, "awsElasticBlockStore": {"volumeID": name}}
+    return [typed(volume), typed(make.claim(name, volumeName=name), {"phase": "Bound"})]
+
+
+def attachment(volume):
+    spec = {"attacher": "ebs.csi.aws.com", "nodeName": "a", "source": {"persistentVolumeName": volume}}
+    return typed({"kind": "VolumeAttachment", "metadata": {"name": volume}, "spec": spec})
+
+
+@pytest.mark.parametrize(
+    ("others", "full"),
+    [
+        ([], False),
+        ([*in_tree("theirs"), pod("x", "a", volumes=make.mounts("theirs"))], True),
+        ([pod("x", "a", volumes=[{"name": "v", "awsElasticBlockStore": {"volumeID": "v"}}])], True),
+        ([attachment("of-a-pod-that-has-gone")], True),
+        ([attachment("ours")], False),
+    ],
+)
+def test_attach_limits_count_migrated_volumes_and_lingering_attachments(others, full):
+    limit = {"drivers": [{"name": "ebs.csi.aws.com", "allocatable": {"count": 1}}]}
+    csi_node = typed({"kind": "CSINode", "metadata": {"name": "a"}, "spec": limit})
+    snapshot = Snapshot([*NODES, csi_node, *in_tree("ours"), *others])
+    assert ("attaches at most 1" in misfit(pod("p", volumes=make.mounts("ours")), "a", snapshot)) == full
