@@ -13,7 +13,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.selectors import NodeSelector
 from berth.cluster.client import Client
-from berth.cluster.errors import NotFound
+from berth.cluster.errors import Forbidden, Invalid, NotFound
 from berth.rules.reservations.holds import probe
 from berthctl.following import wait_for
 from berthctl.session import Session
@@ -21,7 +21,6 @@ from berthctl.session import Session
 T = TypeVar("T", bound=Object)
 
 _PATIENCE = timedelta(seconds=20)
-_SIZE = {"cpu": "1m", "memory": "16Mi"}
 
 
 def extender_is_called(session: Session) -> bool | None:
@@ -56,10 +55,20 @@ def hand_over(session: Session) -> tuple[bool, str]:
     return True, f"a canary pod was steered into its room on {node}"
 
 
+def refusal_of_a_real_pod(session: Session) -> str:
+    """What Berth's own account is told when it creates one outside berth-holds. Were it made, it could not run."""
+    manifest = _pod(session, keys.SYSTEM_NAMESPACE)
+    manifest["spec"]["schedulingGates"] = [{"name": "berth.dev/doctor"}]
+    try:
+        with _existing(session.client.impersonating(keys.CONTROLLERS_USER), Pod, manifest):
+            return ""
+    except (Forbidden, Invalid) as refusal:
+        return str(refusal)
+
+
 def _pod(session: Session, namespace: str) -> Json:
     config, name = session.config().holds, f"berth-doctor-{secrets.token_hex(4)}"
     spec = probe("", config)["spec"]
-    spec["containers"][0]["resources"] = {"requests": _SIZE, "limits": _SIZE}
     marks = {keys.AFFINITY: annotations.write({"name": name})}
     return {
         "metadata": {"name": name, "namespace": namespace, "labels": config.labels, "annotations": marks},

@@ -14,7 +14,7 @@ from berth.api.workloads import Deployment
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import resource_path
 from berth.engine.preflight import webhook_doubt
-from berthctl.canaries import extender_is_called, hand_over
+from berthctl.canaries import extender_is_called, hand_over, refusal_of_a_real_pod
 from berthctl.following import wait_for
 from berthctl.own_pods import Part, wait_for_parts
 from berthctl.session import Session
@@ -23,6 +23,7 @@ from certs.secret import SECRET_KEY
 OK, WARNING, FAILED = "ok", "warning", "failed"
 TESTED_MINORS = range(30, 35)
 
+_GUARD = "berth-dry-runs-only"
 _EXPIRY_WARNING = timedelta(days=14)
 # A Ready webhook is called only once the proxies know of its pods, and the API server of its CA.
 _ROUTING_PATIENCE = timedelta(seconds=10)
@@ -59,11 +60,14 @@ def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list
         "certificates": _certificates,
         "webhook": _webhook,
         "extender": _extender,
+        "previews": _previews,
         "handover": _handover,
     }
     findings: list[Finding] = []
     for name, check in checks.items():
-        broken = [f.check for f in findings if f.result == FAILED and f.check not in ("pods", "certificates")]
+        broken = [
+            f.check for f in findings if f.result == FAILED and f.check not in ("pods", "certificates", "previews")
+        ]
         try:
             result = (
                 (FAILED, f"not tried, for want of the {broken[0]}") if name == "handover" and broken else check(session)
@@ -168,3 +172,14 @@ def _extender(session: Session) -> Result:
 def _handover(session: Session) -> Result:
     worked, detail = hand_over(session)
     return OK if worked else FAILED, detail
+
+
+def _previews(session: Session) -> Result:
+    refusal = refusal_of_a_real_pod(session)
+    if not refusal:
+        return FAILED, f"Berth can create real pods in any namespace: apply the policy {_GUARD} and its binding"
+    if _GUARD in refusal:
+        return OK, "Berth may create pods as a dry run, and a real one is refused"
+    if f'User "{keys.CONTROLLERS_USER}" cannot' in refusal:
+        return WARNING, "Berth may not try a replacement out, and judges by the template; apply the manifests again"
+    return WARNING, f"cannot tell: {refusal}"

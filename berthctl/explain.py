@@ -14,6 +14,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.schemas.kinds import read_job
 from berth.cluster.errors import Forbidden
+from berth.engine.previews import add_previews
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import target
@@ -65,10 +66,12 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
         say(f"Judging by the default configuration, since the cluster's is refused: {error}", aside=True)
     match session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
         case Pod() as pod:
+            add_previews(snapshot, session.client, [pod])
             told, waits = explain_pod(pod, snapshot, datetime.now(UTC), config), pod.gated
         case Reservation() as reservation:
             told, waits = explain_reservation(reservation, snapshot), reservation.live and not reservation.node
         case PodMigrationJob() as job:
+            add_previews(snapshot, session.client, ())
             told, waits = explain_job(job, snapshot, config), not job.ended
     if waits and snapshot.paused:
         told.unblock.insert(0, _PAUSED)
@@ -173,6 +176,7 @@ def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime,
 
 def _add_obstacles(told: Explanation, verdict: Verdict) -> None:
     told.why += [obstacle.message for obstacle in verdict.obstacles if obstacle.message not in told.why]
+    told.why += [f"Not checked: {what}." for what in verdict.unchecked]
     told.unblock += [obstacle.remedy for obstacle in verdict.obstacles if obstacle.remedy not in told.unblock]
 
 

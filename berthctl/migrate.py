@@ -13,6 +13,7 @@ from berth.api.schemas.kinds import read_job
 from berth.api.selectors import LabelSelector, NodeSelector
 from berth.api.times import format_duration
 from berth.cluster.kinds import type_fields
+from berth.engine.previews import add_previews
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import Forecast
 from berthctl import outcomes
@@ -44,7 +45,8 @@ def rehearse(session: Session, requests: Sequence[Request], output: str | None) 
     if is_data(output):
         print_manifests([type_fields(PodMigrationJob) | manifest for _, manifest in requests], output)
         return True
-    forecast = Forecast.after_open_jobs(session.read(FOR_MOVES), datetime.now(UTC), session.config())
+    snapshot = add_previews(session.read(FOR_MOVES), session.client, (pod for pod, _ in requests))
+    forecast = Forecast.after_open_jobs(snapshot, datetime.now(UTC), session.config())
     rows = [outcomes.of_verdict(pod.reference, pod.node, forecast.play(read_job(job), pod)) for pod, job in requests]
     return outcomes.report(rows, output, dry_run=True)
 

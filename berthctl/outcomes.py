@@ -1,11 +1,11 @@
 """What became, or would become, of each pod: the table that `drain` and `migrate` end with."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 import msgspec
 
-from berth.api.job import EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
+from berth.api.job import CHECKED, EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Reference
 from berth.rules.moves.verdict import Verdict
 from berthctl.terminal.output import is_data, print_data, print_table, say
@@ -26,8 +26,9 @@ class Outcome(msgspec.Struct, rename="camel"):
     destination: str = ""
     new_pod: str = ""
     gap: bool | None = None
-    """In a dry run: whether its workload would be without a Ready pod for a time."""
+    """Whether its workload is, or would be, without a Ready pod for a time."""
     job: str = ""
+    unchecked: str = ""
 
     @classmethod
     def of(cls, pod: Reference, node: str, result: str, reason: str = "") -> "Outcome":
@@ -43,6 +44,9 @@ def of_job(job: PodMigrationJob, node: str, why_direct: str = "") -> Outcome:
         outcome.result, outcome.reason, outcome.destination = MOVED, "", status.node_name
     elif status.completion_time:
         outcome.result = FAILED if job.move.evict_time else STOPPED if status.reason == "MissingPod" else STAYED
+    outcome.gap = job.move.gap and job.move.evict_time is not None
+    if job.move.evict_time:
+        outcome.unchecked = job.condition(CHECKED).message
     if status.pod_ref and outcome.result != STAYED:
         outcome.new_pod = status.pod_ref.name
     return outcome
@@ -56,6 +60,7 @@ def of_verdict(pod: Reference, node: str, verdict: Verdict, why_direct: str = ""
     if verdict.mode == EVICT_DIRECTLY:
         outcome.result, outcome.reason = WOULD_EVICT, _directly(why_direct)
     outcome.destination, outcome.gap = verdict.destination, verdict.gap
+    outcome.unchecked = "; ".join(verdict.unchecked)
     return outcome
 
 
@@ -81,6 +86,19 @@ def report(outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool) ->
     }
     if outcomes:
         print_table(list(columns), ([cell(outcome) for cell in columns.values()] for outcome in outcomes))
+    for what, pods in _remarks(outcomes, dry_run=dry_run).items():
+        more = f" and {len(pods) - 3} more" if len(pods) > 3 else ""
+        say(f"{', '.join(pods[:3])}{more}: {what}")
     counts = Counter(outcome.result for outcome in outcomes)
     say(", ".join(f"{count} {result}" for result, count in sorted(counts.items())) or "no pods to move")
     return complete
+
+
+def _remarks(outcomes: Sequence[Outcome], *, dry_run: bool) -> dict[str, list[str]]:
+    remarks = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.gap and not dry_run:
+            remarks["had a gap in service"].append(f"{outcome.namespace}/{outcome.pod}")
+        if outcome.unchecked:
+            remarks[f"not checked: {outcome.unchecked}"].append(f"{outcome.namespace}/{outcome.pod}")
+    return remarks

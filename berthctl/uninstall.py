@@ -17,8 +17,8 @@ from berth.cluster.kinds import collection_path, object_path, resource_path
 from berth.engine.executor import Executor
 from berth.rules.jobs.evicting import withdraw_request
 from berth.rules.jobs.guarding import plan_destination
-from berth.rules.jobs.release import plan_released_pod
-from berth.rules.plan import Action, Patch
+from berth.rules.jobs.release import Fate, fate_of, leave_ownerless, plan_released_pod
+from berth.rules.plan import Action, Patch, Plan
 from berth.rules.snapshot import Snapshot
 from berthctl.following import wait_for
 from berthctl.own_pods import DEPLOYMENTS
@@ -37,6 +37,7 @@ def uninstall(client: Client) -> Iterator[str]:
     _delete(
         client,
         f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-controllers",
+        f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-previews",
         f"{resource_path(_RBAC, 'rolebindings', keys.HOLDS_NAMESPACE)}/berth-controllers",
         *(object_path(Deployment, key) for key in DEPLOYMENTS),
     )
@@ -73,14 +74,21 @@ def _end_jobs(client: Client, executor: Executor) -> int:
 
 def _undo_once(client: Client, executor: Executor) -> bool:
     """Runs the controllers' own rules on a cluster with no jobs in it. True once they have nothing left to do."""
-    read = (Pod, ReplicaSet, Node)
+    read = (Pod, ReplicaSet, Deployment, Node)
     snapshot = Snapshot((obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob))
     released = [pod for pod in snapshot.pods if pod.release and not pod.terminating]
-    plans = [plan_released_pod(pod.key, snapshot) for pod in released]
+    plans = [_plan_for(pod, snapshot) for pod in released]
     plans += [plan_destination(node.name, snapshot) for node in snapshot.nodes]
     for plan in plans:
         _apply(executor, plan.actions)
     return not released and not any(plan.actions for plan in plans)
+
+
+def _plan_for(pod: Pod, snapshot: Snapshot) -> Plan:
+    """Nobody will be there to decide later."""
+    if pod.release and fate_of(pod, snapshot) is Fate.UNDECIDED:
+        return Plan([leave_ownerless(pod, pod.release)])
+    return plan_released_pod(pod.key, snapshot)
 
 
 def _apply(executor: Executor, actions: Sequence[Action]) -> None:

@@ -1,6 +1,7 @@
 """The controllers that run PodMigrationJobs."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
 
 from berth.api.config import Config
@@ -11,8 +12,10 @@ from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
 from berth.engine.keys import all_at_once, each
 from berth.engine.loop import Controller
+from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
+from berth.rules.jobs.previewing import awaiting_preview, spent_previews
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
 from berth.rules.moves.eligibility import target
@@ -28,7 +31,9 @@ def migration_controllers(config: Config) -> list[Controller]:
             all_at_once(PodMigrationJob, Reservation),
         ),
         # Several workers, because an eviction can take the API server ten seconds.
-        Controller("jobs", partial(plan_job, config=config), each(PodMigrationJob), workers=4, double_check=_confirm),
+        Controller(
+            "jobs", partial(plan_job, config=config), each(PodMigrationJob), workers=4, double_check=_look_afresh
+        ),
         Controller(
             "released-pods",
             lambda key, snapshot, _: plan_released_pod(key, snapshot),
@@ -48,6 +53,18 @@ def _destinations(change: Change) -> Iterator[str]:
 
 def _bound_for(job: PodMigrationJob) -> object:
     return job.under_way and job.status.node_name
+
+
+def _look_afresh(name: str, cache: Cache) -> None:
+    _confirm(name, cache)
+    with cache.reading() as snapshot:
+        job = snapshot.jobs.get(name)
+        pod = awaiting_preview(job, snapshot, datetime.now(UTC)) if job else None
+        spent = spent_previews(snapshot) if job is None or job.ended else []
+    for old in spent:
+        cache.forget(old)
+    if job and pod and has_a_preview(pod):
+        cache.note(preview(cache.client, pod, job.uid))
 
 
 def _confirm(name: str, cache: Cache) -> None:

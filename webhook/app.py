@@ -17,10 +17,11 @@ from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.api.workloads import Job, ReplicaSet, StatefulSet
 from berth.cluster.cache import Cache, Watched
 from berth.cluster.client import Client
+from berth.rules.snapshot import Snapshot
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
-from webhook.gating import annotation_patch, annotation_warnings, gate_patch
+from webhook.gating import annotation_patch, annotation_warnings, gate_patch, preview_patch
 from webhook.interception import Eviction, Interceptor
 from webhook.leader import LeaderPulse
 from webhook.review import Request, Review, allow, deny
@@ -46,24 +47,29 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
     cache.subscribe(leader.follow)
     interceptor = Interceptor(cache, client, leader, config)
 
+    def readiness(reservation_uid: str, snapshot: Snapshot) -> str:
+        known = not reservation_uid or snapshot.reservation_by_uid(reservation_uid) is not None
+        answer = keys.PROBE_OK if known else "it has not seen the Reservation yet"
+        answer = "Berth is paused" if snapshot.paused else answer
+        return answer if leader.alive else "it sees no leader, and so gates nothing"
+
     @app.post("/mutate")
     def mutate() -> Response:
         request = body_as(Review).request
         pod = _pod_in(request)
         with cache.reading() as snapshot:
-            patch = gate_patch(pod, snapshot) if leader.alive and not snapshot.paused else []
+            if request.dry_run and keys.PROBE in pod.annotations:
+                patch = preview_patch(pod, readiness(pod.annotations[keys.PROBE], snapshot))
+            else:
+                patch = gate_patch(pod, snapshot) if leader.alive and not snapshot.paused else []
         return reply(allow(request, patch, list(annotation_warnings(pod))))
 
     @app.post("/probe")
     def probe() -> Response:
         request = body_as(Review).request
         pod = _pod_in(request)
-        uid = pod.labels.get(keys.PROBE, "")
         with cache.reading() as snapshot:
-            known = not uid or snapshot.reservation_by_uid(uid) is not None
-            answer = keys.PROBE_OK if known else "it has not seen the Reservation yet"
-            answer = "Berth is paused" if snapshot.paused else answer
-        answer = answer if leader.alive else "it sees no leader, and so gates nothing"
+            answer = readiness(pod.labels.get(keys.PROBE, ""), snapshot)
         return reply(allow(request, annotation_patch(pod, keys.PROBE_ANSWER, answer)))
 
     @app.post("/validate")

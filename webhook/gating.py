@@ -25,12 +25,18 @@ def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
     names = [reservation.name for reservation in candidates(pod, snapshot)[:_MOST_CANDIDATES]]
     if not names and not pod.demand:
         return []
-    patch = annotation_patch(pod, keys.CANDIDATES, annotations.write(names))
-    if not pod.gated:
-        gate = {"name": keys.GATE}
-        path, value = ("/spec/schedulingGates/-", gate) if pod.other_gates else ("/spec/schedulingGates", [gate])
-        patch.append({"op": "add", "path": path, "value": value})
-    return patch
+    return [*annotation_patch(pod, keys.CANDIDATES, annotations.write(names)), *_gate(pod)]
+
+
+def preview_patch(pod: Pod, answer: str) -> list[Json]:
+    """For the dry run of a replacement. It gets the gate, so that later admission sees what it will see then."""
+    return [*annotation_patch(pod, keys.PROBE_ANSWER, answer), *([] if pod.node else _gate(pod))]
+
+
+def _gate(pod: Pod) -> list[Json]:
+    gate = {"name": keys.GATE}
+    path, value = ("/spec/schedulingGates/-", gate) if pod.other_gates else ("/spec/schedulingGates", [gate])
+    return [] if pod.gated else [{"op": "add", "path": path, "value": value}]
 
 
 def annotation_patch(pod: Pod, key: str, value: str) -> list[Json]:

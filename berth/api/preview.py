@@ -1,5 +1,6 @@
 """The API server's answer on a pod's replacement. It is kept in memory only, under the pod's name and UID."""
 
+from berth.api.core import ResourceQuota
 from berth.api.meta import Object
 from berth.api.pod import Pod
 
@@ -17,5 +18,7 @@ class Preview(Object, frozen=True):
     """Whether the refusal is a failure that may pass, and no verdict on the pod."""
     over_quota: str = ""
     """A refusal that counts the old pod too, and so rules out only a second copy."""
+    other_quota: ResourceQuota | None = None
+    """As much as that refusal tells of a quota that is no ResourceQuota, such as one over several namespaces."""
     unchecked: tuple[str, ...] = ()
     admitted: bool = False

@@ -18,7 +18,7 @@ from kubernetes.client import ApiClient, Configuration
 from berth.api.meta import Json, Object, Struct
 from berth.cluster.credentials import find_credentials
 from berth.cluster.errors import NotFound, Unreachable, error_from
-from berth.cluster.kinds import collection_path, decode, object_path, type_fields
+from berth.cluster.kinds import collection_path, decode, object_path, resource_path, type_fields
 
 T = TypeVar("T", bound=Object)
 Query = Mapping[str, str | int]
@@ -60,6 +60,10 @@ class Client:
         twin = copy(self)
         twin._headers = self._headers | {"Impersonate-User": user}
         return twin
+
+    def username(self) -> str:
+        path = resource_path("authentication.k8s.io/v1", "selfsubjectreviews")
+        return str(msgspec.json.decode(self.request("POST", path, {}))["status"]["userInfo"]["username"])
 
     def request(
         self, method: str, path: str, body: object = None, query: Query | None = None, content_type: str = ""

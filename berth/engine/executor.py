@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from berth.api.config import Config
+from berth.api.preview import Preview
 from berth.cluster.cache import Behind, Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import Forbidden, Invalid, NotFound
@@ -13,6 +14,7 @@ from berth.cluster.watch import version_of
 from berth.engine import metrics
 from berth.engine.evictor import Evictor
 from berth.engine.preflight import doubt_about
+from berth.engine.previews import has_a_preview, preview
 from berth.engine.turns import Turns
 from berth.rules import plan
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
@@ -42,7 +44,7 @@ class Executor:
             if not self._leading() or not self._cache.fresh:
                 raise Behind("this replica has lost the lead or its watches")
             if isinstance(action, Verify):
-                if doubt := doubt_about(action, self._client, self._config.holds):
+                if doubt := doubt_about(action, self._client, self._config.holds, self._preview_again(action)):
                     self.apply(action.otherwise(doubt), versions)
                     return
                 continue
@@ -52,6 +54,15 @@ class Executor:
                 if isinstance(action, plan.Create | plan.Patch):
                     self.apply(action.if_refused(str(refusal)), versions)
                 raise
+
+    def _preview_again(self, check: Verify) -> Preview | None:
+        if check.pod is None or not has_a_preview(check.pod):
+            return None
+        fresh = preview(self._client, check.pod, check.job_uid, check.reservation.uid)
+        self._cache.note(fresh)
+        if not check.agrees_with(fresh):
+            raise Behind(f"the replacement of pod {check.pod.key} is no longer what it was")
+        return fresh
 
     def _do(self, action: Action, versions: dict[str, str]) -> None:
         match action:

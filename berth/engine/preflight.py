@@ -3,6 +3,7 @@
 from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.pod import Pod
+from berth.api.preview import Preview
 from berth.api.reservation import Reservation
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
@@ -10,10 +11,14 @@ from berth.rules.jobs.evicting import Verify
 from berth.rules.reservations.holds import probe
 
 
-def doubt_about(check: Verify, client: Client, config: HoldConfig) -> str:
-    """Why the room might not reach the replacement; empty if all is well."""
-    if doubt := webhook_doubt(client, config, check.reservation.uid):
-        return doubt
+def doubt_about(check: Verify, client: Client, config: HoldConfig, preview: Preview | None = None) -> str:
+    """Why the room might not reach the replacement; empty if all is well. The preview must be fresh."""
+    if preview and preview.over_quota and check.second_copy:
+        return f"a second copy would be refused: {preview.over_quota}"
+    if check.gated:
+        shown = preview and preview.admitted and preview.replacement
+        if doubt := _doubt_in(shown) if shown else webhook_doubt(client, config, check.reservation.uid):
+            return doubt
     reservation = client.get(Reservation, check.reservation.key)
     if reservation is None or reservation.uid != check.reservation.uid or reservation.node != check.reservation.node:
         return f"Reservation {check.reservation.name} has just changed"
@@ -25,11 +30,16 @@ def doubt_about(check: Verify, client: Client, config: HoldConfig) -> str:
 
 
 def webhook_doubt(client: Client, config: HoldConfig, reservation_uid: str = "") -> str:
-    """The webhook fails open, so only its mark on a dry-run pod shows that it is being called."""
+    """For want of an admitted preview, by a dry run in Berth's own namespace."""
     try:
-        answer = client.create(Pod, probe(reservation_uid, config), dry_run=True).annotations.get(keys.PROBE_ANSWER)
+        return _doubt_in(client.create(Pod, probe(reservation_uid, config), dry_run=True))
     except ApiError as error:
         return f"the webhook cannot be probed: {error}"
+
+
+def _doubt_in(pod: Pod) -> str:
+    """The webhook fails open, so only its mark on a dry-run pod shows that it is being called."""
+    answer = pod.annotations.get(keys.PROBE_ANSWER)
     if answer is None:
         return "the API server is not reaching the webhook, so the replacement would get no gate"
     return "" if answer == keys.PROBE_OK else f"the webhook is not ready: {answer}"

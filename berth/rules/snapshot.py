@@ -259,7 +259,7 @@ class Snapshot:
         preview = self[Preview].get(pod.key)
         if preview is None or preview.uid != pod.uid:
             return None
-        controller = self.workload(pod.namespace, pod.controller) if pod.controller else None
+        controller = self.workload(pod.namespace, pod.controller) if pod.controller and not preview.passes else None
         return None if controller and controller.metadata.generation > preview.generation else preview
 
     def namespace_labels(self, name: str) -> dict[str, str]:
@@ -350,6 +350,8 @@ def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
     yield "controller", _controller_uid(replica_set)
     if replica_set.selector and keys.TEMPLATE_HASH not in replica_set.selector.match_labels:
         yield "no hash", replica_set.namespace
+    if replica_set.status.conditions:
+        yield "failing in", replica_set.namespace
 
 
 def _policy_entries(policy: NetworkPolicy) -> list[Entry]:

@@ -11,3 +11,5 @@ resources:
   - webhook-rbac.yaml
   - webhook.yaml
   - webhook-configurations.yaml
+  - previews.yaml
+  - idle-labels.yaml

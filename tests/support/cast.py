@@ -1,8 +1,10 @@
 """On a stage, the parts of the scheduler, the kubelets and the workloads' controllers, each played on cue."""
 
 from berth.api import keys
-from berth.api.meta import to_json
+from berth.api.meta import Metadata, to_json
+from berth.api.preview import Preview
 from tests.support import make
+from tests.support.objects import typed
 from tests.support.stage import Stage
 
 
@@ -58,6 +60,13 @@ class Cast(Stage):
 
     def move(self, pod, name="move", **fields):
         return self.add(make.job(name, {"metadata": to_json(pod.metadata)}, **fields))
+
+    def preview(self, pod, job=None, answer=None, **fields):
+        """The dry run of a replacement with these fields, as the job has just heard it."""
+        identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=self.now)
+        new = typed(make.pod("next", **self._makers[pod.labels["app"]][1] | fields))
+        self.snapshot.put(Preview(identity, new, job=job.uid if job else "", **answer or {}))
+        return job and self.patch(job, metadata={"annotations": {"previewed": str(fields)}})
 
     def reservation_of(self, job):
         return self.snapshot.reservations.get(self[job].reservation_name)

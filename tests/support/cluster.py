@@ -54,8 +54,8 @@ class Cluster(View):
         return ""
 
     def enforce(self, expression, offender):
-        """Has a policy refuse all pods for which the expression is false."""
-        self.create_all(make.admission_policy(self.namespace, expression))
+        """Has a policy refuse the test's pods, and holds, for which the expression is false."""
+        self.create_all(make.admission_policy(self.namespace, expression, [self.namespace, HOLDS]))
         eventually(lambda: "ValidatingAdmissionPolicy" in self.refusal_of(offender))
 
     def cap(self, hard, name="cap", **spec):
@@ -166,3 +166,5 @@ class Cluster(View):
             elif obj["kind"] == "PersistentVolume":
                 with suppress(NotFound):
                     self.patch(obj, {"metadata": {"finalizers": None}})
+        if "ValidatingAdmissionPolicy" in used:  # It outlives its object for a moment.
+            eventually(lambda: not self.refusal_of(make.pod("p", requests={}), HOLDS))

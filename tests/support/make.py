@@ -99,14 +99,15 @@ def service(name, labels):
     return _object("v1", "Service", name, spec={"selector": labels, "clusterIP": "None"})
 
 
-def admission_policy(name, expression):
+def admission_policy(name, expression, namespaces=()):
     """On new pods, with its binding."""
     group, pods = "admissionregistration.k8s.io/v1", {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
     spec = {
         "matchConstraints": {"resourceRules": [pods | {"operations": ["CREATE"]}]},
         "validations": [{"expression": expression, "message": "against the house rules"}],
     }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
+    within = {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]}
+    binding = {"policyName": name, "validationActions": ["Deny"], "matchResources": {"namespaceSelector": within}}
     return [
         _object(group, "ValidatingAdmissionPolicy", name, spec=spec),
         _object(group, "ValidatingAdmissionPolicyBinding", name, spec=binding),

@@ -1,7 +1,7 @@
 """The extender's answers: where a pod may go without harm to reserved room."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from berth.api import keys
@@ -33,6 +33,8 @@ class Fence:
     node: Node
     closed: bool
     used: Room
+    ajar: Sequence[Reservation] = ()
+    """Those whose keeper stands aside. Their owners have no claim, and would preempt elsewhere if turned away."""
     _free: Counter[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,7 +62,8 @@ def fence_on(node_name: str, snapshot: Snapshot, victims: Set[str] = frozenset()
     after = [replace(each, claimants=[p for p in each.claimants if p.uid not in victims]) for each in ledgers]
     assuming = beside_reserved_room(after)
     used = taken(node, snapshot, replace(assuming, gone=assuming.gone | victims))
-    return Fence(node, any(ledger.incoming for ledger in ledgers), used)
+    ajar = [ledger.reservation for ledger in ledgers if any(hold.stands_aside for hold in ledger.arriving)]
+    return Fence(node, any(ledger.incoming for ledger in ledgers), used, ajar or ())
 
 
 def refusals(
@@ -80,7 +83,8 @@ def refusals(
     repelled, room = _repelled_domains(pod, snapshot), pod.room
     for node in nodes if repelled else filter(fence, nodes):
         if (found := fence(node)) and (why := found.refusal_of(room)):
-            refused.setdefault(node, why)
+            if not (found.ajar and any(owns(pod, each, snapshot) is Match.YES for each in found.ajar)):
+                refused.setdefault(node, why)
         elif repelled and any(snapshot.domain(node, key) == domain for key, domain in repelled):
             refused.setdefault(node, REPELLED)
     return refused

@@ -9,6 +9,7 @@ from functools import partial
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
+from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.placement.fit import misfit
@@ -38,7 +39,12 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
+    waits += [wakeups.on_user_of(resize.ledger.reservation.name, _has_its_keeper_aside) for resize in batch.resizes]
     return Plan(actions, waits, min(deadlines + nudges, default=None)) + counting_on(node)
+
+
+def _has_its_keeper_aside(job: PodMigrationJob) -> bool:
+    return job.move.aside_for is not None
 
 
 def _undo_hopeless(
@@ -87,6 +93,8 @@ def _advance(
     if outgoing or batch.standby or unsettled or stopping_holds(node, snapshot):
         stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
         return [*actions, *(podwrites.nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
+    actions += [podwrites.nudge(p, now) for p in gated if p.stands_aside and _nominated(p) and now >= _next_nudge(p)]
+    gated = [pod for pod in gated if not pod.stands_aside]
     pins = [podwrites.pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
     return [*actions, *pins, *(LiftGate(pod, now) for pod in gated)]
 

@@ -8,15 +8,19 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.eviction import EvictionOptions, Outcome, Policy, Result
-from berth.api.job import EVICTION, PodMigrationJob
+from berth.api.job import EVICTION, SURGE, PodMigrationJob
 from berth.api.pod import Pod
+from berth.api.preview import Preview
+from berth.api.requests import effective_limits
 from berth.api.reservation import Reservation
 from berth.rules.jobs.report import Report
 from berth.rules.moves.eligibility import policy_for
 from berth.rules.moves.obstacle import Obstacle
 from berth.rules.plan import Action, Confirm, Plan, annotate
 from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import replacement_of
 
 _FIRST_RETRY = timedelta(seconds=1)
 _LONGEST_RETRY = timedelta(seconds=10)
@@ -32,6 +36,22 @@ class Verify(Action):
     holds: Sequence[Pod]
     otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
     """Takes the place of the rest of the plan."""
+    pod: Pod | None = None
+    job_uid: str = ""
+    relied_on: Preview | None = None
+    second_copy: bool = False
+    gated: bool = True
+
+    def agrees_with(self, fresh: Preview) -> bool:
+        """Whether the verdict that rested on the earlier preview still stands."""
+        return self.relied_on is not None and _gist(self.relied_on) == _gist(fresh)
+
+
+def _gist(preview: Preview) -> object:
+    """What a verdict reads of it. A webhook may give each pod a label or an annotation of its own."""
+    new = preview.replacement
+    needs = replacement_of(new).spec, effective_limits(new.spec), new.node, new.spec.resource_claims
+    return needs, new.ignores_reservations, bool(preview.refusal), bool(preview.over_quota), preview.admitted
 
 
 @dataclass(frozen=True)
@@ -49,7 +69,17 @@ def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Sna
     def otherwise(why: str) -> list[Action]:
         return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
 
-    check = Verify(reservation, Ledger.of(reservation, snapshot).standing_by, otherwise)
+    job, pod = report.job, snapshot.pod_of(report.job)
+    check = Verify(
+        reservation,
+        Ledger.of(reservation, snapshot).standing_by,
+        otherwise,
+        pod,
+        job.uid,
+        relied_on=snapshot.preview_of(pod) if pod else None,
+        second_copy=job.move.mode == SURGE,
+        gated=not gets_no_gate(job.move.pod.namespace, snapshot),
+    )
     destination = snapshot.nodes.get(reservation.node)
     return Plan([check, *([Confirm(destination)] if destination else [])], due=report.now + _RECHECK) + plan
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, SURGE, PodMigrationJob
+from berth.api.job import AUTO, EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, SURGE, PodMigrationJob
 from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.reservation import WAITING, Reservation
@@ -17,17 +17,20 @@ from berth.rules.jobs import clock
 from berth.rules.jobs.endings import Ending, blocked_by, failure, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
 from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
+from berth.rules.jobs.previewing import has_the_wrong_room, note_unchecked
+from berth.rules.jobs.queue import back_to_the_queue, set_mode
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import secure_room
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
+from berth.rules.jobs.ungated import needs_its_keeper_aside, stand_aside
 from berth.rules.moves.eligibility import forbiddance, missing_pod, target
 from berth.rules.moves.limits import ahead_of
 from berth.rules.moves.template import reservation_of
-from berth.rules.moves.verdict import judge
+from berth.rules.moves.verdict import asked_by, judge, leaves_a_gap
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Patch, Plan, counting_on
+from berth.rules.plan import Confirm, Patch, Plan, counting_on
 from berth.rules.reservations.lifecycle import plan_collection
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
@@ -83,21 +86,28 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
 
     # So far nothing has been done that cannot be dropped.
     if paused and not stop:
-        return Plan(withdraw_request(job, pod)) + clock.pause(report)
+        return Plan(withdraw_request(job, pod)) + clock.pause(report.remember(aside_for=None))
     if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _placed(report, pod) if placed else stop or _hopeless(report, pod, snapshot, config):
+    if ending := _placed(report, pod) if placed else stop:
         return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
+    return _go_on(report, pod, snapshot, config)
+
+
+def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+    job, move = report.job, report.job.move
+    hopeless = judge(job, pod, snapshot, report.now, config).lasting
+    # The queue chose without a preview, and a surge may have become impossible since.
+    undecided = job.spec.mode == AUTO and not move.intent_time and (hopeless or not reservation_of(job, snapshot))
+    if undecided and (mode := asked_by(job, pod, snapshot).mode) != move.mode:
+        return set_mode(report, mode, gap=leaves_a_gap(mode, pod, snapshot)).plan()
+    if hopeless:
+        return Plan(withdraw_request(job, pod)) + wind_down(report, blocked_by(hopeless), snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
     return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
-
-
-def _hopeless(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Ending | None:
-    obstacle = judge(report.job, pod, snapshot, report.now, config).lasting
-    return blocked_by(obstacle) if obstacle else None
 
 
 def _placed(report: Report, pod: Pod) -> Ending:
@@ -110,6 +120,9 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     if not pod.node:
         report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
     needs, not_yet = as_recreated(pod, snapshot), Plan(withdraw_request(report.job, pod))
+    if has_the_wrong_room(report.job, pod, snapshot):
+        why = f"The replacement of pod {pod.key} has changed, so other room is needed"
+        return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "ReplacementChanged", why, report.now)
     reservation = secure_room(report, needs, snapshot)
     if isinstance(reservation, Ending):
         return not_yet + wind_down(report, reservation, snapshot)
@@ -124,10 +137,14 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
     job = report.job
     verdict = judge(job, pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=room)
-    # The API server guards an eviction with the budget itself. Nothing but this guards a release.
-    if obstacle := (verdict if verdict.mode == SURGE else replace(verdict, budget=None)).obstacle:
-        report.waiting(EVICTION, obstacle.reason, obstacle.message, warning=not verdict.limit)
+    aside = room if needs_its_keeper_aside(job, pod, snapshot) else None
+    # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
+    if obstacle := (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle:
+        report.remember(aside_for=None).waiting(EVICTION, obstacle.reason, obstacle.message, warning=not verdict.limit)
         return Plan(withdraw_request(job, pod), obstacle.waits, obstacle.due) + report.plan()
+    if aside and (step := stand_aside(report, pod, aside, snapshot)):
+        return step
+    note_unchecked(report, verdict)
     attempt = copy(report)
     if verdict.mode == SURGE:
         plan = begin_surge(attempt, pod)
@@ -157,5 +174,6 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place
     if reservation and reservation.node and not securing and pod and pod.active and not pod.released:
         yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
-        yield from topology_waits(replacement_of(pod), snapshot)
-        yield from volume_waits(pod, snapshot)
+        needs = as_recreated(pod, snapshot)
+        yield from topology_waits(replacement_of(needs), snapshot)
+        yield from volume_waits(needs, snapshot)

@@ -45,7 +45,8 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         blocked = _PAUSED if snapshot.paused else verdict.limit
         if blocked and not snapshot.paused and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):
             yielder, verdict = turn
-            starts += _yield(yielder, job, now)
+            why = f"Found no room, so gave its turn to job {job.name}: {yielder.status.message}"
+            starts += back_to_the_queue(yielder, "Yielded", why, now)
             stuck.remove(yielder)
             del flights[yielder.uid]
         elif blocked:
@@ -77,7 +78,6 @@ def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
     job = move.job
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     run_clock(report).remember(
-        mode=move.mode,
         pod=pod.reference,
         source_node=pod.node,
         controller=pod.controller or Reference(),
@@ -86,12 +86,15 @@ def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    if verdict.gap and move.workload.uid:
-        warning = (
-            f"Pod {pod.key} is the last Ready pod of {move.workload.kind} {move.workload.name}, which will be down"
-        )
-        report.announce("LastReadyPod", f"{warning} until its replacement is Ready", warning=True)
-    return Plan([_take_charge(job)]) + report.plan()
+    return Plan([_take_charge(job)]) + set_mode(report, move.mode, gap=verdict.gap).plan()
+
+
+def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
+    move = report.status.move
+    if gap and move.workload.uid:
+        last = f"Pod {move.pod.key} is the last Ready pod of {move.workload.kind} {move.workload.name}"
+        report.announce("LastReadyPod", f"{last}, which will be down until its replacement is Ready", warning=True)
+    return report.remember(mode=mode, gap=gap)
 
 
 def _take_charge(job: PodMigrationJob) -> Patch:
@@ -124,8 +127,8 @@ def _turn_of(
     return None
 
 
-def _yield(job: PodMigrationJob, to: PodMigrationJob, now: datetime) -> Plan:
+def back_to_the_queue(job: PodMigrationJob, reason: str, message: str, now: datetime) -> Plan:
+    """Its Reservation goes, and it makes a new one on its next turn."""
     used = stop_clock(Report(job, now)).status.move.seconds_used
     move = Move(pod=job.move.pod, seconds_used=used, yields=job.move.yields + 1)
-    message = f"Found no room, so gave its turn to job {to.name}: {job.status.message}"
-    return Plan(write_status(job, JobStatus(PENDING, "Queued", "Yielded", message, move=move)))
+    return Plan(write_status(job, JobStatus(PENDING, "Queued", reason, message, move=move)))

@@ -4,17 +4,20 @@ Without its `pod-template-hash`, the pod keeps serving while the ReplicaSet make
 so neither an autoscaler nor GitOps has anything to fight.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from enum import Enum
 
 from berth.api import annotations, keys
 from berth.api.annotations import Release
 from berth.api.job import PodMigrationJob
 from berth.api.meta import object_key
 from berth.api.pod import Pod
-from berth.api.workloads import ReplicaSet
+from berth.api.workloads import Deployment, ReplicaSet
 from berth.rules import wakeups
 from berth.rules.plan import Action, Delete, Patch, Plan, annotate
 from berth.rules.snapshot import Snapshot
+from berth.rules.wakeups import Wait
+from berth.rules.workloads.controllers import controllers_in, pods_in
 
 # A pod with the application's labels and no owner looks to GitOps like something that was removed from Git.
 _NOT_TO_BE_PRUNED = {
@@ -39,17 +42,64 @@ def replica_set_for(pod: Pod, snapshot: Snapshot) -> ReplicaSet | None:
     return found if found and not found.terminating else None
 
 
+class Fate(Enum):
+    """Of a released pod that is not to be evicted after all."""
+
+    RETURNS = "goes back to its ReplicaSet"
+    ORPHANED = "stays, without an owner, like the other pods of its ReplicaSet"
+    UNDECIDED = "stays until its Deployment has a pod in its place, or is gone"
+    DELETED = "is deleted"
+
+
+def fate_of(pod: Pod, snapshot: Snapshot) -> Fate:
+    """Without its ReplicaSet it does as that one's other pods: `--cascade=orphan` asks to keep them."""
+    if pod.release is None or replica_set_for(pod, snapshot):
+        return Fate.RETURNS
+    dying = snapshot[ReplicaSet].get(object_key(pod.namespace, pod.release.replica_set))
+    peers = _peers(pod, snapshot)
+    if (dying and "orphan" in dying.metadata.finalizers) or any(peer.controller is None for peer in peers):
+        return Fate.ORPHANED
+    deployment = snapshot[Deployment].get(_deployment_key(pod.namespace, pod.release))
+    # It will make the ReplicaSet again, unless it has moved on to another template.
+    wants_pods = deployment and not deployment.terminating and deployment.spec.replicas != 0
+    unserved = deployment and wants_pods and not any(other.ready for other in pods_in(deployment.reference, snapshot))
+    return Fate.UNDECIDED if peers or unserved else Fate.DELETED
+
+
+def _peers(pod: Pod, snapshot: Snapshot) -> list[Pod]:
+    release = pod.release
+    nearby = (*snapshot.placed_in(pod.namespace), *snapshot.unplaced_in(pod.namespace))
+    others = (other for other in nearby if other.active and not other.release)
+    return [other for other in others if release and other.labels.get(keys.TEMPLATE_HASH) == release.template_hash]
+
+
+def _deployment_key(namespace: str, release: Release) -> str:
+    return object_key(namespace, release.replica_set.removesuffix(f"-{release.template_hash}"))
+
+
 def give_back(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list[Action]:
     """The ReplicaSet will then have one pod too many, and the lowest deletion cost makes it choose the replacement."""
     if pod.release is None or pod.terminating:
         return []
-    if replica_set_for(pod, snapshot) is None:
-        return [Delete(pod)]  # Nothing would adopt it, and its budget would refuse an eviction.
-    if not pod.released:
-        return []
-    marks = {keys.DELETION_COST: _LOWEST_COST, keys.EXPENDABLE: pod.uid}
-    restore = Patch(pod, {"metadata": {"labels": {keys.TEMPLATE_HASH: pod.release.template_hash}}})
-    return [*(annotate(replacement, {**marks}) for replacement in replacements), restore]
+    match fate_of(pod, snapshot):
+        case Fate.DELETED:
+            return [Delete(pod)]  # Nothing would adopt it, and its budget would refuse an eviction.
+        case Fate.ORPHANED:
+            return [leave_ownerless(pod, pod.release)]
+        case Fate.RETURNS if pod.released:
+            marks = {keys.DELETION_COST: _LOWEST_COST, keys.EXPENDABLE: pod.uid}
+            restore = Patch(pod, {"metadata": {"labels": {keys.TEMPLATE_HASH: pod.release.template_hash}}})
+            return [*(annotate(new, {**marks}) for new in replacements), restore]
+    return []
+
+
+def leave_ownerless(pod: Pod, release: Release) -> Patch:
+    labels = {keys.TEMPLATE_HASH: release.template_hash}
+    return Patch(pod, {"metadata": {"labels": labels, "annotations": _traces(release)}})
+
+
+def _traces(release: Release) -> dict[str, str | None]:
+    return {key: release.overwritten.get(key) for key in _NOT_TO_BE_PRUNED} | {keys.RELEASED: None}
 
 
 def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
@@ -61,9 +111,20 @@ def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
     waits = [wakeups.on(PodMigrationJob, pod.release.job), wakeups.on(ReplicaSet, home)]
     if (job := snapshot.job_moving(pod)) and job.name == pod.release.job:
         return Plan(waits=waits)
+    if fate_of(pod, snapshot) is Fate.UNDECIDED:
+        return Plan(waits=[*waits, *_while_undecided(pod, pod.release, snapshot)])
     if (actions := give_back(pod, (), snapshot)) or pod.controller is None:
         return Plan(actions, waits)
     survivors = [p for p in snapshot.children(pod.controller.uid) if p.annotations.get(keys.EXPENDABLE) == pod.uid]
     usual_cost = {keys.DELETION_COST: pod.annotations.get(keys.DELETION_COST), keys.EXPENDABLE: None}
-    traces = {key: pod.release.overwritten.get(key) for key in _NOT_TO_BE_PRUNED} | {keys.RELEASED: None}
-    return Plan([*(annotate(p, usual_cost) for p in survivors if p.active), annotate(pod, traces, exact=True)], waits)
+    traces = annotate(pod, _traces(pod.release), exact=True)
+    return Plan([*(annotate(p, usual_cost) for p in survivors if p.active), traces], waits)
+
+
+def _while_undecided(pod: Pod, release: Release, snapshot: Snapshot) -> Iterator[Wait]:
+    key = _deployment_key(pod.namespace, release)
+    yield from (wakeups.on(Pod, peer.key) for peer in _peers(pod, snapshot))
+    yield wakeups.on(Deployment, key)
+    if deployment := snapshot[Deployment].get(key):
+        yield wakeups.on(ReplicaSet, concerns=lambda other: other.namespace == pod.namespace)
+        yield from map(wakeups.on_children, controllers_in(deployment.reference, snapshot))

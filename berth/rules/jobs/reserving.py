@@ -39,7 +39,7 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
     if not follow_placement(report, reservation, snapshot):
         if job.may_return and job.move.mode != SURGE and without_room_since(job):
             report.remember(in_place=True)
-        return report.plan()
+        return report.remember(aside_for=None).plan()
     return reservation
 
 

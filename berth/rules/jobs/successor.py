@@ -11,10 +11,11 @@ from berth.api.times import format_duration
 from berth.rules.jobs.endings import Ending, failure, success
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import follow_placement
+from berth.rules.jobs.ungated import placed_successor
 from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan
 from berth.rules.reservations.offers import STUCK_AFTER, succeeds
-from berth.rules.snapshot import Snapshot, workload_kind
+from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from, is_available
 from berth.rules.workloads.succession import makes_no_more_pods
 
@@ -59,6 +60,8 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
     reservation = reservation_of(job, snapshot)
     bound = job.condition(RESERVATION_BOUND).status == "True"
     reference = job.status.pod_ref if bound else reservation and _new_owner(job, reservation, snapshot)
+    if reservation and not reference:
+        reference = placed_successor(job, reservation, snapshot, settled=report.now >= since + SETTLE)
     if not reference:
         return _while_unbound(report, reservation, since, snapshot)
     report.set(pod_ref=reference)
@@ -104,7 +107,7 @@ def _while_unbound(
 def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:
     move = report.job.move
     controller = snapshot.workload(move.pod.namespace, move.controller)
-    wanted = controller.spec.replicas if controller else 0 if workload_kind(move.controller) else None
+    wanted = controller.spec.replicas if controller else 0 if snapshot.has_kind_of(move.controller) else None
     elsewhere = next((pod for pod in new if not _moved_by_another_job(pod, snapshot)), None)
     full = wanted is not None and len(siblings) >= wanted
     if elsewhere and (full or wanted is None or move.controller.kind == "StatefulSet"):

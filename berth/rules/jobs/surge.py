@@ -11,7 +11,7 @@ from berth.api.pod import Pod
 from berth.rules.jobs import clock
 from berth.rules.jobs.endings import Ending, blocked_by, failure
 from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
-from berth.rules.jobs.release import give_back, release, replica_set_for
+from berth.rules.jobs.release import fate_of, give_back, release, replica_set_for
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.successor import SETTLE, follow_successor
 from berth.rules.moves.verdict import Verdict, judge
@@ -86,7 +86,7 @@ def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
     replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
     checks = [Confirm(each) for each in (pod, *replacements)]
     writes = [*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)]
-    fate = "goes back to its ReplicaSet" if replica_set_for(pod, snapshot) else "is deleted"
+    fate = fate_of(pod, snapshot).value
     return Plan(writes) + report.finish(ending._replace(message=f"{ending.message}; pod {pod.key} {fate}"))
 
 

@@ -10,14 +10,17 @@ from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMig
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector, Requirement
 from berth.api.times import EPOCH
+from berth.api.workloads import Deployment
 from berth.rules.moves.obstacle import FORBIDDEN, Obstacle
 from berth.rules.moves.search import crowds_itself_out
 from berth.rules.placement.topology import own_node_rules
 from berth.rules.placement.volumes import attached_for_another, volume_restrictions
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.overlap import no_surge
+from berth.rules.workloads.controllers import workload_of
+from berth.rules.workloads.overlap import never_overlaps, no_surge
 from berth.rules.workloads.protections import protections, waived_by
-from berth.rules.workloads.replacement import replacement_of
+from berth.rules.workloads.replacement import as_recreated, replacement_of
 
 _HOSTNAME = "kubernetes.io/hostname"
 
@@ -78,12 +81,20 @@ def objection(
     evicts = pod.node or mode == EVICT_DIRECTLY
     if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config), now)):
         return why
-    if mode == EVICT_DIRECTLY:
-        return ""
-    if why := no_handover(pod, snapshot):
+    return "" if mode == EVICT_DIRECTLY else _no_way_to_new_room(job, pod, mode, snapshot)
+
+
+def _no_way_to_new_room(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> str:
+    if why := no_handover(pod, snapshot) or (
+        snapshot.preview_of(pod) and no_handover(as_recreated(pod, snapshot), snapshot)
+    ):
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
     if why := tied_to_its_node(pod, snapshot, job.may_return):
         return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
+    unseen = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
+    if unseen and never_overlaps(workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and no gate could keep two copies apart: {unseen}"
+        return f"{why}. Mode EvictDirectly evicts it all the same"
     if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
         return f"Pod {pod.key} cannot surge: {why}"
     return ""
@@ -91,12 +102,13 @@ def objection(
 
 def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
     """Only rules that name the node count. A zone with one node in it may get another."""
-    node, replacement = snapshot.nodes.get(pod.node), replacement_of(pod)
+    node, preview = snapshot.nodes.get(pod.node), snapshot.preview_of(pod)
+    replacement = replacement_of(preview.replacement if preview else pod)
     known = pod.controller and snapshot.has_kind_of(pod.controller)
     controller = snapshot.workload(pod.namespace, pod.controller) if known and pod.controller else None
     if node is None:
         return ""
-    if controller and controller.spec.template.spec.node_name:
+    if (controller and controller.spec.template.spec.node_name) or (preview and preview.replacement.node):
         return "its template sets nodeName"
     if snapshot.has(Pod) and (why := attached_for_another(pod, snapshot)):  # The webhook leaves this to the job.
         return why
@@ -118,10 +130,6 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
 
 def no_handover(pod: Pod, snapshot: Snapshot) -> str:
     """Why reserved room could not reach the pod's replacement; empty if it could."""
-    if pod.namespace in keys.UNGATED_NAMESPACES:
-        return f"the webhook never sees pods in {pod.namespace}"
-    if snapshot.namespace_labels(pod.namespace).get(keys.IGNORE) == "true":
-        return f"namespace {pod.namespace} is labelled {keys.IGNORE}"
     if pod.ignores_reservations:
         return f"it is labelled {keys.RESERVATION_IGNORED}"
     if pod.spec.resource_claims:

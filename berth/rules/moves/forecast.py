@@ -6,6 +6,7 @@ from datetime import datetime
 
 from msgspec import structs
 
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import PodMigrationJob
@@ -14,7 +15,7 @@ from berth.api.pod import Pod
 from berth.api.room import Room
 from berth.rules.moves.budgets import budgets_after_losing
 from berth.rules.moves.eligibility import target
-from berth.rules.moves.quota import quotas_after_losing
+from berth.rules.moves.quota import quotas_after_replacing
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.placement.fit import used_on
 from berth.rules.placement.ranking import Ranking
@@ -46,8 +47,17 @@ class Forecast:
     ) -> "Forecast":
         """The nodes that one is `emptying` are cordoned, and their pods' jobs are left for the caller to play."""
         forecast = cls(snapshot, now, config, emptying)
+        forecast._drop_spent_holds()
         forecast.play_open_jobs(but_from=emptying)
         return forecast
+
+    def _drop_spent_holds(self) -> None:
+        """Those of a job that has ended are gone within seconds."""
+        for hold in list(self.world.placed_in(keys.HOLDS_NAMESPACE)):
+            reservation = self.world.reservation_by_uid(hold.holds_for)
+            maker = self.world.job_by_uid(reservation.maker_uid) if reservation else None
+            if hold.hold_role and (reservation is None or (maker and not maker.under_way)):
+                self._remove(hold)
 
     def play(self, job: PodMigrationJob, pod: Pod) -> Verdict:
         """What would become of the job, after all those that were played before it."""
@@ -90,18 +100,16 @@ class Forecast:
     def carry_out(self, pod: Pod, destination: str) -> None:
         world = self.world
         self._remove(pod)
-        for job in after_losing(pod, world):
-            world.put(job)
+        for charged in (*after_losing(pod, world), *quotas_after_replacing(pod, world)):
+            world.put(charged)
         if destination and pod.controller and pod.active:
-            spec = structs.replace(as_recreated(pod, world).spec, node_name=destination)
-            world.put(Pod(pod.metadata, spec, structs.replace(pod.status, container_statuses=())))
+            new = as_recreated(pod, world)
+            spec = structs.replace(new.spec, node_name=destination)
+            world.put(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())))
             self._note_change(destination)
             return
-        # A released pod's replacement stands in for it. Any other controller's takes the quota, with or without room.
-        budgets = [] if pod.released else budgets_after_losing(pod, world)
-        quotas = [*quotas_after_losing(pod, world)] if not pod.finished and not pod.controller else []
-        for changed in (*budgets, *quotas):
-            world.put(changed)
+        for budget in () if pod.released else budgets_after_losing(pod, world):  # Its replacement stands in for it.
+            world.put(budget)
 
     def _remove(self, pod: Pod) -> None:
         present = self.world.pods.get(pod.key) or pod

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from berth.api import keys
 from berth.api.config import Limit, Limits
-from berth.api.job import BOUND_POD_READY, SURGE, PodMigrationJob
+from berth.api.job import BOUND_POD_READY, EVICT_DIRECTLY, SURGE, PodMigrationJob
 from berth.api.meta import Reference, oldest_first
 from berth.api.pod import Pod
 from berth.api.workloads import Job
 from berth.rules import wakeups
 from berth.rules.moves.eligibility import mode_for
 from berth.rules.moves.obstacle import Obstacle
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in, pods_in, replicas_of, workload_of
@@ -73,7 +74,9 @@ def over_a_limit(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, li
     if workload.uid:
         here = [flight for flight in flights if flight.workload.uid == workload.uid]
         where = f"for {workload.kind} {workload.key}"
-        scopes.append(("perWorkload", limits.per_workload, where, here, replicas_of(workload, snapshot)))
+        # Nothing tells two replacements apart that have no gate.
+        limit = 1 if move.mode != EVICT_DIRECTLY and gets_no_gate(namespace, snapshot) else limits.per_workload
+        scopes.append(("perWorkload", limit, where, here, replicas_of(workload, snapshot)))
     for key, limit, where, counted, size in scopes:
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
             message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
@@ -103,7 +106,9 @@ def unavailability(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, 
         if flight.job.status.pod_ref and not flight.replaced:  # It may be Ready, but has yet to stay so.
             ready.discard(flight.job.status.pod_ref.uid)
     replicas = replicas_of(workload, snapshot)
-    if workload_kind(workload) in (None, Job):  # Counted by their pods, less those just evicted.
+    if workload_kind(workload) is Job or not snapshot.has_kind_of(
+        workload
+    ):  # Counted by their pods, less those just evicted.
         replicas += sum(bool(flight.job.move.evict_time and not flight.job.status.pod_ref) for flight in siblings)
     unavailable, most = max(replicas - len(ready), 0), allowance(limits.unavailable_per_workload, replicas)
     if unavailable < most:

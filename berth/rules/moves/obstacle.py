@@ -11,6 +11,8 @@ FORBIDDEN = "ForbiddenMigratePod"
 BUDGET = "FailedEvict"
 QUOTA = "FailedCreateReplacement"
 NO_REPLACEMENT = "NoReplacement"
+REFUSED = "ReplacementRefused"
+WOULD_RETURN = "WouldReturn"
 NO_ROOM = "NoRoom"
 HOLD_UNFIT = "HoldUnfit"
 
@@ -25,6 +27,8 @@ REMEDIES = {
     BUDGET: "Loosen the PodDisruptionBudget, or add a replica.",
     QUOTA: "Raise the ResourceQuota. Mode ReservationFirst needs no room for a second copy.",
     NO_REPLACEMENT: "Mend or wait for its workload. Mode EvictDirectly evicts the pod all the same.",
+    REFUSED: "Mend its workload's template, or the policy: until then the workload can make no pod at all.",
+    WOULD_RETURN: "Cordon or taint its node. Mode EvictDirectly evicts the pod all the same.",
     NO_ROOM: "Add a node, or remove what keeps the pod from the others.",
     HOLD_UNFIT: "Remove what keeps the replacement from the reserved node, or abort the job.",
 }

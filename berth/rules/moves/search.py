@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
@@ -12,8 +14,9 @@ from berth.rules.moves.obstacle import NO_ROOM, Obstacle
 from berth.rules.moves.template import seeking_pod
 from berth.rules.placement.fit import AS_IT_IS, Misfits, footprint
 from berth.rules.placement.restriction import Assuming
-from berth.rules.placement.volumes import volumes_not_ready
+from berth.rules.placement.volumes import inline_disks, volumes_not_ready
 from berth.rules.reservations.ledger import beside_reserved_room, ledgers_on
+from berth.rules.reservations.ungated import still_stopping
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated, replacement_of
 
@@ -31,13 +34,20 @@ class Search:
         assuming: Assuming = AS_IT_IS,
     ) -> None:
         """The job may confine the replacement. In a surge, the pod is still there when that arrives."""
-        pod = as_recreated(pod, snapshot)
-        self.replacement = seeking_pod(job, pod) if job.spec.reservation_options.template else replacement_of(pod)
+        new = as_recreated(pod, snapshot)
+        self.replacement = seeking_pod(job, new) if job.spec.reservation_options.template else replacement_of(new)
+        if disks := inline_disks(new):  # No Reservation can name them.
+            spec = structs.replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
+            self.replacement = Pod(self.replacement.metadata, spec)
         self._leaving = "" if job.may_return else pod.node
         self._company = assuming.company
         self._unready = volumes_not_ready(self.replacement, snapshot)
-        gone = assuming.gone if surge else assuming.gone | {pod.uid}
-        self._misfits = Misfits(self.replacement, snapshot, replace(assuming, gone=gone, spread_like=pod))
+        if surge:
+            assuming = replace(assuming, overlapping=pod)
+        else:
+            company = (*assuming.company, *still_stopping(pod, snapshot))
+            assuming = replace(assuming, gone=assuming.gone | {pod.uid}, company=company)
+        self._misfits = Misfits(self.replacement, snapshot, replace(assuming, spread_like=new))
         self._reasons: Counter[str] = Counter()
 
     def why_not(self, node: Node) -> str:
@@ -80,4 +90,8 @@ def crowds_itself_out(pod: Pod, snapshot: Snapshot, job: PodMigrationJob = _ANY_
     def has_a_node(*, surge: bool) -> bool:
         return Search(pod, snapshot, job, surge=surge).allows_any(snapshot.nodes)
 
-    return pod.spec.depends_on_other_pods and not has_a_node(surge=True) and has_a_node(surge=False)
+    return (
+        as_recreated(pod, snapshot).spec.depends_on_other_pods
+        and not has_a_node(surge=True)
+        and has_a_node(surge=False)
+    )

@@ -11,6 +11,7 @@ from berth.api.podspec import PodTemplate
 from berth.api.reservation import Owner, Reservation
 from berth.api.selectors import NodeSelector, intersect
 from berth.rules.placement.topology import own_node_rules
+from berth.rules.reservations.holds import digest
 from berth.rules.reservations.standin import confined
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import container_for, replacement_of
@@ -24,9 +25,18 @@ def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: Reservatio
     metadata = {
         "name": name,
         "labels": labels | {keys.CREATED_BY: keys.CREATOR, keys.JOB_UID: job.uid},
-        "annotations": given.metadata.annotations,
+        "annotations": given.metadata.annotations | {keys.HOLD_DIGEST: _digest(template)},
     }
     return {"metadata": metadata, "spec": spec | {"template": to_json(template), "allocateOnce": True}}
+
+
+def digest_for(job: PodMigrationJob, pod: Pod) -> str:
+    """As on the Reservation that the job would make now."""
+    return _digest(template_for(pod, job.spec.reservation_options.template, job.may_return))
+
+
+def _digest(template: PodTemplate) -> str:
+    return digest(msgspec.json.encode(template.spec, order="sorted"))
 
 
 def template_for(pod: Pod, options: ReservationTemplate | None, may_return: bool) -> PodTemplate:

@@ -6,21 +6,26 @@ from datetime import datetime
 from itertools import islice
 
 from berth.api.config import Config
-from berth.api.core import Node
+from berth.api.core import CORDON, Node
 from berth.api.eviction import Policy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.selectors import untolerated
 from berth.api.workloads import Job
+from berth.rules import wakeups
+from berth.rules.moves.admission import admission_obstacle, unchecked
 from berth.rules.moves.budgets import budget_obstacle
 from berth.rules.moves.eligibility import forbiddance, policy_for
 from berth.rules.moves.limits import Flight, over_a_limit, unavailability
-from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, Obstacle
+from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
 from berth.rules.moves.quota import quota_obstacle, quota_stakes
 from berth.rules.moves.search import Search, misfit_in
 from berth.rules.moves.template import makes_its_own
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.controllers import is_last_ready
+from berth.rules.workloads.replacement import as_recreated
 from berth.rules.workloads.succession import Removal, lack_of_successor
 
 
@@ -32,7 +37,7 @@ class Verdict:
     limit: Obstacle | None = None
     """It is not the pod's turn. Nothing else is then looked at."""
     successor: Obstacle | None = None
-    """Its controller would not replace it."""
+    """Its controller would not replace it, admission would refuse that, or it would come straight back."""
     budget: Obstacle | None = None
     quota: Obstacle | None = None
     room: Obstacle | None = None
@@ -42,6 +47,8 @@ class Verdict:
     """Whether its workload would be without a Ready pod for a time."""
     stakes: Sequence[str] = ()
     """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
+    unchecked: Sequence[str] = ()
+    """What it had to take on trust."""
 
     @property
     def obstacles(self) -> list[Obstacle]:
@@ -82,7 +89,7 @@ def judge(
 
     Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
     """
-    move = Flight.of(job) if job.under_way else _asked_by(job, pod, snapshot)
+    move = Flight.of(job) if job.under_way else asked_by(job, pod, snapshot)
     if refusal := forbiddance(job, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
     # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
@@ -95,17 +102,19 @@ def judge(
     fitting, no_room = _room(move, pod, snapshot, among, most)
     return Verdict(
         move.mode,
-        successor=_successor(pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
+        successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
         budget=budget_obstacle(pod, snapshot, second_copy=second_copy) if heeds_budgets else None,
-        quota=_quota(pod, snapshot, beside, second_copy=second_copy) if replaced else None,
+        quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
         room=None if move.mode == EVICT_DIRECTLY else no_room,
         fitting=fitting,
-        gap=move.mode != SURGE and is_last_ready(pod, snapshot),
-        stakes=quota_stakes(pod, snapshot) if second_copy else _retries(move),
+        gap=leaves_a_gap(move.mode, pod, snapshot),
+        stakes=[*quota_stakes(pod, snapshot, second_copy=second_copy), *_retries(move)] if replaced else _retries(move),
+        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else (),
     )
 
 
-def _asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
+def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
+    """The move as it would be if it started now."""
     move = Flight.asked_by(job, pod, snapshot)
     if move.mode == SURGE and job.spec.mode == AUTO:
         quota = quota_obstacle(pod, snapshot, second_copy=True)
@@ -114,17 +123,30 @@ def _asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
     return move
 
 
-def _successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
+    return mode != SURGE and is_last_ready(pod, snapshot)
+
+
+def _successor(move: Flight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
     """A job always waits for its workload and that one's pods."""
+    found = [admission_obstacle(pod, snapshot, removal.now), _way_back(move, pod, snapshot)]
     if lack := lack_of_successor(pod, snapshot, removal):
-        return Obstacle(NO_REPLACEMENT, f"Pod {pod.key} would not be replaced: {lack.why}", lack.passes, due=lack.until)
-    return None
+        message = f"Pod {pod.key} would not be replaced: {lack.why}"
+        found.insert(0, Obstacle(NO_REPLACEMENT, message, lack.passes, due=lack.until))
+    return min(filter(None, found), key=lambda obstacle: obstacle.passes, default=None)
 
 
-def _quota(pod: Pod, snapshot: Snapshot, beside: Sequence[Flight], *, second_copy: bool) -> Obstacle | None:
-    unreplaced = (snapshot.pod(f.pod) for f in beside if f.pod.namespace == pod.namespace and not f.job.status.pod_ref)
-    released = [other for other in unreplaced if other and other.released]
-    return quota_obstacle(pod, snapshot, released, second_copy=second_copy)
+def _way_back(move: Flight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+    """Without a gate, the replacement would take the room that the pod has just left. A surge only risks an undo."""
+    why = "" if move.mode == SURGE or move.job.may_return else gets_no_gate(pod.namespace, snapshot)
+    if not why or (node := snapshot.nodes.get(pod.node)) is None:
+        return None
+    if untolerated(node.taints, tolerations := as_recreated(pod, snapshot).spec.tolerations):
+        return None
+    heeds_cordons = bool(untolerated([CORDON], tolerations))
+    state = "is not cordoned" if heeds_cordons else "has no taint that keeps it away"
+    message = f"The replacement of pod {pod.key} would return to node {node.name}, which {state}: {why}"
+    return Obstacle(WOULD_RETURN, message, heeds_cordons, [wakeups.on(Node, node.name)])
 
 
 def _retries(move: Flight) -> list[str]:

@@ -15,6 +15,7 @@ from berth.rules.moves.packing import pack
 from berth.rules.moves.verdict import judge
 from berth.rules.placement.fit import misfit
 from berth.rules.reservations.standin import StandIn
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import importance
 
@@ -47,7 +48,7 @@ def choose_victims(
 def _movable(pod: Pod, priority: int, snapshot: Snapshot, now: datetime, config: Config) -> bool:
     # An owner's room would go back to its Reservation.
     reserved = pod.claim and (home := snapshot.reservation_by_uid(pod.claim.reservation)) and home.live
-    if pod.spec.priority >= priority or reserved or pod.demand:
+    if pod.spec.priority >= priority or reserved or pod.demand or gets_no_gate(pod.namespace, snapshot):
         return False
     # Each is judged alone: a budget that allows one disruption allows any number in turn.
     return not judge(PodMigrationJob(), pod, snapshot, now, config).obstacle

@@ -22,11 +22,13 @@ from berth.api.selectors import LabelSelector, NodeSelector, Requirement
 from berth.rules.placement.topology import can_carry, namespaces_of, selected_by, selector_of
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.standin import StandIn
+from berth.rules.reservations.ungated import aside_for, class_below
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import container_for
 
 _NOBODY = 65534
 _SOFT_SPREAD_WEIGHT = 100
+_TOKEN_SIZE = {"cpu": "1m", "memory": "16Mi"}  # Many policies refuse a container that asks for nothing.
 _UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
 
 
@@ -48,8 +50,8 @@ def seeker(
     priority_class = pod.spec.priority_class_name if preempts else keys.SEEK_CLASS
     manifest = _hold(SEEKER, ledger, pod, pod.room - slots(pod.room["pods"]), affinity, config)
     manifest["spec"]["priorityClassName"] = priority_class
-    digest = _digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
-    manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = digest
+    shape = digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
+    manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = shape
     return manifest
 
 
@@ -58,7 +60,8 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
     pod, node = stand_in.pod, ledger.reservation.node
     # An owner brings its own anti-affinity, and a keeper's would repel the owner.
     terms = () if ledger.staying else pod.spec.repulsions
-    present = replace(stand_in.assuming, gone={other.uid for other in (*ledger.holds, *ledger.claimants)})
+    gone = {other.uid for other in (*ledger.holds, *ledger.claimants)}
+    present = replace(stand_in.assuming, gone=gone, overlapping=None)
 
     def satisfied(term: PodTerm) -> bool:
         here = snapshot.domain(node, term.topology_key)
@@ -73,6 +76,9 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
     manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
     manifest["spec"] |= {"priorityClassName": keys.KEEP_CLASS, "schedulingGates": [{"name": keys.GATE}]}
     manifest["metadata"]["annotations"] |= {keys.HOLD_NODE: node}
+    if (priority := aside_for(ledger.reservation, snapshot)) is not None:
+        manifest["spec"]["priorityClassName"] = class_below(priority, snapshot)
+        manifest["metadata"]["annotations"][keys.HOLD_ASIDE] = "true"
     if ledger.reservation.maker_uid or snapshot.job_using(ledger.reservation):
         manifest["metadata"]["annotations"] |= _UNDISTURBED
     return manifest
@@ -81,10 +87,9 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
 def probe(reservation_uid: str, config: HoldConfig) -> Json:
     """A pod to create as a dry run. The webhook's answer on it proves that the webhook is being called."""
     metadata = {"generateName": "probe-", "namespace": keys.HOLDS_NAMESPACE}
-    return {
-        "metadata": metadata | {"labels": config.labels | {keys.PROBE: reservation_uid}},
-        "spec": _pause(Room(), config),
-    }
+    spec = _pause(Room(), config)
+    spec["containers"][0]["resources"] = {"requests": _TOKEN_SIZE, "limits": _TOKEN_SIZE}
+    return {"metadata": metadata | {"labels": config.labels | {keys.PROBE: reservation_uid}}, "spec": spec}
 
 
 def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Json:
@@ -156,8 +161,8 @@ def _soft_spread(pod: Pod) -> list[WeightedPodTerm]:
 
 def _mirrored(label_key: str) -> str:
     """Holds wear their owner's labels under keys that only other holds' terms select."""
-    return keys.HOLD_OWNER_LABEL_PREFIX + _digest(label_key.encode())
+    return keys.HOLD_OWNER_LABEL_PREFIX + digest(label_key.encode())
 
 
-def _digest(data: bytes) -> str:
+def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
+from berth.api.job import RESERVATION_BOUND
 from berth.api.meta import Object, find_condition
 from berth.api.pod import SEEKER
 from berth.api.reservation import AVAILABLE, WAITING
@@ -75,8 +76,10 @@ def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
 
 
 def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
-    reservation = ledger.reservation
-    return bool(snapshot.job_using(reservation) or victim_awaiting(reservation, snapshot) or ledger.incoming)
+    """A replacement that had no gate may have been bound without it."""
+    job = snapshot.job_using(ledger.reservation)
+    in_use = job and job.condition(RESERVATION_BOUND).status != "True"
+    return bool(in_use or victim_awaiting(ledger.reservation, snapshot) or ledger.incoming)
 
 
 def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:

@@ -134,6 +134,12 @@ def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
     return sibling and same_name and (pod.gated or pod.created >= whole_second(move.intent_time))
 
 
+def newcomers(job: PodMigrationJob, snapshot: Snapshot) -> list[Pod]:
+    """The pods that `succeeds` allows, less those that are known to replace another."""
+    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
+    return [pod for pod in new if not pod.released and not snapshot.jobs_replaced_by(pod)]
+
+
 def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
     pod = snapshot.pod_of(job)

@@ -15,6 +15,7 @@ from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations import holds
 from berth.rules.reservations.ledger import Ledger, ledgers_on, share
 from berth.rules.reservations.standin import stand_in_for
+from berth.rules.reservations.ungated import aside_for
 from berth.rules.snapshot import Snapshot
 
 
@@ -27,11 +28,13 @@ class Resize:
     keeper: Json | None = None
     obstacle: str = ""
     """Why the keeper that is needed cannot come."""
+    aside: bool = False
 
     @property
     def arrived(self) -> Pod | None:
         """The keeper, if it has been created."""
-        return next((h for h in self.ledger.arriving if share(h) == self.missing and _suits(h, self.ledger)), None)
+        suitable = (hold for hold in self.ledger.arriving if _suits(hold, self.ledger, aside=self.aside))
+        return next((hold for hold in suitable if share(hold) == self.missing), None)
 
 
 @dataclass(frozen=True)
@@ -80,22 +83,22 @@ def _resize(ledger: Ledger, claimants: Sequence[Pod], node: str, snapshot: Snaps
     spent = ledger.reservation.spec.allocate_once and ledger.owners
     if spent or ledger.overstates:  # The status must tell of a loss before the loss is made good.
         return Resize(ledger)
-    wanted = ledger.remainder(claimants)
+    wanted, aside = ledger.remainder(claimants), aside_for(ledger.reservation, snapshot) is not None
     kept: list[Pod] = []
     held = Room()
     for hold in ledger.keepers:
-        if wanted is not None and held + share(hold) <= wanted and _suits(hold, ledger):
+        if wanted is not None and held + share(hold) <= wanted and _suits(hold, ledger, aside=aside):
             kept.append(hold)
             held += share(hold)
     outgoing = [hold for hold in ledger.standing if hold not in kept]
     if outgoing and not (ledger.incoming or ledger.arriving) and batch_is_closed(node, snapshot):
         return Resize(ledger)
     complete = wanted is None or (kept and wanted <= held)
-    return Resize(ledger, outgoing, None if wanted is None or complete else wanted - held)
+    return Resize(ledger, outgoing, None if wanted is None or complete else wanted - held, aside=aside)
 
 
-def _suits(hold: Pod, ledger: Ledger) -> bool:
-    return not (hold.spec.repulsions and ledger.staying)
+def _suits(hold: Pod, ledger: Ledger, *, aside: bool) -> bool:
+    return hold.stands_aside == aside and not (hold.spec.repulsions and ledger.staying)
 
 
 def _fitting(

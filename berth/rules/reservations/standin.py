@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import RuntimeClass
-from berth.api.job import SURGE
+from berth.api.job import SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
 from berth.api.reservation import Reservation
@@ -17,8 +17,10 @@ from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import namespaces_of, topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.ungated import still_stopping
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
+from berth.rules.workloads.replacement import as_recreated
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
 
     gone = {hold.uid for hold in ledger.holds}
     job = snapshot.job_using(reservation)
-    if job and job.move.mode != SURGE:
+    evicts_first = job is not None and job.move.mode != SURGE
+    if job and evicts_first:
         gone.add(job.move.pod.uid)
     gone |= {victim.uid for victim in snapshot.victims_for(reservation)}
     moved = snapshot.pod_of(job) if job else victim_awaiting(reservation, snapshot)
@@ -58,12 +61,26 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
         gone.add(moved.uid)
     assuming = Assuming(
         gone=gone,
-        company=_company(pod, reservation, snapshot),
+        company=_company(pod, reservation, snapshot)
+        + (still_stopping(moved, snapshot) if evicts_first and moved else []),
         rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
         # A job narrows its template's node affinity, but the replacement's spread will count every node.
-        spread_like=moved,
+        spread_like=as_recreated(moved, snapshot) if moved else None,
+        overlapping=moved if job and job.move.mode == SURGE else None,
+        making_way=_making_way(job, snapshot) if job and pod.spec.hard_spreads else frozenset(),
     )
     return StandIn(pod, assuming)
+
+
+def _making_way(job: PodMigrationJob, snapshot: Snapshot) -> set[str]:
+    """The pods of other moves whose replacements count already, as pods or as stand-ins."""
+
+    def has_room(other: PodMigrationJob) -> bool:
+        reservation = snapshot.reservations.get(other.reservation_name)
+        return bool(other.status.pod_ref or (reservation and reservation.node))
+
+    nearby = (other for other in snapshot.jobs_under_way() if other.move.pod.namespace == job.move.pod.namespace)
+    return {other.move.pod.uid for other in nearby if other.uid != job.uid and has_room(other)}
 
 
 def victim_awaiting(reservation: Reservation, snapshot: Snapshot) -> Pod | None:

@@ -1,12 +1,19 @@
 """Whether two copies of a pod may run at once."""
 
+from collections.abc import Iterator
+
 from berth.api import keys
-from berth.api.meta import Reference
+from berth.api.meta import Object, Reference
+from berth.api.network import NetworkPolicy, Peer, Service
 from berth.api.pod import Pod
-from berth.rules.placement.volumes import storage_of
+from berth.api.selectors import LabelSelector
+from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController
+from berth.rules.placement.volumes import inline_disks, storage_of
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
 from berth.rules.workloads.replacement import replacement_of
+
+MAY_OBJECT_TO_A_RELEASE: tuple[type[Object], ...] = (Service, NetworkPolicy, DaemonSet, ReplicationController)
 
 
 def never_overlaps(workload: Reference, snapshot: Snapshot) -> bool:
@@ -33,4 +40,37 @@ def no_surge(pod: Pod, snapshot: Snapshot) -> str:
         shared = storage.claim is not None and bool(storage.claim.uid)
         if shared and storage.claim and {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(storage.claim.spec.access_modes):
             return f"its claim {storage.key} allows a single writer"
-    return ""
+    if disks := inline_disks(pod):
+        return f"its disk {disks[0].name} is attached to one node at a time"
+    return next(_harm_of_release(pod, snapshot), "")
+
+
+def _harm_of_release(pod: Pod, snapshot: Snapshot) -> Iterator[str]:
+    """A released pod has no owner, and lacks its template's hash."""
+    namespace, released = pod.namespace, pod.without_hash().labels
+    for obj, selector in _selecting(namespace, snapshot):
+        if selector.matches(pod.labels) != selector.matches(released):
+            yield f"{type(obj).__name__} {obj.key} selects it by {keys.TEMPLATE_HASH}, which a surge takes away"
+    for rival in (
+        *snapshot.known_under(DaemonSet, "namespace", namespace),
+        *snapshot.known_under(ReplicationController, "namespace", namespace),
+        *snapshot[ReplicaSet].under("no hash", namespace),
+    ):
+        if rival.selector and rival.selector.matches(released):
+            yield f"{type(rival).__name__} {rival.key} selects it too, and would adopt it in a surge"
+
+
+def _selecting(namespace: str, snapshot: Snapshot) -> Iterator[tuple[Object, LabelSelector]]:
+    """What sends traffic to the namespace's pods, or protects them."""
+
+    def reaches(policy: NetworkPolicy, peer: Peer) -> bool:
+        wide = peer.namespace_selector
+        return wide.matches(snapshot.namespace_labels(namespace)) if wide else policy.namespace == namespace
+
+    for service in snapshot.known_under(Service, "hash", namespace):
+        yield service, LabelSelector(service.spec.selector)
+    for budget in snapshot[PodDisruptionBudget].under("namespace", namespace):
+        if budget.spec.selector:
+            yield budget, budget.spec.selector
+    for policy in snapshot.known_under(NetworkPolicy, "hash"):
+        yield from ((policy, peer.pod_selector) for peer in policy.selections if reaches(policy, peer))

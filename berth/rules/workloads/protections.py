@@ -6,6 +6,7 @@ from datetime import datetime
 
 from berth.api import annotations, keys
 from berth.api.config import PROTECTION_NAMES, Protections
+from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Struct
 from berth.api.pod import Pod
@@ -80,6 +81,12 @@ def _undisturbed_until(pod: Pod) -> datetime | None:
         if started and text[-1:].isalpha() and (duration := parse_duration(text)):
             return started + duration
     return None
+
+
+def node_asks(annotation: str, node: Node | None) -> bool:
+    """Whether it has one of the autoscalers' annotations, and not just from Berth for the length of a move."""
+    marks = node.annotations if node else {}
+    return marks.get(annotation) == "true" and annotation not in marks.get(keys.GUARDED, "").split(",")
 
 
 def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tuple[str, str]]:

@@ -11,8 +11,8 @@ from berth.api.podspec import (
     PodSpec,
     Resources,
 )
-from berth.api.quantity import format_amounts
-from berth.api.requests import effective_room
+from berth.api.quantity import Quantity, format_amounts
+from berth.api.requests import effective_limits, effective_room
 from berth.api.room import ANY_ADDRESS, Room
 from berth.api.selectors import NodeSelector, Requirement
 from berth.rules.snapshot import Snapshot
@@ -38,14 +38,36 @@ def replacement_of(pod: Pod) -> Pod:
 
 
 def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
-    """The pod, at least as large as its controller's template, which may have changed or been resized away from."""
-    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
-    own = effective_room(pod.spec, {})
-    asked = effective_room(controller.spec.template.spec, {}) if controller else own
-    if asked <= own:
-        return pod
-    spec = replace(pod.spec, containers=(container_for(own | asked, "room"),), init_containers=(), overhead={})
-    return Pod(pod.metadata, replace(spec, resources=Resources()), replace(pod.status, container_statuses=()))
+    """Its replacement, under its own name and on its own node.
+
+    Without a preview, that is the pod, at least as large as its controller's template.
+    """
+    if preview := snapshot.preview_of(pod):
+        new = preview.replacement
+        metadata = replace(pod.metadata, labels=new.labels, annotations=new.annotations)
+        spec = replace(new.spec, node_name=pod.node)
+    else:
+        controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
+        metadata, spec = pod.metadata, at_least(pod.spec, controller.spec.template.spec) if controller else pod.spec
+    return pod if spec is pod.spec else Pod(metadata, spec, replace(pod.status, container_statuses=()))
+
+
+def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:
+    """The spec, grown to the other's requests and limits where those are higher."""
+    room, asked = effective_room(spec, {}), effective_room(other, {})
+    if asked <= room and _given_limits(other) == _given_limits(spec):  # As for nearly every pod, and quickly.
+        return spec
+    limits, allowed = effective_limits(spec), effective_limits(other)
+    if asked <= room and allowed <= limits:
+        return spec
+    grown, highest = container_for(room | asked, "room"), format_amounts((limits | allowed).amounts)
+    resources = Resources(dict[str, Quantity].fromkeys(highest, "0") | grown.resources.requests, highest)
+    containers = (replace(grown, resources=resources),)
+    return replace(spec, containers=containers, init_containers=(), overhead={}, resources=Resources())
+
+
+def _given_limits(spec: PodSpec) -> object:
+    return spec.resources.limits, [each.resources.limits for each in (*spec.containers, *spec.init_containers)]
 
 
 def container_for(room: Room, name: str) -> Container:

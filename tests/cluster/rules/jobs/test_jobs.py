@@ -136,13 +136,14 @@ def test_refusals_come_at_once_and_name_the_rule(cluster):
     cluster.create(make.claim("data"))
     opted_out = cluster.add_namespace(f"{cluster.namespace}-out", {"berth.dev/ignore": "true"})
     cluster.reserve(make.reservation("room"))
+    recreate = {"strategy": {"type": "Recreate"}}
     refused = {
         "(barePods)": cluster.run(make.pod("bare")),
         "(localStorage)": cluster.run(make.deployment("scratch", volumes=[{"name": "v", "emptyDir": {}}]))[0],
         "it has a local volume": cluster.run(make.deployment("local", volumes=make.mounts("data")))[0],
         "sets nodeName": cluster.run(make.deployment("nailed", nodeName="a"))[0],
-        "never sees pods in kube-system": cluster.run(make.deployment("system"), "kube-system")[0],
-        "is labelled berth.dev/ignore": cluster.run(make.deployment("unseen"), opted_out)[0],
+        "never sees pods in kube-system": cluster.run(make.deployment("system", spec=recreate), "kube-system")[0],
+        "is labelled berth.dev/ignore": cluster.run(make.deployment("unseen", spec=recreate), opted_out)[0],
         "is a hold": cluster.holds()[0],
     }
     for n, (words, pod) in enumerate(refused.items()):

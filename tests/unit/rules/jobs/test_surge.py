@@ -4,7 +4,8 @@ import pytest
 
 from berth.api import keys
 from berth.api.eviction import Result
-from berth.api.workloads import ReplicaSet
+from berth.api.workloads import Deployment, ReplicaSet
+from tests.support import make
 
 
 def surging(stage, **fields):
@@ -77,10 +78,43 @@ def test_a_replacement_that_the_replica_set_cannot_make_undoes_it(stage):
     assert not stage[old].released
 
 
-def test_without_its_replica_set_the_old_pod_is_deleted(stage):
-    old, _, job = surging(stage)
+def test_when_its_deployment_is_deleted_the_old_pod_goes_with_the_others(stage):
+    old, new, job = surging(stage)
+    stage.remove(stage.snapshot[Deployment].latest())
     stage.remove(stage.snapshot[ReplicaSet].latest())
-    assert (stage[job].status.reason, stage[old].terminating) == ("NoReplacement", True)
+    assert (stage[job].status.reason, stage[old].terminating) == ("NoReplacement", False)
+
+    stage.delete(new)
+
+    assert stage[old].terminating
+
+
+@pytest.mark.parametrize("first", ["finalizer", "replica set", "replacement"])
+def test_when_its_replica_set_orphans_its_pods_the_old_one_stays_too(stage, first):
+    old, new, _ = surging(stage)
+    stage.remove(stage.snapshot[Deployment].latest())
+    replica_set = stage.snapshot[ReplicaSet].latest()
+    steps = {
+        "finalizer": lambda: stage.delete(stage.patch(replica_set, metadata={"finalizers": ["orphan"]})),
+        "replica set": lambda: stage.remove(replica_set),
+        "replacement": lambda: stage.orphan(new),
+    }
+
+    for step in (first, *(step for step in ("replica set", "replacement") if step != first)):
+        steps[step]()
+
+    assert (stage[old].ready, stage[old].labels, stage[old].annotations) == (True, new.labels, {})
+
+
+def test_it_serves_on_while_its_deployment_has_no_other_pod(stage):
+    old, new, _ = surging(stage)
+    stage.remove(stage.snapshot[ReplicaSet].latest())
+    stage.delete(new)
+    assert stage[old].ready
+
+    stage.add(make.workload("ReplicaSet", "web-1"), uid="again")
+
+    assert (stage[old].ready, stage[old].released) == (True, False)
 
 
 @pytest.mark.parametrize("passes", [True, False])

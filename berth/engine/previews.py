@@ -1,0 +1,144 @@
+"""Asking the API server, by a dry run, what a pod's replacement would be and whether it would be admitted."""
+
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.core import LimitRange, PriorityClass, QuotaStatus, ResourceQuota
+from berth.api.job import EVICT_DIRECTLY
+from berth.api.meta import Json, Metadata, Object, object_key
+from berth.api.pod import Pod
+from berth.api.preview import Preview
+from berth.api.quantity import Quantity
+from berth.api.workloads import ControllerRevision
+from berth.cluster.client import Client
+from berth.cluster.errors import ApiError, ClusterError, Forbidden, Invalid, NotFound
+from berth.cluster.kinds import collection_path, object_path
+from berth.rules.moves.eligibility import target
+from berth.rules.snapshot import Snapshot, workload_kind
+from berth.rules.workloads.estimate import estimate
+from berth.rules.workloads.templating import earlier_revision, from_itself, from_template
+
+T = TypeVar("T", bound=Object)
+
+_AT_ONCE = 4
+# The dry run's made-up name would make each refusal read differently.
+_ABOUT_THE_NAME = re.compile(r'^(pods "[^"]*" is forbidden: |Pod "[^"]*" (?=is invalid))')
+_ABOUT_THE_ASKER = re.compile(r'User "[^"]*" cannot |does not support dry run')
+# A copy has been through admission once, and was made under its operator's account.
+_ABOUT_THE_COPY = re.compile(r"^is invalid|security context constraint")
+_OVER_QUOTA = re.compile(r"^exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)$")
+
+
+def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Snapshot:
+    """For a command's own snapshot. The pods of open jobs get one too, since a forecast starts from those."""
+    jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
+    moving = (pod for job in jobs if job.spec.mode != EVICT_DIRECTLY and (pod := target(job, snapshot)))
+    wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for each in pool.map(partial(preview, client), wanted.values()):
+            snapshot.put(each)
+    return snapshot
+
+
+def has_a_preview(pod: Pod) -> bool:
+    tied = pod.controller is None or pod.controller.kind in ("DaemonSet", "Node")
+    return pod.active and bool(pod.node) and not tied and not pod.hold_role and not pod.release
+
+
+def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = "") -> Preview:
+    """Berth's webhook, if it is called, answers on the replacement whether it knows the Reservation."""
+    identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=datetime.now(UTC))
+    found = Preview(identity, Pod(pod.metadata, replace(pod.spec, node_name="")), job=job_uid)
+    try:
+        controller = _controller_of(client, pod)
+        found = replace(found, generation=controller["metadata"]["generation"] if controller else 0)
+        manifest = _from_controller(client, pod, controller) if controller else None
+        if manifest is None:
+            found = _noting(found, "its controller's template, which Berth cannot read")
+        return _tried(client, pod, found, manifest, reservation_uid)
+    except ClusterError as error:
+        return replace(found, refusal=_ABOUT_THE_NAME.sub("", str(error)), passes=True)
+
+
+def _controller_of(client: Client, pod: Pod) -> Json | None:
+    """By a list, since the right to watch a kind does not include `get`."""
+    if pod.controller is None or (kind := workload_kind(pod.controller)) is None:
+        return None
+    with suppress(Forbidden):
+        pages = client.pages(
+            collection_path(kind, pod.namespace), {"fieldSelector": f"metadata.name={pod.controller.name}"}
+        )
+        found = (msgspec.json.decode(item, type=Json) for page in pages for item in page.items or ())
+        return next((each for each in found if each["metadata"]["uid"] == pod.controller.uid), None)
+    return None
+
+
+def _from_controller(client: Client, pod: Pod, controller: Json) -> Json | None:
+    if not (name := earlier_revision(pod, controller)):
+        return from_template(pod, controller)
+    with suppress(Forbidden):
+        revision = client.get(ControllerRevision, object_key(pod.namespace, name))
+        return from_template(pod, controller, revision.data) if revision else None
+    return None
+
+
+def _tried(client: Client, pod: Pod, found: Preview, templated: Json | None, reservation_uid: str) -> Preview:
+    manifest = templated or from_itself(pod, msgspec.json.decode(client.request("GET", object_path(Pod, pod.key))))
+    metadata = manifest["metadata"]
+    marked = metadata | {"annotations": metadata["annotations"] | {keys.PROBE: reservation_uid}}
+    try:
+        new = client.create(Pod, manifest | {"metadata": marked}, dry_run=True)
+    except ApiError as error:
+        decided = isinstance(error, Forbidden | Invalid | NotFound) or "denied the request" in str(error)
+        if not decided or "status unknown for quota" in str(error):
+            raise
+        words = _ABOUT_THE_NAME.sub("", str(error))
+        return _refused(client, pod, found, msgspec.convert(manifest, Pod), words, of_a_copy=templated is None)
+    found = replace(found, replacement=new, admitted=True)
+    return _noting(found, f"who lifts its gate {new.other_gates[0]}") if new.other_gates else found
+
+
+def _refused(client: Client, pod: Pod, found: Preview, asked: Pod, words: str, *, of_a_copy: bool) -> Preview:
+    requested: dict[str, Quantity] = {}
+    if exceeded := _OVER_QUOTA.match(words):
+        name, (requested, used, hard) = exceeded[1], map(_quantities, exceeded.groups()[1:])
+        known = any(quota.name == name for quota in _listed(client, ResourceQuota, pod.namespace))
+        other = None if known else ResourceQuota(Metadata(name, pod.namespace), status=QuotaStatus(hard, used))
+        found = replace(found, over_quota=words, other_quota=other)
+        found = _noting(found, "what admission webhooks would add, which a full quota hides")
+    elif _ABOUT_THE_ASKER.search(words) or (of_a_copy and _ABOUT_THE_COPY.search(words)) or _names_us(client, words):
+        found = _noting(found, f"admission, since the dry run was turned away: {words}")
+    else:
+        found = replace(found, refusal=f"it {words}" if words.startswith("is invalid") else words)
+    ranges, classes = _listed(client, LimitRange, pod.namespace), _listed(client, PriorityClass)
+    return replace(found, replacement=estimate(pod, asked, ranges, classes, requested))
+
+
+def _quantities(text: str) -> dict[str, Quantity]:
+    return {key: amount for key, _, amount in (part.partition("=") for part in text.split(","))}
+
+
+def _listed(client: Client, kind: type[T], namespace: str = "") -> list[T]:
+    with suppress(Forbidden):
+        return client.list(kind, namespace)
+    return []
+
+
+def _names_us(client: Client, words: str) -> bool:
+    """Admission may depend on who asks, so such a refusal proves nothing about the controller's pod."""
+    with suppress(Forbidden, NotFound):
+        return bool(re.search(rf"(?<![\w@./:-]){re.escape(client.username())}(?![\w@/-])", words))
+    return False
+
+
+def _noting(found: Preview, unchecked: str) -> Preview:
+    return replace(found, unchecked=(*found.unchecked, unchecked))

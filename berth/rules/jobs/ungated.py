@@ -1,0 +1,73 @@
+"""Moving a pod whose replacement will get no gate, and so goes straight to the scheduler."""
+
+from datetime import datetime
+
+from berth.api.job import EVICTION, RESERVATION_BOUND, PodMigrationJob
+from berth.api.meta import Reference
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.rules import wakeups
+from berth.rules.jobs.evicting import next_attempt
+from berth.rules.jobs.report import Report
+from berth.rules.placement.topology import own_node_rules
+from berth.rules.plan import Plan, counting_on
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.offers import newcomers
+from berth.rules.reservations.ungated import gets_no_gate, would_preempt
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.replacement import as_recreated
+
+_STAKE = "keepers that stand aside"
+
+
+def needs_its_keeper_aside(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    """Any other replacement waits for its claim, or finds room of its own."""
+    ungated = bool(job.move.reservation and gets_no_gate(pod.namespace, snapshot))
+    return ungated and (job.move.aside_for is not None or would_preempt(as_recreated(pod, snapshot), snapshot))
+
+
+def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot) -> Plan | None:
+    """The next step, or None once the room is open to the replacement. One at a time, or they could swap rooms."""
+    retry = next_attempt(report.job)
+    if retry and report.now < retry and report.job.condition(EVICTION).reason == "FailedEvict":
+        return report.remember(aside_for=None).plan(due=retry)
+    if report.job.move.aside_for is None:
+        if other := next(filter(_has_room_open, snapshot.jobs_under_way()), None):
+            message = f"Waiting for job {other.name}, whose replacement gets no gate either"
+            return report.waiting(EVICTION, "WaitForUngatedMove", message).plan() + Plan(
+                waits=[wakeups.on_job(other.uid)]
+            )
+        return report.remember(aside_for=as_recreated(pod, snapshot).spec.priority).plan() + counting_on(_STAKE)
+    holds = [hold for hold in Ledger.of(room, snapshot).holds if not hold.finished]
+    if holds and all(hold.stands_aside and hold.status.nominated_node_name for hold in holds):
+        return None
+    report.headline(EVICTION, "StandingAside", f"Opening the room on node {room.node} to a replacement without a gate")
+    return report.plan() + Plan(waits=[wakeups.on_members(room.uid)])
+
+
+def _has_room_open(job: PodMigrationJob) -> bool:
+    return job.move.aside_for is not None and job.condition(RESERVATION_BOUND).status != "True"
+
+
+def placed_successor(
+    job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot, *, settled: bool
+) -> Reference | None:
+    """The replacement, once the scheduler has put it on any node that the job allows."""
+    move = job.move
+    if not gets_no_gate(move.pod.namespace, snapshot):
+        return None
+    siblings = [pod for pod in snapshot.children(move.controller.uid) if pod.active and not pod.released]
+    new = newcomers(job, snapshot)
+    # Creation times have whole seconds, so a sibling can pass for new. The count shows that the real one is there.
+    controller = snapshot.workload(move.pod.namespace, move.controller)
+    wanted = controller.spec.replicas if controller else None
+    if not new or not all(pod.node for pod in new) or not (settled or len(siblings) >= (wanted or 0)):
+        return None
+    pod = max(new, key=_newest)
+    node, rules = snapshot.nodes.get(pod.node), own_node_rules(reservation.template_pod)
+    allowed = node and (rules is None or rules.matches(node.name, node.labels))
+    return pod.reference if allowed and (job.may_return or pod.node != move.source_node) else None
+
+
+def _newest(pod: Pod) -> tuple[datetime, bool]:
+    return pod.created, not pod.ready

@@ -1,0 +1,31 @@
+"""What a preview says against a move, and what nobody could tell."""
+
+from datetime import datetime, timedelta
+
+from berth.api.meta import Object
+from berth.api.pod import Pod
+from berth.api.storage import VolumeAttachment
+from berth.rules.moves.obstacle import REFUSED, Obstacle
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.overlap import MAY_OBJECT_TO_A_RELEASE
+
+ASK_AGAIN_AFTER = timedelta(seconds=5)
+
+
+def admission_obstacle(pod: Pod, snapshot: Snapshot, now: datetime) -> Obstacle | None:
+    preview = snapshot.preview_of(pod)
+    if preview is None or not preview.refusal:
+        return None
+    fate = "cannot be tried out now" if preview.passes else "would be refused"
+    message = f"The replacement of pod {pod.key} {fate}: {preview.refusal}"
+    return Obstacle(REFUSED, message, preview.passes, due=now + ASK_AGAIN_AFTER)
+
+
+def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
+    preview = snapshot.preview_of(pod)
+    needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else ())]
+    needed += [VolumeAttachment] if pod.volume_claims else []
+    notes = [*(preview.unchecked if preview else ())]
+    notes += [] if pod.ready else ["whether its replacement gets Ready, since it is not Ready itself"]
+    unread = ", ".join(kind.__name__ for kind in needed if not snapshot.has(kind))
+    return notes + ([f"the kinds {unread}, for want of the right"] if unread else [])
