@@ -14,6 +14,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.events import Recorder
 from berth.engine.evictor import Evictor
+from berth.engine.previews import has_a_preview, preview
 from berth.rules.planners.rebalance.cycle import Candidate, Cycle
 from berth.rules.snapshot import Snapshot
 
@@ -46,6 +47,8 @@ class Rebalancing:
         cycle = Cycle(self._policy, snapshot, datetime.now(UTC), config)
         for candidate in cycle.candidates(self._evictor.node_is_spent):
             pod = candidate.pod
+            if candidate.job and not candidate.refusal and has_a_preview(pod):
+                candidate = cycle.second_look(candidate, preview(self._client, pod))
             decision = Decision(
                 candidate.profile,
                 candidate.strategy,

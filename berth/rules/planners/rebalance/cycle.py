@@ -13,6 +13,7 @@ from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SUCCEEDED, Po
 from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
 from berth.api.policy import Args, DeschedulerPolicy, Profile
+from berth.api.preview import Preview
 from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
 from berth.api.times import format_duration, whole_second
@@ -22,6 +23,7 @@ from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.planners.rebalance import filters
 from berth.rules.planners.rebalance.strategies import propose, would_undo
 from berth.rules.planners.rebalance.survey import Proposal, Survey
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
 
@@ -69,6 +71,17 @@ class Cycle:
         self._settled.add(candidate.pod.uid)
         self._forecast.carry_out(candidate.pod, candidate.prospect.destination if candidate.prospect else "")
 
+    def second_look(self, candidate: Candidate, preview: Preview) -> Candidate:
+        """For one that is about to be accepted, once its replacement is known."""
+        self._world.put(preview)
+        if candidate.job is None or candidate.prospect is None:
+            return candidate
+        nodes = candidate.prospect.fitting
+        verdict = self._forecast.consider(read_job(candidate.job), candidate.pod, nodes)
+        if verdict.obstacle:
+            return replace(candidate, refusal=verdict.obstacle.message)
+        return replace(candidate, prospect=verdict)
+
     def _steps(self) -> list[tuple[Profile, Args]]:
         profiles = self._policy.profiles
         return [(p, args) for p in profiles for args in p.deschedule] + [
@@ -92,6 +105,8 @@ class Cycle:
     def _objection(self, profile: Profile, pod: Pod) -> str:
         if reasons := filters.objections(pod, profile.evictor, self._world, self._now, self._config.protections):
             return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
+        if pod.active and pod.node and (why := gets_no_gate(pod.namespace, self._world)):
+            return f"The replacement of pod {pod.key} could not be steered: {why}"
         workload = workload_of(pod, self._world).uid
         for job in self._failures:
             if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):

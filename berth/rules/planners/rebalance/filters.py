@@ -14,7 +14,7 @@ from berth.api.times import format_duration
 from berth.rules.placement.volumes import storage_of
 from berth.rules.planners.rebalance.survey import PREFER_NO_EVICTION
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import protections
+from berth.rules.workloads.protections import node_asks, protections
 
 _SWITCHES = {
     "PodsWithLocalStorage": "localStorage",
@@ -53,6 +53,8 @@ def objections(pod: Pod, args: DefaultEvictor, snapshot: Snapshot, now: datetime
     found = protections(pod, snapshot, base, waivers(args))
     if keys.EVICT_ANYWAY not in pod.annotations:
         found += (*_by_protections(pod, args, snapshot), *_by_arguments(pod, args, snapshot, now))
+    if config.do_not_disrupt and pod.active and node_asks(keys.DO_NOT_DISRUPT, snapshot.nodes.get(pod.node)):
+        found.append(f"its node is annotated {keys.DO_NOT_DISRUPT} (doNotDisrupt)")
     selector = args.namespace_label_selector
     if selector and not selector.matches(snapshot.namespace_labels(pod.namespace)):
         found.append(f"namespace {pod.namespace} is not among the selected ones (namespaceLabelSelector)")

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.schemas.policy import read_policy
 from berth.rules.planners.rebalance.cycle import Cycle
@@ -195,3 +196,24 @@ def test_eviction_modes_leave_pods_that_request_none_of_the_resources(modes, mov
     pods = [owned(name, owner=name, node=at, cpu=cpu, status=READY) for name, (at, cpu) in sizes.items()]
     found = candidates([node("a", 10), node("b", 10), *pods], HighNodeUtilization=HIGH | {"evictionModes": modes})
     assert {candidate.pod.name for candidate in found if candidate.job} == moved
+
+
+@pytest.mark.parametrize(("guarded", "stays"), [("", True), (keys.DO_NOT_DISRUPT, False)])
+def test_a_node_can_ask_not_to_be_disrupted_but_berths_own_guard_asks_nothing(guarded, stays):
+    marks = {keys.DO_NOT_DISRUPT: "true", keys.GUARDED: guarded}
+    objects = [typed(make.node("a"), annotations=marks), node("b"), owned(node="a", status=READY)]
+    (candidate,) = candidates(objects, **OLD)
+    assert ("its node is annotated" in candidate.refusal) == stays
+
+
+def test_a_node_that_is_not_to_be_scaled_down_is_not_emptied():
+    spare = typed(make.node("a"), {"allocatable": {"cpu": 9}}, annotations={keys.SCALE_DOWN_DISABLED: "true"})
+    objects = [spare, node("b"), owned(node="a", status=READY), owned("q", node="b", status=READY, cpu=2)]
+    (candidate,) = candidates(objects, HighNodeUtilization={"thresholds": {"cpu": 20}})
+    assert keys.SCALE_DOWN_DISABLED in candidate.refusal
+
+
+def test_a_pod_whose_replacement_cannot_be_steered_is_left_alone():
+    pod = owned(node="a", status=READY, metadata={"namespace": "kube-system"})
+    (candidate,) = candidates([node("a"), node("b"), pod], **OLD)
+    assert "never sees pods in kube-system" in candidate.refusal

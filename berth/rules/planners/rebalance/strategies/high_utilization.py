@@ -9,6 +9,7 @@ from berth.api.policy import HighNodeUtilization
 from berth.rules.moves.packing import TooFull, pack
 from berth.rules.planners.rebalance.survey import Proposal, Survey, owned_by
 from berth.rules.planners.rebalance.usage import bounds, exceeding, load
+from berth.rules.workloads.protections import node_asks
 
 # As in the scheduler, a sample of a large cluster will do.
 _GAPS_TO_COMPARE = 50
@@ -28,6 +29,8 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         # Moving only some of its pods would free no node.
         objection = next(filter(None, map(survey.objection, pods)), "")
         objection = objection or ("it has reserved room" if snapshot.reservations_on(node.name) else "")
+        if node_asks(keys.SCALE_DOWN_DISABLED, node):
+            objection = f"it is annotated {keys.SCALE_DOWN_DISABLED}"
         plan = [] if objection else pack(pods, snapshot, busy, _GAPS_TO_COMPARE, too_full)
         for pod in () if plan else pods:
             why = objection or "the nodes that are in use have no room for all of its pods"
