@@ -1,17 +1,20 @@
 """`berth drain`."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from berth.api import keys
 from berth.api.job import PodMigrationJob
 from berth.cluster.cache import Cache
 from berth.cluster.errors import ClusterError, NotFound
-from berth.rules.planners.drain import DrainOptions, Item, Treatment, items_on
+from berth.rules.planners.drain import DrainOptions, Item, Treatment, in_queue_order, items_on, job_with_room
+from berth.rules.planners.drain_course import Course, course_for
+from berth.rules.snapshot import Snapshot
 from berthctl import outcomes
-from berthctl.drain_forecast import AS_REPORTED, forecast_drain, in_queue_order, makes_headway, would_not_start
+from berthctl.drain_forecast import AS_REPORTED, forecast_drain, makes_headway, with_previews, would_not_start
 from berthctl.following import Follower
 from berthctl.outcomes import Outcome
 from berthctl.session import FOR_MOVES, Session
@@ -55,6 +58,8 @@ class Drain:
         self._progress = Progress()
         self._follower = Follower(self._client, self._cache, self._progress)
         self._started: dict[str, _NodeState] = {}
+        self._course = Course()
+        self._held_back: set[str] = set()
         self._last_words: dict[str, str] = {}
 
     def run(self) -> list[Outcome]:
@@ -95,9 +100,19 @@ class Drain:
                 if not self._session.leader():
                     raise _NoControllers
         waiting = [node for node in self._options.nodes if node not in self._started or not self._started[node].done]
-        for node in waiting[: self._pace.max_nodes]:
-            self._advance(node, self._started.setdefault(node, _NodeState()))
+        active = waiting[: self._pace.max_nodes]
+        if any(node not in self._started for node in active):
+            self._course = course_for(active, self._look(active), self._options, self._config, datetime.now(UTC))
+            self._started |= {node: _NodeState() for node in active if node not in self._started}
+        self._held_back.clear()
+        for node in active:
+            self._advance(node, self._started[node])
         return all(node in self._started and self._started[node].done for node in waiting)
+
+    def _look(self, nodes: Sequence[str]) -> Snapshot:
+        with self._cache.reading() as snapshot:
+            snapshot = snapshot.copy()
+        return with_previews(snapshot, self._client, self._options, nodes)
 
     def _advance(self, node: str, state: _NodeState) -> None:
         # A pod that tolerates the cordon may come straight back, and must not be chased for ever.
@@ -114,12 +129,32 @@ class Drain:
             # One that an earlier drain has aborted is only waited for: its pod will need a new job.
             if uid not in state.jobs and (job.move.evict_time or not job.spec.abort):
                 self._follow(state, uid, job)
-        for item in present:
+        places = {uid: place for place, uid in enumerate(self._course.after)}
+        for item in sorted(present, key=lambda item: places.get(item.pod.uid, -1)):
             if item.pod.uid not in state.jobs:
                 state.items[item.pod.uid] = item
-                if item.job and not item.pod.release:
-                    self._follow(state, item.pod.uid, self._client.create(PodMigrationJob, item.job))
+                self._ask(item, state)
         self._close_if_idle(state, present)
+
+    def _ask(self, item: Item, state: _NodeState) -> None:
+        uid = item.pod.uid
+        if item.job is None or item.pod.release:
+            return
+        if any(self._holds_back(uid, other) for other in self._course.after.get(uid, ())):
+            self._held_back.add(uid)
+            return
+        node = self._course.destinations.get(uid, "")
+        manifest = job_with_room(item, self._options, node) if node or uid in self._course.refused else item.job
+        state.headway_at = time.monotonic()
+        self._follow(state, uid, self._client.create(PodMigrationJob, manifest))
+
+    def _holds_back(self, uid: str, earlier: str) -> bool:
+        job = next((state.jobs[earlier] for state in self._started.values() if earlier in state.jobs), None)
+        if job is None or self._follower.is_over(job):
+            return earlier in self._held_back
+        job = self._follower.latest(job)
+        has_its_room = uid in self._course.without_room and job.move.intent_time
+        return not job.under_way or (makes_headway(job) and not has_its_room)
 
     def _follow(self, state: _NodeState, pod_uid: str, job: PodMigrationJob) -> None:
         state.jobs[pod_uid] = job
@@ -127,7 +162,7 @@ class Drain:
 
     def _close_if_idle(self, state: _NodeState, present: list[Item]) -> None:
         jobs = [self._follower.latest(job) for job in state.jobs.values() if not self._follower.is_over(job)]
-        if any(map(makes_headway, jobs)):
+        if any(map(makes_headway, jobs)) or (not jobs and self._held_back & state.items.keys()):
             state.headway_at = time.monotonic()
         patience = self._pace.give_up_after.total_seconds()
         out_of_patience = bool(patience) and time.monotonic() - state.headway_at > patience
@@ -151,11 +186,11 @@ class Drain:
         return ours
 
     def _outcomes(self, cause: str) -> list[Outcome]:
-        with self._cache.reading() as snapshot:
-            # A job that never left the queue does not know why its pod could not have gone.
-            outlook = forecast_drain(snapshot, self._options, self._config)
-            obstacles = {f"{o.namespace}/{o.pod}": o.reason for o in outlook if o.result == outcomes.BLOCKED}
-            remaining = {pod.uid for node in self._options.nodes for pod in snapshot.all_pods_on(node)}
+        snapshot = self._look(list(self._started))
+        # A job that never left the queue does not know why its pod could not have gone, nor in which mode.
+        outlook = {f"{o.namespace}/{o.pod}": o for o in forecast_drain(snapshot, self._options, self._config)}
+        obstacles = {key: o.reason for key, o in outlook.items() if o.result == outcomes.BLOCKED}
+        remaining = {pod.uid for node in self._options.nodes for pod in snapshot.all_pods_on(node)}
         result = []
         for node in self._options.nodes:
             state = self._started.get(node, _NodeState())
@@ -164,6 +199,7 @@ class Drain:
                 outcome = outcomes.of_job(self._follower.latest(job), node, items[uid].why if uid in items else "")
                 if outcome.result == outcomes.STAYED and job.uid in self._last_words:
                     outcome.reason = obstacles.get(job.spec.pod_ref.key) or self._last_words[job.uid] or cause
+                outcome.mode = outcome.mode or outlook.get(job.spec.pod_ref.key, outcome).mode
                 result.append(outcome)
             for pod, item in ((item.pod, item) for uid, item in items.items() if uid not in state.jobs):
                 if pod.uid in remaining and item.treatment is not Treatment.IGNORE:

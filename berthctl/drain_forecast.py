@@ -1,15 +1,16 @@
 """What a drain would do: the dry run, and the reasons that a real one gives for the pods that stayed."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from berth.api.config import Config
-from berth.api.job import EVICTION, PodMigrationJob
-from berth.api.schemas.kinds import read_job
+from berth.api.job import EVICT_DIRECTLY, EVICTION, PodMigrationJob
+from berth.cluster.client import Client
+from berth.engine.previews import add_previews
 from berth.rules.jobs.reserving import without_room_since
-from berth.rules.moves.forecast import Forecast
-from berth.rules.planners.drain import DrainOptions, Item, Treatment, items_on
+from berth.rules.planners.drain import DrainOptions, Treatment, in_queue_order, items_on
+from berth.rules.planners.drain_course import foresee
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import importance
 from berthctl import outcomes
 from berthctl.outcomes import Outcome
 
@@ -21,20 +22,26 @@ AS_REPORTED = {
 }
 
 
+def with_previews(snapshot: Snapshot, client: Client, options: DrainOptions, nodes: Iterable[str]) -> Snapshot:
+    """The snapshot must be the caller's own."""
+    pods = (pod for node in nodes for pod in snapshot.pods_on(node) if options.mode != EVICT_DIRECTLY)
+    selector = options.pod_selector
+    return add_previews(snapshot, client, [pod for pod in pods if not selector or selector.matches(pod.labels)])
+
+
 def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Outcome]:
-    forecast, result = Forecast.after_open_jobs(snapshot, datetime.now(UTC), config, options.nodes), []
+    verdicts, result = foresee(snapshot, options, config, datetime.now(UTC)), []
     for node in options.nodes:
         for item in in_queue_order(items_on(node, snapshot, options, config.protections)):
             pod, job = item.pod, snapshot.open_job_for(item.pod)
-            if item.treatment is not Treatment.MOVE:
-                result.append(Outcome.of(pod.reference, node, AS_REPORTED[item.treatment], item.why))
-            elif job and job.under_way and (job.status.node_name or job.move.intent_time):
+            if verdict := verdicts.get(pod.uid):
+                result.append(outcomes.of_verdict(pod.reference, node, verdict, item.why))
+            elif job and item.treatment is Treatment.MOVE:
                 fate = outcomes.WOULD_MOVE if makes_headway(job) else outcomes.BLOCKED
                 why = f"job {job.name} is under way: {job.status.message}"
                 result.append(Outcome.of(pod.reference, node, fate, why))
             else:
-                verdict = forecast.play(job or read_job(item.job or {}), pod)
-                result.append(outcomes.of_verdict(pod.reference, node, verdict, item.why))
+                result.append(Outcome.of(pod.reference, node, AS_REPORTED[item.treatment], item.why))
     if would_not_start(snapshot, options, config):
         for outcome in (o for o in result if o.result in (outcomes.WOULD_MOVE, outcomes.WOULD_EVICT)):
             outcome.reason = "only once no pod needs another flag; until then the drain does not start"
@@ -44,10 +51,6 @@ def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config) ->
 def would_not_start(snapshot: Snapshot, options: DrainOptions, config: Config) -> bool:
     items = (item for node in options.nodes for item in items_on(node, snapshot, options, config.protections))
     return any(item.treatment is Treatment.REFUSE for item in items)
-
-
-def in_queue_order(items: list[Item]) -> list[Item]:
-    return sorted(items, key=lambda item: importance(item.pod))
 
 
 def makes_headway(job: PodMigrationJob) -> bool:

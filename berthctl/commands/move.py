@@ -66,14 +66,15 @@ def drain(
     from berth.api.core import Node
     from berth.rules.planners.drain import DrainOptions
     from berthctl.drain import Drain, Pace
-    from berthctl.drain_forecast import forecast_drain
+    from berthctl.drain_forecast import forecast_drain, with_previews
     from berthctl.outcomes import report
     from berthctl.session import FOR_MOVES
 
     session = connect()
     chosen = DrainOptions(tuple(node.name for node in session.chosen(Node, nodes, selector)), **flags)
     if dry_run:
-        outcomes = forecast_drain(session.read(FOR_MOVES), chosen, session.config())
+        snapshot = with_previews(session.read(FOR_MOVES), session.client, chosen, chosen.nodes)
+        outcomes = forecast_drain(snapshot, chosen, session.config())
     else:
         session.require_running()
         outcomes = Drain(session, chosen, Pace(timeout, give_up_after, max_nodes)).run()

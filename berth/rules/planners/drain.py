@@ -13,7 +13,7 @@ from berth.api.selectors import LabelSelector, NodeSelector, untolerated
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import no_handover
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import local_data
+from berth.rules.workloads.protections import importance, local_data
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class Item:
     why: str = ""
     job: Json | None = None
 
+    @property
+    def unheld(self) -> bool:
+        """Whether it will have a replacement, and no room can be held for that."""
+        return bool(self.job and self.why) and self.pod.active and self.pod.controller is not None
+
 
 def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
     pods = (
@@ -79,6 +84,15 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
     return Item(pod, Treatment.MOVE, why, _job(pod, EVICT_DIRECTLY if why else options.mode, options))
 
 
+def job_with_room(item: Item, options: DrainOptions, rather: str = "") -> Json:
+    """Its job in the drain's own mode, perhaps with a node to prefer."""
+    return _job(item.pod, options.mode, options, rather)
+
+
+def in_queue_order(items: list[Item]) -> list[Item]:
+    return sorted(items, key=lambda item: importance(item.pod))
+
+
 def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list[str]:
     data = local_data(pod, config)
     scratch = [volume.name for volume in pod.spec.volumes if volume.empty_dir and volume.name in data]
@@ -90,7 +104,7 @@ def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list
     return objections
 
 
-def _job(pod: Pod, mode: str, options: DrainOptions) -> Json:
+def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
     # What kubectl would evict with these flags is not protected from this drain. What somebody has asked to keep is.
     annotations = {keys.WAIVE: "barePods,daemonSetPods,localStorage,systemCriticalPods"}
     if pod.finished:
@@ -100,4 +114,6 @@ def _job(pod: Pod, mode: str, options: DrainOptions) -> Json:
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
     grace = {"gracePeriodSeconds": options.grace_period} if options.grace_period >= 0 else None
     elsewhere = NodeSelector.named("NotIn", *options.nodes) if passes_cordons else None
-    return job_for(pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere)
+    return job_for(
+        pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather
+    )

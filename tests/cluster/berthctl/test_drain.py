@@ -97,11 +97,11 @@ def test_kubectls_flags_mean_the_same(cluster):
         "daemon": "ignored",
         "mirror": "ignored",
         "scratch": "moved",
-        "system": "evicted",
+        "system": "moved",
         "bare": "evicted",
         "finished": "evicted",
     }
-    assert "never sees pods in kube-system" in report["system"]["reason"]
+    assert "it has no controller" in report["bare"]["reason"]
     assert next(filter(terminating, cluster.history.of(bare)))["metadata"]["deletionGracePeriodSeconds"] == 7
     assert node_of(cluster.until_phase(reservation, "Available")) == "b"
 
@@ -250,7 +250,7 @@ def test_progress_is_live_on_a_terminal(cluster):
 def test_a_pod_that_comes_back_is_not_chased(cluster):
     cluster.add_nodes(a=1)
     cluster.run(make.deployment("agent", nodeName="a", cpu=0, annotations=make.slow(stop=0.5)), "kube-system")
-    assert results(cluster.berth_json("drain", "a", status=1)) == {"evicted": 1, "stayed": 1}
+    assert results(cluster.berth_json("drain", "a", "--mode=EvictDirectly", status=1)) == {"evicted": 1, "stayed": 1}
 
 
 def test_the_dry_run_counts_other_jobs_and_budgets_that_cannot_be_evaluated(cluster):
