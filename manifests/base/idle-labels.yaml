@@ -12,8 +12,8 @@ spec:
     - name: ignored
       expression: >-
         has(object.metadata.labels) && (
-          object.metadata.name in ["kube-system", "berth-system", "berth-holds"] ||
-          object.metadata.labels[?"berth.dev/ignore"].orValue("") == "true")
+        object.metadata.name in ["kube-system", "berth-system", "berth-holds"] ||
+        object.metadata.labels[?"berth.dev/ignore"].orValue("") == "true")
   validations:
     - expression: >-
         object.metadata.labels[?"berth.dev/intercept-evictions"].orValue("") != "true" &&

@@ -66,7 +66,8 @@ def test_each_process_has_the_least_rights(cluster):
         return [part for part in ("controllers", "webhook", "extender") if asks(part)]
 
     assert may("patch", "pods") == may("create", "pods", "-n", "berth-holds") == ["controllers"]
-    assert may("create", "pods") == may("list", "secrets", "-n", "berth-system") == may("patch", "deployments") == []
+    assert may("create", "pods") == ["controllers"]  # For previews, which have a guard.
+    assert may("list", "secrets", "-n", "berth-system") == may("patch", "deployments") == []
 
 
 def test_forged_marks_gain_a_tenant_nothing(cluster):

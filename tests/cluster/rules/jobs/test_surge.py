@@ -108,7 +108,7 @@ def test_a_released_pod_goes_home_even_if_its_job_is_torn_away(cluster):
     assert_undone(cluster, old)
 
 
-@pytest.mark.parametrize("scopes", [[], ["NotTerminating"]], ids=["foreseen", "undone"])
+@pytest.mark.parametrize("scopes", [[], ["NotTerminating"]], ids=["plain", "scoped"])
 def test_a_full_quota_leaves_the_pod_as_it_was(cluster, scopes):
     old = serving(cluster)
     quota = {"kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}, "scopes": scopes}}
@@ -118,7 +118,7 @@ def test_a_full_quota_leaves_the_pod_as_it_was(cluster, scopes):
 
     assert "exceeded quota" in message(job)
     assert job["status"]["reason"] == "FailedCreateReplacement"
-    assert any(RELEASED in annotations(pod) for pod in cluster.history.of(old)) == bool(scopes)
+    assert not any(RELEASED in annotations(pod) for pod in cluster.history.of(old))
     assert_undone(cluster, old)
 
 
