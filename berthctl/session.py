@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ from berth.rules.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import parse_documents
 from berth.runtime.settings import config_from
 from berthctl.following import wait_for
+from berthctl.terminal.errors import printable
 
 T = TypeVar("T", bound=Object)
 
@@ -52,6 +54,7 @@ class Session:
     def __init__(self, kubeconfig: Path | None = None, context: str | None = None, namespace: str = "") -> None:
         logging.disable()  # A command reports trouble itself, in one line.
         self.client = Client.connect(kubeconfig, context)
+        self.client.on_change = cache(lambda: click.echo(f"Acting on {printable(self.client.where)}", err=True))
         self.namespace = namespace or self.client.namespace
 
     def require_berth(self) -> None:
@@ -144,7 +147,7 @@ class Session:
             # Without a version, the API server may take seconds to start a watch.
             trial = {"watch": "true", "resourceVersion": "0", "fieldSelector": "metadata.name=-"}
             next(self.client.stream(collection_path(kind), trial, 20))
-        cache = Cache(self.client, kinds)
-        cache.start()
-        cache.wait_until_fresh()
-        return cache
+        watched = Cache(self.client, kinds)
+        watched.start()
+        watched.wait_until_fresh()
+        return watched

@@ -99,7 +99,7 @@ class ControlPlane:
         )
         self.write_kubeconfig(self.kubeconfig, token)
         client = Client.connect(self.kubeconfig, agent="berth-sandbox")
-        self._supervisor.wait_for("the API server", lambda: client.request("GET", "/readyz"))
+        self._supervisor.wait_for("the API server", lambda: client.retrying(0).request("GET", "/readyz"))
         return client
 
     def start_controller_manager(self) -> None:

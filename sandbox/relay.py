@@ -33,6 +33,8 @@ class Relay(ThreadingHTTPServer):
     """Serves plain HTTP on loopback. It has no credentials, and passes the caller's own on."""
 
     request_queue_size = 128
+    retry_after = 0
+    """The seconds to ask for with each 429."""
 
     def __init__(self, upstream: Client) -> None:
         super().__init__((LOOPBACK, 0), _Handler)
@@ -79,6 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Transfer-Encoding", "chunked")
+        if status == 429 and self.server.retry_after:
+            self.send_header("Retry-After", str(self.server.retry_after))
         self.end_headers()
         for chunk in chain(chunks, [b""]):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))

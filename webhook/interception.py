@@ -41,7 +41,7 @@ class Eviction(Struct, frozen=True):
 class Interceptor:
     def __init__(self, cache: Cache, client: Client, leader: LeaderPulse, config: Config) -> None:
         self._cache = cache
-        self._client = client
+        self._client = client.retrying(1)  # The API server waits for the answer.
         self._leader = leader
         self._config = config
         self._recorder = Recorder(client, socket.gethostname())

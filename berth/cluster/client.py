@@ -4,7 +4,8 @@ The `kubernetes` package supplies configuration, credentials and transport. Its 
 keep every field, which is too slow and too large for a cache of all pods.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -13,12 +14,13 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from kubernetes.client import ApiClient, Configuration
+from kubernetes.client import Configuration
 
 from berth.api.meta import Json, Object, Struct
-from berth.cluster.credentials import find_credentials
-from berth.cluster.errors import NotFound, Unreachable, error_from
+from berth.cluster.credentials import Credentials, find_credentials
+from berth.cluster.errors import Conflict, NotFound, Unreachable, error_from
 from berth.cluster.kinds import collection_path, decode, object_path, resource_path, type_fields
+from berth.cluster.transport import Transport
 
 T = TypeVar("T", bound=Object)
 Query = Mapping[str, str | int]
@@ -30,6 +32,21 @@ JSON_PATCH = "application/json-patch+json"
 _PAGE = 200
 # The API server retries an eviction's UID conflict for about ten seconds before it answers.
 _TIMEOUT = urllib3.Timeout(connect=5, read=20)
+# Only an answer is a ground to try again. After silence, a write may have happened.
+_RETRY = urllib3.Retry(
+    total=10,
+    connect=False,
+    read=False,
+    other=0,
+    allowed_methods=None,
+    status_forcelist=(429, 500, 502, 503, 504),
+    backoff_factor=0.1,
+    backoff_max=1,
+    retry_after_max=60,
+    raise_on_status=False,
+)
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_LONGEST_PREFIX = 58
 
 
 class _ListMetadata(Struct, frozen=True):
@@ -46,15 +63,27 @@ class Client:
     def __init__(self, configuration: Configuration, agent: str, namespace: str = "") -> None:
         self.namespace = namespace or "default"
         """The kubeconfig context's."""
-        configuration.connection_pool_maxsize = 32
         self.configuration = configuration
-        self._pool = ApiClient(configuration).rest_client.pool_manager
+        self.transport = Transport(configuration)
+        self.on_change: Callable[[], object] = lambda: None
         self._headers = {"User-Agent": agent}
+        self._retry = _RETRY
 
     @classmethod
     def connect(cls, kubeconfig: Path | None = None, context: str | None = None, *, agent: str = "berth") -> Self:
         configuration, namespace = find_credentials(kubeconfig, context)
         return cls(configuration, agent, namespace)
+
+    @property
+    def where(self) -> str:
+        context = self.configuration.context if isinstance(self.configuration, Credentials) else ""
+        return f"{self.configuration.host} (context {context})" if context else self.configuration.host
+
+    def retrying(self, times: int) -> Self:
+        """One that tries a request again at most so often, after a 429 or a 5xx."""
+        twin = copy(self)
+        twin._retry = self._retry.new(total=min(times, self._retry.total or 0))
+        return twin
 
     def impersonating(self, user: str) -> Self:
         twin = copy(self)
@@ -85,21 +114,22 @@ class Client:
         self, method: str, path: str, body: object, query: Query | None, content_type: str, timeout: urllib3.Timeout
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         headers = self._headers | {"Content-Type": content_type or "application/json"}
-        # Asked each time, because tokens rotate.
-        if token := self.configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
-            headers["Authorization"] = token
+        # A budget refuses an eviction with 429 too, and it is for the caller to decide whether to wait.
+        retry = self._retry.new(total=0) if path.endswith("/eviction") else self._retry
         url = f"{self.configuration.host}{path}?{urlencode(query or {})}".rstrip("?")
         data = None if body is None else msgspec.json.encode(body)
         response = None
         try:
-            response = self._pool.request(
-                method, url, body=data, headers=headers, timeout=timeout, retries=False, preload_content=False
+            response = self.transport.request(
+                method, url, headers, body=data, timeout=timeout, retries=retry, redirect=False, preload_content=False
             )
             if response.status >= 300:
-                raise error_from(response.read(), response.status)
+                raise error_from(response.read(), response.status, retry.get_retry_after(response) or 0)
+            if method != "GET" and "dryRun" not in (query or {}) and not path.endswith("reviews"):
+                self.on_change()
             yield response
         except urllib3.exceptions.HTTPError as error:
-            raise Unreachable(f"cannot reach {self.configuration.host}: {error.__cause__ or error}") from error
+            raise Unreachable(f"cannot reach {self.where}: {error.__cause__ or error}") from error
         finally:
             if response is not None:
                 response.close()  # Drops the connection only if the body was left unread.
@@ -136,8 +166,16 @@ class Client:
         return msgspec.json.decode(self._post(kind, manifest, {}), type=Json)
 
     def _post(self, kind: type[Object], manifest: Json, query: Query) -> bytes:
-        path = collection_path(kind, manifest["metadata"].get("namespace", ""))
-        return self.request("POST", path, type_fields(kind) | manifest, query)
+        metadata, whole = manifest["metadata"], type_fields(kind) | manifest
+        path = collection_path(kind, metadata.get("namespace", ""))
+        if query or "name" in metadata or "generateName" not in metadata:
+            return self.request("POST", path, whole, query)
+        # A try that was answered with a 5xx may have worked. Under a name of the server's, the next would make a twin.
+        name = metadata["generateName"][:_LONGEST_PREFIX] + "".join(random.choices(_NAME_LETTERS, k=5))
+        try:
+            return self.request("POST", path, whole | {"metadata": metadata | {"name": name}})
+        except Conflict:
+            return self.request("GET", f"{path}/{name}")
 
     def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "") -> T:
         """A merge patch that fails on a later object of the same name, and on any other version than a given one."""

@@ -7,13 +7,14 @@ from contextlib import suppress
 from functools import partial
 
 import urllib3
-from kubernetes.client import Configuration
+from kubernetes.client import ApiClient, CoordinationV1Api
 from kubernetes.leaderelection.electionconfig import Config
 from kubernetes.leaderelection.leaderelection import LeaderElection
 from kubernetes.leaderelection.resourcelock.leaselock import LeaseLock
 
 from berth.api import keys
 from berth.cluster.client import Client
+from berth.cluster.errors import ClusterError
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,10 @@ class Election(LeaderElection):
 
     def __init__(self, client: Client, identity: str, lead: Callable[[], None], fit: Callable[[], bool]) -> None:
         """A replica that is not `fit` does not stand, and a leader that stays unfit steps down."""
-        Configuration.set_default(client.configuration)  # The lock takes no client.
         lock = LeaseLock(keys.LEASE, keys.SYSTEM_NAMESPACE, identity)
+        connection = ApiClient(client.configuration)
+        connection.rest_client.pool_manager = client.transport  # type: ignore[assignment]
+        lock.api_instance = CoordinationV1Api(connection)  # The lock takes no client.
         for call in ("read_namespaced_lease", "create_namespaced_lease", "replace_namespaced_lease"):
             # The lock sets no timeout, so one dead connection would stop the election for good.
             api = lock.api_instance
@@ -45,7 +48,7 @@ class Election(LeaderElection):
         """For when `run` was interrupted. Frees the Lease, so that the next leader need not wait for it to run out."""
         self._renewed_at = None
         lock = self.election_config.lock
-        with suppress(urllib3.exceptions.HTTPError):  # Then it does run out.
+        with suppress(urllib3.exceptions.HTTPError, ClusterError):  # Then it does run out.
             found, record = lock.get(lock.name, lock.namespace)
             if found and record.holder_identity == lock.identity:
                 record.holder_identity = None
@@ -64,7 +67,7 @@ class Election(LeaderElection):
             return False
         try:
             won = bool(super().try_acquire_or_renew())
-        except urllib3.exceptions.HTTPError as error:
+        except (urllib3.exceptions.HTTPError, ClusterError) as error:
             log.warning("cannot reach the Lease", extra={"error": str(error)})
             return False
         if won:

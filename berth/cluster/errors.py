@@ -21,7 +21,8 @@ class Status(Struct, frozen=True):
 
 
 class ClusterError(Exception):
-    pass
+    retry_after = 0.0
+    """The seconds for which the server has asked to be left alone."""
 
 
 class Unreachable(ClusterError):
@@ -57,10 +58,12 @@ class Invalid(ApiError):
 _BY_CODE = {400: Invalid, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Gone, 422: Invalid}
 
 
-def error_from(body: bytes, code: int = 0) -> ApiError:
+def error_from(body: bytes, code: int = 0, retry_after: float = 0) -> ApiError:
     try:
         status = msgspec.json.decode(body, type=Status)
     except msgspec.MsgspecError:
         status = Status(code, body[:300].decode(errors="replace").strip())
     status = msgspec.structs.replace(status, code=code or status.code)
-    return _BY_CODE.get(status.code, ApiError)(status)
+    error = _BY_CODE.get(status.code, ApiError)(status)
+    error.retry_after = retry_after
+    return error

@@ -23,7 +23,7 @@ _LONGEST_MESSAGE = 1000
 
 class Recorder:
     def __init__(self, client: Client, instance: str) -> None:
-        self._client = client
+        self._client = client.retrying(2)
         self._instance = instance
         self._backlog: queue.Queue[Json] = queue.Queue(_BACKLOG)
         self._recent: OrderedDict[tuple[str, str, str], float] = OrderedDict()

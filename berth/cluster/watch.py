@@ -75,7 +75,8 @@ class Watch:
                 log.warning(
                     "watch broke", extra={"kind": self.kind.__name__, "error": str(error)}, exc_info=not foreseen
                 )
-                time.sleep(random.uniform(0.5, 1) * min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_SECONDS))
+                pause = random.uniform(0.5, 1) * min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_SECONDS)
+                time.sleep(max(pause, error.retry_after if isinstance(error, ClusterError) else 0))
                 failures += 1
 
     def _do_without(self, sink: Sink, refusal: Forbidden, seconds: float) -> None:
@@ -108,7 +109,8 @@ class Watch:
             "resourceVersion": self.version,
             "timeoutSeconds": seconds,
         }
-        for line in self._client.stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
+        # While the client waited to try again, the watch would pass for connected.
+        for line in self._client.retrying(0).stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
             self.connected, self.heard_at = True, time.monotonic()
             if line:
                 self.deliver(line, sink)

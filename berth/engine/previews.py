@@ -30,6 +30,7 @@ from berth.rules.workloads.templating import earlier_revision, from_itself, from
 T = TypeVar("T", bound=Object)
 
 _AT_ONCE = 4
+_RETRIES = 3  # An admission webhook that is down fails every one of them.
 # The dry run's made-up name would make each refusal read differently.
 _ABOUT_THE_NAME = re.compile(r'^(pods "[^"]*" is forbidden: |Pod "[^"]*" (?=is invalid))')
 _ABOUT_THE_ASKER = re.compile(r'User "[^"]*" cannot |does not support dry run')
@@ -44,7 +45,7 @@ def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Sna
     moving = (pod for job in jobs if job.spec.mode != EVICT_DIRECTLY and (pod := target(job, snapshot)))
     wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for each in pool.map(partial(preview, client), wanted.values()):
+        for each in pool.map(partial(preview, client.retrying(_RETRIES)), wanted.values()):
             snapshot.put(each)
     return snapshot
 
