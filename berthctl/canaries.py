@@ -14,7 +14,7 @@ from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.selectors import NodeSelector
 from berth.cluster.client import Client
 from berth.cluster.errors import Forbidden, Invalid, NotFound
-from berth.rules.reservations.holds import probe
+from berth.rules.reservations.holds import probe, why_not_running
 from berthctl.following import wait_for
 from berthctl.session import Session
 
@@ -41,6 +41,8 @@ def hand_over(session: Session) -> tuple[bool, str]:
         if reservation.status.phase != AVAILABLE:
             causes = "; ".join(c.message for c in reservation.status.conditions if c.status == "False")
             return False, f"a canary Reservation did not become Available: {causes or 'the controllers did not act'}"
+        if not wait_for(lambda: not _idle_hold(client, reservation), _PATIENCE):
+            return False, _idle_hold(client, reservation) or "a canary hold was slow to start"
         # The owner would rather be anywhere else, so only steering can bring it to the node.
         away = {"weight": 100, "preference": to_json(NodeSelector.named("NotIn", node).node_selector_terms[0])}
         owner["spec"]["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [away]}}
@@ -53,6 +55,11 @@ def hand_over(session: Session) -> tuple[bool, str]:
     if sum(not other.taints for other in client.list(Node)) < 2:
         return True, f"a canary pod got its room on {node}; with one usable node, steering is not put to the test"
     return True, f"a canary pod was steered into its room on {node}"
+
+
+def _idle_hold(client: Client, reservation: Reservation) -> str:
+    holds = client.list(Pod, keys.HOLDS_NAMESPACE, labelSelector=f"{keys.HOLD_RESERVATION}={reservation.uid}")
+    return next((why_not_running(hold) for hold in holds if hold.node and hold.active and hold.not_running), "")
 
 
 def refusal_of_a_real_pod(session: Session) -> str:

@@ -21,6 +21,8 @@ from berthctl.session import FOR_MOVES, Session
 from berthctl.terminal.output import Progress, say
 
 _CHECK_SECONDS = 5
+_GAVE_UP, _TIMED_OUT = "the drain gave up waiting", "the drain timed out"
+_NOT_STARTED = "the drain did not start"
 _UNSETTLED = (Treatment.MOVE, Treatment.AWAIT, Treatment.RELEASE)
 
 
@@ -60,24 +62,24 @@ class Drain:
         self._started: dict[str, _NodeState] = {}
         self._course = Course()
         self._held_back: set[str] = set()
-        self._last_words: dict[str, str] = {}
+        self._last_words: dict[str, tuple[str, str]] = {}
+        """For each job that was aborted: why, and what it was waiting for."""
 
     def run(self) -> list[Outcome]:
         self._cordon()
         with self._cache.reading() as snapshot:
             if would_not_start(snapshot, self._options, self._config):
-                return self._outcomes("the drain did not start")
+                return self._outcomes(_NOT_STARTED)
         with self._progress:
-            cause = "the drain timed out"
+            cause = "the drain failed"
             try:
-                if self._follower.until(self._step, self._pace.timeout):
-                    cause = "the drain gave up waiting"
+                cause = _GAVE_UP if self._follower.until(self._step, self._pace.timeout) else _TIMED_OUT
             except _NoControllers:
                 cause = "Berth's controllers stopped running"
             except KeyboardInterrupt:
                 cause = "the drain was interrupted"
             finally:
-                self._follower.abort_and_wait(self._to_abort(self._follower.open_jobs()))
+                self._follower.abort_and_wait(self._to_abort(self._follower.open_jobs(), cause), cause)
         return self._outcomes(cause)
 
     def _cordon(self) -> None:
@@ -167,7 +169,7 @@ class Drain:
         patience = self._pace.give_up_after.total_seconds()
         out_of_patience = bool(patience) and time.monotonic() - state.headway_at > patience
         if jobs and out_of_patience:
-            self._follower.abort([job for job in self._to_abort(jobs) if not job.spec.abort])
+            self._follower.abort([job for job in self._to_abort(jobs, _GAVE_UP) if not job.spec.abort], _GAVE_UP)
             jobs = [job for job in jobs if _is_a_drains(job)]
         if jobs:
             return
@@ -179,10 +181,11 @@ class Drain:
                 self._cache.absorb(self._client.delete(hold))
         state.done = not unsettled or (out_of_patience and not holds)
 
-    def _to_abort(self, jobs: list[PodMigrationJob]) -> list[PodMigrationJob]:
+    def _to_abort(self, jobs: list[PodMigrationJob], cause: str) -> list[PodMigrationJob]:
         """Notes what each was waiting for, which its status will no longer say."""
         ours = [job for job in jobs if _is_a_drains(job)]
-        self._last_words = {job.uid: job.status.message if job.under_way else "" for job in ours} | self._last_words
+        for job in ours:
+            self._last_words.setdefault(job.uid, (cause, job.status.message if job.under_way else ""))
         return ours
 
     def _outcomes(self, cause: str) -> list[Outcome]:
@@ -198,7 +201,7 @@ class Drain:
             for uid, job in state.jobs.items():
                 outcome = outcomes.of_job(self._follower.latest(job), node, items[uid].why if uid in items else "")
                 if outcome.result == outcomes.STAYED and job.uid in self._last_words:
-                    outcome.reason = obstacles.get(job.spec.pod_ref.key) or self._last_words[job.uid] or cause
+                    outcome.reason = _reason(obstacles.get(job.spec.pod_ref.key, ""), *self._last_words[job.uid])
                 outcome.mode = outcome.mode or outlook.get(job.spec.pod_ref.key, outcome).mode
                 result.append(outcome)
             for pod, item in ((item.pod, item) for uid, item in items.items() if uid not in state.jobs):
@@ -208,13 +211,21 @@ class Drain:
                         if state.done and pod.uid not in state.items
                         else ""
                     )
-                    why = came_back or obstacles.get(pod.key, cause)
+                    why = came_back or _reason(obstacles.get(pod.key, ""), cause)
                     result.append(Outcome.of(pod.reference, node, outcomes.STAYED, why))
                 else:
                     result.append(
                         Outcome.of(pod.reference, node, AS_REPORTED.get(item.treatment, outcomes.STOPPED), item.why)
                     )
         return result
+
+
+def _reason(obstacle: str, cause: str, last_words: str = "") -> str:
+    """The drain's own end is the reason, unless that only ended the wait for an obstacle."""
+    if obstacle and cause in (_GAVE_UP, _TIMED_OUT, _NOT_STARTED):
+        return obstacle
+    detail = obstacle or last_words
+    return f"{cause}; last: {detail}" if detail and cause != _GAVE_UP else detail or cause
 
 
 def _is_a_drains(job: PodMigrationJob) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from berth.api.config import Config
-from berth.api.job import EVICT_DIRECTLY, EVICTION, PodMigrationJob
+from berth.api.job import BOUND_POD_READY, EVICT_DIRECTLY, EVICTION, PodMigrationJob
 from berth.cluster.client import Client
 from berth.engine.previews import add_previews
 from berth.rules.jobs.reserving import without_room_since
+from berth.rules.moves.slots import REPLACEMENT_FAILING, holds_a_slot
 from berth.rules.planners.drain import DrainOptions, Treatment, in_queue_order, items_on
 from berth.rules.planners.drain_course import foresee
 from berth.rules.snapshot import Snapshot
@@ -54,6 +55,8 @@ def would_not_start(snapshot: Snapshot, options: DrainOptions, config: Config) -
 
 
 def makes_headway(job: PodMigrationJob) -> bool:
-    """False while it is queued, has no room, or has its eviction refused."""
+    """False while it is queued, has no room, has its eviction or a write refused, or has a failing replacement."""
     refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
-    return job.under_way and not without_room_since(job) and not refused
+    failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
+    idle = not job.has_disturbed and not holds_a_slot(job, datetime.now(UTC))
+    return job.under_way and not (without_room_since(job) or refused or failing or idle)

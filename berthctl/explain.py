@@ -10,16 +10,20 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import RuntimeClass
 from berth.api.job import AUTO, SURGE, PodMigrationJob
+from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.schemas.kinds import read_job
+from berth.api.setback import WRITE_REFUSED, WRITES_ACCEPTED
 from berth.cluster.errors import Forbidden
+from berth.cluster.events import latest_event
 from berth.engine.previews import add_previews
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.obstacle import REMEDIES
+from berth.rules.moves.slots import REPLACEMENT_FAILING
 from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.placement.fit import Misfits
@@ -27,6 +31,7 @@ from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import offer
 from berth.rules.reservations.owners import candidates
+from berth.rules.reservations.reservation_status import NO_SCHEDULER
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import no_surge
@@ -45,6 +50,9 @@ _ADVICE = REMEDIES | {
     "Invalid": "Correct the field that it names, in a new object.",
     "Unverified": "Get the webhook called again; `berth doctor` tells what is wrong.",
     "WaitForBoundPodReady": "Find out why the new pod is not Ready, with `kubectl describe pod`.",
+    REPLACEMENT_FAILING: "Mend what keeps the new pod's container from running: see `kubectl describe pod`.",
+    WRITE_REFUSED: "Let admission accept the request, or bring its webhook back. Berth tries again by itself.",
+    NO_SCHEDULER: "Run the scheduler that the pod names, or take schedulerName out of its template.",
     "Evicting": "Wait for the old pod to stop.",
     "Timeout": "Remove the cause, and create a new job.",
 }
@@ -64,7 +72,7 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
     except BadFile as error:  # Which may be the very reason that nothing moves.
         config = _DEFAULTS
         say(f"Judging by the default configuration, since the cluster's is refused: {error}", aside=True)
-    match session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
+    match subject := session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
         case Pod() as pod:
             add_previews(snapshot, session.client, [pod])
             told, waits = explain_pod(pod, snapshot, datetime.now(UTC), config), pod.gated
@@ -73,6 +81,8 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
         case PodMigrationJob() as job:
             add_previews(snapshot, session.client, ())
             told, waits = explain_job(job, snapshot, config), not job.ended
+    if waits:
+        _add_refusal(told, subject, session)
     if waits and snapshot.paused:
         told.unblock.insert(0, _PAUSED)
     with suppress(Forbidden):
@@ -89,6 +99,15 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
             say(line)
 
 
+def _add_refusal(told: Explanation, subject: Object, session: Session) -> None:
+    """Where Berth may not write to the object, only an event can tell."""
+    with suppress(Forbidden):
+        event = latest_event(session.client, subject, WRITE_REFUSED)
+        if event and not any(event.message.partition(" failed: ")[2] in line for line in told.why):
+            told.why.append(f"At {event.created:%H:%M:%S} UTC: {event.message}")
+            told.unblock += [advice for advice in [_ADVICE[WRITE_REFUSED]] if advice not in told.unblock]
+
+
 def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _DEFAULTS) -> Explanation:
     told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
     reservation = snapshot.reservation_by_uid(pod.claim.reservation if pod.claim else pod.holds_for)
@@ -99,8 +118,17 @@ def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _D
         _include(told, explain_job(job, snapshot, config))
     elif pod.node and pod.active and not pod.hold_role:
         _if_it_moved(told, pod, snapshot, now, config)
-    if not pod.unscheduled or pod.destination:
-        return told
+    if pod.trouble:
+        told.why.append(f"It is not running: {pod.trouble}.")
+    if pod.unheard:
+        told.why.append(f"It is not being placed: {pod.unheard}.")
+        told.unblock.append(_ADVICE[NO_SCHEDULER])
+    if pod.unscheduled and not pod.destination:
+        _why_unscheduled(told, pod, snapshot, now)
+    return told
+
+
+def _why_unscheduled(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime) -> None:
     if pod.other_gates:
         told.why.append(f"It has other controllers' gates: {', '.join(pod.other_gates)}.")
         told.unblock.append("Have those controllers lift their gates.")
@@ -119,7 +147,6 @@ def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _D
     if pod.scheduler_complaint:
         told.why.append(f"The scheduler says: {pod.scheduler_complaint}")
         _nodes(told, pod, snapshot, Assuming())
-    return told
 
 
 def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explanation:
@@ -147,7 +174,8 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFA
     told = Explanation(
         f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
     )
-    told.unblock += filter(None, [_ADVICE.get(status.reason)])
+    reasons = dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))
+    told.unblock += filter(None, map(_ADVICE.get, reasons))
     if job.spec.paused and not job.ended:
         told.unblock.append("Set spec.paused to false.")
     if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
+from berth.api import keys
 from berth.api.job import PodMigrationJob
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
@@ -58,14 +59,15 @@ class Follower:
 
         return wait_for(check, timeout)
 
-    def abort(self, jobs: list[PodMigrationJob]) -> None:
+    def abort(self, jobs: list[PodMigrationJob], because: str = "") -> None:
+        note = {"metadata": {"annotations": {keys.ABORTED_BECAUSE: because}}} if because else {}
         for job in jobs:
             with suppress(NotFound):
-                self._client.patch(job, {"spec": {"abort": True}})
+                self._client.patch(job, {"spec": {"abort": True}} | note)
 
-    def abort_and_wait(self, jobs: list[PodMigrationJob]) -> None:
+    def abort_and_wait(self, jobs: list[PodMigrationJob], because: str = "") -> None:
         """A move that is past turning back is given a while to finish, and then goes on alone."""
-        self.abort(jobs)
+        self.abort(jobs, because)
         self.until(lambda: all(map(self.is_over, jobs)), _ABORT_PATIENCE)
 
     def _notice(self, change: Change) -> None:

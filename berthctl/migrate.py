@@ -65,15 +65,18 @@ def start_and_wait(session: Session, requests: Sequence[Request], timeout: timed
     jobs: list[tuple[PodMigrationJob, str]] = []
     with Progress() as progress:
         follower = Follower(session.client, session.watch([PodMigrationJob]), progress)
+        cause = "the command failed"
         try:
             for pod, manifest in requests:
                 jobs.append((job := session.client.create(PodMigrationJob, manifest), pod.node))
                 follower.add(job)
             follower.until(lambda: not follower.open_jobs(), timeout)
+            cause = "the command timed out"
         except KeyboardInterrupt:
+            cause = "the command was interrupted"
             say("interrupted", aside=True)
         finally:
-            follower.abort_and_wait(follower.open_jobs())
+            follower.abort_and_wait(follower.open_jobs(), cause)
     outcomes.report([outcomes.of_job(follower.latest(job), node) for job, node in jobs], output, dry_run=False)
     return len(jobs) == len(requests) and all(follower.latest(job).status.phase == SUCCEEDED for job, _ in jobs)
 

@@ -29,6 +29,7 @@ from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
 from controllers.migrations import migration_controllers
 from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers
+from controllers.setbacks import SETBACKS
 from controllers.state_metrics import StateCollector
 
 log = logging.getLogger(__name__)
@@ -58,14 +59,15 @@ def run(settings: Settings) -> None:
     def lead() -> None:
         log.info("leading", extra={"identity": identity})
         recorder = Recorder(client, identity)
-        executor = Executor(client, cache, recorder, lambda: election.leading, settings.config)
+        # The engine tries again itself, from a new decision, and only for as long as this replica leads.
+        executor = Executor(client.retrying(0), cache, recorder, lambda: election.leading, settings.config)
         certificates = Controller(
             "certificates",
             lambda _, snapshot, now: plan_certificates(snapshot, now, settings.config.certificates),
             all_at_once(core.Secret),
         )
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
-        loops = [Loop(controller, cache, executor) for controller in controllers]
+        loops = [Loop(controller, cache, executor) for controller in (*controllers, SETBACKS)]
 
         def dispatch(change: Change) -> None:
             touched = topics(change)
@@ -75,6 +77,7 @@ def run(settings: Settings) -> None:
         cache.subscribe(dispatch)
         for loop in loops:
             loop.start()
+        executor.pulses.start()
         Rebalancer(client, cache, recorder, lambda: election.leading, settings.config).start()
 
     election = Election(client, identity, lead, lambda: cache.fresh)

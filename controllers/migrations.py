@@ -8,14 +8,16 @@ from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
+from berth.api.preview import Preview
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
 from berth.engine.keys import all_at_once, each
 from berth.engine.loop import Controller
+from berth.engine.pacing import Pacing
 from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
-from berth.rules.jobs.previewing import awaiting_preview, spent_previews
+from berth.rules.jobs.previewing import awaiting_preview, may_change, spent_previews
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
 from berth.rules.moves.eligibility import target
@@ -32,7 +34,12 @@ def migration_controllers(config: Config) -> list[Controller]:
         ),
         # Several workers, because an eviction can take the API server ten seconds.
         Controller(
-            "jobs", partial(plan_job, config=config), each(PodMigrationJob), workers=4, double_check=_look_afresh
+            "jobs",
+            partial(plan_job, config=config),
+            each(PodMigrationJob),
+            workers=4,
+            double_check=partial(_look_afresh, Pacing()),
+            kind=PodMigrationJob,
         ),
         Controller(
             "released-pods",
@@ -55,16 +62,18 @@ def _bound_for(job: PodMigrationJob) -> object:
     return job.under_way and job.status.node_name
 
 
-def _look_afresh(name: str, cache: Cache) -> None:
+def _look_afresh(pacing: Pacing, name: str, cache: Cache) -> None:
     _confirm(name, cache)
     with cache.reading() as snapshot:
         job = snapshot.jobs.get(name)
         pod = awaiting_preview(job, snapshot, datetime.now(UTC)) if job else None
         spent = spent_previews(snapshot) if job is None or job.ended else []
+        known = snapshot.preview_of(pod) if pod else None
     for old in spent:
         cache.forget(old)
-    if job and pod and has_a_preview(pod):
-        cache.note(preview(cache.client, pod, job.uid))
+    if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and pacing.wait(Preview, job.uid)):
+        cache.note(fresh := preview(cache.client.retrying(0), pod, job.uid))
+        (pacing.failed if may_change(fresh) else pacing.succeeded)(Preview, job.uid)
 
 
 def _confirm(name: str, cache: Cache) -> None:

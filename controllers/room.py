@@ -9,16 +9,21 @@ from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
 from berth.engine.keys import each
 from berth.engine.loop import Controller
-from berth.rules.handover import claims, steps, waking
+from berth.rules.handover import claims, gates, steps, waking
 from berth.rules.reservations import lifecycle, orphans
 from berth.rules.wakeups import Change
 
 
 def room_controllers(config: Config) -> list[Controller]:
     return [
-        Controller("reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation)),
+        Controller(
+            "reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), kind=Reservation
+        ),
         Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes),
-        Controller("claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), workers=4),
+        Controller(
+            "claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), workers=4, kind=Pod
+        ),
+        Controller("gates", partial(gates.plan_gate, config=config), each(Pod, gates.may_be_let_go)),
         Controller("fenced-pods", waking.plan_fenced_pod, each(Pod, waking.was_fenced)),
         Controller("vetoed-preemptors", waking.plan_vetoed_preemptors, _reopened_nodes),
         Controller(

@@ -32,6 +32,10 @@ class StateCollector(Collector):
         states: Counter[tuple[str, ...]] = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
         yield _gauge("berth_jobs", "PodMigrationJobs.", states, "phase", "reason")
 
+        waiting = (job for job in jobs if not job.ended and not job.spec.paused)
+        longest = max(((datetime.now(UTC) - job.created).total_seconds() for job in waiting), default=0)
+        yield _gauge("berth_oldest_waiting_job_age_seconds", "The oldest that is not over or paused.", {(): longest})
+
         oldest = max(((datetime.now(UTC) - pod.created).total_seconds() for pod in gated), default=0)
         yield _gauge("berth_gated_pods", "Pods with Berth's gate.", {(): len(gated)})
         yield _gauge("berth_oldest_gated_pod_age_seconds", "The age of the oldest.", {(): oldest})

@@ -20,6 +20,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A pod has been gated for a quarter of an hour. `berth explain pod` tells why.
+      - alert: BerthMoveWaitsForLong
+        expr: max(berth_oldest_waiting_job_age_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A move has been open for an hour. `berth status` lists it, and `berth explain job` tells why.
+      - alert: BerthWritesAreRefused
+        expr: sum by (verb, kind) (increase(berth_refused_writes_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster keeps refusing or altering a write of Berth's. See the WriteRefused events.
       - alert: BerthLosesHandovers
         expr: sum(increase(berth_handovers_total{result="lost"}[30m])) > 2
         labels: {severity: warning}

@@ -185,7 +185,8 @@ class Kubelet:
 def admission_failure(pod: Pod, node: Node, others: list[Pod]) -> tuple[str, str] | None:
     """The reason and message with which a real kubelet would reject the pod."""
     used, wanted = footprint(others), footprint([pod])
-    for resource in sorted(wanted.amounts):
+    # An extended resource that the node does not list is left to whoever manages it.
+    for resource in sorted(each for each in wanted.amounts if "/" not in each or each in node.status.allocatable):
         if wanted[resource] + used[resource] > node.allocatable[resource]:
             asked, taken, size = (
                 format_quantity(resource, room[resource]) for room in (wanted, used, node.allocatable)

@@ -25,7 +25,7 @@ from webhook.gating import annotation_patch, annotation_warnings, gate_patch, pr
 from webhook.interception import Eviction, Interceptor
 from webhook.leader import LeaderPulse
 from webhook.review import Request, Review, allow, deny
-from webhook.validation import objections, remarks
+from webhook.validation import Identity, objections, remarks
 
 T = TypeVar("T")
 
@@ -75,8 +75,8 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
     @app.post("/validate")
     def validate() -> Response:
         request = body_as(Review).request
-        new = _decoded(request.object, Json)
-        old = _decoded(request.old_object, Json) if request.operation == "UPDATE" else None
+        new = _object_in(request.object)
+        old = _object_in(request.old_object) if request.operation == "UPDATE" else None
         try:
             found = objections(new, old)
         except RecursionError:
@@ -96,6 +96,11 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
 def _pod_in(request: Request) -> Pod:
     pod = _decoded(request.object, Pod)
     return Pod(msgspec.structs.replace(pod.metadata, namespace=request.namespace), pod.spec)
+
+
+def _object_in(data: msgspec.Raw) -> Json:
+    _decoded(data, Identity)
+    return _decoded(data, Json)
 
 
 def _decoded(data: msgspec.Raw, type_: type[T]) -> T:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from berth.api.meta import Json
+from berth.api.meta import Json, Struct
 from berth.api.schemas.edits import check_job_edit, check_reservation_edit
 from berth.api.schemas.kinds import check_job, check_reservation, without_nulls
 
@@ -11,6 +11,19 @@ _CHECKS: dict[str, tuple[Callable[[Json], list[str]], Callable[[Json, Json], lis
     "PodMigrationJob": (check_job, check_job_edit),
 }
 _PRIORITY_LABEL = "koordinator.sh/priority"
+
+
+class _Metadata(Struct, frozen=True):
+    uid: str | None = None
+    labels: dict[str, str | None] | None = None
+    annotations: dict[str, str | None] | None = None
+
+
+class Identity(Struct, frozen=True):
+    """What the checks take for granted, since the API server sees to it."""
+
+    metadata: _Metadata = _Metadata()
+    kind: str = ""
 
 
 def objections(new: Json, old: Json | None) -> list[str]:

@@ -4,16 +4,24 @@ from datetime import datetime
 from typing import Annotated, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from berth.api import keys
 from berth.api.meta import Struct
 from berth.api.selectors import NodeTerm, Toleration
+from berth.api.times import EPOCH, FAR_FUTURE
 
 T = TypeVar("T")
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-class Claim(Struct, frozen=True):
+class _Dated(Struct, frozen=True):
+    def __post_init__(self) -> None:
+        if any(isinstance(value, datetime) and not EPOCH <= value < FAR_FUTURE for value in astuple(self)):
+            raise ValueError("a time is out of range")
+
+
+class Claim(_Dated, frozen=True):
     """Berth's record that a pod is getting, or got, a Reservation's room.
 
     It repeats the pod's UID, which nobody knows before the pod exists, so a copied or forged claim is void.
@@ -25,7 +33,7 @@ class Claim(Struct, frozen=True):
     since: Moment
 
 
-class Undone(Struct, frozen=True):
+class Undone(_Dated, frozen=True):
     """The handovers to a pod that have failed."""
 
     count: Annotated[int, msgspec.Meta(ge=1)]
@@ -33,11 +41,21 @@ class Undone(Struct, frozen=True):
     node: str = ""
 
 
-class Waiting(Struct, frozen=True):
+class Waiting(_Dated, frozen=True):
     """What a gated pod waits for. Naming a Reservation, by UID, keeps the pod's place in the line for it."""
 
     reason: str
     reservation: str = ""
+    since: Moment | None = None
+    """Since when its room has been all but ready."""
+
+
+class Shunned(_Dated, frozen=True):
+    """The nodes that the scheduler has chosen for a Reservation, and that Berth had to turn down."""
+
+    nodes: tuple[str, ...]
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    last: Moment
 
 
 class Release(Struct, frozen=True):
@@ -76,7 +94,7 @@ def read(text: str | None, type_: type[T]) -> T | None:
         return None
     try:
         return msgspec.json.decode(text, type=type_)
-    except (msgspec.MsgspecError, RecursionError):
+    except (msgspec.MsgspecError, RecursionError, UnicodeError):
         return None
 
 

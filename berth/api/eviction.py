@@ -54,6 +54,7 @@ class Outcome:
     message: str
     budget: str = ""
     """The name of the PodDisruptionBudget that blocks the eviction."""
+    retry_after: float = 0
 
     @property
     def pod_is_leaving(self) -> bool:

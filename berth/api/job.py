@@ -1,6 +1,6 @@
 """The PodMigrationJob kind."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.meta import Condition, Json, Metadata, Object, Reference, Struct, find_condition
@@ -67,7 +67,7 @@ class Move(Struct, frozen=True):
     """When the TTL last began to run. It stands still while the job is paused or queued."""
     seconds_used: float = 0
     yields: int = 0
-    """How often it has gone back to the queue for want of room."""
+    """How often it has gone back to the queue."""
     preemption_node: str = ""
     """The node that is being cleared for it, once every victim has room elsewhere."""
     in_place: bool = False
@@ -84,6 +84,11 @@ class Move(Struct, frozen=True):
     """Whether it leaves its workload without a Ready pod for a time."""
     aside_for: int | None = None
     """While its keeper is to stand aside, the priority of the replacement."""
+    unready: bool = False
+    """The pod served no one when it was disturbed, so its replacement need not be Ready."""
+
+    def time_used(self, now: datetime) -> timedelta:
+        return timedelta(seconds=self.seconds_used) + (now - (self.clock_since or now))
 
     @property
     def intent_time(self) -> datetime | None:
@@ -141,6 +146,11 @@ class PodMigrationJob(Object, frozen=True):
     def under_way(self) -> bool:
         """Started, and not yet brought to an end by Berth, whatever phase somebody else has written."""
         return bool(self.move.start_time) and not self.status.completion_time
+
+    @property
+    def has_disturbed(self) -> bool:
+        """Whether its pod is known to have been evicted or released."""
+        return bool(self.move.evict_time) or self.condition(RELEASE).status == "True"
 
     @property
     def reservation_name(self) -> str:

@@ -21,12 +21,14 @@ SEEKER = "seeker"
 KEEPER = "keeper"
 ANY_NAMESPACE = "*"
 
+_STARTING = ("ContainerCreating", "PodInitializing")
 _ROOMS = Memo(most=8192)
 
 
 class StateDetail(Struct, frozen=True):
     reason: str = ""
     exit_code: int | None = None
+    message: str = ""
 
 
 class ContainerState(Struct, frozen=True):
@@ -50,6 +52,14 @@ class ContainerStatus(Struct, frozen=True):
     resources: Resources = Resources()
 
 
+class _Mapping(Struct, frozen=True):
+    resource_name: str = ""
+
+
+class _ExtendedClaim(Struct, frozen=True):
+    request_mappings: tuple[_Mapping, ...] = ()
+
+
 class PodStatus(Struct, frozen=True):
     phase: str = ""
     reason: str = ""
@@ -62,6 +72,7 @@ class PodStatus(Struct, frozen=True):
     start_time: datetime | None = None
     packed_times: bytes = b""
     """Not an API field: see `packed`."""
+    extended_resource_claim_status: _ExtendedClaim | None = None
 
     def packed(self) -> "PodStatus":
         """With the conditions' times set aside, which leaves conditions that most pods have in common."""
@@ -125,6 +136,41 @@ class Pod(Object, frozen=True):
         condition = find_condition(self.status.conditions, "PodScheduled")
         failed = condition.status == "False" and condition.reason != "SchedulingGated"
         return condition.message or condition.reason if failed else ""
+
+    @property
+    def unheard(self) -> str:
+        """For a pod that no scheduler has said a word on, whom it waits for, unless that is the usual scheduler."""
+        if not self.unscheduled or self.spec.scheduling_gates or self.scheduler_complaint:
+            return ""
+        name = self.spec.scheduler_name
+        usual = name in ("", "default-scheduler")
+        return "" if usual else f"it names the scheduler {name}, and no scheduler of that name has looked at it"
+
+    @property
+    def trouble(self) -> str:
+        """Why one of its containers cannot run, in the kubelet's words."""
+        for container in (*self.status.init_container_statuses, *self.status.container_statuses):
+            waiting = container.state.waiting
+            if waiting.reason not in ("", *_STARTING):
+                detail = f" ({waiting.message})" if waiting.message else ""
+                return f"its container {container.name} is in {waiting.reason}{detail}"
+            if container.state.exit_code:
+                return f"its container {container.name} has exited with {container.state.exit_code}"
+        return ""
+
+    @property
+    def not_running(self) -> str:
+        """For a pod that has a node, what it is doing instead."""
+        if self.trouble or self.status.phase not in ("Pending", "Unknown"):
+            return self.trouble
+        reason = next(filter(None, (each.state.waiting.reason for each in self.status.containers(init=True))), "")
+        return f"it is in {reason}" if reason else "its kubelet has not started it"
+
+    @property
+    def dynamic_resources(self) -> list[str]:
+        """The extended resources that it has got through dynamic resource allocation (DRA)."""
+        claim = self.status.extended_resource_claim_status
+        return sorted({each.resource_name for each in claim.request_mappings}) if claim else []
 
     @property
     def room(self) -> Room:

@@ -22,3 +22,5 @@ class Preview(Object, frozen=True):
     """As much as that refusal tells of a quota that is no ResourceQuota, such as one over several namespaces."""
     unchecked: tuple[str, ...] = ()
     admitted: bool = False
+    unwritable: str = ""
+    """Why Berth could not annotate the old pod, and so could not record the claim of the new one."""

@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+FAR_FUTURE = EPOCH.replace(year=9000)
+"""A few of the longest durations can still be added to it."""
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)", re.ASCII)
@@ -19,17 +21,23 @@ def parse_duration(text: str) -> timedelta:
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
     if seconds > _LONGEST_SECONDS:
         raise ValueError(f"{text!r} is longer than the longest duration, about 292 years")
-    return timedelta(seconds=seconds)
+    return timedelta(seconds=seconds and max(seconds, 1e-6))  # Zero means no limit, which 1ns does not.
 
 
 def format_duration(duration: timedelta) -> str:
-    minutes, seconds = divmod(duration.total_seconds(), 60)
+    minutes, rest = divmod(duration, timedelta(minutes=1))
     hours, minutes = divmod(minutes, 60)
-    return "".join(f"{n:.10g}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if n) or "0s"
+    seconds = f"{rest.total_seconds():f}".rstrip("0").rstrip(".")
+    return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if float(n)) or "0s"
 
 
 def format_time(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def later(moment: datetime, seconds: float) -> datetime:
+    """For seconds that a user chooses, such as a grace period, which can be more than any date can take."""
+    return moment + timedelta(seconds=min(max(seconds, 0), _LONGEST_SECONDS))
 
 
 def whole_second(moment: datetime) -> datetime:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.api.meta import Object
-from berth.api.preview import Preview
 from berth.cluster.client import Client
 from berth.cluster.compacting import compact
 from berth.cluster.errors import ClusterError
@@ -75,6 +74,10 @@ class Cache:
                 raise Behind(f"{kind.__name__} {key} is gone")
         return current
 
+    def has_seen_the_end_of(self, obj: Object) -> bool:
+        with self._lock:
+            return self.watches[type(obj)].version > version_of(obj) and not self._snapshot[type(obj)].get(obj.key)
+
     def put(self, obj: Object) -> None:
         with self._lock:
             old = self._snapshot[type(obj)].get(obj.key)
@@ -99,15 +102,18 @@ class Cache:
         with self._lock:
             self._snapshot.set_read(kind, read)
 
-    def note(self, preview: Preview) -> None:
-        """No listener hears of it: whoever has asked plans again."""
+    def note(self, finding: Object) -> None:
+        """Adds something that is no API object, such as a preview."""
         with self._lock:
-            self._snapshot.put(preview)
+            if (old := self._snapshot[type(finding)].get(finding.key)) != finding:
+                self._snapshot.put(finding)
+                self._tell(Change(old, finding))
 
-    def forget(self, preview: Preview) -> None:
+    def forget(self, finding: Object) -> None:
         with self._lock:
-            if self._snapshot[Preview].get(preview.key) is preview:
-                self._snapshot[Preview].remove(preview.key)
+            if self._snapshot[type(finding)].get(finding.key) == finding:
+                self._snapshot[type(finding)].remove(finding.key)
+                self._tell(Change(finding, None))
 
     def _tell(self, change: Change) -> None:
         for listener in self._listeners:

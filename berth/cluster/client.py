@@ -45,6 +45,7 @@ _RETRY = urllib3.Retry(
     retry_after_max=60,
     raise_on_status=False,
 )
+_DRY_RUN = {"dryRun": "All"}
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _LONGEST_PREFIX = 58
 
@@ -159,7 +160,7 @@ class Client:
             return None
 
     def create(self, kind: type[T], manifest: Json, *, dry_run: bool = False) -> T:
-        return decode(kind, self._post(kind, manifest, {"dryRun": "All"} if dry_run else {}))
+        return decode(kind, self._post(kind, manifest, _DRY_RUN if dry_run else {}))
 
     def create_json(self, kind: type[Object], manifest: Json) -> Json:
         """Returns the whole object, for showing to a user."""
@@ -177,12 +178,12 @@ class Client:
         except Conflict:
             return self.request("GET", f"{path}/{name}")
 
-    def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "") -> T:
+    def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "", dry_run: bool = False) -> T:
         """A merge patch that fails on a later object of the same name, and on any other version than a given one."""
         guard = {"uid": target.uid} | ({"resourceVersion": version} if version else {})
         body = changes | {"metadata": changes.get("metadata", {}) | guard}
         path = object_path(type(target), target.key) + ("/status" if status else "")
-        return decode(type(target), self.request("PATCH", path, body, content_type=MERGE_PATCH))
+        return decode(type(target), self.request("PATCH", path, body, _DRY_RUN if dry_run else {}, MERGE_PATCH))
 
     def json_patch(self, target: T, operations: Sequence[Json]) -> T:
         guarded = [{"op": "test", "path": "/metadata/uid", "value": target.uid}, *operations]

@@ -1,5 +1,7 @@
 """The API server's refusals, as exceptions that keep its reasons."""
 
+import re
+
 import msgspec
 
 from berth.api.meta import Struct
@@ -33,6 +35,18 @@ class ApiError(ClusterError):
     def __init__(self, status: Status) -> None:
         super().__init__(status.message)
         self.status = status
+
+    @property
+    def by_admission(self) -> bool:
+        """Whether a policy or a webhook has said no. Those choose their own codes."""
+        return bool(re.search("denied (the )?request", self.status.message))
+
+
+class Altered(ClusterError):
+    """A write was accepted, but admission changed what Berth relies on."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"a mutating admission webhook or policy has changed {what}")
 
 
 class Forbidden(ApiError):

@@ -7,8 +7,10 @@ import time
 from collections import OrderedDict
 from datetime import UTC, datetime
 
+import msgspec
+
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Object, to_json
+from berth.api.meta import Json, Object, oldest_first, to_json
 from berth.api.times import format_time, whole_second
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError
@@ -19,6 +21,17 @@ log = logging.getLogger(__name__)
 _QUIET_SECONDS = 120
 _BACKLOG = 4096
 _LONGEST_MESSAGE = 1000
+
+
+class _Event(Object, frozen=True):
+    message: str = ""
+
+
+def latest_event(client: Client, subject: Object, reason: str) -> _Event | None:
+    path = resource_path("v1", "events", subject.namespace or "default")
+    pages = client.pages(path, {"fieldSelector": f"involvedObject.uid={subject.uid},reason={reason}"})
+    events = (msgspec.json.decode(item, type=_Event) for page in pages for item in page.items or ())
+    return max(events, key=oldest_first, default=None)
 
 
 class Recorder:

@@ -96,7 +96,7 @@ def outcome_of(error: ClusterError, pod: Pod) -> Outcome:
                 Result.SEVERAL_BUDGETS, f"Pod {pod.key} cannot be evicted: more than one PodDisruptionBudget selects it"
             )
         if error.status.code == 429:
-            return Outcome(Result.THROTTLED, f"The eviction of pod {pod.key} was put off: {error}")
-    return Outcome(
-        Result.REFUSED if isinstance(error, Invalid) else Result.ERROR, f"Evicting pod {pod.key} failed: {error}"
-    )
+            message = f"The eviction of pod {pod.key} was put off: {error}"
+            return Outcome(Result.THROTTLED, message, retry_after=error.retry_after)
+    wrong = isinstance(error, Invalid) and not error.by_admission
+    return Outcome(Result.REFUSED if wrong else Result.ERROR, f"Evicting pod {pod.key} failed: {error}")

@@ -1,24 +1,44 @@
 """Carrying out a plan's actions, in order, and stopping at the first that fails."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.eviction import Outcome, Policy, Result
+from berth.api.meta import Object
+from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.cluster.cache import Behind, Cache
 from berth.cluster.client import Client
-from berth.cluster.errors import Forbidden, Invalid, NotFound
+from berth.cluster.errors import Altered, ApiError, ClusterError, Conflict, NotFound
 from berth.cluster.events import Recorder
 from berth.cluster.watch import version_of
 from berth.engine import metrics
+from berth.engine.alterations import lost_from_creation, lost_from_patch
 from berth.engine.evictor import Evictor
 from berth.engine.preflight import doubt_about
 from berth.engine.previews import has_a_preview, preview
+from berth.engine.pulses import Pulses
 from berth.engine.turns import Turns
 from berth.rules import plan
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
 from berth.rules.plan import Action
+
+_WATCH_PATIENCE_SECONDS = 2
+
+
+class PutOff(ClusterError):
+    """Nothing is wrong with the request, but its time has not come. The rule has been told why."""
+
+
+def is_outdated(error: ClusterError, *, creating: bool = False) -> bool:
+    """Whether deciding again is all that it takes."""
+    if isinstance(error, ApiError) and error.by_admission:
+        return False
+    return isinstance(error, Conflict | Behind) or (isinstance(error, NotFound) and not creating)
 
 
 class Executor:
@@ -32,6 +52,7 @@ class Executor:
         self._config = config
         self._evictor = Evictor(client, recorder)
         self.turns = Turns()
+        self.pulses = Pulses(client, cache)
 
     @classmethod
     def for_command(cls, client: Client, name: str) -> "Executor":
@@ -40,20 +61,34 @@ class Executor:
 
     def apply(self, actions: Sequence[Action], versions: dict[str, str] | None = None) -> None:
         versions = {} if versions is None else versions
-        for action in actions:
-            if not self._leading() or not self._cache.fresh:
-                raise Behind("this replica has lost the lead or its watches")
-            if isinstance(action, Verify):
-                if doubt := doubt_about(action, self._client, self._config.holds, self._preview_again(action)):
-                    self.apply(action.otherwise(doubt), versions)
-                    return
-                continue
-            try:
-                self._do(action, versions)
-            except (Forbidden, Invalid, NotFound) as refusal:
-                if isinstance(action, plan.Create | plan.Patch):
-                    self.apply(action.if_refused(str(refusal)), versions)
-                raise
+        with suppress(PutOff):
+            for action in actions:
+                self.step(action, versions)
+
+    def step(self, action: Action, versions: dict[str, str]) -> None:
+        """`versions` lets a plan's exact patches to one object follow one another."""
+        if not self._leading() or not self._cache.fresh:
+            raise Behind("this replica has lost the lead or its watches")
+        try:
+            self._do(action, versions)
+        except ClusterError as error:
+            creating = isinstance(action, plan.Create)
+            if isinstance(action, plan.Create | plan.Patch) and not is_outdated(error, creating=creating):
+                self._report(action.if_refused(str(error)), versions)
+            raise
+
+    def announce(self, event: plan.Announce) -> None:
+        self._recorder.record(event.subject, event.reason, event.message, warning=event.warning)
+
+    def _report(self, actions: Sequence[Action], versions: dict[str, str]) -> None:
+        """Its own failure must not hide the one that it tells of."""
+        with suppress(ClusterError):
+            self.apply(actions, versions)
+
+    def _verify(self, check: Verify, versions: dict[str, str]) -> None:
+        if doubt := doubt_about(check, self._client, self._config.holds, self._preview_again(check)):
+            self._report(check.otherwise(doubt), versions)
+            raise PutOff(doubt)
 
     def _preview_again(self, check: Verify) -> Preview | None:
         if check.pod is None or not has_a_preview(check.pod):
@@ -66,25 +101,29 @@ class Executor:
 
     def _do(self, action: Action, versions: dict[str, str]) -> None:
         match action:
-            case plan.Create(kind, manifest):
-                self._cache.absorb(self._client.create(kind, manifest))
+            case plan.Create():
+                self._create(action)
             case plan.Delete(target):
-                with suppress(NotFound):
-                    self._cache.absorb(self._client.delete(target))
+                self._delete(target)
             case plan.Patch():
                 self._patch(action, versions)
-            case plan.JsonPatch(target, operations):
-                self._cache.absorb(self._client.json_patch(target, operations))
-            case plan.LiftGate(pod):
-                self._cache.absorb(self._client.json_patch(pod, action.operations))
+            case plan.JsonPatch():
+                self._json_patch(action)
+            case plan.LiftGate():
+                self._lift_gate(action)
             case plan.Confirm(target):
-                current = self._cache.refresh(type(target), target.key)
-                if current is None or version_of(current) != version_of(target):
-                    raise Behind(f"{type(target).__name__} {target.key} has changed")
+                self._confirm(target)
+            case Verify():
+                self._verify(action, versions)
             case Evict():
                 self._evict(action)
-            case plan.Announce(subject, reason, message, warning):
-                self._recorder.record(subject, reason, message, warning=warning)
+            case _:
+                self._note(action)
+
+    def _note(self, action: Action) -> None:
+        match action:
+            case plan.Announce():
+                self.announce(action)
             case plan.CountHandover(result):
                 metrics.HANDOVERS.labels(result).inc()
             case plan.CountJob(phase, reason):
@@ -92,18 +131,79 @@ class Executor:
             case _:
                 raise TypeError(f"no way to carry out {action!r}")
 
+    def _create(self, action: plan.Create) -> None:
+        made = self._client.create(action.kind, action.manifest)
+        if not (lost := lost_from_creation(action.manifest, made)):
+            self._cache.absorb(made)
+            return
+        with suppress(NotFound):
+            self._client.delete(made, gracePeriodSeconds=0)
+        # The next pass must not catch sight of it, and take its deletion for a loss.
+        deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
+        while not self._cache.has_seen_the_end_of(made) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        raise Altered(lost)
+
+    def _delete(self, target: Object) -> None:
+        try:
+            self._cache.absorb(self._client.delete(target))
+        except NotFound as error:
+            if error.by_admission:
+                raise
+
     def _patch(self, action: plan.Patch, versions: dict[str, str]) -> None:
-        """`versions` lets a plan's exact patches to one object follow one another."""
         target = action.target
         version = versions.get(target.uid, target.metadata.resource_version) if action.exact else ""
         patched = self._client.patch(target, action.changes, status=action.status, version=version)
         if action.exact:
             versions[target.uid] = patched.metadata.resource_version
         self._cache.absorb(patched)
+        # With its last finalizer the object goes, and the reply is its state before.
+        if not patched.terminating and (lost := lost_from_patch(action.changes, patched)):
+            raise Altered(lost)
+
+    def _json_patch(self, action: plan.JsonPatch) -> None:
+        patched = self._client.json_patch(action.target, action.operations)
+        self._cache.absorb(patched)
+        if version_of(patched) == version_of(action.target):
+            raise Altered(f"{action.operations[-1]['path']} back")
+
+    def _lift_gate(self, action: plan.LiftGate) -> None:
+        try:
+            pod = self._client.json_patch(action.pod, action.operations)
+        except ApiError as error:
+            if is_outdated(error) or action.operations == action.removal:
+                raise
+            pod = self._client.json_patch(action.pod, action.removal)
+        self._cache.absorb(pod)
+        if pod.gated:
+            raise Altered("spec.schedulingGates")
+
+    def _confirm(self, target: Object) -> None:
+        current = self._cache.refresh(type(target), target.key)
+        if current is None or version_of(current) != version_of(target):
+            raise Behind(f"{type(target).__name__} {target.key} has changed")
+        if isinstance(target, Node) and self.pulses.is_late(target.name):
+            raise Behind(f"the Lease of node {target.name} is late")
 
     def _evict(self, action: Evict) -> None:
         outcome = self._evictor.evict(action.pod, action.options)
+        if outcome.result is Result.EVICTED and self._is_still_there(action):
+            outcome = Outcome(Result.ERROR, f"Pod {action.pod.key} stays: {Altered('its eviction to a dry run')}")
+        if outcome.pod_is_leaving:
+            return
         with self._cache.reading() as snapshot:
             job = snapshot.jobs.get(action.job.key)
         if job and job.uid == action.job.uid:
-            self.apply(after_attempt(job, outcome, datetime.now(UTC), action.budget).actions)
+            self._report(after_attempt(job, outcome, datetime.now(UTC), action.budget).actions, {})
+        error = (ClusterError if outcome.result in (Result.ERROR, Result.THROTTLED) else PutOff)(outcome.message)
+        error.retry_after = outcome.retry_after
+        if action.budget is None or not isinstance(error, PutOff):  # Otherwise the rule waits for the budget itself.
+            raise error
+
+    def _is_still_there(self, action: Evict) -> bool:
+        """Asked only if an earlier attempt has not removed it either."""
+        if not action.job.move.attempts or action.options.policy is Policy.SOFT_EVICTION:
+            return False
+        pod = self._client.get(Pod, action.pod.key)
+        return pod is not None and pod.uid == action.pod.uid and not pod.terminating

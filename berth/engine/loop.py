@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 
-from berth.cluster.cache import Behind, Cache
-from berth.cluster.errors import ClusterError, Conflict, NotFound
+from berth.api.meta import Object
+from berth.cluster.cache import Cache
+from berth.cluster.errors import ClusterError
 from berth.engine import metrics
-from berth.engine.executor import Executor
+from berth.engine.executor import Executor, is_outdated
 from berth.engine.queue import WorkQueue
+from berth.engine.setbacks import Setbacks
 from berth.engine.waiters import Waiters
 from berth.rules.plan import Plan
 from berth.rules.snapshot import Snapshot
@@ -35,6 +37,8 @@ class Controller:
     workers: int = 1
     double_check: Callable[[str, Cache], None] = lambda *_: None
     """Reads afresh whatever it would be dangerous to have wrong."""
+    kind: type[Object] | None = None
+    """That of the objects that its keys name, which are told if no plan can be made."""
 
 
 class _NotItsTurn(Exception):
@@ -48,6 +52,7 @@ class Loop:
         self._executor = executor
         self._queue = WorkQueue()
         self._waiters = Waiters()
+        self._setbacks = Setbacks(controller.name, cache, executor)
         self._failures: dict[str, int] = {}
         self._stakes: dict[str, frozenset[str]] = {}
         """Those of each waiting key's last plan."""
@@ -88,24 +93,28 @@ class Loop:
     def _pass(self, key: str) -> None:
         context = {"controller": self._controller.name, "key": key}
         try:
-            due = self._reconcile(key)
+            again_in = self._reconcile(key)
         except _NotItsTurn:
             self._queue.done(key)
-        except (Conflict, NotFound, Behind):
-            self._retry(key, "outdated")
         except Exception as error:
-            log.warning(
-                "reconcile failed",
-                extra=context | {"error": str(error)},
-                exc_info=not isinstance(error, ClusterError),
-            )
+            if isinstance(error, ClusterError) and is_outdated(error):
+                self._retry(key, "outdated")
+                return
+            foreseen = isinstance(error, ClusterError)
+            log.warning("reconcile failed", extra=context | {"error": str(error)}, exc_info=not foreseen)
+            with self._cache.reading() as snapshot:
+                subject = snapshot[self._controller.kind].get(key) if self._controller.kind else None
+            try:
+                self._setbacks.note_failure(key, subject, error)
+            except Exception:
+                log.exception("cannot tell of a failure", extra=context)
             self._retry(key, "error")
         else:
             self._failures.pop(key, None)
-            metrics.RECONCILES.labels(self._controller.name, "done").inc()
-            self._queue.done(key, (due - datetime.now(UTC)).total_seconds() if due else None)
+            self._queue.done(key, again_in)
 
-    def _reconcile(self, key: str) -> datetime | None:
+    def _reconcile(self, key: str) -> float | None:
+        """Returns the seconds until the next pass, unless something wakes the key before."""
         controller = self._controller
         self._cache.wait_until_fresh()
         turns, who, wake = self._executor.turns, (controller.name, key), partial(self._queue.add, key)
@@ -116,7 +125,7 @@ class Loop:
         try:
             controller.double_check(key, self._cache)
             with self._cache.reading() as snapshot:
-                plan = controller.plan(key, snapshot, datetime.now(UTC))
+                plan = controller.plan(key, snapshot, now := datetime.now(UTC))
                 self._waiters.replace(key, plan.waits)
                 waiting = bool(plan.actions and plan.stakes) and not turns.take(who, plan.stakes, wake)
             self._stakes.pop(key, None)
@@ -124,8 +133,12 @@ class Loop:
                 self._stakes[key] = plan.stakes
             if waiting:
                 raise _NotItsTurn
-            self._executor.apply(plan.actions)
-            return plan.due
+            retry_in = self._setbacks.carry_out(key, plan.actions)
+            metrics.RECONCILES.labels(controller.name, "error" if retry_in else "done").inc()
+            # What is overdue stays so until the write goes through.
+            due = plan.due if plan.due and (plan.due > now or not retry_in) else None
+            moments = (retry_in, (due - datetime.now(UTC)).total_seconds() if due else None)
+            return min((seconds for seconds in moments if seconds is not None), default=None)
         finally:
             turns.leave(who, stays_in_line=waiting)
 

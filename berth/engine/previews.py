@@ -20,8 +20,10 @@ from berth.api.preview import Preview
 from berth.api.quantity import Quantity
 from berth.api.workloads import ControllerRevision
 from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, ClusterError, Forbidden, Invalid, NotFound
+from berth.cluster.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
 from berth.cluster.kinds import collection_path, object_path
+from berth.engine.alterations import lost_from_patch
+from berth.engine.pulses import add_pulses
 from berth.rules.moves.eligibility import target
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.estimate import estimate
@@ -41,6 +43,7 @@ _OVER_QUOTA = re.compile(r"^exceeded quota: (\S+), requested: (\S+), used: (\S+)
 
 def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Snapshot:
     """For a command's own snapshot. The pods of open jobs get one too, since a forecast starts from those."""
+    add_pulses(snapshot, client)
     jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
     moving = (pod for job in jobs if job.spec.mode != EVICT_DIRECTLY and (pod := target(job, snapshot)))
     wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}
@@ -65,9 +68,22 @@ def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = 
         manifest = _from_controller(client, pod, controller) if controller else None
         if manifest is None:
             found = _noting(found, "its controller's template, which Berth cannot read")
-        return _tried(client, pod, found, manifest, reservation_uid)
+        found = _tried(client, pod, found, manifest, reservation_uid)
+        return found if found.refusal else replace(found, unwritable=_unwritable(client, pod, by_berth=bool(job_uid)))
     except ClusterError as error:
         return replace(found, refusal=_ABOUT_THE_NAME.sub("", str(error)), passes=True)
+
+
+def _unwritable(client: Client, pod: Pod, *, by_berth: bool) -> str:
+    changes = {"metadata": {"annotations": dict.fromkeys((keys.CLAIM, keys.RELEASED), "{}")}}
+    try:
+        lost = lost_from_patch(changes, client.patch(pod, changes, dry_run=True))
+    except ApiError as error:
+        words, failed = _ABOUT_THE_NAME.sub("", str(error)), error.status.code >= 500
+        if not (error.by_admission or failed) or (not by_berth and _names_us(client, words)):
+            return ""
+        return words
+    return str(Altered(lost)) if lost else ""
 
 
 def _controller_of(client: Client, pod: Pod) -> Json | None:
@@ -99,7 +115,7 @@ def _tried(client: Client, pod: Pod, found: Preview, templated: Json | None, res
     try:
         new = client.create(Pod, manifest | {"metadata": marked}, dry_run=True)
     except ApiError as error:
-        decided = isinstance(error, Forbidden | Invalid | NotFound) or "denied the request" in str(error)
+        decided = isinstance(error, Forbidden | Invalid | NotFound) or error.by_admission
         if not decided or "status unknown for quota" in str(error):
             raise
         words = _ABOUT_THE_NAME.sub("", str(error))

@@ -1,7 +1,8 @@
 """What a rule returns: the writes to make, in order, and when to look again."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +17,7 @@ from berth.api.times import format_time, whole_second
 from berth.rules.wakeups import Wait
 
 _LONGEST_MESSAGE = 1024
+_FIGURE = re.compile(r"(?<![\w.-])\d[\d.:TZ-]*[a-zA-Z]{0,2}\b")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Patch(Action):
     exact: bool = False
     """Fail if the object has changed at all since the decision."""
     if_refused: Callable[[str], Sequence[Action]] = field(default=lambda _: (), compare=False)
+    independent: bool = field(default=False, compare=False)
+    """If it fails, the plan goes on with other objects, and with lifting gates."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,15 @@ class LiftGate(Action):
     """Recorded on the pod in the same write, to start a deadline."""
 
     @property
-    def operations(self) -> list[Json]:
+    def removal(self) -> list[Json]:
         """Removes Berth's gate and no other, even if the list has shifted since it was read."""
         path = f"/spec/schedulingGates/{[gate.name for gate in self.pod.spec.scheduling_gates].index(keys.GATE)}"
-        operations = [{"op": "test", "path": f"{path}/name", "value": keys.GATE}, {"op": "remove", "path": path}]
+        return [{"op": "test", "path": f"{path}/name", "value": keys.GATE}, {"op": "remove", "path": path}]
+
+    @property
+    def operations(self) -> list[Json]:
+        """The removal, and the bookkeeping that goes with it if that is allowed."""
+        operations = self.removal
         if keys.WAITING_FOR in self.pod.annotations:
             operations.append({"op": "remove", "path": annotation_path(keys.WAITING_FOR)})
         if self.stamp:
@@ -122,6 +131,10 @@ def counting_on(*stakes: str) -> Plan:
     return Plan(stakes=frozenset(filter(None, stakes)))
 
 
+def independently(*actions: Action) -> list[Action]:
+    return [replace(action, independent=True) if isinstance(action, Patch) else action for action in actions]
+
+
 def annotate(target: Object, annotations: dict[str, str | None], *, exact: bool = False) -> Patch:
     return Patch(target, {"metadata": {"annotations": annotations}}, exact=exact)
 
@@ -133,8 +146,20 @@ def annotation_path(key: str) -> str:
 
 def write_status(target: Reservation | PodMigrationJob, status: Struct) -> list[Action]:
     """Writes only what differs, so fields that Berth does not know survive."""
-    changes = _difference(to_json(target.status), to_json(status))
-    return [Patch(target, {"status": changes}, status=True, exact=True)] if changes else []
+    old, new = to_json(target.status), to_json(status)
+    if old == new or _gist_of_status(old) == _gist_of_status(new):
+        return []
+    return [Patch(target, {"status": _difference(old, new)}, status=True, exact=True)]
+
+
+def without_figures(message: str) -> str:
+    """A count, an amount or a time that has changed is not worth a write."""
+    return _FIGURE.sub("#", message)
+
+
+def _gist_of_status(status: Json) -> Json:
+    conditions = [_gist_of_status(condition) for condition in status.get("conditions", ())]
+    return status | {"message": without_figures(status.get("message", "")), "conditions": conditions}
 
 
 def _difference(old: Json, new: Json) -> Json:

@@ -11,7 +11,9 @@ from berth.api.meta import Object, Reference, object_key, oldest_first
 from berth.api.network import NetworkPolicy, Service
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.preview import Preview
+from berth.api.pulse import Pulse
 from berth.api.reservation import Owner, Reservation
+from berth.api.setback import Setback
 from berth.api.storage import PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
@@ -38,6 +40,8 @@ _GROUPS: dict[type[Workload], str] = {
 WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
 OPTIONAL: tuple[type[Object], ...] = (ReplicationController, DaemonSet, Service, NetworkPolicy, VolumeAttachment)
 """Berth does without these where it may not read them, and a verdict then says what it has not checked."""
+_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback)
+"""No API objects, but what this process has found out by asking."""
 
 
 def workload_kind(reference: Reference) -> type[Workload] | None:
@@ -52,7 +56,7 @@ class NotRead(LookupError):
 
 class _Tables(dict[type[Object], Table[Any]]):
     def __init__(self, kinds: Iterable[type[Object]] | None) -> None:
-        self.kinds = None if kinds is None else frozenset(kinds) | {Preview}
+        self.kinds = None if kinds is None else frozenset((*kinds, *_FINDINGS))
 
     def __missing__(self, kind: type[Object]) -> Table[Any]:
         if self.kinds is not None and kind not in self.kinds:
@@ -262,6 +266,10 @@ class Snapshot:
         controller = self.workload(pod.namespace, pod.controller) if pod.controller and not preview.passes else None
         return None if controller and controller.metadata.generation > preview.generation else preview
 
+    def setbacks_of(self, uid: str) -> list[Setback]:
+        """The failing writes that an object waits for."""
+        return sorted(self[Setback].under("waiting", uid), key=oldest_first)
+
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self[Namespace].get(name)
         return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
@@ -368,5 +376,6 @@ _INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     ReplicaSet: _replica_set_entries,
     Service: lambda service: [("hash", service.namespace)] if keys.TEMPLATE_HASH in service.spec.selector else [],
     NetworkPolicy: _policy_entries,
+    Setback: lambda setback: [("waiting", uid) for uid in setback.waiting],
     **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
 }

@@ -15,7 +15,9 @@ from berth.api.core import ConfigMap, Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
+from berth.api.pulse import Pulse
 from berth.api.reservation import Reservation
+from berth.api.setback import Setback
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 Topic = tuple[str, str]
@@ -104,6 +106,10 @@ def on_movers_of(pod_key: str) -> Wait:
     return Wait(("movers of", pod_key))
 
 
+def on_setbacks_of(uid: str) -> Wait:
+    return Wait(("setbacks of", uid))
+
+
 def topics(change: Change) -> set[Topic]:
     kind = change.kind
     if kind is Pod:
@@ -118,6 +124,10 @@ def topics(change: Change) -> set[Topic]:
             found.add((ROOM, obj.status.node_name))
             if change.alters(lambda reservation: (reservation.node, reservation.labels)):
                 found.add(("stand-ins", ANY))
+        elif isinstance(obj, Setback):
+            found |= {("setbacks of", uid) for uid in obj.waiting}
+        elif isinstance(obj, Pulse):
+            found.add(("Node", obj.name))
         elif isinstance(obj, PodMigrationJob):
             found.add(("job", obj.uid))
             found |= {
@@ -152,7 +162,8 @@ def _footprint(pod: Pod) -> object:
 
 
 def _handover_state(pod: Pod) -> object:
-    return pod.claim, pod.waiting, pod.spec.scheduling_gates, pod.status.nominated_node_name, pod.scheduler_complaint
+    steps = pod.claim, pod.waiting, pod.spec.scheduling_gates, pod.status.nominated_node_name
+    return steps, pod.scheduler_complaint, pod.hold_role and pod.not_running
 
 
 def _without_version(obj: Object) -> object:

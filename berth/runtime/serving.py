@@ -15,6 +15,8 @@ from gunicorn.app.base import BaseApplication
 from prometheus_client import Histogram
 from werkzeug.exceptions import HTTPException
 
+from berth.api.quantity import NotAQuantity
+
 T = TypeVar("T")
 
 # The API server takes objects of up to 3 MiB, and a review of an update holds two.
@@ -53,6 +55,11 @@ def json_application(name: str) -> Flask:
     def refuse(error: HTTPException) -> tuple[Response, int]:
         too_large = f"the request is larger than {LARGEST_REQUEST // 2**20} MiB"
         return reply({"error": too_large if error.code == 413 else error.description}), error.code or 500
+
+    @app.errorhandler(NotAQuantity)
+    def refuse_quantity(error: NotAQuantity) -> tuple[Response, int]:
+        """Quantities are read only when they are needed."""
+        return reply({"error": f"cannot read the request: {error}"}), 400
 
     return app
 

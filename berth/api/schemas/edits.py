@@ -16,7 +16,7 @@ def check_reservation_edit(old: Json, new: Json) -> list[str]:
 def check_job_edit(old: Json, new: Json) -> list[str]:
     # Berth fills in reservationRef, and a manifest that is applied again may take it out. Neither redirects the job.
     ref = "reservationOptions.reservationRef.name"
-    generated = _at(old, "reservationOptions.template.metadata.name") or old["metadata"].get("uid")
+    generated = _at(old, "reservationOptions.template.metadata.name") or old.get("metadata", {}).get("uid")
     redirected = (_at(old, ref) or generated) != (_at(new, ref) or generated)
     return _changed(old, new, (*_FIXED_IN_JOB, ref) if redirected else _FIXED_IN_JOB, "PodMigrationJob")
 

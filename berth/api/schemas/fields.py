@@ -8,13 +8,14 @@ from typing import Any
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate, validates_schema
 
 from berth.api import selectors
-from berth.api.quantity import parse_quantity
+from berth.api.quantity import TOO_LARGE, parse_quantity
 from berth.api.times import parse_duration
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
 LABEL_KEY = validate.Regexp(rf"(?:{_DOMAIN}/)?{_NAME}\Z", error="{input!r} is not a valid key")
 LABEL_VALUE = validate.Regexp(rf"(?:{_NAME})?\Z", error="{input!r} is not a valid label value")
+OBJECT_NAME = validate.Regexp(rf"(?:{_DOMAIN})?\Z", error="{input!r} is not a name; give no kind, and no slash")
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
@@ -30,7 +31,8 @@ def describe(messages: object, path: str = "") -> Iterator[str]:
     if isinstance(messages, Mapping):
         for key, inner in messages.items():
             # marshmallow files errors about a whole object under `_schema`.
-            step = f"[{key}]" if isinstance(key, int) else "" if key == "_schema" else f".{key}"
+            word = key if str(key).isprintable() else ascii(key)
+            step = f"[{key}]" if isinstance(key, int) else "" if key == "_schema" else f".{word}"
             yield from describe(inner, path + step)
     elif isinstance(messages, list):
         for message in messages:
@@ -106,7 +108,7 @@ class Quantities(Map):
             amount = parse_quantity(key, str(value))
         except ValueError as error:
             raise ValidationError(str(error)) from error
-        if not 0 <= amount < 2**63:
+        if not 0 <= amount < TOO_LARGE:
             raise ValidationError(f"{value!r} is {'negative' if amount < 0 else 'too large'}")
 
 

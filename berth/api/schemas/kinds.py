@@ -17,6 +17,7 @@ from berth.api.schemas.annotations import check_restricted_options
 from berth.api.schemas.fields import (
     EFFECTS,
     LABEL_KEY,
+    OBJECT_NAME,
     Duration,
     LabelSelector,
     Lenient,
@@ -24,14 +25,14 @@ from berth.api.schemas.fields import (
     flag,
     many,
     problems,
+    refused,
     whole,
 )
 from berth.api.schemas.template import PodTemplate
-from berth.api.times import EPOCH
+from berth.api.times import EPOCH, FAR_FUTURE
 
 T = TypeVar("T", Reservation, PodMigrationJob)
 
-_FAR_FUTURE = EPOCH.replace(year=9000)
 _NOT_EMPTY = validate.Length(min=1, error="must not be empty")
 _UNSUPPORTED_ANNOTATIONS = (
     "scheduling.koordinator.sh/reservation-resize-allocatable",
@@ -71,7 +72,7 @@ class _ReservationSpec(Lenient):
     template = fields.Nested(PodTemplate, required=True)
     owners = many(_Owner, required=True, validate=_NOT_EMPTY)
     ttl = Duration()
-    expires = fields.AwareDateTime(validate=validate.Range(EPOCH, _FAR_FUTURE, error="must be between 1970 and 9000"))
+    expires = fields.AwareDateTime(validate=validate.Range(EPOCH, FAR_FUTURE, error="must be between 1970 and 9000"))
     allocate_policy = choice("", "Aligned", "Restricted", data_key="allocatePolicy")
     taints = many(_Taint)
     pre_allocation_policy = fields.Nested(_PreAllocationPolicy, data_key="preAllocationPolicy")
@@ -89,16 +90,21 @@ class _PartialReservationSpec(_ReservationSpec):
     )
 
 
+class _PartialMetadata(Lenient):
+    name = fields.String(validate=OBJECT_NAME)
+
+
 class _PartialReservation(Lenient):
+    metadata = fields.Nested(_PartialMetadata)
     spec = fields.Nested(_PartialReservationSpec)
 
 
 class _Named(Lenient):
-    name = fields.String(required=True, validate=_NOT_EMPTY)
+    name = fields.String(required=True, validate=[_NOT_EMPTY, OBJECT_NAME])
 
 
 class _PodReference(_Named):
-    namespace = fields.String(required=True, validate=_NOT_EMPTY)
+    namespace = fields.String(required=True, validate=[_NOT_EMPTY, OBJECT_NAME])
 
 
 class _ReservationOptions(Lenient):
@@ -108,9 +114,9 @@ class _ReservationOptions(Lenient):
 
 
 class _DeleteOptions(Lenient):
-    grace = whole(0, data_key="gracePeriodSeconds")
+    grace = whole(0, 2**63 - 1, data_key="gracePeriodSeconds")
     propagation = choice("Orphan", "Background", "Foreground", data_key="propagationPolicy")
-    dry_run = fields.Raw(data_key="dryRun", validate=validate.Length(max=0, error="a job cannot be a dry run"))
+    dryRun = refused("a job cannot be a dry run")
 
 
 class _JobSpec(Lenient):

@@ -11,11 +11,12 @@ from berth.api.core import Node
 from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.times import format_duration
+from berth.api.times import format_duration, whole_second
 from berth.rules import wakeups
+from berth.rules.handover.gates import kept_apart_until, let_go
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Announce, Delete, LiftGate, Plan, annotate, counting_on
+from berth.rules.plan import Announce, Delete, Plan, annotate, counting_on, without_figures
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.reservations.owners import candidates, owns
@@ -52,7 +53,7 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         # Room stays held, but for the replacement of a pod that is already gone, which would be stranded without it.
         offers = [o for o in offers if o.when is When.NOW and snapshot.job_using(o.reservation)]
         if pod.gated and (pod.other_gates or not offers):
-            return _let_go(pod, "Berth is paused")
+            return let_go(pod, "Berth is paused")
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     if best and best.when is When.NOW and not pod.other_gates:
         # Each handover exposes the room for a moment, so one that fails is tried on that node ever more rarely.
@@ -64,33 +65,45 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         plan += Plan(due=min(undone.last, now) + pause)
         once = undone.count == 1 and undone.last <= now
         best = replace(best, when=When.SOON if once else When.WHEN_READY, reason="its last handover was undone")
-    return plan + _plan_gated(pod, best, offers, now, config) if pod.gated else plan
+    return plan + _plan_gated(pod, best, offers, snapshot, now, config) if pod.gated else plan
 
 
-def _plan_gated(pod: Pod, best: Offer | None, offers: list[Offer], now: datetime, config: Config) -> Plan:
+def _plan_gated(
+    pod: Pod, best: Offer | None, offers: list[Offer], snapshot: Snapshot, now: datetime, config: Config
+) -> Plan:
     if best is None:
         why = "; ".join(f"Reservation {o.reservation.name}: {o.reason}" for o in offers[:3]) or "no Reservation matches"
-        return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else _let_go(pod, why)
+        return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else let_go(pod, why)
 
-    name, deadline = best.reservation.name, pod.created + config.gate_timeout
-    why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
-    timed = best.when in (When.LATER, When.WHEN_READY) and not pod.demand
-    if timed and now >= deadline:
-        return _let_go(pod, f"waited {format_duration(config.gate_timeout)} for Reservation {name}; {why}")
+    name, why = (
+        best.reservation.name,
+        best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}",
+    )
     in_line = not pod.other_gates and best.when is not When.WHEN_READY  # Either may last for hours.
-    waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "")
-    return _wait(pod, waiting) + Plan(due=deadline if timed else now + STUCK_AFTER if best.when is When.SOON else None)
+    since = deadline = None
+    if best.when in (When.LATER, When.WHEN_READY):
+        deadline = pod.created + config.gate_timeout
+    elif in_line:
+        # Not from its creation: neither another's gate nor an outage of the controllers may use its time up.
+        since = min((pod.waiting and pod.waiting.since) or now, now)
+        deadline = since + config.gate_timeout + config.handover_timeout
+    deadline = None if pod.demand or deadline is None else max(deadline, kept_apart_until(pod, snapshot, config))
+    if deadline and now >= deadline:
+        waited = format_duration(whole_second(deadline) - whole_second(since or pod.created) or config.gate_timeout)
+        return let_go(pod, f"waited {waited} for Reservation {name}; {why}")
+    waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "", since)
+    return _wait(pod, waiting) + Plan(due=deadline) + Plan(due=now + STUCK_AFTER if best.when is When.SOON else None)
 
 
 def _wait(pod: Pod, waiting: Waiting) -> Plan:
-    if pod.waiting == waiting:
+    if pod.waiting and _gist(pod.waiting) == _gist(waiting):
         return Plan()
     record = annotate(pod, {keys.WAITING_FOR: annotations.write(waiting)})
     return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)]) + counting_on(waiting.reservation)
 
 
-def _let_go(pod: Pod, why: str) -> Plan:
-    return Plan([LiftGate(pod), Announce(pod, "NoReservation", f"Scheduling without a Reservation: {why}")])
+def _gist(waiting: Waiting) -> object:
+    return without_figures(waiting.reason), waiting.reservation, waiting.since
 
 
 def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:

@@ -14,8 +14,9 @@ from berth.api.pod import Pod
 from berth.rules import wakeups
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.restriction import Assuming
-from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, counting_on
+from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, counting_on, independently
 from berth.rules.reservations import podwrites
+from berth.rules.reservations.owed import is_owed
 from berth.rules.reservations.reservation_status import report_refusal
 from berth.rules.reservations.resizing import Batch, batch_on, stopping_holds
 from berth.rules.snapshot import Snapshot
@@ -38,9 +39,12 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     )
     deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
+    moments = [*deadlines, *nudges, *(due for pod in incoming if (due := _unaided_from(pod, snapshot, config)))]
+    # What is due now is among the actions, and if one of them fails it must not hide what is due next.
+    due = min((moment for moment in moments if moment > now or not actions), default=None)
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
     waits += [wakeups.on_user_of(resize.ledger.reservation.name, _has_its_keeper_aside) for resize in batch.resizes]
-    return Plan(actions, waits, min(deadlines + nudges, default=None)) + counting_on(node)
+    return Plan(actions, waits, due) + counting_on(node)
 
 
 def _has_its_keeper_aside(job: PodMigrationJob) -> bool:
@@ -54,7 +58,8 @@ def _undo_hopeless(
     actions: list[Action] = []
     for pod in incoming:
         deadline = _deadline(pod, batch, snapshot, config)
-        why = f"it was not bound to node {node} in time" if deadline and now >= deadline else ""
+        detail = f": {pod.unheard}" if pod.unheard else ""
+        why = f"it was not bound to node {node} in time{detail}" if deadline and now >= deadline else ""
         if pod.hold_role:
             actions += [Delete(pod)] if why else []
             continue
@@ -87,7 +92,10 @@ def _advance(
 ) -> list[Action]:
     outgoing = batch.outgoing
     # A failed attempt clears the nomination of a pod that has no gate.
-    actions: list[Action] = [podwrites.nominate(pod, node) for pod in incoming if not _nominated(pod)]
+    actions: list[Action] = []
+    for pod in (pod for pod in incoming if not _nominated(pod)):
+        nomination, unaided = podwrites.nominate(pod, node), _unaided_from(pod, snapshot, config)
+        actions += independently(nomination) if unaided and now >= unaided else [nomination]
     gated = [pod for pod in incoming if pod.gated]
     unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
     if outgoing or batch.standby or unsettled or stopping_holds(node, snapshot):
@@ -96,7 +104,15 @@ def _advance(
     actions += [podwrites.nudge(p, now) for p in gated if p.stands_aside and _nominated(p) and now >= _next_nudge(p)]
     gated = [pod for pod in gated if not pod.stands_aside]
     pins = [podwrites.pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
-    return [*actions, *pins, *(LiftGate(pod, now) for pod in gated)]
+    return [*actions, *independently(*pins), *(LiftGate(pod, now) for pod in gated)]
+
+
+def _unaided_from(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
+    """If it cannot be nominated, a pod whose predecessor has gone does better to race for its room than to wait."""
+    reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim and not _nominated(pod) else None
+    if pod.claim and reservation and is_owed(reservation, snapshot):
+        return pod.claim.since + config.handover_timeout / 2
+    return None
 
 
 def _nominated(pod: Pod) -> bool:

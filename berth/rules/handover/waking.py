@@ -33,7 +33,7 @@ def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
         return Plan(waits=waits)
     # The scheduler may have a reason that Berth does not know, so the pauses grow with the pod's age.
     nudged = podwrites.nudged_at(pod)
-    due = nudged + max(_LEAST_PAUSE, (nudged - pod.created) / 10) if nudged else now
+    due = nudged + max(_LEAST_PAUSE, (nudged - pod.created) / 10) if nudged and nudged <= now else now
     return Plan([podwrites.nudge(pod, now)], waits) if now >= due else Plan(waits=waits, due=due)
 
 

@@ -2,12 +2,15 @@
 
 from datetime import datetime, timedelta
 
+from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.times import format_duration, parse_duration
 from berth.rules.jobs.endings import Ending, aborted, failure
 from berth.rules.jobs.report import Report
 from berth.rules.plan import Plan
+
+_LONGEST_CAUSE = 200
 
 
 def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
@@ -24,8 +27,7 @@ def stop_clock(report: Report) -> Report:
     move = report.status.move
     if move.clock_since is None:
         return report
-    used = move.seconds_used + (report.now - move.clock_since).total_seconds()
-    return report.remember(clock_since=None, seconds_used=round(used, 3))
+    return report.remember(clock_since=None, seconds_used=round(move.time_used(report.now).total_seconds(), 3))
 
 
 def run_clock(report: Report) -> Report:
@@ -41,15 +43,16 @@ def pause(report: Report) -> Plan:
 
 
 def reason_to_stop(job: PodMigrationJob, now: datetime, config: MigrationConfig) -> Ending | None:
+    last = f"; last: {job.status.message}" if job.status.message else ""
     if job.terminating:
         return aborted("The job was deleted")
     if job.spec.abort or job.ended:
-        return aborted("The job was aborted")
+        because = job.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE]
+        return aborted(f"The job was aborted: {because}{last}" if because else "The job was aborted")
     if job.problem:
         return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
     if job.move.refused_for_good:
         return failure("FailedEvict", job.condition(EVICTION).message)
     if (due := deadline(job, config)) and now >= due and not job.spec.paused:
-        detail = f"; last: {job.status.message}" if job.status.message else ""
-        return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{detail}")
+        return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{last}")
     return None

@@ -9,6 +9,7 @@ from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.eviction import EvictionOptions, Outcome, Policy, Result
 from berth.api.job import EVICTION, SURGE, PodMigrationJob
+from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.api.requests import effective_limits
@@ -25,6 +26,8 @@ from berth.rules.workloads.replacement import replacement_of
 _FIRST_RETRY = timedelta(seconds=1)
 _LONGEST_RETRY = timedelta(seconds=10)
 _ONE_WORD = re.compile(r"[A-Za-z][\w-]{0,62}", re.ASCII)
+_TRIES_AGAINST_A_BUDGET = 3
+_DESPITE_A_BUDGET = timedelta(minutes=5)
 _RECHECK = timedelta(seconds=2)
 
 
@@ -51,7 +54,8 @@ def _gist(preview: Preview) -> object:
     """What a verdict reads of it. A webhook may give each pod a label or an annotation of its own."""
     new = preview.replacement
     needs = replacement_of(new).spec, effective_limits(new.spec), new.node, new.spec.resource_claims
-    return needs, new.ignores_reservations, bool(preview.refusal), bool(preview.over_quota), preview.admitted
+    objections = (*map(bool, (preview.refusal, preview.over_quota, preview.unwritable)), preview.admitted)
+    return needs, new.ignores_reservations, objections
 
 
 @dataclass(frozen=True)
@@ -91,15 +95,25 @@ def next_attempt(job: PodMigrationJob) -> datetime | None:
 
 
 def attempt_eviction(
-    report: Report, pod: Pod, config: MigrationConfig, counting_on: Sequence[Pod] = (), budget: Obstacle | None = None
+    report: Report,
+    pod: Pod,
+    config: MigrationConfig,
+    counting_on: Sequence[Object] = (),
+    budget: Obstacle | None = None,
 ) -> Plan:
-    """`counting_on` are the pods that make the eviction safe."""
+    """`counting_on` are the pods and the node that make the eviction safe."""
     job, options = report.job, options_for(report.job, pod, config)
     if options.policy is Policy.SOFT_EVICTION and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations:
         return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
-    if (due := next_attempt(job)) and report.now < due:
-        return report.plan(due=due)
-    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now)
+    due = next_attempt(job)
+    if budget and job.move.attempt_time and job.move.attempts >= _TRIES_AGAINST_A_BUDGET:
+        # The API server has borne the verdict out, and a change of the budget wakes the job.
+        due = job.move.attempt_time + _DESPITE_A_BUDGET
+        report.waiting(EVICTION, budget.reason, budget.message, warning=True)
+    if due and report.now < due:
+        return report.plan(due=due) + Plan(waits=budget.waits if budget else ())
+    unready = not pod.ready and (job.move.unready or not job.move.release_time)
+    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
     return Plan([Confirm(each) for each in (pod, *counting_on)]) + report.plan(Evict(job, pod, options, budget))
 
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import AUTO, EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, SURGE, PodMigrationJob
+from berth.api.job import AUTO, EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, RELEASE, SURGE, PodMigrationJob
 from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.reservation import WAITING, Reservation
@@ -18,20 +18,23 @@ from berth.rules.jobs.endings import Ending, blocked_by, failure, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
 from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
 from berth.rules.jobs.previewing import has_the_wrong_room, note_unchecked
-from berth.rules.jobs.queue import back_to_the_queue, set_mode
+from berth.rules.jobs.queue import back_to_the_queue, is_clearing_up, set_mode
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import secure_room
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
 from berth.rules.jobs.ungated import needs_its_keeper_aside, stand_aside
 from berth.rules.moves.eligibility import forbiddance, missing_pod, target
-from berth.rules.moves.limits import ahead_of
+from berth.rules.moves.limits import ahead_of, slot_to_disturb
+from berth.rules.moves.obstacle import BUDGET, NOT_RELEASED, Obstacle
+from berth.rules.moves.slots import SLOT_LIMITS
 from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import asked_by, judge, leaves_a_gap
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Confirm, Patch, Plan, counting_on
 from berth.rules.reservations.lifecycle import plan_collection
+from berth.rules.reservations.reservation_status import HOLD_NOT_RUNNING
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in
@@ -61,6 +64,8 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
     job, pod = report.job, target(report.job, snapshot)
     if stop:
         return report.finish(stop)
+    if pod and is_clearing_up(job, pod, snapshot) and not job.spec.paused:
+        return Plan()
     if not job.spec.paused:
         # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
         refusal = forbiddance(job, pod, snapshot, report.now, config.protections) if pod else missing_pod(job, snapshot)
@@ -81,7 +86,7 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
             return follow_after_eviction(report, stop, snapshot, config.migration)
         ending = stop if pod else success(f"Pod {move.pod.key} is evicted")
         return report.finish(ending) if ending else report.plan()
-    if pod and move.release_time and pod.release:
+    if pod and move.release_time and pod.release and (pod.released or job.condition(RELEASE).reason != NOT_RELEASED):
         return follow_surge(report, pod, stop, snapshot, config)
 
     # So far nothing has been done that cannot be dropped.
@@ -139,9 +144,12 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     verdict = judge(job, pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=room)
     aside = room if needs_its_keeper_aside(job, pod, snapshot) else None
     # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
-    if obstacle := (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle:
-        report.remember(aside_for=None).waiting(EVICTION, obstacle.reason, obstacle.message, warning=not verdict.limit)
-        return Plan(withdraw_request(job, pod), obstacle.waits, obstacle.due) + report.plan()
+    obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
+    no_slot, stakes = (None, []) if obstacle else slot_to_disturb(job, snapshot, config.limits, report.now)
+    if no_slot and job.condition(EVICTION).reason == BUDGET:
+        return report.plan() + Plan(waits=no_slot.waits, due=no_slot.due)  # The refusal is still the news.
+    if obstacle := obstacle or no_slot:
+        return _wait_for(obstacle, report, pod, warning=not (verdict.limit or no_slot))
     if aside and (step := stand_aside(report, pod, aside, snapshot)):
         return step
     note_unchecked(report, verdict)
@@ -150,9 +158,19 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
         plan = begin_surge(attempt, pod)
     else:
         plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
-    plan += counting_on(*verdict.stakes)
+    plan += counting_on(*verdict.stakes, *stakes)
     disturbs = attempt.status.move.intent_time != report.status.move.intent_time
     return verified(plan, report, room, snapshot) if room and disturbs else plan
+
+
+def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) -> Plan:
+    report.remember(aside_for=None)
+    if obstacle.reason in SLOT_LIMITS:
+        clock.stop_clock(report)  # As in the queue.
+    if not (obstacle.reason == HOLD_NOT_RUNNING and obstacle.due):
+        step = RELEASE if obstacle.reason == NOT_RELEASED else EVICTION
+        report.waiting(step, obstacle.reason, obstacle.message, warning=warning)
+    return Plan(withdraw_request(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
 
 
 def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
@@ -168,7 +186,11 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
         if kind := workload_kind(owner):
             yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
     if job.status.pod_ref:
-        yield wakeups.on(Pod, job.status.pod_ref.key)
+        yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
+    elif job.has_disturbed:
+        yield from (
+            wakeups.on_setbacks_of(pod.uid) for pod in snapshot.children(move.controller.uid) if pod.unscheduled
+        )
     reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
     # The fit is checked from when the room is held until the pod has left. Many jobs may share the node.
     securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place

@@ -21,13 +21,14 @@ def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) ->
     stopping = job.spec.abort or job.terminating
     pod = snapshot.pod_of(job) if job.under_way and job.move.mode != EVICT_DIRECTLY and not stopping else None
     known = pod and snapshot.preview_of(pod)
-    if (
-        known
-        and known.job == job.uid
-        and not ((known.refusal or known.other_quota) and now >= known.created + ASK_AGAIN_AFTER)
-    ):
+    if known and known.job == job.uid and not (may_change(known) and now >= known.created + ASK_AGAIN_AFTER):
         return None
     return pod
+
+
+def may_change(preview: Preview) -> bool:
+    """Whether it tells of an obstacle whose end no watch would show."""
+    return bool(preview.refusal or preview.other_quota or preview.unwritable)
 
 
 def spent_previews(snapshot: Snapshot) -> list[Preview]:

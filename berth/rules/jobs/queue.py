@@ -1,6 +1,6 @@
 """Starting jobs. One loop decides for all of them, charging each start against the limits before the next."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config
@@ -15,15 +15,13 @@ from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.limits import Flight
 from berth.rules.moves.obstacle import Obstacle
-from berth.rules.moves.template import makes_its_own
+from berth.rules.moves.slots import PATIENCE, idle_from, may_yield
 from berth.rules.moves.verdict import Verdict, judge
-from berth.rules.plan import Patch, Plan, write_status
+from berth.rules.plan import Patch, Plan, independently, write_status
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
 from berth.rules.workloads.protections import importance
 
-# How long a job keeps its slot without room, and how often the queue then looks for a job that has some.
-_PATIENCE = timedelta(seconds=2)
 _PAUSED = Obstacle("Paused", "Paused by `berth pause`")
 
 
@@ -31,15 +29,18 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     flights = {job.uid: Flight.of(job) for job in snapshot.jobs_under_way()}
     # A job that waits for its victims to move must not keep them from moving.
     preempting = {job.uid for job in snapshot.jobs_under_way() if job.move.preemption_node and not job.move.intent_time}
-    stuck = sorted(filter(_may_yield, snapshot.jobs_under_way()), key=oldest_first)
-    starts, notes = Plan(), []
+    stuck = sorted(filter(may_yield, snapshot.jobs_under_way()), key=oldest_first)
+    # A slot can come free by time alone, and room can turn up for a job that another would yield to.
+    moments = [since for job in snapshot.jobs_under_way() if (since := idle_from(job)) and since > now]
+    look_again = min([*moments, *([now + PATIENCE] if stuck else [])], default=None)
+    starts, notes, endings = Plan(), [], []
     for job, pod in _in_order(snapshot, now, config):
         if any(flight.pod.uid == pod.uid for flight in flights.values()):
             continue  # The pod has another job, which may have started in this very pass. This one will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
         verdict = judge(job, pod, snapshot, now, config, beside=list(counted.values()))
         if verdict.refusal:
-            notes.append(Report(job, now).finish(blocked_by(verdict.refusal)))
+            endings.append(Report(job, now).finish(blocked_by(verdict.refusal)))
             continue
         # Any other obstacle is the job's to wait for, with its TTL running: room may come only once it is asked for.
         blocked = _PAUSED if snapshot.paused else verdict.limit
@@ -52,26 +53,35 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         elif blocked:
             report = Report(job, now).set(phase=PENDING).remember(pod=pod.reference)
             report.headline("Queued", blocked.reason, blocked.message)
-            notes.append(report.plan(due=now + _PATIENCE if stuck else None) + Plan(waits=blocked.waits))
+            notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
             continue
         flights[job.uid] = Flight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
         starts += _start(flights[job.uid], pod, verdict, now)
     pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
-    return Plan.of(starts, *notes, Plan(waits=[wakeups.on_pause(), *pods]))
+    setbacks = (wakeups.on_setbacks_of(job.uid) for job in snapshot.jobs_not_started())
+    return Plan.of(starts, *notes, *endings, Plan(waits=[wakeups.on_pause(), *pods, *setbacks]))
 
 
 def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[PodMigrationJob, Pod]]:
-    """The jobs that could start. Those that have yielded go last; otherwise the least important pods go first."""
+    """The jobs that could start. Those that have yielded, or cannot be written to, go last; then by importance."""
     ready = [
         (job, pod)
         for job in snapshot.jobs_not_started()
         if (pod := target(job, snapshot))
         and not job.spec.paused
         and not reason_to_stop(job, now, config.migration)
-        # The Reservation of its last turn must be gone, or the job would take that deletion for a loss.
-        and not (job.move.yields and snapshot.reservations.get(job.reservation_name))
+        and not is_clearing_up(job, pod, snapshot)
     ]
-    return sorted(ready, key=lambda entry: (entry[0].move.yields, *importance(entry[1]), oldest_first(entry[0])))
+
+    def place(job: PodMigrationJob, pod: Pod) -> tuple[object, ...]:
+        return bool(snapshot.setbacks_of(job.uid)), job.move.yields, *importance(pod), oldest_first(job)
+
+    return sorted(ready, key=lambda entry: place(*entry))
+
+
+def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    """After an earlier turn. It would take its Reservation's deletion for a loss, and a released pod for a bare one."""
+    return bool(job.move.yields and (pod.release or snapshot.reservations.get(job.reservation_name)))
 
 
 def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
@@ -86,7 +96,7 @@ def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    return Plan([_take_charge(job)]) + set_mode(report, move.mode, gap=verdict.gap).plan()
+    return Plan(independently(_take_charge(job), *set_mode(report, move.mode, gap=verdict.gap).actions()))
 
 
 def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
@@ -105,10 +115,6 @@ def _take_charge(job: PodMigrationJob) -> Patch:
     return Patch(job, {"metadata": metadata}, exact=True)
 
 
-def _may_yield(job: PodMigrationJob) -> bool:
-    return bool(without_room_since(job)) and makes_its_own(job) and not job.status.preempted_pods_ref and not job.ended
-
-
 def _turn_of(
     job: PodMigrationJob,
     pod: Pod,
@@ -119,7 +125,7 @@ def _turn_of(
     config: Config,
 ) -> tuple[PodMigrationJob, Verdict] | None:
     """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
-    for other in (other for other in stuck if now >= (without_room_since(other) or now) + _PATIENCE):
+    for other in (other for other in stuck if now >= (without_room_since(other) or now) + PATIENCE):
         rest = [flight for uid, flight in flights.items() if uid != other.uid]
         verdict = judge(job, pod, snapshot, now, config, beside=rest, among=snapshot.nodes)
         if not verdict.limit:

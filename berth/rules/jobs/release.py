@@ -14,7 +14,7 @@ from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.rules import wakeups
-from berth.rules.plan import Action, Delete, Patch, Plan, annotate
+from berth.rules.plan import Action, Delete, Patch, Plan, annotate, independently
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in, pods_in
@@ -89,7 +89,7 @@ def give_back(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list
         case Fate.RETURNS if pod.released:
             marks = {keys.DELETION_COST: _LOWEST_COST, keys.EXPENDABLE: pod.uid}
             restore = Patch(pod, {"metadata": {"labels": {keys.TEMPLATE_HASH: pod.release.template_hash}}})
-            return [*(annotate(new, {**marks}) for new in replacements), restore]
+            return [*independently(*(annotate(new, {**marks}) for new in replacements)), restore]
     return []
 
 
@@ -118,7 +118,7 @@ def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
     survivors = [p for p in snapshot.children(pod.controller.uid) if p.annotations.get(keys.EXPENDABLE) == pod.uid]
     usual_cost = {keys.DELETION_COST: pod.annotations.get(keys.DELETION_COST), keys.EXPENDABLE: None}
     traces = annotate(pod, _traces(pod.release), exact=True)
-    return Plan([*(annotate(p, usual_cost) for p in survivors if p.active), traces], waits)
+    return Plan([*independently(*(annotate(p, usual_cost) for p in survivors if p.active)), traces], waits)
 
 
 def _while_undecided(pod: Pod, release: Release, snapshot: Snapshot) -> Iterator[Wait]:

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from berth.api.job import FAILED, SUCCEEDED, PodMigrationJob
+from berth.api.job import FAILED, SUCCEEDED, JobStatus, PodMigrationJob
 from berth.api.meta import find_condition
+from berth.api.setback import OPENING, WRITE_REFUSED, WRITES_ACCEPTED
 from berth.api.times import whole_second
 from berth.rules.jobs.endings import COMPLETE, Ending
 from berth.rules.plan import Action, Announce, CountJob, Plan, with_condition, write_status
@@ -57,14 +58,26 @@ class Report:
         phase = self.status.phase if self.job.ended else ending.phase
         done = phase == SUCCEEDED
         self.set(phase=phase, completion_time=whole_second(self.now))
+        if not done and (refusal := self.job.condition(WRITES_ACCEPTED).message) not in ending.message:
+            ending = ending._replace(message=f"{ending.message}; {refusal}")
         self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
         self.announce(ending.reason, ending.message, warning=phase == FAILED)
         self._afterwards += (CountJob(phase, ending.reason),)
         return self.plan()
 
     def actions(self) -> list[Action]:
-        writes = write_status(self.job, self.status)
+        writes = write_status(self.job, _with_its_setback(self.status))
         return [*writes, *self._afterwards] if writes else []
 
     def plan(self, *then: Action, due: datetime | None = None) -> Plan:
         return Plan([*self.actions(), *then], due=due)
+
+
+def _with_its_setback(status: JobStatus) -> JobStatus:
+    """A failing write is added to the message, and does not replace it: the job may wait for something else too."""
+    if status.completion_time:
+        return status
+    refusal = find_condition(status.conditions, WRITES_ACCEPTED).message
+    message = "; ".join(filter(None, (status.message.partition(OPENING)[0].removesuffix("; "), refusal)))
+    own = "" if status.reason == WRITE_REFUSED else status.reason
+    return replace(status, reason=own or (WRITE_REFUSED if refusal else ""), message=message)

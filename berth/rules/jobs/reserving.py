@@ -17,8 +17,6 @@ from berth.rules.reservations.offers import exhausted
 from berth.rules.reservations.owners import may_use
 from berth.rules.snapshot import Snapshot
 
-_PASSING = (reservation_status.SEEKING, reservation_status.SECURING)
-
 
 def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:
     """The job's Reservation once it is Available and right for the pod; until then, what to do about it."""
@@ -46,7 +44,9 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
 def without_room_since(job: PodMigrationJob) -> datetime | None:
     """Since when the job's Reservation has been known to fit nowhere."""
     scheduled = job.condition(RESERVATION_SCHEDULED)
-    stuck = scheduled.status == "False" and scheduled.reason not in _PASSING and not job.move.intent_time
+    stuck = (
+        scheduled.status == "False" and scheduled.reason not in reservation_status.PASSING and not job.move.intent_time
+    )
     return scheduled.last_transition_time if stuck else None
 
 
@@ -63,7 +63,7 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
     conditions = reservation.status.conditions
     found = (find_condition(conditions, type_) for type_ in (reservation_status.SCHEDULED, reservation_status.READY))
     cause = next((condition for condition in found if condition.status == "False"), None)
-    passing = cause is None or cause.reason in _PASSING
+    passing = cause is None or cause.reason in reservation_status.PASSING
     if cause and (not passing or report.status.node_name or without_room_since(report.job)):
         report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
     return False

@@ -7,13 +7,16 @@ from berth.api.job import BOUND_POD_READY, POD_BOUND_RESERVATION, RESERVATION_BO
 from berth.api.meta import Reference
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.times import format_duration
+from berth.api.times import format_duration, later
 from berth.rules.jobs.endings import Ending, failure, success
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import follow_placement
 from berth.rules.jobs.ungated import placed_successor
+from berth.rules.moves.asking import job_after
+from berth.rules.moves.destination import death_of, lateness
+from berth.rules.moves.slots import REPLACEMENT_FAILING
 from berth.rules.moves.template import reservation_of
-from berth.rules.plan import Plan
+from berth.rules.plan import Create, Plan
 from berth.rules.reservations.offers import STUCK_AFTER, succeeds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from, is_available
@@ -21,6 +24,7 @@ from berth.rules.workloads.succession import makes_no_more_pods
 
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
 SETTLE = timedelta(seconds=3)
+DESTINATION_LOST = "DestinationLost"
 
 
 def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
@@ -30,27 +34,43 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
         return report.finish(found)
     if found is None:
         # The pod is gone, so giving the room up now would strand its replacement.
-        bound = (move.evict_time or report.now) + timedelta(seconds=move.grace_seconds) + config.successor_timeout
+        bound = later((move.evict_time or report.now) + config.successor_timeout, move.grace_seconds)
         if stop and report.now >= bound:
             waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
             return report.finish(stop._replace(message=f"{stop.message}; {waited}"))
         settled = (move.evict_time or report.now) + SETTLE
         return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
+    if dead := "" if found.finished else death_of(found.node, snapshot):
+        return _move_on(report, found, dead, stop, snapshot)
     # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
     old = snapshot.pod_of(job)
-    overdue = (old.metadata.deletion_timestamp or report.now) + STUCK_AFTER if old else report.now
-    available = is_available(found, snapshot, report.now)
+    overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
+    available = (move.unready or is_available(found, snapshot, report.now)) and not lateness(found.node, snapshot)
     if found.status.phase == "Succeeded":
         return report.finish(success(f"Pod {found.key} has run to its end on node {found.node}"))
     if available and (stop or report.now >= overdue):
         return complete(report, found)
     if stop:
         return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
-    return report.plan(due=overdue if available else available_from(found, snapshot))
+    due = overdue if available else available_from(found, snapshot)
+    return report.plan(due=due if due and due > report.now else None)
+
+
+def _move_on(report: Report, replacement: Pod, dead: str, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    """An eviction cannot be undone. But left where it is, the replacement would wait five minutes for its own."""
+    message = f"The replacement {replacement.key} has lost its node: {dead}"
+    if stop:
+        return report.finish(stop._replace(message=f"{stop.message}. {message}"))
+    manifest = job_after(report.job, replacement)
+    name = manifest["metadata"]["name"]
+    creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, manifest, lambda _: ())]
+    return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it on"))
 
 
 def complete(report: Report, successor: Pod) -> Plan:
     message = f"Pod {successor.key} is Ready on node {successor.node}"
+    if not successor.ready:
+        message = f"Pod {successor.key} is on node {successor.node}. Like its predecessor, it is not Ready"
     return report.reached(POD_BOUND_RESERVATION, message, event=None).finish(success(message))
 
 
@@ -67,14 +87,16 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
     report.set(pod_ref=reference)
     pod = snapshot.pod(reference)
     if pod is None or pod.terminating or pod.status.phase == "Failed":
-        return failure("ReplacementVanished", f"The replacement {reference.key} has failed or is gone")
+        detail = f": {why}" if pod and (why := pod.status.reason or pod.trouble) else ""
+        return failure("ReplacementVanished", f"The replacement {reference.key} has failed or is gone{detail}")
     report.set(node_name=pod.node)
     report.reached(RESERVATION_BOUND, f"Pod {pod.key} is bound to node {pod.node}", event=POD_BOUND_RESERVATION)
     if is_available(pod, snapshot, report.now):
         report.reached(BOUND_POD_READY, f"Pod {pod.key} is Ready")
     else:
         goal = "stay Ready for minReadySeconds" if pod.ready else "be Ready"
-        report.waiting(BOUND_POD_READY, "WaitForBoundPodReady", f"Waiting for pod {pod.key} to {goal}")
+        reason, detail = (REPLACEMENT_FAILING, f": {pod.trouble}") if pod.trouble else ("WaitForBoundPodReady", "")
+        report.waiting(BOUND_POD_READY, reason, f"Waiting for pod {pod.key} to {goal}{detail}", warning=bool(detail))
     return pod
 
 
@@ -99,9 +121,17 @@ def _while_unbound(
     coming = [pod for pod in new if not pod.node or (pod.claim and pod.claim.reservation == reservation.uid)]
     if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
         return ending
-    detail = next((f": {why}" for p in coming if (why := p.waiting.reason if p.waiting else p.scheduler_complaint)), "")
+    if stranded := next((pod for pod in coming if _cannot_claim(pod, snapshot)), None):
+        report.remember(aside_for=stranded.spec.priority)
+    causes = (pod.waiting.reason if pod.waiting else pod.scheduler_complaint or pod.unheard for pod in coming)
+    detail = next((f": {why}" for why in causes if why), "")
     report.waiting(POD_BOUND_RESERVATION, "WaitForPodBindReservation", f"Waiting for the replacement{detail}")
     return None
+
+
+def _cannot_claim(pod: Pod, snapshot: Snapshot) -> bool:
+    """It has been let go for want of a write, so its room must be opened to it as to a pod that gets no gate."""
+    return pod.unscheduled and not pod.gated and not pod.claim and bool(snapshot.setbacks_of(pod.uid))
 
 
 def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:

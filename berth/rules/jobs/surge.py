@@ -5,17 +5,22 @@ from dataclasses import replace
 from datetime import timedelta
 
 from berth.api.config import Config, MigrationConfig
-from berth.api.job import BOUND_POD_READY, EVICTION, RELEASE
+from berth.api.job import BOUND_POD_READY, EVICTION, RELEASE, RESERVATION_BOUND
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
+from berth.api.workloads import ReplicaSet
 from berth.rules.jobs import clock
 from berth.rules.jobs.endings import Ending, blocked_by, failure
 from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
+from berth.rules.jobs.queue import back_to_the_queue
 from berth.rules.jobs.release import fate_of, give_back, release, replica_set_for
 from berth.rules.jobs.report import Report
-from berth.rules.jobs.successor import SETTLE, follow_successor
+from berth.rules.jobs.successor import DESTINATION_LOST, SETTLE, follow_successor
+from berth.rules.moves.destination import closure_to, death_of, lateness
+from berth.rules.moves.obstacle import NOT_RELEASED
+from berth.rules.moves.template import makes_its_own
 from berth.rules.moves.verdict import Verdict, judge
-from berth.rules.plan import Action, Confirm, Plan
+from berth.rules.plan import Action, Announce, Confirm, Plan
 from berth.rules.reservations.offers import succeeds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from, has_crashed, is_available
@@ -28,12 +33,10 @@ def begin_surge(report: Report, pod: Pod) -> Plan:
         return report.plan(due=tried + _RETRY)
     # Whatever held the pod back has passed, and its eviction is still some way off.
     report.set(conditions=tuple(condition for condition in report.status.conditions if condition.type != EVICTION))
-    report.remember(release_time=report.now)
+    report.remember(release_time=report.now, unready=not pod.ready)
 
     def refused(why: str) -> list[Action]:
-        return (
-            copy(report).waiting(RELEASE, "FailedRelease", f"The pod cannot be released: {why}", warning=True).actions()
-        )
+        return copy(report).waiting(RELEASE, NOT_RELEASED, f"The pod cannot be released: {why}", warning=True).actions()
 
     return report.plan(replace(release(pod, report.job), if_refused=refused))
 
@@ -48,24 +51,49 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
     report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
     found = follow_successor(report, since, snapshot)
+    if not stop and (lost := _loss_of_its_destination(report, snapshot)):
+        return _choose_again(report, pod, lost, snapshot)
     if isinstance(found, Ending):
         return _undo(report, pod, found, snapshot)
-    if found and is_available(found, snapshot, report.now) and pod.released:
-        return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
-
-    trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
-    if trouble.status == "True" and not _replacements(report, snapshot):
-        stop = stop or failure(
-            "FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}"
-        )
-    if found and has_crashed(found):
-        stop = stop or failure("ReplacementCrashed", f"The replacement {found.key} crashed before it was available")
-    if not pod.released:  # An undo was cut short, or somebody has put the label back.
-        stop = stop or failure("SurgeUndone", "The surge was given up")
-    if stop:
+    # Only if it still serves no one: a pod may have been starting.
+    no_loss = job.move.unready and not pod.ready
+    if found and pod.released and (is_available(found, snapshot, report.now) or (no_loss and not stop)):
+        if (late := lateness(found.node, snapshot)) is None:
+            return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
+        report.waiting(EVICTION, late.reason, late.message, warning=True)
+    if stop := stop or _failure(report, pod, found, replica_set, snapshot):
         return _undo(report, pod, stop, snapshot)
     moments = (since + SETTLE, found and available_from(found, snapshot))
     return report.plan(due=min((moment for moment in moments if moment and moment > report.now), default=None))
+
+
+def _failure(report: Report, pod: Pod, new: Pod | None, replica_set: ReplicaSet, snapshot: Snapshot) -> Ending | None:
+    trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
+    if trouble.status == "True" and not _replacements(report, snapshot):
+        return failure("FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}")
+    if new and has_crashed(new) and not is_available(new, snapshot, report.now):
+        detail = f": {new.trouble}" if new.trouble else ""
+        return failure("ReplacementCrashed", f"The replacement {new.key} crashed before it was available{detail}")
+    # An undo was cut short, or somebody has put the label back.
+    return None if pod.released else failure("SurgeUndone", "The surge was given up")
+
+
+def _loss_of_its_destination(report: Report, snapshot: Snapshot) -> str:
+    """Until the replacement is bound, the Reservation finds another node by itself."""
+    if find_condition(report.status.conditions, RESERVATION_BOUND).status != "True" or not report.status.pod_ref:
+        return ""
+    new = snapshot.pod(report.status.pod_ref)
+    starting = new and not is_available(new, snapshot, report.now)
+    return death_of(report.status.node_name, snapshot) or (closure_to(new, snapshot) if new and starting else "")
+
+
+def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Plan:
+    job = report.job
+    if not makes_its_own(job):
+        return _undo(report, pod, failure(DESTINATION_LOST, f"The destination is lost: {lost}"), snapshot)
+    message = f"The surge is undone, to choose another destination: {lost}"
+    again = back_to_the_queue(job, DESTINATION_LOST, message, report.now)
+    return _take_back(report, pod, snapshot) + again + Plan([Announce(job, DESTINATION_LOST, message, warning=True)])
 
 
 def _finish_forward(
@@ -78,16 +106,20 @@ def _finish_forward(
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
         return clock.pause(report)
-    attempt = attempt_eviction(report, pod, config, _replacements(report, snapshot), verdict.budget)
+    nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
+    attempt = attempt_eviction(report, pod, config, [*_replacements(report, snapshot), *nodes], verdict.budget)
     return attempt + Plan(due=bound if stop else None)
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
+    message = f"{ending.message}; pod {pod.key} {fate_of(pod, snapshot).value}"
+    return _take_back(report, pod, snapshot) + report.finish(ending._replace(message=message))
+
+
+def _take_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
     checks = [Confirm(each) for each in (pod, *replacements)]
-    writes = [*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)]
-    fate = fate_of(pod, snapshot).value
-    return Plan(writes) + report.finish(ending._replace(message=f"{ending.message}; pod {pod.key} {fate}"))
+    return Plan([*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)])
 
 
 def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:

@@ -54,7 +54,7 @@ def placed_successor(
 ) -> Reference | None:
     """The replacement, once the scheduler has put it on any node that the job allows."""
     move = job.move
-    if not gets_no_gate(move.pod.namespace, snapshot):
+    if move.aside_for is None and not gets_no_gate(move.pod.namespace, snapshot):
         return None
     siblings = [pod for pod in snapshot.children(move.controller.uid) if pod.active and not pod.released]
     new = newcomers(job, snapshot)

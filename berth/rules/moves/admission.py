@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.storage import VolumeAttachment
-from berth.rules.moves.obstacle import REFUSED, Obstacle
+from berth.rules.moves.obstacle import NOT_RELEASED, REFUSED, UNWRITABLE, Obstacle
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import MAY_OBJECT_TO_A_RELEASE
 
@@ -19,6 +19,14 @@ def admission_obstacle(pod: Pod, snapshot: Snapshot, now: datetime) -> Obstacle 
     fate = "cannot be tried out now" if preview.passes else "would be refused"
     message = f"The replacement of pod {pod.key} {fate}: {preview.refusal}"
     return Obstacle(REFUSED, message, preview.passes, due=now + ASK_AGAIN_AFTER)
+
+
+def write_obstacle(pod: Pod, snapshot: Snapshot, now: datetime, *, second_copy: bool) -> Obstacle | None:
+    preview = snapshot.preview_of(pod)
+    if preview is None or not preview.unwritable:
+        return None
+    message = f"Pod {pod.key} stays, since Berth may not annotate it or its replacement: {preview.unwritable}"
+    return Obstacle(NOT_RELEASED if second_copy else UNWRITABLE, message, due=now + ASK_AGAIN_AFTER)
 
 
 def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:

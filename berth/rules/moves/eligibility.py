@@ -134,6 +134,8 @@ def no_handover(pod: Pod, snapshot: Snapshot) -> str:
         return f"it is labelled {keys.RESERVATION_IGNORED}"
     if pod.spec.resource_claims:
         return "its dynamic resource (DRA) claims cannot be held"
+    if dynamic := ", ".join(pod.dynamic_resources):
+        return f"its resource {dynamic} comes from dynamic resource allocation (DRA), and cannot be held"
     if not pod.active:
         return "it has finished or is terminating, so its replacement is not waiting for it"
     if pod.node and pod.controller is None:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
 from berth.api import keys
@@ -9,10 +11,12 @@ from berth.api.config import Limit, Limits
 from berth.api.job import BOUND_POD_READY, EVICT_DIRECTLY, SURGE, PodMigrationJob
 from berth.api.meta import Reference, oldest_first
 from berth.api.pod import Pod
+from berth.api.times import EPOCH
 from berth.api.workloads import Job
 from berth.rules import wakeups
 from berth.rules.moves.eligibility import mode_for
 from berth.rules.moves.obstacle import Obstacle
+from berth.rules.moves.slots import PATIENCE, holds_a_slot, is_disturbing
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
@@ -60,8 +64,40 @@ def allowance(limit: Limit, size: int) -> int:
     return max(1, size * int(limit.removesuffix("%")) // 100)
 
 
-def over_a_limit(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Obstacle | None:
+def over_a_limit(
+    move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits, now: datetime = EPOCH
+) -> Obstacle | None:
     """The first limit that the move would exceed."""
+    working, felt = _counted(flights, now)
+    return _no_slot(move, working, felt, snapshot, limits) or unavailability(move, felt, snapshot, limits)
+
+
+def slot_to_disturb(
+    job: PodMigrationJob, snapshot: Snapshot, limits: Limits, now: datetime
+) -> tuple[Obstacle | None, list[str]]:
+    """A job that has waited may have lost its slot to another. Gives the limit to wait for, and the stakes."""
+    move, others = Flight.of(job), [Flight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid]
+    if not _no_slot(move, others, others, snapshot, limits):
+        return None, []
+    ahead = [flight for flight in others if is_disturbing(flight.job, now)]
+    if (obstacle := _no_slot(move, *_counted(ahead, now), snapshot, limits)) is None:
+        return None, ["slots"]
+    waits = [*obstacle.waits, *(wakeups.on_job(flight.job.uid) for flight in ahead)]
+    return replace(obstacle, waits=waits, due=now + PATIENCE), []
+
+
+def _counted(flights: Sequence[Flight], now: datetime) -> tuple[list[Flight], list[Flight]]:
+    """Those that have a slot; and with them, those that only wait but are felt by their workloads."""
+    working: list[Flight] = []
+    idle: list[Flight] = []
+    for flight in flights:
+        (working if holds_a_slot(flight.job, now) else idle).append(flight)
+    return working, working + [flight for flight in idle if flight.job.has_disturbed]
+
+
+def _no_slot(
+    move: Flight, flights: Sequence[Flight], felt: Sequence[Flight], snapshot: Snapshot, limits: Limits
+) -> Obstacle | None:
     namespace, workload = move.pod.namespace, move.workload
     scopes = [("total", limits.total, "in all", flights, len(snapshot.pods))]
     if move.node:
@@ -72,7 +108,7 @@ def over_a_limit(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, li
         ("perNamespace", limits.per_namespace, f"in namespace {namespace}", here, len(snapshot.placed_in(namespace)))
     )
     if workload.uid:
-        here = [flight for flight in flights if flight.workload.uid == workload.uid]
+        here = [flight for flight in felt if flight.workload.uid == workload.uid]
         where = f"for {workload.kind} {workload.key}"
         # Nothing tells two replacements apart that have no gate.
         limit = 1 if move.mode != EVICT_DIRECTLY and gets_no_gate(namespace, snapshot) else limits.per_workload
@@ -81,7 +117,7 @@ def over_a_limit(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, li
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
             message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
             return Obstacle(_reason(key), message, waits=_waits(workload, snapshot))
-    return _beyond_its_pace(move.job, flights) or unavailability(move, flights, snapshot, limits)
+    return _beyond_its_pace(move.job, flights)
 
 
 def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Obstacle | None:

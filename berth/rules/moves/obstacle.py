@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from berth.api import keys
+from berth.rules.reservations.reservation_status import HOLD_NOT_RUNNING
 from berth.rules.wakeups import Wait
 
 FORBIDDEN = "ForbiddenMigratePod"
@@ -15,6 +16,9 @@ REFUSED = "ReplacementRefused"
 WOULD_RETURN = "WouldReturn"
 NO_ROOM = "NoRoom"
 HOLD_UNFIT = "HoldUnfit"
+DESTINATION_LATE = "DestinationLate"
+NOT_RELEASED = "FailedRelease"
+UNWRITABLE = "HandoverRefused"
 
 REMEDIES = {
     FORBIDDEN: f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
@@ -31,6 +35,10 @@ REMEDIES = {
     WOULD_RETURN: "Cordon or taint its node. Mode EvictDirectly evicts the pod all the same.",
     NO_ROOM: "Add a node, or remove what keeps the pod from the others.",
     HOLD_UNFIT: "Remove what keeps the replacement from the reserved node, or abort the job.",
+    HOLD_NOT_RUNNING: "Let the node pull the holds' image, or set holds.image to one that it can pull.",
+    DESTINATION_LATE: "Look at the node's kubelet. If it stays silent, the move chooses another node.",
+    NOT_RELEASED: "Let admission accept Berth's changes to the labels and annotations of pods.",
+    UNWRITABLE: "Let admission accept Berth's changes to the annotations of pods.",
 }
 
 

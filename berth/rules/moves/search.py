@@ -15,7 +15,7 @@ from berth.rules.moves.template import seeking_pod
 from berth.rules.placement.fit import AS_IT_IS, Misfits, footprint
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.volumes import inline_disks, volumes_not_ready
-from berth.rules.reservations.ledger import beside_reserved_room, ledgers_on
+from berth.rules.reservations.ledger import beside_neighbours, ledgers_on
 from berth.rules.reservations.ungated import still_stopping
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated, replacement_of
@@ -79,7 +79,7 @@ class Search:
 def misfit_in(reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool) -> str:
     """Why the replacement could not run in room that is held. A hold shows neither its labels nor its volumes."""
     joining = reservation, replacement_of(as_recreated(pod, snapshot))
-    assuming = beside_reserved_room(ledgers_on(reservation.node, snapshot), joining)
+    assuming = beside_neighbours(ledgers_on(reservation.node, snapshot), snapshot, joining)
     node = snapshot.nodes.get(reservation.node)
     return Search(pod, snapshot, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import islice
 
 from berth.api.config import Config
@@ -14,8 +15,9 @@ from berth.api.reservation import Reservation
 from berth.api.selectors import untolerated
 from berth.api.workloads import Job
 from berth.rules import wakeups
-from berth.rules.moves.admission import admission_obstacle, unchecked
+from berth.rules.moves.admission import admission_obstacle, unchecked, write_obstacle
 from berth.rules.moves.budgets import budget_obstacle
+from berth.rules.moves.destination import lack_of_life
 from berth.rules.moves.eligibility import forbiddance, policy_for
 from berth.rules.moves.limits import Flight, over_a_limit, unavailability
 from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
@@ -93,17 +95,22 @@ def judge(
     if refusal := forbiddance(job, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
     # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
-    if limit := (unavailability if job.under_way else over_a_limit)(move, beside, snapshot, config.limits):
+    turn = unavailability if job.under_way else partial(over_a_limit, now=now)
+    if limit := turn(move, beside, snapshot, config.limits):
         return Verdict(move.mode, limit=limit)
 
     replaced = move.mode != EVICT_DIRECTLY and bool(pod.node) and not (job.move.release_time and pod.release)
     second_copy = replaced and move.mode == SURGE
     heeds_budgets = policy_for(job, pod, config.migration) is Policy.EVICTION
     fitting, no_room = _room(move, pod, snapshot, among, most)
+    if isinstance(among, Reservation):
+        no_room = no_room or lack_of_life(among, snapshot, now)
+    # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
+    frees_budget = second_copy and (pod.ready or job.spec.mode == SURGE)
     return Verdict(
         move.mode,
         successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
-        budget=budget_obstacle(pod, snapshot, second_copy=second_copy) if heeds_budgets else None,
+        budget=budget_obstacle(pod, snapshot, second_copy=frees_budget) if heeds_budgets else None,
         quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
         room=None if move.mode == EVICT_DIRECTLY else no_room,
         fitting=fitting,
@@ -130,6 +137,7 @@ def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
 def _successor(move: Flight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
     """A job always waits for its workload and that one's pods."""
     found = [admission_obstacle(pod, snapshot, removal.now), _way_back(move, pod, snapshot)]
+    found.append(write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE))
     if lack := lack_of_successor(pod, snapshot, removal):
         message = f"Pod {pod.key} would not be replaced: {lack.why}"
         found.insert(0, Obstacle(NO_REPLACEMENT, message, lack.passes, due=lack.until))

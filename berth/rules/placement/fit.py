@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from berth.api.core import Node
 from berth.api.pod import Pod
+from berth.api.pulse import Pulse
 from berth.api.quantity import format_quantity
 from berth.api.room import Room, slots
-from berth.api.selectors import untolerated
+from berth.api.selectors import NodeSelector, untolerated
 from berth.rules.placement.restriction import Assuming, Restriction
 from berth.rules.placement.topology import own_node_rules, topology_restrictions
 from berth.rules.placement.volumes import attach_limit_exceeded, volume_restrictions
@@ -15,6 +17,7 @@ from berth.rules.snapshot import Snapshot
 
 AS_IT_IS = Assuming()
 _NOTHING = Room()
+_SILENT = "the kubelet has stopped renewing its Lease"
 
 
 def misfit(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> str:
@@ -29,7 +32,8 @@ class Misfits:
     def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
         floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
         self._pod = pod
-        self._room = pod.room
+        ignored, self._dynamic = _unlisted(pod.room, snapshot)
+        self._room = pod.room - Room.of({resource: pod.room[resource] for resource in ignored}) if ignored else pod.room
         self._snapshot = snapshot
         self._rules = restrictions(pod, snapshot, assuming)
         self._assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
@@ -39,6 +43,7 @@ class Misfits:
         pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
         return (
             self.barred_from(node)
+            or self._dynamic
             or shortage(self._room, node, taken(node, snapshot, assuming) + planned)
             or attach_limit_exceeded(pod, node.name, snapshot, assuming)
         )
@@ -51,12 +56,37 @@ class Misfits:
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:
-    own = own_node_rules(pod)
+    own, silent = own_node_rules(pod), sorted(pulse.name for pulse in snapshot[Pulse] if pulse.silent)
     return [
+        *([Restriction(NodeSelector.named("NotIn", *silent), _SILENT)] if silent else []),
         *([] if own is None else [Restriction(own, "its node selector or affinity does not match")]),
         *volume_restrictions(pod, snapshot),
         *topology_restrictions(pod, snapshot, assuming),
     ]
+
+
+def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
+    """Of the extended resources that no node lists: those that the scheduler ignores, and why another cannot be held.
+
+    Its configuration cannot be read, but a pod that it has placed shows how it treats one.
+    """
+    extended = [resource for resource in room.amounts if "/" in resource]
+    if not extended or not snapshot.has(Pod):
+        return [], ""
+    nodes = snapshot.nodes
+    listed = nodes.memo().once("resources", lambda: {each for node in nodes for each in node.status.allocatable})
+    ignored, dynamic = [], ""
+    for resource in (resource for resource in extended if resource not in listed):
+        users = snapshot.pods.memo().once(("users", resource), partial(_users_of, resource, snapshot))
+        if any(resource in user.dynamic_resources for user in users):
+            dynamic = f"its resource {resource} comes from dynamic resource allocation (DRA), and cannot be held"
+        elif users:
+            ignored.append(resource)
+    return ignored, dynamic
+
+
+def _users_of(resource: str, snapshot: Snapshot) -> list[Pod]:
+    return [pod for pod in snapshot.pods if not pod.finished and snapshot.nodes.get(pod.node) and pod.room[resource]]
 
 
 def footprint(pods: Iterable[Pod]) -> Room:

@@ -80,7 +80,7 @@ def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Co
         return _start(attempt, {job.name for job in ours}, blocks, snapshot, now, config)
     if job.status.completion_time:
         reason, trouble = "MoveFailed", f"job {job.name} could not move the pod: {job.status.message}"
-    elif now >= job.created + deadline:
+    elif _time_spent(job, pod, snapshot, now) >= deadline:
         reason, trouble = "Deadline", f"job {job.name} has not moved the pod in {format_duration(deadline)}"
     else:
         return Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
@@ -90,6 +90,16 @@ def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Co
         )
         return Reply(Answer.HOLD_OFF, "Blocked", message)
     return Reply(Answer.LET_THROUGH, reason, trouble)
+
+
+def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> timedelta:
+    """Time behind other moves does not count, or a long queue would let healthy pods through."""
+    if job.spec.paused or not job.status.phase:
+        return now - job.created
+    if job.under_way or job.status.reason != "UnavailablePerWorkloadLimit":
+        return job.move.time_used(now)
+    siblings = (other for other in snapshot.jobs if pod.controller and other.move.controller.uid == pod.controller.uid)
+    return now - max((job.created, *(other.status.completion_time or now for other in siblings)))
 
 
 def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, now: datetime, config: Config) -> Reply:

@@ -84,6 +84,11 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
     return manifest
 
 
+def why_not_running(hold: Pod) -> str:
+    image = ", ".join(container.image for container in hold.spec.containers)
+    return f"the hold {hold.key}, with the image {image}, is not running on node {hold.node}: {hold.not_running}"
+
+
 def probe(reservation_uid: str, config: HoldConfig) -> Json:
     """A pod to create as a dry run. The webhook's answer on it proves that the webhook is being called."""
     metadata = {"generateName": "probe-", "namespace": keys.HOLDS_NAMESPACE}
@@ -98,7 +103,8 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
     labels = {_mirrored(key): value for key, value in pod.labels.items()}
     labels |= {keys.HOLD_ROLE: role, keys.HOLD_RESERVATION: reservation.uid, keys.HOLD_OWNER_NAMESPACE: pod.namespace}
     spec = _pause(room, config) | {"affinity": to_json(affinity), "tolerations": to_json(pod.spec.tolerations)}
-    if pod.spec.scheduler_name not in ("", "koord-scheduler"):
+    # Koordinator's examples name its scheduler in every template. But a job's names what the replacement will need.
+    if pod.spec.scheduler_name and (pod.spec.scheduler_name != "koord-scheduler" or reservation.maker_uid):
         spec["schedulerName"] = pod.spec.scheduler_name
     metadata = {
         "name": f"hold-{reservation.uid}-{place}",

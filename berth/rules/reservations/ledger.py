@@ -1,7 +1,7 @@
 """A Reservation's accounts, read off the pods that exist: who has its room, and which holds keep the rest."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from berth.api import annotations, keys
 from berth.api.pod import KEEPER, Pod
@@ -16,7 +16,8 @@ from berth.rules.snapshot import Snapshot
 
 def share(hold: Pod) -> Room:
     """The part of its Reservation that a hold stands for. Admission may have added to its requests."""
-    return Room.of(annotations.read(hold.annotations.get(keys.HOLD_ROOM), dict[str, int]) or {}, hold.room.ports)
+    recorded = annotations.read(hold.annotations.get(keys.HOLD_ROOM), dict[str, int])
+    return hold.room if recorded is None else Room.of(recorded, hold.room.ports)
 
 
 def used_by(pods: Iterable[Pod]) -> Room:
@@ -110,6 +111,21 @@ def _counts(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> bool:
 
 def ledgers_on(node: str, snapshot: Snapshot) -> list[Ledger]:
     return [Ledger.of(reservation, snapshot) for reservation in snapshot.reservations_on(node)]
+
+
+def beside_neighbours(
+    ledgers: Sequence[Ledger], snapshot: Snapshot, joining: tuple[Reservation, Pod] | None = None
+) -> Assuming:
+    """`beside_reserved_room`, where one that stands by for pods' room does not count a second time beside them."""
+    accounts = beside_reserved_room(ledgers, joining)
+    for ledger in (each for each in ledgers if not joining or joining[0].uid != each.reservation.uid):
+        node = ledger.reservation.node
+        if victims := [
+            pod for pod in snapshot.victims_for(ledger.reservation) if pod.node == node and not pod.finished
+        ]:
+            twice = (spoken_for := ledger.spoken_for()) - (spoken_for - footprint(victims))
+            accounts = replace(accounts, beside=accounts.beside - twice)
+    return accounts
 
 
 def beside_reserved_room(ledgers: Sequence[Ledger], joining: tuple[Reservation, Pod] | None = None) -> Assuming:

@@ -7,24 +7,26 @@ from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
 from berth.api.job import RESERVATION_BOUND
 from berth.api.meta import Object, find_condition
-from berth.api.pod import SEEKER
+from berth.api.pod import SEEKER, Pod
 from berth.api.reservation import AVAILABLE, WAITING
 from berth.api.selectors import untolerated
 from berth.api.times import format_time
 from berth.rules import wakeups
-from berth.rules.placement.fit import misfit
 from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.plan import Action, Delete, Plan, counting_on
 from berth.rules.reservations import reservation_status as status
+from berth.rules.reservations.holds import why_not_running
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import expiry_of
+from berth.rules.reservations.owed import misfit_on
 from berth.rules.reservations.preallocation import plan_adoption
-from berth.rules.reservations.resizing import obstacle_to_its_keeper
+from berth.rules.reservations.resizing import obstacle_to_its_keeper, stopping_holds
 from berth.rules.reservations.seeking import plan_seeking
 from berth.rules.reservations.standin import StandIn, stand_in_for, victim_awaiting
 from berth.rules.snapshot import Snapshot
 
 _SHUN_FOR = timedelta(seconds=30)
+_USUAL_STOP = timedelta(seconds=4)
 _SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
 
 
@@ -37,11 +39,10 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
     always += counting_on(reservation.uid, reservation.node, *(hold.node or hold.destination for hold in ledger.holds))
     if reservation.maker_uid:
         always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
-        if (
-            not snapshot.job_by_uid(reservation.maker_uid)
-            and not _wanted(ledger, snapshot)
-            and not reservation.terminating
-        ):
+        # One that is spent is kept with its job, unless that has gone back to the queue and needs the name again.
+        maker = snapshot.job_by_uid(reservation.maker_uid)
+        kept = maker and (maker.under_way or maker.ended)
+        if not kept and not _wanted(ledger, snapshot) and not reservation.terminating:
             return always + Plan([Delete(reservation)])
     if reservation.ended or reservation.terminating:
         release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
@@ -91,7 +92,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     unfit = {
         node: ledger.rejections.get(node)
         or volumes_not_ready(stand_in.pod, snapshot)
-        or misfit(stand_in.pod, node, snapshot, stand_in.assuming)
+        or misfit_on(node, reservation, stand_in, snapshot)
         for node in ([] if ledger.claimants else known)
     }
     claimed = [pod.node or pod.destination for pod in ledger.claimants]
@@ -133,9 +134,17 @@ def _plan_placed(
     readiness = (
         _readiness(ledger, stand_in, snapshot, config) if node == reservation.node else (status.SECURING, _SECURING)
     )
+    stopping = stopping_holds(node, snapshot) if reservation.status.phase == WAITING else []
+    due = min((_due_to_stop(hold) for hold in stopping if _due_to_stop(hold) > now), default=None)
+    if stuck := next((hold for hold in stopping if hold.not_running and now >= _due_to_stop(hold)), None):
+        readiness = status.HOLD_NOT_RUNNING, f"A pull cannot be interrupted, and {why_not_running(stuck)}"
     room = reservation.room if reservation.status.allocatable else stand_in.pod.room
     report = status.report_placed(ledger, node, room, now, *readiness) if readiness else []
-    return Plan([*report, *map(Delete, elsewhere)])
+    return Plan([*report, *map(Delete, elsewhere)], due=due)
+
+
+def _due_to_stop(hold: Pod) -> datetime:
+    return (hold.metadata.deletion_timestamp or hold.created) + _USUAL_STOP
 
 
 def _readiness(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, config: Config) -> tuple[str, str] | None:

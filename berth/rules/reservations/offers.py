@@ -14,7 +14,7 @@ from berth.api.times import whole_second
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.volumes import exclusive_volume_in_use, volumes_not_ready
 from berth.rules.reservations import reservation_status as status
-from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
+from berth.rules.reservations.ledger import Ledger, beside_neighbours, ledgers_on, used_by
 from berth.rules.reservations.owners import Match, fullness, owns
 from berth.rules.reservations.resizing import batch_is_closed, stopping_holds
 from berth.rules.snapshot import Snapshot
@@ -27,7 +27,7 @@ STUCK_AFTER = timedelta(seconds=30)
 class When(Enum):
     NOW = auto()
     SOON = auto()
-    """Something with a deadline of its own must finish first, so the gate timeout does not apply."""
+    """Something with a deadline of its own must finish first, so the handover's time is added to the gate timeout."""
     LATER = auto()
     WHEN_READY = auto()
     """Like LATER, but the obstacle is the pod's own, so it keeps no place in the line."""
@@ -83,9 +83,15 @@ def _predecessor_in_the_way(job: PodMigrationJob, ledger: Ledger, snapshot: Snap
         return f"pod {old.key} has yet to leave its room"
     if job.move.in_place and ledger.arriving:
         return "its predecessor's room is being taken over"
-    if old and old.terminating and not old.finished and never_overlaps(job.move.workload, snapshot):
+    if old and must_not_overlap(job, snapshot):
         return f"pod {old.key} has yet to stop, and its Deployment's strategy is Recreate"
     return ""
+
+
+def must_not_overlap(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
+    """The job's pod, while it is stopping and no second copy may run."""
+    old = snapshot.pod_of(job)
+    return old if old and old.terminating and not old.finished and never_overlaps(job.move.workload, snapshot) else None
 
 
 def _on_its_node(
@@ -100,7 +106,7 @@ def _on_its_node(
 
     def obstacle(stopped: set[str]) -> str:
         claimants = [other for other in ledger.claimants if other.uid not in stopped]
-        assuming = beside_reserved_room([replace(ledger, claimants=claimants), *neighbours], (reservation, pod))
+        assuming = beside_neighbours([replace(ledger, claimants=claimants), *neighbours], snapshot, (reservation, pod))
         assuming = replace(assuming, gone=assuming.gone | stopped)
         return (
             exhausted(reservation, pod, claimants)

@@ -1,9 +1,10 @@
-"""Holds that have outlived their Reservation."""
+"""Holds that have outlived their Reservation, or have lost their way to it."""
 
-from berth.api.pod import Pod
+from berth.api import keys
+from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
-from berth.rules.plan import Delete, Plan
+from berth.rules.plan import Action, Announce, Delete, Plan
 from berth.rules.snapshot import Snapshot
 
 
@@ -17,4 +18,9 @@ def plan_hold(key: str, snapshot: Snapshot) -> Plan:
     if hold is None or hold.terminating:
         return Plan()
     name = hold.controller.name if hold.controller else wakeups.ANY  # `--cascade=orphan` removes the reference.
-    return Plan([Delete(hold)] if is_orphan(hold, snapshot) else [], [wakeups.on(Reservation, name)])
+    actions: list[Action] = [Delete(hold)] if is_orphan(hold, snapshot) else []
+    if not actions and hold.hold_role == KEEPER and hold.unscheduled and not hold.destination:
+        # No handover would ever lift its gate.
+        message = f"Deleted, to be made again: its annotation {keys.HOLD_NODE} was removed"
+        actions = [Delete(hold), Announce(hold, "HoldDamaged", message, warning=True)]
+    return Plan(actions, [wakeups.on(Reservation, name)])

@@ -1,6 +1,7 @@
 """The writes that Berth makes to pods in a handover."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from berth.api import annotations, keys
@@ -10,7 +11,7 @@ from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector
-from berth.api.times import format_time
+from berth.api.times import EPOCH, FAR_FUTURE, format_time
 from berth.rules.plan import Action, Announce, CountHandover, Patch, annotate
 
 
@@ -39,7 +40,7 @@ def nominate(pod: Pod, node: str | None) -> Patch:
 
 def nudge(pod: Pod, now: datetime) -> Patch:
     """Any change to a pod makes the scheduler look at it again."""
-    return annotate(pod, {keys.NUDGED_AT: format_time(now)})
+    return replace(annotate(pod, {keys.NUDGED_AT: format_time(now)}), independent=True)
 
 
 def pin(pod: Pod, node: str) -> Patch:
@@ -55,5 +56,6 @@ def pin(pod: Pod, node: str) -> Patch:
 
 def nudged_at(pod: Pod) -> datetime | None:
     with suppress(KeyError, ValueError, OverflowError):
-        return datetime.fromisoformat(pod.annotations[keys.NUDGED_AT]).astimezone(UTC)
+        moment = datetime.fromisoformat(pod.annotations[keys.NUDGED_AT]).astimezone(UTC)
+        return moment if EPOCH <= moment < FAR_FUTURE else None
     return None

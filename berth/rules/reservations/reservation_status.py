@@ -19,6 +19,9 @@ UNSCHEDULABLE = "Unschedulable"
 SECURING = "Securing"
 ROOM_LOST = "RoomLost"
 HOLD_REFUSED = "HoldRefused"
+HOLD_NOT_RUNNING = "HoldNotRunning"
+NO_SCHEDULER = "NoScheduler"
+PASSING = (SEEKING, SECURING)
 
 
 def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lost: str = "") -> list[Action]:

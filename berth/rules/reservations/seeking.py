@@ -1,36 +1,47 @@
 """Finding a node for a Reservation that has none."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
-from berth.api import keys
+from berth.api import annotations, keys
+from berth.api.annotations import Shunned
 from berth.api.config import Config
-from berth.api.core import RuntimeClass
+from berth.api.core import Node, RuntimeClass
 from berth.api.meta import find_condition
 from berth.api.pod import SEEKER, Pod
+from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, intersect
 from berth.api.storage import CSINode
 from berth.rules import wakeups
 from berth.rules.placement.fit import restrictions
 from berth.rules.placement.restriction import Restriction
 from berth.rules.placement.volumes import attach_limit_exceeded, storage_of, volumes_not_ready
-from berth.rules.plan import Action, Create, Delete, Plan
+from berth.rules.plan import Action, Create, Delete, Plan, annotate
 from berth.rules.reservations import holds
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.owed import misfit_on
 from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
 
 _ATTACH_LIMIT = "it cannot attach more volumes"
+_USUAL_HEARING = timedelta(seconds=5)
+_FIRST_PAUSE = timedelta(seconds=0.25)
+_MOST_SHUNNED = 32
 
 
 def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     """Keeps one seeker Pending. A keeper on a node that has become unfit stays until there is a better one."""
-    seekers = [hold for hold in ledger.holds if hold.hold_role == SEEKER and hold.active]
+    reservation, seekers = ledger.reservation, [h for h in ledger.holds if h.hold_role == SEEKER and h.active]
+    shunned = annotations.read(reservation.annotations.get(keys.SHUNNED), Shunned)
+    doubtful = [node for node in (shunned.nodes if shunned else ()) if snapshot.nodes.get(node)]
+    rejections = {node: why for node in doubtful if (why := misfit_on(node, reservation, stand_in, snapshot))}
+    rejections |= ledger.rejections
     rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *_attach_limits(stand_in, snapshot)]
-    rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(ledger.rejections.items())]
+    rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(rejections.items())]
     waits = [wakeups.on(CSINode)] if any(s.driver for s in storage_of(stand_in.pod, snapshot)) else []
+    waits += [wait for node in doubtful for wait in (wakeups.on(Node, node), wakeups.on_room(node))]
     if any(rule.reason == _ATTACH_LIMIT for rule in rules):
         waits.append(wakeups.on_placement(wakeups.ANY, lambda pod: pod.volume_claims))
 
@@ -40,20 +51,41 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     nodes = intersect(rule.nodes for rule in rules if not rule.carried)
     manifest = holds.seeker(ledger, stand_in, nodes, snapshot, config.holds)
     digest = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
+    current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == digest), None)
+    plan = Plan([Delete(hold) for hold in seekers if hold is not current], waits)
+    remarks = "".join(f" On node {node}, {why}." for node, why in sorted(rejections.items()))
     # A seeker that is bound would have given the Reservation its node, if the owner could run there.
-    current = next((hold for hold in seekers if not hold.node and hold.annotations[keys.HOLD_DIGEST] == digest), None)
-    actions: list[Action] = [Delete(hold) for hold in seekers if hold is not current]
-    reported = find_condition(ledger.reservation.status.conditions, status.SCHEDULED).reason
-    if current is None:
-        actions.append(Create(Pod, manifest, partial(status.report_refusal, ledger, now)))
-    elif current.scheduler_complaint:
-        shunned = "".join(f" On node {node}, {why}." for node, why in sorted(ledger.rejections.items()))
-        actions += status.report_unplaced(ledger, status.UNSCHEDULABLE, current.scheduler_complaint + shunned, now)
-    elif reported != status.UNSCHEDULABLE:
-        actions += status.report_unplaced(
-            ledger, status.SEEKING, f"Waiting for the scheduler to place {current.key}", now
-        )
-    return Plan(actions, waits)
+    if current and current.node:
+        return plan + Plan([_shun(current.node, reservation, shunned, now), Delete(current)])
+    if current:
+        return plan + _report_on(current, ledger, remarks, now)
+    if shunned and shunned.last <= now < (due := shunned.last + _FIRST_PAUSE * (2 ** min(shunned.count - 1, 7) - 1)):
+        message = f"The scheduler's choices have been turned down.{remarks}"
+        return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
+    return plan + Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))])
+
+
+def _shun(node: str, reservation: Reservation, before: Shunned | None, now: datetime) -> Action:
+    """Otherwise the next seeker would be the same, and land there again. The node is avoided while it stays unfit."""
+    others = [other for other in (before.nodes if before else ()) if other != node]
+    record = Shunned((*others[1 - _MOST_SHUNNED :], node), min(before.count + 1, 99) if before else 1, now)
+    return annotate(reservation, {keys.SHUNNED: annotations.write(record)})
+
+
+def _report_on(seeker: Pod, ledger: Ledger, remarks: str, now: datetime) -> Plan:
+    if seeker.scheduler_complaint:
+        return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, seeker.scheduler_complaint + remarks, now))
+    overdue = seeker.created + _USUAL_HEARING
+    gates = ", ".join(seeker.other_gates)
+    ignored = f"admission has given it the gate {gates}" if gates else seeker.unheard
+    if ignored and now >= overdue:
+        message = f"Its hold {seeker.key} is not being placed: {ignored}"
+        return Plan(status.report_unplaced(ledger, status.NO_SCHEDULER, message, now))
+    due = overdue if ignored else None
+    if find_condition(ledger.reservation.status.conditions, status.SCHEDULED).reason == status.UNSCHEDULABLE:
+        return Plan(due=due)
+    message = f"Waiting for the scheduler to place {seeker.key}"
+    return Plan(status.report_unplaced(ledger, status.SEEKING, message, now), due=due)
 
 
 def _blocked(pod: Pod, rules: list[Restriction], snapshot: Snapshot) -> tuple[str, str] | None:

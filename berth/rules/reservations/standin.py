@@ -10,6 +10,7 @@ from berth.api.core import RuntimeClass
 from berth.api.job import SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
+from berth.api.pulse import Pulse
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, intersect
 from berth.rules import wakeups
@@ -30,6 +31,7 @@ class StandIn:
 
     def waits(self, snapshot: Snapshot) -> Iterator[Wait]:
         """The changes that can alter where it may run, apart from those to one node."""
+        yield wakeups.on(Pulse)
         yield from volume_waits(self.pod, snapshot)
         yield from topology_waits(self.pod, snapshot)
         if self.pod.spec.runtime_class_name:

@@ -51,7 +51,7 @@ def test_the_next_replica_moves_only_once_the_last_ones_replacement_is_available
 
 @pytest.mark.parametrize(("strategy", "waits"), [("Recreate", True), ("RollingUpdate", False)])
 def test_the_replacement_of_a_recreate_deployments_pod_is_gated_until_that_has_stopped(stage, strategy, waits):
-    stage.with_room(old := stage.serving(spec={"strategy": {"type": strategy}}))
+    stage.with_room(old := stage.serving(spec={"strategy": {"type": strategy}}, terminationGracePeriodSeconds=300))
     new = stage.replace(old)
     stage.stop_holds()
     assert stage[new].gated == waits

@@ -1,0 +1,31 @@
+"""Room that is owed to the replacement of a pod that has gone. It stays owed while no hold covers it."""
+
+from dataclasses import replace
+
+from berth.api.job import RESERVATION_BOUND
+from berth.api.pod import SEEKER
+from berth.api.reservation import Reservation
+from berth.rules.placement.fit import misfit
+from berth.rules.reservations.ledger import Ledger, beside_neighbours
+from berth.rules.reservations.offers import has_left
+from berth.rules.reservations.standin import StandIn
+from berth.rules.snapshot import Snapshot
+
+
+def is_owed(reservation: Reservation, snapshot: Snapshot) -> bool:
+    job = snapshot.job_using(reservation)
+    waiting = job and job.move.intent_time and job.condition(RESERVATION_BOUND).status != "True"
+    return bool(job and waiting and has_left(job, snapshot))
+
+
+def misfit_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:
+    """Why the Reservation cannot have its room there. A seeker that has slipped into owed room does not get it."""
+    assuming, here = stand_in.assuming, snapshot.reservations_on(node)
+    if node != reservation.node:
+        owed = beside_neighbours([Ledger.of(other, snapshot) for other in here if is_owed(other, snapshot)], snapshot)
+        assuming = replace(assuming, gone=assuming.gone | owed.gone, beside=owed.beside)
+    elif is_owed(reservation, snapshot):
+        placed = {other.uid for other in here}
+        seekers = {pod.uid for pod in snapshot.pods_on(node) if pod.hold_role == SEEKER and pod.holds_for not in placed}
+        assuming = replace(assuming, gone=assuming.gone | seekers)
+    return misfit(stand_in.pod, node, snapshot, assuming)

@@ -1,0 +1,21 @@
+"""The controller that shows failing writes on the jobs and Reservations that wait for them."""
+
+from collections.abc import Iterator
+
+from berth.api.job import PodMigrationJob
+from berth.api.reservation import Reservation
+from berth.api.setback import WRITES_ACCEPTED, Setback
+from berth.engine.loop import Controller
+from berth.rules.jobs.setbacks import plan_telling
+from berth.rules.wakeups import Change
+
+
+def _concerned(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, Setback):
+            yield from obj.waiting
+        elif isinstance(obj, PodMigrationJob | Reservation):
+            yield from (obj.uid for condition in obj.status.conditions if condition.type == WRITES_ACCEPTED)
+
+
+SETBACKS = Controller("setbacks", plan_telling, _concerned)
