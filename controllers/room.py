@@ -28,7 +28,7 @@ def room_controllers(config: Config) -> list[Controller]:
         Controller("vetoed-preemptors", waking.plan_vetoed_preemptors, _reopened_nodes),
         Controller(
             "holds",
-            lambda key, snapshot, _: orphans.plan_hold(key, snapshot),
+            lambda key, snapshot, _: orphans.plan_hold(key, snapshot, config.holds),
             each(Pod, lambda pod: pod.hold_role),
             double_check=_confirm_orphan,
         ),

@@ -50,6 +50,7 @@ HOLD_OWNER_LABEL_PREFIX = "owner.berth.dev/"
 HOLD_NODE = "berth.dev/node"
 HOLD_ROOM = "berth.dev/room"
 HOLD_DIGEST = "berth.dev/digest"  # Also on the Reservation that a job makes.
+HOLD_IMAGE = "berth.dev/image"
 HOLD_ASIDE = "berth.dev/aside"
 
 # On a dry-run pod, to prove that the webhook is being called.

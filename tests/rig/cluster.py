@@ -38,10 +38,12 @@ def _run(folder, binaries, command):
     say(f"{len(network.NODES)} nodes are Ready")
 
     arguments = {"kubeconfig": plane.kubeconfig, "image": images.BERTH, "configure-scheduler": configure_scheduler}
+    link = plane.write("link", b'#!/bin/sh\nexec ip link set "$1" "$2"\n')  # A node's port on the bridge has its name.
+    link.chmod(0o700)
     direct = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}
     done = subprocess.run(
         [*command, *(f"--{name}={value}" for name, value in arguments.items())],
-        env=direct | {"PATH": f"{binaries}:{os.environ['PATH']}"},
+        env=direct | {"PATH": f"{binaries}:{os.environ['PATH']}", "BERTH_E2E_LINK": str(link)},
     )
     processes.check()
     return done.returncode

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from berthctl.explain import _ADVICE
 from tests.support.manual import DOCS, ROOT
 
 
@@ -16,3 +17,16 @@ def test_links_lead_somewhere(page):
         target = page.parent / (path or page.name)
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_reason_with_a_remedy_is_listed():
+    page = (DOCS / "troubleshoot.md").read_text()
+
+    assert [reason for reason in _ADVICE if f"`{reason}`" not in page] == []
+
+
+def test_alerts_use_metrics_that_the_manual_lists():
+    used = set(re.findall(r"berth_\w+?(?=_bucket|\b)", (ROOT / "manifests/alerts.yaml").read_text()))
+
+    assert "berth_refused_writes_total" in used
+    assert [name for name in used if f"`{name}`" not in (DOCS / "configuration.md").read_text()] == []

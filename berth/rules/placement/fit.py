@@ -8,6 +8,7 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.pulse import Pulse
 from berth.api.quantity import format_quantity
+from berth.api.reservation import Reservation
 from berth.api.room import Room, slots
 from berth.api.selectors import NodeSelector, untolerated
 from berth.rules.placement.restriction import Assuming, Restriction
@@ -68,10 +69,10 @@ def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restr
 def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
     """Of the extended resources that no node lists: those that the scheduler ignores, and why another cannot be held.
 
-    Its configuration cannot be read, but a pod that it has placed shows how it treats one.
+    Its configuration cannot be read, but a pod or a hold that it has placed shows how it treats one.
     """
     extended = [resource for resource in room.amounts if "/" in resource]
-    if not extended or not snapshot.has(Pod):
+    if not extended or not snapshot.has(Pod, Reservation):
         return [], ""
     nodes = snapshot.nodes
     listed = nodes.memo().once("resources", lambda: {each for node in nodes for each in node.status.allocatable})
@@ -80,7 +81,7 @@ def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
         users = snapshot.pods.memo().once(("users", resource), partial(_users_of, resource, snapshot))
         if any(resource in user.dynamic_resources for user in users):
             dynamic = f"its resource {resource} comes from dynamic resource allocation (DRA), and cannot be held"
-        elif users:
+        elif users or any(each.node and each.room[resource] for each in snapshot.reservations):
             ignored.append(resource)
     return ignored, dynamic
 

@@ -110,7 +110,7 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
         "name": f"hold-{reservation.uid}-{place}",
         "namespace": keys.HOLDS_NAMESPACE,
         "labels": config.labels | labels,
-        "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts)},
+        "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts), keys.HOLD_IMAGE: config.image},
         "ownerReferences": [controller_reference("Reservation", reservation.name, reservation.uid)],
     }
     return {"metadata": metadata, "spec": spec}

@@ -1,6 +1,7 @@
-"""Holds that have outlived their Reservation, or have lost their way to it."""
+"""Holds that have outlived their Reservation, or can be of no use to it."""
 
 from berth.api import keys
+from berth.api.config import HoldConfig
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
@@ -12,15 +13,21 @@ def is_orphan(hold: Pod, snapshot: Snapshot) -> bool:
     return snapshot.reservation_by_uid(hold.holds_for) is None
 
 
-def plan_hold(key: str, snapshot: Snapshot) -> Plan:
+def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig | None = None) -> Plan:
     """Kubernetes' garbage collector would get there too, but only once it has discovered the CRD."""
     hold = snapshot.pods.get(key)
     if hold is None or hold.terminating:
         return Plan()
     name = hold.controller.name if hold.controller else wakeups.ANY  # `--cascade=orphan` removes the reference.
     actions: list[Action] = [Delete(hold)] if is_orphan(hold, snapshot) else []
-    if not actions and hold.hold_role == KEEPER and hold.unscheduled and not hold.destination:
-        # No handover would ever lift its gate.
-        message = f"Deleted, to be made again: its annotation {keys.HOLD_NODE} was removed"
-        actions = [Delete(hold), Announce(hold, "HoldDamaged", message, warning=True)]
+    if not actions and (why := _defect(hold, config)):
+        actions = [Delete(hold), Announce(hold, "HoldReplaced", f"Deleted, to be made again: {why}", warning=True)]
     return Plan(actions, [wakeups.on(Reservation, name)])
+
+
+def _defect(hold: Pod, config: HoldConfig | None) -> str:
+    if hold.hold_role == KEEPER and hold.unscheduled and not hold.destination:
+        return f"its annotation {keys.HOLD_NODE} was removed, so no handover would lift its gate"
+    # By the annotation, since admission may have rewritten the image for a mirror.
+    outdated = config and hold.annotations.get(keys.HOLD_IMAGE, config.image) != config.image
+    return "it is not running, and holds.image has changed" if outdated and hold.node and hold.not_running else ""
