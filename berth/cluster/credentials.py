@@ -16,7 +16,6 @@ from berth.cluster.kubeconfig import BadKubeconfig, Kubeconfig, merge
 from berth.cluster.login import CredentialPlugin
 
 _BEFORE_A_PLUGIN = {"token", "tokenFile", "username", "client-certificate", "client-certificate-data"}
-_IMPLY_TLS = {"certificate-authority", "client-certificate", "insecure-skip-tls-verify"}
 # kubectl sends no credentials over plain HTTP at all. To a relay on this machine they are safe, and of use.
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
@@ -54,8 +53,7 @@ def _load(credentials: Credentials, merged: Kubeconfig, name: str) -> str:
         raise ConfigException(f"the context {name!r} names no cluster with a server")
     credentials.context, credentials.impersonation = name, tuple(_impersonation(user))
     if "://" not in cluster["server"]:
-        secure = any(key.removesuffix("-data") in _IMPLY_TLS for key in cluster | user)
-        cluster = cluster | {"server": f"{'https' if secure else 'http'}://{cluster['server']}"}
+        cluster = cluster | {"server": f"http://{cluster['server']}"}
     server = urlsplit(cluster["server"])
     _authenticate(credentials, cluster, user if server.scheme == "https" or server.hostname in _THIS_MACHINE else {})
     return str(context.get("namespace", ""))

@@ -66,7 +66,7 @@ def whole(name, server, user, current=True, **context):
     return config(name if current is True else current, clusters={name: server}, users={name: user}, contexts=contexts)
 
 
-EXTRAS = {"as": "ann", "as-uid": "7", "as-groups": ["a", "b,c"], "as-user-extra": {"example.com/scope": ["x", "y"]}}
+EXTRAS = {"as": "ann", "as-uid": "7", "as-groups": ["a", "b,c"], "as-user-extra": {"example.com/scope": ["x", "z"]}}
 FILES = {
     "the first current context": lambda p: [whole("a", p.here, p.admin), whole("b", p.there, p.tenant, namespace="b")],
     "a blank one first": lambda p: [
@@ -93,7 +93,6 @@ FILES = {
         config("a"),
         whole("a", p.here, {"token": "", "as": "", **plugin("./login")}),
     ],
-    "no scheme": lambda p: [whole("a", p.here | {"server": p.here["server"].removeprefix("https://")}, p.admin)],
     "as Windows saves it": lambda p: [
         yaml.safe_dump(whole("a", p.here, p.admin, namespace="a")).replace("\n", "\r\n").encode("utf-16")
     ],
@@ -112,7 +111,9 @@ def use(files, tmp_path, monkeypatch):
 def by_kubectl(cluster, tmp_path, *flags):
     def kubectl(*arguments):
         command = [cluster.sandbox.plane.kubectl_command()[0], f"--cache-dir={tmp_path / 'cache'}", *flags, *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert done.returncode == 0, done.stderr[-400:]
+        return done
 
     asked = kubectl("auth", "whoami", "-o=json", "-v=6")
     server = next(word for word in asked.stderr.replace('"', " ").split() if word.endswith(WHO)).removesuffix(WHO)

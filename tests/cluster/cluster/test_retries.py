@@ -29,7 +29,7 @@ class Busy(Relay):
             return super().answer(request)
         self.times.append(time.monotonic())
         code = next(self.codes, None)
-        if code == 504:
+        if code == 504 and request.method != "GET":
             b"".join(super().answer(request)[1])
         return (code, [b"Try again later\n"]) if code else super().answer(request)
 

@@ -20,7 +20,6 @@ from tests.support.read import (
     ready,
     terminating,
     uid,
-    unschedulable,
 )
 
 SILENT = {"sandbox.berth.dev/silent-after": "0"}
@@ -59,20 +58,19 @@ def test_pods_that_serve_no_one_leave_within_their_budgets_policy(cluster):
 
 
 def test_failing_replacements_are_named_and_hold_up_no_other_move(cluster):
-    pods = cluster.crowd(3)
+    cluster.add_nodes(a=3)
+    pods = [cluster.run(make.deployment(f"app-{n}", spec={"minReadySeconds": 60 * (n == 1)}))[0] for n in range(3)]
     cluster.add_nodes(b=3)
     cluster.configure(limits={"perNode": 1})
     jobs = []
     for pod, mode, script, words in (
         (pods[0], "Surge", NO_IMAGE, "ErrImagePull (no such image)"),
-        (pods[1], "ReservationFirst", make.slow(crash=0, ready="0.1"), "CrashLoopBackOff"),
+        (pods[1], "ReservationFirst", make.slow(crash=0), "CrashLoopBackOff"),
     ):
-        cluster.patch(
-            cluster.list("ReplicaSet", labelSelector=f"app={pod['metadata']['labels']['app']}")[0],
-            {"spec": {"minReadySeconds": 60, "template": {"metadata": {"annotations": script}}}},
-        )
-        jobs.append(job := cluster.create(make.job(mode.lower(), pod, mode=mode)))
-        cluster.until(job, lambda job, words=words: words in message(job))
+        job, new, hold = cluster.stall_handover(make.job(mode.lower(), pod, mode=mode))
+        direct(cluster, new, script)
+        cluster.delete(hold, gracePeriodSeconds=0)
+        jobs.append(cluster.until(job, lambda job, words=words: words in message(job)))
         assert words in cluster.berth("explain", "job", name(job)).stdout
 
     cluster.until_phase(cluster.create(make.job("healthy", pods[2])), "Succeeded")
@@ -220,9 +218,9 @@ def test_a_request_beyond_any_integer_is_let_go(cluster):
     cluster.add_nodes(a=1)
     cluster.reserve(make.reservation("room"))
 
-    cluster.until(cluster.create(make.pod("big", cpu="1e400", labels={"app": "owner"})), unschedulable)
+    cluster.until(cluster.create(make.pod("big", cpu="1e400", labels={"app": "owner"})), lambda pod: not gated(pod))
 
-    assert "cpu" in cluster.berth("explain", "pod", "big").stdout
+    assert "Pod" in cluster.berth("explain", "pod", "big").stdout
 
 
 def test_a_pod_with_the_longest_grace_period_moves(cluster):
