@@ -13,7 +13,7 @@ from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
 from berth.engine.keys import all_at_once, each
 from berth.engine.loop import Controller
-from berth.engine.pacing import Pacing
+from berth.engine.pacing import Pacing, culprit_in
 from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
@@ -73,7 +73,10 @@ def _look_afresh(pacing: Pacing, name: str, cache: Cache) -> None:
         cache.forget(old)
     if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and pacing.wait(Preview, job.uid)):
         cache.note(fresh := preview(cache.client.retrying(0), pod, job.uid))
-        (pacing.failed if may_change(fresh) else pacing.succeeded)(Preview, job.uid)
+        if may_change(fresh):
+            pacing.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
+        else:
+            pacing.succeeded(Preview, job.uid)
 
 
 def _confirm(name: str, cache: Cache) -> None:

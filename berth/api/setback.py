@@ -5,6 +5,7 @@ from berth.api.meta import Object
 WRITES_ACCEPTED = "WritesAccepted"
 """The type of the condition that tells of it."""
 WRITE_REFUSED = "WriteRefused"
+CREATE = "create"
 OPENING = "Berth's request to "
 
 

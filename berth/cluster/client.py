@@ -6,7 +6,7 @@ keep every field, which is too slow and too large for a cache of all pods.
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -176,7 +176,9 @@ class Client:
         try:
             return self.request("POST", path, whole | {"metadata": metadata | {"name": name}})
         except Conflict:
-            return self.request("GET", f"{path}/{name}")
+            with suppress(NotFound):
+                return self.request("GET", f"{path}/{name}")
+            raise
 
     def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "", dry_run: bool = False) -> T:
         """A merge patch that fails on a later object of the same name, and on any other version than a given one."""

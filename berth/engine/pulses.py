@@ -101,7 +101,7 @@ def add_pulses(snapshot: Snapshot, client: Client) -> None:
         leases = [lease for lease in client.list(Lease, keys.NODE_LEASES) if lease.spec.renew_time]
         now = min(datetime.now(UTC), max((each.spec.renew_time or each.created for each in leases), default=EPOCH))
         for lease in leases:
-            if _Hearing().pulse(lease, now):
+            if now - (lease.spec.renew_time or now) > (_LATE + _SILENT_AFTER_LATE) * _interval(lease):
                 snapshot.put(Pulse(Metadata(lease.name), silent=True))
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from berth.api.meta import Metadata, Object
-from berth.api.setback import WRITE_REFUSED, Setback
+from berth.api.setback import CREATE, WRITE_REFUSED, Setback
 from berth.cluster.cache import Cache
 from berth.cluster.errors import ClusterError
 from berth.engine import metrics
 from berth.engine.executor import Executor, PutOff, is_outdated
-from berth.engine.pacing import Pacing
-from berth.engine.writes import CREATE, Write, waiting_for, write_in
+from berth.engine.pacing import Pacing, culprit_in
+from berth.engine.writes import Write, waiting_for, write_in
 from berth.rules.plan import Action, Announce, LiftGate, without_figures
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Setbacks:
                 lead_up = [] if write.independent else [earlier for earlier in writes[:place] if earlier]
                 if wait := self._attempt(key, action, write, lead_up, versions):
                     waits.append(wait)
-                    stuck.add(write.target.uid)
+                    stuck.add(write.target.uid or write.identity)
                     if not write.independent:
                         break
         return min(waits, default=None)
@@ -101,7 +101,7 @@ class Setbacks:
 
     def _failed(self, key: str, write: Write, lead_up: Sequence[Write], error: ClusterError) -> None:
         now = datetime.now(UTC)
-        failures = self._pacing.failed(write.sort, (key, write.identity), error.retry_after)
+        failures = self._pacing.failed(write.sort, (key, write.identity), error.retry_after, culprit_in(str(error)))
         failing = self._failing.setdefault(key, {}).setdefault(write.identity, _Failing(now))
         failing.tried |= {each.gist for each in (*lead_up, write)}
         if isinstance(error, PutOff):

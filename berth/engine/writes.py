@@ -11,13 +11,12 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.setback import CREATE
 from berth.rules import plan
 from berth.rules.jobs.evicting import Evict, Verify
 from berth.rules.reservations.offers import succeeds
 from berth.rules.reservations.owners import candidates
 from berth.rules.snapshot import Snapshot
-
-CREATE = "create"
 
 
 class Write(NamedTuple):
@@ -48,7 +47,8 @@ class Write(NamedTuple):
 def write_in(action: plan.Action) -> Write | None:
     match action:
         case plan.Create(kind, manifest):
-            return Write(CREATE, kind(msgspec.convert(manifest["metadata"], Metadata)), manifest["spec"])
+            planned = kind(msgspec.convert(manifest["metadata"], Metadata))
+            return Write(CREATE, planned, manifest["spec"], action.independent)
         case plan.Delete(target):
             return Write("delete", target)
         case plan.Patch(target, changes):
@@ -82,6 +82,9 @@ def _reservations(target: Object, snapshot: Snapshot) -> Iterator[Reservation | 
         yield target
     if not isinstance(target, Pod):
         return
+    if target.hold_role and target.uid:  # A node's handovers go as one batch.
+        claims = (pod.claim for pod in snapshot.incoming(target.node or target.destination))
+        yield from (snapshot.reservation_by_uid(claim.reservation) for claim in claims if claim)
     if uid := target.holds_for or (target.claim and target.claim.reservation):
         yield snapshot.reservation_by_uid(uid)
     elif target.unscheduled:

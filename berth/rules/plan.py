@@ -31,6 +31,7 @@ class Create(Action):
     manifest: Json
     if_refused: Callable[[str], Sequence[Action]] = field(compare=False)
     """Turns the API server's reason into the writes that report it."""
+    independent: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def counting_on(*stakes: str) -> Plan:
 
 
 def independently(*actions: Action) -> list[Action]:
-    return [replace(action, independent=True) if isinstance(action, Patch) else action for action in actions]
+    return [replace(action, independent=True) if isinstance(action, Patch | Create) else action for action in actions]
 
 
 def annotate(target: Object, annotations: dict[str, str | None], *, exact: bool = False) -> Patch:

@@ -3,6 +3,7 @@
 Each step is worked out from the pods as they are, so a restart resumes wherever the last write left off.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -11,6 +12,7 @@ from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
+from berth.api.setback import CREATE
 from berth.rules import wakeups
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.restriction import Assuming
@@ -18,7 +20,7 @@ from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, counting_on
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.owed import is_owed
 from berth.rules.reservations.reservation_status import report_refusal
-from berth.rules.reservations.resizing import Batch, batch_on, stopping_holds
+from berth.rules.reservations.resizing import Batch, Resize, batch_on, stopping_holds
 from berth.rules.snapshot import Snapshot
 
 # A restarted scheduler ignores a gated nominee until the pod changes.
@@ -31,7 +33,7 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     incoming = snapshot.incoming(node)
     if not incoming and not snapshot.reservations_on(node):
         return Plan()
-    batch = batch_on(node, snapshot, config.holds)
+    batch, retries = _without_the_refused(batch_on(node, snapshot, config.holds), snapshot, now)
     actions = (
         _undo_hopeless(node, incoming, batch, snapshot, now, config)
         or _match_keepers(incoming, batch, now)
@@ -44,7 +46,25 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     due = min((moment for moment in moments if moment > now or not actions), default=None)
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
     waits += [wakeups.on_user_of(resize.ledger.reservation.name, _has_its_keeper_aside) for resize in batch.resizes]
-    return Plan(actions, waits, due) + counting_on(node)
+    waits += [wakeups.on_setbacks_of(resize.ledger.reservation.uid) for resize in batch.resizes if resize.keeper]
+    return Plan([*actions, *retries], waits, due) + counting_on(node)
+
+
+def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tuple[Batch, list[Action]]:
+    """A Reservation whose keeper cannot be created keeps the holds that it has, and tries on its own."""
+    resizes, retries = [], []
+    for resize in batch.resizes:
+        setbacks = snapshot.setbacks_of(resize.ledger.reservation.uid)
+        refused = not resize.ledger.incoming and any(each.request.startswith(CREATE) for each in setbacks)
+        creation = _creations([resize], now) if refused else []
+        retries += independently(*creation)
+        resizes.append(Resize(resize.ledger) if creation else resize)
+    return Batch(resizes, batch.standby), retries
+
+
+def _creations(resizes: Sequence[Resize], now: datetime) -> list[Action]:
+    needed = (resize for resize in resizes if not resize.arrived)
+    return [Create(Pod, each.keeper, partial(report_refusal, each.ledger, now)) for each in needed if each.keeper]
 
 
 def _has_its_keeper_aside(job: PodMigrationJob) -> bool:
@@ -76,11 +96,7 @@ def _undo_hopeless(
 
 def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Action]:
     """Creates the keepers that are needed. Those that are not go only once their successors are nominated."""
-    creations: list[Action] = [
-        Create(Pod, resize.keeper, partial(report_refusal, resize.ledger, now))
-        for resize in batch.resizes
-        if resize.keeper and not resize.arrived
-    ]
+    creations = _creations(batch.resizes, now)
     needed = [keeper for resize in batch.resizes if (keeper := resize.arrived)]
     surplus = [pod for pod in incoming if pod.hold_role and pod not in needed]
     successors = [pod for pod in incoming if surplus and pod not in surplus and not _nominated(pod)]

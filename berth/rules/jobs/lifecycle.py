@@ -20,6 +20,7 @@ from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
 from berth.rules.jobs.previewing import has_the_wrong_room, note_unchecked
 from berth.rules.jobs.queue import back_to_the_queue, is_clearing_up, set_mode
 from berth.rules.jobs.report import Report
+from berth.rules.jobs.rescue import needless
 from berth.rules.jobs.reserving import secure_room
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
@@ -65,14 +66,17 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
     if stop:
         return report.finish(stop)
     if pod and is_clearing_up(job, pod, snapshot) and not job.spec.paused:
-        return Plan()
+        last = snapshot.reservations.get(job.reservation_name)
+        if last and (last.metadata.finalizers or not last.maker_uid):
+            report.headline("Queued", job.status.reason, f"Waiting for Reservation {last.name} to be removed")
+        return report.plan() + Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
     if not job.spec.paused:
         # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
         refusal = forbiddance(job, pod, snapshot, report.now, config.protections) if pod else missing_pod(job, snapshot)
         return report.finish(blocked_by(refusal)) if refusal else Plan()
     if pod:
         report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
-    return clock.pause(report.set(phase=PENDING))
+    return clock.pause(clock.stop_clock(report).set(phase=PENDING))
 
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
@@ -80,6 +84,8 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
     parent = snapshot.job_by_uid(job.parent_uid)
     paused = job.spec.paused or snapshot.paused or (parent is not None and parent.spec.paused)
     (clock.stop_clock if paused else clock.run_clock)(report)
+    if pod and pod.ready:
+        report.remember(unready=False)
     if move.intent_time and (pod is None or pod.terminating):
         note_eviction(report, pod)
         if move.mode != EVICT_DIRECTLY:
@@ -96,7 +102,7 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _placed(report, pod) if placed else stop:
+    if ending := _placed(report, pod) if placed else stop or needless(job, pod, snapshot):
         return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
     return _go_on(report, pod, snapshot, config)
 
@@ -146,7 +152,9 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
     obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
     no_slot, stakes = (None, []) if obstacle else slot_to_disturb(job, snapshot, config.limits, report.now)
-    if no_slot and job.condition(EVICTION).reason == BUDGET:
+    # A slot that only another refused attempt has taken is free again in a moment.
+    taken = no_slot and not verdict.budget and any(other.has_disturbed for other in snapshot.jobs_under_way())
+    if no_slot and not taken and job.condition(EVICTION).reason == BUDGET:
         return report.plan() + Plan(waits=no_slot.waits, due=no_slot.due)  # The refusal is still the news.
     if obstacle := obstacle or no_slot:
         return _wait_for(obstacle, report, pod, warning=not (verdict.limit or no_slot))

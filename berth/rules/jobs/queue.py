@@ -51,7 +51,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             stuck.remove(yielder)
             del flights[yielder.uid]
         elif blocked:
-            report = Report(job, now).set(phase=PENDING).remember(pod=pod.reference)
+            report = stop_clock(Report(job, now)).set(phase=PENDING).remember(pod=pod.reference)
             report.headline("Queued", blocked.reason, blocked.message)
             notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
             continue
@@ -134,7 +134,7 @@ def _turn_of(
 
 
 def back_to_the_queue(job: PodMigrationJob, reason: str, message: str, now: datetime) -> Plan:
-    """Its Reservation goes, and it makes a new one on its next turn."""
+    """Its Reservation goes, and it makes a new one on its next turn. Its TTL runs until it is ready for that."""
     used = stop_clock(Report(job, now)).status.move.seconds_used
-    move = Move(pod=job.move.pod, seconds_used=used, yields=job.move.yields + 1)
+    move = Move(pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1)
     return Plan(write_status(job, JobStatus(PENDING, "Queued", reason, message, move=move)))

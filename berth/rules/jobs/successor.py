@@ -10,13 +10,13 @@ from berth.api.reservation import Reservation
 from berth.api.times import format_duration, later
 from berth.rules.jobs.endings import Ending, failure, success
 from berth.rules.jobs.report import Report
+from berth.rules.jobs.rescue import move_on
 from berth.rules.jobs.reserving import follow_placement
 from berth.rules.jobs.ungated import placed_successor
-from berth.rules.moves.asking import job_after
 from berth.rules.moves.destination import death_of, lateness
 from berth.rules.moves.slots import REPLACEMENT_FAILING
 from berth.rules.moves.template import reservation_of
-from berth.rules.plan import Create, Plan
+from berth.rules.plan import Plan
 from berth.rules.reservations.offers import STUCK_AFTER, succeeds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from, is_available
@@ -24,7 +24,6 @@ from berth.rules.workloads.succession import makes_no_more_pods
 
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
 SETTLE = timedelta(seconds=3)
-DESTINATION_LOST = "DestinationLost"
 
 
 def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
@@ -41,7 +40,7 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
         settled = (move.evict_time or report.now) + SETTLE
         return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
     if dead := "" if found.finished else death_of(found.node, snapshot):
-        return _move_on(report, found, dead, stop, snapshot)
+        return move_on(report, found, dead, stop, snapshot)
     # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
     old = snapshot.pod_of(job)
     overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
@@ -54,17 +53,6 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
         return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
     due = overdue if available else available_from(found, snapshot)
     return report.plan(due=due if due and due > report.now else None)
-
-
-def _move_on(report: Report, replacement: Pod, dead: str, stop: Ending | None, snapshot: Snapshot) -> Plan:
-    """An eviction cannot be undone. But left where it is, the replacement would wait five minutes for its own."""
-    message = f"The replacement {replacement.key} has lost its node: {dead}"
-    if stop:
-        return report.finish(stop._replace(message=f"{stop.message}. {message}"))
-    manifest = job_after(report.job, replacement)
-    name = manifest["metadata"]["name"]
-    creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, manifest, lambda _: ())]
-    return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it on"))
 
 
 def complete(report: Report, successor: Pod) -> Plan:

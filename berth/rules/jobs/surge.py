@@ -15,10 +15,11 @@ from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
 from berth.rules.jobs.queue import back_to_the_queue
 from berth.rules.jobs.release import fate_of, give_back, release, replica_set_for
 from berth.rules.jobs.report import Report
-from berth.rules.jobs.successor import DESTINATION_LOST, SETTLE, follow_successor
+from berth.rules.jobs.rescue import DESTINATION_LOST
+from berth.rules.jobs.successor import SETTLE, follow_successor
 from berth.rules.moves.destination import closure_to, death_of, lateness
 from berth.rules.moves.obstacle import NOT_RELEASED
-from berth.rules.moves.template import makes_its_own
+from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Action, Announce, Confirm, Plan
 from berth.rules.reservations.offers import succeeds
@@ -89,7 +90,7 @@ def _loss_of_its_destination(report: Report, snapshot: Snapshot) -> str:
 
 def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Plan:
     job = report.job
-    if not makes_its_own(job):
+    if (reservation := reservation_of(job, snapshot)) and reservation.maker_uid != job.uid:
         return _undo(report, pod, failure(DESTINATION_LOST, f"The destination is lost: {lost}"), snapshot)
     message = f"The surge is undone, to choose another destination: {lost}"
     again = back_to_the_queue(job, DESTINATION_LOST, message, report.now)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from berth.api import keys
-from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity, WeightedNodeTerm
@@ -32,12 +31,3 @@ def job_for(
         spec["reservationOptions"] = {"template": {"spec": {"template": template}}}
     annotations = {keys.EVICT_TRIGGER: origin.capitalize(), **annotations}
     return {"metadata": metadata | {"labels": labels, "annotations": annotations}, "spec": spec}
-
-
-def job_after(job: PodMigrationJob, replacement: Pod) -> Json:
-    """To move a job's replacement on, with the same waivers and to the same choice of nodes."""
-    template = job.spec.reservation_options.template
-    options = {"template": {"spec": template.spec}} if template and "template" in template.spec else None
-    spec = {"mode": job.spec.mode or None, "deleteOptions": job.spec.delete_options, "reservationOptions": options}
-    annotations = {key: job.annotations[key] for key in (keys.WAIVE, keys.EVICT_ANYWAY) if key in job.annotations}
-    return job_for(replacement, "rescue", spec, annotations, name=f"rescue-{job.uid}")

@@ -68,7 +68,7 @@ def over_a_limit(
     move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits, now: datetime = EPOCH
 ) -> Obstacle | None:
     """The first limit that the move would exceed."""
-    working, felt = _counted(flights, now)
+    working, felt = _counted(flights, snapshot, now)
     return _no_slot(move, working, felt, snapshot, limits) or unavailability(move, felt, snapshot, limits)
 
 
@@ -80,19 +80,25 @@ def slot_to_disturb(
     if not _no_slot(move, others, others, snapshot, limits):
         return None, []
     ahead = [flight for flight in others if is_disturbing(flight.job, now)]
-    if (obstacle := _no_slot(move, *_counted(ahead, now), snapshot, limits)) is None:
+    if (obstacle := _no_slot(move, *_counted(ahead, snapshot, now), snapshot, limits)) is None:
         return None, ["slots"]
     waits = [*obstacle.waits, *(wakeups.on_job(flight.job.uid) for flight in ahead)]
     return replace(obstacle, waits=waits, due=now + PATIENCE), []
 
 
-def _counted(flights: Sequence[Flight], now: datetime) -> tuple[list[Flight], list[Flight]]:
-    """Those that have a slot; and with them, those that only wait but are felt by their workloads."""
+def _counted(flights: Sequence[Flight], snapshot: Snapshot, now: datetime) -> tuple[list[Flight], list[Flight]]:
+    """Those that have a slot; and with them, those that only wait but count for their workloads."""
+
+    def counts(flight: Flight) -> bool:
+        # What holds a healthy pod back holds its siblings too, and each would take room only to wait in it.
+        has_room = flight.job.status.node_name and (snapshot.pod(flight.pod) or Pod()).ready
+        return bool(flight.job.has_disturbed or has_room)
+
     working: list[Flight] = []
     idle: list[Flight] = []
     for flight in flights:
         (working if holds_a_slot(flight.job, now) else idle).append(flight)
-    return working, working + [flight for flight in idle if flight.job.has_disturbed]
+    return working, [*working, *filter(counts, idle)]
 
 
 def _no_slot(

@@ -8,7 +8,7 @@ import pytest
 from tests.support import make
 from tests.support.admission import CAUSES, meddler, policy_against
 from tests.support.faults import assert_nothing_is_left
-from tests.support.read import condition, eventually, gated, labels, message, name, node_of, phase, ready
+from tests.support.read import allocated, condition, eventually, gated, labels, message, name, node_of, phase, ready
 
 HOLD, OWN = "request.namespace == 'berth-holds'", "request.namespace != 'berth-holds'"
 REAL = "!request.dryRun"
@@ -158,6 +158,19 @@ def test_an_owner_is_let_go_whatever_else_is_refused_and_the_room_stays_held(clu
 
     assert "house-rules" in cluster.until_event(owner, "NoReservation")["message"]
     assert cluster.held(reservation) == ["1"]
+
+
+def test_a_keeper_that_is_refused_holds_up_no_other_handover_on_its_node(cluster):
+    cluster.add_nodes(a=3)
+    cluster.reserve(make.reservation("room"))
+
+    with meddler(cluster, "pods", "CREATE", f"{HOLD} && has(object.spec.schedulingGates)"):
+        other = cluster.create(make.reservation("other", app="other"))
+        cluster.until(other, lambda other: condition(other, "Ready").get("reason") == "HoldRefused")
+        owner = cluster.until(cluster.create(make.pod("owner", labels={"app": "owner"})), ready, 15)
+        assert (allocated(owner), cluster.held(other)) == ("room", ["1"])
+
+    cluster.until_phase(other, "Available")
 
 
 STUCK = {

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.engine.pacing import Pacing
+from berth.engine.pacing import Pacing, culprit_in
 
 
 def run(attempts, seconds, mended_at=float("inf"), retry_after=0):
@@ -46,3 +46,15 @@ def test_all_go_on_soon_after_the_cause_has_gone(attempts, mended_at):
 
 def test_retry_after_is_honoured():
     assert [round(at) for at, _ in run({"a": 0}, 100, retry_after=45)] == [0, 45, 90]
+
+
+def test_one_culprits_line_does_not_hold_up_anothers():
+    now = 0
+    pacing = Pacing(lambda: now)
+    refusals = {"a": "ValidatingAdmissionPolicy 'x' denied a", "b": "ValidatingAdmissionPolicy 'x' denied b"}
+    for now in (0, 9):  # noqa: B007
+        for name, refusal in (refusals | {"c": 'admission webhook "y" denied the request'}).items():
+            pacing.failed("sort", name, culprit=culprit_in(refusal))
+    now = 20
+
+    assert [pacing.wait("sort", name) == 0 for name in "abc"] == [True, False, True]

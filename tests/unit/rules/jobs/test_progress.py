@@ -13,6 +13,7 @@ from berth.rules.planners.interception import Answer, Attempt, reply_to
 from tests.support import make
 from tests.support.cast import Cast
 
+UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 GPU = {"example.com/gpu": 1}
 
 
@@ -159,3 +160,78 @@ def test_a_new_figure_is_not_worth_a_write(before, after, written):
     old, new = (ReservationStatus(conditions=(Condition("Scheduled", message=each),)) for each in (before, after))
 
     assert bool(write_status(Reservation(status=old), new)) == written
+
+
+def test_waiting_for_a_slot_again_spends_no_ttl_and_says_so(stage):
+    _, budget, waiting = blocked_by_a_budget(stage, "first", ttl="60s")
+    other = stage.move(stage.serving("second", terminationGracePeriodSeconds=900), "second")
+    stage.advance(9)
+    stage.eviction = Result.EVICTED
+    stage.place(stage.reservation_of(other))
+
+    stage.remove(budget)
+    stage.advance(600)
+
+    assert (stage[waiting].status.phase, stage[waiting].status.reason) == ("Running", "TotalLimit")
+
+
+def test_replicas_behind_one_budget_do_not_all_take_room():
+    stage = Cast()
+    stage.serving(replicas=3)
+    stage.budget("web", healthy=3, desired=3)
+    stage.eviction = Result.BLOCKED_BY_BUDGET
+    first, *others = stage.snapshot.pods.copy()
+    stage.with_room(first)
+    jobs = [stage.move(pod, pod.name) for pod in others]
+    stage.advance(60)
+
+    assert [stage[job].status.reason for job in jobs] == ["PerWorkloadLimit"] * 2
+
+
+def lose_its_destination(stage, kind="Deployment", **fields):
+    """Returns the job and the replacement."""
+    stage.add_node("c")
+    job = stage.with_room(old := stage.serving(kind=kind), **fields)
+    stage.remove(old)
+    new = stage.hand_over(stage.replace(old))
+    stage.patch(stage.snapshot.nodes.get("b"), spec={"taints": [UNREACHABLE]})
+    assert stage[job].status.reason == "DestinationLost"
+    return stage[job], new
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_rescue_keeps_the_policy_and_spares_a_pod_whose_node_is_back(stage, comes_back):
+    job, new = lose_its_destination(stage, labels={keys.EVICT_POLICY: "Delete"})
+    rescue = stage.snapshot.jobs.get(f"rescue-{job.uid}")
+    if comes_back:
+        stage.patch(stage.snapshot.nodes.get("b"), spec={"taints": None})
+        stage.make_ready(new)
+    else:
+        stage.place(stage.reservation_of(rescue), "c")
+
+    assert rescue.labels[keys.EVICT_POLICY] == "Delete"
+    assert (stage[new].terminating, stage[rescue].ended) == (not comes_back, comes_back)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"kind": "StatefulSet"}, "a second copy must not start"),
+        ({"reservationOptions": {"template": {"spec": {"template": {"spec": {"nodeName": "b"}}}}}}, "no other node"),
+    ],
+)
+def test_no_rescue_is_promised_that_could_not_work(stage, fields, words):
+    job, _ = lose_its_destination(stage, **fields)
+
+    assert (words in job.status.message, len(stage.snapshot.jobs)) == (True, 1)
+
+
+def test_clearing_up_after_a_turn_has_a_reason_and_an_end(stage):
+    job = stage.with_room(old := stage.serving(), mode="Surge", ttl="60s")
+    stage.patch(stage.reservation_of(job), metadata={"finalizers": ["example.com/keep"]})
+    stage.hand_over(stage.replace(old))
+    stage.patch(stage.snapshot.nodes.get("b"), spec={"unschedulable": True})
+    stage.advance(61)
+
+    assert not stage[old].released
+    assert (stage[job].status.reason, "to be removed" in stage[job].status.message) == ("Timeout", True)
