@@ -116,6 +116,7 @@ class Controller:
     turn: object = None
     needs_turn: Callable[[Plan], bool] = lambda _: True
     double_check: Callable[[str, Cache], None] = lambda *_: None
+    kind: None = None
 
     def __post_init__(self) -> None:
         rule = self.plan
