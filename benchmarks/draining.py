@@ -73,8 +73,7 @@ def _drain(live: Live, tool: str) -> Result:
     seconds = max(*live.ready_at.values(), live.last_left_at) - began
     live.until("the jobs to end", lambda: not any(j.metadata.finalizers for j in sandbox.client.list(PodMigrationJob)))
     stranded = sum(not pod.ready for pod in live.pods())
-    # The command creates the jobs under the user's name, which the audit log leaves out.
-    writes = _writes(sandbox) - writes + len(sandbox.client.list(PodMigrationJob))
+    writes = _writes(sandbox) - writes
     return Result(seconds, len(live.went_down), stranded, writes / _PODS, *cpu)
 
 

@@ -15,12 +15,12 @@ from benchmarks.generated import PODS_PER_NODE, SIZES, SMALLER, Generated
 from benchmarks.objects import HOST
 from benchmarks.run import Run
 from berth.api.config import Config
+from berth.api.outcome import WOULD_MOVE
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.snapshot import Snapshot
 from berth.runtime.policies import load_policy
-from berthctl import outcomes
 from berthctl.session import FOR_MOVES
 from sandbox.errors import SandboxError
 
@@ -62,7 +62,7 @@ def _drain(kubeconfig: Path, node: str) -> float:
     command = [sys.executable, "-P", "-m", "berthctl", "drain", f"--selector={HOST}={node}", "--dry-run", "-o", "json"]
     began = time.perf_counter()
     done = subprocess.run([*command, f"--kubeconfig={kubeconfig}"], capture_output=True, text=True, check=False)
-    if outcomes.WOULD_MOVE not in done.stdout:
+    if WOULD_MOVE not in done.stdout:
         raise SandboxError(f"the dry run would move nothing: {done.stdout[:300]}{done.stderr}")
     return time.perf_counter() - began
 

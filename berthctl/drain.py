@@ -1,232 +1,175 @@
 """`berth drain`."""
 
+import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
+from typing import Any, NamedTuple
 
-from berth.api import keys
-from berth.api.job import PodMigrationJob
-from berth.cluster.cache import Cache
-from berth.cluster.errors import ClusterError, NotFound
-from berth.rules.planners.drain import DrainOptions, Item, Treatment, in_queue_order, items_on, job_with_room
-from berth.rules.planners.drain_course import Course, course_for
-from berth.rules.snapshot import Snapshot
-from berthctl import outcomes
-from berthctl.drain_forecast import AS_REPORTED, forecast_drain, makes_headway, with_previews, would_not_start
-from berthctl.following import Follower
-from berthctl.outcomes import Outcome
+import click
+
+from berth.api.core import Node
+from berth.api.drain import DRAINED, REMOVED, ROLLING, SETTLING, DrainSpec, NodeDrain
+from berth.api.job import EVICT_DIRECTLY
+from berth.api.meta import find_condition
+from berth.api.outcome import Outcome
+from berth.api.selectors import LabelSelector
+from berth.api.times import format_duration
+from berth.cluster.errors import ClusterError, Forbidden
+from berth.cluster.kinds import object_path
+from berth.engine.outlooks import with_previews
+from berth.rules.drains.choosing import leaves_no_node, pod_options
+from berth.rules.drains.safety import NO_REPLACEMENT, PODS_REMAIN
+from berth.rules.drains.stopping import FOR_MOVES_TO_END
+from berthctl.drain_forecast import forecast_drain
+from berthctl.drain_homes import InCluster, InCommand, NoPlace, leave_with_cluster
+from berthctl.drain_view import DrainView
+from berthctl.following import wait_for
 from berthctl.session import FOR_MOVES, Session
-from berthctl.terminal.output import Progress, say
+from berthctl.terminal.output import Progress, is_data, print_data, say
+from berthctl.terminal.signals import Dismissed
 
 _CHECK_SECONDS = 5
-_GAVE_UP, _TIMED_OUT = "the drain gave up waiting", "the drain timed out"
-_NOT_STARTED = "the drain did not start"
-_UNSETTLED = (Treatment.MOVE, Treatment.AWAIT, Treatment.RELEASE)
+_SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a new leader to be chosen.
+_SILENT = "Berth's controllers stopped running, or cannot be reached"
+_ABORT_PATIENCE = FOR_MOVES_TO_END + timedelta(seconds=5)
+
+_Home = InCluster | InCommand
 
 
-@dataclass(frozen=True)
-class Pace:
-    timeout: timedelta
-    give_up_after: timedelta
-    max_nodes: int
+class Result(NamedTuple):
+    rows: list[Outcome]
+    complete: bool = True
+    """False can have a reason that is in no row, such as a volume that is still attached."""
 
 
-class _NoControllers(Exception):
-    pass
+def spec_from_flags(
+    nodes: LabelSelector | Sequence[str],
+    *,
+    ignore_daemonsets: bool,
+    delete_emptydir_data: bool,
+    grace_period: int,
+    timeout: timedelta,
+    give_up_after: timedelta,
+    wait_for_jobs: timedelta = timedelta(),
+    **same_in_the_spec: Any,
+) -> DrainSpec:
+    return DrainSpec(
+        node_selector=nodes if isinstance(nodes, LabelSelector) else None,
+        node_names=() if isinstance(nodes, LabelSelector) else tuple(dict.fromkeys(nodes)),
+        ignore_daemon_sets=ignore_daemonsets,
+        delete_empty_dir_data=delete_emptydir_data,
+        grace_period=max(grace_period, -1),
+        timeout=format_duration(timeout) if timeout else "",
+        give_up_after=format_duration(give_up_after),
+        wait_for_jobs=format_duration(wait_for_jobs) if wait_for_jobs else "",
+        keep_cordoned=True,
+        **same_in_the_spec,
+    )
 
 
-@dataclass
-class _NodeState:
-    items: dict[str, Item] = field(default_factory=dict)
-    jobs: dict[str, PodMigrationJob] = field(default_factory=dict)
-    """Both by the pod's UID."""
-    headway_at: float = field(default_factory=time.monotonic)
-    done: bool = False
+def rehearse(session: Session, spec: DrainSpec, nodes: Sequence[str]) -> Result:
+    options = pod_options(spec, nodes)
+    snapshot = with_previews(session.read(FOR_MOVES), session.client, options, nodes)
+    return Result(forecast_drain(snapshot, options, session.config(), spec.max_nodes * (spec.strategy == ROLLING)))
 
 
-class Drain:
-    """Works from what is on the nodes now, so running it again resumes."""
+def detach(session: Session, spec: DrainSpec, output: str | None) -> None:
+    _warn(session, spec)
+    try:
+        drain = leave_with_cluster(session, spec)
+    except NoPlace as error:
+        raise click.ClickException(f"--detach needs a NodeDrain, but {error}") from None
+    if is_data(output):
+        print_data(json.loads(session.client.request("GET", object_path(NodeDrain, drain.name))), output)
+    else:
+        say(f"nodedrain/{drain.name}")
 
-    def __init__(self, session: Session, options: DrainOptions, pace: Pace) -> None:
+
+def run_drain(session: Session, spec: DrainSpec) -> Result:
+    _warn(session, spec)
+    try:
+        return _Following(session, InCluster(session, spec)).to_the_end()
+    except NoPlace as why:
+        say(f"The drain runs in this command, and ends with it, since {why}", aside=True)
+    return _Following(session, InCommand(session, spec)).to_the_end()
+
+
+def _warn(session: Session, spec: DrainSpec) -> None:
+    if warning := leaves_no_node(spec, session.client.each(Node)):
+        say(f"Warning: {warning}", aside=True)
+
+
+class _Following:
+    def __init__(self, session: Session, home: _Home) -> None:
         self._session = session
-        self._checked_at = time.monotonic()
-        self._client = session.client
-        self._options = options
-        self._pace = pace
-        self._config = session.config()
-        self._cache: Cache = session.watch(FOR_MOVES)
-        self._progress = Progress()
-        self._follower = Follower(self._client, self._cache, self._progress)
-        self._started: dict[str, _NodeState] = {}
-        self._course = Course()
-        self._held_back: set[str] = set()
-        self._last_words: dict[str, tuple[str, str]] = {}
-        """For each job that was aborted: why, and what it was waiting for."""
+        self._home = home
+        self._progress = Progress("NODE OR POD")
+        self._view = DrainView(home.drain, home.cache, self._progress)
+        self._checked_at = self._heard_at = time.monotonic()
 
-    def run(self) -> list[Outcome]:
-        self._cordon()
-        with self._cache.reading() as snapshot:
-            if would_not_start(snapshot, self._options, self._config):
-                return self._outcomes(_NOT_STARTED)
+    def to_the_end(self) -> Result:
+        home = self._home
         with self._progress:
-            cause = "the drain failed"
             try:
-                cause = _GAVE_UP if self._follower.until(self._step, self._pace.timeout) else _TIMED_OUT
-            except _NoControllers:
-                cause = "Berth's controllers stopped running"
-            except KeyboardInterrupt:
-                cause = "the drain was interrupted"
-            finally:
-                self._follower.abort_and_wait(self._to_abort(self._follower.open_jobs(), cause), cause)
-        return self._outcomes(cause)
+                wait_for(lambda: self._look() or self._is_silent(), None)
+                if not self._look():
+                    say(_SILENT, aside=True)
+                    self._leave(_SILENT, abort=False)
+            except KeyboardInterrupt as interrupt:
+                self._leave("the drain was interrupted", abort=not isinstance(interrupt, Dismissed))
+            except ClusterError:
+                with suppress(ClusterError):
+                    self._leave("the drain failed", abort=False)
+                raise
+        drain = home.drain
+        if not _is_drained(drain) and (drain.status.message or home.gone):
+            say("The drain was deleted" if home.gone and not drain.ended else drain.status.message, aside=True)
+        return Result(self._view.rows(drain, self._session), _is_complete(drain))
 
-    def _cordon(self) -> None:
-        """All at once, so that none of them is a destination."""
-        with self._cache.reading() as snapshot:
-            nodes = [node for name in self._options.nodes if (node := snapshot.nodes.get(name))]
-        for node in nodes:
-            if not node.spec.unschedulable:
-                self._cache.absorb(self._client.patch(node, {"spec": {"unschedulable": True}}))
-            say(f"node/{node.name} {'already ' if node.spec.unschedulable else ''}cordoned", aside=True)
+    def _look(self) -> bool:
+        """Whether there is nothing more to follow."""
+        self._home.advance()
+        drain = self._home.drain
+        self._view.show(drain)
+        return drain.ended or self._home.gone or _has_evicted_all(drain)
 
-    def _items(self, node: str) -> list[Item]:
-        with self._cache.reading() as snapshot:
-            return in_queue_order(items_on(node, snapshot, self._options, self._config.protections))
-
-    def _step(self) -> bool:
+    def _is_silent(self) -> bool:
         if time.monotonic() > self._checked_at + _CHECK_SECONDS:
+            try:
+                heard = bool(self._session.leader())
+            except ClusterError as error:
+                heard = isinstance(error, Forbidden)
             self._checked_at = time.monotonic()
-            with suppress(ClusterError):
-                if not self._session.leader():
-                    raise _NoControllers
-        waiting = [node for node in self._options.nodes if node not in self._started or not self._started[node].done]
-        active = waiting[: self._pace.max_nodes]
-        if any(node not in self._started for node in active):
-            self._course = course_for(active, self._look(active), self._options, self._config, datetime.now(UTC))
-            self._started |= {node: _NodeState() for node in active if node not in self._started}
-        self._held_back.clear()
-        for node in active:
-            self._advance(node, self._started[node])
-        return all(node in self._started and self._started[node].done for node in waiting)
+            self._heard_at = self._checked_at if heard else self._heard_at
+        return self._checked_at > self._heard_at + _SILENCE_SECONDS
 
-    def _look(self, nodes: Sequence[str]) -> Snapshot:
-        with self._cache.reading() as snapshot:
-            snapshot = snapshot.copy()
-        return with_previews(snapshot, self._client, self._options, nodes)
-
-    def _advance(self, node: str, state: _NodeState) -> None:
-        # A pod that tolerates the cordon may come straight back, and must not be chased for ever.
-        dealt_with = {pod.controller.uid for item in state.items.values() if (pod := item.pod).controller}
-        present = [
-            item
-            for item in self._items(node)
-            if item.pod.uid in state.items or item.pod.controller is None or item.pod.controller.uid not in dealt_with
-        ]
-        with self._cache.reading() as snapshot:
-            found = {j.pod_uid: j for j in snapshot.jobs_under_way() if j.move.source_node == node and _is_a_drains(j)}
-            found |= {item.pod.uid: job for item in present if (job := snapshot.open_job_for(item.pod))}
-        for uid, job in found.items():
-            # One that an earlier drain has aborted is only waited for: its pod will need a new job.
-            if uid not in state.jobs and (job.move.evict_time or not job.spec.abort):
-                self._follow(state, uid, job)
-        places = {uid: place for place, uid in enumerate(self._course.after)}
-        for item in sorted(present, key=lambda item: places.get(item.pod.uid, -1)):
-            if item.pod.uid not in state.jobs:
-                state.items[item.pod.uid] = item
-                self._ask(item, state)
-        self._close_if_idle(state, present)
-
-    def _ask(self, item: Item, state: _NodeState) -> None:
-        uid = item.pod.uid
-        if item.job is None or item.pod.release:
+    def _leave(self, cause: str, *, abort: bool) -> None:
+        """A drain that runs in this command cannot be left to go on."""
+        home = self._home
+        if home.drain.ended or home.gone or _has_evicted_all(home.drain):
             return
-        if any(self._holds_back(uid, other) for other in self._course.after.get(uid, ())):
-            self._held_back.add(uid)
-            return
-        node = self._course.destinations.get(uid, "")
-        manifest = job_with_room(item, self._options, node) if node or uid in self._course.refused else item.job
-        state.headway_at = time.monotonic()
-        self._follow(state, uid, self._client.create(PodMigrationJob, manifest))
-
-    def _holds_back(self, uid: str, earlier: str) -> bool:
-        job = next((state.jobs[earlier] for state in self._started.values() if earlier in state.jobs), None)
-        if job is None or self._follower.is_over(job):
-            return earlier in self._held_back
-        job = self._follower.latest(job)
-        has_its_room = uid in self._course.without_room and job.move.intent_time
-        return not job.under_way or (makes_headway(job) and not has_its_room)
-
-    def _follow(self, state: _NodeState, pod_uid: str, job: PodMigrationJob) -> None:
-        state.jobs[pod_uid] = job
-        self._follower.add(job)
-
-    def _close_if_idle(self, state: _NodeState, present: list[Item]) -> None:
-        jobs = [self._follower.latest(job) for job in state.jobs.values() if not self._follower.is_over(job)]
-        if any(map(makes_headway, jobs)) or (not jobs and self._held_back & state.items.keys()):
-            state.headway_at = time.monotonic()
-        patience = self._pace.give_up_after.total_seconds()
-        out_of_patience = bool(patience) and time.monotonic() - state.headway_at > patience
-        if jobs and out_of_patience:
-            self._follower.abort([job for job in self._to_abort(jobs, _GAVE_UP) if not job.spec.abort], _GAVE_UP)
-            jobs = [job for job in jobs if _is_a_drains(job)]
-        if jobs:
-            return
-        unsettled = [item.pod for item in present if item.pod.uid not in state.jobs and item.treatment in _UNSETTLED]
-        holds = [pod for pod in unsettled if pod.hold_role and not pod.terminating]
-        for hold in holds:
-            state.headway_at = time.monotonic()
-            with suppress(NotFound):
-                self._cache.absorb(self._client.delete(hold))
-        state.done = not unsettled or (out_of_patience and not holds)
-
-    def _to_abort(self, jobs: list[PodMigrationJob], cause: str) -> list[PodMigrationJob]:
-        """Notes what each was waiting for, which its status will no longer say."""
-        ours = [job for job in jobs if _is_a_drains(job)]
-        for job in ours:
-            self._last_words.setdefault(job.uid, (cause, job.status.message if job.under_way else ""))
-        return ours
-
-    def _outcomes(self, cause: str) -> list[Outcome]:
-        snapshot = self._look(list(self._started))
-        # A job that never left the queue does not know why its pod could not have gone, nor in which mode.
-        outlook = {f"{o.namespace}/{o.pod}": o for o in forecast_drain(snapshot, self._options, self._config)}
-        obstacles = {key: o.reason for key, o in outlook.items() if o.result == outcomes.BLOCKED}
-        remaining = {pod.uid for node in self._options.nodes for pod in snapshot.all_pods_on(node)}
-        result = []
-        for node in self._options.nodes:
-            state = self._started.get(node, _NodeState())
-            items = {item.pod.uid: item for item in self._items(node)} | state.items
-            for uid, job in state.jobs.items():
-                outcome = outcomes.of_job(self._follower.latest(job), node, items[uid].why if uid in items else "")
-                if outcome.result == outcomes.STAYED and job.uid in self._last_words:
-                    outcome.reason = _reason(obstacles.get(job.spec.pod_ref.key, ""), *self._last_words[job.uid])
-                outcome.mode = outcome.mode or outlook.get(job.spec.pod_ref.key, outcome).mode
-                result.append(outcome)
-            for pod, item in ((item.pod, item) for uid, item in items.items() if uid not in state.jobs):
-                if pod.uid in remaining and item.treatment is not Treatment.IGNORE:
-                    came_back = (
-                        "it came to the node in spite of the cordon"
-                        if state.done and pod.uid not in state.items
-                        else ""
-                    )
-                    why = came_back or _reason(obstacles.get(pod.key, ""), cause)
-                    result.append(Outcome.of(pod.reference, node, outcomes.STAYED, why))
-                else:
-                    result.append(
-                        Outcome.of(pod.reference, node, AS_REPORTED.get(item.treatment, outcomes.STOPPED), item.why)
-                    )
-        return result
+        if abort or isinstance(home, InCommand):
+            home.abort(cause)
+            wait_for(self._look, _ABORT_PATIENCE)
+        else:
+            say(f"nodedrain/{home.drain.name} goes on. The same command attaches again", aside=True)
 
 
-def _reason(obstacle: str, cause: str, last_words: str = "") -> str:
-    """The drain's own end is the reason, unless that only ended the wait for an obstacle."""
-    if obstacle and cause in (_GAVE_UP, _TIMED_OUT, _NOT_STARTED):
-        return obstacle
-    detail = obstacle or last_words
-    return f"{cause}; last: {detail}" if detail and cause != _GAVE_UP else detail or cause
+def _is_drained(drain: NodeDrain) -> bool:
+    return find_condition(drain.status.conditions, DRAINED).status == "True"
 
 
-def _is_a_drains(job: PodMigrationJob) -> bool:
-    return job.labels.get(keys.ORIGIN) == keys.FROM_DRAIN
+def _is_complete(drain: NodeDrain) -> bool:
+    as_asked = drain.spec.pod_selector and find_condition(drain.status.conditions, DRAINED).reason == PODS_REMAIN
+    return _is_drained(drain) or bool(as_asked) or (not drain.ended and _has_evicted_all(drain))
+
+
+def _has_evicted_all(drain: NodeDrain) -> bool:
+    """Whoever asks for EvictDirectly gets what kubectl gives, and is not kept waiting for the replacements."""
+    settled = (
+        s.phase in (DRAINED, REMOVED) or (s.phase == SETTLING and s.message.startswith(NO_REPLACEMENT))
+        for s in drain.status.nodes
+    )
+    return drain.spec.mode == EVICT_DIRECTLY and not drain.rolls and bool(drain.status.nodes) and all(settled)

@@ -1,68 +1,26 @@
-"""`berth explain`: why something waits, and what would unblock it."""
+"""`berth explain`."""
 
-from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 
-import msgspec
-
-from berth.api import keys
 from berth.api.config import Config
-from berth.api.core import RuntimeClass
-from berth.api.job import AUTO, SURGE, PodMigrationJob
+from berth.api.core import Node, RuntimeClass
+from berth.api.drain import NodeDrain
+from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
-from berth.api.reservation import AVAILABLE, Reservation
-from berth.api.schemas.kinds import read_job
-from berth.api.setback import WRITE_REFUSED, WRITES_ACCEPTED
+from berth.api.reservation import Reservation
+from berth.api.setback import WRITE_REFUSED
+from berth.cluster.client import Client
 from berth.cluster.errors import Forbidden
 from berth.cluster.events import latest_event
 from berth.engine.previews import add_previews
-from berth.rules.jobs.reserving import without_room_since
-from berth.rules.moves.asking import job_for
-from berth.rules.moves.eligibility import target
-from berth.rules.moves.forecast import Forecast
-from berth.rules.moves.obstacle import REMEDIES
-from berth.rules.moves.slots import REPLACEMENT_FAILING
-from berth.rules.moves.template import reservation_of
-from berth.rules.moves.verdict import Verdict, judge
-from berth.rules.placement.fit import Misfits
-from berth.rules.placement.restriction import Assuming
-from berth.rules.reservations.ledger import Ledger
-from berth.rules.reservations.offers import offer
-from berth.rules.reservations.owners import candidates
-from berth.rules.reservations.reservation_status import NO_SCHEDULER
-from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.overlap import no_surge
 from berth.runtime.documents import BadFile
+from berthctl.drain_explanations import explain_drain, explain_node
+from berthctl.explanations import ADVICE, PAUSED, Explanation, explain_job, explain_pod, explain_reservation
 from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
 from berthctl.terminal.output import is_data, print_data, say
-
-_DEFAULTS = Config()
-_PAUSED = "Berth is paused: `berth resume`."
-_ADVICE = REMEDIES | {
-    "WaitingForVolume": "Create or bind the claim that it names.",
-    "WaitingForRuntimeClass": "Create the RuntimeClass.",
-    "HoldRefused": f"Let admission accept pods in {keys.HOLDS_NAMESPACE}; see `holds` in the configuration.",
-    "RoomLost": "Free room on its node, or make the node fit again.",
-    "Expired": "Create a new Reservation.",
-    "Invalid": "Correct the field that it names, in a new object.",
-    "Unverified": "Get the webhook called again; `berth doctor` tells what is wrong.",
-    "WaitForBoundPodReady": "Find out why the new pod is not Ready, with `kubectl describe pod`.",
-    REPLACEMENT_FAILING: "Mend what keeps the new pod's container from running: see `kubectl describe pod`.",
-    WRITE_REFUSED: "Let admission accept the request, or bring its webhook back. Berth tries again by itself.",
-    NO_SCHEDULER: "Run the scheduler that the pod names, or take schedulerName out of its template.",
-    "Evicting": "Wait for the old pod to stop.",
-    "Timeout": "Remove the cause, and create a new job.",
-}
-
-
-class Explanation(msgspec.Struct):
-    subject: str
-    state: str
-    why: list[str] = []
-    unblock: list[str] = []
 
 
 def show_explanation(session: Session, word: str, name: str, output: str | None) -> None:
@@ -70,21 +28,14 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
     try:
         config = session.config()
     except BadFile as error:  # Which may be the very reason that nothing moves.
-        config = _DEFAULTS
+        config = Config()
         say(f"Judging by the default configuration, since the cluster's is refused: {error}", aside=True)
-    match subject := session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else ""):
-        case Pod() as pod:
-            add_previews(snapshot, session.client, [pod])
-            told, waits = explain_pod(pod, snapshot, datetime.now(UTC), config), pod.gated
-        case Reservation() as reservation:
-            told, waits = explain_reservation(reservation, snapshot), reservation.live and not reservation.node
-        case PodMigrationJob() as job:
-            add_previews(snapshot, session.client, ())
-            told, waits = explain_job(job, snapshot, config), not job.ended
+    subject = session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else "")
+    told, waits = _explain(subject, snapshot, session.client, config)
     if waits:
         _add_refusal(told, subject, session)
     if waits and snapshot.paused:
-        told.unblock.insert(0, _PAUSED)
+        told.unblock.insert(0, PAUSED)
     with suppress(Forbidden):
         if waits and not session.leader():
             told.unblock.insert(
@@ -99,126 +50,29 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
             say(line)
 
 
+def _explain(subject: Object, snapshot: Snapshot, client: Client, config: Config) -> tuple[Explanation, bool]:
+    """With whether it waits for Berth."""
+    match subject:
+        case Pod():
+            return explain_pod(
+                subject, add_previews(snapshot, client, [subject]), datetime.now(UTC), config
+            ), subject.gated
+        case Reservation():
+            return explain_reservation(subject, snapshot), subject.live and not subject.node
+        case PodMigrationJob():
+            return explain_job(subject, add_previews(snapshot, client, ()), config), not subject.ended
+        case NodeDrain():
+            return explain_drain(subject, add_previews(snapshot, client, ()), config), not subject.ended
+        case Node():
+            add_previews(snapshot, client, snapshot.pods_on(subject.name))
+            return explain_node(subject, snapshot, datetime.now(UTC), config), False
+    raise TypeError(f"no way to explain {subject!r}")
+
+
 def _add_refusal(told: Explanation, subject: Object, session: Session) -> None:
     """Where Berth may not write to the object, only an event can tell."""
     with suppress(Forbidden):
         event = latest_event(session.client, subject, WRITE_REFUSED)
         if event and not any(event.message.partition(" failed: ")[2] in line for line in told.why):
             told.why.append(f"At {event.created:%H:%M:%S} UTC: {event.message}")
-            told.unblock += [advice for advice in [_ADVICE[WRITE_REFUSED]] if advice not in told.unblock]
-
-
-def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _DEFAULTS) -> Explanation:
-    told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
-    reservation = snapshot.reservation_by_uid(pod.claim.reservation if pod.claim else pod.holds_for)
-    if reservation:
-        verb = "holds" if pod.hold_role else "has" if pod.node else "is being handed"
-        told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
-    if job := snapshot.open_job_for(pod):
-        _include(told, explain_job(job, snapshot, config))
-    elif pod.node and pod.active and not pod.hold_role:
-        _if_it_moved(told, pod, snapshot, now, config)
-    if pod.trouble:
-        told.why.append(f"It is not running: {pod.trouble}.")
-    if pod.unheard:
-        told.why.append(f"It is not being placed: {pod.unheard}.")
-        told.unblock.append(_ADVICE[NO_SCHEDULER])
-    if pod.unscheduled and not pod.destination:
-        _why_unscheduled(told, pod, snapshot, now)
-    return told
-
-
-def _why_unscheduled(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime) -> None:
-    if pod.other_gates:
-        told.why.append(f"It has other controllers' gates: {', '.join(pod.other_gates)}.")
-        told.unblock.append("Have those controllers lift their gates.")
-    if pod.waiting:
-        told.why.append(pod.waiting.reason)
-    for option in (offer(candidate, pod, snapshot, now) for candidate in candidates(pod, snapshot)[:3]):
-        told.why += (
-            [f"Reservation {option.reservation.name}: {option.reason}"] if option.reason and not pod.waiting else []
-        )
-        if option.reservation.status.phase != AVAILABLE:
-            _include(told, explain_reservation(option.reservation, snapshot))
-    if pod.demand:
-        told.unblock.append(f"Provide a Reservation with room for it, or remove its annotation {keys.AFFINITY}.")
-    elif pod.gated:
-        told.unblock.append("Wait: Berth lets it go at the gate timeout. `berth pause` lifts all gates now.")
-    if pod.scheduler_complaint:
-        told.why.append(f"The scheduler says: {pod.scheduler_complaint}")
-        _nodes(told, pod, snapshot, Assuming())
-
-
-def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explanation:
-    status, ledger = reservation.status, Ledger.of(reservation, snapshot)
-    told = Explanation(
-        f"Reservation {reservation.name}",
-        f"{status.phase} on node {status.node_name}" if status.node_name else status.phase,
-    )
-    for condition in (c for c in status.conditions if c.status == "False"):
-        told.why.append(condition.message)
-        told.unblock += filter(None, [_ADVICE.get(condition.reason)])
-    if status.phase == AVAILABLE:
-        told.why.append(f"It keeps {ledger.remainder(ledger.claimants) or 'nothing more'} for its owners.")
-        told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.claimants]
-    if reservation.live and reservation.spec.unschedulable:
-        told.unblock.append("Set spec.unschedulable to false, for it to take owners.")
-    if reservation.live and not reservation.node:
-        stand_in = stand_in_for(ledger, snapshot)
-        _nodes(told, stand_in.pod, snapshot, stand_in.assuming)
-    return told
-
-
-def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFAULTS) -> Explanation:
-    status = job.status
-    told = Explanation(
-        f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
-    )
-    reasons = dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))
-    told.unblock += filter(None, map(_ADVICE.get, reasons))
-    if job.spec.paused and not job.ended:
-        told.unblock.append("Set spec.paused to false.")
-    if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
-        _include(told, explain_reservation(reservation, snapshot))
-    if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
-        # The job tells only of the step that it is at.
-        nodes = None if job.status.node_name else snapshot.nodes
-        verdict = judge(job, pod, snapshot, datetime.now(UTC), config, among=nodes)
-        _add_obstacles(told, verdict)
-        if verdict.mode != SURGE and (verdict.budget or verdict.limit) and not no_surge(pod, snapshot):
-            told.unblock.append("Or use mode Surge, which takes no Ready pod away.")
-    return told
-
-
-def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> None:
-    """What `berth migrate --dry-run` would say."""
-    asking = read_job(job_for(pod, "migrate", {"mode": AUTO}, {}))
-    verdict = Forecast.after_open_jobs(snapshot, now, config).consider(asking, pod)
-    gap = "with a gap" if verdict.gap else "with no gap"
-    way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
-    told.why.append(f"Asked to move, it would {'stay' if verdict.obstacle else way}.")
-    _add_obstacles(told, verdict)
-    if snapshot.paused:
-        told.unblock.append(_PAUSED)
-
-
-def _add_obstacles(told: Explanation, verdict: Verdict) -> None:
-    told.why += [obstacle.message for obstacle in verdict.obstacles if obstacle.message not in told.why]
-    told.why += [f"Not checked: {what}." for what in verdict.unchecked]
-    told.unblock += [obstacle.remedy for obstacle in verdict.obstacles if obstacle.remedy not in told.unblock]
-
-
-def _include(told: Explanation, other: Explanation) -> None:
-    told.why += [f"{other.subject}: {line}" for line in other.why if line not in told.why]
-    told.unblock += [line for line in other.unblock if line not in told.unblock]
-
-
-def _nodes(told: Explanation, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> None:
-    why_not = Misfits(pod, snapshot, assuming)
-    reasons = {node.name: why_not(node) for node in sorted(snapshot.nodes, key=lambda node: node.name)}
-    for reason, count in Counter(filter(None, reasons.values())).most_common(5):
-        names = [name for name in reasons if reasons[name] == reason]
-        more = f" and {count - 3} more" if count > 3 else ""
-        told.why.append(f"On {', '.join(names[:3])}{more}, {reason}.")
-    if all(reasons.values()):
-        told.unblock.append(f"Add a node that can take {pod.room}, or remove one of the obstacles above.")
+            told.unblock += [advice for advice in [ADVICE[WRITE_REFUSED]] if advice not in told.unblock]

@@ -1,4 +1,4 @@
-"""`berth migrate` and `berth abort`."""
+"""`berth migrate`."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -14,6 +14,7 @@ from berth.api.selectors import LabelSelector, NodeSelector
 from berth.api.times import format_duration
 from berth.cluster.kinds import type_fields
 from berth.engine.previews import add_previews
+from berth.rules.drains.rows import of_job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import Forecast
 from berthctl import outcomes
@@ -77,18 +78,5 @@ def start_and_wait(session: Session, requests: Sequence[Request], timeout: timed
             say("interrupted", aside=True)
         finally:
             follower.abort_and_wait(follower.open_jobs(), cause)
-    outcomes.report([outcomes.of_job(follower.latest(job), node) for job, node in jobs], output, dry_run=False)
+    outcomes.report([of_job(follower.latest(job), node) for job, node in jobs], output, dry_run=False)
     return len(jobs) == len(requests) and all(follower.latest(job).status.phase == SUCCEEDED for job, _ in jobs)
-
-
-def abort(session: Session, jobs: Sequence[PodMigrationJob]) -> None:
-    for job in jobs:
-        if job.status.phase == SUCCEEDED:
-            raise click.ClickException(f"job {job.name} has already succeeded")
-    for job in jobs:
-        if job.status.completion_time:
-            say(f"podmigrationjob/{job.name} has already ended: {job.status.phase}")
-            continue
-        session.client.patch(job, {"spec": {"abort": True}})
-        note = "; its pod is gone, so the room stays held for the replacement" if job.move.evict_time else ""
-        say(f"podmigrationjob/{job.name} aborted{note}")

@@ -1,18 +1,22 @@
 """`berth pause` and `berth resume`. They need nothing of Berth to be running."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import click
 
 from berth.api import keys
 from berth.api.core import ConfigMap
+from berth.api.drain import NodeDrain
 from berth.api.pod import Pod
 from berth.cluster.client import Client
 from berth.cluster.errors import Conflict, Invalid, NotFound
 from berth.engine.executor import Executor
 from berth.rules.plan import Action, LiftGate, annotate
 from berth.rules.reservations.podwrites import nominate
+from berthctl.session import Session
+from berthctl.terminal.output import say
 
 # The webhook learns of the pause from a watch, and may gate a last pod meanwhile.
 _QUIET_SECONDS = 1
@@ -56,6 +60,15 @@ def resume(client: Client) -> bool:
     if switch:
         client.delete(switch)
     return switch is not None
+
+
+def set_paused(session: Session, drains: Sequence[str], *, paused: bool) -> None:
+    for drain in session.chosen(NodeDrain, drains, None):
+        if drain.ended:
+            say(f"nodedrain/{drain.name} has already ended: {drain.status.phase}")
+        else:
+            session.client.patch(drain, {"spec": {"paused": paused}})
+            say(f"nodedrain/{drain.name} {'paused' if paused else 'resumed'}")
 
 
 def _gated(client: Client) -> list[Pod]:

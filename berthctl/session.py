@@ -12,6 +12,7 @@ import click
 
 from berth.api import core, keys, storage, workloads
 from berth.api.config import Config
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object, object_key
 from berth.api.pod import Pod
@@ -47,6 +48,7 @@ KINDS_BY_WORD: dict[str, type[Object]] = {
     "node": core.Node,
     "reservation": Reservation,
     "job": PodMigrationJob,
+    "drain": NodeDrain,
 }
 
 
@@ -131,7 +133,7 @@ class Session:
             try:
                 for obj in self.client.each(kind):
                     snapshot.put(compact(obj, snapshot))
-            except Forbidden:
+            except (Forbidden, NotFound):
                 if kind not in OPTIONAL:
                     raise
                 snapshot.set_read(kind, False)

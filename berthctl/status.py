@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from berth.api.core import Node
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, oldest_first
 from berth.api.quantity import format_quantity
@@ -24,11 +25,12 @@ def show_status(snapshot: Snapshot, selector: LabelSelector | None, output: str 
     rooms = {node.name: _room(node, snapshot) for node in nodes}
     jobs = sorted((*snapshot.jobs_under_way(), *snapshot.jobs_not_started()), key=oldest_first)
     moves = [_move(job) for job in jobs]
+    drains = [_drain(drain) for drain in sorted(snapshot.drains(), key=oldest_first)]
     if is_data(output):
         listed = [
             {"name": n.name, "cordoned": n.spec.unschedulable, "resources": _quantities(rooms[n.name])} for n in nodes
         ]
-        print_data({"paused": snapshot.paused, "nodes": listed, "moves": moves}, output)
+        print_data({"paused": snapshot.paused, "nodes": listed, "drains": drains, "moves": moves}, output)
         return
     if snapshot.paused:
         say("Berth is paused.")
@@ -39,6 +41,9 @@ def show_status(snapshot: Snapshot, selector: LabelSelector | None, output: str 
                 name = f"{node.name} (cordoned)" if node.spec.unschedulable else node.name
                 rows.append([name, resource, *(format_quantity(resource, n) for n in split.values()), _bar(split)])
     print_table(("NODE", "RESOURCE", "USED", "RESERVED", "FREE", "# USED  = RESERVED  . FREE"), rows)
+    if drains:
+        say("")
+        print_table([key.upper() for key in drains[0]], (list(drain.values()) for drain in drains))
     say("" if moves else "No moves in flight.")
     if moves:
         print_table([key.upper() for key in moves[0]], (list(move.values()) for move in moves))
@@ -63,6 +68,16 @@ def _bar(split: Split) -> Text:
         so_far += split[part]
         bar.append(mark * (round(_BAR_WIDTH * so_far / total) - len(bar)), colour)
     return bar
+
+
+def _drain(drain: NodeDrain) -> dict[str, str]:
+    return {
+        "drain": drain.name,
+        "phase": drain.status.phase or "Pending",
+        "strategy": drain.spec.strategy,
+        "nodes": drain.status.nodes_drained,
+        "message": drain.status.message,
+    }
 
 
 def _move(job: PodMigrationJob) -> dict[str, str]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import click
 
 from berth.api import keys
 from berth.api.core import Node
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, ReplicaSet
@@ -15,6 +16,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import Conflict, NotFound
 from berth.cluster.kinds import collection_path, object_path, resource_path
 from berth.engine.executor import Executor
+from berth.rules.drains.conditions import plan_node_conditions
 from berth.rules.jobs.evicting import withdraw_request
 from berth.rules.jobs.guarding import plan_destination
 from berth.rules.jobs.release import Fate, fate_of, leave_ownerless, plan_released_pod
@@ -43,6 +45,7 @@ def uninstall(client: Client) -> Iterator[str]:
     )
     yield "processes stopped"
     executor = Executor.for_command(client, "berth uninstall")
+    yield f"drains aborted: {_end_drains(client, executor)}"
     yield f"jobs aborted: {_end_jobs(client, executor)}"
     released = sum(pod.release is not None for pod in client.list(Pod))
     if not wait_for(lambda: _undo_once(client, executor), _PATIENCE):
@@ -60,6 +63,18 @@ def _delete(client: Client, *paths: str) -> None:
             client.request("DELETE", path)
 
 
+def _end_drains(client: Client, executor: Executor) -> int:
+    """Their nodes stay cordoned, since one may be in the middle of its maintenance."""
+    drains = []
+    with suppress(NotFound):  # The CRD may be gone already.
+        drains = client.list(NodeDrain)
+    for drain in drains:
+        finalizers = [finalizer for finalizer in drain.metadata.finalizers if finalizer != keys.DRAIN_FINALIZER]
+        spec = {"keepCordoned": True} | ({} if drain.ended else {"abort": True})
+        _apply(executor, [Patch(drain, {"spec": spec, "metadata": {"finalizers": finalizers}})])
+    return sum(not drain.ended for drain in drains)
+
+
 def _end_jobs(client: Client, executor: Executor) -> int:
     jobs = []
     with suppress(NotFound):  # The CRD may be gone already.
@@ -73,12 +88,13 @@ def _end_jobs(client: Client, executor: Executor) -> int:
 
 
 def _undo_once(client: Client, executor: Executor) -> bool:
-    """Runs the controllers' own rules on a cluster with no jobs in it. True once they have nothing left to do."""
+    """Runs the controllers' own rules on a cluster with no jobs or drains in it. True once they have nothing to do."""
     read = (Pod, ReplicaSet, Deployment, Node)
-    snapshot = Snapshot((obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob))
+    snapshot = Snapshot((obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob, NodeDrain))
     released = [pod for pod in snapshot.pods if pod.release and not pod.terminating]
     plans = [_plan_for(pod, snapshot) for pod in released]
     plans += [plan_destination(node.name, snapshot) for node in snapshot.nodes]
+    plans += [plan_node_conditions(node.name, snapshot, datetime.now(UTC)) for node in snapshot.nodes]
     for plan in plans:
         _apply(executor, plan.actions)
     return not released and not any(plan.actions for plan in plans)

@@ -26,6 +26,7 @@ from berth.rules.wakeups import Change, topics
 from berth.runtime.health import serve_health
 from berth.runtime.settings import Settings
 from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
+from controllers.drains import drain_controllers
 from controllers.migrations import migration_controllers
 from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers
@@ -67,7 +68,10 @@ def run(settings: Settings) -> None:
             all_at_once(core.Secret),
         )
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
-        loops = [Loop(controller, cache, executor) for controller in (*controllers, SETBACKS)]
+        loops = [
+            Loop(controller, cache, executor)
+            for controller in (*controllers, *drain_controllers(settings.config), SETBACKS)
+        ]
 
         def dispatch(change: Change) -> None:
             touched = topics(change)

@@ -1,7 +1,8 @@
-"""The controller that shows failing writes on the jobs and Reservations that wait for them."""
+"""The controller that shows failing writes on the objects that wait for them."""
 
 from collections.abc import Iterator
 
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.reservation import Reservation
 from berth.api.setback import WRITES_ACCEPTED, Setback
@@ -14,7 +15,7 @@ def _concerned(change: Change) -> Iterator[str]:
     for obj in change.versions:
         if isinstance(obj, Setback):
             yield from obj.waiting
-        elif isinstance(obj, PodMigrationJob | Reservation):
+        elif isinstance(obj, PodMigrationJob | Reservation | NodeDrain):
             yield from (obj.uid for condition in obj.status.conditions if condition.type == WRITES_ACCEPTED)
 
 

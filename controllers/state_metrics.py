@@ -22,6 +22,9 @@ class StateCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._cache.reading() as snapshot:
             reservations, jobs, gated = list(snapshot.reservations), list(snapshot.jobs), list(snapshot.gated_pods())
+            drains: Counter[tuple[str, ...]] = Counter(
+                (drain.status.phase or "Pending",) for drain in snapshot.drains()
+            )
             secret = snapshot[Secret].get(SECRET_KEY) or Secret()
         placed = [reservation for reservation in reservations if reservation.node]
         reserved = Room.total(reservation.room for reservation in placed)
@@ -31,6 +34,7 @@ class StateCollector(Collector):
         yield _gauge("berth_reservations", "Reservations.", Counter((r.status.phase,) for r in reservations), "phase")
         states: Counter[tuple[str, ...]] = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
         yield _gauge("berth_jobs", "PodMigrationJobs.", states, "phase", "reason")
+        yield _gauge("berth_drains", "NodeDrains.", drains, "phase")
 
         waiting = (job for job in jobs if not job.ended and not job.spec.paused)
         longest = max(((datetime.now(UTC) - job.created).total_seconds() for job in waiting), default=0)

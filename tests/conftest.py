@@ -61,7 +61,10 @@ class SharedSandbox:
             config = folder / "config.yaml"
             config.write_text("{}\n")
             box = self._stack.enter_context(running(folder, Options(0, extender, self._kubernetes, config)))
-            history = History(box.client, {kind: path_of(kind) for kind in ("Pod", "Reservation", "PodMigrationJob")})
+            history = History(
+                box.client,
+                {kind: path_of(kind) for kind in ("Pod", "Node", "Reservation", "PodMigrationJob", "NodeDrain")},
+            )
             self._stack.callback(history.close)
             self._running = extender, box, history, config
         return self._running[1:]

@@ -9,14 +9,17 @@ from flask import Flask, Response, abort
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import ConfigMap, Lease, Namespace, Node
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.schemas.drain import read_drain
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.api.workloads import Job, ReplicaSet, StatefulSet
 from berth.cluster.cache import Cache, Watched
 from berth.cluster.client import Client
+from berth.rules.drains.choosing import leaves_no_node
 from berth.rules.snapshot import Snapshot
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
@@ -81,7 +84,13 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
             found = objections(new, old)
         except RecursionError:
             found = ["spec: nested too deeply"]
-        return reply(deny(request, "; ".join(found)) if found else allow(request, warnings=remarks(new)))
+        if found:
+            return reply(deny(request, "; ".join(found)))
+        warnings = remarks(new)
+        if new.get("kind") == NodeDrain.__name__ and old is None:
+            with cache.reading() as snapshot:
+                warnings += filter(None, [leaves_no_node(read_drain({"metadata": {}} | new).spec, snapshot.nodes)])
+        return reply(allow(request, warnings=warnings))
 
     @app.post("/evict/<token>")
     def evict(token: str) -> Response:

@@ -7,6 +7,7 @@ import msgspec
 
 from berth.api import keys
 from berth.api.meta import Condition, Json, Object, Struct
+from berth.api.podspec import Named
 from berth.api.quantity import Quantity, parse_amounts
 from berth.api.room import Room
 from berth.api.selectors import Taint, Toleration
@@ -19,10 +20,16 @@ class NodeSpec(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class NodeInfo(Struct, frozen=True):
+    boot_id: str = msgspec.field(default="", name="bootID")
+
+
 class NodeStatus(Struct, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
+    node_info: NodeInfo = NodeInfo()
+    volumes_attached: tuple[Named, ...] = ()
 
 
 class Node(Object, frozen=True, dict=True, gc=True):

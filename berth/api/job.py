@@ -86,6 +86,10 @@ class Move(Struct, frozen=True):
     """While its keeper is to stand aside, the priority of the replacement."""
     unready: bool = False
     """The pod served no one when it was disturbed, so its replacement need not be Ready."""
+    down_since: datetime | None = None
+    """Since when its workload has been seen without a Ready pod."""
+    seconds_down: float = 0
+    """Of such times that are over."""
 
     def time_used(self, now: datetime) -> timedelta:
         return timedelta(seconds=self.seconds_used) + (now - (self.clock_since or now))
@@ -160,6 +164,14 @@ class PodMigrationJob(Object, frozen=True):
         if options.reservation_ref:
             return options.reservation_ref.name
         return (options.template.metadata.name if options.template else "") or self.uid
+
+    @property
+    def from_node(self) -> str:
+        return self.move.source_node or self.annotations.get(keys.DRAINED_NODE, "")
+
+    @property
+    def drain_uid(self) -> str:
+        return self.labels.get(keys.DRAIN_UID, "")
 
     @property
     def parent_uid(self) -> str:

@@ -1,6 +1,7 @@
 """Every name that Berth reads or writes in a cluster."""
 
 GROUP_VERSION = "scheduling.koordinator.sh/v1alpha1"
+OWN_GROUP_VERSION = "berth.dev/v1alpha1"
 
 SYSTEM_NAMESPACE = "berth-system"
 HOLDS_NAMESPACE = "berth-holds"
@@ -84,6 +85,15 @@ ABORTED_BECAUSE = "berth.dev/aborted-because"
 EVICT_REASON = "koordinator.sh/evict-reason"
 EVICT_TRIGGER = "koordinator.sh/evict-trigger"
 
+# On a drain's jobs.
+DRAIN_UID = "berth.dev/drain-uid"
+DRAINED_NODE = "berth.dev/drained-node"
+DRAIN_NOTE = "berth.dev/drain-note"
+SERVED_AGAIN_AT = "berth.dev/served-again-at"
+
+# On NodeDrains.
+DRAIN_FINALIZER = "berth.dev/drain"
+
 # On pods or jobs.
 EVICT_POLICY = "koordinator.sh/evict-policy"
 EVICT_ANYWAY = "descheduler.alpha.kubernetes.io/evict"
@@ -101,6 +111,7 @@ EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DRAIN_BEHAVIOUR = "cluster.x-k8s.io/drain"
 
 # In the scheduler's message about a pod that the extender refused.
 FENCE_MARKER = "[berth.dev/fence]"
@@ -111,5 +122,6 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 TEMPLATE_HASH = "pod-template-hash"
+NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"

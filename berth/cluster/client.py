@@ -27,6 +27,7 @@ Query = Mapping[str, str | int]
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+_STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 # Every kind is listed at once, and a page is in memory several times over while it is read.
 _PAGE = 200
@@ -186,6 +187,12 @@ class Client:
         body = changes | {"metadata": changes.get("metadata", {}) | guard}
         path = object_path(type(target), target.key) + ("/status" if status else "")
         return decode(type(target), self.request("PATCH", path, body, _DRY_RUN if dry_run else {}, MERGE_PATCH))
+
+    def patch_conditions(self, target: T, conditions: Sequence[Json]) -> T:
+        """Of a built-in kind. Those of other types stay as they are, whoever writes them meanwhile."""
+        body = {"metadata": {"uid": target.uid}, "status": {"conditions": conditions}}
+        path = f"{object_path(type(target), target.key)}/status"
+        return decode(type(target), self.request("PATCH", path, body, content_type=_STRATEGIC_PATCH))
 
     def json_patch(self, target: T, operations: Sequence[Json]) -> T:
         guarded = [{"op": "test", "path": "/metadata/uid", "value": target.uid}, *operations]

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Object, oldest_first, to_json
 from berth.api.times import format_time, whole_second
@@ -19,6 +20,7 @@ from berth.cluster.kinds import resource_path, type_fields
 log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 120
+_ACTIONS: dict[type[Object], str] = {PodMigrationJob: "Migrating", NodeDrain: "Draining"}
 _BACKLOG = 4096
 _LONGEST_MESSAGE = 1000
 
@@ -72,7 +74,7 @@ class Recorder:
             "involvedObject": type_fields(type(subject)) | to_json(subject.reference),
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "action": "Migrating" if isinstance(subject, PodMigrationJob) else "Reserving",
+            "action": _ACTIONS.get(type(subject), "Reserving"),
             "message": message.encode()[:_LONGEST_MESSAGE].decode(errors="ignore"),
             "eventTime": format_time(now),
             "firstTimestamp": whole_second(now),

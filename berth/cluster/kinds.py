@@ -6,10 +6,12 @@ from urllib.parse import quote
 import msgspec
 
 from berth.api import core, keys, network, storage, workloads
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.schemas.drain import read_drain
 from berth.api.schemas.kinds import read_job, read_reservation
 
 T = TypeVar("T", bound=Object)
@@ -44,8 +46,9 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     workloads.PodDisruptionBudget: ("policy/v1", "poddisruptionbudgets"),
     Reservation: (keys.GROUP_VERSION, "reservations"),
     PodMigrationJob: (keys.GROUP_VERSION, "podmigrationjobs"),
+    NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),
 }
-_WRITTEN_BY_PEOPLE = {Reservation: read_reservation, PodMigrationJob: read_job}
+_WRITTEN_BY_PEOPLE = {Reservation: read_reservation, PodMigrationJob: read_job, NodeDrain: read_drain}
 
 
 def type_fields(kind: type[Object]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import msgspec
 
 from berth.api.meta import Object, Struct
 from berth.cluster.client import Client
-from berth.cluster.errors import ClusterError, Forbidden, Gone, error_from
+from berth.cluster.errors import ClusterError, Forbidden, Gone, NotFound, error_from
 from berth.cluster.kinds import collection_path, decode
 from berth.rules.snapshot import OPTIONAL
 
@@ -64,7 +64,7 @@ class Watch:
                 self._follow(sink)
                 failures = 0
             except Exception as error:
-                if isinstance(error, Forbidden) and self.kind in OPTIONAL:
+                if isinstance(error, Forbidden | NotFound) and self.kind in OPTIONAL:
                     listed, failures = False, failures + 1
                     self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
                     continue
@@ -79,8 +79,8 @@ class Watch:
                 time.sleep(max(pause, error.retry_after if isinstance(error, ClusterError) else 0))
                 failures += 1
 
-    def _do_without(self, sink: Sink, refusal: Forbidden, seconds: float) -> None:
-        """It is asked for again, since the right may be granted at any time."""
+    def _do_without(self, sink: Sink, refusal: ClusterError, seconds: float) -> None:
+        """It is asked for again, since the right or the CRD may come at any time."""
         if not self._refused:
             log.warning("doing without a kind", extra={"kind": self.kind.__name__, "error": str(refusal)})
             sink.set_read(self.kind, False)

@@ -109,6 +109,8 @@ class Executor:
                 self._patch(action, versions)
             case plan.JsonPatch():
                 self._json_patch(action)
+            case plan.SetConditions():
+                self._set_conditions(action)
             case plan.LiftGate():
                 self._lift_gate(action)
             case plan.Confirm(target):
@@ -167,6 +169,13 @@ class Executor:
         self._cache.absorb(patched)
         if version_of(patched) == version_of(action.target):
             raise Altered(f"{action.operations[-1]['path']} back")
+
+    def _set_conditions(self, action: plan.SetConditions) -> None:
+        node = self._client.patch_conditions(action.node, action.changes)
+        self._cache.absorb(node)
+        have = {condition.type: condition for condition in node.status.conditions}
+        if have.keys() & action.removed or any(have.get(wanted.type) != wanted for wanted in action.conditions):
+            raise Altered("status.conditions")
 
     def _lift_gate(self, action: plan.LiftGate) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -39,6 +40,8 @@ class Controller:
     """Reads afresh whatever it would be dangerous to have wrong."""
     kind: type[Object] | None = None
     """That of the objects that its keys name, which are told if no plan can be made."""
+    rest: float = 0
+    """Seconds between two passes of a key, for a rule that is costly and is woken often."""
 
 
 class _NotItsTurn(Exception):
@@ -111,7 +114,9 @@ class Loop:
             self._retry(key, "error")
         else:
             self._failures.pop(key, None)
-            self._queue.done(key, again_in)
+            if rest := self._controller.rest:
+                time.sleep(rest)
+            self._queue.done(key, again_in and again_in - rest)
 
     def _reconcile(self, key: str) -> float | None:
         """Returns the seconds until the next pass, unless something wakes the key before."""

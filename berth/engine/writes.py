@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from berth.api import keys
 from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
@@ -55,6 +56,8 @@ def write_in(action: plan.Action) -> Write | None:
             return Write("update the status of" if action.status else "update", target, changes, action.independent)
         case plan.JsonPatch(target, operations):
             return Write("update", target, operations)
+        case plan.SetConditions(node):
+            return Write("update the status of", node, action.changes)
         case plan.LiftGate(pod):
             return Write("lift the gate of", pod, independent=True)
         case Evict():
@@ -65,7 +68,7 @@ def write_in(action: plan.Action) -> Write | None:
 
 
 def waiting_for(target: Object, snapshot: Snapshot) -> list[Object]:
-    """The object that is written, if it exists, and the Reservations and jobs that cannot go on without."""
+    """The object that is written, if it exists, and the Reservations, jobs and drains that cannot go on without."""
     reservations = list(filter(None, _reservations(target, snapshot)))
     jobs = [snapshot.job_using(each) or snapshot.job_by_uid(each.maker_uid) for each in reservations]
     if isinstance(target, Pod):
@@ -74,7 +77,9 @@ def waiting_for(target: Object, snapshot: Snapshot) -> list[Object]:
         jobs += snapshot.jobs_bound_for(target.name)
     elif isinstance(target, PodMigrationJob):
         jobs.append(snapshot.job_by_uid(target.parent_uid))
-    return list({each.uid: each for each in (target, *reservations, *jobs) if each and each.uid}.values())
+    drains = [snapshot.drain_by_uid(target.labels.get(keys.DRAIN_UID, ""))]
+    drains += snapshot.drains_cordoning(target.name) if isinstance(target, Node) else ()
+    return list({each.uid: each for each in (target, *reservations, *jobs, *drains) if each and each.uid}.values())
 
 
 def _reservations(target: Object, snapshot: Snapshot) -> Iterator[Reservation | None]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from typing import NamedTuple
 
 from berth.api.config import Config, Limits, Protections
 from berth.api.job import SURGE, PodMigrationJob
 from berth.api.meta import Reference
+from berth.api.outcome import Outcome
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
@@ -20,6 +21,7 @@ from berth.rules.moves.obstacle import NO_ROOM, Obstacle
 from berth.rules.moves.search import misfit_in
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Plan, counting_on
+from berth.rules.planners.drain import DrainOptions
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change
 
@@ -78,6 +80,33 @@ def of_prospect(pod: Reference, node: str, prospect: Prospect, why_direct: str =
     return of_verdict(pod, node, _verdict(prospect), why_direct)
 
 
+@dataclass(frozen=True)
+class Pace:
+    timeout: timedelta
+    give_up_after: timedelta
+    max_nodes: int
+
+
+class Drain:
+    def __init__(self, session: object, options: DrainOptions, pace: Pace) -> None:
+        self._command = import_module("berthctl.drain")  # It is on a higher floor.
+        self._session = session
+        flags = (
+            "mode",
+            "ignore_daemonsets",
+            "delete_emptydir_data",
+            "force",
+            "grace_period",
+            "pod_selector",
+            "parallel",
+        )
+        chosen = {flag: getattr(options, flag) for flag in flags}
+        self._spec = self._command.spec_from_flags(options.nodes, **chosen, **vars(pace))
+
+    def run(self) -> list[Outcome]:
+        return list(self._command.run_drain(self._session, self._spec).rows)
+
+
 class Hindrance(NamedTuple):
     reason: str
     message: str
@@ -117,6 +146,7 @@ class Controller:
     needs_turn: Callable[[Plan], bool] = lambda _: True
     double_check: Callable[[str, Cache], None] = lambda *_: None
     kind: None = None
+    rest: float = 0
 
     def __post_init__(self) -> None:
         rule = self.plan

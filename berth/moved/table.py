@@ -59,6 +59,7 @@ _CONDITIONS = (
     *("BOUND_POD_READY", "EVICTION", "POD_BOUND_RESERVATION", "POD_SCHEDULED", "PREEMPTION", "RELEASE"),
     *("RESERVATION_BOUND", "RESERVATION_CREATED", "RESERVATION_SCHEDULED"),
 )
+_RESULTS = ("MOVED", "EVICTED", "STAYED", "FAILED", "IGNORED", "STOPPED", "RELEASED", "UNFINISHED")
 
 # By released module, the names that have left it: each with its module, and after a colon its name if that is new.
 NAMES = {
@@ -83,6 +84,9 @@ NAMES = {
         "cluster_options": "berthctl.commands.cluster",
         "session": "berthctl.commands.cluster:connect",
     },
-    "berthctl.outcomes": {"of_prospect": _MERGED},
+    "berthctl.drain": {"Drain": _MERGED, "Pace": _MERGED},
+    "berthctl.migrate": {"abort": "berthctl.abort"},
+    "berthctl.outcomes": dict.fromkeys(_RESULTS, "berth.api.outcome")
+    | {"of_job": "berth.rules.drains.rows", "of_prospect": _MERGED},
     "controllers.loop": {"Controller": _MERGED},
 }

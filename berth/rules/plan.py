@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 from berth.api import keys
+from berth.api.core import Node
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
 from berth.api.pod import Pod
@@ -57,6 +59,19 @@ class Patch(Action):
 class JsonPatch(Action):
     target: Object
     operations: Sequence[Json]
+
+
+@dataclass(frozen=True)
+class SetConditions(Action):
+    """Leaves the node's other conditions alone."""
+
+    node: Node
+    conditions: Sequence[Condition]
+    removed: Sequence[str] = ()
+
+    @property
+    def changes(self) -> list[Json]:
+        return [*map(to_json, self.conditions), *({"type": type_, "$patch": "delete"} for type_ in self.removed)]
 
 
 @dataclass(frozen=True)
@@ -145,7 +160,7 @@ def annotation_path(key: str) -> str:
     return f"/metadata/annotations/{key.replace('/', '~1')}"
 
 
-def write_status(target: Reservation | PodMigrationJob, status: Struct) -> list[Action]:
+def write_status(target: Reservation | PodMigrationJob | NodeDrain, status: Struct) -> list[Action]:
     """Writes only what differs, so fields that Berth does not know survive."""
     old, new = to_json(target.status), to_json(status)
     if old == new or _gist_of_status(old) == _gist_of_status(new):

@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 from berth.api import keys
 from berth.api.core import ConfigMap, Namespace, Node, ResourceQuota
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.meta import Object, Reference, object_key, oldest_first
 from berth.api.network import NetworkPolicy, Service
+from berth.api.outlook import Outlook
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.preview import Preview
 from berth.api.pulse import Pulse
@@ -38,9 +40,16 @@ _GROUPS: dict[type[Workload], str] = {
     ReplicationController: "v1",
 }
 WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
-OPTIONAL: tuple[type[Object], ...] = (ReplicationController, DaemonSet, Service, NetworkPolicy, VolumeAttachment)
+OPTIONAL: tuple[type[Object], ...] = (
+    ReplicationController,
+    DaemonSet,
+    Service,
+    NetworkPolicy,
+    VolumeAttachment,
+    NodeDrain,
+)
 """Berth does without these where it may not read them, and a verdict then says what it has not checked."""
-_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback)
+_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback, Outlook)
 """No API objects, but what this process has found out by asking."""
 
 
@@ -229,6 +238,19 @@ class Snapshot:
     def jobs_started_by(self, job: PodMigrationJob) -> Collection[PodMigrationJob]:
         return self.jobs.under("parent", job.uid)
 
+    def jobs_from(self, node: str) -> Collection[PodMigrationJob]:
+        """Past and present. Of those that have not started, only a drain's."""
+        return self.jobs.under("from", node)
+
+    def drains(self) -> Collection[NodeDrain]:
+        return self.known_under(NodeDrain, "all")
+
+    def drain_by_uid(self, uid: str) -> NodeDrain | None:
+        return next(iter(self.known_under(NodeDrain, "uid", uid)), None)
+
+    def drains_cordoning(self, node: str) -> Collection[NodeDrain]:
+        return self.known_under(NodeDrain, "cordon", node)
+
     def victims_for(self, reservation: Reservation) -> list[Pod]:
         """The pods that are being moved to make room for it, and are still there."""
         job = self.job_using(reservation)
@@ -339,6 +361,8 @@ def _owner_entry(owner: Owner) -> Entry:
 def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
     yield "uid", job.uid
     yield "name", job.spec.pod_ref.key
+    if job.from_node:
+        yield "from", job.from_node
     if job.parent_uid:
         yield "parent", job.parent_uid
     if job.status.pod_ref:
@@ -348,6 +372,10 @@ def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
         yield "reservation", job.move.reservation
     elif not job.ended:
         yield ("not started",)
+
+
+def _drain_entries(drain: NodeDrain) -> list[Entry]:
+    return [("all",), ("uid", drain.uid), *(("cordon", state.name) for state in drain.status.nodes if state.cordon)]
 
 
 def _by_namespace(obj: Object) -> list[Entry]:
@@ -371,6 +399,7 @@ _INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Pod: _pod_entries,
     Reservation: _reservation_entries,
     PodMigrationJob: _job_entries,
+    NodeDrain: _drain_entries,
     PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
     VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
     ReplicaSet: _replica_set_entries,

@@ -12,6 +12,7 @@ import msgspec
 
 from berth.api import keys
 from berth.api.core import ConfigMap, Node
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
@@ -106,6 +107,20 @@ def on_movers_of(pod_key: str) -> Wait:
     return Wait(("movers of", pod_key))
 
 
+def on_moves_from(node: str) -> Wait:
+    return Wait(("moves from", node))
+
+
+def on_node_state(name: str = ANY, concerns: Callable[[Node], object] | None = None) -> Wait:
+    """Its cordon, taints, boot ID, conditions or attached volumes change."""
+    return Wait(("node state", name), concerns)
+
+
+def on_halt_of(drain_uid: str) -> Wait:
+    """It is paused, resumed or aborted."""
+    return Wait(("halt of", drain_uid))
+
+
 def on_setbacks_of(uid: str) -> Wait:
     return Wait(("setbacks of", uid))
 
@@ -114,9 +129,10 @@ def topics(change: Change) -> set[Topic]:
     kind = change.kind
     if kind is Pod:
         return set(_pod_topics(change))
+    found = set(_drain_topics(change))
     if not change.alters(_VIEWS.get(kind, _without_version)):
-        return set()
-    found = {(kind.__name__, change.versions[0].key), (kind.__name__, ANY)}
+        return found
+    found |= {(kind.__name__, change.versions[0].key), (kind.__name__, ANY)}
     for obj in change.versions:
         if isinstance(obj, PersistentVolume):
             found.add(("volumes of class", obj.spec.storage_class_name))
@@ -134,8 +150,20 @@ def topics(change: Change) -> set[Topic]:
                 ("user of", obj.reservation_name),
                 ("children", obj.parent_uid),
                 ("movers of", obj.spec.pod_ref.key),
+                ("moves from", obj.from_node),
             }
     return found
+
+
+def _drain_topics(change: Change) -> Iterator[Topic]:
+    if change.kind is Node and change.alters(_node_state):
+        yield from (("node state", change.versions[0].name), ("node state", ANY))
+    elif change.kind is NodeDrain and change.alters(lambda drain: (drain.spec.paused, drain.aborted_because)):
+        yield "halt of", change.versions[0].uid
+
+
+def _node_state(node: Node) -> object:
+    return node.spec, node.status.node_info, node.status.conditions, node.status.volumes_attached
 
 
 def _pod_topics(change: Change) -> Iterator[Topic]:

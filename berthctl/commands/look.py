@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @options.output_option()
 @cluster_options
 def status(selector: "LabelSelector | None", output: str | None) -> None:
-    """Show each node's used, reserved and free room, and the moves in flight.
+    """Show each node's used, reserved and free room, the drains, and the moves in flight.
 
     \b
     Examples:
@@ -24,25 +24,30 @@ def status(selector: "LabelSelector | None", output: str | None) -> None:
       berth status -l pool=gpu -o wide
     """
     from berth.api.core import Node
+    from berth.api.drain import NodeDrain
     from berth.api.pod import Pod
     from berthctl.session import OURS
     from berthctl.status import show_status
 
-    show_status(connect().read((*OURS, Node, Pod)), selector, output)
+    show_status(connect().read((*OURS, NodeDrain, Node, Pod)), selector, output)
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["pod", "reservation", "job"], case_sensitive=False))
+@click.argument("kind", type=click.Choice(["pod", "reservation", "job", "node", "drain"], case_sensitive=False))
 @click.argument("name", shell_complete=names_of())
 @options.output_option()
 @cluster_options
 def explain(kind: str, name: str, output: str | None) -> None:
-    """Tell why a pod, a Reservation or a PodMigrationJob waits, and what would unblock it.
+    """Tell why a pod, a Reservation, a PodMigrationJob or a NodeDrain waits, and what would unblock it.
+
+    For a node, it tells whether it is safe to power off, and what a drain would leave on it.
 
     \b
     Examples:
       berth explain pod web-5d9c7-x2x4k -n shop
       berth explain job move-web
+      berth explain node node-1
+      berth explain drain kernel-upgrade
     """
     from berthctl.explain import show_explanation
 

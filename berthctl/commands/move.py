@@ -38,47 +38,55 @@ _timeout = click.option(
     show_default=True,
     help="Leave a node's remaining pods once none has made headway for this long; 0 is never.",
 )
+@click.option(
+    "--strategy",
+    type=click.Choice(["Replace", "Rolling"]),
+    default="Replace",
+    show_default=True,
+    help="Replace cordons all the nodes at once. Rolling starts the next when one has rebooted or is uncordoned.",
+)
+@click.option("--reason", default="", help="Why, to be shown on the nodes.")
+@click.option("--wait-for-jobs", type=Duration(), default="0", help="Leave Jobs' pods to finish, for up to this long.")
+@click.option("--detach", is_flag=True, help="Create the NodeDrain, print its name, and do not follow it.")
 @options.dry_run_option()
 @options.output_option()
 @cluster_options
 def drain(
     nodes: tuple[str, ...],
     selector: "LabelSelector | None",
-    max_nodes: int,
-    timeout: timedelta,
-    give_up_after: timedelta,
     dry_run: bool,
     output: str | None,
+    detach: bool = False,
     **flags: Any,
 ) -> None:
     """Cordon nodes and move their pods, room first. Pods without room keep serving.
 
-    Running it again resumes. Ctrl-C aborts its moves cleanly; the nodes stay cordoned.
+    It creates a NodeDrain and follows it. If the terminal is lost the drain goes on, and the same command attaches
+    again. Ctrl-C aborts its moves cleanly; the nodes stay cordoned.
 
     \b
     Examples:
       berth drain node-1 --ignore-daemonsets --dry-run
       berth drain -l pool=old --ignore-daemonsets --max-nodes 2 --timeout 1h
+      berth drain -l pool=web --ignore-daemonsets --strategy Rolling --reason 'Kernel 6.12' --detach
     """
     if bool(nodes) == bool(selector):
         raise click.UsageError("name the nodes, or give --selector, but not both")
     interrupt_once()
     from berth.api.core import Node
-    from berth.rules.planners.drain import DrainOptions
-    from berthctl.drain import Drain, Pace
-    from berthctl.drain_forecast import forecast_drain, with_previews
+    from berthctl import drain as draining
     from berthctl.outcomes import report
-    from berthctl.session import FOR_MOVES
 
     session = connect()
-    chosen = DrainOptions(tuple(node.name for node in session.chosen(Node, nodes, selector)), **flags)
-    if dry_run:
-        snapshot = with_previews(session.read(FOR_MOVES), session.client, chosen, chosen.nodes)
-        outcomes = forecast_drain(snapshot, chosen, session.config())
-    else:
+    names = [node.name for node in session.chosen(Node, nodes, selector)]
+    spec = draining.spec_from_flags(selector or names, **flags)
+    if not dry_run:
         session.require_running()
-        outcomes = Drain(session, chosen, Pace(timeout, give_up_after, max_nodes)).run()
-    sys.exit(0 if report(outcomes, output, dry_run=dry_run) else 1)
+    if detach and not dry_run:
+        draining.detach(session, spec, output)
+        return
+    rows, complete = draining.rehearse(session, spec, names) if dry_run else draining.run_drain(session, spec)
+    sys.exit(0 if report(rows, output, dry_run=dry_run, complete=complete) else 1)
 
 
 @click.command()
@@ -136,22 +144,22 @@ def migrate(
 
 
 @click.command()
-@click.argument("jobs", nargs=-1, metavar="[JOB]...", shell_complete=names_of("job"))
-@click.option("-l", "--selector", type=Selector(), help="Abort the unfinished jobs with these labels.")
+@click.argument("jobs", nargs=-1, metavar="[JOB | drain/NAME]...", shell_complete=names_of("job"))
+@click.option("-l", "--selector", type=Selector(), help="Abort the unfinished jobs and drains with these labels.")
 @cluster_options
 def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
-    """Abort PodMigrationJobs, undoing what can still be undone.
+    """Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.
 
     \b
     Examples:
       berth abort move-web
+      berth abort drain/kernel-upgrade
       berth abort -l berth.dev/origin=drain
     """
     if bool(jobs) == bool(selector):
         raise click.UsageError("name the jobs, or give --selector, but not both")
-    from berth.api.job import PodMigrationJob
-    from berthctl import migrate as moving
+    from berthctl import abort as aborting
 
     session = connect()
     session.require_berth()
-    moving.abort(session, [job for job in session.chosen(PodMigrationJob, jobs, selector) if jobs or not job.ended])
+    aborting.abort(session, aborting.named_or_selected(session, jobs, selector))

@@ -5,39 +5,51 @@ from datetime import timedelta
 
 import click
 
-from berthctl.commands.cluster import cluster_options, connect
+from berthctl.commands.cluster import cluster_options, connect, names_of
 from berthctl.terminal import options
 from berthctl.terminal.signals import interrupt_once
 
+_drains = click.argument("drains", nargs=-1, metavar="[drain/NAME]...", shell_complete=names_of("drain"))
+
 
 @click.command()
+@_drains
 @cluster_options
-def pause() -> None:
-    """Stop gating, interception and new moves, and lift Berth's gates. Held room stays held.
+def pause(drains: tuple[str, ...] = ()) -> None:
+    """Stop gating, interception, drains and new moves, and lift Berth's gates. Held room stays held.
 
-    It works even with all of Berth down.
+    It works even with all of Berth down. Given NodeDrains, it pauses only those.
 
     \b
-    Example:
+    Examples:
       berth pause
+      berth pause drain/kernel-upgrade
     """
     from berthctl import pause as switch
 
-    click.echo(f"Berth is paused; gates lifted: {switch.pause(connect().client)}")
+    if drains:
+        switch.set_paused(connect(), drains, paused=True)
+    else:
+        click.echo(f"Berth is paused; gates lifted: {switch.pause(connect().client)}")
 
 
 @click.command()
+@_drains
 @cluster_options
-def resume() -> None:
+def resume(drains: tuple[str, ...] = ()) -> None:
     """End a pause.
 
     \b
-    Example:
+    Examples:
       berth resume
+      berth resume drain/kernel-upgrade
     """
     from berthctl import pause as switch
 
-    click.echo("Berth is resumed" if switch.resume(connect().client) else "Berth was not paused")
+    if drains:
+        switch.set_paused(connect(), drains, paused=False)
+    else:
+        click.echo("Berth is resumed" if switch.resume(connect().client) else "Berth was not paused")
 
 
 @click.command()

@@ -65,7 +65,8 @@ def _table(header: Sequence[str], rows: Iterable[Row], *, one_line: bool = False
 class Progress:
     """On standard error: a live table on a terminal, and a line for each change in a pipe."""
 
-    def __init__(self) -> None:
+    def __init__(self, subjects: str = "POD") -> None:
+        self._subjects = subjects
         console = Console(stderr=True)
         self._live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
         self._shown: dict[str, str] = {}
@@ -83,7 +84,7 @@ class Progress:
 
     def show(self, states: dict[str, str]) -> None:
         if self._live and states != self._shown:
-            self._live.update(_table(("POD", "PROGRESS"), states.items(), one_line=True), refresh=True)
+            self._live.update(_table((self._subjects, "PROGRESS"), states.items(), one_line=True), refresh=True)
         elif not self._live:
             for subject, state in states.items():
                 if self._shown.get(subject) != state:

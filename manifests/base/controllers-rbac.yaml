@@ -15,11 +15,17 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [reservations/status, podmigrationjobs/status]
     verbs: [patch]
+  - apiGroups: [berth.dev]
+    resources: [nodedrains]
+    verbs: [list, watch, patch, delete]
+  - apiGroups: [berth.dev]
+    resources: [nodedrains/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch, delete] # Deletes for the policy Delete, and released pods whose ReplicaSet is gone.
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods/status, nodes/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]
@@ -41,7 +47,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch] # Checks a move's destination, and keeps autoscalers away from it.
+    verbs: [get, patch] # Cordons; checks a move's destination, and keeps autoscalers away from it.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

@@ -5,6 +5,7 @@ resources:
   - priority-classes.yaml
   - reservation-crd.yaml
   - podmigrationjob-crd.yaml
+  - nodedrain-crd.yaml
   - settings.yaml
   - controllers-rbac.yaml
   - controllers.yaml

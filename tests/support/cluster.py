@@ -140,7 +140,7 @@ class Cluster(View):
         """Removing everything doubles as a check that Berth leaves nothing behind."""
         self.policy_file.unlink(missing_ok=True)
         self.delete({"kind": "ConfigMap", "metadata": {"namespace": "berth-system", "name": "berth-pause"}})
-        for kind in ("PodMigrationJob", "Reservation"):
+        for kind in ("NodeDrain", "PodMigrationJob", "Reservation"):
             self.request("DELETE", path_of(kind))
         used = {obj["kind"] for obj in self._created} | {"Deployment", "StatefulSet", "ReplicaSet", "Pod"}
         for kind in (kind for kind in NAMESPACED if kind in used):
@@ -154,9 +154,9 @@ class Cluster(View):
             return not pods
 
         eventually(
-            lambda: no_pods() and not self.list("PodMigrationJob"),
+            lambda: no_pods() and not self.list("PodMigrationJob") and not self.list("NodeDrain"),
             60,
-            lambda: (self.holds(), self.list("PodMigrationJob")),
+            lambda: (self.holds(), self.list("PodMigrationJob"), self.list("NodeDrain")),
         )
         for kind in (kind for kind in CLUSTER_WIDE if kind in used | {"Node"}):
             self.request("DELETE", path_of(kind))

@@ -1,6 +1,7 @@
 """Manifests with defaults, as plain dicts. Further keyword arguments go into the spec."""
 
 GROUP_VERSION = "scheduling.koordinator.sh/v1alpha1"
+OWN_GROUP_VERSION = "berth.dev/v1alpha1"
 HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -76,6 +77,16 @@ def reservation(name, app="owner", cpu=1, labels=None, annotations=None, pod=Non
 def job(name, pod, labels=None, annotations=None, **spec):
     reference = {"namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]}
     return _object(GROUP_VERSION, "PodMigrationJob", name, labels, annotations, spec={"podRef": reference, **spec})
+
+
+def drain(*nodes, name="drain", pool=None, **spec):
+    chosen = {"nodeSelector": {"matchLabels": {"pool": pool}}} if pool else {"nodeNames": list(nodes)}
+    return _object(OWN_GROUP_VERSION, "NodeDrain", name, spec=(chosen if pool or nodes else {}) | spec)
+
+
+def attachment(volume, node):
+    spec = {"attacher": "disks.example.com", "nodeName": node, "source": {"persistentVolumeName": volume}}
+    return _object("storage.k8s.io/v1", "VolumeAttachment", f"{volume}-on-{node}", spec=spec)
 
 
 def priority_class(name, value, preempts=True):

@@ -7,6 +7,6 @@ ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 
 
-def commands_in(page, language="sh"):
-    """The page's first block of commands."""
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def commands_in(page, language="sh", heading=""):
+    """The first block of commands on the page, or after one of its headings."""
+    return re.search(rf"{heading}.*?```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from berth.api import core, network, storage, workloads
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -15,7 +16,7 @@ from tests.support.view import NAMESPACED
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 _TYPES = (
-    {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob}
+    {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob, "NodeDrain": NodeDrain}
     | vars(core)
     | vars(network)
     | vars(storage)

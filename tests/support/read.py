@@ -87,3 +87,20 @@ def allocated(pod):
 
 def owners(reservation):
     return sorted(owner["name"] for owner in reservation["status"].get("currentOwners", []))
+
+
+def drained(obj):
+    return condition(obj, "Drained").get("status") == "True"
+
+
+def cordoned(node):
+    return node["spec"].get("unschedulable", False)
+
+
+def node_phases(drain):
+    return {node["name"]: node["phase"] for node in drain.get("status", {}).get("nodes", [])}
+
+
+def rows(drain):
+    """By the first word of the pod's name."""
+    return {row["pod"].partition("-")[0]: row for row in drain.get("status", {}).get("pods", [])}

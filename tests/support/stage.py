@@ -8,6 +8,7 @@ from datetime import timedelta
 from itertools import count
 
 from berth.api.config import Config
+from berth.api.drain import NodeDrain
 from berth.api.eviction import Outcome, Result
 from berth.api.meta import to_json
 from berth.api.pod import Pod
@@ -15,9 +16,11 @@ from berth.cluster.compacting import compact
 from berth.cluster.kinds import type_fields
 from berth.engine.waiters import Waiters
 from berth.rules import plan
+from berth.rules.drains.outlooks import lacks_an_outlook, make_outlook
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
+from controllers.drains import drain_controllers
 from controllers.migrations import migration_controllers
 from controllers.room import room_controllers
 from tests.support.objects import NOW, stored, typed
@@ -44,7 +47,8 @@ class Stage:
         self.events = []
         self._bodies = {}
         self._versions = count(2)
-        self._loops = {c: Waiters() for c in (*room_controllers(self.config), *migration_controllers(self.config))}
+        makers = (room_controllers, migration_controllers, drain_controllers)
+        self._loops = {controller: Waiters() for make in makers for controller in make(self.config)}
         self._due = {}
 
     # What the test does. Each waits until the rules have nothing more to do.
@@ -84,12 +88,18 @@ class Stage:
                 return self[obj]
             del self._due[ready]
             controller, key = ready
+            if controller.kind is NodeDrain:
+                self._look_ahead(self.snapshot[NodeDrain].get(key))
             made = controller.plan(key, self.snapshot, self.now)
             self._loops[controller].replace(key, made.waits)
             if made.due:
                 self._due[ready] = made.due
             self._apply(made.actions)
         raise AssertionError(f"the rules do not come to rest: {controller.name} plans {made.actions} for {key}")
+
+    def _look_ahead(self, drain):
+        if drain and not drain.ended and lacks_an_outlook(drain, self.snapshot, self.now):
+            self.snapshot.put(make_outlook(drain, self.snapshot, self.now, self.config))
 
     def _apply(self, actions):
         for action in actions:
@@ -103,6 +113,9 @@ class Stage:
                     self._delete(target)
                 case plan.Patch(target, changes):
                     self._patch(target, changes)
+                case plan.SetConditions(node, new, removed):
+                    kept = {c.type: c for c in (*node.status.conditions, *new) if c.type not in removed}
+                    self._patch(node, {"status": {"conditions": list(kept.values())}})
                 case plan.LiftGate(pod):
                     self._json_patch(pod, action.operations)
                 case Evict():

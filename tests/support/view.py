@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from berth.cluster.client import MERGE_PATCH
 from berth.cluster.errors import NotFound
 from berth.cluster.kinds import resource_path
 from tests.support import make
-from tests.support.read import HOLDS, eventually, labels, name, node_of, phase, ready, terminating, uid
+from tests.support.read import HOLDS, drained, eventually, labels, name, node_of, phase, ready, terminating, uid
 
 # In the order in which they are cleared away.
 NAMESPACED = {
@@ -33,6 +34,7 @@ NAMESPACED = {
     "NetworkPolicy": "networking.k8s.io/v1",
 }
 CLUSTER_WIDE = {
+    "NodeDrain": make.OWN_GROUP_VERSION,
     "PodMigrationJob": make.GROUP_VERSION,
     "Reservation": make.GROUP_VERSION,
     "PersistentVolume": "v1",
@@ -151,6 +153,9 @@ class View:
     def until_event(self, obj, reason):
         return eventually(lambda: next((e for e in self.events(obj) if e["reason"] == reason), None))
 
+    def until_drained(self, node, timeout=30):
+        return self.until(make.node(node), drained, timeout)
+
     # Setting the scene
 
     def add_namespace(self, namespace, labels=None):
@@ -161,6 +166,12 @@ class View:
 
     def cordon(self, node, cordoned=True):
         self.patch(make.node(node), {"spec": {"unschedulable": cordoned}})
+
+    def hand_back(self, node, how="reboot"):
+        if how == "reboot":
+            self.patch(make.node(node), {"status": {"nodeInfo": {"bootID": secrets.token_hex(8)}}}, "status")
+        else:
+            self.cordon(node, False)
 
     def run(self, manifest, namespace=None):
         """Creates a pod or a workload, and returns the pod or the pods once Ready."""

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from berthctl.explain import _ADVICE
+from berthctl.explanations import ADVICE
 from tests.support.manual import DOCS, ROOT
 
 
@@ -22,7 +22,7 @@ def test_links_lead_somewhere(page):
 def test_every_reason_with_a_remedy_is_listed():
     page = (DOCS / "troubleshoot.md").read_text()
 
-    assert [reason for reason in _ADVICE if f"`{reason}`" not in page] == []
+    assert [reason for reason in ADVICE if f"`{reason}`" not in page] == []
 
 
 def test_alerts_use_metrics_that_the_manual_lists():

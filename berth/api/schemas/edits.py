@@ -13,6 +13,10 @@ def check_reservation_edit(old: Json, new: Json) -> list[str]:
     return _changed(old, new, _FIXED_IN_RESERVATION, "Reservation")
 
 
+def check_drain_edit(old: Json, new: Json) -> list[str]:
+    return _changed(old, new, ("nodeSelector", "nodeNames", "strategy", "podSelector"), "NodeDrain")
+
+
 def check_job_edit(old: Json, new: Json) -> list[str]:
     # Berth fills in reservationRef, and a manifest that is applied again may take it out. Neither redirects the job.
     ref = "reservationOptions.reservationRef.name"

@@ -11,7 +11,7 @@ from berth.api.config import PROTECTION_NAMES
 from berth.api.eviction import Policy
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
-from berth.api.meta import Json
+from berth.api.meta import Json, Object
 from berth.api.reservation import Reservation, ReservationSpec
 from berth.api.schemas.annotations import check_restricted_options
 from berth.api.schemas.fields import (
@@ -31,7 +31,7 @@ from berth.api.schemas.fields import (
 from berth.api.schemas.template import PodTemplate
 from berth.api.times import EPOCH, FAR_FUTURE
 
-T = TypeVar("T", Reservation, PodMigrationJob)
+T = TypeVar("T", bound=Object)
 
 _NOT_EMPTY = validate.Length(min=1, error="must not be empty")
 _UNSUPPORTED_ANNOTATIONS = (
@@ -152,7 +152,7 @@ def without_nulls(value: Any) -> Any:
 
 
 def check_reservation(body: Json) -> list[str]:
-    found = problems(_RESERVATION, body) or _type_problems(body["spec"], ReservationSpec, "spec")
+    found = problems(_RESERVATION, body) or type_problems(body["spec"], ReservationSpec, "spec")
     annotations = body.get("metadata", {}).get("annotations", {})
     causes = {key: ["not supported"] for key in _UNSUPPORTED_ANNOTATIONS if key in annotations}
     causes[keys.RESTRICTED_OPTIONS] = check_restricted_options(annotations.get(keys.RESTRICTED_OPTIONS, ""))
@@ -162,7 +162,7 @@ def check_reservation(body: Json) -> list[str]:
 
 
 def check_job(body: Json) -> list[str]:
-    if found := problems(_JOB, body) or _type_problems(body["spec"], job.JobSpec, "spec"):
+    if found := problems(_JOB, body) or type_problems(body["spec"], job.JobSpec, "spec"):
         return found
     metadata = body.get("metadata", {})
     waived = metadata.get("annotations", {}).get(keys.WAIVE, "").replace(",", " ").split()
@@ -171,10 +171,10 @@ def check_job(body: Json) -> list[str]:
     if (policy := metadata.get("labels", {}).get(keys.EVICT_POLICY, Policy.EVICTION)) not in list(Policy):
         return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(Policy)}"]
     partial = body["spec"].get("reservationOptions", {}).get("template", {}).get("spec", {})
-    return _type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
+    return type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
 
 
-def _type_problems(value: Json, type_: type, path: str) -> list[str]:
+def type_problems(value: Json, type_: type, path: str) -> list[str]:
     """Wrong types in the fields that have no further rule."""
     try:
         msgspec.convert(value, type_)
@@ -185,14 +185,14 @@ def _type_problems(value: Json, type_: type, path: str) -> list[str]:
 
 
 def read_reservation(body: Json) -> Reservation:
-    return _read(body, Reservation, check_reservation)
+    return read_checked(body, Reservation, check_reservation)
 
 
 def read_job(body: Json) -> PodMigrationJob:
-    return _read(body, PodMigrationJob, check_job)
+    return read_checked(body, PodMigrationJob, check_job)
 
 
-def _read(body: Json, type_: type[T], check: Callable[[Json], list[str]]) -> T:
+def read_checked(body: Json, type_: type[T], check: Callable[[Json], list[str]]) -> T:
     """One bad object must fail alone, so it is read without its spec rather than not at all."""
     try:
         body = without_nulls(body)

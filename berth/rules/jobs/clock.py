@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import MigrationConfig
+from berth.api.drain import NodeDrain
 from berth.api.job import EVICTION, PodMigrationJob
 from berth.api.times import format_duration, parse_duration
 from berth.rules.jobs.endings import Ending, aborted, failure
@@ -36,18 +37,20 @@ def run_clock(report: Report) -> Report:
 
 def pause(report: Report) -> Plan:
     job = report.job
-    cause = (
-        "spec.paused" if job.spec.paused else "`berth pause`" + (", or with its preemptor" if job.parent_uid else "")
-    )
+    master = ", or with its preemptor" if job.parent_uid else ", or with its NodeDrain" if job.drain_uid else ""
+    cause = "spec.paused" if job.spec.paused else f"`berth pause`{master}"
     return report.headline("Paused", "Paused", f"Paused by {cause}").plan()
 
 
-def reason_to_stop(job: PodMigrationJob, now: datetime, config: MigrationConfig) -> Ending | None:
+def reason_to_stop(
+    job: PodMigrationJob, now: datetime, config: MigrationConfig, drain: NodeDrain | None = None
+) -> Ending | None:
     last = f"; last: {job.status.message}" if job.status.message else ""
     if job.terminating:
         return aborted("The job was deleted")
-    if job.spec.abort or job.ended:
-        because = job.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE]
+    with_its_drain = drain.aborted_because if drain else ""
+    if job.spec.abort or job.ended or with_its_drain:
+        because = job.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE] or with_its_drain
         return aborted(f"The job was aborted: {because}{last}" if because else "The job was aborted")
     if job.problem:
         return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)

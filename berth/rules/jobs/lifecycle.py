@@ -8,6 +8,7 @@ from datetime import datetime
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
+from berth.api.drain import NodeDrain
 from berth.api.job import AUTO, EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, RELEASE, SURGE, PodMigrationJob
 from berth.api.meta import object_key
 from berth.api.pod import Pod
@@ -16,6 +17,7 @@ from berth.rules import wakeups
 from berth.rules.jobs import clock
 from berth.rules.jobs.endings import Ending, blocked_by, failure, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
+from berth.rules.jobs.gap import observe_gap
 from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
 from berth.rules.jobs.previewing import has_the_wrong_room, note_unchecked
 from berth.rules.jobs.queue import back_to_the_queue, is_clearing_up, set_mode
@@ -46,9 +48,12 @@ def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
     job = snapshot.jobs.get(name)
     if job is None:
         return Plan()
+    drain = snapshot.drain_by_uid(job.drain_uid)
     if job.status.completion_time:
+        if drain and drain.works_on(job.from_node) and (job.move.evict_time or job.status.reason == "MissingPod"):
+            return Plan(waits=[wakeups.on(NodeDrain, drain.name)])  # The drain has no other record of the pod.
         return _let_go(job) + plan_collection(job, job.status.completion_time, now, config.garbage_collection)
-    report, stop = Report(job, now), clock.reason_to_stop(job, now, config.migration)
+    report, stop = Report(job, now), clock.reason_to_stop(job, now, config.migration, drain)
     plan = (_advance if job.under_way else _await_start)(report, stop, snapshot, config)
     due = None if stop or job.spec.paused else clock.deadline(job, config.migration)
     return plan + Plan(waits=list(_waits(job, snapshot)), due=due)
@@ -81,11 +86,12 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
-    parent = snapshot.job_by_uid(job.parent_uid)
-    paused = job.spec.paused or snapshot.paused or (parent is not None and parent.spec.paused)
+    masters = (job, snapshot.job_by_uid(job.parent_uid), snapshot.drain_by_uid(job.drain_uid))
+    paused = snapshot.paused or any(each and each.spec.paused for each in masters)
     (clock.stop_clock if paused else clock.run_clock)(report)
-    if pod and pod.ready:
-        report.remember(unready=False)
+    if pod and (pod.ready or (pod.active and not move.intent_time)):
+        report.remember(unready=not pod.ready)
+    observe_gap(report, snapshot)
     if move.intent_time and (pod is None or pod.terminating):
         note_eviction(report, pod)
         if move.mode != EVICT_DIRECTLY:
@@ -139,6 +145,10 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
         return not_yet + wind_down(report, reservation, snapshot)
     if isinstance(reservation, Plan):
         return not_yet + reservation
+    if report.job.drain_uid and snapshot.drains_cordoning(reservation.node):  # The pod may well tolerate the cordon.
+        return not_yet + wind_down(
+            report, failure("DestinationLost", f"Node {reservation.node} is being drained"), snapshot
+        )
     if not pod.node:
         return report.plan()  # It needs room, and no eviction.
     return _disturb(report, pod, reservation, snapshot, config)
@@ -189,7 +199,7 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
         return
     yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause(), wakeups.on_job(job.parent_uid))
     yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
-    yield from preemption_waits(job)
+    yield from (*preemption_waits(job), wakeups.on_halt_of(job.drain_uid))
     for owner in (move.controller, move.workload):
         if kind := workload_kind(owner):
             yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))

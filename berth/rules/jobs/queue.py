@@ -22,8 +22,6 @@ from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
 from berth.rules.workloads.protections import importance
 
-_PAUSED = Obstacle("Paused", "Paused by `berth pause`")
-
 
 def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     flights = {job.uid: Flight.of(job) for job in snapshot.jobs_under_way()}
@@ -43,8 +41,8 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             endings.append(Report(job, now).finish(blocked_by(verdict.refusal)))
             continue
         # Any other obstacle is the job's to wait for, with its TTL running: room may come only once it is asked for.
-        blocked = _PAUSED if snapshot.paused else verdict.limit
-        if blocked and not snapshot.paused and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):
+        blocked = (pause := _pause_for(job, snapshot)) or verdict.limit
+        if blocked and not pause and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):
             yielder, verdict = turn
             why = f"Found no room, so gave its turn to job {job.name}: {yielder.status.message}"
             starts += back_to_the_queue(yielder, "Yielded", why, now)
@@ -62,6 +60,12 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     return Plan.of(starts, *notes, *endings, Plan(waits=[wakeups.on_pause(), *pods, *setbacks]))
 
 
+def _pause_for(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle | None:
+    if (drain := snapshot.drain_by_uid(job.drain_uid)) and drain.spec.paused:
+        return Obstacle("Paused", f"Paused with NodeDrain {drain.name}", waits=[wakeups.on_halt_of(drain.uid)])
+    return Obstacle("Paused", "Paused by `berth pause`") if snapshot.paused else None
+
+
 def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[PodMigrationJob, Pod]]:
     """The jobs that could start. Those that have yielded, or cannot be written to, go last; then by importance."""
     ready = [
@@ -69,7 +73,7 @@ def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[P
         for job in snapshot.jobs_not_started()
         if (pod := target(job, snapshot))
         and not job.spec.paused
-        and not reason_to_stop(job, now, config.migration)
+        and not reason_to_stop(job, now, config.migration, snapshot.drain_by_uid(job.drain_uid))
         and not is_clearing_up(job, pod, snapshot)
     ]
 

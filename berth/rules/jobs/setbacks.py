@@ -1,9 +1,10 @@
-"""The condition that tells a job or a Reservation which failing write it waits for."""
+"""The condition that tells a job, a Reservation or a drain which failing write it waits for."""
 
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition
 from berth.api.reservation import Reservation
@@ -22,12 +23,17 @@ def plan_telling(uid: str, snapshot: Snapshot, now: datetime) -> Plan:
     elif reservation := snapshot.reservation_by_uid(uid):
         status = replace(reservation.status, conditions=_conditions(reservation, snapshot, now))
         plan, wait = Plan(write_status(reservation, status)), wakeups.on(Reservation, reservation.name)
+    elif drain := snapshot.drain_by_uid(uid):
+        record = replace(drain.status, conditions=_conditions(drain, snapshot, now))
+        plan, wait = Plan(write_status(drain, record)), wakeups.on(NodeDrain, drain.name)
     else:
         return Plan()
     return plan + Plan(waits=[wait] if snapshot.setbacks_of(uid) else [])
 
 
-def _conditions(waiting: PodMigrationJob | Reservation, snapshot: Snapshot, now: datetime) -> tuple[Condition, ...]:
+def _conditions(
+    waiting: PodMigrationJob | Reservation | NodeDrain, snapshot: Snapshot, now: datetime
+) -> tuple[Condition, ...]:
     """Some refusals have a condition of their own, which is then enough."""
     others = tuple(each for each in waiting.status.conditions if each.type != WRITES_ACCEPTED)
     told = without_figures(" ".join(each.message for each in others if each.status == "False"))

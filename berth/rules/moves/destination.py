@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from berth.api.core import Node
+from berth.api.keys import NOT_READY_TAINTS
 from berth.api.pod import Pod
 from berth.api.pulse import Pulse
 from berth.api.reservation import Reservation
@@ -15,7 +16,6 @@ from berth.rules.reservations.reservation_status import HOLD_NOT_RUNNING
 from berth.rules.snapshot import Snapshot
 
 _USUAL_START = timedelta(seconds=5)
-_LOST_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def lack_of_life(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:
@@ -46,7 +46,7 @@ def death_of(name: str, snapshot: Snapshot) -> str:
         return f"node {name} is gone"
     if pulse and pulse.silent:
         return f"node {name} has stopped renewing its Lease"
-    return next((f"node {name} has the taint {taint}" for taint in node.taints if taint.key in _LOST_TAINTS), "")
+    return next((f"node {name} has the taint {taint}" for taint in node.taints if taint.key in NOT_READY_TAINTS), "")
 
 
 def closure_to(pod: Pod, snapshot: Snapshot) -> str:

@@ -1,6 +1,6 @@
 """Judging several moves on one copy of the cluster, where each is charged its room, budget and quota."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from datetime import datetime
 
@@ -38,6 +38,8 @@ class Forecast:
         for node in filter(None, map(self.world.nodes.get, cordoned)):
             self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
         self.emptiest_first = Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
+        self.last_resort: Set[str] = frozenset()
+        """The nodes to choose only if no other has room."""
         self.changed_nodes: list[str] = []
         """A node for each pod that has come or gone so far."""
 
@@ -90,12 +92,14 @@ class Forecast:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         nodes = self.world.nodes
         candidates = self.emptiest_first.for_pod(pod) if among is None else filter(None, map(nodes.get, among))
+        if among is None and self.last_resort:
+            candidates = iter(sorted(candidates, key=lambda node: node.name in self.last_resort))
         verdict = judge(job, pod, self.world, self._now, self._config, among=candidates, most=most)
         if among is not None:
             return verdict
         room = as_recreated(pod, self.world).room
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
-        return replace(verdict, fitting=[name for _, name in by_load])
+        return replace(verdict, fitting=sorted((name for _, name in by_load), key=self.last_resort.__contains__))
 
     def carry_out(self, pod: Pod, destination: str) -> None:
         world = self.world

@@ -10,9 +10,10 @@ from berth.api.job import AUTO, EVICT_DIRECTLY
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector, NodeSelector, untolerated
+from berth.api.workloads import Job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import no_handover
-from berth.rules.snapshot import Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.protections import importance, local_data
 
 
@@ -26,6 +27,13 @@ class DrainOptions:
     grace_period: int = -1
     pod_selector: LabelSelector | None = None
     parallel: int | None = None
+    lets_jobs_finish: bool = False
+    closed: tuple[str, ...] = ()
+    """The nodes of other drains."""
+    last_resort: frozenset[str] = frozenset()
+    """Those that a rolling drain has yet to empty."""
+    group: str = ""
+    """Names the moves that `parallel` counts together."""
 
 
 class Treatment(Enum):
@@ -38,6 +46,7 @@ class Treatment(Enum):
     """A hold: it goes last, to give its Reservation time to find another node."""
     REFUSE = auto()
     """As with kubectl, one such pod stops the drain before anything is touched."""
+    LET_FINISH = auto()
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,8 @@ def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Prote
 def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protections) -> Item:
     if keys.MIRROR in pod.annotations:
         return Item(pod, Treatment.IGNORE, "a static pod")
+    if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "skip":
+        return Item(pod, Treatment.IGNORE, f"it is labelled {keys.DRAIN_BEHAVIOUR}=skip")
     if pod.controller and pod.controller.kind == "DaemonSet" and not pod.finished:
         if options.ignore_daemonsets:
             return Item(pod, Treatment.IGNORE, "a DaemonSet's pod")
@@ -78,6 +89,8 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
         return Item(pod, Treatment.MOVE)
     if pod.terminating:
         return Item(pod, Treatment.AWAIT, "it was already terminating")
+    if why := _left_to_finish(pod, options):
+        return Item(pod, Treatment.LET_FINISH, why)
     if objections := _needs_consent(pod, options, config):
         return Item(pod, Treatment.REFUSE, "; ".join(objections))
     why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
@@ -91,6 +104,15 @@ def job_with_room(item: Item, options: DrainOptions, rather: str = "") -> Json:
 
 def in_queue_order(items: list[Item]) -> list[Item]:
     return sorted(items, key=lambda item: importance(item.pod))
+
+
+def _left_to_finish(pod: Pod, options: DrainOptions) -> str:
+    if pod.finished:
+        return ""
+    if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "wait-completed":
+        return f"it is left to finish, being labelled {keys.DRAIN_BEHAVIOUR}=wait-completed"
+    of_a_job = pod.controller is not None and workload_kind(pod.controller) is Job
+    return "it is left to finish, within waitForJobs" if of_a_job and options.lets_jobs_finish else ""
 
 
 def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list[str]:
@@ -110,10 +132,13 @@ def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
     if pod.finished:
         annotations[keys.WAIVE] = ",".join(PROTECTION_NAMES)
     if options.parallel:
-        annotations |= {keys.GROUP: f"drain of {options.nodes[0]}", keys.PARALLEL: str(options.parallel)}
+        annotations |= {
+            keys.GROUP: options.group or f"drain of {options.nodes[0]}",
+            keys.PARALLEL: str(options.parallel),
+        }
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
     grace = {"gracePeriodSeconds": options.grace_period} if options.grace_period >= 0 else None
-    elsewhere = NodeSelector.named("NotIn", *options.nodes) if passes_cordons else None
+    elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
     return job_for(
         pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather
     )

@@ -1,7 +1,7 @@
 """The course of a drain: what its dry run shows, and what the run does to make that come true."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -32,13 +32,15 @@ class Course:
     """All by the pod's UID."""
 
     destinations: dict[str, str] = field(default_factory=dict)
-    """Only where room is so tight that another choice of the scheduler's could keep a pod from moving."""
+    """Only where room is so tight that another choice of the scheduler's could keep a pod from moving, or
+    could make it move twice."""
     after: dict[str, list[str]] = field(default_factory=dict)
     """In the order of asking, each with the moves on whose end its verdict rests."""
     without_room: frozenset[str] = frozenset()
     """These wait only until the others have their room, so that an autoscaler sees their holds early."""
     refused: frozenset[str] = frozenset()
     """Those for which no room can be held, and none is free. Asked to move with room, their jobs fail and say why."""
+    verdicts: dict[str, Verdict] = field(default_factory=dict, compare=False)
 
 
 def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Verdict]:
@@ -55,12 +57,13 @@ def course_for(
     without_room = frozenset(
         step.pod.uid for step in steps if step.verdict.obstacle and step.verdict.obstacle is step.verdict.room
     )
-    roomy = not without_room and _is_roomy(movers, snapshot)
+    roomy = not without_room and not options.last_resort and _is_roomy(movers, snapshot)
     return Course(
         {} if roomy else {step.pod.uid: step.verdict.destination for step in movers},
         {step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
         without_room,
         frozenset(step.pod.uid for step in steps if step.unheld and step.verdict.mode != EVICT_DIRECTLY),
+        {step.pod.uid: step.verdict for step in steps},
     )
 
 
@@ -75,7 +78,32 @@ def _must_follow(step: _Step, earlier: _Step) -> bool:
 def _steps(
     nodes: Sequence[str], snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime
 ) -> Iterator[_Step]:
-    forecast = Forecast.after_open_jobs(snapshot, now, config, options.nodes)
+    return _on_nodes(nodes, snapshot, Forecast.after_open_jobs(snapshot, now, config, options.nodes), options, config)
+
+
+def foresee_rolling(
+    snapshot: Snapshot, options: DrainOptions, max_nodes: int, config: Config, now: datetime
+) -> dict[str, Verdict]:
+    """Each pod's first move, if every node is handed back before the next are started."""
+    verdicts: dict[str, Verdict] = {}
+    world = snapshot
+    for first in range(0, len(options.nodes), max_nodes):
+        active, later = options.nodes[first : first + max_nodes], options.nodes[first + max_nodes :]
+        forecast = (
+            Forecast(world, now, config, active) if first else Forecast.after_open_jobs(world, now, config, active)
+        )
+        batch = replace(options, nodes=active, last_resort=frozenset(later))
+        verdicts = {step.pod.uid: step.verdict for step in _on_nodes(active, world, forecast, batch, config)} | verdicts
+        world = forecast.world
+        for node in filter(None, map(snapshot.nodes.get, active)):
+            world.put(node)
+    return verdicts
+
+
+def _on_nodes(
+    nodes: Sequence[str], snapshot: Snapshot, forecast: Forecast, options: DrainOptions, config: Config
+) -> Iterator[_Step]:
+    forecast.last_resort = options.last_resort
     for node in nodes:
         items = in_queue_order(items_on(node, snapshot, options, config.protections))
         moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))

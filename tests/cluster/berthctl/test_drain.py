@@ -14,7 +14,7 @@ import yaml
 from berth.cluster.client import MERGE_PATCH
 from tests.support import make
 from tests.support.faults import LEASE
-from tests.support.read import condition, eventually, labels, name, node_of, phase, ready, terminating
+from tests.support.read import condition, drained, eventually, labels, name, node_of, phase, ready, terminating
 from tests.support.relay import BadNetwork
 
 QUICK = "--give-up-after=2s"
@@ -63,15 +63,15 @@ def test_with_a_budget_on_each_it_moves_all_ten_with_no_outage(cluster):
 
     done = cluster.berth("drain", "a")
 
-    assert done.stdout.splitlines()[0].split() == ["POD", "FROM", "RESULT", "MODE", "TO", "REASON"]
+    assert done.stdout.splitlines()[0].split() == ["POD", "FROM", "RESULT", "MODE", "TO", "GAP", "REASON"]
     assert done.stdout.splitlines()[-1] == "10 moved"
-    assert "is Ready on node b" in done.stderr
+    assert all(words in done.stderr for words in ("node/a cordoned", "node/a: Draining", "is Ready on node b"))
     assert "\x1b" not in done.stdout + done.stderr
     assert [cluster.fewest_ready(f"app-{n}") for n in range(10)] == [1] * 10
     assert ["managedFields" in job["metadata"] for job in cluster.list("PodMigrationJob")] == [False] * 10
 
 
-def test_kubectls_flags_mean_the_same(cluster):
+def test_kubectls_flags_mean_the_same(cluster, home):
     cluster.add_nodes(a=9)
     daemons = make.workload("DaemonSet", "daemon", on="a")
     del daemons["spec"]["replicas"]
@@ -175,18 +175,39 @@ def test_the_pace_and_that_no_selected_node_is_a_destination(cluster, flags, nod
     assert max(len({job["status"]["move"]["sourceNode"] for job in jobs}) for jobs in running) == nodes_at_once
 
 
+@pytest.fixture(params=["in the cluster", "in the command"])
+def home(request, cluster, tmp_path):
+    """For the second, the commands are those of a user who has no right to NodeDrains."""
+    if request.param == "in the command":
+        user = cluster.namespace
+        cluster.kubectl("create", "clusterrole", user, "--verb=get", "--resource=pods")
+        groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "scheduling.koordinator.sh"]
+        rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]
+        cluster.kubectl("patch", "clusterrole", user, "-p", json.dumps({"rules": rules}))
+        cluster.kubectl("create", "clusterrolebinding", user, f"--clusterrole={user}", f"--user={user}")
+        settings = yaml.safe_load(cluster.kubeconfig.read_text())
+        settings["users"][0]["user"]["as"] = user
+        cluster.kubeconfig = tmp_path / "kubeconfig"
+        cluster.kubeconfig.write_text(yaml.safe_dump(settings))
+    yield request.param
+    assert bool(cluster.list("NodeDrain")) == (request.param == "in the cluster")
+
+
 def in_mid_surge(cluster, *flags, ready_after):
     (old,) = cluster.crowd(1, annotations=make.slow(ready=ready_after))
     cluster.add_nodes(b=1)
     drain = subprocess.Popen(
-        cluster.berth_command("drain", "a", "-o", "json", *flags), stdout=subprocess.PIPE, text=True
+        cluster.berth_command("drain", "a", "-o", "json", *flags),
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests may run under nohup.
     )
     eventually(lambda: any(condition(job, "BoundPodReady") for job in cluster.list("PodMigrationJob")))
     return old, drain
 
 
 @pytest.mark.parametrize("stop", ["interrupted", "timed out"])
-def test_ctrl_c_and_the_timeout_abort_cleanly(cluster, stop):
+def test_ctrl_c_and_the_timeout_abort_cleanly(cluster, home, stop):
     old, drain = in_mid_surge(cluster, *(["--timeout=2s"] if stop == "timed out" else []), ready_after=5)
 
     if stop == "interrupted":
@@ -208,7 +229,7 @@ def test_it_outlasts_the_moment_between_two_leaders(cluster, tmp_path):
             kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", token)
             command = [*cluster.berth_command("drain", "a", "-o", "json"), f"--kubeconfig={kubeconfig}"]
             drain = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-            eventually(lambda: cluster.list("PodMigrationJob"))
+            eventually(lambda: cluster.list("NodeDrain"))
             cluster.request("PATCH", LEASE, {"spec": {"holderIdentity": None}}, MERGE_PATCH)  # As a leader resigns.
             since = len(relay.requests)
             eventually(lambda: any(path == LEASE for path, _ in relay.requests[since:]))
@@ -216,7 +237,7 @@ def test_it_outlasts_the_moment_between_two_leaders(cluster, tmp_path):
         assert results(json.loads(drain.communicate()[0])) == {"moved": 1}
 
 
-def test_running_it_again_resumes_in_mid_surge(cluster):
+def test_running_it_again_resumes_in_mid_surge(cluster, home):
     _, drain = in_mid_surge(cluster, ready_after=4)
     drain.kill()
     drain.communicate()
@@ -226,6 +247,64 @@ def test_running_it_again_resumes_in_mid_surge(cluster):
     assert len(cluster.list("PodMigrationJob")) == 1
     assert cluster.fewest_ready("app-0") == 1
     assert cluster.berth("drain", "a").stdout == "no pods to move\n"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGTERM])
+def test_a_hangup_or_a_kill_leaves_the_drain_going(cluster, ending):
+    _, drain = in_mid_surge(cluster, ready_after=2)
+
+    drain.send_signal(ending)
+
+    assert (json.loads(drain.communicate()[0])["complete"], drain.returncode) == (False, 1)
+    cluster.until_drained("a")
+    assert [node_of(pod) for pod in cluster.pods("app-0")] == ["b"]
+
+
+def test_detach_prints_the_drain_and_the_same_command_attaches(cluster):
+    cluster.crowd(1)
+    flags = ("drain", "a", "--reason=New disks", "--strategy=Rolling")
+
+    created = cluster.berth_json(*flags, "--detach")
+
+    assert created["spec"].items() >= {"keepCordoned": True, "reason": "New disks", "strategy": "Rolling"}.items()
+    assert cluster.berth(*flags, "--detach").stdout == f"nodedrain/{name(created)}\n"
+    with subprocess.Popen(
+        cluster.berth_command(*flags), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as drain:
+        assert "attaching" in drain.stderr.readline()
+        cluster.add_nodes(b=1)
+        assert drain.communicate()[0].splitlines()[-1] == "1 moved"
+    assert len(cluster.list("NodeDrain")) == 1
+
+
+def test_it_fails_while_an_evicted_pod_still_runs_or_a_volume_is_attached(cluster, home):
+    (old,) = cluster.crowd(1)
+    cluster.patch(old, {"metadata": {"annotations": make.slow(stop="never")}})
+    cluster.add_nodes(b=1)
+
+    assert results(cluster.berth_json("drain", "a", "--timeout=4s", status=1)) == {"unfinished": 1}
+
+    cluster.delete(old, gracePeriodSeconds=0)
+    cluster.create(make.attachment("disk", "a"))
+    assert "volume disk is still attached" in cluster.berth("drain", "a", "--give-up-after=1s", status=1).stderr
+
+
+def test_evicting_directly_waits_for_no_replacement(cluster):
+    cluster.crowd(1)
+    assert results(cluster.berth_json("drain", "a", "--mode=EvictDirectly")) == {"evicted": 1}
+    assert not drained(cluster.get(make.node("a")))
+
+
+def test_the_command_lists_the_pods_for_which_the_status_has_no_row(cluster):
+    cluster.add_nodes(*(make.node(node, 1, resources={"pods": 110}) for node in "ab"))
+    mirror = {"kubernetes.io/config.mirror": "x"}
+    cluster.create_all(make.pod(f"static-{n}", 0, annotations=mirror, nodeName="ab"[n % 2]) for n in range(204))
+    cluster.run(make.deployment("web"))
+
+    assert results(cluster.berth_json("drain", "a", "b", QUICK, status=1)) == {"ignored": 204, "stayed": 1}
+
+    (status,) = (drain["status"] for drain in cluster.list("NodeDrain"))
+    assert (len(status["pods"]), status["omittedPods"], status["pods"][0]["result"]) == (200, 5, "stayed")
 
 
 def test_progress_is_live_on_a_terminal(cluster):
@@ -243,6 +322,7 @@ def test_progress_is_live_on_a_terminal(cluster):
 
     assert drain.returncode == 0
     assert b"PROGRESS" in screen
+    assert b"node/a" in screen.partition(b"PROGRESS")[2]
     assert b"\x1b[2K" in screen  # Lines are redrawn.
     assert ready(cluster.pods("app-0")[0])
 

@@ -13,7 +13,19 @@ import manifests
 from manifests.rendering import render
 from tests.support import make
 from tests.support.manual import DOCS, commands_in
-from tests.support.read import AFFINITY, allocated, annotations, eventually, gated, labels, node_of, uid, waiting_for
+from tests.support.read import (
+    AFFINITY,
+    allocated,
+    annotations,
+    condition,
+    cordoned,
+    eventually,
+    gated,
+    labels,
+    node_of,
+    uid,
+    waiting_for,
+)
 
 
 def run_script(cluster, script):
@@ -124,6 +136,9 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
     cluster.reserve(make.reservation("room"))
     job, _ = cluster.move_slowly(make.job("move", old, mode="Surge"))
     waiting = cluster.until(cluster.create(make.pod("waiting", annotations={AFFINITY: "{}"})), waiting_for)
+    cluster.add_nodes(c=0)
+    drain = cluster.create(make.drain("c"))
+    cluster.until_drained("c")
     cluster.sandbox.processes.stop("controllers")
 
     if way == "command":
@@ -136,7 +151,8 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
 
     cluster.until(waiting, node_of)
     assert list(map(uid, cluster.ready_pods("app-0", 1))) == [uid(old)]
-    assert not cluster.get(job)["metadata"].get("finalizers")
+    assert not any(cluster.get(each)["metadata"].get("finalizers") for each in (job, drain))
+    assert (cordoned(node := cluster.get(make.node("c"))), condition(node, "Drained")) == (True, {})
     assert not gated(cluster.create(make.pod("later", annotations={AFFINITY: "{}"})))
     eventually(lambda: not cluster.holds())
 

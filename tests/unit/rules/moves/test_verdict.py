@@ -21,7 +21,7 @@ from berth.rules.planners.interception import Attempt, reply_to
 from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.snapshot import NotRead, Snapshot
 from berthctl.drain_forecast import forecast_drain
-from berthctl.explain import explain_job, explain_pod
+from berthctl.explanations import explain_job, explain_pod
 from tests.support import make
 from tests.support.cast import Cast
 

@@ -6,7 +6,7 @@ from berth.api import keys
 from berth.api.config import Config, Limits, Protections
 from berth.api.schemas.kinds import read_job
 from berth.rules.planners.drain import DrainOptions, items_on
-from berthctl.explain import explain_job
+from berthctl.explanations import explain_job
 from tests.support import make
 from tests.support.cast import Cast
 

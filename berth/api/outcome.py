@@ -1,0 +1,35 @@
+"""What became, or would become, of a pod: a row of a command's table, and of a NodeDrain's status."""
+
+import msgspec
+
+from berth.api.meta import Reference
+
+MOVED, EVICTED, STAYED, FAILED, IGNORED = "moved", "evicted", "stayed", "failed", "ignored"
+STOPPED, RELEASED, UNFINISHED = "stopped", "released", "unfinished"
+WOULD_MOVE, WOULD_EVICT, BLOCKED = "would move", "would evict", "blocked"
+SHORTFALLS = (STAYED, FAILED, UNFINISHED, BLOCKED)
+
+
+class Outcome(msgspec.Struct, rename="camel"):
+    namespace: str
+    pod: str
+    node: str
+    result: str
+    reason: str = ""
+    mode: str = ""
+    destination: str = ""
+    new_pod: str = ""
+    gap: bool | None = None
+    """Whether its workload is, or would be, without a Ready pod for a time."""
+    job: str = ""
+    unchecked: str = ""
+    gap_seconds: float | None = None
+    """For how long, as observed. None for a forecast, for a gap that is not over, and for a pod that was not Ready."""
+
+    @classmethod
+    def of(cls, pod: Reference, node: str, result: str, reason: str = "") -> "Outcome":
+        return cls(pod.namespace, pod.name, node, result, reason)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.pod}"

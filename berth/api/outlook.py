@@ -1,0 +1,16 @@
+"""A forecast for the nodes that a drain is emptying. It is kept in memory only, under the drain's name and UID."""
+
+from berth.api.meta import Object
+
+
+class Outlook(Object, frozen=True):
+    """All by the pod's UID."""
+
+    occasions: frozenset[str] = frozenset()
+    """What it was made for."""
+    destinations: dict[str, str] = {}
+    after: dict[str, list[str]] = {}
+    without_room: frozenset[str] = frozenset()
+    refused: frozenset[str] = frozenset()
+    modes: dict[str, str] = {}
+    obstacles: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""What is this drain's next step?"""

@@ -1,0 +1,83 @@
+"""Asking for a pod's move: when it is its turn, and again after a job has failed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.drain import NodeDrain
+from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, PodMigrationJob
+from berth.api.meta import Json
+from berth.api.outlook import Outlook
+from berth.rules.jobs.reserving import without_room_since
+from berth.rules.moves.slots import REPLACEMENT_FAILING, holds_a_slot
+from berth.rules.planners.drain import DrainOptions, Item, job_with_room
+from berth.rules.reservations.holds import digest
+
+# Whatever did that may well not do it again.
+_MISHAPS = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "ReservationExpired", "DestinationLost")
+_AFTER_A_RELEASE = ("NoReplacement", "ReplacementElsewhere", "FailedCreateReplacement")
+_MOST_MISHAPS = 5
+_FIRST_PAUSE, _FIRST_LONG_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=10), timedelta(minutes=10)
+_LONGEST_NAME = 200
+
+
+def makes_headway(job: PodMigrationJob, now: datetime | None = None) -> bool:
+    """False while it is queued, has no room, has its eviction or a write refused, or has a failing replacement."""
+    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
+    failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
+    idle = now is not None and not job.has_disturbed and not holds_a_slot(job, now)
+    return job.under_way and not (without_room_since(job) or refused or failing or idle)
+
+
+@dataclass
+class Turns:
+    """One pass over the pods of all the nodes that are being emptied, in the outlook's order. All by the pod's UID."""
+
+    outlook: Outlook
+    now: datetime
+    moving: dict[str, PodMigrationJob] = field(default_factory=dict)
+    to_come: set[str] = field(default_factory=set)
+    """Those whose first job is being made, or is held back."""
+
+    def holds_back(self, uid: str) -> bool:
+        return any(self._is_ahead(earlier, uid) for earlier in self.outlook.after.get(uid, ()))
+
+    def _is_ahead(self, earlier: str, uid: str) -> bool:
+        if (job := self.moving.get(earlier)) is None:
+            return earlier in self.to_come
+        has_its_room = uid in self.outlook.without_room and job.move.intent_time
+        return not job.under_way or (makes_headway(job, self.now) and not has_its_room)
+
+
+def was_a_mishap(tries: Sequence[PodMigrationJob]) -> bool:
+    last = tries[-1]
+    undone = last.status.reason in _AFTER_A_RELEASE and last.move.release_time
+    return bool(last.status.reason in _MISHAPS or undone) and len(tries) < _MOST_MISHAPS
+
+
+def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
+    """None if somebody has aborted the last."""
+    last = tries[-1]
+    if last.status.phase == ABORTED or last.status.completion_time is None:
+        return None
+    pause = (_FIRST_PAUSE if was_a_mishap(tries) else _FIRST_LONG_PAUSE) * (1 << min(len(tries) - 1, 10))
+    return last.status.completion_time + min(pause, _LONGEST_PAUSE)
+
+
+def job_for_item(
+    item: Item, drain: NodeDrain, options: DrainOptions, outlook: Outlook, tries: Sequence[PodMigrationJob], note: str
+) -> Json:
+    """Its name follows from what exists, so that a write whose reply was lost makes no second job."""
+    pod, rather = item.pod, outlook.destinations.get(item.pod.uid, "")
+    as_it_is = not rather and pod.uid not in outlook.refused
+    manifest = item.job if item.job and as_it_is else job_with_room(item, options, rather)
+    stem = f"{keys.FROM_DRAIN}-{pod.name[:_LONGEST_NAME].rstrip('.-')}"
+    names = (f"{stem}-{digest(f'{drain.uid} {pod.uid} {n}'.encode())[:8]}" for n in range(len(tries) + 1))
+    notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
+    metadata = {
+        "name": next(name for name in names if name not in {job.name for job in tries}),
+        "labels": manifest["metadata"]["labels"] | {keys.DRAIN_UID: drain.uid},
+        "annotations": manifest["metadata"]["annotations"] | {key: text for key, text in notes.items() if text},
+    }
+    return manifest | {"metadata": metadata}

@@ -1,0 +1,65 @@
+"""Which nodes a drain takes, when, and what it means for each pod on them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from berth.api.core import Node
+from berth.api.drain import DAYS, REPLACE, DrainSpec, NodeDrain, Window, duration_in
+from berth.api.job import PENDING
+from berth.rules.planners.drain import DrainOptions
+from berth.rules.snapshot import Snapshot
+
+
+def chosen_by(spec: DrainSpec, nodes: Iterable[Node]) -> list[str]:
+    if spec.node_selector is None:
+        return list(dict.fromkeys(spec.node_names))
+    return sorted(node.name for node in nodes if spec.node_selector.matches(node.labels))
+
+
+def leaves_no_node(spec: DrainSpec, nodes: Iterable[Node]) -> str:
+    """A warning; empty if there is no cause for it."""
+    nodes = list(nodes)
+    if spec.strategy != REPLACE or not nodes or not {node.name for node in nodes} <= set(chosen_by(spec, nodes)):
+        return ""
+    return "it selects every node, so under the strategy Replace no pod can move until a node is added"
+
+
+def opening_of(window: Window | None, now: datetime) -> datetime:
+    """When a node may next be started: now, if the window is open. One that passes midnight goes by its first day."""
+    if window is None:
+        return now
+    zone = ZoneInfo(window.time_zone)
+    midnight = now.astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+    start, end = (timedelta(hours=int(text[:2]), minutes=int(text[3:])) for text in (window.start, window.end))
+    end += timedelta(days=end <= start)
+    days = (day for n in range(-1, 9) if DAYS[(day := midnight + timedelta(days=n)).weekday()] in window.days)
+    return next(max((day + start).astimezone(UTC), now) for day in days if now < (day + end).astimezone(UTC))
+
+
+def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
+    return DrainOptions(
+        tuple(nodes),
+        spec.mode,
+        spec.ignore_daemon_sets,
+        spec.delete_empty_dir_data,
+        spec.force,
+        spec.grace_period,
+        spec.pod_selector,
+        spec.parallel,
+        lets_jobs_finish=bool(duration_in(spec.wait_for_jobs)),
+    )
+
+
+def options_of(drain: NodeDrain, snapshot: Snapshot) -> DrainOptions:
+    """As the drain stands now, beside the others."""
+    others = [other for other in snapshot.drains() if other.uid != drain.uid]
+    closed = {state.name for other in others for state in other.status.nodes if state.cordon}
+    to_come = (state for each in (drain, *others) if not each.ended for state in each.status.nodes)
+    return replace(
+        pod_options(drain.spec, (state.name for state in drain.status.nodes if state.cordon)),
+        closed=tuple(sorted(closed)),
+        last_resort=frozenset(state.name for state in to_come if state.phase == PENDING and not state.cordon),
+        group=f"drain {drain.uid}",
+    )

@@ -1,0 +1,94 @@
+"""Cordoning a drain's nodes, and noticing when one is handed back."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.core import Node
+from berth.api.drain import DRAINED, DRAINING, FOUND, HANDED_BACK, INTENDED, OWN, REMOVED, NodeDrain, NodeState
+from berth.api.job import PENDING
+from berth.api.meta import find_condition
+from berth.rules.plan import Action, Patch
+from berth.rules.snapshot import Snapshot
+
+UNCORDONED = "the node was uncordoned before it was drained"
+
+
+def node_of(drain: NodeDrain, name: str, snapshot: Snapshot) -> Node | None:
+    """The one that the drain chose, and not a later one of the same name."""
+    node, newest = snapshot.nodes.get(name), drain.status.record.newest_node
+    return node if node and not (newest and node.created > newest) else None
+
+
+def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeState:
+    """A cordon that another drain would lift is this one's too, so that the last of them to go lifts it."""
+    node = node_of(drain, state.name, snapshot)
+    if node is None or not node.spec.unschedulable:
+        return replace(state, cordon=INTENDED if node else "")
+    others = _others_covering(drain, node, snapshot)
+    shared = any(
+        other.states[node.name].cordon != FOUND and (_has_passed(other) or not other.spec.keep_cordoned)
+        for other in others
+    )
+    return replace(state, cordon=OWN if shared else FOUND)
+
+
+def follow_cordon(
+    drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime
+) -> tuple[NodeState, list[Action]]:
+    node = node_of(drain, state.name, snapshot)
+    if node is None:
+        return replace(state, cordon="", phase=REMOVED if state.phase in (PENDING, DRAINED) else state.phase), []
+    if state.cordon == INTENDED:
+        if node.spec.unschedulable:
+            return replace(state, cordon=OWN), []
+        needless = drain.ended or drain.status.record.stop_cause
+        return (replace(state, cordon=""), []) if needless else (state, [_cordon(node, True)])
+    if not state.cordon:
+        return state, []
+    if state.phase == DRAINED:
+        return _once_drained(drain, state, node, snapshot)
+    if node.spec.unschedulable:
+        return state, []
+    if drain.ended or state.stop_time or not (state.working or state.phase == PENDING):
+        return replace(state, cordon=""), []
+    # Somebody wants the node back, and to cordon it again would only start a fight.
+    return NodeState(state.name, DRAINING, UNCORDONED, start_time=state.start_time or now, stop_time=now), []
+
+
+def _once_drained(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> tuple[NodeState, list[Action]]:
+    back = NodeState(state.name, HANDED_BACK)
+    if not node.spec.unschedulable:
+        # The next node's pods are to come here, so it must be fit for them first.
+        unfit = any(taint.key in (keys.UNSCHEDULABLE_TAINT, *keys.NOT_READY_TAINTS) for taint in node.taints)
+        return state if unfit and drain.rolls and not drain.ended else back, []
+    if not has_rebooted(drain, state, node) or drain.spec.abort or drain.spec.paused or snapshot.paused:
+        return state, []
+    ours = state.cordon == OWN and all(map(_has_passed, _others_covering(drain, node, snapshot)))
+    return (state, [_cordon(node, False)]) if ours else (back, [])
+
+
+def _has_passed(drain: NodeDrain) -> bool:
+    """It meant its nodes to come back, so a later drain may bring them."""
+    return drain.rolls and drain.ended
+
+
+def has_rebooted(drain: NodeDrain, state: NodeState, node: Node) -> bool:
+    ready = find_condition(node.status.conditions, "Ready").status == "True"
+    return drain.rolls and state.phase == DRAINED and ready and node.status.node_info.boot_id != state.boot_id
+
+
+def uncordoning(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> list[Action]:
+    node = node_of(drain, state.name, snapshot)
+    ours = node and node.spec.unschedulable and state.cordon in (INTENDED, OWN)
+    return [_cordon(node, False)] if node and ours and not _others_covering(drain, node, snapshot) else []
+
+
+def _others_covering(drain: NodeDrain, node: Node, snapshot: Snapshot) -> list[NodeDrain]:
+    others = (other for other in snapshot.drains_cordoning(node.name) if other.uid != drain.uid)
+    return [other for other in others if node_of(other, node.name, snapshot)]
+
+
+def _cordon(node: Node, cordoned: bool) -> Patch:
+    return Patch(node, {"spec": {"unschedulable": cordoned or None}})

@@ -1,0 +1,131 @@
+"""What stands between a node without its pods and its power switch."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import Protections
+from berth.api.core import Node
+from berth.api.drain import Departure, NodeDrain
+from berth.api.job import EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
+from berth.api.meta import find_condition
+from berth.api.pod import Pod
+from berth.api.storage import PersistentVolumeClaim, VolumeAttachment
+from berth.api.times import format_time, whole_second
+from berth.rules import wakeups
+from berth.rules.jobs.gap import serving_since
+from berth.rules.plan import Plan, annotate, independently
+from berth.rules.planners.drain import DrainOptions, Treatment, items_on
+from berth.rules.reservations.offers import succeeds
+from berth.rules.snapshot import Snapshot, workload_kind
+from berth.rules.wakeups import Wait
+from berth.rules.workloads.availability import available_from, is_available
+from berth.rules.workloads.controllers import controllers_in, pods_in, workload_of
+from berth.rules.workloads.succession import makes_no_more_pods
+
+PODS_REMAIN = "PodsRemain"
+NO_REPLACEMENT = "the replacement of pod"
+
+_LONGEST_GRACE_SECONDS = 10**9
+_NOT_REPLACED = ("", "DaemonSet", "Node")
+# Of a controller that Berth does not know, only time can tell that it makes no replacement.
+_FOR_A_STRANGE_CONTROLLER = timedelta(seconds=30)
+
+
+def pod_left_on(node: str, drain: NodeDrain, snapshot: Snapshot, *, selected: bool) -> str:
+    """The key of a pod that would be lost with the node, among those `selected` by the drain or among all."""
+    options = DrainOptions((node,), ignore_daemonsets=True, pod_selector=drain.spec.pod_selector if selected else None)
+
+    def find() -> str:
+        items = items_on(node, snapshot, options, Protections())
+        return next(
+            (item.pod.key for item in items if item.treatment is not Treatment.IGNORE and not item.pod.finished), ""
+        )
+
+    return snapshot.memo_on(node).once(("left", options.pod_selector), find)
+
+
+def relapse_of(node: Node, drain: NodeDrain, snapshot: Snapshot) -> tuple[str, str] | None:
+    """Why a node that has been drained is not safe all the same: in a word, and in a sentence."""
+    if pod := pod_left_on(node.name, drain, snapshot, selected=False):
+        return PODS_REMAIN, f"Pod {pod} is on node {node.name}"
+    volumes = attached_to(node, snapshot)
+    return ("VolumesRemain", f"The volume {volumes[0]} is attached to node {node.name}") if volumes else None
+
+
+def safety_waits(node: str) -> list[Wait]:
+    return [wakeups.on_room(node), wakeups.on(VolumeAttachment, concerns=lambda each: each.spec.node_name == node)]
+
+
+def attached_to(node: Node, snapshot: Snapshot) -> list[str]:
+    """The volumes that are attached for no pod that is still there."""
+    claims = [claim for pod in snapshot.pods_on(node.name) for claim in pod.volume_claims]
+    in_use = {claim.spec.volume_name for claim in filter(None, map(snapshot[PersistentVolumeClaim].get, claims))}
+    attachments = snapshot.known_under(VolumeAttachment, "node", node.name)
+    names = {each.spec.source.persistent_volume_name or each.name for each in attachments} - in_use
+    # The node's own list has other names for them, so it can be judged only if none is in use.
+    return sorted(names or ([] if claims else [volume.name for volume in node.status.volumes_attached]))
+
+
+def left_its_replacement(job: PodMigrationJob) -> bool:
+    """Whether the job has ended with its pod gone, and without having seen the replacement available."""
+    followed = job.status.phase == SUCCEEDED and job.move.mode != EVICT_DIRECTLY
+    replaced = job.move.controller.kind not in _NOT_REPLACED and not job.move.unready
+    return bool(job.status.completion_time and job.move.evict_time and replaced and not followed)
+
+
+def await_replacement(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
+    """For such a job: whether one is still to come, and the note of when its workload served again."""
+    move = job.move
+    departure = Departure(move.pod.key, move.workload, move.evict_time or now)
+    waits, plan = _await(departure, lambda pod: succeeds(pod, job, snapshot), snapshot, now)
+    if move.down_since and keys.SERVED_AGAIN_AT not in job.annotations and (since := serving_since(job, snapshot, now)):
+        plan += Plan(independently(annotate(job, {keys.SERVED_AGAIN_AT: format_time(since)})))
+    return waits, plan
+
+
+def departure_of(pod: Pod, snapshot: Snapshot) -> Departure | None:
+    """If it is stopping, and its workload will miss it."""
+    served = find_condition(pod.status.conditions, "Ready").status == "True"
+    missed = pod.terminating and served and pod.controller and pod.controller.kind not in _NOT_REPLACED
+    return Departure(pod.key, workload_of(pod, snapshot), _deleted_at(pod)) if missed else None
+
+
+def departure_in(job: PodMigrationJob) -> Departure | None:
+    """If its pod went before the job could move it."""
+    move = job.move
+    missed = job.status.reason == "MissingPod" and move.controller.kind not in _NOT_REPLACED and not move.unready
+    return Departure(move.pod.key, move.workload, move.start_time) if missed and move.start_time else None
+
+
+def await_successor(departure: Departure, snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
+    return _await(departure, lambda pod: pod.created >= whole_second(departure.since), snapshot, now)
+
+
+def _await(departure: Departure, is_new: Callable[[Pod], bool], snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
+    owner = departure.workload
+    plan = Plan(waits=list(map(wakeups.on_children, controllers_in(owner, snapshot))))
+    workload = snapshot.workload(owner.namespace, owner)
+    if kind := workload_kind(owner):
+        plan += Plan(waits=[wakeups.on(kind, owner.key)])
+    if snapshot.has_kind_of(owner) and (workload is None or makes_no_more_pods(workload)):
+        return False, plan
+    pods = pods_in(owner, snapshot)
+    wanted = workload.spec.replicas if workload else None
+    if wanted is not None and sum(is_available(pod, snapshot, now) for pod in pods) >= wanted:
+        return False, plan
+    new = [pod for pod in pods if not pod.terminating and pod.status.phase != "Failed" and is_new(pod)]
+    if not new and workload is None:
+        due = departure.since + _FOR_A_STRANGE_CONTROLLER
+        return now < due, plan + Plan(due=due if now < due else None)
+    moments = [moment for pod in pods if (moment := available_from(pod, snapshot)) and moment > now]
+    return not new or not all(_is_up(pod, snapshot, now) for pod in new), plan + Plan(due=min(moments, default=None))
+
+
+def _deleted_at(pod: Pod) -> datetime:
+    grace = timedelta(seconds=min(pod.spec.termination_grace_period_seconds, _LONGEST_GRACE_SECONDS))
+    return max((pod.metadata.deletion_timestamp or pod.created) - grace, pod.created)
+
+
+def _is_up(pod: Pod, snapshot: Snapshot, now: datetime) -> bool:
+    return pod.finished or is_available(pod, snapshot, now)
