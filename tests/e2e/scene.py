@@ -1,6 +1,10 @@
 """One test's view of the real cluster: pods that run, Services, and requests to them."""
 
 import json
+import subprocess
+import sys
+import threading
+from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +17,7 @@ from tests.support.read import eventually, labels, name, phase
 from tests.support.view import View, path_of
 
 _PROGRAMS = Path(__file__).parent / "programs"
-_LONGEST_STREAM_SECONDS = 300
+_LONGEST_STREAM_SECONDS = 450
 
 
 @dataclass(frozen=True)
@@ -98,26 +102,34 @@ class Scene(View):
         self.run(self.idler(f"ballast-{self.nodes.index(node)}", cpu=f"{free - leaving}m", on=node))
 
     @contextmanager
-    def traffic(self, apps, avoiding, rate=20):
-        """Requests to each Service, from before the block until each app has settled after it."""
+    def traffic(self, apps, avoiding=None, rate=20):
+        """Requests to each Service, from before the block until each app has settled after it.
+
+        They come from a pod on another node than the one to avoid, or else from this machine.
+        """
         addresses = {name(service): service["spec"]["clusterIP"] for service in self.list("Service")}
         services = [f"{app.name}={addresses[app.name]}" for app in apps]
-        manifest = make.pod(
-            "client", cpu="200m", on=next(n for n in self.nodes if n != avoiding), restartPolicy="Never"
-        )
-        manifest["spec"]["containers"][0] |= self._program("client", rate, rate * _LONGEST_STREAM_SECONDS, *services)
-        client, tally = self.run(manifest), Tally({})
+        program, tally = self._program("client", rate, rate * _LONGEST_STREAM_SECONDS, *services), Tally({})
 
         def latest(beyond, answered_by=()):
-            line = self.client.request("GET", f"{self.path(client)}/log", query={"tailLines": 1})
+            line = last_line()
             report = json.loads(line) if line.startswith(b"{") else {"settled": 0}
             heard = all(name(pod) in report["outcomes"][labels(pod)["app"]] for pod in answered_by)
             return report if report["settled"] > beyond and heard else None
 
-        eventually(lambda: latest(rate), 60, lambda: self.get(client)["status"])
-        yield tally
-        pods, end = self.serving(apps), latest(0)["sent"] + rate
-        tally.outcomes = eventually(lambda: latest(end, pods), explain=lambda: latest(0))["outcomes"]
+        with self._in_a_pod(program, avoiding) if avoiding else _on_this_machine(program) as last_line:
+            eventually(lambda: latest(rate), 60, last_line)
+            yield tally
+            pods, end = self.serving(apps), latest(0)["sent"] + rate
+            tally.outcomes = eventually(lambda: latest(end, pods), explain=lambda: latest(0))["outcomes"]
+
+    @contextmanager
+    def _in_a_pod(self, program, avoiding):
+        node = next(node for node in self.nodes if node != avoiding)
+        manifest = make.pod("client", cpu="200m", on=node, restartPolicy="Never")
+        manifest["spec"]["containers"][0] |= program
+        client = self.run(manifest)
+        yield lambda: self.client.request("GET", f"{self.path(client)}/log", query={"tailLines": 1})
         self.delete(client)
         self.until_gone(client)
 
@@ -132,6 +144,7 @@ class Scene(View):
 
     def clear(self):
         self.history.close()
+        self.shell("kubectl delete nodedrains --all || true")
         self.uncordon_all()
         for obj in self._created:
             self.delete(obj)
@@ -142,6 +155,19 @@ class Scene(View):
         """Berth's own image has a Python, so no other is needed."""
         source = (_PROGRAMS / f"{program}.py").read_text()
         return {"image": self.target.image, "command": ["python", "-c", source, *map(str, arguments)]}
+
+
+@contextmanager
+def _on_this_machine(program):
+    lines = deque([b""], maxlen=1)
+    with subprocess.Popen([sys.executable, *program["command"][1:]], stdout=subprocess.PIPE) as client:
+        reader = threading.Thread(target=lambda: [lines.append(line) for line in client.stdout])
+        reader.start()
+        try:
+            yield lambda: lines[0]
+        finally:
+            client.terminate()
+            reader.join()
 
 
 def _millicores(amounts):

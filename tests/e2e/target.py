@@ -50,7 +50,7 @@ class Target:
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }
         command = ["bash", "-eo", "pipefail", "-c", script]
-        done = subprocess.run(command, env=os.environ | own, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(command, env=os.environ | own, capture_output=True, text=True, timeout=400)
         assert done.returncode == status, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout
 

@@ -23,7 +23,7 @@ from tests.rig.isolation import isolated
 def main(kubernetes, stand_in, command):
     """Start a cluster with real nodes, run COMMAND beside its control plane, and remove the cluster.
 
-    COMMAND is also given --kubeconfig, --image and --configure-scheduler, and BERTH_E2E_LINK.
+    COMMAND is also given --kubeconfig, --image and --configure-scheduler, and BERTH_E2E_LINK and BERTH_E2E_REBOOT.
     Its exit status is the rig's.
     """
     interrupt_once()

@@ -31,7 +31,9 @@ def _run(folder, binaries, command):
     configure_scheduler = _start_scheduler(folder, binaries, plane, processes)
     for number in network.NODES:
         name, boot = network.node_name(number), (sys.executable, "-m", "tests.rig.node", folder, binaries, number)
-        processes.add(name, as_node(name, network.namespace_of(number), *boot), PYTHONPATH=str(images.PROJECT))
+        processes.add(
+            name, as_node(name, network.namespace_of(number), *boot), restarts=True, PYTHONPATH=str(images.PROJECT)
+        )
     # So that the API server and the scheduler reach Services, as they do on a node of their own.
     processes.add("control-proxy", network.proxy_command(binaries, plane.kubeconfig, network.node_name(1)))
     processes.wait_for("the nodes", lambda: sum(not node.taints for node in client.list(Node)) == len(network.NODES))
@@ -40,10 +42,13 @@ def _run(folder, binaries, command):
     arguments = {"kubeconfig": plane.kubeconfig, "image": images.BERTH, "configure-scheduler": configure_scheduler}
     link = plane.write("link", b'#!/bin/sh\nexec ip link set "$1" "$2"\n')  # A node's port on the bridge has its name.
     link.chmod(0o700)
+    reboot = plane.write("reboot", f'#!/bin/sh\nkill -KILL "$(cat "{folder}/pids/$1")"\n'.encode())
+    reboot.chmod(0o700)
+    programs = {"BERTH_E2E_LINK": str(link), "BERTH_E2E_REBOOT": str(reboot)}
     direct = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}
     done = subprocess.run(
         [*command, *(f"--{name}={value}" for name, value in arguments.items())],
-        env=direct | {"PATH": f"{binaries}:{os.environ['PATH']}", "BERTH_E2E_LINK": str(link)},
+        env=direct | programs | {"PATH": f"{binaries}:{os.environ['PATH']}"},
     )
     processes.check()
     return done.returncode

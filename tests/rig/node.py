@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import time
+import uuid
 from pathlib import Path
 
 from sandbox.processes import Supervisor
@@ -40,10 +41,11 @@ def _boot(folder, binaries, number):
     name, kubeconfig = network.node_name(number), folder / "kubeconfig"
     fence()
     fence_kubelet()
+    bind(_write("boot_id", f"{uuid.uuid4()}\n"), "/proc/sys/kernel/random/boot_id")
     socket.sethostname(name)
     network.forward()
     for target in ("/var/lib", "/var/log"):
-        (disk := folder / "state" / name / Path(target).name).mkdir(parents=True)
+        (disk := folder / "state" / name / Path(target).name).mkdir(parents=True, exist_ok=True)
         bind(disk, target)
     run("mount", "--make-rshared", "/")
 
