@@ -68,7 +68,7 @@ class Room(msgspec.Struct, frozen=True):
 
     def __or__(self, other: "Room") -> "Room":
         """The least room that contains both."""
-        resources = self.amounts.keys() | other.amounts.keys()
+        resources = {**self.amounts, **other.amounts}  # Not a set: a message names the first that is short.
         return Room(
             {resource: max(self[resource], other[resource]) for resource in resources}, self.ports | other.ports
         )
