@@ -35,12 +35,12 @@ def test_pods_start_and_stop_as_their_annotations_say(cluster):
     [
         ({"cpu": 1}, "OutOfcpu"),
         ({"requests": {"memory": "17Gi"}}, "OutOfmemory"),
-        ({"requests": {make.FAKE: 1}}, f"OutOf{make.FAKE}"),
+        ({"requests": {make.FAKE: 2}}, f"OutOf{make.FAKE}"),
         ({"cpu": 0, "ports": [80]}, "NodePorts"),
     ],
 )
 def test_a_pod_that_overcommits_its_node_fails(cluster, pod, reason):
-    cluster.add_nodes(a=1)
+    cluster.add_nodes(make.node("a", 1, resources={make.FAKE: 1}))
     first = cluster.run(make.pod("first", ports=[80]))
 
     second = cluster.until_phase(cluster.create(make.pod("second", nodeName="a", **pod)), "Failed")

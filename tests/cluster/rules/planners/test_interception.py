@@ -129,12 +129,17 @@ def test_a_failed_move_is_let_through_unless_the_namespace_blocks(cluster, block
     assert len(cluster.list("PodMigrationJob")) == 1
 
 
-def test_a_move_that_outlasts_the_deadline_in_the_queue_is_let_through(cluster):
+def test_the_deadline_runs_only_once_the_move_has_its_turn(cluster):
     cluster.configure(interception={"deadline": "2s"}, limits={"total": 1})
     first, pod = cluster.crowd(2, labels=INTERCEPT)
-    cluster.until_phase(cluster.create(make.job("blocker", first)), "Running")
+    blocker = cluster.until_phase(cluster.create(make.job("blocker", first)), "Running")
 
-    assert "has not moved the pod in 2s" in let_through(cluster, pod, "Deadline")
+    assert evict(cluster, pod)[0] == 429
+    cluster.pass_time(3)
+    assert evict(cluster, pod)[0] == 429
+
+    cluster.delete(blocker)
+    eventually(lambda: evict(cluster, pod)[0] == 201)
 
 
 def test_it_fails_open(cluster):
