@@ -21,7 +21,7 @@ from berth.cluster.client import Client
 from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.snapshot import Snapshot
 from berth.runtime.policies import load_policy
-from berthctl.session import FOR_MOVES
+from berthctl.source import FOR_MOVES
 from sandbox.errors import SandboxError
 
 _POLICY = Path(__file__).with_name("policy.yaml")

@@ -18,15 +18,16 @@ from berth.api.selectors import LabelSelector
 from berth.api.times import format_duration
 from berth.cluster.errors import ClusterError, Forbidden
 from berth.cluster.kinds import object_path
-from berth.engine.outlooks import with_previews
 from berth.rules.drains.choosing import leaves_no_node, pod_options
 from berth.rules.drains.safety import NO_REPLACEMENT, PODS_REMAIN
 from berth.rules.drains.stopping import FOR_MOVES_TO_END
+from berth.rules.planners.drain import to_be_replaced
 from berthctl.drain_forecast import forecast_drain
 from berthctl.drain_homes import InCluster, InCommand, NoPlace, leave_with_cluster
 from berthctl.drain_view import DrainView
 from berthctl.following import wait_for
-from berthctl.session import FOR_MOVES, Session
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES, Source
 from berthctl.terminal.output import Progress, is_data, print_data, say
 from berthctl.terminal.signals import Dismissed
 
@@ -69,14 +70,15 @@ def spec_from_flags(
     )
 
 
-def rehearse(session: Session, spec: DrainSpec, nodes: Sequence[str]) -> Result:
-    options = pod_options(spec, nodes)
-    snapshot = with_previews(session.read(FOR_MOVES), session.client, options, nodes)
-    return Result(forecast_drain(snapshot, options, session.config(), spec.max_nodes * (spec.strategy == ROLLING)))
+def rehearse(source: Source, spec: DrainSpec, nodes: Sequence[str]) -> Result:
+    options, snapshot = pod_options(spec, nodes), source.read(FOR_MOVES)
+    source.add_previews(snapshot, to_be_replaced(nodes, snapshot, options))
+    rolling_by = spec.max_nodes if spec.strategy == ROLLING else 0
+    return Result(forecast_drain(snapshot, options, source.config(), rolling_by, source.now()))
 
 
 def detach(session: Session, spec: DrainSpec, output: str | None) -> None:
-    _warn(session, spec)
+    _look_before(session, spec)
     try:
         drain = leave_with_cluster(session, spec)
     except NoPlace as error:
@@ -88,7 +90,7 @@ def detach(session: Session, spec: DrainSpec, output: str | None) -> None:
 
 
 def run_drain(session: Session, spec: DrainSpec) -> Result:
-    _warn(session, spec)
+    _look_before(session, spec)
     try:
         return _Following(session, InCluster(session, spec)).to_the_end()
     except NoPlace as why:
@@ -96,7 +98,8 @@ def run_drain(session: Session, spec: DrainSpec) -> Result:
     return _Following(session, InCommand(session, spec)).to_the_end()
 
 
-def _warn(session: Session, spec: DrainSpec) -> None:
+def _look_before(session: Session, spec: DrainSpec) -> None:
+    session.require_running()
     if warning := leaves_no_node(spec, session.client.each(Node)):
         say(f"Warning: {warning}", aside=True)
 

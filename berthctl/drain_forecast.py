@@ -13,9 +13,11 @@ from berth.rules.snapshot import Snapshot
 from berthctl import outcomes
 
 
-def forecast_drain(snapshot: Snapshot, options: DrainOptions, config: Config, rolling_by: int = 0) -> list[Outcome]:
+def forecast_drain(
+    snapshot: Snapshot, options: DrainOptions, config: Config, rolling_by: int = 0, now: datetime | None = None
+) -> list[Outcome]:
     """`rolling_by` is the number of nodes that are out at a time, if they come back."""
-    now, result = datetime.now(UTC), []
+    now, result = now or datetime.now(UTC), []
     verdicts = (
         foresee_rolling(snapshot, options, rolling_by, config, now)
         if rolling_by

@@ -20,7 +20,8 @@ from berth.engine.outlooks import look_ahead
 from berth.rules.drains.lifecycle import next_step
 from berth.rules.plan import Announce
 from berth.rules.wakeups import Change
-from berthctl.session import FOR_MOVES, Session
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES
 from berthctl.terminal.output import say
 
 _PATIENCE_SECONDS = 25  # More than a new leader takes.

@@ -14,7 +14,8 @@ from berth.rules.drains.choosing import pod_options
 from berth.rules.drains.rows import of_job
 from berth.rules.wakeups import Change
 from berthctl.drain_forecast import forecast_drain
-from berthctl.session import FOR_MOVES, Session
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES
 from berthctl.terminal.output import Progress, say
 
 

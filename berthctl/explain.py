@@ -19,11 +19,14 @@ from berth.rules.snapshot import Snapshot
 from berth.runtime.documents import BadFile
 from berthctl.drain_explanations import explain_drain, explain_node
 from berthctl.explanations import ADVICE, PAUSED, Explanation, explain_job, explain_pod, explain_reservation
-from berthctl.session import FOR_MOVES, KINDS_BY_WORD, Session
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES, KINDS_BY_WORD
 from berthctl.terminal.output import is_data, print_data, say
 
 
 def show_explanation(session: Session, word: str, name: str, output: str | None) -> None:
+    if word != "node":
+        session.require_berth()
     snapshot = session.read((*FOR_MOVES, RuntimeClass))
     try:
         config = session.config()

@@ -5,7 +5,7 @@ import sys
 import click
 from click.shell_completion import ShellComplete
 
-from berthctl.commands import install, look, move, operate, rebalance, reserve, run, sandbox
+from berthctl.commands import audit, install, look, move, operate, rebalance, reserve, run, sandbox
 from berthctl.commands.cluster import cluster_options
 from berthctl.commands.completion import VARIABLE, completion
 from berthctl.terminal.errors import ClearErrors
@@ -21,6 +21,7 @@ def main() -> None:
 
     \b
     Examples:
+      berth audit
       berth drain node-1 --ignore-daemonsets
       berth migrate web-5d9c7-x2x4k --to node-2 --wait
       berth explain pod web-5d9c7-x2x4k
@@ -28,6 +29,7 @@ def main() -> None:
 
 
 for command in (
+    *(audit.audit, audit.snapshot),
     *(move.drain, move.migrate, move.abort, rebalance.rebalance, reserve.reserve, look.status, look.explain),
     *(
         operate.pause,

@@ -1,7 +1,7 @@
 """`berth migrate`."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import click
 
@@ -13,20 +13,20 @@ from berth.api.schemas.kinds import read_job
 from berth.api.selectors import LabelSelector, NodeSelector
 from berth.api.times import format_duration
 from berth.cluster.kinds import type_fields
-from berth.engine.previews import add_previews
 from berth.rules.drains.rows import of_job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import Forecast
 from berthctl import outcomes
 from berthctl.following import Follower
-from berthctl.session import FOR_MOVES, Session
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES, Source
 from berthctl.terminal.output import Progress, is_data, print_manifests, say
 
 Request = tuple[Pod, Json]
 
 
 def requests_for(
-    session: Session,
+    session: Source,
     pods: Sequence[Pod],
     to: str | None,
     labels: LabelSelector | None,
@@ -42,12 +42,12 @@ def requests_for(
     return [(pod, job_for(pod, "migrate", spec, {}, to=destination)) for pod in pods]
 
 
-def rehearse(session: Session, requests: Sequence[Request], output: str | None) -> bool:
+def rehearse(session: Source, requests: Sequence[Request], output: str | None) -> bool:
     if is_data(output):
         print_manifests([type_fields(PodMigrationJob) | manifest for _, manifest in requests], output)
         return True
-    snapshot = add_previews(session.read(FOR_MOVES), session.client, (pod for pod, _ in requests))
-    forecast = Forecast.after_open_jobs(snapshot, datetime.now(UTC), session.config())
+    snapshot = session.add_previews(session.read(FOR_MOVES), (pod for pod, _ in requests))
+    forecast = Forecast.after_open_jobs(snapshot, session.now(), session.config())
     rows = [outcomes.of_verdict(pod.reference, pod.node, forecast.play(read_job(job), pod)) for pod, job in requests]
     return outcomes.report(rows, output, dry_run=True)
 

@@ -8,21 +8,28 @@ from berth.api.core import PriorityClass
 from berth.api.policy import DeschedulerPolicy
 from berth.cluster.events import Recorder
 from berth.rules.planners.rebalance.filters import UnknownPriorityClass
-from berthctl.session import FOR_MOVES, Session
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES, Source
 from berthctl.terminal.output import is_data, print_data, print_table, say
 from controllers.rebalancing import ERROR, EVICT, MOVE, NONE, Decision, Rebalancing
 
 
-def run_cycle(session: Session, policy: DeschedulerPolicy, output: str | None, *, dry_run: bool) -> bool:
+def run_cycle(session: Source, policy: DeschedulerPolicy, output: str | None, *, dry_run: bool) -> bool:
     """A candidate that stays is an answer, and no failure; only an error is."""
-    if not dry_run:
+    if isinstance(session, Session) and not dry_run:
         session.require_running()
-    snapshot, recorder = session.read((*FOR_MOVES, PriorityClass)), Recorder(session.client, "berth rebalance")
+    snapshot, client = (
+        session.read((*FOR_MOVES, PriorityClass)),
+        session.client if isinstance(session, Session) else None,
+    )
+    recorder = Recorder(client, "berth rebalance") if client else None
     try:
-        decisions = list(Rebalancing(policy, session.client, recorder, dry_run=dry_run).run(snapshot, session.config()))
+        rebalancing = Rebalancing(policy, client, recorder, dry_run=dry_run)
+        decisions = list(rebalancing.run(snapshot, session.config(), session.now()))
     except UnknownPriorityClass as error:
         raise click.ClickException(str(error)) from error
-    recorder.flush()
+    if recorder:
+        recorder.flush()
     counts = Counter(decision.action for decision in decisions)
     if is_data(output):
         print_data({"dryRun": dry_run, "candidates": decisions}, output)

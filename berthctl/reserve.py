@@ -1,10 +1,8 @@
 """`berth reserve`: Reservations from a workload, or from raw requests."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from urllib.parse import quote
 
 import click
 import msgspec
@@ -17,12 +15,13 @@ from berth.api.podspec import PodTemplate
 from berth.api.reservation import AVAILABLE, Owner, Reservation
 from berth.api.schemas.kinds import check_reservation, without_nulls
 from berth.api.selectors import LabelSelector
-from berth.cluster.errors import ClusterError, NotFound
-from berth.cluster.kinds import resource_path, type_fields
+from berth.cluster.errors import ClusterError
+from berth.cluster.kinds import type_fields
 from berth.rules.workloads.replacement import replacement_of
 from berth.runtime.documents import read_documents
 from berthctl.following import wait_for
 from berthctl.session import Session
+from berthctl.source import Source as Cluster
 from berthctl.terminal.output import is_data, print_manifests, say
 
 _KINDS = {
@@ -41,17 +40,15 @@ class Source:
     count: int = 1
 
 
-def from_cluster(session: Session, reference: str) -> Source:
+def from_cluster(session: Cluster, reference: str) -> Source:
     word, _, name = reference.partition("/")
     word = word.lower().partition(".")[0]
     kind = next((k for k, (_, short) in _KINDS.items() if word in (k.lower(), f"{k.lower()}s", short)), None)
     if kind is None or not name:
         raise click.UsageError(f"{reference!r} is not deployment/NAME, statefulset/NAME, job/NAME or cronjob/NAME")
-    path = f"{resource_path(_KINDS[kind][0], f'{kind.lower()}s', session.namespace)}/{quote(name, safe='')}"
-    try:
-        return _from_workload(json.loads(session.client.request("GET", path)), session.namespace)
-    except NotFound:
-        raise click.ClickException(f"there is no {kind} {name!r} in namespace {session.namespace}") from None
+    if manifest := session.manifest_of(_KINDS[kind][0], kind, name):
+        return _from_workload(manifest, session.namespace)
+    raise click.ClickException(f"there is no {kind} {name!r} in namespace {session.namespace}")
 
 
 def from_file(path: Path, namespace: str) -> Source:
@@ -109,9 +106,9 @@ def manifests_for(source: Source, name: str, count: int, spec: Json) -> list[Jso
     return [type_fields(Reservation) | {"metadata": to_json(Metadata(name)), "spec": spec} for name in names]
 
 
-def submit(session: Session, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
+def submit(session: Cluster, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
     """What a dry run prints is not marked as Berth's own: it is headed for Git, so it must not be collected."""
-    if not dry_run:
+    if isinstance(session, Session) and not dry_run:
         session.require_berth()
         labels = {"labels": {keys.CREATED_BY: keys.CREATOR}}
         manifests = _create_all_or_none(session, [m | {"metadata": m["metadata"] | labels} for m in manifests])

@@ -1,58 +1,39 @@
 """A command's connection to the cluster."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote
 
 import click
+import msgspec
 
-from berth.api import core, keys, storage, workloads
-from berth.api.config import Config
-from berth.api.drain import NodeDrain
-from berth.api.job import PodMigrationJob
-from berth.api.meta import Object, object_key
+from berth.api import core, keys
+from berth.api.meta import Json, Object
 from berth.api.pod import Pod
-from berth.api.reservation import Reservation
-from berth.api.selectors import LabelSelector
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.compacting import compact
 from berth.cluster.errors import Forbidden, NotFound
-from berth.cluster.kinds import collection_path
+from berth.cluster.kinds import collection_path, resource_path
+from berth.engine.previews import add_previews
+from berth.engine.pulses import add_pulses
 from berth.rules.snapshot import OPTIONAL, Snapshot
-from berth.runtime.documents import parse_documents
-from berth.runtime.settings import config_from
 from berthctl.following import wait_for
+from berthctl.source import OURS, Source
 from berthctl.terminal.errors import printable
+from berthctl.unread import ESSENTIAL, OWN_KINDS, do_without
 
 T = TypeVar("T", bound=Object)
 
 _SUCCESSION = timedelta(seconds=30)
 
-OURS: tuple[type[Object], ...] = (Reservation, PodMigrationJob)
-FOR_MOVES: tuple[type[Object], ...] = (
-    *OURS,
-    *(Pod, core.Node, core.Namespace, core.ResourceQuota),
-    *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
-    *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job, workloads.PodDisruptionBudget),
-    *OPTIONAL,
-)
 
-
-KINDS_BY_WORD: dict[str, type[Object]] = {
-    "pod": Pod,
-    "node": core.Node,
-    "reservation": Reservation,
-    "job": PodMigrationJob,
-    "drain": NodeDrain,
-}
-
-
-class Session:
+class Session(Source):
     def __init__(self, kubeconfig: Path | None = None, context: str | None = None, namespace: str = "") -> None:
         logging.disable()  # A command reports trouble itself, in one line.
         self.client = Client.connect(kubeconfig, context)
@@ -96,50 +77,59 @@ class Session:
     def paused(self) -> bool:
         return self._config_map(keys.PAUSE_KEY) is not None
 
-    def config(self) -> Config:
-        """The cluster's configuration, or the defaults for a user who may not read it."""
-        found = self._config_map(keys.CONFIG_KEY)
-        source = f"ConfigMap {keys.CONFIG_KEY}"
-        return config_from(parse_documents(found.data.get(keys.CONFIG_FILE, "") if found else "", source), source)
-
     def _config_map(self, key: str) -> core.ConfigMap | None:
         try:
             return self.client.get(core.ConfigMap, key)
         except Forbidden:
             return None
 
-    def named(self, kind: type[T], name: str, namespace: str = "") -> T:
-        found = self.client.get(kind, object_key(namespace, name)) if name and "/" not in name else None
-        if found is None:
-            where = f" in namespace {namespace}" if namespace else ""
-            raise click.ClickException(f"there is no {kind.__name__} {name!r}{where}")
-        return found
+    def now(self) -> datetime:
+        return datetime.now(UTC)
 
-    def chosen(
-        self, kind: type[T], names: Iterable[str], selector: LabelSelector | None, namespace: str = ""
-    ) -> list[T]:
-        """By name, which may be written as kubectl prints it, such as `node/a`; or by selector."""
-        if selector is None:
-            return [self.named(kind, name.rpartition("/")[2], namespace) for name in dict.fromkeys(names)]
-        if found := [obj for obj in self.client.list(kind, namespace) if selector.matches(obj.labels)]:
-            return found
-        raise click.ClickException(f"no {kind.__name__} matches the selector")
+    def _get(self, kind: type[T], key: str) -> T | None:
+        return self.client.get(kind, key)
+
+    def _list(self, kind: type[T], namespace: str) -> list[T]:
+        return self.client.list(kind, namespace)
+
+    def manifest_of(self, api_version: str, kind: str, name: str) -> Json | None:
+        path = f"{resource_path(api_version, f'{kind.lower()}s', self.namespace)}/{quote(name, safe='')}"
+        with suppress(NotFound):
+            return msgspec.json.decode(self.client.request("GET", path), type=Json)
+        return None
+
+    def add_previews(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Snapshot:
+        return add_previews(snapshot, self.client, pods)
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
-        self.require_berth()
+        """Berth need not be installed."""
+        return self._read(tuple(kinds), OPTIONAL)[0]
+
+    def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
         kinds = tuple(kinds)
-        snapshot = Snapshot(kinds=(*kinds, core.ConfigMap))
+        snapshot, forbidden = self._read(kinds, [kind for kind in kinds if kind not in ESSENTIAL])
+        add_pulses(snapshot, self.client)
+        return snapshot, do_without(forbidden, snapshot, "may not be listed")
+
+    def _read(
+        self, kinds: Sequence[type[Object]], dispensable: Sequence[type[Object]]
+    ) -> tuple[Snapshot, list[type[Object]]]:
+        snapshot, forbidden = Snapshot(kinds=(*kinds, core.ConfigMap)), []
         for kind in kinds:
             try:
                 for obj in self.client.each(kind):
                     snapshot.put(compact(obj, snapshot))
-            except (Forbidden, NotFound):
-                if kind not in OPTIONAL:
+            except NotFound:
+                if kind not in OWN_KINDS:
                     raise
-                snapshot.set_read(kind, False)
+            except Forbidden:
+                if kind not in dispensable:
+                    raise
+                snapshot.set_read(kind, kind not in OPTIONAL)
+                forbidden.append(kind)
         if pause := self._config_map(keys.PAUSE_KEY):
             snapshot.put(pause)
-        return snapshot
+        return snapshot, forbidden
 
     def watch(self, kinds: Iterable[type[Object]]) -> Cache:
         """Tries each watch first, since a cache would retry a refusal for ever."""

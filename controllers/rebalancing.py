@@ -13,8 +13,9 @@ from berth.api.policy import DeschedulerPolicy
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.events import Recorder
-from berth.engine.evictor import Evictor
+from berth.engine.evictor import EvictionCounter, Evictor
 from berth.engine.previews import has_a_preview, preview
+from berth.rules.moves.verdict import judge_eviction
 from berth.rules.planners.rebalance.cycle import Candidate, Cycle
 from berth.rules.snapshot import Snapshot
 
@@ -36,18 +37,23 @@ class Decision(msgspec.Struct, rename="camel"):
 
 
 class Rebalancing:
-    def __init__(self, policy: DeschedulerPolicy, client: Client, recorder: Recorder, *, dry_run: bool = False) -> None:
+    def __init__(
+        self, policy: DeschedulerPolicy, client: Client | None, recorder: Recorder | None, *, dry_run: bool = False
+    ) -> None:
+        """Without a client, it is a dry run on the snapshot alone."""
         self._policy = policy
         self._client = client
         self._recorder = recorder
         self._dry_run = dry_run
-        self._evictor = Evictor(client, recorder, policy.limits)
+        self._evictor = (
+            Evictor(client, recorder, policy.limits) if client and recorder else EvictionCounter(policy.limits)
+        )
 
-    def run(self, snapshot: Snapshot, config: Config) -> Iterator[Decision]:
-        cycle = Cycle(self._policy, snapshot, datetime.now(UTC), config)
+    def run(self, snapshot: Snapshot, config: Config, now: datetime | None = None) -> Iterator[Decision]:
+        cycle = Cycle(self._policy, snapshot, now or datetime.now(UTC), config)
         for candidate in cycle.candidates(self._evictor.node_is_spent):
             pod = candidate.pod
-            if candidate.job and not candidate.refusal and has_a_preview(pod):
+            if self._client and candidate.job and not candidate.refusal and has_a_preview(pod):
                 candidate = cycle.second_look(candidate, preview(self._client, pod))
             decision = Decision(
                 candidate.profile,
@@ -60,17 +66,17 @@ class Rebalancing:
                 candidate.refusal,
             )
             if not candidate.refusal:
-                self._act(candidate, decision)
+                self._act(candidate, decision, snapshot)
             if decision.action in (MOVE, EVICT):
                 cycle.accept(candidate)
-            elif self._policy.announce_refusals and not self._dry_run:
+            elif self._policy.announce_refusals and self._recorder and not self._dry_run:
                 self._recorder.record(pod, "EvictionFailed", f"{candidate.strategy}: {decision.refusal}", warning=True)
             yield decision
 
-    def _act(self, candidate: Candidate, decision: Decision) -> None:
+    def _act(self, candidate: Candidate, decision: Decision, snapshot: Snapshot) -> None:
         """An error only skips the pod."""
         if candidate.job is None or candidate.prospect is None:
-            outcome = self._evict(candidate)
+            outcome = self._evict(candidate, snapshot)
             decision.action = (
                 EVICT if outcome.pod_is_leaving else ERROR if outcome.result in (Result.ERROR, Result.REFUSED) else NONE
             )
@@ -79,7 +85,8 @@ class Rebalancing:
             decision.refusal = over_limit.message
         else:
             try:
-                decision.job = "" if self._dry_run else self._client.create(PodMigrationJob, candidate.job).name
+                if self._client and not self._dry_run:
+                    decision.job = self._client.create(PodMigrationJob, candidate.job).name
             except ApiError as error:
                 self._evictor.uncount(candidate.pod)
                 decision.action, decision.refusal = ERROR, str(error)
@@ -90,7 +97,11 @@ class Rebalancing:
                 candidate.prospect.destination,
             )
 
-    def _evict(self, candidate: Candidate) -> Outcome:
+    def _evict(self, candidate: Candidate, snapshot: Snapshot) -> Outcome:
+        if not isinstance(self._evictor, Evictor):
+            if budget := judge_eviction(candidate.pod, snapshot):
+                return Outcome(Result.BLOCKED_BY_BUDGET, budget.message)
+            return self._evictor.count(candidate.pod) or Outcome(Result.EVICTED, "")
         options = EvictionOptions(
             f"profile {candidate.profile}", candidate.strategy, candidate.reason, dry_run=self._dry_run
         )

@@ -125,3 +125,16 @@ TEMPLATE_HASH = "pod-template-hash"
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
+SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
+ISTIO_STATUS = "sidecar.istio.io/status"
+CONFIG_SOURCE = "kubernetes.io/config.source"
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+
+_NAMED = frozenset(value for name, value in tuple(globals().items()) if name.isupper() and isinstance(value, str))
+
+
+def is_read(annotation: str) -> bool:
+    """A snapshot keeps no others, so a rule must take its annotations' names from here."""
+    return annotation in _NAMED

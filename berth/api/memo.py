@@ -19,11 +19,11 @@ class Memo:
     def __init__(self, most: int = 64) -> None:
         self._most = most
         self._key_bytes = 0
-        self._results: dict[bytes, Any] = {}
+        self._results: dict[str | bytes, Any] = {}
 
     def once(self, question: object, work: Callable[[], V]) -> V:
         """`question` names the result and all that it depends on. Callers share the result, and must not change it."""
-        key = msgspec.json.encode(question)
+        key = question if type(question) is str else msgspec.json.encode(question)
         if (result := self._results.get(key)) is None:
             if len(self._results) >= self._most or self._key_bytes > _MOST_KEY_BYTES:
                 self._results, self._key_bytes = {}, 0

@@ -1,5 +1,6 @@
 """Claims, volumes and classes, as far as they decide where a pod can run."""
 
+from berth.api import keys
 from berth.api.meta import Object, Reference, Struct
 from berth.api.quantity import Quantity
 from berth.api.selectors import LabelSelector, NodeSelector
@@ -89,7 +90,7 @@ class StorageClass(Object, frozen=True):
 
     @property
     def is_default(self) -> bool:
-        return self.annotations.get("storageclass.kubernetes.io/is-default-class") == "true"
+        return self.annotations.get(keys.DEFAULT_CLASS) == "true"
 
 
 class AttachLimit(Struct, frozen=True):

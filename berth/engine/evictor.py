@@ -19,10 +19,8 @@ from berth.rules.moves.allowance import Allowance
 _BUDGET_NAME = re.compile(r"disruption budget (\S+)")
 
 
-class Evictor:
-    def __init__(self, client: Client, recorder: Recorder, limits: EvictionLimits | None = None) -> None:
-        self._client = client
-        self._recorder = recorder
+class EvictionCounter:
+    def __init__(self, limits: EvictionLimits | None = None) -> None:
         self._allowance = Allowance(limits or EvictionLimits())
         self._lock = threading.Lock()
 
@@ -39,6 +37,13 @@ class Evictor:
     def uncount(self, pod: Pod) -> None:
         with self._lock:
             self._allowance.give_back(pod)
+
+
+class Evictor(EvictionCounter):
+    def __init__(self, client: Client, recorder: Recorder, limits: EvictionLimits | None = None) -> None:
+        super().__init__(limits)
+        self._client = client
+        self._recorder = recorder
 
     def evict(self, pod: Pod, options: EvictionOptions) -> Outcome:
         """A dry run counts against the limits as a real one would, and leaves no event and no metric."""

@@ -5,21 +5,18 @@ from datetime import UTC, datetime
 
 from berth.api.config import Config
 from berth.api.drain import NodeDrain
-from berth.api.job import EVICT_DIRECTLY
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.engine.previews import add_previews
 from berth.rules.drains.choosing import options_of
 from berth.rules.drains.outlooks import emptying, lacks_an_outlook, make_outlook
-from berth.rules.planners.drain import DrainOptions
+from berth.rules.planners.drain import DrainOptions, to_be_replaced
 from berth.rules.snapshot import Snapshot
 
 
 def with_previews(snapshot: Snapshot, client: Client, options: DrainOptions, nodes: Iterable[str]) -> Snapshot:
     """The snapshot must be the caller's own."""
-    pods = (pod for node in nodes for pod in snapshot.pods_on(node) if options.mode != EVICT_DIRECTLY)
-    selector = options.pod_selector
-    return add_previews(snapshot, client, [pod for pod in pods if not selector or selector.matches(pod.labels)])
+    return add_previews(snapshot, client, to_be_replaced(nodes, snapshot, options))
 
 
 def look_ahead(drain: NodeDrain, cache: Cache, config: Config) -> None:

@@ -76,6 +76,7 @@ NAMES = {
     | dict.fromkeys(("aborted", "failure", "forbidden", "success"), "berth.rules.jobs.endings"),
     "berth.rules.moves.reserving": {"unfit_for": _MERGED},
     "berth.rules.moves.template": {"as_recreated": "berth.rules.workloads.replacement"},
+    "berth.rules.rebalance.survey": {"PREFER_NO_EVICTION": "berth.api.keys"},
     "berth.rules.reservations": dict.fromkeys(
         ("plan_collection", "plan_reservation"), "berth.rules.reservations.lifecycle"
     ),
@@ -88,5 +89,6 @@ NAMES = {
     "berthctl.migrate": {"abort": "berthctl.abort"},
     "berthctl.outcomes": dict.fromkeys(_RESULTS, "berth.api.outcome")
     | {"of_job": "berth.rules.drains.rows", "of_prospect": _MERGED},
+    "berthctl.session": dict.fromkeys(("FOR_MOVES", "KINDS_BY_WORD"), "berthctl.source"),
     "controllers.loop": {"Controller": _MERGED},
 }

@@ -1,6 +1,7 @@
 """The cluster as the rules see it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from berth.api import keys
@@ -70,7 +71,7 @@ class _Tables(dict[type[Object], Table[Any]]):
     def __missing__(self, kind: type[Object]) -> Table[Any]:
         if self.kinds is not None and kind not in self.kinds:
             raise NotRead(f"the kind {kind.__name__} was not read")
-        return self.setdefault(kind, Table(_INDEXES[kind]) if kind in _INDEXES else Table())
+        return self.setdefault(kind, Table(_INDEXES.get(kind, lambda _: ()), _gist_of_node if kind is Node else None))
 
 
 class Snapshot:
@@ -128,6 +129,14 @@ class Snapshot:
         twin = Snapshot(kinds=self._tables.kinds)
         twin._tables.update({kind: table.copy() for kind, table in self._tables.items()})
         return twin
+
+    @contextmanager
+    def trial(self, *kinds: type[Object]) -> Iterator[None]:
+        """Asks "what if" without a copy: changes to objects of these kinds are taken back."""
+        with ExitStack() as stack:
+            for kind in kinds:
+                stack.enter_context(self[kind].trial())
+            yield
 
     @property
     def paused(self) -> bool:
@@ -299,6 +308,10 @@ class Snapshot:
     def domain(self, node_name: str, topology_key: str) -> str | None:
         node = self.nodes.get(node_name)
         return node.labels.get(topology_key) if node else None
+
+
+def _gist_of_node(node: Any) -> object:
+    return node.labels, node.status.allocatable
 
 
 def _controller_uid(obj: Object) -> str:

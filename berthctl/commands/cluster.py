@@ -1,6 +1,6 @@
 """The flags that choose a cluster, and what a command gets from them. Nothing slow is imported until then."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from berthctl.terminal.options import F
 
 if TYPE_CHECKING:
     from berthctl.session import Session
+    from berthctl.source import Source
 
 
 _SETTINGS = "berth.cluster"
@@ -38,12 +39,38 @@ def connect(ctx: click.Context | None = None) -> "Session":
     return Session(**(ctx or click.get_current_context()).meta.get(_SETTINGS, {}))
 
 
+def from_option(command: F) -> F:
+    help_ = "Read the cluster from a snapshot, from kubectl's output or from its dump; - is standard input. Repeatable."
+    return click.option("--from", "files", type=Path, multiple=True, metavar="FILE", help=help_)(command)
+
+
+def source(files: Sequence[Path], *, dry_run: bool = True, keep_manifests: bool = False) -> "Source":
+    if not files:
+        return connect()
+    if not dry_run:
+        raise click.UsageError("--from needs --dry-run")
+    from berthctl.recording import Recording
+
+    return Recording(files, given_namespace(), keep_manifests=keep_manifests)
+
+
+def for_acting(cluster: "Source") -> "Session":
+    from berthctl.session import Session
+
+    assert isinstance(cluster, Session), "files are only for dry runs"
+    return cluster
+
+
+def given_namespace() -> str:
+    return str(click.get_current_context().meta.get(_SETTINGS, {}).get("namespace", ""))
+
+
 def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Completes from the cluster. Without a kind, the command's `kind` argument gives it."""
 
     def complete(ctx: click.Context, _: click.Parameter, prefix: str) -> list[str]:
         from berth.cluster.errors import ClusterError
-        from berthctl.session import KINDS_BY_WORD
+        from berthctl.source import KINDS_BY_WORD
 
         word = kind or ctx.params.get("kind", "")
         try:

@@ -26,10 +26,11 @@ def status(selector: "LabelSelector | None", output: str | None) -> None:
     from berth.api.core import Node
     from berth.api.drain import NodeDrain
     from berth.api.pod import Pod
-    from berthctl.session import OURS
+    from berthctl.source import OURS
     from berthctl.status import show_status
 
-    show_status(connect().read((*OURS, NodeDrain, Node, Pod)), selector, output)
+    (session := connect()).require_berth()
+    show_status(session.read((*OURS, NodeDrain, Node, Pod)), selector, output)
 
 
 @click.command()

@@ -2,11 +2,12 @@
 
 import sys
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from berthctl.commands.cluster import cluster_options, connect, names_of
+from berthctl.commands.cluster import cluster_options, connect, for_acting, from_option, names_of, source
 from berthctl.terminal import options
 from berthctl.terminal.options import Duration, Selector
 from berthctl.terminal.signals import interrupt_once
@@ -49,6 +50,7 @@ _timeout = click.option(
 @click.option("--wait-for-jobs", type=Duration(), default="0", help="Leave Jobs' pods to finish, for up to this long.")
 @click.option("--detach", is_flag=True, help="Create the NodeDrain, print its name, and do not follow it.")
 @options.dry_run_option()
+@from_option
 @options.output_option()
 @cluster_options
 def drain(
@@ -57,6 +59,7 @@ def drain(
     dry_run: bool,
     output: str | None,
     detach: bool = False,
+    files: tuple[Path, ...] = (),
     **flags: Any,
 ) -> None:
     """Cordon nodes and move their pods, room first. Pods without room keep serving.
@@ -77,15 +80,16 @@ def drain(
     from berthctl import drain as draining
     from berthctl.outcomes import report
 
-    session = connect()
-    names = [node.name for node in session.chosen(Node, nodes, selector)]
+    cluster = source(files, dry_run=dry_run)
+    names = [node.name for node in cluster.chosen(Node, nodes, selector)]
     spec = draining.spec_from_flags(selector or names, **flags)
-    if not dry_run:
-        session.require_running()
-    if detach and not dry_run:
-        draining.detach(session, spec, output)
+    if dry_run:
+        rows, complete = draining.rehearse(cluster, spec, names)
+    elif detach:
+        draining.detach(for_acting(cluster), spec, output)
         return
-    rows, complete = draining.rehearse(session, spec, names) if dry_run else draining.run_drain(session, spec)
+    else:
+        rows, complete = draining.run_drain(for_acting(cluster), spec)
     sys.exit(0 if report(rows, output, dry_run=dry_run, complete=complete) else 1)
 
 
@@ -99,6 +103,7 @@ def drain(
 @click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
 @_timeout
 @options.dry_run_option()
+@from_option
 @options.output_option()
 @cluster_options
 def migrate(
@@ -112,6 +117,7 @@ def migrate(
     timeout: timedelta,
     dry_run: bool,
     output: str | None,
+    files: tuple[Path, ...] = (),
 ) -> None:
     """Move pods to another node, room first.
 
@@ -128,13 +134,13 @@ def migrate(
     from berth.api.pod import Pod
     from berthctl import migrate as moving
 
-    session = connect()
-    chosen = session.chosen(Pod, pods, selector, session.namespace)
-    requests = moving.requests_for(session, chosen, to, to_selector, mode, ttl)
+    cluster = source(files, dry_run=dry_run)
+    chosen = cluster.chosen(Pod, pods, selector, cluster.namespace)
+    requests = moving.requests_for(cluster, chosen, to, to_selector, mode, ttl)
     if dry_run:
-        well = moving.rehearse(session, requests, output)
+        well = moving.rehearse(cluster, requests, output)
     else:
-        session.require_running()
+        (session := for_acting(cluster)).require_running()
         well = (
             moving.start_and_wait(session, requests, timeout, output)
             if wait or timeout

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import click
 
-from berthctl.commands.cluster import cluster_options, connect
+from berthctl.commands.cluster import cluster_options, from_option, source
 from berthctl.terminal import options
 
 
 @click.command()
 @click.option("--policy", "path", type=Path, required=True, help="A DeschedulerPolicy, bare or in a ConfigMap.")
 @options.dry_run_option()
+@from_option
 @options.output_option()
 @cluster_options
-def rebalance(path: Path, dry_run: bool, output: str | None) -> None:
+def rebalance(path: Path, dry_run: bool, output: str | None, files: tuple[Path, ...] = ()) -> None:
     """Run one cycle of a descheduler policy, with a destination for every move.
 
     It creates the jobs and returns; `berth status` shows them in flight.
@@ -28,4 +29,4 @@ def rebalance(path: Path, dry_run: bool, output: str | None) -> None:
     from berthctl.rebalance import run_cycle
 
     policy = load_policy(path)
-    sys.exit(0 if run_cycle(connect(), policy, output, dry_run=dry_run) else 1)
+    sys.exit(0 if run_cycle(source(files, dry_run=dry_run), policy, output, dry_run=dry_run) else 1)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berthctl.commands.cluster import cluster_options, connect
+from berthctl.commands import cluster
+from berthctl.commands.cluster import cluster_options, from_option
 from berthctl.terminal import options
 from berthctl.terminal.options import Duration, Selector
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 @click.option("--wait", is_flag=True, help="Fail unless all the room is held within --timeout.")
 @click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For --wait.")
 @options.dry_run_option()
+@from_option
 @options.output_option()
 @cluster_options
 def reserve(
@@ -45,6 +47,7 @@ def reserve(
     timeout: timedelta,
     dry_run: bool,
     output: str | None,
+    files: tuple[Path, ...] = (),
 ) -> None:
     """Keep room for a Deployment, StatefulSet, Job or CronJob, or for any pods with some labels.
 
@@ -68,7 +71,7 @@ def reserve(
         )
     if ttl is not None:
         spec["ttl"] = format_duration(ttl)
-    session = connect()
+    session = cluster.source(files, dry_run=dry_run, keep_manifests=True)
     if requests and selector:
         source = reserving.from_requests(requests, selector, session.namespace)
     else:
@@ -80,4 +83,6 @@ def reserve(
     manifests = reserving.manifests_for(source, name or source.name, count or source.count, spec)
     reserving.submit(session, manifests, output, dry_run=dry_run)
     if wait and not dry_run:
-        reserving.wait_until_held(session, [manifest["metadata"]["name"] for manifest in manifests], timeout)
+        reserving.wait_until_held(
+            cluster.for_acting(session), [manifest["metadata"]["name"] for manifest in manifests], timeout
+        )

@@ -1,11 +1,12 @@
-"""Small awkward clusters, each from a seed. The node to drain is called `old`."""
+"""Small awkward clusters, each from a seed, and what serves in them. The node to drain is called `old`."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 
 from berth.api import keys
 from tests.support import make
-from tests.support.read import eventually, labels, name, phase, ready, unschedulable
+from tests.support.read import eventually, labels, name, phase, ready, unschedulable, version
 
 _TAINT = {"key": "dedicated", "effect": "NoSchedule"}
 _TOLERANT = [{"key": "dedicated", "operator": "Exists"}]
@@ -195,3 +196,20 @@ def _add_quota(cluster, dice):
     millicores = sum(int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu) for cpu in requests)
     hard = f"{millicores + 1000 * spare}m" if key == "requests.cpu" else str(len(pods) + spare)
     cluster.cap({key: hard}, **scopes)
+
+
+def pods_of(cluster):
+    return [pod for namespace in (cluster.namespace, "kube-system") for pod in cluster.list("Pod", namespace)]
+
+
+def serving(pods):
+    return Counter(labels(pod)["app"] for pod in pods if ready(pod) and "app" in labels(pod))
+
+
+def fewest_serving(cluster, before):
+    """From the last change before the drain on."""
+    start, fewest = max(map(version, before)), serving(before)
+    for (_, changed), pods in zip(cluster.history.events("Pod"), cluster.history.states("Pod"), strict=False):
+        if version(changed) > start:
+            fewest &= serving(pods)
+    return fewest

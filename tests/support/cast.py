@@ -40,14 +40,15 @@ class Cast(Stage):
         )
 
     def serving(self, name="web", kind="Deployment", replicas=1, node="a", spec=None, **fields):
-        """A workload's first pod. All of them are Ready on the node."""
+        """A workload's first pod. All of them are Ready on the node, or on one each of a list of nodes."""
         self.add(make.workload(kind, name, None if kind == "Job" else replicas, spec=spec, **fields))
         owner, labels = _owned_by(kind, name), {"app": name}
         if kind == "Deployment":
             self.add(make.workload("ReplicaSet", f"{name}-1", replicas, spec=spec, **fields), ownerReferences=owner)
             owner, labels = _owned_by("ReplicaSet", f"{name}-1"), labels | {keys.TEMPLATE_HASH: "1"}
         self._makers[name] = owner, fields | {"labels": labels}
-        manifests = [make.pod(f"{name}-{n}", nodeName=node, **self._makers[name][1]) for n in range(replicas)]
+        nodes = [node] * replicas if isinstance(node, str) else node
+        manifests = [make.pod(f"{name}-{n}", nodeName=on, **self._makers[name][1]) for n, on in enumerate(nodes)]
         first, *_ = (self.add(manifest, self._ready, ownerReferences=owner) for manifest in manifests)
         return first
 
@@ -56,7 +57,7 @@ class Cast(Stage):
         return self.add(make.budget(name, app, **spec), status)
 
     def quota(self, hard, used):
-        return self.add({"kind": "ResourceQuota", "metadata": {"name": "cap"}}, {"hard": hard, "used": used})
+        return self.add(make.quota("cap", hard), {"hard": hard, "used": used})
 
     def move(self, pod, name="move", **fields):
         return self.add(make.job(name, {"metadata": to_json(pod.metadata)}, **fields))

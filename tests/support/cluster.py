@@ -1,6 +1,7 @@
 """One test's view of a running sandbox, whose nodes and processes are the test's to command."""
 
 import json
+import secrets
 from contextlib import contextmanager, suppress
 
 import yaml
@@ -57,6 +58,20 @@ class Cluster(View):
         """Has a policy refuse the test's pods, and holds, for which the expression is false."""
         self.create_all(make.admission_policy(self.namespace, expression, [self.namespace, HOLDS]))
         eventually(lambda: "ValidatingAdmissionPolicy" in self.refusal_of(offender))
+
+    def kubeconfig_with(self, *rules):
+        """Of a new user, who has these rights and no others."""
+        user, rbac = f"user-{secrets.token_hex(4)}", "/apis/rbac.authorization.k8s.io/v1"
+        self.request("POST", f"{rbac}/clusterroles", {"metadata": {"name": user}, "rules": rules})
+        self.kubectl("create", "clusterrolebinding", user, f"--clusterrole={user}", f"--user={user}")
+        first = {key: rules[0][f"{key}s"][0] for key in ("verb", "resource")} | {"group": rules[0]["apiGroups"][0]}
+        question = {"spec": {"user": user, "resourceAttributes": first}}
+        reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        eventually(lambda: self.request("POST", reviews, question)["status"]["allowed"])
+        settings = yaml.safe_load(self.kubeconfig.read_text())
+        settings["users"][0]["user"]["as"] = user
+        (path := self._config_file.with_name(user)).write_text(yaml.safe_dump(settings))
+        return path
 
     def cap(self, hard, name="cap", **spec):
         """Creates a ResourceQuota, and waits until it has counted."""

@@ -75,6 +75,10 @@ class Stage:
             self.now = min(due, end)
             self._settled(Pod())
 
+    def manifests(self):
+        """Of all that there is, as kubectl would print them."""
+        return [body for (kind, key), body in self._bodies.items() if self.snapshot[kind].get(key)]
+
     def __getitem__(self, obj):
         """Its current version, or None."""
         current = self.snapshot[type(obj)].get(obj.key)

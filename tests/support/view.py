@@ -103,25 +103,18 @@ class View:
         with suppress(NotFound):
             self.request("DELETE", self.path(obj), options)
 
-    def berth_command(self, *arguments):
-        return [
-            sys.executable,
-            "-m",
-            "berthctl",
-            "-n",
-            self.namespace,
-            *arguments,
-            f"--kubeconfig={self.kubeconfig}",
-        ]
+    def berth_command(self, *arguments, namespace=True, kubeconfig=None):
+        within = ["-n", self.namespace] * namespace
+        return [sys.executable, "-m", "berthctl", *within, *arguments, f"--kubeconfig={kubeconfig or self.kubeconfig}"]
 
-    def berth(self, *arguments, status=0):
-        done = subprocess.run(self.berth_command(*arguments), capture_output=True, text=True, timeout=200)
+    def berth(self, *arguments, status=0, **how):
+        done = subprocess.run(self.berth_command(*arguments, **how), capture_output=True, text=True, timeout=200)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
 
-    def berth_json(self, *arguments, status=0):
-        return json.loads(self.berth(*arguments, "-o", "json", status=status).stdout)
+    def berth_json(self, *arguments, **how):
+        return json.loads(self.berth(*arguments, "-o", "json", **how).stdout)
 
     # Waiting
 

@@ -36,4 +36,4 @@ def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     notes = [*(preview.unchecked if preview else ())]
     notes += [] if pod.ready else ["whether its replacement gets Ready, since it is not Ready itself"]
     unread = ", ".join(kind.__name__ for kind in needed if not snapshot.has(kind))
-    return notes + ([f"the kinds {unread}, for want of the right"] if unread else [])
+    return notes + ([f"the kinds {unread}, which could not be read"] if unread else [])

@@ -1,6 +1,7 @@
 """Judging several moves on one copy of the cluster, where each is charged its room, budget and quota."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
@@ -8,17 +9,19 @@ from msgspec import structs
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.core import Node
+from berth.api.core import Node, ResourceQuota
 from berth.api.job import PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.room import Room
+from berth.api.workloads import Job, PodDisruptionBudget
 from berth.rules.moves.budgets import budgets_after_losing
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.quota import quotas_after_replacing
 from berth.rules.moves.verdict import Verdict, judge
-from berth.rules.placement.fit import used_on
+from berth.rules.placement.fit import displace, place, used_on
 from berth.rules.placement.ranking import Ranking
+from berth.rules.placement.shortlists import Lineup, Shortlists
 from berth.rules.reservations.offers import has_left
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
@@ -35,9 +38,9 @@ class Forecast:
         self.world = snapshot.copy()
         self._now = now
         self._config = config
-        for node in filter(None, map(self.world.nodes.get, cordoned)):
-            self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
-        self.emptiest_first = Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
+        self._cordon(cordoned)
+        self.emptiest_first = self._ranking()
+        self._shortlists: Shortlists | None = None
         self.last_resort: Set[str] = frozenset()
         """The nodes to choose only if no other has room."""
         self.changed_nodes: list[str] = []
@@ -52,6 +55,34 @@ class Forecast:
         forecast._drop_spent_holds()
         forecast.play_open_jobs(but_from=emptying)
         return forecast
+
+    def _ranking(self) -> Ranking:
+        return Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
+
+    def expect_many_trials(self) -> None:
+        """From now on, a search skips the untouched nodes on which a like one has failed."""
+        self._shortlists = Shortlists(self._ranking())
+        self.changed_nodes.clear()
+
+    def lineup(self, pod: Pod) -> Lineup:
+        changed = {pod.node, *self.changed_nodes} if self._shortlists else frozenset[str]()
+        return Lineup(pod, self.emptiest_first, self._shortlists, changed)
+
+    @contextmanager
+    def trial(self, cordoned: Sequence[str] = ()) -> Iterator[None]:
+        """What is played meanwhile is taken back. The ranking does not learn of the cordons, so keep them few."""
+        changes = len(self.changed_nodes)
+        with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job):
+            self._cordon(cordoned)
+            self.changed_nodes += cordoned
+            yield
+        for node in set(self.changed_nodes[changes:]):
+            self.emptiest_first.refresh(node)
+        del self.changed_nodes[changes:]
+
+    def _cordon(self, names: Iterable[str]) -> None:
+        for node in filter(None, map(self.world.nodes.get, names)):
+            self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
 
     def _drop_spent_holds(self) -> None:
         """Those of a job that has ended are gone within seconds."""
@@ -91,12 +122,15 @@ class Forecast:
     ) -> Verdict:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         nodes = self.world.nodes
-        candidates = self.emptiest_first.for_pod(pod) if among is None else filter(None, map(nodes.get, among))
+        candidates: Iterable[Node] = self.lineup(pod) if among is None else filter(None, map(nodes.get, among))
         if among is None and self.last_resort:
-            candidates = iter(sorted(candidates, key=lambda node: node.name in self.last_resort))
+            candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
         verdict = judge(job, pod, self.world, self._now, self._config, among=candidates, most=most)
-        if among is not None:
-            return verdict
+        return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
+
+    def as_the_scheduler_would(self, verdict: Verdict, pod: Pod) -> Verdict:
+        """With the node first that would be the emptiest once the pod is there."""
+        nodes = self.world.nodes
         room = as_recreated(pod, self.world).room
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
         return replace(verdict, fitting=sorted((name for _, name in by_load), key=self.last_resort.__contains__))
@@ -109,24 +143,30 @@ class Forecast:
         if destination and pod.controller and pod.active:
             new = as_recreated(pod, world)
             spec = structs.replace(new.spec, node_name=destination)
-            world.put(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())))
+            place(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())), world)
             self._note_change(destination)
             return
-        for budget in () if pod.released else budgets_after_losing(pod, world):  # Its replacement stands in for it.
-            world.put(budget)
+        self.charge_budgets(pod)
+
+    def charge_budgets(self, pod: Pod) -> None:
+        for budget in (
+            () if pod.released else budgets_after_losing(pod, self.world)
+        ):  # Its replacement stands in for it.
+            self.world.put(budget)
 
     def _remove(self, pod: Pod) -> None:
-        present = self.world.pods.get(pod.key) or pod
-        self.world.pods.remove(pod.key)
-        self._note_change(present.node)
+        if present := self.world.pods.get(pod.key):
+            displace(present, self.world)
+        self._note_change((present or pod).node)
 
     def _note_change(self, node: str) -> None:
         self.emptiest_first.refresh(node)
         self.changed_nodes.append(node)
 
     def _load(self, node: Node, joining: Room) -> float:
-        used = used_on(node.name, self.world) + joining
-        return sum(used[resource] / (node.allocatable[resource] or 1) for resource in ("cpu", "memory"))
+        used, whole = used_on(node.name, self.world), node.allocatable
+        cpu, memory = used["cpu"] + joining["cpu"], used["memory"] + joining["memory"]
+        return cpu / (whole["cpu"] or 1) + memory / (whole["memory"] or 1)
 
 
 def _in_turn(job: PodMigrationJob) -> tuple[bool, tuple[datetime, str]]:

@@ -14,6 +14,7 @@ from berth.rules.moves.obstacle import NO_ROOM, Obstacle
 from berth.rules.moves.template import seeking_pod
 from berth.rules.placement.fit import AS_IT_IS, Misfits, footprint
 from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.shortlists import Lineup
 from berth.rules.placement.volumes import inline_disks, volumes_not_ready
 from berth.rules.reservations.ledger import beside_neighbours, ledgers_on
 from berth.rules.reservations.ungated import still_stopping
@@ -56,6 +57,8 @@ class Search:
 
     def among(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """Those that have room, read only as far as needed."""
+        if isinstance(nodes, Lineup) and not self._company:
+            nodes = nodes.sifted(self._misfits, self._reasons)
         for node in () if self._unready else nodes:
             if node.name != self._leaving:
                 if reason := self.why_not(node):

@@ -1,15 +1,17 @@
 """The one answer to "what happens if this pod is asked to move?"."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import islice
 
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import CORDON, Node
 from berth.api.eviction import Policy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
+from berth.api.meta import Metadata
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.selectors import untolerated
@@ -24,11 +26,14 @@ from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN,
 from berth.rules.moves.quota import quota_obstacle, quota_stakes
 from berth.rules.moves.search import Search, misfit_in
 from berth.rules.moves.template import makes_its_own
+from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.controllers import is_last_ready
 from berth.rules.workloads.replacement import as_recreated
 from berth.rules.workloads.succession import Removal, lack_of_successor
+
+_UNSTEERED = PodMigrationJob(Metadata(annotations={keys.MAY_RETURN: "true"}))
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,26 @@ def judge(
     )
 
 
+def judge_eviction(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+    """What the API server would say to anybody who evicts the pod."""
+    return budget_obstacle(pod, snapshot, second_copy=False)
+
+
+def judge_aftermath(
+    pod: Pod, snapshot: Snapshot, removal: Removal, among: Iterable[Node], most: int, gone: Set[str]
+) -> Verdict:
+    """If somebody else removes the pod and those that are `gone`, with nothing to steer the replacement."""
+    search = Search(pod, snapshot, _UNSTEERED, assuming=Assuming(gone))
+    fitting = [node.name for node in islice(search.among(among), most)]
+    return Verdict(
+        EVICT_DIRECTLY,
+        successor=_first(_lack(pod, snapshot, removal), admission_obstacle(pod, snapshot, removal.now)),
+        quota=quota_obstacle(pod, snapshot, second_copy=False),
+        room=None if fitting else search.no_room(),
+        fitting=fitting,
+    )
+
+
 def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
     """The move as it would be if it started now."""
     move = Flight.asked_by(job, pod, snapshot)
@@ -136,12 +161,23 @@ def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
 
 def _successor(move: Flight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
     """A job always waits for its workload and that one's pods."""
-    found = [admission_obstacle(pod, snapshot, removal.now), _way_back(move, pod, snapshot)]
-    found.append(write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE))
-    if lack := lack_of_successor(pod, snapshot, removal):
-        message = f"Pod {pod.key} would not be replaced: {lack.why}"
-        found.insert(0, Obstacle(NO_REPLACEMENT, message, lack.passes, due=lack.until))
+    return _first(
+        _lack(pod, snapshot, removal),
+        admission_obstacle(pod, snapshot, removal.now),
+        _way_back(move, pod, snapshot),
+        write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE),
+    )
+
+
+def _first(*found: Obstacle | None) -> Obstacle | None:
     return min(filter(None, found), key=lambda obstacle: obstacle.passes, default=None)
+
+
+def _lack(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+    lack = lack_of_successor(pod, snapshot, removal)
+    return lack and Obstacle(
+        NO_REPLACEMENT, f"Pod {pod.key} would not be replaced: {lack.why}", lack.passes, due=lack.until
+    )
 
 
 def _way_back(move: Flight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:

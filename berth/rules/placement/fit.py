@@ -1,6 +1,6 @@
 """The one answer to "does this pod fit there?"."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -42,12 +42,21 @@ class Misfits:
     def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
         """`planned` is room on this node that the caller has already counted on."""
         pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
-        return (
-            self.barred_from(node)
-            or self._dynamic
-            or shortage(self._room, node, taken(node, snapshot, assuming) + planned)
-            or attach_limit_exceeded(pod, node.name, snapshot, assuming)
-        )
+        return self.volumes_aside(node, planned) or attach_limit_exceeded(pod, node.name, snapshot, assuming)
+
+    def volumes_aside(self, node: Node, planned: Room = _NOTHING) -> str:
+        """However many volumes the node has attached."""
+        return self.barred_from(node) or self._dynamic or shortage(self._room, node, self._taken_on(node, planned))
+
+    @property
+    def question(self) -> Hashable:
+        """All that `volumes_aside` depends on, besides the node and which of its pods are there."""
+        room, beside, floor = self._room.key, self._assuming.beside.key, self._assuming.rivals_from
+        return room, beside, floor, self._pod.spec.tolerations, self._dynamic, *self._rules
+
+    def _taken_on(self, node: Node, planned: Room) -> Room:
+        room = taken(node, self._snapshot, self._assuming)
+        return room if planned is _NOTHING else room + planned
 
     def barred_from(self, node: Node) -> str:
         """Why it could not run there, however much room there were."""
@@ -75,7 +84,9 @@ def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
     if not extended or not snapshot.has(Pod, Reservation):
         return [], ""
     nodes = snapshot.nodes
-    listed = nodes.memo().once("resources", lambda: {each for node in nodes for each in node.status.allocatable})
+    listed = nodes.memo_of_gists().once(
+        "resources", lambda: {each for node in nodes for each in node.status.allocatable}
+    )
     ignored, dynamic = [], ""
     for resource in (resource for resource in extended if resource not in listed):
         users = snapshot.pods.memo().once(("users", resource), partial(_users_of, resource, snapshot))
@@ -96,7 +107,23 @@ def footprint(pods: Iterable[Pod]) -> Room:
 
 
 def used_on(node_name: str, snapshot: Snapshot) -> Room:
-    return snapshot.memo_on(node_name).once("used", lambda: footprint(snapshot.pods_on(node_name)))
+    pods = snapshot.pods_on(node_name)
+    return snapshot.memo_on(node_name).once("used", lambda: footprint(pods)) if pods else _NOTHING
+
+
+def place(pod: Pod, snapshot: Snapshot) -> None:
+    """For a snapshot of the caller's own. Unlike `put`, it spares the node's other pods being added up again."""
+    used = used_on(pod.node, snapshot) + footprint([pod])
+    snapshot.put(pod)
+    snapshot.memo_on(pod.node).once("used", lambda: used)
+
+
+def displace(pod: Pod, snapshot: Snapshot) -> None:
+    """The reverse of `place`. A host port cannot be subtracted, as a pod that stays may have it too."""
+    used, freed = used_on(pod.node, snapshot), footprint([] if pod.finished else [pod])
+    snapshot.pods.remove(pod.key)
+    if not freed.ports:
+        snapshot.memo_on(pod.node).once("used", lambda: used - freed)
 
 
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
@@ -108,6 +135,8 @@ def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
         freed = footprint(pod for pod in present if pod.uid in assuming.gone)
         # Amounts can be subtracted, but a host port may be taken by a pod that stays as well.
         used = footprint(pod for pod in present if pod.uid not in assuming.gone) if freed.ports else used - freed
+    if not (rivals or assuming.beside):
+        return used
     return Room.total((used, footprint(pod for pod in rivals if pod.uid not in assuming.gone), assuming.beside))
 
 

@@ -34,6 +34,12 @@ class Ranking:
             self._open_and_closed[tolerations] = self._by_taints.keys() - closed, closed
         return chain.from_iterable(map(self._merged, self._open_and_closed[tolerations]))
 
+    def rank(self, node: Node) -> tuple[float, str]:
+        return self._measures[node.name], node.name
+
+    def only(self, names: Iterable[str]) -> list[Node]:
+        return sorted(filter(None, map(self._nodes.get, names)), key=self.rank)
+
     def refresh(self, name: str) -> None:
         """Call it when a node's measure may have changed. A node that is not ranked is left out."""
         if node := self._nodes.get(name):

@@ -192,7 +192,8 @@ class Domains:
 
 def spread_domains(spread: Spread, pod: Pod, snapshot: Snapshot) -> Domains:
     key = spread.topology_key
-    return snapshot.nodes.memo().once(
+    memo = snapshot.nodes.memo() if spread.node_taints_policy == "Honor" else snapshot.nodes.memo_of_gists()
+    return memo.once(
         spread_question(spread, pod),
         lambda: Domains({node.name: node.labels[key] for node in spread_nodes(spread, pod, snapshot)}),
     )

@@ -1,5 +1,6 @@
 """What a drain does with each pod on a node."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -69,6 +70,12 @@ def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Prote
         if not options.pod_selector or options.pod_selector.matches(pod.labels)
     )
     return [_item(pod, snapshot, options, config) for pod in sorted(pods, key=lambda pod: pod.key)]
+
+
+def to_be_replaced(nodes: Iterable[str], snapshot: Snapshot, options: DrainOptions) -> list[Pod]:
+    """The pods that need a preview."""
+    pods = (pod for node in nodes for pod in snapshot.pods_on(node) if options.mode != EVICT_DIRECTLY)
+    return [pod for pod in pods if not options.pod_selector or options.pod_selector.matches(pod.labels)]
 
 
 def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protections) -> Item:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
-from berth.api.job import EVICT_DIRECTLY
+from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
+from berth.api.meta import Json
 from berth.api.pod import Pod
-from berth.api.schemas.kinds import read_job
 from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import footprint, used_on
@@ -45,7 +47,12 @@ class Course:
 
 def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Verdict]:
     """By the pod's UID. A job that has its room already is left out."""
-    return {step.pod.uid: step.verdict for step in _steps(options.nodes, snapshot, options, config, now)}
+    return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
+
+
+def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config) -> dict[str, Verdict]:
+    """Likewise, on a forecast in which the nodes are cordoned already."""
+    return {step.pod.uid: step.verdict for step in _on_nodes(options.nodes, snapshot, forecast, options, config)}
 
 
 def course_for(
@@ -119,9 +126,9 @@ def _play(forecast: Forecast, items: list[Item], options: DrainOptions, round_: 
     """Pods that are blocked get another round, on the cluster as the others leave it."""
     world, blocked = forecast.world, []
     for item in items:
-        pod, job = item.pod, world.open_job_for(item.pod) or read_job(item.job or {})
+        pod, job = item.pod, world.open_job_for(item.pod) or _as_job(item.job or {})
         if item.unheld and not forecast.consider(job, pod).fitting:
-            job = read_job(job_with_room(item, options))
+            job = _as_job(job_with_room(item, options))
         quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
         verdict = forecast.play(job, pod)
         recounts = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
@@ -134,6 +141,11 @@ def _play(forecast: Forecast, items: list[Item], options: DrainOptions, round_: 
         yield from _play(forecast, [item for item, _ in blocked], options, round_ + 1)
     else:
         yield from (step for _, step in blocked)
+
+
+def _as_job(manifest: Json) -> PodMigrationJob:
+    """Berth's own need no checking, which would take as long as their verdict."""
+    return msgspec.convert(manifest, PodMigrationJob)
 
 
 def _is_roomy(movers: list[_Step], snapshot: Snapshot) -> bool:

@@ -1,5 +1,8 @@
 """A pod's workload: its controller, or across a rollout its Deployment."""
 
+from collections.abc import Container
+from itertools import chain
+
 from berth.api.meta import Reference
 from berth.api.pod import Pod
 from berth.rules.snapshot import Snapshot
@@ -31,6 +34,7 @@ def replicas_of(workload: Reference, snapshot: Snapshot) -> int:
     return sum(pod.active for pod in pods_in(workload, snapshot))
 
 
-def is_last_ready(pod: Pod, snapshot: Snapshot) -> bool:
-    others = pods_in(workload_of(pod, snapshot), snapshot)
-    return pod.ready and not any(other.ready and other.uid != pod.uid for other in others)
+def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
+    """`gone` has the UIDs of pods that leave with it."""
+    others = chain.from_iterable(map(snapshot.children, controllers_in(workload_of(pod, snapshot), snapshot)))
+    return pod.ready and not any(other.ready and other.uid != pod.uid and other.uid not in gone for other in others)

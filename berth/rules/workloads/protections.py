@@ -14,8 +14,6 @@ from berth.api.times import EPOCH, parse_duration
 from berth.rules.snapshot import Snapshot
 
 _HIGHEST_COST = 2**31 - 1
-_SAFE_VOLUMES = f"{keys.SAFE_TO_EVICT}-local-volumes"
-_ISTIO_STATUS = "sidecar.istio.io/status"
 _MESH_VOLUMES = (
     *("istio-envoy", "istio-data", "workload-socket", "workload-certs", "credential-socket"),
     *("linkerd-proxy-init-xtables-lock", "linkerd-identity-end-entity"),
@@ -48,7 +46,7 @@ def _by_nature(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
         yield "daemonSetPods", "it belongs to a DaemonSet"
     if config.mirror_pods and keys.MIRROR in pod.annotations:
         yield "mirrorPods", "it mirrors a static pod"
-    if config.static_pods and pod.annotations.get("kubernetes.io/config.source", "api") != "api":
+    if config.static_pods and pod.annotations.get(keys.CONFIG_SOURCE, "api") != "api":
         yield "staticPods", "it is a static pod"
     if config.terminating_pods and pod.terminating:
         yield "terminatingPods", "it is already terminating"
@@ -102,7 +100,7 @@ def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tu
 
 def local_data(pod: Pod, config: Protections) -> list[str]:
     """The names of the volumes whose content stays behind on the node, and which somebody may miss."""
-    injected = annotations.read(pod.annotations.get(_ISTIO_STATUS), _Injected) or _Injected()
+    injected = annotations.read(pod.annotations.get(keys.ISTIO_STATUS), _Injected) or _Injected()
     of_mesh = {*_MESH_VOLUMES, *(injected.volumes or ())}
     return [
         volume.name
@@ -113,7 +111,7 @@ def local_data(pod: Pod, config: Protections) -> list[str]:
 
 
 def _called_safe(volume: str, pod: Pod) -> bool:
-    listed = pod.annotations.get(_SAFE_VOLUMES, "").replace(",", " ").split()
+    listed = pod.annotations.get(keys.SAFE_VOLUMES, "").replace(",", " ").split()
     return volume in listed or pod.annotations.get(keys.SAFE_TO_EVICT) == "true"
 
 

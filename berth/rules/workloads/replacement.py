@@ -54,9 +54,9 @@ def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
 
 def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:
     """The spec, grown to the other's requests and limits where those are higher."""
-    room, asked = effective_room(spec, {}), effective_room(other, {})
-    if asked <= room and _given_limits(other) == _given_limits(spec):  # As for nearly every pod, and quickly.
+    if _given_size(other) == _given_size(spec):  # As for nearly every pod, and quickly.
         return spec
+    room, asked = effective_room(spec, {}), effective_room(other, {})
     limits, allowed = effective_limits(spec), effective_limits(other)
     if asked <= room and allowed <= limits:
         return spec
@@ -66,8 +66,11 @@ def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:
     return replace(spec, containers=containers, init_containers=(), overhead={}, resources=Resources())
 
 
-def _given_limits(spec: PodSpec) -> object:
-    return spec.resources.limits, [each.resources.limits for each in (*spec.containers, *spec.init_containers)]
+def _given_size(spec: PodSpec) -> object:
+    containers = (
+        [(c.resources, c.ports, c.restart_policy) for c in each] for each in (spec.containers, spec.init_containers)
+    )
+    return spec.resources, spec.overhead, spec.host_network, *containers
 
 
 def container_for(room: Room, name: str) -> Container:

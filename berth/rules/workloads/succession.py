@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.api import keys
 from berth.api.meta import find_condition, object_key
 from berth.api.pod import Pod
 from berth.api.workloads import FailureRule, Job, StatefulSet, Workload
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from
 
-_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _SIGNALLED = {137, 143}  # The exit codes after SIGKILL and SIGTERM.
 _FATAL = ("FailJob", "FailIndex")
 
@@ -85,7 +85,7 @@ def _in_a_job(pod: Pod, job: Workload, snapshot: Snapshot, removal: Removal) -> 
         return None
     if action in _FATAL:
         return Lack(f"the podFailurePolicy of Job {job.name} may answer its end with {action}")
-    earlier = pod.annotations.get(_INDEX_FAILURES, "0")
+    earlier = pod.annotations.get(keys.INDEX_FAILURES, "0")
     if (
         spec.backoff_limit_per_index is not None
         and earlier.isdecimal()

@@ -9,7 +9,8 @@ from datetime import datetime
 import pytest
 
 from tests.support import awkward
-from tests.support.read import annotations, condition, eventually, gated, labels, name, node_of, ready, uid, version
+from tests.support.awkward import fewest_serving, pods_of, serving
+from tests.support.read import annotations, condition, eventually, gated, labels, name, node_of, ready, uid
 
 AS_FORECAST = {"moved": "would move", "evicted": "would evict", "stayed": "blocked"}
 
@@ -35,29 +36,12 @@ def gist(rows, exact):
     }
 
 
-def pods_of(cluster):
-    return [pod for namespace in (cluster.namespace, "kube-system") for pod in cluster.list("Pod", namespace)]
-
-
-def serving(pods):
-    return Counter(labels(pod)["app"] for pod in pods if ready(pod) and "app" in labels(pod))
-
-
 def left_behind(cluster):
     marked = (pod for pod in pods_of(cluster) if gated(pod) or "berth.dev/released" in annotations(pod))
     guarded = (node for node in cluster.list("Node") if "berth.dev/guarded" in annotations(node))
     unfinished = (job for job in cluster.list("PodMigrationJob") if job["metadata"].get("finalizers"))
     holding = (each for each in cluster.list("Reservation") if each["status"]["phase"] != "Succeeded")
     return [name(obj) for obj in (*marked, *guarded, *unfinished, *holding, *cluster.holds())]
-
-
-def fewest_serving(cluster, before):
-    """From the last change before the drain on."""
-    start, fewest = max(map(version, before)), serving(before)
-    for (_, changed), pods in zip(cluster.history.events("Pod"), cluster.history.states("Pod"), strict=False):
-        if version(changed) > start:
-            fewest &= serving(pods)
-    return fewest
 
 
 def assert_kept_until_available(cluster, app, old, seconds):

@@ -34,12 +34,13 @@ def by_app(report):
 def test_with_room_for_four_it_moves_four_and_six_keep_serving(cluster):
     cluster.crowd(10)
     cluster.add_nodes(b=2, c=2)
-    before = cluster.list("Pod") + cluster.list("Node")
+    before = cluster.list("Pod")
 
     forecast = cluster.berth_json("drain", "a", "--dry-run", status=1)
     assert results(forecast) == {"would move": 4, "blocked": 6}
     assert Counter(pod["destination"] for pod in forecast["pods"]) == {"b": 2, "c": 2, "": 6}
-    assert cluster.list("Pod") + cluster.list("Node") + cluster.list("PodMigrationJob") == before
+    assert cluster.list("Pod") + cluster.list("PodMigrationJob") + cluster.list("NodeDrain") == before
+    assert not any(node["spec"].get("unschedulable") for node in cluster.list("Node"))
 
     report = cluster.berth_json("drain", "a", QUICK, status=1)
 
@@ -176,19 +177,11 @@ def test_the_pace_and_that_no_selected_node_is_a_destination(cluster, flags, nod
 
 
 @pytest.fixture(params=["in the cluster", "in the command"])
-def home(request, cluster, tmp_path):
+def home(request, cluster):
     """For the second, the commands are those of a user who has no right to NodeDrains."""
     if request.param == "in the command":
-        user = cluster.namespace
-        cluster.kubectl("create", "clusterrole", user, "--verb=get", "--resource=pods")
         groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "scheduling.koordinator.sh"]
-        rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]
-        cluster.kubectl("patch", "clusterrole", user, "-p", json.dumps({"rules": rules}))
-        cluster.kubectl("create", "clusterrolebinding", user, f"--clusterrole={user}", f"--user={user}")
-        settings = yaml.safe_load(cluster.kubeconfig.read_text())
-        settings["users"][0]["user"]["as"] = user
-        cluster.kubeconfig = tmp_path / "kubeconfig"
-        cluster.kubeconfig.write_text(yaml.safe_dump(settings))
+        cluster.kubeconfig = cluster.kubeconfig_with({"apiGroups": groups, "resources": ["*"], "verbs": ["*"]})
     yield request.param
     assert bool(cluster.list("NodeDrain")) == (request.param == "in the cluster")
 

@@ -1,5 +1,6 @@
 """Each shortcut that was taken for speed gives the same answer as the long way round."""
 
+from contextlib import ExitStack
 from functools import partial
 from statistics import fmean
 
@@ -8,11 +9,12 @@ from hypothesis import strategies as st
 
 from berth.api.config import Config
 from berth.api.memo import Memo
+from berth.api.pod import Pod
 from berth.api.room import HostPort, Room
 from berth.rules.handover.fence import Fence, fence_on, refusals
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.packing import pack
-from berth.rules.placement.fit import footprint, misfit, shortage, taken, used_on
+from berth.rules.placement.fit import displace, footprint, misfit, place, shortage, taken, used_on
 from berth.rules.placement.ranking import Ranking
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import selects, topology_waits
@@ -185,3 +187,27 @@ def test_what_is_taken_is_what_the_pods_that_stay_take(shapes):
     present = [pod(name, "a", cpu=cpu, ports=ports) for name, (cpu, ports, _) in pods.items()]
     gone = {name for name, (*_, leaves) in pods.items() if leaves}
     assert taken(node("a"), Snapshot(present), Assuming(gone)) == footprint(p for p in present if p.uid not in gone)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["place", "displace", "try", "take back"]), NAMES, NAMES), max_size=30))
+def test_a_trial_is_taken_back_whole(steps):
+    snapshot, expected, trials = Snapshot(), {}, []
+    for size, (step, name, where) in enumerate(steps):
+        if step == "try":
+            trials.append((stack := ExitStack(), dict(expected)))
+            stack.enter_context(snapshot.trial(Pod))
+        elif step == "take back" and trials:
+            stack, expected = trials.pop()
+            stack.close()
+        elif name in expected:
+            displace(expected.pop(name), snapshot)
+        elif step == "place":
+            expected[name] = pod(name, where, cpu=size, ports=[80] * (size % 2))
+            place(expected[name], snapshot)
+        assert {each.name: each for each in snapshot.pods} == expected
+        assert all(used_on(on, snapshot) == footprint(p for p in expected.values() if p.node == on) for on in "abc")
+
+
+def test_the_least_room_that_contains_both_keeps_the_order_of_resources():
+    resources = [f"example.com/{n}" for n in range(20)]
+    assert list((Room(dict.fromkeys(resources[:10], 1)) | Room(dict.fromkeys(resources, 2))).amounts) == resources

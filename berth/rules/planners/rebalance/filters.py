@@ -12,7 +12,6 @@ from berth.api.pod import Pod
 from berth.api.policy import DefaultEvictor
 from berth.api.times import format_duration
 from berth.rules.placement.volumes import storage_of
-from berth.rules.planners.rebalance.survey import PREFER_NO_EVICTION
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import node_asks, protections
 
@@ -86,5 +85,5 @@ def _by_arguments(pod: Pod, args: DefaultEvictor, snapshot: Snapshot, now: datet
     started = pod.status.start_time
     if args.min_pod_age and (started is None or now - started < args.min_pod_age):
         yield f"it has run for less than {format_duration(args.min_pod_age)} (minPodAge)"
-    if args.no_eviction_policy == "Mandatory" and PREFER_NO_EVICTION in pod.annotations:
-        yield f"it is annotated {PREFER_NO_EVICTION} (noEvictionPolicy)"
+    if args.no_eviction_policy == "Mandatory" and keys.PREFER_NO_EVICTION in pod.annotations:
+        yield f"it is annotated {keys.PREFER_NO_EVICTION} (noEvictionPolicy)"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from berth.api import keys
 from berth.api.core import Node
 from berth.api.memo import Memo
 from berth.api.pod import Pod
@@ -11,8 +12,6 @@ from berth.api.policy import Args
 from berth.rules.placement.ranking import Ranking
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import importance
-
-PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 _QOS_ORDER = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 
@@ -83,7 +82,7 @@ def in_scope(pods: Iterable[Pod], args: Args) -> list[Pod]:
 
 def _dispensable_first(pod: Pod) -> tuple[object, ...]:
     priority, cost = importance(pod)
-    return priority, _QOS_ORDER.get(pod.status.qos_class, 1), PREFER_NO_EVICTION in pod.annotations, cost, pod.key
+    return priority, _QOS_ORDER.get(pod.status.qos_class, 1), keys.PREFER_NO_EVICTION in pod.annotations, cost, pod.key
 
 
 def owned_by(pod: Pod, kinds: Iterable[str]) -> bool:

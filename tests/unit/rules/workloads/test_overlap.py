@@ -7,7 +7,7 @@ from berth.api.schemas.kinds import read_job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.verdict import judge
 from berth.rules.snapshot import Snapshot
-from berthctl.session import FOR_MOVES
+from berthctl.source import FOR_MOVES
 from tests.support import make
 
 WEB = {"app": "web"}
@@ -75,4 +75,4 @@ def test_a_kind_that_may_not_be_read_is_said_to_be_unchecked(stage):
     partial = Snapshot((obj for kind in FOR_MOVES for obj in stage.snapshot[kind]), FOR_MOVES)
     partial.set_read(Service, False)
     verdict = judge(read_job(job_for(pod, "migrate", {"mode": "Auto"}, {})), pod, partial, stage.now, stage.config)
-    assert (verdict.mode, verdict.unchecked) == ("Surge", ["the kinds Service, for want of the right"])
+    assert (verdict.mode, verdict.unchecked) == ("Surge", ["the kinds Service, which could not be read"])

@@ -1,0 +1,1 @@
+"""What would a drain break?"""

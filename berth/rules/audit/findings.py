@@ -1,0 +1,62 @@
+"""What an audit finds. This is also its JSON."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+
+FINE, DOWN, STRANDED, LOST, BLOCKS = KUBECTL_OUTCOMES = "fine", "down", "stranded", "lost", "blocks"
+NO_GAP, GAP, STAYS = BERTH_OUTCOMES = "no gap", "gap", "stays"
+"""Both from the best to the worst."""
+
+
+class PodFinding(msgspec.Struct, rename="camel", gc=False):
+    namespace: str
+    pod: str
+    workload: str
+    kubectl: str
+    berth: str
+    reason: str = ""
+    fix: str = ""
+    mode: str = ""
+    destination: str = ""
+    """Where `berth drain` would probably take it."""
+    depends_on_order: bool = False
+    """Whether `kubectl` has another outcome if the scheduler takes the pods in another order."""
+    unchecked: str = ""
+
+    @property
+    def badness(self) -> tuple[int, int]:
+        return KUBECTL_OUTCOMES.index(self.kubectl), BERTH_OUTCOMES.index(self.berth)
+
+
+class NodeFinding(msgspec.Struct, rename="camel"):
+    name: str
+    pods: list[PodFinding]
+    can_be_lost: bool
+    """Whether each of its pods would run again elsewhere, at nobody's cost, if it died."""
+    cordoned: bool
+    requested: dict[str, int]
+    """In percent of what is allocatable."""
+
+
+class Uncertainty(msgspec.Struct, rename="camel"):
+    """Over the orders that were tried, for one node or for all that leave together."""
+
+    nodes: list[str]
+    fewest_stranded: int
+    most_stranded: int
+
+
+class Audit(msgspec.Struct, rename="camel"):
+    as_of: datetime
+    together: bool
+    nodes: list[NodeFinding]
+    order_matters: list[Uncertainty]
+    unchecked: list[str] = []
+
+
+def worst(pods: Iterable[PodFinding]) -> tuple[str, str]:
+    """For kubectl, and for Berth."""
+    ranks = [(0, 0), *(pod.badness for pod in pods)]
+    return KUBECTL_OUTCOMES[max(rank for rank, _ in ranks)], BERTH_OUTCOMES[max(rank for _, rank in ranks)]

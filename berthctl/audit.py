@@ -1,0 +1,100 @@
+"""`berth audit`."""
+
+import gc
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+import click
+from msgspec.structs import replace
+
+from berth.api.pod import Pod
+from berth.api.selectors import LabelSelector
+from berth.rules.audit.auditing import audit
+from berth.rules.audit.findings import STRANDED, Audit
+from berth.rules.snapshot import Snapshot
+from berthctl.audit_summary import by_workload, summary_of
+from berthctl.source import FOR_MOVES, Source
+from berthctl.terminal.output import is_data, print_data, print_table, say
+
+
+def examine(
+    source: Source, names: Sequence[str], selector: LabelSelector | None, *, together: bool, admission: bool
+) -> Audit:
+    snapshot, unchecked = source.read_what_there_is(FOR_MOVES)
+    gc.freeze()  # Or each collection would visit the whole cluster again.
+    nodes = _chosen(snapshot, names, selector)
+    if admission:
+        unchecked += _add_previews(source, snapshot, (pod for node in nodes for pod in snapshot.pods_on(node)))
+    for what in unchecked:
+        say(f"Warning: not checked: {what}", aside=True)
+    unchecked += [] if admission else ["whether replacements would be admitted: --admission asks a cluster"]
+    return replace(audit(snapshot, nodes, source.now(), source.config(), together=together), unchecked=unchecked)
+
+
+def _chosen(snapshot: Snapshot, names: Sequence[str], selector: LabelSelector | None) -> list[str]:
+    """From the list, since the right to list is all that an audit may count on."""
+    nodes = list(dict.fromkeys(name.rpartition("/")[2] for name in names))
+    if unknown := [name for name in nodes if not snapshot.nodes.get(name)]:
+        raise click.ClickException(f"there is no Node {unknown[0]!r}")
+    if not (nodes := nodes or sorted(n.name for n in snapshot.nodes if not selector or selector.matches(n.labels))):
+        raise click.ClickException("no Node matches the selector" if selector else "the cluster has no node")
+    return nodes
+
+
+def _add_previews(source: Source, snapshot: Snapshot, pods: Iterable[Pod]) -> list[str]:
+    """One dry run speaks for all of a controller's pods, unless each has a name and volumes of its own."""
+    alike: dict[str, list[Pod]] = {}
+    for pod in (pod for pod in pods if pod.active):
+        shared = pod.controller and pod.controller.kind in ("ReplicaSet", "ReplicationController")
+        own = not shared or any(volume.ephemeral for volume in pod.spec.volumes)
+        alike.setdefault(pod.uid if own or not pod.controller else pod.controller.uid, []).append(pod)
+    source.add_previews(snapshot, (first for first, *_ in alike.values()))
+    turned_away = []
+    for first, *others in alike.values():
+        if preview := snapshot.preview_of(first):
+            turned_away += [note for note in preview.unchecked if note.startswith("admission")]
+            for pod in others:
+                snapshot.put(replace(preview, metadata=replace(preview.metadata, name=pod.name, uid=pod.uid)))
+    return [f"for {len(turned_away)} workloads or pods, {turned_away[0]}"] if turned_away else []
+
+
+def within(found: Audit, namespace: str) -> Audit:
+    if not namespace:
+        return found
+    nodes = [replace(node, pods=[pod for pod in node.pods if pod.namespace == namespace]) for node in found.nodes]
+    doubtful = {node.name for node in nodes if any(pod.depends_on_order for pod in node.pods)}
+    return replace(found, nodes=nodes, order_matters=[each for each in found.order_matters if doubtful & {*each.nodes}])
+
+
+def has_any(found: Audit, outcomes: Collection[str]) -> bool:
+    by_bad_luck = STRANDED in outcomes and any(each.most_stranded for each in found.order_matters)
+    return by_bad_luck or any(p.kubectl in outcomes or p.berth in outcomes for node in found.nodes for p in node.pods)
+
+
+def show(found: Audit, output: str | None) -> None:
+    if is_data(output):
+        print_data(found, output)
+        return
+    if output == "html":
+        from berthctl.audit_page import render
+
+        sys.stdout.buffer.write(render(found).encode())
+        return
+    for line in (*summary_of(found), ""):
+        say(line)
+    if output == "wide":
+        pods = (entry for workload in by_workload(found) for entry in workload.pods)
+        header = ["POD", "NODE", "KUBECTL", "BERTH", "TO (ESTIMATE)", "WHY, AND THE FIX"]
+        rows = [
+            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _told(p.reason, p.fix)]
+            for node, p in pods
+        ]
+    else:
+        header = ["NAMESPACE", "WORKLOAD", "PODS", "KUBECTL", "BERTH", "WHY, AND THE FIX"]
+        rows = [[w.namespace, w.name, w.extent, w.kubectl, w.berth, _told(w.reason, w.fix)] for w in by_workload(found)]
+    if rows:
+        print_table(header, rows)
+
+
+def _told(reason: str, fix: str) -> str:
+    return f"{reason}. {fix}".strip() if reason else fix

@@ -1,0 +1,84 @@
+"""An audit by workload, and in a few lines. The terminal and the page share both."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from berth.rules.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, PodFinding, worst
+
+_MOST_NAMED = 5
+
+
+class WorkloadRow(NamedTuple):
+    namespace: str
+    name: str
+    kubectl: str
+    berth: str
+    pods: Sequence[tuple[str, PodFinding]]
+    """Each with its node, the worst first."""
+
+    @property
+    def extent(self) -> str:
+        """How many of its pods fare as the worst does."""
+        alike = sum(pod.badness == self.pods[0][1].badness for _, pod in self.pods)
+        return str(alike) if alike == len(self.pods) else f"{alike} of {len(self.pods)}"
+
+    @property
+    def reason(self) -> str:
+        (node, first), stayer = self.pods[0], next(pod for _, pod in self.pods if pod.berth == self.berth)
+        doubt = ". That depends on the scheduler's order" * any(pod.depends_on_order for _, pod in self.pods)
+        reasons = ". ".join(filter(None, dict.fromkeys((first.reason, stayer.reason))))
+        where = f"On {node}: " if first.badness > (0, 0) else ""
+        return f"{where}{reasons}{doubt}".removeprefix(". ")
+
+    @property
+    def fix(self) -> str:
+        return next((pod.fix for _, pod in self.pods if pod.fix), "")
+
+
+def by_workload(found: Audit) -> list[WorkloadRow]:
+    """The worst first."""
+    groups = defaultdict(list)
+    for node in found.nodes:
+        for pod in node.pods:
+            groups[pod.namespace, pod.workload].append((node.name, pod))
+    rows = []
+    for (namespace, name), pods in sorted(groups.items()):
+        pods.sort(key=lambda entry: entry[1].badness, reverse=True)
+        rows.append(WorkloadRow(namespace, name, *worst(pod for _, pod in pods), pods))
+    return sorted(rows, key=lambda row: (-KUBECTL_OUTCOMES.index(row.kubectl), -BERTH_OUTCOMES.index(row.berth)))
+
+
+def summary_of(found: Audit) -> Iterator[str]:
+    pods = [pod for node in found.nodes for pod in node.pods]
+    workloads = {(pod.namespace, pod.workload) for pod in pods}
+    how = "leaving together" if found.together else "each drained alone"
+    sizes = f"{_count(len(found.nodes), 'node')}, {how}, with {_count(len(pods), 'pod')}"
+    yield f"{sizes} of {_count(len(workloads), 'workload')}, as of {found.as_of:%Y-%m-%d %H:%M} UTC."
+    yield f"With kubectl drain: {_tally(Counter(pod.kubectl for pod in pods), KUBECTL_OUTCOMES)}."
+    yield f"With berth drain: {_tally(Counter(pod.berth for pod in pods), BERTH_OUTCOMES)}."
+    spare = [node.name for node in found.nodes if node.can_be_lost]
+    if found.together:
+        yield f"If they were lost outright, {'every pod would' if spare else 'some pods would not'} run again."
+    else:
+        some = "any one node" if len(spare) == len(found.nodes) > 1 else _some(spare) or "no node"
+        yield f"Could be lost outright without stranding a pod: {some}."
+    if doubts := found.order_matters:
+        fewest, most = sum(each.fewest_stranded for each in doubts), sum(each.most_stranded for each in doubts)
+        nodes = _some([node for each in doubts for node in each.nodes])
+        span = f"{fewest} to {most}" if fewest < most else str(most)
+        yield f"On {nodes}, it depends on which pod the scheduler takes first. Stranded there by kubectl: {span}."
+
+
+def _tally(counts: Counter[str], outcomes: Sequence[str]) -> str:
+    return ", ".join(f"{counts[outcome]} {outcome}" for outcome in reversed(outcomes) if counts[outcome]) or "no pods"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (
+        f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    )

@@ -1,0 +1,117 @@
+"""Taking files of Kubernetes objects apart: what kubectl prints or dumps, and Berth's own snapshots."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from berth.api.meta import Struct
+from berth.runtime.documents import BadFile, as_text, parse_bulk_yaml
+
+SNAPSHOT = "ClusterSnapshot"
+FORMAT_VERSION = 1
+
+_MIB = 2**20
+_MOST_BYTES = 1024 * _MIB
+_MOST_YAML = 64 * _MIB  # It takes some forty times as long to read as JSON, and as much more memory.
+_SUFFIXES = (".json", ".yaml", ".yml")
+_SPACE = re.compile(r"\s*")
+
+
+class Head(Struct, frozen=True):
+    """Of an object, a list or a snapshot."""
+
+    api_version: str = ""
+    kind: str = ""
+    items: list[msgspec.Raw] | None = None
+    format_version: int = 0
+    taken_at: datetime | None = None
+    kinds: tuple[str, ...] = ()
+    silent_nodes: tuple[str, ...] = ()
+
+
+def documents_in(paths: Sequence[Path]) -> Iterator[tuple[str, msgspec.Raw]]:
+    """Each as JSON, with the name of its file. `-` is standard input."""
+    try:
+        files = [file for path in dict.fromkeys(paths) for file in _files_in(path)]
+        _refuse_if_over(sum(file.stat().st_size for file in files if str(file) != "-"), paths[0])
+        for file in files:
+            name = "standard input" if str(file) == "-" else str(file)
+            yield from ((name, document) for document in _split(as_text(_contents(file, name), name), name))
+    except OSError as error:
+        raise BadFile(f"{error.filename}: {error.strerror}") from error
+
+
+def _files_in(path: Path) -> list[Path]:
+    if str(path) == "-" or not path.is_dir():
+        return [path]
+    found = (*path.glob("*"), *path.glob("*/*"))  # Further down, a dump has only logs.
+    return sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.name[0] != "." and file.is_file())
+
+
+def _contents(file: Path, name: str) -> bytes:
+    """A pipe does not tell its size beforehand."""
+    data = bytearray()
+    with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
+        while chunk := stream.read(16 * _MIB):
+            data += chunk
+            _refuse_if_over(len(data), name)
+    return bytes(data)
+
+
+def _refuse_if_over(size: int, source: object) -> None:
+    if size > _MOST_BYTES:
+        raise BadFile(f"{source}: the input is over the limit of 1 GiB. `berth snapshot` writes a much smaller file")
+
+
+def _split(text: str, name: str) -> Iterator[msgspec.Raw]:
+    if re.match(r'\s*(\{\s*"|\[\s*\{)', text):
+        yield from _json_documents(text, name)
+        return
+    if len(text) > _MOST_YAML:
+        raise BadFile(f"{name}: is not JSON, and YAML is read only up to 64 MiB. Use -o json")
+    for document in parse_bulk_yaml(text, name):
+        try:
+            if _size(document, {}) > 4 * _MOST_YAML:
+                raise BadFile(f"{name}: its aliases expand beyond the limit for YAML")
+            yield msgspec.Raw(msgspec.json.encode(document))
+        except (RecursionError, TypeError) as error:
+            raise BadFile(f"{name}: is not something that kubectl prints: {error}") from error
+
+
+def _json_documents(text: str, name: str) -> list[msgspec.Raw]:
+    try:
+        return [msgspec.json.decode(text, type=msgspec.Raw)]
+    except (msgspec.DecodeError, RecursionError) as error:
+        if "truncated" in str(error):
+            raise BadFile(f"{name}: is cut off") from error
+        if "trailing characters" not in str(error):
+            raise BadFile(f"{name}: {error}") from error
+    # The output of several commands, one after another.
+    documents, start, decoder = [], 0, json.JSONDecoder()
+    try:
+        while (start := _after_space(text, start)) < len(text):
+            end = decoder.raw_decode(text, start)[1]
+            documents.append(msgspec.Raw(text[start:end]))
+            start = end
+    except (ValueError, RecursionError) as error:
+        raise BadFile(f"{name}: is cut off, or has something other than JSON in it: {error}") from error
+    return documents
+
+
+def _after_space(text: str, start: int) -> int:
+    return match.end() if (match := _SPACE.match(text, start)) else start
+
+
+def _size(value: Any, known: dict[int, int]) -> int:
+    if not isinstance(value, dict | list):
+        return len(value) + 8 if isinstance(value, str | bytes) else 8
+    if id(value) not in known:
+        parts = (*value, *value.values()) if isinstance(value, dict) else value
+        known[id(value)] = 2 + sum(_size(part, known) for part in parts)
+    return known[id(value)]

@@ -1,0 +1,98 @@
+"""`berth snapshot`. Objects pass through Berth's own types, which have no field for an environment or a command."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import msgspec
+
+from berth.api import core, keys
+from berth.api.meta import Json, Object, Struct, to_json
+from berth.api.podspec import Container, PodTemplate
+from berth.api.pulse import Pulse
+from berth.api.storage import PersistentVolumeClaim
+from berth.cluster.errors import Forbidden, NotFound
+from berth.cluster.kinds import collection_path, decode, resource_path, type_fields
+from berth.engine.pulses import add_pulses
+from berth.rules.snapshot import Snapshot
+from berthctl.dumps import FORMAT_VERSION, SNAPSHOT
+from berthctl.session import Session
+from berthctl.source import RECORDED, RESERVABLE
+from berthctl.terminal.output import say
+from berthctl.unread import ESSENTIAL
+
+
+class _Reservable(Struct, frozen=True):
+    """What `berth reserve` reads of a workload's spec."""
+
+    template: PodTemplate | None = None
+    volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
+    parallelism: int | None = None
+    completions: int | None = None
+    job_template: "_Workload | None" = None
+
+
+class _Workload(Object, frozen=True):
+    spec: _Reservable = _Reservable()
+
+
+def write_snapshot(session: Session, out: BinaryIO) -> None:
+    """Nothing is written until all is read, so that a failure leaves no file that looks whole."""
+    taken_at, pulses = session.now(), Snapshot()
+    lines, kinds = [], []
+    for kind in (kind for kind in RECORDED if kind is not core.ConfigMap):
+        try:
+            with suppress(NotFound):
+                lines += [_line(type_fields(kind) | body) for body in _bodies(session, kind)]
+            kinds.append(kind.__name__)
+        except Forbidden:
+            if kind in ESSENTIAL:
+                raise
+            say(f"Warning: {kind.__name__} may not be listed, and is left out", aside=True)
+    with suppress(Forbidden):
+        cron_jobs = (
+            msgspec.json.decode(item, type=_Workload) for item in _items(session, resource_path("batch/v1", "cronjobs"))
+        )
+        lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each)) for each in cron_jobs]
+    lines += [_line(type_fields(core.ConfigMap) | to_json(each)) for each in _own_config_maps(session)]
+    add_pulses(pulses, session.client)
+    head = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": SNAPSHOT, "formatVersion": FORMAT_VERSION}
+    head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [pulse.name for pulse in pulses[Pulse]]}
+    out.write(msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n")
+
+
+def _items(session: Session, path: str) -> Iterator[msgspec.Raw]:
+    return (item for page in session.client.pages(path, {}) for item in page.items or ())
+
+
+def _bodies(session: Session, kind: type[Object]) -> Iterator[Json]:
+    for item in _items(session, collection_path(kind)):
+        body: Json = to_json(decode(kind, item))
+        if kind.__name__ in RESERVABLE:
+            body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_Workload).spec)
+        yield body
+
+
+def _own_config_maps(session: Session) -> Iterator[core.ConfigMap]:
+    for key in (keys.CONFIG_KEY, keys.PAUSE_KEY):
+        with suppress(Forbidden):
+            if found := session.client.get(core.ConfigMap, key):
+                yield core.ConfigMap(found.metadata, {k: v for k, v in found.data.items() if k == keys.CONFIG_FILE})
+
+
+def _line(body: Json) -> bytes:
+    return msgspec.json.encode(_without_free_text(body))
+
+
+def _without_free_text(value: Any, key: str = "") -> Any:
+    """Annotations hold whole manifests, a container's last words anything, and a job's template is not typed."""
+    if isinstance(value, list):
+        parts = to_json(msgspec.convert(value, list[Container])) if key in ("containers", "initContainers") else value
+        return [_without_free_text(part) for part in parts]
+    if not isinstance(value, dict):
+        return value
+    if key == "annotations":
+        return {name: text for name, text in value.items() if keys.is_read(name)}
+    if key in ("waiting", "terminated"):
+        return {name: part for name, part in value.items() if name != "message"}
+    return {name: _without_free_text(part, name) for name, part in value.items()}
