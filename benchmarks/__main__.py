@@ -2,10 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 
 import click
 
-from benchmarks import draining, handover, planning, report, scale, throughput, traffic
+from benchmarks import auditing, draining, handover, planning, report, scale, throughput, traffic
 from benchmarks.figures import Figure
 from benchmarks.run import Run
 from sandbox import defaults
@@ -18,25 +20,36 @@ _BENCHMARKS = {
     "scale": scale.measure,
     "planning": planning.measure,
 }
-_TRAFFIC = "traffic"
+_TRAFFIC, _AUDITING = _WITH_OWN_TABLES = "traffic", "auditing"
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice([_TRAFFIC, *_BENCHMARKS]))
+@click.argument("names", nargs=-1, type=click.Choice([*_WITH_OWN_TABLES, *_BENCHMARKS]))
 @click.option("--repeats", type=click.IntRange(min=1), default=5, help="Pairs of measurements for each figure.")
 @click.option("--kubernetes", default=defaults.KUBERNETES, help="The control plane's version.")
+@click.option(
+    "--clusters",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of published clusters, in place of a generated one.",
+)
 @click.option("--publish", is_flag=True, help="Put the figures and their chart into docs/.")
-def main(names: tuple[str, ...], repeats: int, kubernetes: str, publish: bool) -> None:
+def main(names: tuple[str, ...], repeats: int, kubernetes: str, clusters: Path | None, publish: bool) -> None:
     """Run all benchmarks, or the named ones. The exit status is 1 if a target is missed."""
-    timed = [name for name in names or _BENCHMARKS if name != _TRAFFIC]
+    timed = [name for name in names or _BENCHMARKS if name in _BENCHMARKS]
     if publish and names and timed:
-        raise click.UsageError(f"--publish takes a table's figures from one run, so name no benchmark, or {_TRAFFIC}")
+        raise click.UsageError(f"--publish takes a table's figures from one run, so do not name {timed[0]}")
     logging.disable()  # Watches complain when their sandbox stops.
-    run = Run(repeats, kubernetes)
+    run = Run(repeats, kubernetes, clusters)
     try:
         if not names or _TRAFFIC in names:
             _count_failed_requests(run, publish, asked_for=bool(names))
-        figures = _time(timed, run, publish) if timed else []
+        figures = _shown(figure for name in timed for figure in _BENCHMARKS[name](run)) if timed else []
+        if publish and figures:
+            report.publish(figures)
+        if not names or _AUDITING in names:
+            figures += (audits := _shown(auditing.measure(run)))
+            if publish and clusters:
+                report.publish_table(_AUDITING, report.table(audits))
     except SandboxError as error:
         raise click.ClickException(str(error)) from error
     sys.exit(any(figure.missed for figure in figures))
@@ -55,14 +68,12 @@ def _count_failed_requests(run: Run, publish: bool, *, asked_for: bool) -> None:
         report.publish_table(_TRAFFIC, table)
 
 
-def _time(names: list[str], run: Run, publish: bool) -> list[Figure]:
+def _shown(measured: Iterable[Figure]) -> list[Figure]:
     click.echo(report.HEADER)
     figures = []
-    for figure in (figure for name in names for figure in _BENCHMARKS[name](run)):
+    for figure in measured:
         figures.append(figure)
         click.echo(report.row(figure))
-    if publish:
-        report.publish(figures)
     return figures
 
 

@@ -108,9 +108,13 @@ class Generated:
 
         pods["metadata"]["labels"][keys.TEMPLATE_HASH] = revision
         metadata = {"name": f"{name}-{revision}", "namespace": namespace, "labels": pods["metadata"]["labels"]}
-        replica_set = self._add(ReplicaSet, {"metadata": metadata | _owned_by(deployment), "spec": manifest["spec"]})
+        replica_set = self._add(
+            ReplicaSet, {"metadata": metadata | objects.owned_by(deployment), "spec": manifest["spec"]}
+        )
         for replica, node in enumerate(self._nodes_for(replicas, crowded=number % 55 == 6)):
-            metadata = {"name": f"{name}-{revision}-{replica:05}", "namespace": namespace} | _owned_by(replica_set)
+            metadata = {"name": f"{name}-{revision}-{replica:05}", "namespace": namespace} | objects.owned_by(
+                replica_set
+            )
             self._add_pod(pods["metadata"] | metadata, pods["spec"], node)
         if replicas >= 3:
             status = {"disruptionsAllowed": 1, "currentHealthy": replicas, "desiredHealthy": replicas - 1}
@@ -164,11 +168,6 @@ class Generated:
         }
         containers = [{"name": "hold", "image": "pause", "resources": {"requests": room}}]
         self._add_pod(metadata, {"containers": containers, "priority": 10**9}, node)
-
-
-def _owned_by(owner: Json) -> Json:
-    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {k: owner["metadata"][k] for k in ("name", "uid")}
-    return {"ownerReferences": [reference | {"controller": True}]}
 
 
 def _condition(type_: str, since: datetime, reason: str = "") -> Json:

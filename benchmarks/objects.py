@@ -86,3 +86,8 @@ def node(name: str, zone: int = 0, cpu: str = "32", pods: int = 110) -> Json:
         "metadata": {"name": name, "labels": labels},
         "status": {"capacity": size, "allocatable": size, "conditions": [ready]},
     }
+
+
+def owned_by(owner: Json) -> Json:
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {k: owner["metadata"][k] for k in ("name", "uid")}
+    return {"ownerReferences": [reference | {"controller": True}]}

@@ -27,6 +27,10 @@ def row(figure: Figure) -> str:
     return f"| {figure.what} | {amount(figure.ours)} | {baseline} | {ratio} | {target} |"
 
 
+def table(figures: Sequence[Figure]) -> str:
+    return "\n".join([HEADER, *map(row, figures)])
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -61,7 +65,7 @@ def chart(figures: Sequence[Figure]) -> str:
 
 
 def publish(figures: Sequence[Figure]) -> None:
-    publish_table("figures", "\n".join([HEADER, *map(row, figures)]))
+    publish_table("figures", table(figures))
     _PAGE.with_suffix(".svg").write_text(chart(figures))
 
 

@@ -17,6 +17,8 @@ from sandbox.cluster import Options, Sandbox, running
 class Run:
     repeats: int
     kubernetes: str
+    clusters: Path | None = None
+    """A folder of published clusters."""
 
     @property
     def few_repeats(self) -> int:

@@ -15,7 +15,12 @@ def cpu_seconds(sandbox: Sandbox, name: str) -> float:
 
 
 def peak_mebibytes(sandbox: Sandbox, name: str) -> float:
-    return int((_worker(sandbox, name) / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return peak_in((_worker(sandbox, name) / "status").read_text())
+
+
+def peak_in(status: str) -> float:
+    """In MiB, from a process's `status` file."""
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def metric(sandbox: Sandbox, part: str, name: str, **labels: str) -> float:

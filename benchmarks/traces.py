@@ -1,0 +1,72 @@
+"""A published cluster, from the `nodes.csv` and `pods.csv` that docs/performance.md describes."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+import msgspec
+
+from benchmarks import objects
+from berth.api import keys
+from berth.api.core import Node
+from berth.api.meta import Json, Object
+from berth.api.pod import Pod
+from berth.api.workloads import Deployment, ReplicaSet
+from berth.cluster.kinds import type_fields
+
+_Row = dict[str, str]
+_MODEL = "nvidia.com/gpu.product"
+_LONG_AGO = "2024-01-01T00:00:00Z"
+_READY = [{"type": "Ready", "status": "True", "lastTransitionTime": _LONG_AGO}]
+
+
+def trace_objects(folder: Path, times: int) -> Iterator[bytes]:
+    """Each copy has nodes and workloads of its own, and its pods may go to any copy's nodes."""
+    nodes, pods = (list(csv.DictReader((folder / name).read_text().splitlines())) for name in ("nodes.csv", "pods.csv"))
+    by_owner = defaultdict(list)
+    for row in pods:
+        by_owner[row["owner"]].append(row)
+    for copy, row in product(range(times), nodes):
+        yield msgspec.json.encode(_node(row, copy))
+    for copy, rows in product(range(times), by_owner.values()):
+        yield from map(msgspec.json.encode, _workload(rows, copy))
+
+
+def _amounts(row: _Row) -> dict[str, str]:
+    gpus = {"nvidia.com/gpu": row["gpu"]} if int(row["gpu"]) else {}
+    return {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"} | gpus
+
+
+def _node(row: _Row, copy: int) -> Json:
+    name = f"{row['node']}-{copy}"
+    labels = {objects.HOST: name} | ({_MODEL: row["model"]} if row["model"] else {})
+    status = {"allocatable": _amounts(row) | {"pods": "110"}, "conditions": _READY}
+    return _stored(Node, name, "", labels) | {"status": status}
+
+
+def _workload(rows: list[_Row], copy: int) -> Iterator[Json]:
+    name, namespace, first = rows[0]["owner"], f"copy-{copy}", rows[0]
+    spec: Json = {"containers": [{"name": "main", "image": "pause", "resources": {"requests": _amounts(first)}}]}
+    if first["models"]:
+        term = {"matchExpressions": [{"key": _MODEL, "operator": "In", "values": first["models"].split("|")}]}
+        spec["affinity"] = {"nodeAffinity": {keys.REQUIRED: {"nodeSelectorTerms": [term]}}}
+    labels, owner = {"app": name}, None
+    for kind in (Deployment, ReplicaSet):
+        template = {"metadata": {"labels": labels}, "spec": spec}
+        scaled = {"replicas": len(rows), "selector": {"matchLabels": labels}, "template": template}
+        yield (owner := _stored(kind, name, namespace, labels, owner) | {"spec": scaled})
+        labels = labels | {keys.TEMPLATE_HASH: "1"}
+    for row in rows:
+        state = {
+            "spec": spec | {"nodeName": f"{row['node']}-{copy}"},
+            "status": {"phase": "Running", "conditions": _READY},
+        }
+        yield _stored(Pod, row["pod"], namespace, labels, owner) | state
+
+
+def _stored(kind: type[Object], name: str, namespace: str, labels: Json, owner: Json | None = None) -> Json:
+    uid = objects.digest(f"{kind.__name__} {namespace}/{name}")[:36]
+    metadata = {"name": name, "namespace": namespace, "uid": uid, "labels": labels, "creationTimestamp": _LONG_AGO}
+    return type_fields(kind) | {"metadata": metadata | (objects.owned_by(owner) if owner else {})}
