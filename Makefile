@@ -2,13 +2,16 @@ PYTHON ?= python3
 KUBERNETES ?= 1.34.3
 BIN := .venv/bin
 
-.PHONY: demo test e2e soak bench lint pins
+.PHONY: demo test browser e2e soak bench lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
 
 test: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) $(ARGS)
+
+browser: .venv/installed
+	$(BIN)/pytest tests/browser $(ARGS)
 
 # On the rig's own real nodes, unless ARGS names a cluster with --kubeconfig.
 e2e: .venv/installed

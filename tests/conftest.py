@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["e2e"]  # It runs only when named, on the cluster that it is given.
+collect_ignore = ["browser", "e2e"]  # They run only when named: one needs chromium, the other real nodes.
 
 _numbers = itertools.count()
 

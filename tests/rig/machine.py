@@ -37,7 +37,7 @@ def prepare():
     if sys.platform != "linux" or os.geteuid() != 0:
         raise SandboxError("real nodes need root on Linux, for their namespaces, mounts and cgroups")
     if packages := [package for program, package in _PROGRAMS.items() if not shutil.which(program)]:
-        _install(packages)
+        install(packages)
     for feature, trial in _KERNEL_FEATURES.items():
         unshare = ["unshare", "--mount", "--net", "--pid", "--cgroup", "--fork"]
         tried = subprocess.run([*unshare, *trial.split()], capture_output=True, text=True)
@@ -58,9 +58,9 @@ def say(text):
     print(f"rig: {text}", file=sys.stderr, flush=True)
 
 
-def _install(packages):
+def install(packages):
     if not shutil.which("apt-get"):
-        raise SandboxError(f"real nodes need these packages, as Debian names them: {', '.join(packages)}")
+        raise SandboxError(f"this needs these packages, as Debian names them: {', '.join(packages)}")
     say(f"installing {', '.join(packages)}")
     # The nodes run their own containerd, so the package is not to start one, now or at the next boot.
     quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_OFFLINE": "1"}
