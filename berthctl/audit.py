@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import click
 from msgspec.structs import replace
 
+from berth.api.core import Namespace
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
 from berth.rules.audit.auditing import audit
@@ -16,19 +17,29 @@ from berthctl.audit_summary import by_workload, summary_of
 from berthctl.source import FOR_MOVES, Source
 from berthctl.terminal.output import is_data, print_data, print_table, say
 
+_ADMISSION = "whether replacements would be admitted: --admission asks a cluster"
+
 
 def examine(
-    source: Source, names: Sequence[str], selector: LabelSelector | None, *, together: bool, admission: bool
+    source: Source,
+    names: Sequence[str],
+    selector: LabelSelector | None,
+    namespace: str = "",
+    *,
+    together: bool,
+    admission: bool,
 ) -> Audit:
     snapshot, unchecked = source.read_what_there_is(FOR_MOVES)
     gc.freeze()  # Or each collection would visit the whole cluster again.
     nodes = _chosen(snapshot, names, selector)
+    if namespace and not (snapshot.placed_in(namespace) or snapshot[Namespace].get(namespace)):
+        raise click.ClickException(f"there is no namespace {namespace!r}")
     if admission:
         unchecked += _add_previews(source, snapshot, (pod for node in nodes for pod in snapshot.pods_on(node)))
     for what in unchecked:
         say(f"Warning: not checked: {what}", aside=True)
-    unchecked += [] if admission else ["whether replacements would be admitted: --admission asks a cluster"]
-    return replace(audit(snapshot, nodes, source.now(), source.config(), together=together), unchecked=unchecked)
+    found = _within(audit(snapshot, nodes, source.now(), source.config(), together=together), namespace)
+    return replace(found, unchecked=unchecked + [_ADMISSION] * (not admission))
 
 
 def _chosen(snapshot: Snapshot, names: Sequence[str], selector: LabelSelector | None) -> list[str]:
@@ -58,7 +69,7 @@ def _add_previews(source: Source, snapshot: Snapshot, pods: Iterable[Pod]) -> li
     return [f"for {len(turned_away)} workloads or pods, {turned_away[0]}"] if turned_away else []
 
 
-def within(found: Audit, namespace: str) -> Audit:
+def _within(found: Audit, namespace: str) -> Audit:
     if not namespace:
         return found
     nodes = [replace(node, pods=[pod for pod in node.pods if pod.namespace == namespace]) for node in found.nodes]
@@ -68,7 +79,8 @@ def within(found: Audit, namespace: str) -> Audit:
 
 def has_any(found: Audit, outcomes: Collection[str]) -> bool:
     by_bad_luck = STRANDED in outcomes and any(each.most_stranded for each in found.order_matters)
-    return by_bad_luck or any(p.kubectl in outcomes or p.berth in outcomes for node in found.nodes for p in node.pods)
+    words = (w for node in found.nodes for p in node.pods for w in (p.kubectl, p.berth, "preempts" * p.preempts))
+    return by_bad_luck or any(word in outcomes for word in words)
 
 
 def show(found: Audit, output: str | None) -> None:
@@ -80,13 +92,13 @@ def show(found: Audit, output: str | None) -> None:
 
         sys.stdout.buffer.write(render(found).encode())
         return
-    for line in (*summary_of(found), ""):
+    for line in (*summary_of(found), *[f"Not checked: {_ADMISSION}."] * (_ADMISSION in found.unchecked), ""):
         say(line)
     if output == "wide":
         pods = (entry for workload in by_workload(found) for entry in workload.pods)
         header = ["POD", "NODE", "KUBECTL", "BERTH", "TO (ESTIMATE)", "WHY, AND THE FIX"]
         rows = [
-            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _told(p.reason, p.fix)]
+            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _told(p.reason, p.fix, p.unchecked)]
             for node, p in pods
         ]
     else:
@@ -96,5 +108,6 @@ def show(found: Audit, output: str | None) -> None:
         print_table(header, rows)
 
 
-def _told(reason: str, fix: str) -> str:
+def _told(reason: str, fix: str, unchecked: str = "") -> str:
+    reason = ". ".join(filter(None, (reason, unchecked and f"Not checked: {unchecked}")))
     return f"{reason}. {fix}".strip() if reason else fix

@@ -29,7 +29,8 @@ class WorkloadRow(NamedTuple):
         doubt = ". That depends on the scheduler's order" * any(pod.depends_on_order for _, pod in self.pods)
         reasons = ". ".join(filter(None, dict.fromkeys((first.reason, stayer.reason))))
         where = f"On {node}: " if first.badness > (0, 0) else ""
-        return f"{where}{reasons}{doubt}".removeprefix(". ")
+        unchecked = "; ".join(dict.fromkeys(pod.unchecked for _, pod in self.pods if pod.unchecked))
+        return f"{where}{reasons}{doubt}{f'. Not checked: {unchecked}' * bool(unchecked)}".removeprefix(". ")
 
     @property
     def fix(self) -> str:
@@ -56,6 +57,8 @@ def summary_of(found: Audit) -> Iterator[str]:
     sizes = f"{_count(len(found.nodes), 'node')}, {how}, with {_count(len(pods), 'pod')}"
     yield f"{sizes} of {_count(len(workloads), 'workload')}, as of {found.as_of:%Y-%m-%d %H:%M} UTC."
     yield f"With kubectl drain: {_tally(Counter(pod.kubectl for pod in pods), KUBECTL_OUTCOMES)}."
+    if preempting := sum(pod.preempts for pod in pods):
+        yield f"Of those, {preempting} would run again only by preempting other pods."
     yield f"With berth drain: {_tally(Counter(pod.berth for pod in pods), BERTH_OUTCOMES)}."
     spare = [node.name for node in found.nodes if node.can_be_lost]
     if found.together:

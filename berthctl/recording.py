@@ -141,8 +141,10 @@ class Recording(Source):
         snapshot = self._snapshot
         if unknown := sorted({pod.node for pod in snapshot.pods if pod.node and not snapshot.nodes.get(pod.node)}):
             yield f"the pods on nodes that are not in the input, such as {unknown[0]}"
-        if self._dumped and len(namespaces := sorted({pod.namespace for pod in snapshot.pods})) <= 2:
-            yield f"namespaces other than {' and '.join(namespaces)}, which a dump has only with --all-namespaces"
+        # A dump has kube-system too.
+        if not self._taken_at and len(namespaces := sorted({p.namespace for p in snapshot.pods})) <= 1 + self._dumped:
+            others = f"the room that pods take in namespaces other than {' and '.join(namespaces)}"
+            yield f"{others}, which kubectl prints only with --all-namespaces"
 
     def add_previews(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Snapshot:
         """There is nobody to ask."""

@@ -1,5 +1,6 @@
 """`berth snapshot`. Objects pass through Berth's own types, which have no field for an environment or a command."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -8,7 +9,7 @@ import msgspec
 
 from berth.api import core, keys
 from berth.api.meta import Json, Object, Struct, to_json
-from berth.api.podspec import Container, PodTemplate
+from berth.api.podspec import PodTemplate, Volume
 from berth.api.pulse import Pulse
 from berth.api.storage import PersistentVolumeClaim
 from berth.cluster.errors import Forbidden, NotFound
@@ -20,6 +21,9 @@ from berthctl.session import Session
 from berthctl.source import RECORDED, RESERVABLE
 from berthctl.terminal.output import say
 from berthctl.unread import ESSENTIAL
+
+_READ_IN_MESSAGES = re.compile(r"exceeded quota: \S+,|^0/\d+ nodes are available.*")
+_UNTYPED_VOLUMES = {field.encode_name for field in msgspec.structs.fields(Volume) if field.type == Json | None}
 
 
 class _Reservable(Struct, frozen=True):
@@ -70,6 +74,10 @@ def _bodies(session: Session, kind: type[Object]) -> Iterator[Json]:
         body: Json = to_json(decode(kind, item))
         if kind.__name__ in RESERVABLE:
             body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_Workload).spec)
+        if given := body.get("spec", {}).get("reservationOptions", {}).get("template"):
+            given["spec"] = {
+                "template": to_json(msgspec.convert(given.get("spec", {}).get("template", {}), PodTemplate))
+            }
         yield body
 
 
@@ -85,14 +93,17 @@ def _line(body: Json) -> bytes:
 
 
 def _without_free_text(value: Any, key: str = "") -> Any:
-    """Annotations hold whole manifests, a container's last words anything, and a job's template is not typed."""
+    """Annotations hold whole manifests, messages may quote them, and of a disk only its kind is read."""
+    if key == "message":
+        return found[0] if (found := _READ_IN_MESSAGES.search(value)) else ""
     if isinstance(value, list):
-        parts = to_json(msgspec.convert(value, list[Container])) if key in ("containers", "initContainers") else value
-        return [_without_free_text(part) for part in parts]
+        return [_without_free_text(part) for part in value]
     if not isinstance(value, dict):
         return value
     if key == "annotations":
         return {name: text for name, text in value.items() if keys.is_read(name)}
-    if key in ("waiting", "terminated"):
-        return {name: part for name, part in value.items() if name != "message"}
+    if key in _UNTYPED_VOLUMES:
+        return {"omitted": True}
+    if key in ("labels", "matchLabels", "nodeSelector", "selector", "data"):  # Their keys are the user's.
+        return value
     return {name: _without_free_text(part, name) for name, part in value.items()}

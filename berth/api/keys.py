@@ -122,6 +122,7 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 TEMPLATE_HASH = "pod-template-hash"
+REVISION_HASH = "controller-revision-hash"
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"

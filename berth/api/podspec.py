@@ -134,8 +134,8 @@ class PodSpec(Struct, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
+    restart_policy: str = "Always"
     # Read only of real pods. Untyped, since a Reservation's template may have anything here.
-    restart_policy: Any = None
     readiness_gates: Any = None
     active_deadline_seconds: Any = None
 

@@ -64,6 +64,7 @@ class WorkloadStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     succeeded: int = 0
     failed: int = 0
+    update_revision: str = ""
 
 
 class Workload(Object, frozen=True):
@@ -73,6 +74,11 @@ class Workload(Object, frozen=True):
     @property
     def selector(self) -> LabelSelector | None:
         return self.spec.selector
+
+    @property
+    def may_outdate_its_pods(self) -> bool:
+        """A Deployment gives a new template a new ReplicaSet, and a running Job's cannot change."""
+        return not (isinstance(self, Job) or (isinstance(self, ReplicaSet) and self.controller))
 
 
 class ReplicaSet(Workload, frozen=True):

@@ -47,7 +47,7 @@ def _trimmed(obj: Object) -> Object:
         # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
         history = isinstance(obj, ReplicaSet) and obj.spec.replicas == 0
         makes_pods = not history and not isinstance(obj, Deployment | DaemonSet)
-        template = _size_of(obj.spec.template) if makes_pods else _NO_TEMPLATE
+        template = _needs_of(obj) if makes_pods else _NO_TEMPLATE
         spec = replace(obj.spec, template=template, selector=obj.spec.selector if _may_adopt(obj) else None)
         return replace(obj, spec=spec, status=obj.status if makes_pods else _NO_STATUS)
     if _LAST_APPLIED in obj.annotations:
@@ -69,15 +69,13 @@ def _may_adopt(workload: Workload) -> bool:
     return workload.selector is not None and keys.TEMPLATE_HASH not in workload.selector.match_labels
 
 
-def _size_of(template: Template) -> Template:
-    """What gives its pods' room, and whether they bypass the scheduler."""
-    spec = template.spec
+def _needs_of(workload: Workload) -> Template:
+    """What gives its pods' room, and where they may run."""
+    spec = workload.spec.template.spec
     containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
-    return Template(
-        PodSpec(
-            containers, init, spec.resources, spec.overhead, host_network=spec.host_network, node_name=spec.node_name
-        )
-    )
+    kept = PodSpec(containers, init, spec.resources, spec.overhead, host_network=spec.host_network)
+    rules = ("affinity", "tolerations", "topology_spread_constraints") if workload.may_outdate_its_pods else ()
+    return Template(replace(kept, **{field: getattr(spec, field) for field in ("node_name", "node_selector", *rules)}))
 
 
 def _shared(value: Any, model: Any) -> Any:

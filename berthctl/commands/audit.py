@@ -12,7 +12,7 @@ from berthctl.terminal import options
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
 
-_TROUBLES = ("down", "stranded", "lost", "blocks", "gap", "stays")
+_TROUBLES = ("down", "stranded", "lost", "blocks", "gap", "stays", "preempts")
 
 
 def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
@@ -63,8 +63,8 @@ def audit(
         raise click.UsageError("--admission asks a cluster, so it does not go with --from")
     from berthctl import audit as auditing
 
-    found = auditing.examine(source(files), nodes, selector, together=together, admission=admission)
-    auditing.show(found := auditing.within(found, given_namespace()), output)
+    found = auditing.examine(source(files), nodes, selector, given_namespace(), together=together, admission=admission)
+    auditing.show(found, output)
     sys.exit(1 if auditing.has_any(found, fail_on) else 0)
 
 

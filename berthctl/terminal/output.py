@@ -1,6 +1,7 @@
 """Printing. Text from the cluster is never taken as markup or as a terminal's control codes."""
 
 import json
+import textwrap
 from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Self
@@ -16,6 +17,8 @@ from berth.api.meta import to_json
 from berthctl.terminal.errors import printable
 
 Row = Sequence[str | Text]
+
+_NARROWEST_PROSE = 40
 
 
 def is_data(output: str | None) -> bool:
@@ -39,15 +42,19 @@ def say(text: str, *, aside: bool = False) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Row]) -> None:
-    console = Console()
-    if console.is_terminal:
+    console, rows = Console(), list(rows)
+    lines = [[printable(str(cell)) or "-" for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    before_the_last = sum(widths[:-1]) + 2 * len(widths)
+    cramped = console.is_terminal and console.width - before_the_last < min(widths[-1], _NARROWEST_PROSE)
+    if console.is_terminal and not cramped:
         console.print(_table(header, rows))
         return
     # In a pipe nothing is wrapped or cut, so that each row is a line.
-    lines = [[printable(str(cell)) or "-" for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        click.echo("   ".join(map(str.ljust, line, widths)).rstrip())
+        click.echo((" " * (2 if cramped else 3)).join(map(str.ljust, line[:-1] if cramped else line, widths)).rstrip())
+        if cramped and line[-1] != "-":
+            click.echo(textwrap.indent(textwrap.fill(line[-1], max(console.width - 4, 20)), "    "))
 
 
 def _table(header: Sequence[str], rows: Iterable[Row], *, one_line: bool = False) -> Table:

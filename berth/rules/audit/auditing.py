@@ -14,9 +14,9 @@ from berth.api.times import later
 from berth.rules.audit import findings
 from berth.rules.audit.evicting import Evictions, Fate, Fates
 from berth.rules.audit.findings import Audit, NodeFinding, PodFinding, Uncertainty
-from berth.rules.audit.mending import account_of
+from berth.rules.audit.mending import account_of, fix_for
 from berth.rules.drains.asking import makes_headway
-from berth.rules.moves.eligibility import target
+from berth.rules.moves.eligibility import target, tied_to_its_node
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.obstacle import NO_ROOM
 from berth.rules.moves.verdict import Verdict
@@ -94,8 +94,10 @@ class _Auditor:
         why, row.fix = account_of(pod, fate, forecast, lacking) if pod.uid in orders[0] else ("", "")
         if stuck := self._never_stops(pod):
             row.kubectl, why, row.fix = findings.BLOCKS, *stuck
-        row.depends_on_order = _depends_on_order(pod, orders)
+        row.depends_on_order, row.preempts = _depends_on_order(pod, orders), fate.preempts
         with_berth = self._with_berth(row, item, verdicts.get(pod.uid))
+        if pod.uid in orders[0] and (pod.spec.resource_claims or pod.dynamic_resources):
+            row.unchecked = "; ".join(filter(None, (row.unchecked, "whether another node has the devices it claims")))
         data = local_data(pod, self._config.protections) if _is_evicted(pod) else []
         loss = f"The local data in {', '.join(data)} would be lost" if data else ""
         sentences = (why, "" if with_berth == why or fate.outcome == findings.LOST else with_berth, loss)
@@ -111,14 +113,15 @@ class _Auditor:
         overdue = later(pod.metadata.deletion_timestamp or self._now, STUCK_AFTER.total_seconds()) < self._now
         if overdue and (finalizers := ", ".join(pod.metadata.finalizers)):
             return f"It is stuck terminating, with the finalizers {finalizers}", "Mend what should remove them."
-        return None
+        return ("It is stuck terminating", "Look at its node's kubelet, and its volumes.") if overdue else None
 
     def _with_berth(self, row: PodFinding, item: Item, verdict: Verdict | None) -> str:
         """Fills in the row, and returns what there is to say."""
         job = self._snapshot.open_job_for(item.pod)
         if verdict and verdict.obstacle:
-            row.berth, row.mode, row.fix = findings.STAYS, verdict.mode, row.fix or verdict.obstacle.remedy
-            same = row.kubectl == findings.STRANDED and verdict.obstacle.reason == NO_ROOM
+            row.berth, row.mode, row.fix = findings.STAYS, verdict.mode, row.fix or fix_for(verdict.obstacle)
+            tied = bool(verdict.refusal and tied_to_its_node(item.pod, self._snapshot, may_return=False))
+            same = row.kubectl == findings.STRANDED and (verdict.obstacle.reason == NO_ROOM or tied)
             return "" if same else verdict.obstacle.message
         if verdict:
             row.berth, row.mode = findings.GAP if verdict.gap else findings.NO_GAP, verdict.mode

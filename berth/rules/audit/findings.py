@@ -24,6 +24,8 @@ class PodFinding(msgspec.Struct, rename="camel", gc=False):
     depends_on_order: bool = False
     """Whether `kubectl` has another outcome if the scheduler takes the pods in another order."""
     unchecked: str = ""
+    preempts: bool = False
+    """Whether under `kubectl` its replacement would run only at the cost of other pods."""
 
     @property
     def badness(self) -> tuple[int, int]:

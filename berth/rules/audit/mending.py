@@ -9,12 +9,14 @@ from berth.rules.audit.evicting import NO_CONTROLLER, Fate
 from berth.rules.audit.findings import BLOCKS, DOWN, LOST
 from berth.rules.moves.eligibility import tied_to_its_node
 from berth.rules.moves.forecast import Forecast
-from berth.rules.moves.obstacle import NO_REPLACEMENT, NO_ROOM, QUOTA, Obstacle
+from berth.rules.moves.obstacle import FORBIDDEN, NO_REPLACEMENT, NO_ROOM, QUOTA, Obstacle
 from berth.rules.moves.search import Search
 from berth.rules.placement.fit import used_on
+from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.controllers import pods_in, replicas_of, workload_of
 from berth.rules.workloads.replacement import as_recreated
+from berth.rules.workloads.succession import unknown_controller
 
 _NEAREST_AMONG = 20
 
@@ -26,7 +28,8 @@ def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple
         why = (
             f"Its replacement would find room only by preempting pods of lower priority, as on node {fate.destination}"
         )
-        return why, _more_room(pod, forecast, lacking)
+        down, mend = _why_down(pod, world) if fate.outcome == DOWN else ("", "")
+        return f"{down}. {why}".removeprefix(". "), f"{mend} {_more_room(pod, forecast, lacking)}".strip()
     if obstacle is None:
         back = f"Its replacement would come back to node {pod.node}, in spite of the cordon" * (
             fate.destination == pod.node
@@ -38,10 +41,17 @@ def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple
                 f"It can run nowhere but on node {pod.node}: {tie}",
                 "Untie it from the node, or plan for it to be down.",
             )
+        if volumes_not_ready(pod, world):
+            return obstacle.message, "Mend its volume first: no new pod can use it."
         return obstacle.message, _more_room(pod, forecast, lacking)
     if fate.outcome == BLOCKS:
         return obstacle.message, _looser_budget(pod, obstacle, world)
     return obstacle.message, _for_a_successor(pod, fate, obstacle)
+
+
+def fix_for(obstacle: Obstacle) -> str:
+    """For a pod that only Berth would leave. An audit has no job in which to waive anything."""
+    return "Remove what keeps it there, or move it yourself." if obstacle.reason == FORBIDDEN else obstacle.remedy
 
 
 def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
@@ -78,6 +88,8 @@ def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle) -> str:
         return obstacle.remedy
     if fate.outcome == LOST and pod.controller and workload_kind(pod.controller) is Job:
         return "Let it finish first, or give its Job a podFailurePolicy that ignores DisruptionTarget."
+    if unknown_controller(pod):
+        return "Let it finish first."
     return (
         "Wait until its workload has settled." if fate.outcome == LOST else "Get its StatefulSet's earlier pods Ready."
     )
@@ -89,6 +101,8 @@ def _more_room(pod: Pod, forecast: Forecast, lacking: Room) -> str:
     allowed = (node for node in forecast.emptiest_first.for_pod(pod) if search.allows_any([node]))
     needs = Room(room.amounts) + slots(1)
     gaps = [(needs - (node.allocatable - used_on(node.name, world)), node) for node in islice(allowed, _NEAREST_AMONG)]
+    if not gaps and pod.spec.attractions:
+        return f"Add a node with room for {room} and for the pods that it must be near, or loosen its affinity."
     if not gaps:
         return f"Add a node that its taints, affinity, spread and volumes allow, with room for {room}; or loosen those."
     feasible = [(gap, node.name) for gap, node in gaps if needs <= node.allocatable]

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from berth.api.core import LimitRange, PriorityClass
 from berth.api.pod import Pod
-from berth.api.podspec import Affinity, Container, PodSpec, Resources
+from berth.api.podspec import Container, PodSpec, Resources
 from berth.api.quantity import Quantity
-from berth.rules.workloads.replacement import at_least
+from berth.rules.workloads.replacement import at_least, placement_rules
 from berth.rules.workloads.templating import is_up_to_date
 
 
@@ -53,17 +53,8 @@ def _with_defaults(spec: PodSpec, ranges: Iterable[LimitRange]) -> PodSpec:
 
 
 def _with_old_additions(spec: PodSpec, pod: Pod) -> PodSpec:
-    """Of the pod's tolerations, only those of Kubernetes' own admission: the template may have dropped the others."""
-    old, room = pod.spec, pod.room
-    added = (t for t in old.tolerations if t.toleration_seconds is not None or room[t.key])
-    return replace(
-        spec,
-        node_selector=old.node_selector | spec.node_selector,
-        affinity=old.affinity if spec.affinity == Affinity() else spec.affinity,
-        tolerations=tuple(dict.fromkeys((*spec.tolerations, *added))),
-        priority=old.priority,
-        priority_class_name=spec.priority_class_name or old.priority_class_name,
-    )
+    named = spec.priority_class_name or pod.spec.priority_class_name
+    return replace(spec, **placement_rules(spec, pod), priority=pod.spec.priority, priority_class_name=named)
 
 
 def _charged_for(requested: Mapping[str, Quantity]) -> PodSpec:

@@ -1,11 +1,14 @@
 """The pod that will come in place of one that is moved."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.meta import Metadata
 from berth.api.pod import Pod
 from berth.api.podspec import (
+    Affinity,
     Container,
     ContainerPort,
     PodSpec,
@@ -15,6 +18,7 @@ from berth.api.quantity import Quantity, format_amounts
 from berth.api.requests import effective_limits, effective_room
 from berth.api.room import ANY_ADDRESS, Room
 from berth.api.selectors import NodeSelector, Requirement
+from berth.api.workloads import Workload
 from berth.rules.snapshot import Snapshot
 
 _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
@@ -40,7 +44,7 @@ def replacement_of(pod: Pod) -> Pod:
 def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
     """Its replacement, under its own name and on its own node.
 
-    Without a preview, that is the pod, at least as large as its controller's template.
+    Without a preview, that is the pod, at least as large as its controller's template and with that one's rules.
     """
     if preview := snapshot.preview_of(pod):
         new = preview.replacement
@@ -48,8 +52,31 @@ def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
         spec = replace(new.spec, node_name=pod.node)
     else:
         controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
-        metadata, spec = pod.metadata, at_least(pod.spec, controller.spec.template.spec) if controller else pod.spec
+        metadata, spec = pod.metadata, _remade(pod, controller) if controller else pod.spec
     return pod if spec is pod.spec else Pod(metadata, spec, replace(pod.status, container_statuses=()))
+
+
+def _remade(pod: Pod, controller: Workload) -> PodSpec:
+    template, revision = controller.spec.template.spec, controller.status.update_revision
+    spec, rules = at_least(pod.spec, template), {"node_selector": pod.spec.node_selector | template.node_selector}
+    if controller.may_outdate_its_pods and not (revision and revision == pod.labels.get(keys.REVISION_HASH)):
+        rules = placement_rules(template, pod)
+    return spec if all(getattr(spec, field) == rule for field, rule in rules.items()) else replace(spec, **rules)
+
+
+def placement_rules(template: PodSpec, pod: Pod) -> dict[str, Any]:
+    """By field, those of a template that may have changed, with what admission may have added to the pod.
+
+    Of the pod's tolerations, only those of Kubernetes' own admission: the template may have dropped the others.
+    """
+    old = pod.spec
+    added = (t for t in old.tolerations if t.toleration_seconds is not None or pod.room[t.key])
+    return {
+        "node_selector": old.node_selector | template.node_selector,
+        "affinity": old.affinity if template.affinity == Affinity() else template.affinity,
+        "tolerations": tuple(dict.fromkeys((*template.tolerations, *added))),
+        "topology_spread_constraints": template.topology_spread_constraints,
+    }
 
 
 def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:

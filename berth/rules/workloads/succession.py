@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.meta import find_condition, object_key
+from berth.api.meta import Reference, find_condition, object_key
 from berth.api.pod import Pod
 from berth.api.workloads import FailureRule, Job, StatefulSet, Workload
-from berth.rules.snapshot import Snapshot
+from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.availability import available_from
 
 _SIGNALLED = {137, 143}  # The exit codes after SIGKILL and SIGTERM.
@@ -32,7 +32,10 @@ class Removal(NamedTuple):
 
 
 def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Lack | None:
-    """A controller that Berth does not know is taken to replace its pods, as a ReplicaSet does."""
+    """A controller that Berth does not know is taken to replace its pods, unless they are made to run once."""
+    if pod.node and (owner := unknown_controller(pod)) and pod.spec.restart_policy in ("Never", "OnFailure"):
+        once = f"it is made to run once (restartPolicy {pod.spec.restart_policy})"
+        return Lack(f"{once}, and Berth cannot tell whether {owner.kind} {owner.name} would try again")
     controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
     if controller is None:
         return None
@@ -40,6 +43,11 @@ def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Lack | 
         return Lack(why)
     rule = _RULES.get(type(controller))
     return rule(pod, controller, snapshot, removal) if rule else None
+
+
+def unknown_controller(pod: Pod) -> Reference | None:
+    owner = pod.controller
+    return owner if owner and not workload_kind(owner) and owner.kind not in ("DaemonSet", "Node") else None
 
 
 def makes_no_more_pods(controller: Workload) -> str:

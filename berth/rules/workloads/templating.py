@@ -6,7 +6,6 @@ from berth.api.pod import Pod
 from berth.api.workloads import StatefulSet
 from berth.rules.snapshot import workload_kind
 
-_REVISION = "controller-revision-hash"
 # What a controller adds to its template for one pod, and will add again for the next.
 _IDENTITY = (
     "statefulset.kubernetes.io/pod-name",
@@ -35,7 +34,9 @@ def from_template(pod: Pod, controller: Json, revision: Json | None = None) -> J
     labels = given.get("labels", {}) | {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
     marks = given.get("annotations", {}) | {key: pod.annotations[key] for key in _IDENTITY if key in pod.annotations}
     if pod.controller and pod.controller.kind == "StatefulSet":
-        labels[_REVISION] = earlier_revision(pod, controller) or controller.get("status", {}).get("updateRevision", "")
+        labels[keys.REVISION_HASH] = earlier_revision(pod, controller) or controller.get("status", {}).get(
+            "updateRevision", ""
+        )
         spec = _with_identity(spec, pod.name, controller["spec"])
     return _manifest(pod, labels, marks, spec)
 
@@ -48,8 +49,8 @@ def from_itself(pod: Pod, whole: Json) -> Json:
 
 def is_up_to_date(pod: Pod, asked: Pod) -> bool:
     """Whether it was made from the template that gives `asked`. A bare ReplicaSet's pods do not show that."""
-    if _REVISION in asked.labels:
-        return asked.labels[_REVISION] == pod.labels.get(_REVISION)
+    if keys.REVISION_HASH in asked.labels:
+        return asked.labels[keys.REVISION_HASH] == pod.labels.get(keys.REVISION_HASH)
     return keys.TEMPLATE_HASH in asked.labels or (pod.controller is not None and pod.controller.kind == "Job")
 
 

@@ -16,7 +16,11 @@ def set_up(cluster):
     container = make.container({"cpu": 1}, env=[{"name": "KEY", "value": PRIVATE}], command=[PRIVATE], args=[PRIVATE])
     container["livenessProbe"] = {"exec": {"command": [PRIVATE]}}
     cluster.kubectl("apply", "-f", "-", documents=[make.deployment("web", containers=[container], hostPID=True)])
+    disks = [{"name": "disk", "azureDisk": {"diskName": PRIVATE, "diskURI": PRIVATE}}]
     cluster.create(make.workload("StatefulSet", "db", annotations={"example.com/token": PRIVATE}))
+    unused = cluster.create(make.workload("StatefulSet", "unused", 0, volumes=disks))
+    trouble = {"type": "Trouble", "status": "True", "message": PRIVATE}
+    cluster.patch(unused, {"status": {"conditions": [trouble]}}, "status")
     cluster.create(make.task("train", {"backoffLimit": 0}))
     cluster.create(make.deployment("kept", annotations={"karpenter.sh/do-not-disrupt": "true"}))
     for app in ("web", "db", "train", "kept"):

@@ -69,11 +69,13 @@ def test_kubectl_drain_does_what_the_audit_said(cluster, seed, record_property):
     for app in serving(before):
         its = [rows[name(pod)] for pod in before if app_of(pod) == app and name(pod) in rows]
         said = Counter(row["kubectl"] for row in its)
-        was_down = any(app_of(pod) == app and not ready(pod) for pod in before)
+        if any(app_of(pod) == app and not ready(pod) for pod in before):  # Its replacement may turn out healthy.
+            assert blocked[app] + stranded[app] <= said["blocks"] + said["stranded"], app
+            continue
         if any(row["dependsOnOrder"] for row in its) or (preempts and not any("preempt" in r["reason"] for r in its)):
             continue
         assert (blocked[app], app in lost) == (said["blocks"], "lost" in said), app
-        assert stranded[app] == said["stranded"] or (was_down and stranded[app] == said["stranded"] - 1), app
+        assert stranded[app] == said["stranded"], app
         if said.keys() <= {"fine", "down", "blocks"}:
             assert (fewest[app] == 0) == ("down" in said), app
     for doubt in found["orderMatters"] * (not preempts):

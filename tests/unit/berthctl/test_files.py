@@ -143,6 +143,20 @@ def test_fail_on(objects, flags, status):
     assert "With kubectl drain" in berth(f"audit --from - {flags}", objects, status).stdout
 
 
+def test_a_slip_with_namespaces_does_not_pass_unnoticed(objects):
+    assert "no namespace 'defualt'" in berth("audit --from - -n defualt --fail-on down", objects, status=1).stderr
+    assert "namespaces other than default" in berth("audit --from -", objects).stderr
+
+
+def test_a_narrow_terminal_loses_no_word(objects, monkeypatch):
+    piped = berth("audit --from -", objects).stdout
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "60")
+    narrow = berth("audit --from -", objects).stdout
+    assert narrow != piped
+    assert "".join(narrow.split()) == "".join(piped.split())
+
+
 def test_the_default_view_has_a_row_for_each_workload_with_the_worst_first(stage):
     stage.serving("calm", replicas=2, node=["a", "b"], cpu=0)
     stage.serving("lone")

@@ -69,7 +69,35 @@ def stuck_terminating(stage):
     stage.add(make.pod("p", nodeName="a"), finalizers=["example.com/keep"], deletionTimestamp=since)
 
 
+def outdated(stage, kind="StatefulSet", **template):
+    stage.serving(kind=kind, replicas=2, node=["a", "b"])
+    controller = stage.snapshot.workload("default", stage.snapshot.pods.get("default/web-0").controller)
+    return stage.patch(controller, spec={"template": {"spec": template}})
+
+
+def failing_to_create(stage):
+    failure = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "violates PodSecurity"}
+    stage.patch(outdated(stage, "Deployment"), status={"conditions": [failure]})
+
+
 SCENES = {
+    "a newer selector": (lambda s: outdated(s, nodeSelector={"pool": "new"}), "stranded", "stays", "selector", "Add a"),
+    "a newer affinity": (
+        lambda s: outdated(s, affinity=make.only_on("x", "y")),
+        "stranded",
+        "stays",
+        "affinity",
+        "Add",
+    ),
+    "its siblings are refused": (failing_to_create, "stranded", "stays", "violates PodSecurity", "template"),
+    "a workflow's step": (
+        lambda s: running(s, make.pod("p", nodeName="a", restartPolicy="Never"), **owned_by("Workflow", "x.io/v1")),
+        *("lost", "stays", "made to run once", "finish"),
+    ),
+    "it never stops": (
+        lambda s: s.add(make.pod("p", nodeName="a"), deletionTimestamp=s.now - timedelta(hours=1)),
+        *("blocks", "stays", "stuck terminating", "kubelet"),
+    ),
     "a replica elsewhere": (lambda s: s.serving(replicas=2, node=["a", "b"]), "fine", "no gap", "", ""),
     "one replica": (lambda s: s.serving(), "down", "no gap", "only replica", "second replica"),
     "one of a StatefulSet": (lambda s: s.serving(kind="StatefulSet"), "down", "gap", "only replica", "second replica"),
