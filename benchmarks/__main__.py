@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import auditing, draining, handover, planning, report, scale, throughput, traffic
+from benchmarks import auditing, draining, handover, packing, planning, report, scale, throughput, traffic
 from benchmarks.figures import Figure
 from benchmarks.run import Run
 from sandbox import defaults
@@ -20,11 +20,12 @@ _BENCHMARKS = {
     "scale": scale.measure,
     "planning": planning.measure,
 }
-_TRAFFIC, _AUDITING = _WITH_OWN_TABLES = "traffic", "auditing"
+_FROM_FILES = {"auditing": auditing.measure, "packing": packing.measure}
+_TRAFFIC = "traffic"
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice([*_WITH_OWN_TABLES, *_BENCHMARKS]))
+@click.argument("names", nargs=-1, type=click.Choice([_TRAFFIC, *_BENCHMARKS, *_FROM_FILES]))
 @click.option("--repeats", type=click.IntRange(min=1), default=5, help="Pairs of measurements for each figure.")
 @click.option("--kubernetes", default=defaults.KUBERNETES, help="The control plane's version.")
 @click.option(
@@ -46,10 +47,10 @@ def main(names: tuple[str, ...], repeats: int, kubernetes: str, clusters: Path |
         figures = _shown(figure for name in timed for figure in _BENCHMARKS[name](run)) if timed else []
         if publish and figures:
             report.publish(figures)
-        if not names or _AUDITING in names:
-            figures += (audits := _shown(auditing.measure(run)))
+        for name in (name for name in names or _FROM_FILES if name in _FROM_FILES):
+            figures += (its_own := _shown(_FROM_FILES[name](run)))
             if publish and clusters:
-                report.publish_table(_AUDITING, report.table(audits))
+                report.publish_table(name, report.table(its_own))
     except SandboxError as error:
         raise click.ClickException(str(error)) from error
     sys.exit(any(figure.missed for figure in figures))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks.figures import Figure, alternate
 from benchmarks.generated import Generated
 from benchmarks.run import Run
-from benchmarks.traces import trace_objects
+from benchmarks.traces import as_list, trace_objects, traces_in
 from benchmarks.usage import peak_in
 from sandbox.errors import SandboxError
 
@@ -32,9 +32,7 @@ class _Cost(NamedTuple):
 
 
 def measure(run: Run) -> Iterator[Figure]:
-    traces = sorted(file.parent for file in run.clusters.glob("**/nodes.csv")) if run.clusters else []
-    if run.clusters and not traces:
-        raise SandboxError(f"there is no nodes.csv in or under {run.clusters}")
+    traces = traces_in(run.clusters)
     makers: dict[str, Callable[[int], Iterator[bytes]]] = {
         trace.name: partial(trace_objects, trace) for trace in traces
     }
@@ -42,7 +40,7 @@ def measure(run: Run) -> Iterator[Figure]:
         with tempfile.TemporaryDirectory(prefix="berth-bench-") as folder:
             files = {times: Path(folder, f"{times}.json") for times in (10, 1)}
             for times, file in files.items():
-                file.write_bytes(b'{"apiVersion":"v1","kind":"List","items":[%b]}' % b",".join(make(times)))
+                file.write_bytes(as_list(make(times)))
             large, small = alternate(run.few_repeats, *(partial(_audit, file) for file in files.values()))
         seconds, memory = (([cost[part] for cost in large], [cost[part] for cost in small]) for part in (0, 1))
         yield Figure(f"`berth audit` of {name}", "s", seconds[1], at_most=_MOST_SECONDS.get(name))

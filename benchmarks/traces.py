@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 
@@ -15,11 +15,33 @@ from berth.api.meta import Json, Object
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.kinds import type_fields
+from sandbox.errors import SandboxError
+
+WAITING = "waiting"
 
 _Row = dict[str, str]
 _MODEL = "nvidia.com/gpu.product"
 _LONG_AGO = "2024-01-01T00:00:00Z"
 _READY = [{"type": "Ready", "status": "True", "lastTransitionTime": _LONG_AGO}]
+
+
+def traces_in(folder: Path | None) -> list[Path]:
+    traces = sorted(file.parent for file in folder.glob("**/nodes.csv")) if folder else []
+    if folder and not traces:
+        raise SandboxError(f"there is no nodes.csv in or under {folder}")
+    return traces
+
+
+def as_list(encoded: Iterable[bytes]) -> bytes:
+    return b'{"apiVersion":"v1","kind":"List","items":[%b]}' % b",".join(encoded)
+
+
+def waiting_pods(count: int) -> Iterator[bytes]:
+    """Like the largest of the GPU trace."""
+    requests = _amounts({"cpu_milli": "88000", "memory_mib": "327680", "gpu": "8"})
+    spec = {"containers": [{"name": "main", "image": "pause", "resources": {"requests": requests}}]}
+    for number in range(count):
+        yield msgspec.json.encode(_stored(Pod, f"{WAITING}-{number}", WAITING, {"app": WAITING}) | {"spec": spec})
 
 
 def trace_objects(folder: Path, times: int) -> Iterator[bytes]:

@@ -43,6 +43,8 @@ class Result(NamedTuple):
     rows: list[Outcome]
     complete: bool = True
     """False can have a reason that is in no row, such as a volume that is still attached."""
+    drain: NodeDrain | None = None
+    """As it was last seen."""
 
 
 def spec_from_flags(
@@ -129,7 +131,7 @@ class _Following:
         drain = home.drain
         if not _is_drained(drain) and (drain.status.message or home.gone):
             say("The drain was deleted" if home.gone and not drain.ended else drain.status.message, aside=True)
-        return Result(self._view.rows(drain, self._session), _is_complete(drain))
+        return Result(self._view.rows(drain, self._session), _is_complete(drain), drain)
 
     def _look(self) -> bool:
         """Whether there is nothing more to follow."""

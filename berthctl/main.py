@@ -5,7 +5,7 @@ import sys
 import click
 from click.shell_completion import ShellComplete
 
-from berthctl.commands import audit, install, look, move, operate, rebalance, reserve, run, sandbox
+from berthctl.commands import audit, install, look, move, operate, plan, rebalance, reserve, run, sandbox
 from berthctl.commands.cluster import cluster_options
 from berthctl.commands.completion import VARIABLE, completion
 from berthctl.terminal.errors import ClearErrors
@@ -29,7 +29,7 @@ def main() -> None:
 
 
 for command in (
-    *(audit.audit, audit.snapshot),
+    *(audit.audit, audit.snapshot, plan.consolidate, plan.make_room),
     *(move.drain, move.migrate, move.abort, rebalance.rebalance, reserve.reserve, look.status, look.explain),
     *(
         operate.pause,

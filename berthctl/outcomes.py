@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from berth.api.job import EVICT_DIRECTLY
-from berth.api.meta import Reference
+from berth.api.meta import Json, Reference
 from berth.api.outcome import BLOCKED, SHORTFALLS, WOULD_EVICT, WOULD_MOVE, Outcome
 from berth.rules.drains.rows import directly
 from berth.rules.moves.verdict import Verdict
@@ -23,18 +23,23 @@ def of_verdict(pod: Reference, node: str, verdict: Verdict, why_direct: str = ""
     return outcome
 
 
-def report(outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool, complete: bool = True) -> bool:
-    """Prints them, and tells whether all is well. It may be known not to be, for a reason that is no pod's."""
+def report(
+    outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool, complete: bool = True, plan: Json | None = None
+) -> bool:
+    """Prints them, and tells whether all is well. It may be known not to be, for a reason that is no pod's.
+
+    `plan` has further data, from a command that has chosen the destinations itself.
+    """
     complete = complete and not any(outcome.result in SHORTFALLS for outcome in outcomes)
     if is_data(output):
-        print_data({"dryRun": dry_run, "complete": complete, "pods": outcomes}, output)
+        print_data({"dryRun": dry_run, "complete": complete, **(plan or {}), "pods": outcomes}, output)
         return complete
     columns: dict[str, Callable[[Outcome], str]] = {
         "POD": lambda o: f"{o.namespace}/{o.pod}",
         "FROM": lambda o: o.node,
         "RESULT": lambda o: o.result,
         "MODE": lambda o: o.mode,
-        "TO (ESTIMATE)" if dry_run else "TO": lambda o: o.destination,
+        "TO (ESTIMATE)" if dry_run and not plan else "TO": lambda o: o.destination,
         "GAP": _gap,
         **({"NEW POD": lambda o: o.new_pod, "JOB": lambda o: o.job} if output == "wide" else {}),
         "REASON": lambda o: o.reason,

@@ -11,6 +11,7 @@ from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
+from berth.engine.clearances import look_for_victims
 from berth.engine.keys import all_at_once, each
 from berth.engine.loop import Controller
 from berth.engine.pacing import Pacing, culprit_in
@@ -38,7 +39,7 @@ def migration_controllers(config: Config) -> list[Controller]:
             partial(plan_job, config=config),
             each(PodMigrationJob),
             workers=4,
-            double_check=partial(_look_afresh, Pacing()),
+            double_check=partial(_look_afresh, config, Pacing()),
             kind=PodMigrationJob,
         ),
         Controller(
@@ -62,8 +63,9 @@ def _bound_for(job: PodMigrationJob) -> object:
     return job.under_way and job.status.node_name
 
 
-def _look_afresh(pacing: Pacing, name: str, cache: Cache) -> None:
+def _look_afresh(config: Config, pacing: Pacing, name: str, cache: Cache) -> None:
     _confirm(name, cache)
+    look_for_victims(name, cache, config)
     with cache.reading() as snapshot:
         job = snapshot.jobs.get(name)
         pod = awaiting_preview(job, snapshot, datetime.now(UTC)) if job else None

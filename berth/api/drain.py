@@ -41,6 +41,14 @@ class Window(Struct, frozen=True):
     time_zone: str = "UTC"
 
 
+class PlannedMove(Struct, frozen=True):
+    namespace: str = ""
+    pod: str = ""
+    destination: str = ""
+    mode: str = ""
+    """In place of the drain's."""
+
+
 class DrainSpec(Struct, frozen=True):
     node_selector: LabelSelector | None = None
     node_names: tuple[str, ...] = ()
@@ -61,6 +69,7 @@ class DrainSpec(Struct, frozen=True):
     paused: bool = False
     abort: bool = False
     keep_cordoned: bool = False
+    moves: tuple[PlannedMove, ...] = ()
 
 
 class Departure(Struct, frozen=True):

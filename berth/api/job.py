@@ -174,6 +174,11 @@ class PodMigrationJob(Object, frozen=True):
         return self.labels.get(keys.DRAIN_UID, "")
 
     @property
+    def gang(self) -> str:
+        """Names the jobs that make room for several Pending pods, all or nothing."""
+        return self.labels.get(keys.GANG, "")
+
+    @property
     def parent_uid(self) -> str:
         """For a job that moves a victim of preemption, the job that preempts."""
         return self.controller.uid if self.controller and self.controller.kind == type(self).__name__ else ""

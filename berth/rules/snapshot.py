@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from berth.api import keys
+from berth.api.clearance import Clearance
 from berth.api.core import ConfigMap, Namespace, Node, ResourceQuota
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
@@ -50,7 +51,7 @@ OPTIONAL: tuple[type[Object], ...] = (
     NodeDrain,
 )
 """Berth does without these where it may not read them, and a verdict then says what it has not checked."""
-_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback, Outlook)
+_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback, Outlook, Clearance)
 """No API objects, but what this process has found out by asking."""
 
 
@@ -247,6 +248,9 @@ class Snapshot:
     def jobs_started_by(self, job: PodMigrationJob) -> Collection[PodMigrationJob]:
         return self.jobs.under("parent", job.uid)
 
+    def gang_of(self, job: PodMigrationJob) -> Collection[PodMigrationJob]:
+        return self.jobs.under("gang", job.gang)
+
     def jobs_from(self, node: str) -> Collection[PodMigrationJob]:
         """Past and present. Of those that have not started, only a drain's."""
         return self.jobs.under("from", node)
@@ -376,6 +380,8 @@ def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
     yield "name", job.spec.pod_ref.key
     if job.from_node:
         yield "from", job.from_node
+    if job.gang:
+        yield "gang", job.gang
     if job.parent_uid:
         yield "parent", job.parent_uid
     if job.status.pod_ref:

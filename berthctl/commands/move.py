@@ -84,12 +84,12 @@ def drain(
     names = [node.name for node in cluster.chosen(Node, nodes, selector)]
     spec = draining.spec_from_flags(selector or names, **flags)
     if dry_run:
-        rows, complete = draining.rehearse(cluster, spec, names)
+        rows, complete, _ = draining.rehearse(cluster, spec, names)
     elif detach:
         draining.detach(for_acting(cluster), spec, output)
         return
     else:
-        rows, complete = draining.run_drain(for_acting(cluster), spec)
+        rows, complete, _ = draining.run_drain(for_acting(cluster), spec)
     sys.exit(0 if report(rows, output, dry_run=dry_run, complete=complete) else 1)
 
 

@@ -107,6 +107,18 @@ spec:
                   description: Move only the pods with these labels.
                   type: object
                   properties: *selector
+                moves:
+                  description: Pods that must go to a given node, in an order in which they can.
+                  type: array
+                  maxItems: 2000
+                  items:
+                    type: object
+                    required: [namespace, pod, destination]
+                    properties:
+                      namespace: {type: string, minLength: 1, maxLength: 63}
+                      pod: {type: string, minLength: 1, maxLength: 253}
+                      destination: {type: string, minLength: 1, maxLength: 253}
+                      mode: {type: string, enum: [Auto, Surge, ReservationFirst]}
                 parallel:
                   description: Moves at a time, within the cluster's own limits.
                   type: integer

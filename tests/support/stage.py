@@ -10,14 +10,17 @@ from itertools import count
 from berth.api.config import Config
 from berth.api.drain import NodeDrain
 from berth.api.eviction import Outcome, Result
+from berth.api.job import PodMigrationJob
 from berth.api.meta import to_json
 from berth.api.pod import Pod
 from berth.cluster.compacting import compact
 from berth.cluster.kinds import type_fields
+from berth.engine.clearances import clearance_for
 from berth.engine.waiters import Waiters
 from berth.rules import plan
 from berth.rules.drains.outlooks import lacks_an_outlook, make_outlook
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
+from berth.rules.jobs.preemption import needs_a_clearance
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
 from controllers.drains import drain_controllers
@@ -94,6 +97,9 @@ class Stage:
             controller, key = ready
             if controller.kind is NodeDrain:
                 self._look_ahead(self.snapshot[NodeDrain].get(key))
+            job = self.snapshot.jobs.get(key) if controller.kind is PodMigrationJob else None
+            if job and needs_a_clearance(job, self.snapshot, self.now):
+                self.snapshot.put(clearance_for(job, self.snapshot, lambda: self.now, self.config))
             made = controller.plan(key, self.snapshot, self.now)
             self._loops[controller].replace(key, made.waits)
             if made.due:

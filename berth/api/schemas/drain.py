@@ -28,6 +28,13 @@ class _Window(Lenient):
             raise ValidationError(f"{value!r} is not a time zone such as Europe/Berlin") from error
 
 
+class _Move(Lenient):
+    namespace, pod, destination = (
+        fields.String(required=True, validate=[validate.Length(min=1), OBJECT_NAME]) for _ in range(3)
+    )
+    mode = choice(job.AUTO, job.SURGE, job.RESERVATION_FIRST)
+
+
 class _Spec(Lenient):
     selector = fields.Nested(LabelSelector, data_key="nodeSelector")
     names = fields.List(fields.String(validate=[validate.Length(min=1), OBJECT_NAME]), data_key="nodeNames")
@@ -41,6 +48,7 @@ class _Spec(Lenient):
     give_up_after = Duration(data_key="giveUpAfter")
     wait_for_jobs = Duration(data_key="waitForJobs")
     window = fields.Nested(_Window)
+    moves = fields.List(fields.Nested(_Move))
 
     @validates_schema
     def _chooses_nodes(self, data: Json, **_: Any) -> None:

@@ -49,6 +49,7 @@ def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
         spec.pod_selector,
         spec.parallel,
         lets_jobs_finish=bool(duration_in(spec.wait_for_jobs)),
+        planned=spec.moves,
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -54,6 +55,12 @@ class Scene:
     may_ask: bool
     """False while the drain is paused, or lacks a cordon or its outlook."""
     has_its_outlook: bool
+
+    @cached_property
+    def advances(self) -> bool:
+        """A node whose jobs are queued behind the drain's own has no cause to give up."""
+        ours = (job for job in self.snapshot.jobs_under_way() if job.drain_uid == self.drain.uid)
+        return any(makes_headway(job, self.now) for job in ours)
 
 
 @dataclass
@@ -110,7 +117,7 @@ def _look_at_pods(state: NodeState, census: Census, scene: Scene) -> _Findings:
         if not job.status.completion_time:
             turns.moving[uid] = job
             found.moving = found.hope = True
-            found.headway |= makes_headway(job, scene.now)
+            found.headway |= makes_headway(job, scene.now) or (not job.under_way and scene.advances)
             idle = idle_from(job)
             found.plan += Plan(waits=[wakeups.on_job(job.uid)], due=idle if idle and idle > scene.now else None)
     places = {uid: place for place, uid in enumerate(turns.outlook.after)}

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from berth.api.config import Config
 from berth.api.drain import DRAINING, INTENDED, NodeDrain, NodeState
+from berth.api.job import PENDING
 from berth.api.meta import Metadata
 from berth.api.outlook import Outlook
 from berth.rules.drains.choosing import options_of
@@ -26,7 +27,8 @@ def emptying(drain: NodeDrain) -> list[str]:
 
 
 def make_outlook(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> Outlook:
-    course = course_for(emptying(drain), snapshot, options_of(drain, snapshot), config, now)
+    waiting = [state.name for state in drain.status.nodes if state.phase == PENDING and state.cordon]
+    course = course_for(emptying(drain), snapshot, options_of(drain, snapshot), config, now, waiting)
     return Outlook(
         Metadata(drain.name, uid=drain.uid),
         _occasions(drain, snapshot, now),

@@ -4,25 +4,35 @@ The job reserves room for each victim, has its own Reservation stand by on their
 each victim. Those go through the queue like any other.
 """
 
-from collections.abc import Iterator
-from datetime import timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from berth.api import keys
+from berth.api import annotations, keys
+from berth.api.clearance import Clearance, Victim
 from berth.api.config import Config
-from berth.api.job import PREEMPTION, RESERVATION_BOUND, PodMigrationJob, PreemptedReservation, ReservationTemplate
+from berth.api.job import (
+    AUTO,
+    PREEMPTION,
+    RESERVATION_BOUND,
+    SUCCEEDED,
+    PodMigrationJob,
+    PreemptedReservation,
+    ReservationTemplate,
+)
 from berth.api.meta import Json, find_condition, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.times import EPOCH
 from berth.rules import wakeups
+from berth.rules.jobs import gangs
 from berth.rules.jobs.endings import Ending, failure
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.template import reservation_for, reservation_of
-from berth.rules.moves.victims import choose_victims
 from berth.rules.placement.fit import misfit
-from berth.rules.plan import Action, Create, Patch, Plan
+from berth.rules.plan import Create, Patch, Plan
 from berth.rules.reservations import reservation_status
 from berth.rules.reservations.holds import controller_reference
 from berth.rules.reservations.ledger import Ledger
@@ -32,6 +42,8 @@ from berth.rules.wakeups import Wait
 from berth.rules.workloads.replacement import as_recreated
 
 _PLAN_AGAIN_AFTER = timedelta(seconds=5)
+# While a seeker hands over to its keeper, their room counts twice against others that are bound for the same node.
+_FOR_OTHER_HANDOVERS = timedelta(seconds=10)
 
 
 def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan | None:
@@ -45,22 +57,46 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
         return _secure_victims(report, reservation, snapshot)
     if reservation.node or not without_room_since(job):
         return None
-    failed = job.move.preemption_failed_time
-    if failed and report.now < failed + _PLAN_AGAIN_AFTER:
-        return Plan(due=failed + _PLAN_AGAIN_AFTER)
-    victims = choose_victims(
-        stand_in_for(Ledger.of(reservation, snapshot), snapshot), pod.spec.priority, snapshot, config, report.now
-    )
+    if report.now < (due := _next_try(job)):
+        return Plan(due=due)
+    if (victims := _victims_of(job, snapshot)) is None:
+        return Plan(due=report.now + _PLAN_AGAIN_AFTER)
     if not victims:
         message = (
             "There is no room, and no node can be cleared by moving pods of lower priority that have room elsewhere"
         )
         return report.waiting(PREEMPTION, "NoVictims", message, warning=True).plan(due=report.now + _PLAN_AGAIN_AFTER)
-    pods = [victim for victim, _ in victims]
-    entries = (PreemptedReservation(f"{job.uid}-{v.uid[:8]}", to, preempted_pod_ref=v.reference) for v, to in victims)
-    report.set(preempted_pods_ref=tuple(pod.reference for pod in pods), preempted_pods_reservation=tuple(entries))
-    message = f"To clear node {pods[0].node}, securing room for {', '.join(pod.key for pod in pods)}"
+    ours = (victim for victim in victims if victim.destination)
+    entries = (PreemptedReservation(f"{job.uid}-{v.pod.uid[:8]}", v.destination, preempted_pod_ref=v.pod) for v in ours)
+    report.set(preempted_pods_ref=tuple(v.pod for v in victims), preempted_pods_reservation=tuple(entries))
+    node = (snapshot.pod(victims[0].pod) or Pod()).node
+    message = f"To clear node {node}, securing room for {', '.join(victim.pod.key for victim in victims)}"
     return report.waiting(PREEMPTION, "Preempting", message).plan()
+
+
+def needs_a_clearance(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> bool:
+    """Planning takes long, so it is done beforehand, on a copy, and put into the snapshot."""
+    if job.spec.reservation_options.preemption_options is None or keys.VICTIMS in job.annotations:
+        return False
+    reservation, known = reservation_of(job, snapshot), _clearance_of(job, snapshot)
+    seeking = job.under_way and reservation is not None and not reservation.node and without_room_since(job)
+    stale = known is None or now >= known.created + _PLAN_AGAIN_AFTER
+    return bool(seeking) and not job.status.preempted_pods_ref and now >= _next_try(job) and stale
+
+
+def _clearance_of(job: PodMigrationJob, snapshot: Snapshot) -> Clearance | None:
+    found = snapshot[Clearance].get(job.name)
+    return found if found and found.uid == job.uid and found.created >= _next_try(job) else None
+
+
+def _victims_of(job: PodMigrationJob, snapshot: Snapshot) -> Sequence[Victim] | None:
+    if keys.VICTIMS in job.annotations:
+        return annotations.read(job.annotations[keys.VICTIMS], list[Victim]) or ()
+    return found.victims if (found := _clearance_of(job, snapshot)) else None
+
+
+def _next_try(job: PodMigrationJob) -> datetime:
+    return (job.move.preemption_failed_time or EPOCH) + _PLAN_AGAIN_AFTER
 
 
 def wind_down(report: Report, ending: Ending, snapshot: Snapshot) -> Plan:
@@ -68,41 +104,57 @@ def wind_down(report: Report, ending: Ending, snapshot: Snapshot) -> Plan:
     unfinished = [child for child in snapshot.jobs_started_by(report.job) if not child.status.completion_time]
     if not unfinished:
         return report.finish(ending)
-    return Plan([Patch(child, {"spec": {"abort": True}}) for child in unfinished if not child.spec.abort])
+    needless = (child for child in unfinished if ending.phase != SUCCEEDED or not child.has_disturbed)
+    return Plan([Patch(child, {"spec": {"abort": True}}) for child in needless if not child.spec.abort])
 
 
 def preemption_waits(job: PodMigrationJob) -> Iterator[Wait]:
-    for entry in job.status.preempted_pods_reservation:
-        yield from (wakeups.on(Reservation, entry.name), wakeups.on(Pod, entry.preempted_pod_ref.key))
-        yield from (wakeups.on_children(job.uid), wakeups.on_room(job.move.preemption_node))
+    if job.spec.reservation_options.preemption_options is not None:
+        yield wakeups.on(Clearance, job.name)
+    if job.gang:
+        yield wakeups.on(PodMigrationJob, concerns=lambda other: other.gang == job.gang)
+    yield from (wakeups.on(Reservation, entry.name) for entry in job.status.preempted_pods_reservation)
+    for victim in job.status.preempted_pods_ref:
+        yield from (wakeups.on(Pod, victim.key), wakeups.on_children(job.uid))
+        yield wakeups.on_room(job.move.preemption_node)
 
 
 def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     if own.node:
-        return _call_off(report, "Room has appeared without it")
-    creations: list[Action] = []
+        return _start_over(report, "Room has appeared without it")
+    victims = {reference: snapshot.pod(reference) for reference in report.status.preempted_pods_ref}
+    if gone := next((reference for reference, pod in victims.items() if pod is None or not pod.active), None):
+        return _call_off(report, f"Pod {gone.key} has gone", snapshot)
+    plan = Plan()
     for entry in report.status.preempted_pods_reservation:
-        victim, reservation = snapshot.pod(entry.preempted_pod_ref), snapshot.reservations.get(entry.name)
-        if victim is None or not victim.active:
-            return _call_off(report, f"Pod {entry.preempted_pod_ref.key} has gone")
+        victim, reservation = victims[entry.preempted_pod_ref] or Pod(), snapshot.reservations.get(entry.name)
         if reservation is None:
             # Left to the scheduler, a small victim might take the only gap that a large one fits.
             planned = ReservationTemplate(spec={"template": {"spec": {"nodeName": entry.node_name}}})
             manifest = reservation_for(report.job, as_recreated(victim, snapshot), entry.name, planned)
-            creations.append(Create(Reservation, manifest, lambda why: _call_off(report, why).actions))
+            plan += Plan([Create(Reservation, manifest, lambda why: _call_off(report, why, snapshot).actions)])
             continue
         scheduled = find_condition(reservation.status.conditions, reservation_status.SCHEDULED)
-        if not reservation.live or (scheduled.status == "False" and scheduled.reason != reservation_status.SEEKING):
-            return _call_off(report, f"Pod {victim.key} has no room elsewhere: {scheduled.message}")
-    if creations:
-        return Plan(creations)
+        roomless = scheduled.status == "False" and scheduled.reason != reservation_status.SEEKING
+        due = (scheduled.last_transition_time or EPOCH) + _FOR_OTHER_HANDOVERS
+        if not reservation.live or (roomless and report.now >= due):
+            return _call_off(report, f"Pod {victim.key} has no room elsewhere: {scheduled.message}", snapshot)
+        plan += Plan(due=due if roomless else None)
+    if plan.actions:
+        return plan
     if all(entry.phase == AVAILABLE for entry in _mirror(report, snapshot)):
-        first = snapshot.pod(report.status.preempted_pods_ref[0])
-        report.remember(preemption_node=first.node if first else "")
-    return report.plan()
+        report.remember(preemption_node=(next(iter(victims.values())) or Pod()).node)
+    return report.plan() + plan
 
 
-def _call_off(report: Report, why: str) -> Plan:
+def _call_off(report: Report, why: str, snapshot: Snapshot) -> Plan:
+    """Only whoever has planned for a gang can plan for it again."""
+    if keys.VICTIMS in report.job.annotations:
+        return wind_down(report, failure("FailedPreemption", why), snapshot)
+    return _start_over(report.remember(preemption_node=""), why)
+
+
+def _start_over(report: Report, why: str) -> Plan:
     """No victim has been touched yet. Their Reservations go once the job no longer lists them."""
     report.set(preempted_pods_ref=(), preempted_pods_reservation=()).remember(preemption_failed_time=report.now)
     return report.waiting(PREEMPTION, "PreemptionCalledOff", why).plan()
@@ -111,11 +163,10 @@ def _call_off(report: Report, why: str) -> Plan:
 def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     job, node = report.job, report.job.move.preemption_node
     children = {child.name: child for child in snapshot.jobs_started_by(job)}
-    remaining = [entry for entry in _mirror(report, snapshot) if snapshot.pod(entry.preempted_pod_ref)]
-    for entry in remaining:
-        if (child := children.get(entry.name)) and child.status.completion_time:
-            why = f"Pod {entry.preempted_pod_ref.key} could not be moved: {child.status.message}"
-            return wind_down(report, failure("FailedPreemption", why), snapshot)
+    ours = [entry for entry in _mirror(report, snapshot) if snapshot.pod(entry.preempted_pod_ref)]
+    remaining = [victim for victim in job.status.preempted_pods_ref if snapshot.pod(victim)]
+    if why := _why_some_stay(ours, children) or gangs.breakdown(job, remaining, snapshot):
+        return wind_down(report, failure("FailedPreemption", why), snapshot)
     housed = (c.status.completion_time or c.condition(RESERVATION_BOUND).status == "True" for c in children.values())
     if not remaining and all(housed):
         return report.reached(PREEMPTION, f"Node {node} is cleared", reason="PreemptComplete").plan()
@@ -123,10 +174,21 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     stand_in = stand_in_for(ledger, snapshot)
     standing_by = own.node == node and ledger.standing_by
     if not children and own.node != node and (own.node or misfit(stand_in.pod, node, snapshot, stand_in.assuming)):
-        return _call_off(report.remember(preemption_node=""), f"The room is no longer to be had on node {node}")
-    unstarted = [entry for entry in remaining if entry.name not in children] if standing_by else []
+        return _call_off(report, f"The room is no longer to be had on node {node}", snapshot)
+    if job.gang and not children and job.condition(PREEMPTION).reason != gangs.MOVING:
+        if not standing_by:
+            return report.waiting(PREEMPTION, "Preempting", f"Standing by on node {node}").plan()
+        if not gangs.is_ready(job, snapshot):
+            return report.waiting(PREEMPTION, gangs.READY, "Waiting until its whole gang has room").plan()
+    unstarted = [entry for entry in ours if entry.name not in children] if standing_by else []
     creations = (Create(PodMigrationJob, _job_for(entry, job), lambda _: ()) for entry in unstarted)
-    return report.waiting(PREEMPTION, "Preempting", f"Moving {len(remaining)} pods off node {node}").plan(*creations)
+    reason = gangs.MOVING if job.gang else "Preempting"
+    return report.waiting(PREEMPTION, reason, f"Moving {len(remaining)} pods off node {node}").plan(*creations)
+
+
+def _why_some_stay(entries: Sequence[PreemptedReservation], children: Mapping[str, PodMigrationJob]) -> str:
+    ended = (child for entry in entries if (child := children.get(entry.name)) and child.status.completion_time)
+    return next((f"Pod {child.spec.pod_ref.key} could not be moved: {child.status.message}" for child in ended), "")
 
 
 def _mirror(report: Report, snapshot: Snapshot) -> tuple[PreemptedReservation, ...]:
@@ -149,5 +211,5 @@ def _job_for(entry: PreemptedReservation, parent: PodMigrationJob) -> Json:
         "annotations": {keys.EVICT_TRIGGER: "Preemption", keys.EVICT_REASON: f"to make room for {parent.move.pod.key}"},
         "ownerReferences": [controller_reference(PodMigrationJob.__name__, parent.name, parent.uid)],
     }
-    options = {"reservationRef": {"name": entry.name}}
-    return {"metadata": metadata, "spec": {"podRef": to_json(entry.preempted_pod_ref), "reservationOptions": options}}
+    spec = {"podRef": to_json(entry.preempted_pod_ref), "reservationOptions": {"reservationRef": {"name": entry.name}}}
+    return {"metadata": metadata, "spec": spec | {"mode": AUTO}}

@@ -92,9 +92,9 @@ class Forecast:
             if hold.hold_role and (reservation is None or (maker and not maker.under_way)):
                 self._remove(hold)
 
-    def play(self, job: PodMigrationJob, pod: Pod) -> Verdict:
+    def play(self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
         """What would become of the job, after all those that were played before it."""
-        verdict = self.consider(job, pod)
+        verdict = self.consider(job, pod, among)
         if not verdict.obstacle:
             self.carry_out(pod, verdict.fitting[0] if verdict.fitting else "")
         return verdict
@@ -127,6 +127,9 @@ class Forecast:
             candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
         verdict = judge(job, pod, self.world, self._now, self._config, among=candidates, most=most)
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
+
+    def room_aside(self, job: PodMigrationJob, pod: Pod) -> Verdict:
+        return judge(job, pod, self.world, self._now, self._config)
 
     def as_the_scheduler_would(self, verdict: Verdict, pod: Pod) -> Verdict:
         """With the node first that would be the emptiest once the pod is there."""

@@ -41,6 +41,11 @@ class Flight(NamedTuple):
         return cls(pod.reference, pod.node, workload_of(pod, snapshot), mode_for(job, pod, snapshot), job)
 
     @property
+    def only_waits(self) -> bool:
+        """A gang's jobs disturb nobody themselves, and must all start before any goes on."""
+        return bool(self.job.gang) and not self.node
+
+    @property
     def replaced(self) -> bool:
         return self.job.condition(BOUND_POD_READY).status == "True"
 
@@ -68,6 +73,8 @@ def over_a_limit(
     move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits, now: datetime = EPOCH
 ) -> Obstacle | None:
     """The first limit that the move would exceed."""
+    if move.only_waits:
+        return None
     working, felt = _counted(flights, snapshot, now)
     return _no_slot(move, working, felt, snapshot, limits) or unavailability(move, felt, snapshot, limits)
 
@@ -96,7 +103,7 @@ def _counted(flights: Sequence[Flight], snapshot: Snapshot, now: datetime) -> tu
 
     working: list[Flight] = []
     idle: list[Flight] = []
-    for flight in flights:
+    for flight in (flight for flight in flights if not flight.only_waits):
         (working if holds_a_slot(flight.job, now) else idle).append(flight)
     return working, [*working, *filter(counts, idle)]
 

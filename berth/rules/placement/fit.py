@@ -12,8 +12,8 @@ from berth.api.reservation import Reservation
 from berth.api.room import Room, slots
 from berth.api.selectors import NodeSelector, untolerated
 from berth.rules.placement.restriction import Assuming, Restriction
-from berth.rules.placement.topology import own_node_rules, topology_restrictions
-from berth.rules.placement.volumes import attach_limit_exceeded, volume_restrictions
+from berth.rules.placement.topology import own_node_rules, selects, topology_restrictions
+from berth.rules.placement.volumes import attach_limit_exceeded, inline_disks, volume_restrictions
 from berth.rules.snapshot import Snapshot
 
 AS_IT_IS = Assuming()
@@ -66,13 +66,25 @@ class Misfits:
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:
+    return [*fixed_restrictions(pod, snapshot), *topology_restrictions(pod, snapshot, assuming)]
+
+
+def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
+    """Those that do not depend on where other pods are."""
     own, silent = own_node_rules(pod), sorted(pulse.name for pulse in snapshot[Pulse] if pulse.silent)
     return [
         *([Restriction(NodeSelector.named("NotIn", *silent), _SILENT)] if silent else []),
         *([] if own is None else [Restriction(own, "its node selector or affinity does not match")]),
         *volume_restrictions(pod, snapshot),
-        *topology_restrictions(pod, snapshot, assuming),
     ]
+
+
+def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether other pods can keep it from a node other than by their size."""
+    if pod.spec.depends_on_other_pods or pod.room.ports or pod.volume_claims or inline_disks(pod):
+        return True
+    repellers = snapshot.pods_repelling_from(pod.namespace)
+    return any(selects(term, other, pod, snapshot) for other in repellers for term in other.spec.repulsions)
 
 
 def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:

@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
+
+import msgspec
 
 from berth.api import keys
 from berth.api.config import PROTECTION_NAMES, Protections
 from berth.api.core import CORDON
-from berth.api.job import AUTO, EVICT_DIRECTLY
-from berth.api.meta import Json
+from berth.api.drain import PlannedMove
+from berth.api.job import AUTO, EVICT_DIRECTLY, PodMigrationJob
+from berth.api.meta import Json, object_key
 from berth.api.pod import Pod
-from berth.api.selectors import LabelSelector, NodeSelector, untolerated
+from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolerated
 from berth.api.workloads import Job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import no_handover
@@ -35,6 +39,12 @@ class DrainOptions:
     """Those that a rolling drain has yet to empty."""
     group: str = ""
     """Names the moves that `parallel` counts together."""
+    planned: tuple[PlannedMove, ...] = ()
+
+    @cached_property
+    def plan(self) -> dict[str, PlannedMove]:
+        """By the pod's key."""
+        return {object_key(move.namespace, move.pod): move for move in self.planned}
 
 
 class Treatment(Enum):
@@ -109,6 +119,11 @@ def job_with_room(item: Item, options: DrainOptions, rather: str = "") -> Json:
     return _job(item.pod, options.mode, options, rather)
 
 
+def as_job(manifest: Json) -> PodMigrationJob:
+    """Berth's own need no checking, which would take as long as their verdict."""
+    return msgspec.convert(manifest, PodMigrationJob)
+
+
 def in_queue_order(items: list[Item]) -> list[Item]:
     return sorted(items, key=lambda item: importance(item.pod))
 
@@ -146,6 +161,9 @@ def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
     grace = {"gracePeriodSeconds": options.grace_period} if options.grace_period >= 0 else None
     elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
+    if mode != EVICT_DIRECTLY and (planned := options.plan.get(pod.key)):
+        mode, rather = planned.mode or mode, ""
+        elsewhere = intersect((elsewhere, NodeSelector.named("In", planned.destination)))
     return job_for(
         pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather
     )

@@ -1,23 +1,23 @@
 """The course of a drain: what its dry run shows, and what the run does to make that come true."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import accumulate
 from typing import NamedTuple
-
-import msgspec
 
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
 from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
-from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.verdict import Verdict
-from berth.rules.placement.fit import footprint, used_on
-from berth.rules.planners.drain import DrainOptions, Item, Treatment, in_queue_order, items_on, job_with_room
+from berth.rules.placement.fit import footprint, needs_more_than_room, used_on
+from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, job_with_room
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
+
+_MOST_PODS_TOGETHER = 1000
 
 
 class _Step(NamedTuple):
@@ -27,6 +27,10 @@ class _Step(NamedTuple):
     recounts: bool
     """Whether it changes what a quota has left."""
     unheld: bool
+    packed: bool
+    """Whether a plan has chosen its node."""
+    in_turn: bool
+    """Whether that choice may rest on the order of the moves."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +56,29 @@ def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: date
 
 def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config) -> dict[str, Verdict]:
     """Likewise, on a forecast in which the nodes are cordoned already."""
-    return {step.pod.uid: step.verdict for step in _on_nodes(options.nodes, snapshot, forecast, options, config)}
+    batches = _in_batches(options.nodes, snapshot, forecast, options, config)
+    return {step.pod.uid: step.verdict for _, steps in batches for step in steps}
 
 
 def course_for(
-    nodes: Sequence[str], snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime
+    nodes: Sequence[str],
+    snapshot: Snapshot,
+    options: DrainOptions,
+    config: Config,
+    now: datetime,
+    waiting: Sequence[str] = (),
 ) -> Course:
-    """For those of the drain's nodes that are being emptied now."""
-    steps = list(_steps(nodes, snapshot, options, config, now))
-    movers = [step for step in steps if step.verdict.destination and not step.verdict.obstacle]
-    without_room = frozenset(
-        step.pod.uid for step in steps if step.verdict.obstacle and step.verdict.obstacle is step.verdict.room
-    )
-    roomy = not without_room and not options.last_resort and _is_roomy(movers, snapshot)
+    """For those of the drain's nodes that are being emptied now. Room is left for those that are `waiting`."""
+    forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
+    for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, config):
+        every += its_steps
+        if not (to_reach := to_reach.difference(batch)):
+            break
+    steps = [step for step in every if step.pod.node in nodes]
+    movers = [step for step in every if step.verdict.destination and not step.verdict.obstacle]
+    without_room = frozenset(step.pod.uid for step in steps if _lacks_only_room(step))
+    tight = options.last_resort or any(_lacks_only_room(step) or step.packed for step in every)
+    roomy = not tight and _is_roomy(movers, snapshot)
     return Course(
         {} if roomy else {step.pod.uid: step.verdict.destination for step in movers},
         {step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
@@ -74,18 +88,18 @@ def course_for(
     )
 
 
+def _lacks_only_room(step: _Step) -> bool:
+    return step.verdict.obstacle is not None and step.verdict.obstacle is step.verdict.room
+
+
 def _must_follow(step: _Step, earlier: _Step) -> bool:
     """A blocked pod's job would take a slot and room from the others."""
     if earlier.verdict.obstacle or step.verdict.refusal:
         return False
-    by_quota = step.pod.namespace == earlier.pod.namespace and (step.recounts or earlier.recounts)
-    return bool(step.verdict.obstacle) or step.unheld or earlier.round < step.round or by_quota
-
-
-def _steps(
-    nodes: Sequence[str], snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime
-) -> Iterator[_Step]:
-    return _on_nodes(nodes, snapshot, Forecast.after_open_jobs(snapshot, now, config, options.nodes), options, config)
+    related = step.pod.namespace == earlier.pod.namespace and (
+        step.recounts or earlier.recounts or (step.in_turn and earlier.in_turn)
+    )
+    return bool(step.verdict.obstacle) or step.unheld or earlier.round < step.round or related
 
 
 def foresee_rolling(
@@ -100,21 +114,81 @@ def foresee_rolling(
             Forecast(world, now, config, active) if first else Forecast.after_open_jobs(world, now, config, active)
         )
         batch = replace(options, nodes=active, last_resort=frozenset(later))
-        verdicts = {step.pod.uid: step.verdict for step in _on_nodes(active, world, forecast, batch, config)} | verdicts
+        for _, steps in _in_batches(active, world, forecast, batch, config, carry_on=True):
+            verdicts = {step.pod.uid: step.verdict for step in steps} | verdicts
         world = forecast.world
         for node in filter(None, map(snapshot.nodes.get, active)):
             world.put(node)
     return verdicts
 
 
-def _on_nodes(
-    nodes: Sequence[str], snapshot: Snapshot, forecast: Forecast, options: DrainOptions, config: Config
-) -> Iterator[_Step]:
+def _in_batches(
+    nodes: Sequence[str],
+    snapshot: Snapshot,
+    forecast: Forecast,
+    options: DrainOptions,
+    config: Config,
+    *,
+    carry_on: bool = False,
+) -> Iterator[tuple[Sequence[str], list[_Step]]]:
+    """The last nodes are planned together, as many as have few enough pods. Room is tightest at the end.
+
+    The forecast shows the last batch as done only for a caller who will `carry_on` with it.
+    """
     forecast.last_resort = options.last_resort
-    for node in nodes:
-        items = in_queue_order(items_on(node, snapshot, options, config.protections))
-        moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
-        yield from _play(forecast, sorted(moving, key=lambda item: item.unheld), options)
+    from_the_end = accumulate(len(snapshot.pods_on(node)) for node in reversed(nodes))
+    alone = 0 if options.planned else sum(count > _MOST_PODS_TOGETHER for count in from_the_end)
+    for batch in filter(None, (*([node] for node in nodes[:alone]), nodes[alone:])):
+        items = [_to_move(node, snapshot, options, config) for node in batch]
+        steps = _best_steps(forecast, items, options)
+        yield batch, steps
+        if carry_on or batch[-1] != nodes[-1]:
+            _carry_out(forecast, steps)
+
+
+def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
+    items = in_queue_order(items_on(node, snapshot, options, config.protections))
+    moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
+    return sorted(moving, key=lambda item: item.unheld)
+
+
+def _carry_out(forecast: Forecast, steps: list[_Step]) -> None:
+    for step in (step for step in steps if not step.verdict.obstacle):
+        forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""))
+
+
+def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOptions) -> list[_Step]:
+    """Each pod takes the emptiest node in its turn, unless the planner finds room for more of them."""
+
+    def tried(groups: list[list[Item]], destinations: Mapping[str, str]) -> list[_Step]:
+        places = {key: place for place, key in enumerate(destinations)}
+        groups = [sorted(items, key=lambda item: places.get(item.pod.key, len(places))) for items in groups]
+        with forecast.trial():
+            return [step for items in groups for step in _play(forecast, items, options, destinations)]
+
+    every = [item for items in by_node for item in items]
+    if options.planned:
+        return tried([every], {key: move.destination for key, move in options.plan.items()})
+    steps = tried(by_node, {})
+    moved = [step.pod for step in steps if step.verdict.destination and not step.verdict.obstacle]
+    if not moved or not (blocked := [step.pod for step in steps if _lacks_only_room(step) and not step.unheld]):
+        return steps
+    jobs = {item.pod.uid: _job_of(item, forecast) for item in every}
+    if not (blocked := [pod for pod in blocked if forecast.consider(jobs[pod.uid], pod, most=1).fitting]):
+        return steps
+    from berth.rules.planners.packing.squeezing import squeeze_in
+
+    moves = squeeze_in(blocked, moved, forecast, lambda pod: jobs[pod.uid], {*options.nodes, *options.closed})
+    packed = tried(by_node, {move.pod.key: move.destination for move in moves}) if moves else steps
+    return packed if _moved_in(packed) > _moved_in(steps) else steps
+
+
+def _moved_in(steps: list[_Step]) -> set[str]:
+    return {step.pod.uid for step in steps if not step.verdict.obstacle}
+
+
+def _job_of(item: Item, forecast: Forecast) -> PodMigrationJob:
+    return forecast.world.open_job_for(item.pod) or as_job(item.job or {})
 
 
 def _has_room(pod: Pod, snapshot: Snapshot) -> bool:
@@ -122,30 +196,30 @@ def _has_room(pod: Pod, snapshot: Snapshot) -> bool:
     return job is not None and bool(job.status.node_name or job.move.intent_time)
 
 
-def _play(forecast: Forecast, items: list[Item], options: DrainOptions, round_: int = 0) -> Iterator[_Step]:
+def _play(
+    forecast: Forecast, items: list[Item], options: DrainOptions, destinations: Mapping[str, str], round_: int = 0
+) -> Iterator[_Step]:
     """Pods that are blocked get another round, on the cluster as the others leave it."""
     world, blocked = forecast.world, []
     for item in items:
-        pod, job = item.pod, world.open_job_for(item.pod) or _as_job(item.job or {})
+        pod, job = item.pod, _job_of(item, forecast)
         if item.unheld and not forecast.consider(job, pod).fitting:
-            job = _as_job(job_with_room(item, options))
+            job = as_job(job_with_room(item, options))
         quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
-        verdict = forecast.play(job, pod)
+        to = destinations.get(pod.key) if pod.active else None
+        verdict = forecast.play(job, pod, [to] if to else None)
         recounts = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
-        step = _Step(pod, verdict, round_, recounts, item.unheld)
+        step = _Step(
+            pod, verdict, round_, recounts, item.unheld, bool(to), bool(to) and needs_more_than_room(pod, world)
+        )
         if verdict.obstacle:
             blocked.append((item, step))
         else:
             yield step
     if 0 < len(blocked) < len(items):
-        yield from _play(forecast, [item for item, _ in blocked], options, round_ + 1)
+        yield from _play(forecast, [item for item, _ in blocked], options, destinations, round_ + 1)
     else:
         yield from (step for _, step in blocked)
-
-
-def _as_job(manifest: Json) -> PodMigrationJob:
-    """Berth's own need no checking, which would take as long as their verdict."""
-    return msgspec.convert(manifest, PodMigrationJob)
 
 
 def _is_roomy(movers: list[_Step], snapshot: Snapshot) -> bool:

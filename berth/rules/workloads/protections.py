@@ -81,6 +81,13 @@ def _undisturbed_until(pod: Pod) -> datetime | None:
     return None
 
 
+def wish_to_be_kept(node: Node, snapshot: Snapshot) -> str:
+    """Why the node is not to be emptied just to save it; empty if it may be."""
+    if annotation := next((key for key in (keys.SCALE_DOWN_DISABLED, keys.DO_NOT_DISRUPT) if node_asks(key, node)), ""):
+        return f"it is annotated {annotation}"
+    return "it has reserved room" if snapshot.reservations_on(node.name) else ""
+
+
 def node_asks(annotation: str, node: Node | None) -> bool:
     """Whether it has one of the autoscalers' annotations, and not just from Berth for the length of a move."""
     marks = node.annotations if node else {}

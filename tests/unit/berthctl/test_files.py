@@ -8,10 +8,9 @@ from itertools import groupby
 
 import pytest
 import yaml
-from click.testing import CliRunner
 
-from berthctl.main import main
 from tests.support import make
+from tests.support.commands import berth
 from tests.support.objects import NOW
 
 
@@ -33,16 +32,6 @@ def in_a_folder_without_a_cluster(tmp_path, monkeypatch):
 
 def listed(objects, kind=""):
     return {"apiVersion": "v1", "items": list(objects), "kind": f"{kind}List", "metadata": {"resourceVersion": ""}}
-
-
-def berth(line, content=None, status=0):
-    result = CliRunner().invoke(
-        main, line.split(), content if isinstance(content, str | bytes) else json.dumps(content)
-    )
-    assert (result.exit_code, result.exception is None or type(result.exception) is SystemExit) == (status, True), (
-        result.output
-    )
-    return result
 
 
 def outcomes(result):

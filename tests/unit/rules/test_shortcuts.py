@@ -11,9 +11,9 @@ from berth.api.config import Config
 from berth.api.memo import Memo
 from berth.api.pod import Pod
 from berth.api.room import HostPort, Room
+from berth.moved.planning import pack
 from berth.rules.handover.fence import Fence, fence_on, refusals
 from berth.rules.moves.forecast import Forecast
-from berth.rules.moves.packing import pack
 from berth.rules.placement.fit import displace, footprint, misfit, place, shortage, taken, used_on
 from berth.rules.placement.ranking import Ranking
 from berth.rules.placement.restriction import Assuming

@@ -20,6 +20,7 @@ from berth.api.times import format_duration, whole_second
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.verdict import Verdict, judge
+from berth.rules.planners.drain import as_job
 from berth.rules.planners.rebalance import filters
 from berth.rules.planners.rebalance.strategies import propose, would_undo
 from berth.rules.planners.rebalance.survey import Proposal, Survey
@@ -90,7 +91,11 @@ class Cycle:
 
     def _survey(self, profile: Profile) -> Survey:
         forecast, obstacle = self._forecast, partial(self._obstacle, profile)
-        return Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
+        survey = Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
+        return replace(survey, forecast=forecast, job_for=partial(self._usual_job, profile))
+
+    def _usual_job(self, profile: Profile, pod: Pod) -> PodMigrationJob:
+        return as_job(self._job(Candidate(profile.name, "", pod, ""), profile, _mode_for(pod), None))
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
         candidate = Candidate(profile.name, "", pod, "")

@@ -6,9 +6,11 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.core import Node
+from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.pod import Pod
 from berth.api.policy import Args
+from berth.rules.moves.forecast import Forecast
 from berth.rules.placement.ranking import Ranking
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import importance
@@ -46,6 +48,10 @@ class Survey:
     """Grows with each accepted proposal."""
     memo: Memo = field(default_factory=Memo, compare=False)
     """For what stays the same throughout a cycle, as the nodes do."""
+    forecast: Forecast | None = None
+    """The one whose world the snapshot is."""
+    job_for: Callable[[Pod], PodMigrationJob] = lambda _: PodMigrationJob()
+    """The job that a pod would get."""
 
     def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
         """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""

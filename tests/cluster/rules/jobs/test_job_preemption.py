@@ -8,7 +8,7 @@ from tests.support.read import condition, eventually, labels, message, name, nod
 PREEMPT = {"preemptionOptions": {}}
 
 
-def scene(cluster, victims, spare):
+def scene(cluster, victims, spare, kind="Deployment"):
     """An important pod of 4 CPUs on node a, node b full of lesser ones, and small gaps elsewhere."""
     cluster.create(make.priority_class("important", 100, preempts=False))
     cluster.add_nodes(a=4)
@@ -16,7 +16,7 @@ def scene(cluster, victims, spare):
     cluster.cordon("a")
     cluster.add_nodes(b=sum(victims.values()))
     for app, cpu in victims.items():
-        cluster.run(make.deployment(app, cpu=cpu, annotations=make.slow(stop=0.5)))
+        cluster.run(make.workload(kind, app, cpu=cpu, annotations=make.slow(stop=0.5)))
     if spare:
         cluster.add_nodes(**{f"gap-{n}": cpu for n, cpu in enumerate(spare)})
     return pod
@@ -41,6 +41,8 @@ def test_the_fewest_victims_are_moved_and_the_job_gets_their_room(cluster):
             name(moved),
         )
     assert len(cluster.evictions()) == 3
+    assert [cluster.fewest_ready(app) for app in ("another", "three")] == [1, 1]
+    eventually(lambda: {phase(job) for job in cluster.list("PodMigrationJob")} == {"Succeeded"})
     assert not any(node_of(cluster.get(stranger)) for stranger in strangers)
 
 
@@ -57,12 +59,13 @@ def test_more_victims_than_the_limits_allow_at_once(cluster):
 
 @pytest.mark.parametrize("obstacle", ["one gap for two", "a budget", "no spare replica", "equal priority"])
 def test_with_no_complete_plan_nothing_is_touched(cluster, obstacle):
-    pod = scene(cluster, {"one": 2, "two": 2}, [3] if obstacle == "one gap for two" else [2, 2])
+    spare = [3] if obstacle == "one gap for two" else [2, 2]
+    pod = scene(cluster, {"one": 2, "two": 2}, spare, "StatefulSet")  # A surge would pass a budget.
     if obstacle == "a budget":
         cluster.guard(make.budget("two", minAvailable=1))
     if obstacle == "no spare replica":
         cluster.add_nodes(extra=2)
-        cluster.kubectl("scale", "deployment/two", "--replicas=2")
+        cluster.kubectl("scale", "statefulset/two", "--replicas=2")
         sick = next(pod for pod in cluster.ready_pods("two", 2) if node_of(pod) != "b")
         cluster.patch(sick, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status")
     if obstacle == "equal priority":

@@ -149,6 +149,13 @@ def test_utilization_arguments_and_that_each_move_counts_for_the_next(policy, mo
     assert [f"{c.pod.node} to {c.prospect.destination}" for c in found if not c.refusal] == moves
 
 
+def test_nodes_that_are_all_under_used_are_packed_onto_those_that_must_stay():
+    pods = [owned(f"p{n}", owner=f"rs{n}", node=where, status=READY) for n, where in enumerate("aabbccd")]
+    dns = owned("dns", node="d", status=READY, metadata={"namespace": "kube-system"})
+    found = candidates([*(node(name, 10) for name in "abcde"), *pods, dns], HighNodeUtilization=HIGH)
+    assert [f"{c.pod.node} to {c.prospect.destination}" for c in found] == [f"{name} to d" for name in "aabbcc"]
+
+
 def test_the_one_node_with_room_is_found_behind_many_without():
     taints = [{"key": "closed", "effect": "NoSchedule"}]
     nodes = [*(node(f"closed-{n}", taints=taints) for n in range(100)), node("open")]

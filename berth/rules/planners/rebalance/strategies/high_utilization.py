@@ -1,42 +1,64 @@
 """HighNodeUtilization: empty the under-used nodes into the others. It names the nodes, so any scoring will do."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from berth.api import keys
+from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import HighNodeUtilization
-from berth.rules.moves.packing import TooFull, pack
+from berth.rules.moves.forecast import Forecast
+from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.rebalance.survey import Proposal, Survey, owned_by
-from berth.rules.planners.rebalance.usage import bounds, exceeding, load
-from berth.rules.workloads.protections import node_asks
+from berth.rules.planners.rebalance.usage import bounds, exceeding
+from berth.rules.workloads.protections import wish_to_be_kept
 
-# As in the scheduler, a sample of a large cluster will do.
-_GAPS_TO_COMPARE = 50
+if TYPE_CHECKING:
+    from berth.rules.planners.packing.rehousing import Move
+
+_SECONDS = 1
 
 
 def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
-    snapshot, low = survey.snapshot, bounds(args.thresholds)
-    under = {node.name: node for node in survey.nodes if not exceeding(node, snapshot, low)}
-    busy = [node for node in survey.nodes if node.name not in under]
-    busy.sort(key=lambda node: -load(node, snapshot, args.thresholds))
+    from berth.rules.planners.packing.emptying import empty_nodes
+    from berth.rules.planners.packing.rehousing import Planner
+    from berth.rules.planners.packing.sizes import Sizes
+
+    snapshot = survey.snapshot
+    under = [node for node in survey.nodes if not exceeding(node, snapshot, bounds(args.thresholds))]
     if len(under) <= args.number_of_nodes:
         return
-    too_full: TooFull = {}
-    for node in sorted(under.values(), key=lambda node: load(node, snapshot, args.thresholds)):
-        pods = [pod for pod in survey.pods_on(node, args) if _must_go(args, pod)]
-        reason = f"node {node.name} is under-used"
-        # Moving only some of its pods would free no node.
-        objection = next(filter(None, map(survey.objection, pods)), "")
-        objection = objection or ("it has reserved room" if snapshot.reservations_on(node.name) else "")
-        if node_asks(keys.SCALE_DOWN_DISABLED, node):
-            objection = f"it is annotated {keys.SCALE_DOWN_DISABLED}"
-        plan = [] if objection else pack(pods, snapshot, busy, _GAPS_TO_COMPARE, too_full)
-        for pod in () if plan else pods:
-            why = objection or "the nodes that are in use have no room for all of its pods"
-            yield Proposal(pod, reason, [], f"node {node.name} cannot be emptied: {why}")
-        for pod, destination in plan:
-            yield Proposal(pod, reason, [destination], balances=True, optional=True)
+    pods_on = {node.name: [pod for pod in survey.pods_on(node, args) if _must_go(args, pod)] for node in under}
+    # Moving only some of its pods would free no node.
+    pins = {node.name: wish_to_be_kept(node, snapshot) or _objection(pods_on[node.name], survey) for node in under}
+    candidates = {node: pods for node, pods in pods_on.items() if pods and not pins[node]}
+    in_use = [node for node in survey.nodes if pods_on.get(node.name, True) or _has_others(node, survey)]
+    forecast = survey.forecast or Forecast(snapshot, survey.now, Config())
+    planner = Planner(forecast, Sizes(in_use, snapshot), survey.job_for, Effort(_SECONDS))
+    plan = empty_nodes(planner, candidates, len(candidates), [])
+    for pod, destination, _ in _node_by_node(plan.moves):
+        yield Proposal(pod, f"node {pod.node} is under-used", [destination], balances=True, optional=True)
+    filled = {move.destination for move in plan.moves}
+    for node in sorted(pods_on.keys() - plan.nodes - filled):
+        pin = pins[node] or "the nodes that are in use have no room for all of its pods"
+        why = f"node {node} cannot be emptied: {pin}"
+        yield from (Proposal(pod, f"node {node} is under-used", [], why) for pod in pods_on[node])
+
+
+def _objection(pods: list[Pod], survey: Survey) -> str:
+    return next(filter(None, map(survey.objection, pods)), "")
+
+
+def _has_others(node: Node, survey: Survey) -> bool:
+    return any(not _is_part_of_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
+
+
+def _node_by_node(moves: Sequence["Move"]) -> list["Move"]:
+    """The smallest nodes first, so that a cycle which reaches a limit has freed some."""
+    counts = Counter(move.pod.node for move in moves)
+    return sorted(moves, key=lambda move: (counts[move.pod.node], move.pod.node))
 
 
 def would_undo(args: HighNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
@@ -44,7 +66,9 @@ def would_undo(args: HighNodeUtilization, survey: Survey, pod: Pod, node: Node) 
 
 
 def _must_go(args: HighNodeUtilization, pod: Pod) -> bool:
-    """DaemonSets' and static pods keep no node alive."""
     counts = not args.eviction_modes or any(pod.room[name] for name in args.thresholds)
-    part_of_the_node = keys.MIRROR in pod.annotations or owned_by(pod, ["DaemonSet"])
-    return counts and not part_of_the_node and args.evictable_namespaces.admits(pod.namespace)
+    return counts and not _is_part_of_its_node(pod) and args.evictable_namespaces.admits(pod.namespace)
+
+
+def _is_part_of_its_node(pod: Pod) -> bool:
+    return keys.MIRROR in pod.annotations or owned_by(pod, ["DaemonSet"])

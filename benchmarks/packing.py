@@ -1,0 +1,73 @@
+"""How good and how quick the plans of `berth consolidate` and `berth make-room` are, from files."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.checker import BadPlan, check
+from benchmarks.figures import Figure
+from benchmarks.generated import SIZES, Generated
+from benchmarks.run import Run
+from benchmarks.traces import WAITING, as_list, trace_objects, traces_in, waiting_pods
+from berth.api import keys
+from berth.api.meta import Json
+from berth.api.reservation import Reservation
+from sandbox.errors import SandboxError
+
+# By cluster and number of nodes or waiting pods: the proven fewest moves, and the target.
+_TO_FREE = {"m3": {12: (41, 41), 15: (93, 93), 18: (176, 185), 21: (337, 344)}}
+_TO_HOUSE = {"openb": {1: (2, 2), 8: (18, 19), 32: (101, 103)}}
+_PROVEN = "proven fewest"
+
+
+def measure(run: Run) -> Iterator[Figure]:
+    for trace in traces_in(run.clusters):
+        objects, seconds, known = list(trace_objects(trace, 1)), list[float](), _TO_FREE.get(trace.name, {})
+        most = _plan(objects, seconds, "consolidate")
+        yield Figure(
+            f"Nodes freed on {trace.name}", "", [len(most["nodes"])], "upper bound", [most["mostNodes"]], compared=False
+        )
+        for nodes, (fewest, target) in known.items():
+            plan = most if nodes == len(most["nodes"]) else _plan(objects, seconds, "consolidate", f"--nodes={nodes}")
+            yield _moves(f"Moves to free {nodes} nodes of {trace.name}", plan, fewest, target)
+        for count, (fewest, target) in _TO_HOUSE.get(trace.name, {}).items():
+            plan = _plan([*objects, *waiting_pods(count)], seconds, "make-room", "-n", WAITING, "-l", f"app={WAITING}")
+            yield _moves(f"Moves to make room for {count} of eight GPUs on {trace.name}", plan, fewest, target)
+        yield Figure(f"The slowest of those plans on {trace.name}", "s", [max(seconds)], at_most=10)
+    listed = Generated(max(SIZES)).listed
+    holds = f'"namespace":"{keys.HOLDS_NAMESPACE}"'.encode()  # A node with reserved room is never freed.
+    objects = [obj for kind, each in listed.items() if kind is not Reservation for obj in each if holds not in obj]
+    most = _plan(objects, seconds := [], "consolidate")
+    yield Figure(
+        "Nodes freed of 5,000 generated ones",
+        "",
+        [len(most["nodes"])],
+        "upper bound",
+        [most["mostNodes"]],
+        compared=False,
+    )
+    yield Figure("That plan, with reading its file", "s", seconds, at_most=75)
+
+
+def _moves(what: str, plan: Json, fewest: int, target: int) -> Figure:
+    return Figure(what, "", [len(plan["pods"])], _PROVEN, [fewest], at_most=target, compared=False)
+
+
+def _plan(objects: Sequence[bytes], seconds: list[float], *arguments: str) -> Json:
+    with tempfile.TemporaryDirectory(prefix="berth-bench-") as folder:
+        (file := Path(folder, "cluster.json")).write_bytes(as_list(objects))
+        command = [sys.executable, "-P", "-m", "berthctl", *arguments, "--dry-run", f"--from={file}", "-o", "json"]
+        began = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        seconds.append(time.perf_counter() - began)
+    if done.returncode:
+        raise SandboxError(f"berth {' '.join(arguments)} found no plan: {done.stderr[-1000:]}")
+    try:
+        check(objects, plan := dict(json.loads(done.stdout)))
+    except BadPlan as error:
+        raise SandboxError(f"the plan of berth {' '.join(arguments)} does not hold: {error}") from error
+    return plan

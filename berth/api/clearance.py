@@ -1,0 +1,15 @@
+"""The pods that are to make way for a job's pod."""
+
+from berth.api.meta import Object, Reference, Struct
+
+
+class Victim(Struct, frozen=True):
+    pod: Reference
+    destination: str = ""
+    """Empty if another job of the gang moves it."""
+
+
+class Clearance(Object, frozen=True):
+    """What the planner has found for a preemption. It is kept in memory only, under the job's name and UID."""
+
+    victims: tuple[Victim, ...] = ()

@@ -1,0 +1,37 @@
+"""Choosing a preemption's victims, on a copy of the cluster, so that no handover waits for it."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from berth.api.clearance import Clearance, Victim
+from berth.api.config import Config
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Metadata
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.cluster.cache import Cache
+from berth.rules.jobs.preemption import needs_a_clearance
+from berth.rules.moves.template import reservation_of
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.standin import stand_in_for
+from berth.rules.snapshot import Snapshot
+
+
+def look_for_victims(name: str, cache: Cache, config: Config) -> None:
+    with cache.reading() as live:
+        job, known = live.jobs.get(name), live[Clearance].get(name)
+        snapshot = live.copy() if job and needs_a_clearance(job, live, datetime.now(UTC)) else None
+    if job and snapshot:
+        cache.note(clearance_for(job, snapshot, lambda: datetime.now(UTC), config))
+    elif known and (job is None or job.ended):
+        cache.forget(known)
+
+
+def clearance_for(job: PodMigrationJob, snapshot: Snapshot, clock: Callable[[], datetime], config: Config) -> Clearance:
+    """It is dated when it is done, so that a slow search is not started again at once."""
+    from berth.rules.planners.making_room import choose_victims
+
+    stand_in = stand_in_for(Ledger.of(reservation_of(job, snapshot) or Reservation(), snapshot), snapshot)
+    chosen = choose_victims(stand_in, (snapshot.pod_of(job) or Pod()).spec.priority, snapshot, config, clock())
+    victims = tuple(Victim(pod.reference, destination) for pod, destination in chosen)
+    return Clearance(Metadata(job.name, uid=job.uid, creation_timestamp=clock()), victims)

@@ -1,0 +1,154 @@
+"""Making room for pods that have none, by moving others which are rehoused first."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.api import annotations, keys
+from berth.api.clearance import Victim
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import AUTO, JobSpec, PodMigrationJob
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.room import Room, slots
+from berth.api.selectors import NodeSelector
+from berth.rules.moves.asking import job_for
+from berth.rules.moves.forecast import Forecast
+from berth.rules.placement.fit import footprint, misfit
+from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.volumes import volumes_not_ready
+from berth.rules.planners.packing.clearing import Clearing, clear_room
+from berth.rules.planners.packing.effort import Effort
+from berth.rules.planners.packing.rehousing import Move, Planner
+from berth.rules.planners.packing.sizes import Sizes
+from berth.rules.reservations.standin import StandIn
+from berth.rules.reservations.ungated import gets_no_gate
+from berth.rules.snapshot import Snapshot
+
+ENOUGH, FRAGMENTED, LACKING = "enough", "fragmented", "lacking"
+
+_ORIGIN = "make-room"
+_VICTIMS_JOB = PodMigrationJob(spec=JobSpec(mode=AUTO))
+_FOR_A_PREEMPTION = 0.7
+_MOST_NODES_TO_EXPLAIN = 3
+
+
+class RoomPlan(NamedTuple):
+    nodes: Sequence[str]
+    moves: Sequence[Move]
+    fewest_moves: int
+    room: str
+    """One of the three words above."""
+    why: Sequence[str]
+
+
+def make_room(
+    pods: Sequence[Pod],
+    snapshot: Snapshot,
+    now: datetime,
+    config: Config,
+    effort: Effort,
+    left_alone: Mapping[str, str],
+) -> RoomPlan:
+    """`left_alone` has, by a pod's UID, why it is not to be tried."""
+    planner = _planner(Forecast.after_open_jobs(snapshot, now, config), snapshot, effort)
+
+    def objection(pod: Pod) -> str:
+        return left_alone.get(pod.uid) or _objection(pod, snapshot)
+
+    if lack := next(_lacks(pods, planner), ""):
+        return RoomPlan(*Clearing(), LACKING, [lack])
+    plan = clear_room([StandIn(pod, Assuming()) for pod in pods], planner, lambda pod: not objection(pod))
+    if plan.nodes and not plan.moves:
+        return RoomPlan(*plan, ENOUGH, ["The cluster has the room where it is needed"])
+    free = _free_of(pods, planner.sizes) - slots(2**62)
+    scattered = f"The cluster has the room, but in the wrong places: {free} is free in all"
+    return RoomPlan(*plan, FRAGMENTED, [scattered, *(() if plan.nodes else _near_misses(pods[0], planner, objection))])
+
+
+def choose_victims(
+    stand_in: StandIn, priority: int, snapshot: Snapshot, config: Config, now: datetime
+) -> list[tuple[Pod, str]]:
+    """For a preemption. They are all from one node, each with its destination; none if there is no complete plan."""
+    planner = _planner(Forecast(snapshot, now, config), snapshot, Effort(_FOR_A_PREEMPTION))
+    plan = clear_room([stand_in], planner, lambda pod: pod.spec.priority < priority and not _objection(pod, snapshot))
+    return [(move.pod, move.destination) for move in plan.moves]
+
+
+def judged_again(plan: RoomPlan, snapshot: Snapshot, now: datetime, config: Config) -> RoomPlan | None:
+    """Now that more is known. None if a move no longer holds."""
+    forecast = Forecast.after_open_jobs(snapshot, now, config)
+    moves = [move._replace(verdict=forecast.play(_VICTIMS_JOB, move.pod, [move.destination])) for move in plan.moves]
+    return None if any(move.verdict.obstacle for move in moves) else plan._replace(moves=moves)
+
+
+def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
+    """One for each waiting pod. Of those that are to share a node, the first moves its victims."""
+    served: set[str] = set()
+    for pod, node in zip(pods, plan.nodes, strict=True):
+        moves = [move for move in plan.moves if move.pod.node == node]
+        victims = [Victim(move.pod.reference, "" if node in served else move.destination) for move in moves]
+        notes = {keys.GANG_SIZE: str(len(pods))} | ({keys.VICTIMS: annotations.write(victims)} if victims else {})
+        job = job_for(pod, _ORIGIN, {}, notes, to=NodeSelector.named("In", node))
+        job["metadata"]["labels"][keys.GANG] = gang
+        job["spec"]["reservationOptions"] |= {"preemptionOptions": {}} if victims else {}
+        served.add(node)
+        yield job
+
+
+def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort) -> Planner:
+    nodes = [node for node in snapshot.nodes if not snapshot.drains_cordoning(node.name)]
+    return Planner(forecast, Sizes(nodes, forecast.world), lambda _: _VICTIMS_JOB, effort)
+
+
+def _objection(pod: Pod, snapshot: Snapshot) -> str:
+    """To its making way, beyond what the verdict says of any move."""
+    home = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
+    if pod.hold_role or pod.demand or (home and home.live):
+        return f"The room of pod {pod.key} belongs to a Reservation"
+    if snapshot.pods.get(pod.key) is not pod or not pod.active or snapshot.open_job_for(pod):
+        return f"Pod {pod.key} is on the move already"
+    if pod.controller is None or pod.controller.kind in ("DaemonSet", "Node"):
+        return f"Pod {pod.key} would not be replaced on another node"
+    why = gets_no_gate(pod.namespace, snapshot)
+    return f"The replacement of pod {pod.key} could not be steered: {why}" if why else ""
+
+
+def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
+    """What no moves could mend."""
+    sizes = planner.sizes
+    for pod in pods:
+        if why := volumes_not_ready(pod, planner.forecast.world):
+            yield f"Pod {pod.key} does not wait for room: {why}"
+        if not sizes.open_to(pod).any():
+            yield f"The cluster lacks a node that the tolerations, affinity and volumes of pod {pod.key} allow"
+        if not any(Room(pod.room.amounts) <= node.allocatable for node in _open(pod, sizes)):
+            yield f"The cluster lacks room: pod {pod.key} needs {pod.room}, and no node that it may use is that large"
+    needed = Room(footprint(pods).amounts)
+    if short := needed - _free_of(pods, sizes):
+        yield f"The cluster lacks room: it needs {short} more, however its pods were placed"
+
+
+def _open(pod: Pod, sizes: Sizes) -> list[Node]:
+    return [sizes.nodes[gap] for gap in np.flatnonzero(sizes.open_to(pod))]
+
+
+def _free_of(pods: Sequence[Pod], sizes: Sizes) -> Room:
+    """On the nodes that take new pods, of the resources that these need."""
+    free = sizes.free[np.array([not node.spec.unschedulable for node in sizes.nodes], bool)].sum(axis=0)
+    needed = footprint(pods)
+    return Room.of({name: int(amount) for name, amount in zip(sizes.resources, free, strict=True) if needed[name]})
+
+
+def _near_misses(pod: Pod, planner: Planner, objection: Callable[[Pod], str]) -> Iterator[str]:
+    yield "No plan was found in which every pod that makes way can move, and has room elsewhere"
+    world = planner.forecast.world
+    large = (node for node in _open(pod, planner.sizes) if Room(pod.room.amounts) <= node.allocatable)
+    for node in sorted(large, key=lambda node: len(world.pods_on(node.name)))[:_MOST_NODES_TO_EXPLAIN]:
+        there = sorted(world.pods_on(node.name), key=lambda other: (-other.room["cpu"], other.key))
+        pins = {other.uid: why for other in there if (why := objection(other) or planner.obstacle(other))}
+        if misfit(pod, node.name, world, Assuming({other.uid for other in there if other.uid not in pins})) and pins:
+            yield f"On node {node.name}: {next(iter(pins.values()))}"

@@ -1,0 +1,201 @@
+"""The one planner: where can these pods go, all at once? Arithmetic proposes, and the verdict decides."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.rules.moves.forecast import Forecast
+from berth.rules.moves.verdict import Verdict
+from berth.rules.placement.fit import needs_more_than_room
+from berth.rules.placement.topology import selects
+from berth.rules.planners.packing.effort import Effort
+from berth.rules.planners.packing.gaps import Packing, Puzzle, solve
+from berth.rules.planners.packing.sizes import Sizes
+from berth.rules.workloads.replacement import as_recreated, replacement_of
+
+_FOR_A_VERDICT = 9e-4
+_MOST_FOR_EVERY_ORDER = 10
+_MOST_VERDICTS_IN_ORDERS = 400
+
+
+class Move(NamedTuple):
+    pod: Pod
+    destination: str
+    verdict: Verdict
+
+
+class Rehousing(NamedTuple):
+    moves: Sequence[Move] = ()
+    """In an order in which they can be made, if nobody is homeless."""
+    homeless: Sequence[Pod] = ()
+
+
+class _Profile(NamedTuple):
+    verdict: Verdict
+    """Room aside."""
+    particular: bool
+    """Whether room alone does not settle where it may go, once others have moved."""
+
+
+@dataclass
+class Planner:
+    """It leaves the forecast as it was, and counts on nobody else's changing that meanwhile."""
+
+    forecast: Forecast
+    sizes: Sizes
+    """Of the possible destinations."""
+    job_for: Callable[[Pod], PodMigrationJob]
+    effort: Effort
+    cordons: bool = False
+    """Whether the nodes that are left will be cordoned first."""
+    no_gap: bool = False
+    _profiles: dict[Hashable, _Profile] = field(default_factory=dict)
+    _shapes: dict[Hashable, int] = field(default_factory=dict)
+    _some_gaps: dict[int, set[str]] = field(default_factory=dict)
+
+    def obstacle(self, pod: Pod) -> str:
+        """What keeps it where it is, however much room there were."""
+        verdict = self._profile(pod).verdict
+        gap = f"Pod {pod.key} cannot move without a gap in service" if verdict.gap and self.no_gap else ""
+        return verdict.obstacle.message if verdict.obstacle else gap
+
+    def shape(self, pod: Pod) -> int:
+        world = self.forecast.world
+        key = (world.preview_of(pod) is None and _likeness(pod)) or pod.uid
+        if key not in self._shapes:
+            self._shapes[key] = self.sizes.shape_of(replacement_of(as_recreated(pod, world)))
+        return self._shapes[key]
+
+    def has_a_gap(self, pod: Pod) -> bool:
+        """Whether another node has room for it alone."""
+        if (shape := self.shape(pod)) not in self._some_gaps:
+            self._some_gaps[shape] = {self.sizes.nodes[gap].name for gap in self.sizes.gaps_for(shape)[:2]}
+        return bool(self._some_gaps[shape] - {pod.node})
+
+    def is_particular(self, pod: Pod) -> bool:
+        return self._profile(pod).particular
+
+    def rehouse(self, pods: Sequence[Pod], closed: Collection[str]) -> Rehousing:
+        if not pods:
+            return Rehousing()
+        puzzle = self.sizes.puzzle(list(map(self.shape, pods)), closed)
+        self.effort.spend(2e-4 + 2e-6 * len(pods))
+        packing = solve(puzzle, self.effort)
+        if len(packing.unplaced):
+            return Rehousing(homeless=[pods[item] for item in packing.unplaced])
+        if not (particular := self._particular(pods)):
+            return Rehousing(self._moves(pods, packing, {}))
+        with self.forecast.trial(self._cordoned(closed)):
+            found = self._one_by_one(pods, particular, packing)
+            if found.homeless and len(particular) <= _MOST_FOR_EVERY_ORDER:
+                return self._in_every_order(pods, particular, puzzle) or found
+        return found
+
+    def _cordoned(self, closed: Collection[str]) -> list[str]:
+        return list(closed) if self.cordons else []
+
+    def _consider(self, pod: Pod, nodes: Iterable[str], most: int = 1) -> Verdict | None:
+        self.effort.spend(_FOR_A_VERDICT)
+        verdict = self.forecast.consider(self.job_for(pod), pod, nodes, most)
+        return None if verdict.obstacle or not verdict.fitting or (verdict.gap and self.no_gap) else verdict
+
+    def _profile(self, pod: Pod) -> _Profile:
+        if known := self._profiles.get(pod.uid):
+            return known
+        # An obstacle names its pod, so only the lack of one holds for the siblings too.
+        likeness = _likeness(pod) if self.forecast.world.preview_of(pod) is None else None
+        profile = self._profiles[pod.uid] = self._profiles.get(likeness) or self._judge(pod)
+        if likeness and not profile.verdict.obstacle:
+            self._profiles[likeness] = profile
+        return profile
+
+    def _judge(self, pod: Pod) -> _Profile:
+        world = self.forecast.world
+        verdict = self.forecast.room_aside(self.job_for(pod), pod)
+        if verdict.obstacle and self.cordons:
+            with self.forecast.trial([pod.node]):
+                verdict = self.forecast.room_aside(self.job_for(pod), pod)
+        new = as_recreated(pod, world)
+        unlisted = not set(new.room.amounts).issubset(self.sizes.resources)
+        particular = bool(verdict.stakes) or unlisted or needs_more_than_room(new, world)
+        return _Profile(verdict, particular)
+
+    def _particular(self, pods: Sequence[Pod]) -> list[int]:
+        """With those that they want to be near, which may have to go first."""
+        own = {item for item, pod in enumerate(pods) if self.is_particular(pod)}
+        if own and len(pods) <= _MOST_FOR_EVERY_ORDER // 2:
+            return list(range(len(pods)))
+        followers = {_likeness(pods[item]) or item: pods[item] for item in own if pods[item].spec.attractions}
+        terms, world = [(term, pod) for pod in followers.values() for term in pod.spec.attractions], self.forecast.world
+        return [n for n, pod in enumerate(pods) if n in own or any(selects(*term, pod, world) for term in terms)]
+
+    def _one_by_one(self, pods: Sequence[Pod], particular: list[int], packing: Packing) -> Rehousing:
+        """Those that are turned away get another round, on the cluster as the others leave it."""
+        judged: dict[int, Verdict] = {}
+        waiting, before = sorted(particular, key=lambda item: -packing.bulk[item]), -1
+        with self.forecast.trial():
+            while len(judged) > before:
+                before = len(judged)
+                for item in (item for item in waiting if item not in judged):
+                    if verdict := self._consider(pods[item], self._choices(item, packing)):
+                        packing.settle(item, self.sizes.place_of[verdict.fitting[0]])
+                        self.forecast.carry_out(pods[item], verdict.fitting[0])
+                        judged[item] = verdict
+        if not (refused := [item for item in waiting if item not in judged]):
+            packing.tightest_first()
+        homeless = [pods[item] for item in refused or packing.unplaced]
+        return Rehousing(homeless=homeless) if homeless else Rehousing(self._moves(pods, packing, judged))
+
+    def _in_every_order(self, pods: Sequence[Pod], particular: list[int], puzzle: Puzzle) -> Rehousing | None:
+        packing, seen = Packing(puzzle, self.effort), set[bytes]()
+        until = self.effort.spent + _MOST_VERDICTS_IN_ORDERS * _FOR_A_VERDICT
+
+        def after(judged: dict[int, Verdict]) -> Rehousing | None:
+            if packing.gap_of.tobytes() in seen or self.effort.spent > until:
+                return None
+            seen.add(packing.gap_of.tobytes())
+            if len(judged) == len(particular):
+                return Rehousing(self._moves(pods, packing, judged)) if _finishes(packing) else None
+            for item in (item for item in particular if item not in judged):
+                nodes = list(dict.fromkeys(self._choices(item, packing)))
+                verdict = self._consider(pods[item], nodes, len(nodes)) or Verdict("")
+                for node in verdict.fitting:
+                    packing.settle(item, self.sizes.place_of[node])
+                    with self.forecast.trial():
+                        self.forecast.carry_out(pods[item], node)
+                        if found := after(judged | {item: verdict}):
+                            return found
+                    packing.take(item)
+            return None
+
+        return after({})
+
+    def _choices(self, item: int, packing: Packing) -> Iterator[str]:
+        return (self.sizes.nodes[gap].name for gap in packing.choices(item))
+
+    def _moves(self, pods: Sequence[Pod], packing: Packing, judged: dict[int, Verdict]) -> list[Move]:
+        """Those that were judged come first. For the others, only room was open."""
+        verdicts = judged | {n: self._profile(pod).verdict for n, pod in enumerate(pods) if n not in judged}
+        return [Move(pods[item], self.sizes.nodes[packing.gap_of[item]].name, each) for item, each in verdicts.items()]
+
+
+def _finishes(packing: Packing) -> bool:
+    """Places the rest, or none of them."""
+    for way in (packing.tightest_first, packing.by_trying_all):
+        way()
+        if not len(packing.unplaced):
+            return True
+        for item in np.flatnonzero(~packing.settled).tolist():
+            packing.take(item)
+    return False
+
+
+def _likeness(pod: Pod) -> Hashable | None:
+    """A ReplicaSet's pods differ only in what has been done to them since."""
+    if pod.controller is None or pod.controller.kind != "ReplicaSet" or pod.volume_claims:
+        return None
+    return pod.controller.uid, pod.ready, pod.room.key, *pod.labels.items(), None, *pod.annotations.items()

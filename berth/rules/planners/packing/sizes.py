@@ -1,0 +1,78 @@
+"""Nodes and pods as rows of numbers."""
+
+from collections.abc import Collection, Hashable, Sequence
+
+import numpy as np
+
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.room import Room
+from berth.api.selectors import untolerated
+from berth.rules.placement.fit import fixed_restrictions, footprint, taken
+from berth.rules.placement.restriction import Assuming
+from berth.rules.planners.packing.gaps import Flags, Ints, Puzzle
+from berth.rules.snapshot import Snapshot
+
+_LARGEST = 2**48  # So that no sum overflows.
+_WITH_SLACK = ("cpu", "memory")
+
+
+class Sizes:
+    def __init__(self, nodes: Collection[Node], snapshot: Snapshot, keep_free: float = 0) -> None:
+        """The share to keep free is not counted as free."""
+        self._snapshot = snapshot
+        self.nodes = sorted(nodes, key=lambda node: node.name)
+        self.place_of = {node.name: place for place, node in enumerate(self.nodes)}
+        self.resources = sorted({"pods", *(resource for node in nodes for resource in node.allocatable.amounts)})
+        everyone = Assuming(rivals_from=-(2**31))
+        self.allocatable = self._table([node.allocatable for node in self.nodes])
+        self.used = self._table([taken(node, snapshot, everyone) for node in self.nodes])
+        slack = np.ceil(self.allocatable * [keep_free * (each in _WITH_SLACK) for each in self.resources])
+        self.free: Ints = np.maximum(self.allocatable - self.used - slack.astype(np.int64), 0)
+        self._kinds: dict[Hashable, int] = {}
+        self._allowed: list[Flags] = []
+        self._rows: list[tuple[int, ...]] = []
+        """For each shape, its kind and then its amounts."""
+        self._shapes: dict[tuple[int, ...], int] = {}
+
+    def of(self, room: Room) -> list[int]:
+        return [min(room[resource], _LARGEST) for resource in self.resources]
+
+    def shape_of(self, pod: Pod) -> int:
+        """Pods of one shape are as large, and the rules that no move changes allow them the same nodes."""
+        if (row := (self._kind_of(pod), *self.of(footprint([pod])))) not in self._shapes:
+            self._shapes[row] = len(self._rows)
+            self._rows.append(row)
+        return self._shapes[row]
+
+    def open_to(self, pod: Pod) -> Flags:
+        return self._allowed[self._kind_of(pod)]
+
+    def gaps_for(self, shape: int) -> Ints:
+        kind, *size = self._rows[shape]
+        return np.flatnonzero(self._allowed[kind] & (self.free >= size).all(axis=1))
+
+    def puzzle(self, shapes: Sequence[int], closed: Collection[str] = ()) -> Puzzle:
+        """It has only these shapes, and their kinds."""
+        present, items = np.unique(np.array(shapes, np.int64), return_inverse=True)
+        rows = np.array([self._rows[shape] for shape in present], np.int64).reshape(-1, len(self.resources) + 1)
+        kinds, kind_of = np.unique(rows[:, 0], return_inverse=True)
+        is_open = np.ones(len(self.nodes), bool)
+        is_open[[self.place_of[name] for name in closed if name in self.place_of]] = False
+        allowed = np.array([self._allowed[kind] for kind in kinds], bool).reshape(len(kinds), len(self.nodes)) & is_open
+        free = self.free * allowed.any(axis=0)[:, None]
+        return Puzzle(items, rows[:, 1:], kind_of, allowed, free)
+
+    def _table(self, rooms: Sequence[Room]) -> Ints:
+        return np.array([self.of(room) for room in rooms], np.int64).reshape(len(rooms), len(self.resources))
+
+    def _kind_of(self, pod: Pod) -> int:
+        rules, tolerations = [rule.nodes for rule in fixed_restrictions(pod, self._snapshot)], pod.spec.tolerations
+        if (key := (tolerations, *rules)) not in self._kinds:
+            self._kinds[key] = len(self._allowed)
+            allows = (
+                not untolerated(node.taints, tolerations) and all(r.matches(node.name, node.labels) for r in rules)
+                for node in self.nodes
+            )
+            self._allowed.append(np.fromiter(allows, bool, len(self.nodes)))
+        return self._kinds[key]

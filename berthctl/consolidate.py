@@ -1,0 +1,181 @@
+"""`berth consolidate`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from itertools import accumulate
+
+from berth.api import outcome
+from berth.api.core import Node
+from berth.api.drain import OWN, DrainSpec, NodeDrain
+from berth.api.job import ABORTED, EVICT_DIRECTLY
+from berth.api.meta import Json
+from berth.api.outcome import Outcome
+from berth.api.quantity import format_amounts
+from berth.api.room import Room
+from berth.api.times import format_duration
+from berth.rules.planners.consolidation import Consolidation, Wishes, consolidate, judged_again, planned_moves
+from berth.rules.snapshot import Snapshot
+from berthctl import planning
+from berthctl.drain import run_drain
+from berthctl.outcomes import report
+from berthctl.session import Session
+from berthctl.source import Source
+from berthctl.terminal.output import is_data, say
+
+_MOST_MOVES_AT_ONCE = 1000
+_MOST_NODES_AT_ONCE = 200
+_NEAR_MISSES = 10
+_PINS_SHOWN = 3
+
+
+def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output: str | None) -> bool:
+    snapshot = planning.look_at(source)
+    found = _plan(source, snapshot, wishes, plan_for)
+    if why := _shortfall(found, wishes):
+        return _report([], [], found, snapshot, output, why, dry_run=True)
+    finished = (pod for node in found.nodes for pod in snapshot.all_pods_on(node) if pod.finished)
+    rows = planning.rows_of(found.moves)
+    rows += (
+        Outcome(p.namespace, p.name, p.node, outcome.WOULD_EVICT, "it has finished", EVICT_DIRECTLY) for p in finished
+    )
+    return _report(rows, found.nodes, found, snapshot, output, "", dry_run=True)
+
+
+def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: timedelta, output: str | None) -> bool:
+    session.require_running()
+    before = planning.look_at(session)
+    first = found = _plan(session, before, wishes, plan_for)
+    why, rows, freed, tries_in_vain = _shortfall(found, wishes), list[Outcome](), list[str](), 0
+    while found.nodes and not why:
+        say(
+            f"Freeing {_count(found.nodes)}, by {planning.with_its_bound(len(found.moves), found.fewest_moves)}",
+            aside=True,
+        )
+        spec = _first_drain(found, wishes, patience)
+        its_rows, complete, drain = run_drain(session, spec)
+        assert drain is not None
+        rows += (row for row in its_rows if row.result != outcome.IGNORED)
+        freed += (emptied := [state.name for state in drain.status.nodes if state.emptied])
+        tries_in_vain = 0 if emptied else tries_in_vain + 1
+        _hand_back_the_rest(session, drain)
+        if complete and len(emptied) == len(found.nodes):
+            break
+        if not drain.ended or drain.status.phase == ABORTED or planning.did_harm(its_rows):
+            why = "The drain did not go through"
+        elif tries_in_vain < planning.MOST_TRIES_IN_VAIN and len(freed) != wishes.nodes:
+            say("Planning the rest again", aside=True)
+            wishes_left = _what_is_left(wishes, rows, freed, snapshot := planning.look_at(session))
+            found = _plan(session, snapshot, wishes_left, plan_for)
+            why = _shortfall(found, wishes_left)
+        else:
+            break
+    if not why and len(freed) < len(first.nodes):
+        why = f"Only {len(freed)} of the {_count(first.nodes)} could be freed"
+    rows = planning.as_they_ended(rows, complete=not why)
+    return _report(rows, freed, first._replace(pinned=found.pinned), before, output, why, dry_run=False)
+
+
+def _plan(source: Source, snapshot: Snapshot, wishes: Wishes, plan_for: timedelta | None) -> Consolidation:
+    now, config, effort = source.now(), source.config(), planning.effort_for(plan_for)
+
+    def plan(untried: Mapping[str, str]) -> Consolidation:
+        asked = replace(wishes, left_alone={**untried, **wishes.left_alone})
+        return consolidate(snapshot, asked, now, config, replace(effort, spent=0))
+
+    return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, wishes, now, config))
+
+
+def _shortfall(found: Consolidation, wishes: Wishes) -> str:
+    if wishes.nodes is None or len(found.nodes) >= wishes.nodes:
+        return ""
+    best = f"the best plan frees {len(found.nodes)}, and none frees more than {found.most_nodes}"
+    return f"No plan was found that frees {wishes.nodes}, so no more is moved: {best}"
+
+
+def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> DrainSpec:
+    """A NodeDrain lists its moves, so a large plan takes several."""
+    moves = Counter(move.pod.node for move in found.moves)
+    nodes = sorted(found.nodes, key=moves.__getitem__)[:_MOST_NODES_AT_ONCE]
+    nodes = nodes[: max(sum(total <= _MOST_MOVES_AT_ONCE for total in accumulate(map(moves.__getitem__, nodes))), 1)]
+    return DrainSpec(
+        node_names=tuple(nodes),
+        reason="Consolidation",
+        max_nodes=len(nodes),
+        ignore_daemon_sets=True,
+        delete_empty_dir_data=wishes.delete_emptydir_data,
+        give_up_after=format_duration(patience),
+        keep_cordoned=True,
+        moves=planned_moves([move for move in found.moves if move.pod.node in nodes], wishes),
+    )
+
+
+def _hand_back_the_rest(session: Session, drain: NodeDrain) -> None:
+    for state in (state for state in drain.status.nodes if drain.ended and state.cordon == OWN and not state.emptied):
+        if node := session.client.get(Node, state.name):
+            session.client.patch(node, {"spec": {"unschedulable": False}})
+            say(f"node/{state.name} uncordoned", aside=True)
+
+
+def _what_is_left(wishes: Wishes, rows: Sequence[Outcome], freed: Sequence[str], snapshot: Snapshot) -> Wishes:
+    """No pod moves twice, and none is tried a third time."""
+    moved = [row for row in rows if row.result == outcome.MOVED]
+    stayed = Counter(row.key for row in rows if row.result == outcome.STAYED and row.job)
+    reasons = {row.key: row.reason for row in rows if stayed[row.key] > 1}
+    return replace(
+        wishes,
+        candidates=set(wishes.candidates).difference(freed, (row.destination for row in moved)),
+        nodes=wishes.nodes and wishes.nodes - len(freed),
+        max_moves=wishes.max_moves and max(wishes.max_moves - len(moved), 0),
+        left_alone={
+            p.uid: f"Pod {p.key} has stayed twice: {reasons[p.key]}" for p in snapshot.pods if p.key in reasons
+        },
+    )
+
+
+def _report(
+    rows: Sequence[Outcome],
+    nodes: Sequence[str],
+    found: Consolidation,
+    snapshot: Snapshot,
+    output: str | None,
+    why_not: str,
+    *,
+    dry_run: bool,
+) -> bool:
+    room = Room.total(node.allocatable for node in filter(None, map(snapshot.nodes.get, nodes)))
+    devices = Room.of({name: amount for name, amount in room.amounts.items() if "/" in name})
+    plan: Json = {
+        "message": why_not,
+        "nodes": sorted(nodes),
+        "freed": format_amounts({"cpu": room["cpu"], "memory": room["memory"], **devices.amounts}),
+        "mostNodes": found.most_nodes,
+        "fewestMoves": found.fewest_moves,
+        "nearMisses": [each._asdict() for each in found.pinned[:_NEAR_MISSES]],
+    }
+    complete = report(rows, output, dry_run=dry_run, complete=not why_not, plan=plan)
+    for line in () if is_data(output) else _summary(nodes, room, devices, found, dry_run=dry_run):
+        say(line)
+    if why_not:
+        say(why_not, aside=True)
+    return complete
+
+
+def _summary(nodes: Sequence[str], room: Room, devices: Room, found: Consolidation, *, dry_run: bool) -> Iterator[str]:
+    if nodes:
+        size = f"{room['cpu'] / 1000:,.1f} cores, {room['memory'] / 2**30:,.1f} GiB{f', {devices}' * bool(devices)}"
+        yield f"{'Would free' if dry_run else 'Freed'} {_count(nodes)}, with {size}: {', '.join(sorted(nodes))}"
+    if nodes and len(nodes) == len(found.nodes):
+        yield f"The plan has {planning.with_its_bound(len(found.moves), found.fewest_moves)}."
+    elif not found.nodes:
+        yield "No node can be freed."
+    if found.most_nodes > len(found.nodes) > 0:
+        yield f"No plan frees more than {found.most_nodes} nodes; a longer --plan-for may come closer."
+    for node, _, reasons in found.pinned[:_NEAR_MISSES]:
+        more = f"; and {len(reasons) - _PINS_SHOWN} more" * (len(reasons) > _PINS_SHOWN)
+        yield f"Node {node} is pinned: {'; '.join(reasons[:_PINS_SHOWN])}{more}"
+
+
+def _count(nodes: Sequence[str]) -> str:
+    return f"{len(nodes)} node{'s' * (len(nodes) != 1)}"

@@ -1,0 +1,79 @@
+"""What `berth consolidate` and `berth make-room` share: making a plan that admission agrees with."""
+
+import gc
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Protocol, TypeVar
+
+from berth.api.outcome import FAILED, STAYED, Outcome
+from berth.rules.planners.packing.effort import Effort
+from berth.rules.planners.packing.rehousing import Move
+from berth.rules.snapshot import Snapshot
+from berthctl.outcomes import of_verdict
+from berthctl.session import Session
+from berthctl.source import FOR_MOVES, Source
+
+MOST_TRIES_IN_VAIN = 3
+
+_USUAL_SECONDS = 6
+_LEAST_SECONDS = 1
+_ROUNDS_OF_PREVIEWS = 3
+
+
+class _Plan(Protocol):
+    @property
+    def moves(self) -> Sequence[Move]: ...
+
+
+P = TypeVar("P", bound=_Plan)
+
+
+def look_at(source: Source) -> Snapshot:
+    snapshot = source.read(FOR_MOVES)
+    gc.freeze()  # Or each collection would visit the whole cluster again.
+    return source.add_previews(snapshot, ())
+
+
+def effort_for(duration: timedelta | None) -> Effort:
+    if duration is None:
+        return Effort(_USUAL_SECONDS)
+    seconds = max(duration.total_seconds(), _LEAST_SECONDS)
+    deadline = time.monotonic() + seconds
+    return Effort(seconds, lambda: deadline - time.monotonic())
+
+
+def admitted(
+    source: Source, snapshot: Snapshot, plan: Callable[[Mapping[str, str]], P], judge_again: Callable[[P], P | None]
+) -> P:
+    """Only a plan's own pods get a dry run of their replacements. `plan` is told which pods to leave alone."""
+    for _ in range(_ROUNDS_OF_PREVIEWS):
+        found = plan({})
+        if not isinstance(source, Session) or not found.moves:
+            return found
+        source.add_previews(snapshot, (move.pod for move in found.moves if not snapshot.preview_of(move.pod)))
+        if confirmed := judge_again(found):
+            return confirmed
+    untried = (pod for pod in snapshot.pods if not snapshot.preview_of(pod))
+    return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried})
+
+
+def rows_of(moves: Sequence[Move]) -> list[Outcome]:
+    return [of_verdict(pod.reference, pod.node, replace(verdict, fitting=[to])) for pod, to, verdict in moves]
+
+
+def as_they_ended(rows: Sequence[Outcome], *, complete: bool) -> list[Outcome]:
+    """Each pod's last. One that stayed does not count if a later plan did without it."""
+    last = {(row.key, row.node): row for row in rows}.values()
+    return [row for row in last if not (complete and row.result == STAYED)]
+
+
+def did_harm(rows: Sequence[Outcome]) -> bool:
+    """A pod is gone and its replacement is not there. No further plan is then made."""
+    return any(row.result == FAILED for row in rows)
+
+
+def with_its_bound(moves: int, fewest: int) -> str:
+    bound = "the fewest possible" if moves <= fewest else f"no plan has fewer than {fewest}"
+    return f"{moves} move{'s' * (moves != 1)} ({bound})"

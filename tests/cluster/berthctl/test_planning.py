@@ -1,0 +1,188 @@
+"""The plans are carried out. Outcomes are judged from the pods."""
+
+import json
+import random
+import subprocess
+
+import pytest
+
+from tests.support import make
+from tests.support.read import cordoned, eventually, labels, name, node_of, phase, ready, unschedulable
+
+GPU = make.FAKE
+SLOW = make.slow(ready=1)
+
+
+def place(cluster, apps):
+    """`apps` has each manifest's node, which it is not tied to. The nodes are opened one by one."""
+    nodes = [name(node) for node in cluster.list("Node")]
+    for node in nodes:
+        cluster.cordon(node)
+    for node in dict.fromkeys(node for _, node in apps):
+        cluster.cordon(node, False)
+        here = [manifest for manifest, at in apps if at == node]
+        cluster.create_all(here)
+        for manifest in here:
+            cluster.ready_pods(name(manifest), manifest["spec"].get("replicas", 1))
+        cluster.cordon(node)
+    for node in nodes:
+        cluster.cordon(node, False)
+    eventually(lambda: not any(node["spec"].get("taints") for node in cluster.list("Node")))
+
+
+def moves(report):
+    return {(row["pod"], row["destination"], row["mode"]) for row in report["pods"]}
+
+
+def homes(cluster):
+    return {labels(pod)["app"]: node_of(pod) for pod in cluster.list("Pod") if ready(pod)}
+
+
+def closed(cluster):
+    return sorted(name(node) for node in cluster.list("Node") if cordoned(node))
+
+
+def assert_went_as_planned(cluster, plan, report, apps):
+    assert moves(report) == moves(plan)
+    assert {row["result"] for row in report["pods"]} == {"moved"}
+    assert {(row["newPod"], row["destination"]) for row in report["pods"]} <= {
+        (name(pod), node_of(pod)) for pod in cluster.list("Pod") if ready(pod)
+    }
+    for manifest in (manifest for manifest, _ in apps if manifest["kind"] == "Deployment"):
+        replicas = manifest["spec"]["replicas"]
+        assert cluster.fewest_ready(name(manifest), replicas) == replicas
+    assert {phase(job) for job in cluster.list("PodMigrationJob")} == {"Succeeded"}
+    eventually(lambda: not cluster.holds())
+
+
+def test_nodes_are_freed_as_planned_and_then_nothing_more_moves(cluster):
+    cluster.add_nodes(**dict.fromkeys("abcde", 4))
+    apps = [
+        (make.deployment("web", annotations=SLOW), "a"),
+        (make.workload("StatefulSet", "db", cpu=2), "b"),
+        (make.deployment("api", 2, cpu="500m"), "c"),
+        (make.deployment("strict", hostPID=True), "d"),
+        (make.deployment("large", cpu=2), "e"),
+    ]
+    place(cluster, apps)
+    cluster.guard(make.budget("web", minAvailable=1))
+    cluster.enforce("!has(object.spec.hostPID)", make.pod("p", hostPID=True))
+
+    plan = cluster.berth_json("consolidate", "--dry-run")
+    report = cluster.berth_json("consolidate")
+
+    assert_went_as_planned(cluster, plan, report, apps)
+    assert closed(cluster) == plan["nodes"] == report["nodes"]
+    assert (len(closed(cluster)), homes(cluster)["strict"]) == (3, "d")
+    assert not set(homes(cluster).values()) & set(closed(cluster))
+    assert cluster.berth_json("consolidate")["pods"] == []
+
+
+def test_when_a_stranger_takes_planned_room_the_rest_is_planned_again(cluster):
+    cluster.configure(limits={"total": 1})
+    cluster.add_nodes(a=4, b=4, c=4, d=4)
+    apps = [(make.deployment(f"app-{n}", cpu=2, annotations=make.slow(ready=2)), node) for n, node in enumerate("abcd")]
+    place(cluster, apps)
+    command = subprocess.Popen(
+        cluster.berth_command("consolidate", "--replan-after=2s", "-o", "json"), stdout=subprocess.PIPE
+    )
+    first = eventually(lambda: next(filter(node_of, cluster.list("PodMigrationJob")), None))
+    (second,) = {move["destination"] for move in cluster.list("NodeDrain")[0]["spec"]["moves"]} - {node_of(first)}
+
+    cluster.run(make.pod("stranger", 2, {"app": "stranger"}, on=second))
+    cluster.add_nodes(late=4)
+    cluster.run(make.pod("anchor", 1, {"app": "anchor"}, on="late"))
+
+    report = json.loads(command.communicate(timeout=120)[0])
+    assert (command.returncode, len(report["nodes"]), len(cluster.list("NodeDrain"))) == (0, 2, 2)
+    assert closed(cluster) == report["nodes"]
+    assert not set(homes(cluster).values()) & set(closed(cluster))
+    assert [cluster.fewest_ready(f"app-{n}") for n in range(4)] == [1] * 4
+
+
+def gpu_cluster(cluster, gpus, **fields):
+    """Nodes of eight GPUs, each with one-replica services of these sizes."""
+    cluster.add_nodes(*(make.node(f"gpu-{n}", resources={GPU: 8}) for n in range(len(gpus))))
+    apps = [
+        (make.deployment(f"model-{n}-{k}", requests={GPU: size}, **{"annotations": SLOW} | fields), f"gpu-{n}")
+        for n, sizes in enumerate(gpus)
+        for k, size in enumerate(sizes)
+    ]
+    place(cluster, apps)
+    return apps
+
+
+def wait_with(cluster, app, *sizes):
+    pods = [make.pod(f"{app}-{n}", labels={"app": app}, requests={GPU: size}) for n, size in enumerate(sizes)]
+    return [cluster.until(pod, unschedulable) for pod in cluster.create_all(pods)]
+
+
+@pytest.mark.both_ways
+def test_a_gang_gets_its_room_ahead_of_strangers_and_nobody_goes_down(cluster):
+    cluster.configure(limits={"total": 1})
+    apps = gpu_cluster(cluster, [[2], [1, 1], [2, 2], [2, 1, 1]])
+    strangers, gang = wait_with(cluster, "stranger", 8, 7, 7), wait_with(cluster, "big", 8, 8)
+
+    plan = cluster.berth_json("make-room", "-l", "app=big", "--dry-run")
+    report = cluster.berth_json("make-room", "-l", "app=big")
+
+    assert_went_as_planned(cluster, plan, report, apps)
+    assert len(report["pods"]) == 3
+    assert [node_of(cluster.get(pod)) for pod in gang] == [row["node"] for row in plan["waiting"]]
+    assert not any(node_of(cluster.get(pod)) for pod in strangers)
+    assert cluster.berth_json("make-room", "-l", "app=big")["pods"] == []
+
+
+def test_two_pods_share_the_room_that_one_move_makes(cluster):
+    apps = gpu_cluster(cluster, [[5]])
+    cluster.add_nodes(make.node("other", resources={GPU: 5}, labels={"models": "only"}))
+    pods = [make.pod(f"big-{n}", labels={"app": "big"}, requests={GPU: 4}, on="gpu-0") for n in range(2)]
+    gang = [cluster.until(pod, unschedulable) for pod in cluster.create_all(pods)]
+
+    plan = cluster.berth_json("make-room", "big-0", "big-1", "--dry-run")
+
+    assert_went_as_planned(cluster, plan, cluster.berth_json("make-room", "big-0", "big-1"), apps)
+    assert [node_of(cluster.get(pod)) for pod in gang] == ["gpu-0"] * 2
+
+
+def test_if_one_of_a_gang_loses_its_room_no_victim_is_touched(cluster):
+    gpu_cluster(cluster, [[2], [2], [3, 3], [3, 3]])
+    wait_with(cluster, "big", 8, 8)
+    never = make.slow(pull="never")
+    cluster.patch(make.node("gpu-3"), {"metadata": {"annotations": never}})  # No room can be held there.
+    before = homes(cluster)
+    command = subprocess.Popen(cluster.berth_command("make-room", "-l", "app=big"), stdout=subprocess.PIPE)
+    eventually(
+        lambda: "WaitForGang" in str([job["status"] for job in cluster.list("PodMigrationJob") if "status" in job])
+    )
+
+    cluster.cordon("gpu-3")
+
+    command.communicate(timeout=120)
+    assert (command.returncode, homes(cluster), cluster.evictions(accepted=False)) == (1, before, [])
+    cluster.patch(make.node("gpu-3"), {"metadata": {"annotations": dict.fromkeys(never)}})
+    eventually(lambda: not cluster.holds())
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_both_on_thirty_nodes_and_three_hundred_pods(cluster):
+    dice, nodes = random.Random(1), [f"n{number:02}" for number in range(30)]
+    cluster.add_nodes(**dict.fromkeys(nodes, 8))
+    sizes = ["250m", "500m", "500m", "750m", 1]
+    rules = [lambda _: {}] * 5 + [lambda app: {"affinity": make.apart_from(app)}]
+    apps = [
+        (make.deployment(app := f"app-{node}-{n}", cpu=dice.choice(sizes), **dice.choice(rules)(app)), node)
+        for node in nodes
+        for n in range(dice.randint(8, 12))
+    ]
+    place(cluster, apps)
+    big = [cluster.until(cluster.create(make.pod(f"big-{n}", 7, {"app": "big"})), unschedulable) for n in range(2)]
+
+    for command in (["make-room", "-l", "app=big"], ["consolidate"]):
+        plan = cluster.berth_json(*command, "--dry-run")
+        assert_went_as_planned(cluster, plan, cluster.berth_json(*command), apps)
+
+    assert all(node_of(cluster.get(pod)) for pod in big)
+    assert closed(cluster) == plan["nodes"] != []
+    assert all(ready(pod) and node_of(pod) not in plan["nodes"] for pod in cluster.list("Pod"))

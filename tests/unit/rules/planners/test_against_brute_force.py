@@ -1,0 +1,172 @@
+"""Small random clusters, on which every set of nodes, destination and order of moves can be tried."""
+
+import random
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from berth.api.config import Config
+from berth.api.job import JobSpec, PodMigrationJob
+from berth.rules.moves.forecast import Forecast
+from berth.rules.placement.fit import misfit
+from berth.rules.planners.consolidation import Wishes, consolidate
+from berth.rules.planners.making_room import make_room
+from berth.rules.planners.packing.effort import Effort
+from berth.rules.planners.packing.gaps import Puzzle, solve
+from tests.support import make
+from tests.support.cast import Cast
+from tests.support.objects import pod
+
+JOB = PodMigrationJob(spec=JobSpec(mode="Auto"))
+NODES = "abcde"
+RULES = (
+    *[lambda _: {}] * 4,
+    lambda _: {"tolerations": [{"key": "special", "operator": "Exists"}]},
+    lambda _: {"nodeSelector": {make.ZONE: "1"}},
+    lambda _: {"ports": [80]},
+    lambda app: {"affinity": make.apart_from(app)},
+    lambda _: {"affinity": make.apart_from("app0")},
+    lambda _: {"affinity": make.close_to("app0", make.ZONE)},
+    lambda app: {"topologySpreadConstraints": make.spread(app, make.ZONE)},
+)
+
+
+def seeds(few):
+    return [n if n < few else pytest.param(n, marks=pytest.mark.soak) for n in range(600)]
+
+
+def random_cluster(dice, pods):
+    stage, free = Cast(), {name: dice.choice([4, 5, 6, 8]) for name in NODES}
+    for name, cpu in free.items():
+        taints = [{"key": "special", "effect": "NoSchedule"}] * (dice.random() < 0.15)
+        labels = {make.HOST: name, make.ZONE: dice.choice("12")}
+        stage.add(make.node(name, cpu, labels, taints=taints), {"allocatable": {"cpu": cpu, "pods": 110}})
+    for number in range(pods):
+        cpu, app = dice.choice([1, 1, 2, 3]), f"app{number}"
+        roomy = [name for name in NODES if free[name] >= cpu]
+        if len(stage.snapshot.pods) < pods and (nodes := dice.sample(roomy, min(dice.choice([1, 2]), len(roomy)))):
+            kind = dice.choice(["Deployment", "Deployment", "StatefulSet"])
+            stage.serving(app, kind, len(nodes), nodes, cpu=cpu, **dice.choice(RULES)(app))
+            free |= {name: free[name] - cpu for name in nodes}
+            if dice.random() < 0.25:
+                stage.budget(app, len(nodes), dice.choice([1, len(nodes)]))
+    return stage
+
+
+def can_all_move(forecast, pods, closed, then=lambda: True, done=frozenset(), seen=None):
+    seen = set() if seen is None else seen
+    if done in seen:
+        return False
+    seen.add(done)
+    for each in pods:
+        verdict = forecast.consider(JOB, each, sorted(set(NODES) - set(closed)))
+        for node in () if verdict.obstacle else verdict.fitting:
+            with forecast.trial():
+                forecast.carry_out(each, node)
+                rest = [other for other in pods if other is not each]
+                if can_all_move(forecast, rest, closed, then, done | {(each.uid, node)}, seen):
+                    return True
+    return not pods and then()
+
+
+def replay(forecast, moves):
+    for move in moves:
+        verdict = forecast.play(JOB, move.pod, [move.destination])
+        assert (verdict.obstacle, verdict.mode, verdict.gap) == (None, move.verdict.mode, move.verdict.gap)
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_consolidation_frees_the_most_nodes_by_the_fewest_moves(seed):
+    stage = random_cluster(random.Random(seed), 7)
+    snapshot, now = stage.snapshot, stage.now
+
+    def pods_on(nodes):
+        return [each for node in nodes for each in snapshot.pods_on(node)]
+
+    sets = (nodes for count in range(len(NODES)) for nodes in combinations(NODES, count))
+    ranked = sorted(sets, key=lambda nodes: (-len(nodes), len(pods_on(nodes))))
+    best = next(
+        nodes for nodes in ranked if can_all_move(Forecast(snapshot, now, Config(), nodes), pods_on(nodes), nodes)
+    )
+
+    plan = consolidate(snapshot, Wishes(NODES), now, Config(), Effort(6))
+
+    assert (len(plan.nodes), len(plan.moves)) == (len(best), len(pods_on(best)))
+    assert plan.most_nodes >= len(plan.nodes)
+    assert plan.fewest_moves <= len(plan.moves)
+    replay(forecast := Forecast(snapshot, now, Config(), plan.nodes), plan.moves)
+    assert not any(forecast.world.pods_on(node) for node in plan.nodes)
+    again = consolidate(forecast.world, Wishes(NODES), now, Config(), Effort(6))
+    assert {move.destination for move in again.moves}.isdisjoint(plan.nodes)
+
+
+def all_fit(forecast, waiting, nodes):
+    with forecast.trial():
+        for each, node in zip(waiting, nodes, strict=True):
+            if misfit(each, node, forecast.world):
+                return False
+            forecast.world.put(replace(each, spec=replace(each.spec, node_name=node)))
+    return True
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_room_is_made_by_the_fewest_moves(seed):
+    stage = random_cluster(dice := random.Random(seed), 9)
+    snapshot, now, rule = stage.snapshot, stage.now, dice.choice(RULES)("big")
+    waiting = [
+        pod(f"big-{n}", cpu=dice.choice([3, 4, 5, 6]), labels={"app": "big"}, **rule)
+        for n in range(dice.choice([1, 2]))
+    ]
+    forecast = Forecast(snapshot, now, Config())
+
+    def works(nodes, victims):
+        roomy = all(
+            sum(p.room["cpu"] for p in snapshot.pods_on(node) if p not in victims)
+            + sum(p.room["cpu"] for p, at in zip(waiting, nodes, strict=True) if at == node)
+            <= snapshot.nodes.get(node).allocatable["cpu"]
+            for node in nodes
+        )
+        return roomy and can_all_move(forecast, victims, nodes, lambda: all_fit(forecast, waiting, nodes))
+
+    def is_possible(count):
+        for nodes in product(NODES, repeat=len(waiting)):
+            there = [each for node in sorted(set(nodes)) for each in snapshot.pods_on(node)]
+            if any(works(nodes, victims) for victims in combinations(there, count)):
+                return True
+        return False
+
+    fewest = next(filter(is_possible, range(10)), None)
+
+    plan = make_room(waiting, snapshot, now, Config(), Effort(6), {})
+
+    assert (len(plan.moves) if plan.nodes else None) == fewest
+    if plan.nodes:
+        assert plan.fewest_moves <= fewest
+        replay(forecast, plan.moves)
+        assert all_fit(forecast, waiting, plan.nodes)
+
+
+PAIRS = st.tuples(st.integers(0, 5), st.integers(1, 4))
+
+
+@given(st.lists(st.tuples(PAIRS, st.integers(0, 1)), min_size=1, max_size=6), st.lists(PAIRS, min_size=3, max_size=3))
+def test_items_are_packed_whenever_they_can_be(items, gaps):
+    sizes, kinds, free = (
+        np.array([size for size, _ in items]),
+        np.array([kind for _, kind in items]),
+        2 * np.array(gaps),
+    )
+    allowed = np.array([[True, True, True], [False, True, True]])
+
+    def holds(homes):
+        loads = [sizes[np.array(homes) == gap].sum(axis=0) for gap in range(3)]
+        return (loads <= free).all() and all(home < 0 or allowed[k, home] for k, home in zip(kinds, homes, strict=True))
+
+    packing = solve(Puzzle(np.arange(len(items)), sizes, kinds, allowed, free), Effort(1))
+
+    assert holds(packing.gap_of)
+    assert (not len(packing.unplaced)) == any(map(holds, product(range(3), repeat=len(items))))
