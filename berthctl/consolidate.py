@@ -24,6 +24,7 @@ from berthctl.session import Session
 from berthctl.source import Source
 from berthctl.terminal.output import is_data, say
 
+_REASON = "Consolidation"
 _MOST_MOVES_AT_ONCE = 1000
 _MOST_NODES_AT_ONCE = 200
 _NEAR_MISSES = 10
@@ -46,6 +47,8 @@ def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output:
 def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: timedelta, output: str | None) -> bool:
     session.require_running()
     before = planning.look_at(session)
+    if earlier := next((drain for drain in before.drains() if not drain.ended and drain.spec.reason == _REASON), None):
+        return _see_through(session, earlier, before, output)
     first = found = _plan(session, before, wishes, plan_for)
     why, rows, freed, tries_in_vain = _shortfall(found, wishes), list[Outcome](), list[str](), 0
     while found.nodes and not why:
@@ -66,15 +69,29 @@ def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: 
             why = "The drain did not go through"
         elif tries_in_vain < planning.MOST_TRIES_IN_VAIN and len(freed) != wishes.nodes:
             say("Planning the rest again", aside=True)
-            wishes_left = _what_is_left(wishes, rows, freed, snapshot := planning.look_at(session))
-            found = _plan(session, snapshot, wishes_left, plan_for)
-            why = _shortfall(found, wishes_left)
+            try:
+                wishes_left = _what_is_left(wishes, rows, freed, snapshot := planning.look_at(session))
+                found = _plan(session, snapshot, wishes_left, plan_for)
+                why = _shortfall(found, wishes_left)
+            except planning.INTERRUPTIONS as error:
+                why = planning.cut_short_by(error)
         else:
             break
     if not why and len(freed) < len(first.nodes):
         why = f"Only {len(freed)} of the {_count(first.nodes)} could be freed"
     rows = planning.as_they_ended(rows, complete=not why)
     return _report(rows, freed, first._replace(pinned=found.pinned), before, output, why, dry_run=False)
+
+
+def _see_through(session: Session, earlier: NodeDrain, snapshot: Snapshot, output: str | None) -> bool:
+    """A second plan beside it would free more nodes than were asked for."""
+    say(f"No new plan is made, since nodedrain/{earlier.name} is still carrying one out", aside=True)
+    rows, complete, drain = run_drain(session, earlier.spec)
+    assert drain is not None
+    _hand_back_the_rest(session, drain)
+    freed, why = [s.name for s in drain.status.nodes if s.emptied], "" if complete else "The drain did not go through"
+    rows = [row for row in rows if row.result != outcome.IGNORED]
+    return _report(rows, freed, Consolidation((), (), len(freed), 0, ()), snapshot, output, why, dry_run=False)
 
 
 def _plan(source: Source, snapshot: Snapshot, wishes: Wishes, plan_for: timedelta | None) -> Consolidation:
@@ -101,7 +118,7 @@ def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> D
     nodes = nodes[: max(sum(total <= _MOST_MOVES_AT_ONCE for total in accumulate(map(moves.__getitem__, nodes))), 1)]
     return DrainSpec(
         node_names=tuple(nodes),
-        reason="Consolidation",
+        reason=_REASON,
         max_nodes=len(nodes),
         ignore_daemon_sets=True,
         delete_empty_dir_data=wishes.delete_emptydir_data,
@@ -168,7 +185,7 @@ def _summary(nodes: Sequence[str], room: Room, devices: Room, found: Consolidati
         yield f"{'Would free' if dry_run else 'Freed'} {_count(nodes)}, with {size}: {', '.join(sorted(nodes))}"
     if nodes and len(nodes) == len(found.nodes):
         yield f"The plan has {planning.with_its_bound(len(found.moves), found.fewest_moves)}."
-    elif not found.nodes:
+    elif not found.nodes and not nodes:
         yield "No node can be freed."
     if found.most_nodes > len(found.nodes) > 0:
         yield f"No plan frees more than {found.most_nodes} nodes; a longer --plan-for may come closer."

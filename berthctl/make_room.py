@@ -59,10 +59,16 @@ def run(
     session.require_running()
     rows, left_alone, trouble, plan = list[Outcome](), dict[str, str](), "", None
     for attempt in range(planning.MOST_TRIES_IN_VAIN + 1):
-        snapshot = planning.look_at(session)
-        if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
+        try:
+            snapshot = planning.look_at(session)
+            if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
+                break
+            plan = _plan(session, snapshot, waiting, plan_for, left_alone)
+        except planning.INTERRUPTIONS as error:
+            if not attempt:
+                raise
+            trouble = f"{trouble}. {planning.cut_short_by(error)}"
             break
-        plan = _plan(session, snapshot, waiting, plan_for, left_alone)
         if not plan.nodes:
             trouble = f"{trouble}. No more is moved" if attempt else "Nothing is moved"
             break

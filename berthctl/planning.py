@@ -7,7 +7,10 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol, TypeVar
 
+import click
+
 from berth.api.outcome import FAILED, STAYED, Outcome
+from berth.cluster.errors import ClusterError
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.rehousing import Move
 from berth.rules.snapshot import Snapshot
@@ -16,6 +19,8 @@ from berthctl.session import Session
 from berthctl.source import FOR_MOVES, Source
 
 MOST_TRIES_IN_VAIN = 3
+INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
+"""Once pods have moved, none of these may swallow the report."""
 
 _USUAL_SECONDS = 6
 _LEAST_SECONDS = 1
@@ -72,6 +77,10 @@ def as_they_ended(rows: Sequence[Outcome], *, complete: bool) -> list[Outcome]:
 def did_harm(rows: Sequence[Outcome]) -> bool:
     """A pod is gone and its replacement is not there. No further plan is then made."""
     return any(row.result == FAILED for row in rows)
+
+
+def cut_short_by(error: BaseException) -> str:
+    return f"No further plan was made: {str(error) or 'the command was interrupted'}"
 
 
 def with_its_bound(moves: int, fewest: int) -> str:

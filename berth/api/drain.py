@@ -47,6 +47,7 @@ class PlannedMove(Struct, frozen=True):
     destination: str = ""
     mode: str = ""
     """In place of the drain's."""
+    no_gap: bool = False
 
 
 class DrainSpec(Struct, frozen=True):

@@ -166,6 +166,10 @@ class Snapshot:
         """Those of `repelling_pods` whose terms may reach into the namespace."""
         return [pod for reach in (namespace, ANY_NAMESPACE) for pod in self.pods.under("repels", reach)]
 
+    def following_pods(self) -> Collection[Pod]:
+        """The placed pods that have required affinity."""
+        return self.pods.under("follows")
+
     def unplaced_in(self, namespace: str) -> Collection[Pod]:
         """Those that have no node yet, or have finished."""
         return self.pods.under("unplaced in", namespace)
@@ -328,6 +332,8 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
         yield from (("volume", claim) for claim in pod.volume_claims)
         if pod.spec.repulsions:
             yield from (("repels",), *(("repels", namespace) for namespace in pod.repels_from))
+        if pod.spec.attractions:
+            yield ("follows",)
     else:
         yield "unplaced in", pod.namespace
     if pod.node and pod.finished:

@@ -119,6 +119,7 @@ spec:
                       pod: {type: string, minLength: 1, maxLength: 253}
                       destination: {type: string, minLength: 1, maxLength: 253}
                       mode: {type: string, enum: [Auto, Surge, ReservationFirst]}
+                      noGap: {type: boolean, description: Wait rather than evict the workload's last Ready pod.}
                 parallel:
                   description: Moves at a time, within the cluster's own limits.
                   type: integer

@@ -42,7 +42,7 @@ class Cast(Stage):
     def serving(self, name="web", kind="Deployment", replicas=1, node="a", spec=None, **fields):
         """A workload's first pod. All of them are Ready on the node, or on one each of a list of nodes."""
         self.add(make.workload(kind, name, None if kind == "Job" else replicas, spec=spec, **fields))
-        owner, labels = _owned_by(kind, name), {"app": name}
+        owner, labels = _owned_by(kind, name), {"app": name} | fields.get("labels", {})
         if kind == "Deployment":
             self.add(make.workload("ReplicaSet", f"{name}-1", replicas, spec=spec, **fields), ownerReferences=owner)
             owner, labels = _owned_by("ReplicaSet", f"{name}-1"), labels | {keys.TEMPLATE_HASH: "1"}

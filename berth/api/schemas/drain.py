@@ -8,7 +8,7 @@ from marshmallow import ValidationError, fields, validate, validates, validates_
 from berth.api import job
 from berth.api.drain import DAYS, REPLACE, ROLLING, DrainSpec, NodeDrain
 from berth.api.meta import Json
-from berth.api.schemas.fields import OBJECT_NAME, Duration, LabelSelector, Lenient, choice, problems, whole
+from berth.api.schemas.fields import OBJECT_NAME, Duration, LabelSelector, Lenient, choice, flag, problems, whole
 from berth.api.schemas.kinds import read_checked, type_problems
 
 _TIME_OF_DAY = validate.Regexp(r"(([01]\d|2[0-3]):[0-5]\d|24:00)\Z", error="{input!r} is not a time such as 22:30")
@@ -33,6 +33,7 @@ class _Move(Lenient):
         fields.String(required=True, validate=[validate.Length(min=1), OBJECT_NAME]) for _ in range(3)
     )
     mode = choice(job.AUTO, job.SURGE, job.RESERVATION_FIRST)
+    no_gap = flag(data_key="noGap")
 
 
 class _Spec(Lenient):

@@ -146,8 +146,8 @@ def many(schema: type[Schema], **options: Any) -> fields.List[Any]:
     return fields.List(fields.Nested(schema), **options)
 
 
-def flag() -> fields.Boolean:
-    return fields.Boolean(truthy={True}, falsy={False})
+def flag(**options: Any) -> fields.Boolean:
+    return fields.Boolean(truthy={True}, falsy={False}, **options)
 
 
 def whole(minimum: int | None = None, maximum: int | None = None, **options: Any) -> fields.Integer:

@@ -160,11 +160,14 @@ def unavailability(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, 
     ):  # Counted by their pods, less those just evicted.
         replicas += sum(bool(flight.job.move.evict_time and not flight.job.status.pod_ref) for flight in siblings)
     unavailable, most = max(replicas - len(ready), 0), allowance(limits.unavailable_per_workload, replicas)
+    waits = [*_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
+    if keys.NO_GAP in move.job.annotations and ready <= {pod.uid}:
+        message = f"Waiting for another Ready pod of {workload.kind} {workload.key}, so as to leave no gap"
+        return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
     if unavailable < most:
         return None
     detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
     message = f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
-    waits = [*_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
     return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
 
 

@@ -69,6 +69,12 @@ def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
         yield from _spread(spread, pod, snapshot, assuming)
 
 
+def has_its_company(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> bool:
+    """Whether the required affinity of a pod that is placed holds there."""
+    node = snapshot.nodes.get(pod.node) or Node()
+    return all(rule.nodes.matches(node.name, node.labels) for rule in _affinity(pod, snapshot, assuming))
+
+
 def topology_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
     def repels(other: Pod) -> bool:
         return any(selects(term, other, pod, snapshot) for term in other.spec.repulsions)

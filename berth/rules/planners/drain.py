@@ -163,6 +163,7 @@ def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
     elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
     if mode != EVICT_DIRECTLY and (planned := options.plan.get(pod.key)):
         mode, rather = planned.mode or mode, ""
+        annotations |= {keys.NO_GAP: "true"} if planned.no_gap else {}
         elsewhere = intersect((elsewhere, NodeSelector.named("In", planned.destination)))
     return job_for(
         pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather

@@ -19,6 +19,7 @@ from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import Forecast
 from berth.rules.placement.fit import footprint, misfit
 from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.topology import selects
 from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.planners.packing.clearing import Clearing, clear_room
 from berth.rules.planners.packing.effort import Effort
@@ -54,7 +55,10 @@ def make_room(
     left_alone: Mapping[str, str],
 ) -> RoomPlan:
     """`left_alone` has, by a pod's UID, why it is not to be tried."""
-    planner = _planner(Forecast.after_open_jobs(snapshot, now, config), snapshot, effort)
+    forecast = Forecast.after_open_jobs(snapshot, now, config)
+    for pod in pods:  # As a nominee, it would stand in its own way.
+        forecast.world.pods.remove(pod.key)
+    planner = _planner(forecast, snapshot, effort)
 
     def objection(pod: Pod) -> str:
         return left_alone.get(pod.uid) or _objection(pod, snapshot)
@@ -101,7 +105,7 @@ def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
 
 def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort) -> Planner:
     nodes = [node for node in snapshot.nodes if not snapshot.drains_cordoning(node.name)]
-    return Planner(forecast, Sizes(nodes, forecast.world), lambda _: _VICTIMS_JOB, effort)
+    return Planner(forecast, Sizes(nodes, forecast.world), lambda _: _VICTIMS_JOB, effort, at_once=True)
 
 
 def _objection(pod: Pod, snapshot: Snapshot) -> str:
@@ -127,9 +131,21 @@ def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
             yield f"The cluster lacks a node that the tolerations, affinity and volumes of pod {pod.key} allow"
         if not any(Room(pod.room.amounts) <= node.allocatable for node in _open(pod, sizes)):
             yield f"The cluster lacks room: pod {pod.key} needs {pod.room}, and no node that it may use is that large"
+        yield from _too_few_domains(pod, pods, planner)
     needed = Room(footprint(pods).amounts)
     if short := needed - _free_of(pods, sizes):
         yield f"The cluster lacks room: it needs {short} more, however its pods were placed"
+
+
+def _too_few_domains(pod: Pod, pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
+    for term in pod.spec.repulsions:
+        apart = [p for p in pods if term in p.spec.repulsions and selects(term, pod, p, planner.forecast.world)]
+        if len(apart) > 1 and pod is apart[0]:
+            allowed = np.flatnonzero(np.any([planner.sizes.open_to(each) for each in apart], axis=0))
+            domains = {planner.sizes.nodes[gap].labels.get(term.topology_key) for gap in allowed}
+            if None not in domains and len(domains) < len(apart):
+                each = f"each need a {term.topology_key} of their own, and there are {len(domains)}"
+                yield f"The cluster lacks nodes: {len(apart)} pods {each}"
 
 
 def _open(pod: Pod, sizes: Sizes) -> list[Node]:
@@ -138,7 +154,7 @@ def _open(pod: Pod, sizes: Sizes) -> list[Node]:
 
 def _free_of(pods: Sequence[Pod], sizes: Sizes) -> Room:
     """On the nodes that take new pods, of the resources that these need."""
-    free = sizes.free[np.array([not node.spec.unschedulable for node in sizes.nodes], bool)].sum(axis=0)
+    free = sizes.free[sizes.takes_pods].sum(axis=0)
     needed = footprint(pods)
     return Room.of({name: int(amount) for name, amount in zip(sizes.resources, free, strict=True) if needed[name]})
 

@@ -88,6 +88,10 @@ def wish_to_be_kept(node: Node, snapshot: Snapshot) -> str:
     return "it has reserved room" if snapshot.reservations_on(node.name) else ""
 
 
+def is_part_of_its_node(pod: Pod) -> bool:
+    return keys.MIRROR in pod.annotations or any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
+
+
 def node_asks(annotation: str, node: Node | None) -> bool:
     """Whether it has one of the autoscalers' annotations, and not just from Berth for the length of a move."""
     marks = node.annotations if node else {}

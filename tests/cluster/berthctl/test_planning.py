@@ -100,6 +100,23 @@ def test_when_a_stranger_takes_planned_room_the_rest_is_planned_again(cluster):
     assert [cluster.fewest_ready(f"app-{n}") for n in range(4)] == [1] * 4
 
 
+def test_with_no_gap_and_loose_limits_a_set_keeps_serving_and_a_second_command_attaches(cluster):
+    cluster.configure(limits={"perWorkload": "100%", "unavailablePerWorkload": "100%"})
+    cluster.add_nodes(a=2, b=8, c=1)
+    db = make.workload("StatefulSet", "db", 2, spec={"podManagementPolicy": "Parallel"}, annotations=make.slow(ready=3))
+    place(cluster, [(db, "a"), (make.deployment("large", cpu=4), "b")])
+    flags = ["consolidate", "--no-gap", "--nodes=1", "-l", f"{make.HOST} in (a,c)"]
+    cluster.cordon("c")
+    first = subprocess.Popen(cluster.berth_command(*flags))
+    eventually(lambda: cluster.list("PodMigrationJob"))
+    first.terminate()
+    first.wait()
+
+    report = cluster.berth_json(*flags)
+
+    assert (report["nodes"], len(cluster.list("NodeDrain")), cluster.fewest_ready("db", 2)) == (["a"], 1, 1)
+
+
 def gpu_cluster(cluster, gpus, **fields):
     """Nodes of eight GPUs, each with one-replica services of these sizes."""
     cluster.add_nodes(*(make.node(f"gpu-{n}", resources={GPU: 8}) for n in range(len(gpus))))

@@ -8,6 +8,8 @@ from berth.api import keys
 from tests.support import make
 from tests.support.commands import berth
 
+DEAD = {"taints": [{"key": keys.NOT_READY_TAINTS[1], "effect": "NoSchedule"}]}
+
 
 def planned(stage, command, status=0):
     return json.loads(berth(f"{command} --dry-run --from - -o json", stage.manifests(), status).stdout)
@@ -61,6 +63,10 @@ def test_asked_for_more_nodes_than_can_be_freed_it_moves_nothing(sparse):
         (lambda s: s.serving("kept", cpu=0, annotations={keys.DO_NOT_DISRUPT: "true"}), "do-not-disrupt"),
         (lambda s: (s.serving("set", "StatefulSet", cpu=0), s.budget("set", 1, 1)), "budget set"),
         (lambda s: s.serving("big", cpu=4), "no other node"),
+        (lambda s: s.serving("skipped", cpu=0, labels={keys.DRAIN_BEHAVIOUR: "skip"}), "skip"),
+        (lambda s: s.serving("disk", cpu=0, volumes=[{"name": "v", "hostPath": {"path": "/v"}}]), "local data"),
+        (lambda s: s.add(make.pod("nominee", 1), {"nominatedNodeName": "a"}), "nominated"),
+        (lambda s: s.add(make.pod("stuck", 0, nodeName="a"), deletionTimestamp="2020-01-01T00:00:00Z"), "not stop"),
         (lambda s: s.serving("job", "Job", cpu=0, spec={"backoffLimit": 0}), "no retry"),
         (
             lambda s: s.patch(s.snapshot.nodes.get("a"), metadata={"annotations": {keys.SCALE_DOWN_DISABLED: "true"}}),
@@ -79,6 +85,43 @@ def test_it_frees_neither_the_control_plane_nor_the_last_node(stage):
     stage.add_node("master", labels={keys.CONTROL_PLANE[0]: ""})
     stage.add(make.pod("pending", 9))
     assert planned(stage, "consolidate")["nodes"] in (["a"], ["b"])
+
+
+@pytest.mark.parametrize("spec", [{"unschedulable": True}, DEAD])
+@pytest.mark.parametrize("command", ["consolidate", "make-room big"])
+def test_no_pod_is_sent_to_a_cordoned_or_dead_node_whatever_it_tolerates(stage, spec, command):
+    stage.serving("any", tolerations=[{"operator": "Exists"}])
+    stage.add_node("c", 0)
+    stage.patch(stage.snapshot.nodes.get("b"), spec=spec)
+    stage.add(make.pod("big", 4))
+    plan = planned(stage, command, status=command != "consolidate")
+    assert (plan["pods"], plan.get("room", "lacking")) == ([], "lacking")
+
+
+@pytest.mark.parametrize("spec", [DEAD, {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}])
+def test_room_that_ordinary_pods_cannot_use_is_no_slack(sparse, spec):
+    before = planned(sparse, "consolidate --keep-free 30%")["nodes"]
+    sparse.patch(sparse.add_node("huge", 100), spec=spec)
+    assert sorted(set(planned(sparse, "consolidate --keep-free 30%")["nodes"]) - {"huge"}) == before
+
+
+def test_a_pod_is_not_taken_from_one_that_must_be_beside_it(stage):
+    stage.serving("cache", cpu=2)
+    stage.serving("web", affinity=make.close_to("cache"))
+    stage.add(make.pod("big", 3, on="a"))
+    assert planned(stage, "make-room big", status=1)["pods"] == []
+
+
+def test_a_nominee_is_not_in_its_own_way(sparse):
+    sparse.add(make.pod("big", 4), {"nominatedNodeName": "a"})
+    sparse.add(make.pod("other", 3), {"nominatedNodeName": "b"})
+    assert len(planned(sparse, "make-room big")["pods"]) == 1
+
+
+def test_pods_that_keep_apart_lack_nodes_if_there_are_fewer(stage):
+    for number in range(3):
+        stage.add(make.pod(f"big-{number}", 1, {"app": "big"}, affinity=make.apart_from("big")))
+    assert planned(stage, "make-room -l app=big", status=1)["room"] == "lacking"
 
 
 def test_a_jobs_retries_are_counted_over_the_whole_plan(stage):

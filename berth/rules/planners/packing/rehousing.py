@@ -1,6 +1,6 @@
 """The one planner: where can these pods go, all at once? Arithmetic proposes, and the verdict decides."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ import numpy as np
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.rules.moves.forecast import Forecast
+from berth.rules.moves.search import Search
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import needs_more_than_room
-from berth.rules.placement.topology import selects
 from berth.rules.planners.packing.effort import Effort
+from berth.rules.planners.packing.followers import Followers
 from berth.rules.planners.packing.gaps import Packing, Puzzle, solve
 from berth.rules.planners.packing.sizes import Sizes
 from berth.rules.workloads.replacement import as_recreated, replacement_of
@@ -53,9 +54,15 @@ class Planner:
     cordons: bool = False
     """Whether the nodes that are left will be cordoned first."""
     no_gap: bool = False
+    at_once: bool = False
+    """Whether room is to be held for all the pods before any has moved."""
+    _beforehand: dict[str, Search] = field(default_factory=dict)
     _profiles: dict[Hashable, _Profile] = field(default_factory=dict)
     _shapes: dict[Hashable, int] = field(default_factory=dict)
     _some_gaps: dict[int, set[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._followers = Followers(self.forecast.world)
 
     def obstacle(self, pod: Pod) -> str:
         """What keeps it where it is, however much room there were."""
@@ -89,6 +96,8 @@ class Planner:
             return Rehousing(homeless=[pods[item] for item in packing.unplaced])
         if not (particular := self._particular(pods)):
             return Rehousing(self._moves(pods, packing, {}))
+        for pod in (pods[item] for item in particular if self.at_once and pods[item].uid not in self._beforehand):
+            self._beforehand[pod.uid] = Search(pod, self.forecast.world)
         with self.forecast.trial(self._cordoned(closed)):
             found = self._one_by_one(pods, particular, packing)
             if found.homeless and len(particular) <= _MOST_FOR_EVERY_ORDER:
@@ -122,16 +131,11 @@ class Planner:
         new = as_recreated(pod, world)
         unlisted = not set(new.room.amounts).issubset(self.sizes.resources)
         particular = bool(verdict.stakes) or unlisted or needs_more_than_room(new, world)
-        return _Profile(verdict, particular)
+        return _Profile(verdict, particular or bool(self._followers.of(pod)))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
-        """With those that they want to be near, which may have to go first."""
-        own = {item for item, pod in enumerate(pods) if self.is_particular(pod)}
-        if own and len(pods) <= _MOST_FOR_EVERY_ORDER // 2:
-            return list(range(len(pods)))
-        followers = {_likeness(pods[item]) or item: pods[item] for item in own if pods[item].spec.attractions}
-        terms, world = [(term, pod) for pod in followers.values() for term in pod.spec.attractions], self.forecast.world
-        return [n for n, pod in enumerate(pods) if n in own or any(selects(*term, pod, world) for term in terms)]
+        own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]
+        return list(range(len(pods))) if own and len(pods) <= _MOST_FOR_EVERY_ORDER // 2 else own
 
     def _one_by_one(self, pods: Sequence[Pod], particular: list[int], packing: Packing) -> Rehousing:
         """Those that are turned away get another round, on the cluster as the others leave it."""
@@ -141,7 +145,7 @@ class Planner:
             while len(judged) > before:
                 before = len(judged)
                 for item in (item for item in waiting if item not in judged):
-                    if verdict := self._consider(pods[item], self._choices(item, packing)):
+                    if verdict := self._consider(pods[item], self._choices(item, pods, packing, judged)):
                         packing.settle(item, self.sizes.place_of[verdict.fitting[0]])
                         self.forecast.carry_out(pods[item], verdict.fitting[0])
                         judged[item] = verdict
@@ -161,7 +165,7 @@ class Planner:
             if len(judged) == len(particular):
                 return Rehousing(self._moves(pods, packing, judged)) if _finishes(packing) else None
             for item in (item for item in particular if item not in judged):
-                nodes = list(dict.fromkeys(self._choices(item, packing)))
+                nodes = list(dict.fromkeys(self._choices(item, pods, packing, judged)))
                 verdict = self._consider(pods[item], nodes, len(nodes)) or Verdict("")
                 for node in verdict.fitting:
                     packing.settle(item, self.sizes.place_of[node])
@@ -174,8 +178,14 @@ class Planner:
 
         return after({})
 
-    def _choices(self, item: int, packing: Packing) -> Iterator[str]:
-        return (self.sizes.nodes[gap].name for gap in packing.choices(item))
+    def _choices(self, item: int, pods: Sequence[Pod], packing: Packing, moved: Container[int]) -> Iterator[str]:
+        pod, followers = pods[item], self._followers.of(pods[item])
+        if followers:
+            followers = self._followers.counting_on(pod, {each.uid for n, each in enumerate(pods) if n not in moved})
+        for node in (self.sizes.nodes[gap] for gap in packing.choices(item)):
+            held = not self.at_once or self._beforehand[pod.uid].allows_any([node])
+            if held and (not followers or self._followers.keep_company(followers, pod, node.name)):
+                yield node.name
 
     def _moves(self, pods: Sequence[Pod], packing: Packing, judged: dict[int, Verdict]) -> list[Move]:
         """Those that were judged come first. For the others, only room was open."""

@@ -8,6 +8,7 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.room import Room
 from berth.api.selectors import untolerated
+from berth.rules.moves.destination import death_of
 from berth.rules.placement.fit import fixed_restrictions, footprint, taken
 from berth.rules.placement.restriction import Assuming
 from berth.rules.planners.packing.gaps import Flags, Ints, Puzzle
@@ -24,6 +25,10 @@ class Sizes:
         self.nodes = sorted(nodes, key=lambda node: node.name)
         self.place_of = {node.name: place for place, node in enumerate(self.nodes)}
         self.resources = sorted({"pods", *(resource for node in nodes for resource in node.allocatable.amounts)})
+        self.takes_pods: Flags = np.array(
+            [not (node.spec.unschedulable or death_of(node.name, snapshot)) for node in self.nodes], bool
+        )
+        """No plan sends a pod to a cordoned or dead node, whatever the pod tolerates."""
         everyone = Assuming(rivals_from=-(2**31))
         self.allocatable = self._table([node.allocatable for node in self.nodes])
         self.used = self._table([taken(node, snapshot, everyone) for node in self.nodes])
@@ -74,5 +79,5 @@ class Sizes:
                 not untolerated(node.taints, tolerations) and all(r.matches(node.name, node.labels) for r in rules)
                 for node in self.nodes
             )
-            self._allowed.append(np.fromiter(allows, bool, len(self.nodes)))
+            self._allowed.append(np.fromiter(allows, bool, len(self.nodes)) & self.takes_pods)
         return self._kinds[key]

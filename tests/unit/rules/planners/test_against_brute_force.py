@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from berth.api.config import Config
 from berth.api.job import JobSpec, PodMigrationJob
 from berth.rules.moves.forecast import Forecast
+from berth.rules.moves.search import Search
 from berth.rules.placement.fit import misfit
 from berth.rules.planners.consolidation import Wishes, consolidate
 from berth.rules.planners.making_room import make_room
@@ -57,18 +58,32 @@ def random_cluster(dice, pods):
     return stage
 
 
-def can_all_move(forecast, pods, closed, then=lambda: True, done=frozenset(), seen=None):
+def in_company(world):
+    zones = {each.uid: world.domain(each.node, make.ZONE) for each in world.pods}
+    leaders = [each for each in world.pods if each.labels["app"] == "app0"]
+
+    def has_company(each):
+        others = [zones[other.uid] for other in leaders if other is not each]
+        return zones[each.uid] in others or (each in leaders and not others)
+
+    return {each.uid for each in world.pods if each.spec.attractions and has_company(each)}
+
+
+def can_all_move(forecast, pods, closed, then=lambda: True, done=frozenset(), seen=None, held=lambda *_: True):
     seen = set() if seen is None else seen
     if done in seen:
         return False
     seen.add(done)
     for each in pods:
         verdict = forecast.consider(JOB, each, sorted(set(NODES) - set(closed)))
+        to_stay_so = in_company(forecast.world) - {other.uid for other in pods}
         for node in () if verdict.obstacle else verdict.fitting:
             with forecast.trial():
                 forecast.carry_out(each, node)
                 rest = [other for other in pods if other is not each]
-                if can_all_move(forecast, rest, closed, then, done | {(each.uid, node)}, seen):
+                if not held(each, node) or to_stay_so - in_company(forecast.world):
+                    continue
+                if can_all_move(forecast, rest, closed, then, done | {(each.uid, node)}, seen, held):
                     return True
     return not pods and then()
 
@@ -100,6 +115,7 @@ def test_consolidation_frees_the_most_nodes_by_the_fewest_moves(seed):
     assert plan.fewest_moves <= len(plan.moves)
     replay(forecast := Forecast(snapshot, now, Config(), plan.nodes), plan.moves)
     assert not any(forecast.world.pods_on(node) for node in plan.nodes)
+    assert in_company(snapshot) <= in_company(forecast.world)
     again = consolidate(forecast.world, Wishes(NODES), now, Config(), Effort(6))
     assert {move.destination for move in again.moves}.isdisjoint(plan.nodes)
 
@@ -130,7 +146,10 @@ def test_room_is_made_by_the_fewest_moves(seed):
             <= snapshot.nodes.get(node).allocatable["cpu"]
             for node in nodes
         )
-        return roomy and can_all_move(forecast, victims, nodes, lambda: all_fit(forecast, waiting, nodes))
+        return roomy and can_all_move(forecast, victims, nodes, lambda: all_fit(forecast, waiting, nodes), held=held)
+
+    def held(each, node):
+        return Search(each, snapshot).allows_any([snapshot.nodes.get(node)])
 
     def is_possible(count):
         for nodes in product(NODES, repeat=len(waiting)):

@@ -4,16 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import HighNodeUtilization
 from berth.rules.moves.forecast import Forecast
 from berth.rules.planners.packing.effort import Effort
-from berth.rules.planners.rebalance.survey import Proposal, Survey, owned_by
+from berth.rules.planners.rebalance.survey import Proposal, Survey
 from berth.rules.planners.rebalance.usage import bounds, exceeding
-from berth.rules.workloads.protections import wish_to_be_kept
+from berth.rules.workloads.protections import is_part_of_its_node, wish_to_be_kept
 
 if TYPE_CHECKING:
     from berth.rules.planners.packing.rehousing import Move
@@ -52,7 +51,7 @@ def _objection(pods: list[Pod], survey: Survey) -> str:
 
 
 def _has_others(node: Node, survey: Survey) -> bool:
-    return any(not _is_part_of_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
+    return any(not is_part_of_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
 
 
 def _node_by_node(moves: Sequence["Move"]) -> list["Move"]:
@@ -67,8 +66,4 @@ def would_undo(args: HighNodeUtilization, survey: Survey, pod: Pod, node: Node) 
 
 def _must_go(args: HighNodeUtilization, pod: Pod) -> bool:
     counts = not args.eviction_modes or any(pod.room[name] for name in args.thresholds)
-    return counts and not _is_part_of_its_node(pod) and args.evictable_namespaces.admits(pod.namespace)
-
-
-def _is_part_of_its_node(pod: Pod) -> bool:
-    return keys.MIRROR in pod.annotations or owned_by(pod, ["DaemonSet"])
+    return counts and not is_part_of_its_node(pod) and args.evictable_namespaces.admits(pod.namespace)
