@@ -1,5 +1,6 @@
 import itertools
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -35,6 +36,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("extender", [False, True], ids=["plain", "extender"])
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that need the same control plane run together, since only one runs at a time."""
 
@@ -45,6 +47,9 @@ def pytest_collection_modifyitems(items):
         return 2 if (params and params.get("extender")) or item.get_closest_marker("with_extender") else 1
 
     items.sort(key=control_plane)
+    slow = Path(__file__).with_name("soak.txt").read_text().splitlines()
+    for item in (item for item in items if item.name in slow):
+        item.add_marker(pytest.mark.soak)
 
 
 class SharedSandbox:

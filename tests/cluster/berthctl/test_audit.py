@@ -16,7 +16,7 @@ def set_up(cluster):
     container = make.container({"cpu": 1}, env=[{"name": "KEY", "value": PRIVATE}], command=[PRIVATE], args=[PRIVATE])
     container["livenessProbe"] = {"exec": {"command": [PRIVATE]}}
     cluster.kubectl("apply", "-f", "-", documents=[make.deployment("web", containers=[container], hostPID=True)])
-    disks = [{"name": "disk", "azureDisk": {"diskName": PRIVATE, "diskURI": PRIVATE}}]
+    disks = [{"name": "disk", "azureDisk": {"diskName": PRIVATE, "diskURI": f"https://{PRIVATE}"}}]
     cluster.create(make.workload("StatefulSet", "db", annotations={"example.com/token": PRIVATE}))
     unused = cluster.create(make.workload("StatefulSet", "unused", 0, volumes=disks))
     trouble = {"type": "Trouble", "status": "True", "message": PRIVATE}

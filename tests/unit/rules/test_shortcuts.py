@@ -206,6 +206,8 @@ def test_a_trial_is_taken_back_whole(steps):
             place(expected[name], snapshot)
         assert {each.name: each for each in snapshot.pods} == expected
         assert all(used_on(on, snapshot) == footprint(p for p in expected.values() if p.node == on) for on in "abc")
+    for stack, _ in reversed(trials):
+        stack.close()
 
 
 def test_the_least_room_that_contains_both_keeps_the_order_of_resources():
