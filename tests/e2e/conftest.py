@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     group.addoption("--kubeconfig", help="of a spare cluster: the suite installs Berth, and drains nodes")
     group.addoption("--image", help="Berth's image, as that cluster's nodes can pull it")
     group.addoption("--configure-scheduler", help="a program that gives the scheduler the files in a folder")
+    group.addoption("--brief", action="store_true", help="fewer rounds and variants, for CI")
 
 
 def pytest_sessionstart(session):

@@ -43,7 +43,9 @@ def node_of_a_webhook(scene):
 
 @pytest.mark.parametrize("where", [node_of_the_leader, node_of_a_webhook])
 @pytest.mark.parametrize("tool", TOOLS)
-def test_no_request_is_lost_even_where_berth_itself_runs(scene, tool, where):
+def test_no_request_is_lost_even_where_berth_itself_runs(scene, tool, where, pytestconfig):
+    if pytestconfig.option.brief and (tool == "berth") != (where is node_of_the_leader):
+        pytest.skip("left out by --brief")
     tally = drain(scene, where(scene), TOOLS[tool])
 
     assert [tally.failed(app) for app in APPS] == [0, 0], tally

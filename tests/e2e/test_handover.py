@@ -12,13 +12,13 @@ LINGER = "e2e.berth.dev/linger"
 
 
 @pytest.mark.parametrize("needs", [{"cpu": "500m"}, {"cpu": "10m", "ports": [18080]}], ids=["exact-fit", "host-port"])
-def test_a_statefulsets_pod_gets_its_room_ahead_of_older_pods(scene, needs):
+def test_a_statefulsets_pod_gets_its_room_ahead_of_older_pods(scene, needs, pytestconfig):
     db, nodes = App("db", lingering=0), scene.nodes[:2]
     for node in nodes if "ports" not in needs else ():
         scene.fill(node, leaving=500)
     (pod,) = scene.run(scene.server(db, "StatefulSet", affinity=make.only_on(make.HOST, *nodes), **needs))
 
-    for move in range(MOVES):
+    for move in range(MOVES // 5 if pytestconfig.option.brief else MOVES):
         (destination,) = set(nodes) - {node_of(pod)}
         scene.patch(pod, {"metadata": {"finalizers": [LINGER]}})
         job = scene.create(make.job(f"{scene.namespace}-{move}", pod, mode="ReservationFirst"))
