@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from berth.api.config import Config
 from berth.api.core import Node, RuntimeClass
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
@@ -18,9 +19,17 @@ from berth.engine.previews import add_previews
 from berth.rules.snapshot import Snapshot
 from berth.runtime.documents import BadFile
 from berthctl.drain_explanations import explain_drain, explain_node
-from berthctl.explanations import ADVICE, PAUSED, Explanation, explain_job, explain_pod, explain_reservation
+from berthctl.explanations import (
+    ADVICE,
+    PAUSED,
+    Explanation,
+    explain_headroom,
+    explain_job,
+    explain_pod,
+    explain_reservation,
+)
 from berthctl.session import Session
-from berthctl.source import FOR_MOVES, KINDS_BY_WORD
+from berthctl.source import FOR_MOVES, KINDS_BY_WORD, NAMESPACED_WORDS
 from berthctl.terminal.output import is_data, print_data, say
 
 
@@ -33,7 +42,7 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
     except BadFile as error:  # Which may be the very reason that nothing moves.
         config = Config()
         say(f"Judging by the default configuration, since the cluster's is refused: {error}", aside=True)
-    subject = session.named(KINDS_BY_WORD[word], name, session.namespace if word == "pod" else "")
+    subject = session.named(KINDS_BY_WORD[word], name, session.namespace if word in NAMESPACED_WORDS else "")
     told, waits = _explain(subject, snapshot, session.client, config)
     if waits:
         _add_refusal(told, subject, session)
@@ -66,6 +75,10 @@ def _explain(subject: Object, snapshot: Snapshot, client: Client, config: Config
             return explain_job(subject, add_previews(snapshot, client, ()), config), not subject.ended
         case NodeDrain():
             return explain_drain(subject, add_previews(snapshot, client, ()), config), not subject.ended
+        case Headroom():
+            return explain_headroom(
+                subject, snapshot
+            ), subject.status.held != subject.status.wanted or not subject.status.conditions
         case Node():
             add_previews(snapshot, client, snapshot.pods_on(subject.name))
             return explain_node(subject, snapshot, datetime.now(UTC), config), False

@@ -1,4 +1,4 @@
-"""Why a pod, a Reservation or a job waits, and what would unblock it."""
+"""Why a pod, a Reservation, a Headroom or a job waits, and what would unblock it."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -7,6 +7,7 @@ import msgspec
 
 from berth.api import keys
 from berth.api.config import Config
+from berth.api.headroom import Headroom
 from berth.api.job import AUTO, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
@@ -25,7 +26,7 @@ from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import offer
 from berth.rules.reservations.owners import candidates
-from berth.rules.reservations.reservation_status import NO_SCHEDULER
+from berth.rules.reservations.reservation_status import NO_SCHEDULER, WAITING_FOR_GANG
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import no_surge
@@ -46,6 +47,13 @@ ADVICE = REMEDIES | {
     NO_SCHEDULER: "Run the scheduler that the pod names, or take schedulerName out of its template.",
     "Evicting": "Wait for the old pod to stop.",
     "Timeout": "Remove the cause, and create a new job.",
+    WAITING_FOR_GANG: "Add room for the whole gang. No autoscaler sees a gang that does not fit.",
+}
+_FOR_A_HEADROOM = {
+    "NoWorkload": "Create the workload, or correct spec.scalableRef.",
+    "Invalid": "Correct the field that it names.",
+    "NothingLimited": "Give spec.replicas, or limit a resource that the pods request.",
+    "FailedCreateReservation": ADVICE[WRITE_REFUSED],
 }
 
 
@@ -109,11 +117,26 @@ def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explana
     if status.phase == AVAILABLE:
         told.why.append(f"It keeps {ledger.remainder(ledger.claimants) or 'nothing more'} for its owners.")
         told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.claimants]
+    if reservation.headroom:
+        told.why.append(f"It is a spare place of Headroom {reservation.headroom}.")
     if reservation.live and reservation.spec.unschedulable:
         told.unblock.append("Set spec.unschedulable to false, for it to take owners.")
     if reservation.live and not reservation.node:
         stand_in = stand_in_for(ledger, snapshot)
         _nodes(told, stand_in.pod, snapshot, stand_in.assuming)
+    return told
+
+
+def explain_headroom(headroom: Headroom, snapshot: Snapshot) -> Explanation:
+    status, places = headroom.status, [place for place in snapshot.places_of(headroom.key) if place.live]
+    state = "Not looked at yet" if status.wanted is None else f"{status.held} of {status.wanted} places held"
+    told = Explanation(f"Headroom {headroom.key}", state, [status.message] if status.message else [])
+    told.unblock += filter(None, (_FOR_A_HEADROOM.get(condition.reason) for condition in status.conditions))
+    for place in (place for place in places if place.status.phase == AVAILABLE):
+        user = f", which job {job.name} is taking" if (job := snapshot.job_using(place)) else ""
+        told.why.append(f"Reservation {place.name} holds {place.room} on node {place.node}{user}.")
+    if lacking := next((place for place in places if place.status.phase != AVAILABLE), None):
+        _include(told, explain_reservation(lacking, snapshot))
     return told
 
 
@@ -131,7 +154,7 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFA
     if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
         # The job tells only of the step that it is at.
         nodes = None if job.status.node_name else snapshot.nodes
-        verdict = judge(job, pod, snapshot, datetime.now(UTC), config, among=nodes)
+        verdict = judge(job, pod, snapshot, datetime.now(UTC), config, among=nodes, or_spare=True)
         _add_obstacles(told, verdict)
         if verdict.mode != SURGE and (verdict.budget or verdict.limit) and not no_surge(pod, snapshot):
             told.unblock.append("Or use mode Surge, which takes no Ready pod away.")
@@ -144,6 +167,7 @@ def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime,
     verdict = Forecast.after_open_jobs(snapshot, now, config).consider(asking, pod)
     gap = "with a gap" if verdict.gap else "with no gap"
     way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
+    way += f", into the spare place {verdict.spare}" * bool(verdict.spare)
     told.why.append(f"Asked to move, it would {'stay' if verdict.obstacle else way}.")
     _add_obstacles(told, verdict)
     if snapshot.paused:

@@ -15,15 +15,18 @@ from berth.api.podspec import PodTemplate
 from berth.api.reservation import AVAILABLE, Owner, Reservation
 from berth.api.schemas.kinds import check_reservation, without_nulls
 from berth.api.selectors import LabelSelector
-from berth.cluster.errors import ClusterError
 from berth.cluster.kinds import type_fields
-from berth.rules.workloads.replacement import replacement_of
+from berth.rules.reservations.holds import digest
+from berth.rules.workloads.replacement import to_reserve_for
+from berth.rules.workloads.templating import next_replica
 from berth.runtime.documents import read_documents
+from berthctl.applying import apply_all
 from berthctl.following import wait_for
 from berthctl.session import Session
 from berthctl.source import Source as Cluster
 from berthctl.terminal.output import is_data, print_manifests, say
 
+_LONGEST_GANG_STEM = 50
 _KINDS = {
     "Deployment": ("apps/v1", "deploy"),
     "StatefulSet": ("apps/v1", "sts"),
@@ -40,15 +43,20 @@ class Source:
     count: int = 1
 
 
-def from_cluster(session: Cluster, reference: str) -> Source:
+def named(reference: str, namespace: str) -> Reference:
     word, _, name = reference.partition("/")
     word = word.lower().partition(".")[0]
     kind = next((k for k, (_, short) in _KINDS.items() if word in (k.lower(), f"{k.lower()}s", short)), None)
     if kind is None or not name:
         raise click.UsageError(f"{reference!r} is not deployment/NAME, statefulset/NAME, job/NAME or cronjob/NAME")
-    if manifest := session.manifest_of(_KINDS[kind][0], kind, name):
+    return Reference(_KINDS[kind][0], kind, namespace, name)
+
+
+def from_cluster(session: Cluster, reference: str) -> Source:
+    workload = named(reference, session.namespace)
+    if manifest := session.manifest_of(workload.api_version, workload.kind, workload.name):
         return _from_workload(manifest, session.namespace)
-    raise click.ClickException(f"there is no {kind} {name!r} in namespace {session.namespace}")
+    raise click.ClickException(f"there is no {workload.kind} {workload.name!r} in namespace {session.namespace}")
 
 
 def from_file(path: Path, namespace: str) -> Source:
@@ -65,16 +73,9 @@ def from_file(path: Path, namespace: str) -> Source:
 def _from_workload(workload: Json, namespace: str) -> Source:
     kind, metadata, spec = workload["kind"], workload["metadata"], without_nulls(workload["spec"])
     spec = spec["jobTemplate"]["spec"] if kind == "CronJob" else spec
-    namespace, template = metadata.get("namespace", namespace), spec["template"]
-    # A new replica gets new claims, just as an ephemeral volume does.
-    claims = [
-        {"name": claim["metadata"]["name"], "ephemeral": {"volumeClaimTemplate": {"spec": claim["spec"]}}}
-        for claim in spec.get("volumeClaimTemplates", ())
-    ]
-    template = {
-        "metadata": {"namespace": namespace, "labels": template.get("metadata", {}).get("labels", {})},
-        "spec": template["spec"] | {"volumes": [*template["spec"].get("volumes", ()), *claims]},
-    }
+    namespace = metadata.get("namespace", namespace)
+    template = next_replica(spec, namespace)
+    del template["metadata"]["annotations"]
     # No UID, so that it holds for a workload that is created, or created again, later.
     owner = Owner(controller=Reference(_KINDS[kind][0], kind, namespace, metadata["name"]))
     workers = min(spec.get("parallelism", 1), spec.get("completions", spec.get("parallelism", 1)))
@@ -93,42 +94,39 @@ def from_requests(requests: str, selector: LabelSelector, namespace: str) -> Sou
     return Source("-".join(labels.values()).lower().replace("_", "-") or "headroom", template, owner)
 
 
-def manifests_for(source: Source, name: str, count: int, spec: Json) -> list[Json]:
+def manifests_for(source: Source, name: str, count: int, spec: Json, *, gang: bool = False) -> list[Json]:
     """One Reservation for each pod, so that the first to arrive does not spend the room of the rest."""
     spec = {"owners": [to_json(source.owner)], **spec}
     if problems := check_reservation({"spec": spec | {"template": source.template}}):
         raise click.ClickException(f"this cannot be reserved: {'; '.join(problems)}")
     given = msgspec.convert(source.template, PodTemplate)
-    needs = replacement_of(Pod(given.metadata, given.spec))
-    pod_spec = replace(needs.spec, runtime_class_name=given.spec.runtime_class_name, node_name=given.spec.node_name)
-    spec["template"] = to_json(PodTemplate(needs.metadata, pod_spec))
+    spec["template"] = to_json(to_reserve_for(Pod(given.metadata, given.spec)))
     names = [name] if count == 1 else [f"{name}-{number}" for number in range(count)]
-    return [type_fields(Reservation) | {"metadata": to_json(Metadata(name)), "spec": spec} for name in names]
+    marks = (
+        Metadata(labels={keys.GANG: _gang_name(name, count)}, annotations={keys.GANG_SIZE: str(count)})
+        if gang
+        else Metadata()
+    )
+    return [type_fields(Reservation) | {"metadata": to_json(replace(marks, name=name)), "spec": spec} for name in names]
+
+
+def _gang_name(name: str, count: int) -> str:
+    """What is left over from a run with another count is a gang of its own, and being incomplete keeps no room."""
+    return f"{name[:_LONGEST_GANG_STEM]}-{digest(f'{name} {count}'.encode())[:6]}"
 
 
 def submit(session: Cluster, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
     """What a dry run prints is not marked as Berth's own: it is headed for Git, so it must not be collected."""
+    verbs = ["created (dry run)"] * len(manifests)
     if isinstance(session, Session) and not dry_run:
         session.require_berth()
-        labels = {"labels": {keys.CREATED_BY: keys.CREATOR}}
-        manifests = _create_all_or_none(session, [m | {"metadata": m["metadata"] | labels} for m in manifests])
+        applied = apply_all(session.client, manifests)
+        verbs, manifests = [verb for verb, _ in applied], [stored for _, stored in applied]
     if is_data(output):
         print_manifests(manifests, output)
     else:
-        for manifest in manifests:
-            say(f"reservation/{manifest['metadata']['name']} created{' (dry run)' if dry_run else ''}")
-
-
-def _create_all_or_none(session: Session, manifests: list[Json]) -> list[Json]:
-    created: list[Json] = []
-    try:
-        for manifest in manifests:
-            created.append(session.client.create_json(Reservation, manifest))
-    except ClusterError:
-        for body in created:
-            session.client.delete(Reservation(msgspec.convert(body["metadata"], Metadata)))
-        raise
-    return created
+        for verb, manifest in zip(verbs, manifests, strict=True):
+            say(f"reservation/{manifest['metadata']['name']} {verb}")
 
 
 def wait_until_held(session: Session, names: list[str], timeout: timedelta) -> None:

@@ -10,6 +10,7 @@ import click
 from berth.api import core, keys, storage, workloads
 from berth.api.config import Config
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Object, object_key
 from berth.api.pod import Pod
@@ -39,7 +40,9 @@ KINDS_BY_WORD: dict[str, type[Object]] = {
     "reservation": Reservation,
     "job": PodMigrationJob,
     "drain": NodeDrain,
+    "headroom": Headroom,
 }
+NAMESPACED_WORDS = ("pod", "headroom")
 
 
 class Source(ABC):

@@ -1,16 +1,23 @@
 """`berth status`."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 from rich.text import Text
 
+from berth.api.config import LoadConfig
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, oldest_first
-from berth.api.quantity import format_quantity
+from berth.api.quantity import Amounts, format_quantity
 from berth.api.selectors import LabelSelector
+from berth.engine.providers import ProviderDown, node_readings
 from berth.rules.placement.fit import footprint
 from berth.rules.reservations.ledger import beside_reserved_room, ledgers_on
 from berth.rules.snapshot import Snapshot
+from berthctl.session import Session
 from berthctl.terminal.output import Row, is_data, print_data, print_table, say
 
 _PARTS = {"used": ("#", "blue"), "reserved": ("=", "yellow"), "free": (".", "green")}
@@ -20,17 +27,35 @@ _USUAL = ("cpu", "memory")
 Split = dict[str, int]
 
 
-def show_status(snapshot: Snapshot, selector: LabelSelector | None, output: str | None) -> None:
+def measured_use(session: Session) -> dict[str, Amounts]:
+    """By node; nothing where the metrics API does not answer, and nothing that is stale."""
+    with suppress(ProviderDown):
+        oldest, readings = session.now() - LoadConfig().max_age, node_readings(session.client)
+        return {
+            node: {name: int(n) for name, n in each.use.items()}
+            for node, each in readings.items()
+            if each.time >= oldest
+        }
+    return {}
+
+
+def show_status(
+    snapshot: Snapshot,
+    selector: LabelSelector | None,
+    output: str | None,
+    measured: Mapping[str, Amounts] | None = None,
+) -> None:
+    measured = measured or {}
     nodes = sorted((n for n in snapshot.nodes if not selector or selector.matches(n.labels)), key=lambda n: n.name)
     rooms = {node.name: _room(node, snapshot) for node in nodes}
     jobs = sorted((*snapshot.jobs_under_way(), *snapshot.jobs_not_started()), key=oldest_first)
     moves = [_move(job) for job in jobs]
     drains = [_drain(drain) for drain in sorted(snapshot.drains(), key=oldest_first)]
+    headrooms = [_headroom(each) for each in sorted(snapshot.headrooms(), key=lambda each: each.key)]
     if is_data(output):
-        listed = [
-            {"name": n.name, "cordoned": n.spec.unschedulable, "resources": _quantities(rooms[n.name])} for n in nodes
-        ]
-        print_data({"paused": snapshot.paused, "nodes": listed, "drains": drains, "moves": moves}, output)
+        listed = [_node(node, rooms[node.name], measured.get(node.name, {})) for node in nodes]
+        data = {"paused": snapshot.paused, "nodes": listed, "headrooms": headrooms, "drains": drains, "moves": moves}
+        print_data(data, output)
         return
     if snapshot.paused:
         say("Berth is paused.")
@@ -39,11 +64,14 @@ def show_status(snapshot: Snapshot, selector: LabelSelector | None, output: str 
         for resource, split in rooms[node.name].items():
             if output == "wide" or resource in _USUAL or (split["reserved"] and resource != "pods"):
                 name = f"{node.name} (cordoned)" if node.spec.unschedulable else node.name
-                rows.append([name, resource, *(format_quantity(resource, n) for n in split.values()), _bar(split)])
-    print_table(("NODE", "RESOURCE", "USED", "RESERVED", "FREE", "# USED  = RESERVED  . FREE"), rows)
-    if drains:
+                use = [_use(resource, measured.get(node.name, {}), node)] if measured else []
+                amounts = (format_quantity(resource, n) for n in split.values())
+                rows.append([name, resource, *use, *amounts, _bar(split)])
+    headings = ("USED", "RESERVED", "FREE", "# USED  = RESERVED  . FREE")
+    print_table(("NODE", "RESOURCE", *(["MEASURED"] if measured else []), *headings), rows)
+    for table in filter(None, (headrooms, drains)):
         say("")
-        print_table([key.upper() for key in drains[0]], (list(drain.values()) for drain in drains))
+        print_table([key.upper() for key in table[0]], ([str(cell) for cell in row.values()] for row in table))
     say("" if moves else "No moves in flight.")
     if moves:
         print_table([key.upper() for key in moves[0]], (list(move.values()) for move in moves))
@@ -58,8 +86,27 @@ def _room(node: Node, snapshot: Snapshot) -> dict[str, Split]:
     return {name: {"used": used[name], "reserved": reserved[name], "free": free[name]} for name in resources}
 
 
-def _quantities(room: dict[str, Split]) -> Json:
-    return {name: {part: format_quantity(name, n) for part, n in split.items()} for name, split in room.items()}
+def _node(node: Node, room: dict[str, Split], use: Amounts) -> Json:
+    splits = {name: split | ({"measured": use[name]} if name in use else {}) for name, split in room.items()}
+    resources = {name: {part: format_quantity(name, n) for part, n in split.items()} for name, split in splits.items()}
+    return {"name": node.name, "cordoned": node.spec.unschedulable, "resources": resources}
+
+
+def _use(resource: str, use: Amounts, node: Node) -> str:
+    if resource not in use:
+        return ""
+    amount = use[resource] if resource == "cpu" else use[resource] >> 20 << 20
+    return f"{format_quantity(resource, amount)} ({use[resource] / node.allocatable[resource]:.0%})"
+
+
+def _headroom(headroom: Headroom) -> Json:
+    return {
+        "headroom": headroom.key,
+        "workload": f"{headroom.workload.kind}/{headroom.workload.name}",
+        "wanted": headroom.status.wanted or 0,
+        "held": headroom.status.held or 0,
+        "message": headroom.status.message,
+    }
 
 
 def _bar(split: Split) -> Text:
@@ -70,7 +117,7 @@ def _bar(split: Split) -> Text:
     return bar
 
 
-def _drain(drain: NodeDrain) -> dict[str, str]:
+def _drain(drain: NodeDrain) -> Json:
     return {
         "drain": drain.name,
         "phase": drain.status.phase or "Pending",

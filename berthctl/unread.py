@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from berth.api import core, storage, workloads
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
@@ -12,7 +13,7 @@ from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import MAY_OBJECT_TO_A_RELEASE
 
 ESSENTIAL: tuple[type[Object], ...] = (core.Node, Pod)
-OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain)
+OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom)
 
 _QUESTIONS: dict[str, tuple[type[Object], ...]] = {
     "whether a budget blocks an eviction": (workloads.PodDisruptionBudget,),
@@ -27,7 +28,7 @@ _QUESTIONS: dict[str, tuple[type[Object], ...]] = {
     "what selects namespaces by label": (core.Namespace,),
     "what a surge would upset": MAY_OBJECT_TO_A_RELEASE,
     "what a policy's priority class stands for": (core.PriorityClass,),
-    "Berth's moves in flight, if it is installed": OWN_KINDS,
+    "Berth's moves in flight, if it is installed": (Reservation, PodMigrationJob, NodeDrain),
 }
 
 

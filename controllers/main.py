@@ -27,6 +27,7 @@ from berth.runtime.health import serve_health
 from berth.runtime.settings import Settings
 from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
 from controllers.drains import drain_controllers
+from controllers.headrooms import HEADROOMS
 from controllers.migrations import migration_controllers
 from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers
@@ -70,7 +71,7 @@ def run(settings: Settings) -> None:
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
         loops = [
             Loop(controller, cache, executor)
-            for controller in (*controllers, *drain_controllers(settings.config), SETBACKS)
+            for controller in (*controllers, *drain_controllers(settings.config), HEADROOMS, SETBACKS)
         ]
 
         def dispatch(change: Change) -> None:

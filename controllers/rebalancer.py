@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,13 +11,15 @@ import msgspec
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.policy import DeschedulerPolicy
+from berth.api.load import METRICS_API, PROMETHEUS, Figures
+from berth.api.policy import DeschedulerPolicy, MetricsUtilization
 from berth.api.times import EPOCH
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError
 from berth.cluster.events import Recorder
 from berth.engine import metrics
+from berth.engine.sampling import Sampler
 from berth.rules.planners.rebalance.filters import UnknownPriorityClass
 from berth.runtime.documents import BadFile
 from berth.runtime.policies import load_policy
@@ -64,6 +66,8 @@ class Rebalancer:
         self._recorder = recorder
         self._leading = leading
         self._config = config
+        self._sampler = Sampler(client, config.rebalance.load)
+        self._sampled: tuple[DeschedulerPolicy | None, datetime] = None, EPOCH
 
     def start(self) -> None:
         if self._config.rebalance.policy_file:
@@ -77,7 +81,9 @@ class Rebalancer:
             last = max((job.created for job in ours), default=EPOCH)
         while True:
             try:
-                if (policy := file.current()) and datetime.now(UTC) >= last + interval and self._may_act():
+                if policy := file.current():
+                    self._sample(policy)
+                if policy and datetime.now(UTC) >= last + interval and self._may_act():
                     last = datetime.now(UTC)
                     self._cycle(policy)
             except Exception as error:
@@ -86,14 +92,24 @@ class Rebalancer:
                 metrics.CYCLES.labels("error").inc()
             time.sleep(_POLL_SECONDS)
 
+    def _sample(self, policy: DeschedulerPolicy) -> None:
+        if (
+            policy is not self._sampled[0]
+            or datetime.now(UTC) >= self._sampled[1] + self._config.rebalance.load.interval
+        ):
+            self._sampled = policy, datetime.now(UTC)
+            _report_providers(self._sampler.sample(policy))
+
     def _may_act(self) -> bool:
         with self._cache.reading() as snapshot:
             return self._leading() and self._cache.fresh and not snapshot.paused
 
     def _cycle(self, policy: DeschedulerPolicy) -> None:
+        _report_providers(figures := self._sampler.with_pods())
         with self._cache.reading() as live:
             snapshot = live.copy()
-        for decision in Rebalancing(policy, self._client, self._recorder).run(snapshot, self._config):
+        rebalancing = Rebalancing(policy, self._client, self._recorder)
+        for decision in rebalancing.run(snapshot, self._config, figures=figures):
             metrics.CANDIDATES.labels(decision.strategy, decision.action).inc()
             log.log(
                 logging.DEBUG if decision.action == NONE else logging.INFO,
@@ -102,4 +118,16 @@ class Rebalancer:
             )
             if not self._may_act():
                 return
+        for account in rebalancing.accounts:
+            log.info(
+                "strategy", extra={"profile": account.profile, "strategy": account.strategy, "detail": account.message}
+            )
         metrics.CYCLES.labels("done").inc()
+
+
+def _report_providers(figures: Mapping[MetricsUtilization, Figures]) -> None:
+    for source in (METRICS_API, PROMETHEUS):
+        trouble = next((each.trouble for asked, each in figures.items() if asked.source == source and each.trouble), "")
+        metrics.PROVIDER_DOWN.labels(source).set(bool(trouble))
+        if trouble:
+            log.warning("metrics provider is down", extra={"source": source, "error": trouble})

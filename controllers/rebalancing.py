@@ -1,6 +1,7 @@
 """Carrying out one rebalancing cycle. The command and the controllers share this, and so does a dry run."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -9,7 +10,8 @@ import msgspec
 from berth.api.config import Config
 from berth.api.eviction import EvictionOptions, Outcome, Result
 from berth.api.job import PodMigrationJob
-from berth.api.policy import DeschedulerPolicy
+from berth.api.load import Figures
+from berth.api.policy import DeschedulerPolicy, MetricsUtilization
 from berth.cluster.client import Client
 from berth.cluster.errors import ApiError
 from berth.cluster.events import Recorder
@@ -36,6 +38,15 @@ class Decision(msgspec.Struct, rename="camel"):
     job: str = ""
 
 
+class Account(msgspec.Struct, rename="camel"):
+    """What a strategy has done in a cycle, or why nothing."""
+
+    profile: str
+    strategy: str
+    moves: int
+    message: str
+
+
 class Rebalancing:
     def __init__(
         self, policy: DeschedulerPolicy, client: Client | None, recorder: Recorder | None, *, dry_run: bool = False
@@ -45,12 +56,21 @@ class Rebalancing:
         self._client = client
         self._recorder = recorder
         self._dry_run = dry_run
+        self.accounts: list[Account] = []
+        """Filled in when a run has ended."""
         self._evictor = (
             Evictor(client, recorder, policy.limits) if client and recorder else EvictionCounter(policy.limits)
         )
 
-    def run(self, snapshot: Snapshot, config: Config, now: datetime | None = None) -> Iterator[Decision]:
-        cycle = Cycle(self._policy, snapshot, now or datetime.now(UTC), config)
+    def run(
+        self,
+        snapshot: Snapshot,
+        config: Config,
+        now: datetime | None = None,
+        figures: Mapping[MetricsUtilization, Figures] | None = None,
+    ) -> Iterator[Decision]:
+        cycle = Cycle(self._policy, snapshot, now or datetime.now(UTC), config, figures)
+        decisions: dict[tuple[str, str], list[Decision]] = defaultdict(list)
         for candidate in cycle.candidates(self._evictor.node_is_spent):
             pod = candidate.pod
             if self._client and candidate.job and not candidate.refusal and has_a_preview(pod):
@@ -71,7 +91,9 @@ class Rebalancing:
                 cycle.accept(candidate)
             elif self._policy.announce_refusals and self._recorder and not self._dry_run:
                 self._recorder.record(pod, "EvictionFailed", f"{candidate.strategy}: {decision.refusal}", warning=True)
+            decisions[decision.profile, decision.strategy].append(decision)
             yield decision
+        self.accounts = [_account(*each, decisions[each[:2]]) for each in cycle.accounts()]
 
     def _act(self, candidate: Candidate, decision: Decision, snapshot: Snapshot) -> None:
         """An error only skips the pod."""
@@ -108,3 +130,14 @@ class Rebalancing:
         if (grace := self._policy.grace_period_seconds) is not None:
             options = replace(options, delete_options={"gracePeriodSeconds": grace})
         return self._evictor.evict(candidate.pod, options)
+
+
+def _account(profile: str, strategy: str, why_idle: str, remark: str, decisions: Sequence[Decision]) -> Account:
+    if moves := sum(decision.action in (MOVE, EVICT) for decision in decisions):
+        message = f"{moves} of its {len(decisions)} candidates to go"
+    elif decisions:
+        first = decisions[0]
+        message = f"all {len(decisions)} of its candidates stay, such as {first.namespace}/{first.pod}: {first.refusal}"
+    else:
+        message = why_idle
+    return Account(profile, strategy, moves, f"{message} ({remark})" if remark else message)

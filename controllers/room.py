@@ -10,7 +10,7 @@ from berth.cluster.cache import Cache
 from berth.engine.keys import each
 from berth.engine.loop import Controller
 from berth.rules.handover import claims, gates, steps, waking
-from berth.rules.reservations import lifecycle, orphans
+from berth.rules.reservations import gangs, lifecycle, orphans
 from berth.rules.wakeups import Change
 
 
@@ -19,6 +19,7 @@ def room_controllers(config: Config) -> list[Controller]:
         Controller(
             "reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), kind=Reservation
         ),
+        Controller("gangs", lambda _, snapshot, now: gangs.plan_gangs(snapshot, now), _any_gang, rest=0.1),
         Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes),
         Controller(
             "claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), workers=4, kind=Pod
@@ -33,6 +34,10 @@ def room_controllers(config: Config) -> list[Controller]:
             double_check=_confirm_orphan,
         ),
     ]
+
+
+def _any_gang(change: Change) -> list[str]:
+    return ["all"] if change.kind is Reservation and any(obj.gang for obj in change.versions) else []
 
 
 def _handover_nodes(change: Change) -> Iterator[str]:

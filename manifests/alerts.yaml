@@ -55,3 +55,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The rebalancing policy is refused. The controllers' log lists every problem.
+      - alert: BerthMetricsProviderIsDown
+        expr: berth_rebalance_provider_down == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No pod is being moved off hot nodes. The controllers' log says why there are no figures.

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from sandbox.errors import SandboxError
@@ -22,15 +23,25 @@ def control_plane(version: str) -> Path:
         return Path(own).absolute()
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise SandboxError(f"{version!r} is not a Kubernetes version such as 1.34.3")
+    specs = [f"kubernetes-server =={version}", f"kubernetes-client =={version}", "etcd"]
+    advice = (
+        "Choose another version with --kubernetes, run on Linux x86-64 (a container or a VM will do), "
+        f"or set {OVERRIDE} to a folder that has {', '.join(PROGRAMS)}"
+    )
+    return fetched(f"Kubernetes {version}", specs, PROGRAMS, advice)
+
+
+def fetched(what: str, specs: Sequence[str], programs: Sequence[str], advice: str = "") -> Path:
+    """The folder that has the programs of these packages."""
     cache = cache_folder()
-    prefix = cache / f"kubernetes-{version}"
+    prefix = cache / what.lower().replace(" ", "-")
     complete = prefix / ".complete"
     with (cache / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not complete.exists() or _missing(prefix / "bin"):
-            print(f"fetching Kubernetes {version} from conda-forge into {prefix}", file=sys.stderr, flush=True)
+        if not complete.exists() or _missing(prefix / "bin", programs):
+            print(f"fetching {what} from conda-forge into {prefix}", file=sys.stderr, flush=True)
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(version, prefix, cache / "packages"))
+            asyncio.run(_install(what, specs, prefix, cache / "packages", advice))
             complete.touch()
     return prefix / "bin"
 
@@ -41,11 +52,11 @@ def cache_folder() -> Path:
     return folder
 
 
-def _missing(folder: Path) -> list[str]:
-    return [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]
+def _missing(folder: Path, programs: Sequence[str] = PROGRAMS) -> list[str]:
+    return [program for program in programs if not os.access(folder / program, os.X_OK)]
 
 
-async def _install(version: str, prefix: Path, downloads: Path) -> None:
+async def _install(what: str, specs: Sequence[str], prefix: Path, downloads: Path, advice: str) -> None:
     try:
         import rattler
         from rattler.exceptions import SolverError
@@ -53,15 +64,10 @@ async def _install(version: str, prefix: Path, downloads: Path) -> None:
         raise SandboxError(
             "the sandbox needs py-rattler: install Berth with its extra, as kube-berth[sandbox]"
         ) from error
-    specs = [f"kubernetes-server =={version}", f"kubernetes-client =={version}", "etcd"]
     try:
         records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, target_prefix=prefix, cache_dir=downloads, show_progress=False)
     except SolverError as error:
-        raise SandboxError(
-            f"conda-forge has no build of Kubernetes {version} for {rattler.Subdir.current()}. "
-            "Choose another version with --kubernetes, run on Linux x86-64 (a container or a VM will do), "
-            f"or set {OVERRIDE} to a folder that has {', '.join(PROGRAMS)}"
-        ) from error
+        raise SandboxError(f"conda-forge has no build of {what} for {rattler.Subdir.current()}. {advice}") from error
     except Exception as error:  # Rattler's errors have no base class of their own.
-        raise SandboxError(f"cannot fetch Kubernetes {version} from conda-forge: {error}") from error
+        raise SandboxError(f"cannot fetch {what} from conda-forge: {error}") from error

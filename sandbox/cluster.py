@@ -83,6 +83,7 @@ def running(directory: Path, options: Options) -> Iterator[Sandbox]:
             labels = {"topology.kubernetes.io/zone": _ZONES[number % len(_ZONES)]}
             client.create(Node, {"metadata": {"name": f"node-{number + 1}", "labels": labels}})
         plane.start_scheduler(berth.scheduler_configuration() | options.scheduler)
+        plane.start_metrics(client)
 
         sandbox = Sandbox(directory, client, plane, berth, processes)
         sandbox.wait_until_serving()
@@ -117,6 +118,8 @@ def _wait_for_kubernetes(client: Client, processes: Supervisor) -> None:
     account = f"{resource_path('v1', 'serviceaccounts', 'default')}/default"
     processes.wait_for("the controller manager", lambda: client.request("GET", account))
     processes.wait_for("the nodes", lambda: all(node.allocatable and not node.taints for node in client.list(Node)))
+
+    processes.wait_for("the metrics API", lambda: client.retrying(0).request("GET", "/apis/metrics.k8s.io/v1beta1"))
 
     manifest = probe("", HoldConfig())
     manifest["spec"]["nodeSelector"] = {keys.PROBE: "nowhere"}

@@ -2,10 +2,13 @@
 
 import json
 import secrets
+import socket
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -14,6 +17,7 @@ import yaml
 from berth.api import keys
 from berth.api.meta import Json, to_json
 from berth.cluster.client import Client
+from berth.cluster.kinds import resource_path
 from certs.authority import issue, new_authority
 from sandbox.errors import SandboxError
 from sandbox.kubeconfig import write_kubeconfig
@@ -126,6 +130,29 @@ class ControlPlane:
             "kube-scheduler", [self._binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"]
         )
 
+    def start_metrics(self, client: Client) -> None:
+        """The API server dials an ExternalName by name, where any other Service would need endpoints."""
+        port, service = free_port(), {"namespace": "kube-system", "name": "metrics-server"}
+        serving = issue(self._authority, "metrics", datetime.now(UTC), _LIFETIME, ("metrics-server.kube-system.svc",))
+        files = self.write("metrics.crt", serving.certificate_pem), self.write("metrics.key", serving.key_pem)
+        command = [sys.executable, "-P", "-m", "sandbox.metrics", str(self.kubeconfig), str(port), *map(str, files)]
+        self._supervisor.add("metrics", command, restarts=True)
+        self._supervisor.wait_for("the metrics API", partial(_listens, port))
+        spec: Json = {
+            "group": "metrics.k8s.io",
+            "version": "v1beta1",
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+        }
+        spec |= {"service": service | {"port": port}, "caBundle": to_json(self._authority.certificate_pem)}
+        client.request(
+            "POST",
+            resource_path("v1", "services", "kube-system"),
+            {"metadata": service, "spec": {"type": "ExternalName", "externalName": LOOPBACK}},
+        )
+        registration = {"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": spec}
+        client.request("POST", resource_path("apiregistration.k8s.io/v1", "apiservices"), registration)
+
     def kubectl_command(self, *arguments: str) -> list[str]:
         options = (f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.state / 'kubectl'}")
         return [str(self._binaries / "kubectl"), *options, *arguments]
@@ -144,6 +171,11 @@ class ControlPlane:
     def write_kubeconfig(self, path: Path, token: str) -> Path:
         cluster = {"server": self.url, "certificate-authority-data": to_json(self._authority.certificate_pem)}
         return write_kubeconfig(path, "sandbox", cluster, {"token": token})
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return not probe.connect_ex((LOOPBACK, port))
 
 
 # Every write by Berth's own processes, so that what they did can be read back from the server's side.

@@ -19,6 +19,8 @@ READY_AFTER = "sandbox.berth.dev/ready-after"
 CRASH_AFTER = "sandbox.berth.dev/crash-after"
 STOP_AFTER = "sandbox.berth.dev/stop-after"
 SILENT_AFTER = "sandbox.berth.dev/silent-after"
+USAGE = "sandbox.berth.dev/usage"
+METRICS_AGE = "sandbox.berth.dev/metrics-age"
 
 _STARTING = "ContainersNotReady"
 _GATED = "ReadinessGatesNotReady"

@@ -1,16 +1,18 @@
-"""Refusing Reservations, jobs and drains that could never work, while their author is still there to hear why."""
+"""Refusing objects of Berth's kinds that could never work, while their author is still there to hear why."""
 
 from collections.abc import Callable
 
 from berth.api.meta import Json, Struct
 from berth.api.schemas.drain import check_drain
 from berth.api.schemas.edits import check_drain_edit, check_job_edit, check_reservation_edit
+from berth.api.schemas.headroom import check_headroom
 from berth.api.schemas.kinds import check_job, check_reservation, without_nulls
 
 _CHECKS: dict[str, tuple[Callable[[Json], list[str]], Callable[[Json, Json], list[str]]]] = {
     "Reservation": (check_reservation, check_reservation_edit),
     "PodMigrationJob": (check_job, check_job_edit),
     "NodeDrain": (check_drain, check_drain_edit),
+    "Headroom": (check_headroom, lambda *_: []),
 }
 _PRIORITY_LABEL = "koordinator.sh/priority"
 

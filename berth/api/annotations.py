@@ -58,6 +58,17 @@ class Shunned(_Dated, frozen=True):
     last: Moment
 
 
+class GangState(_Dated, frozen=True):
+    """On each Reservation of a gang."""
+
+    step: str = ""
+    """One of the words in `reservation.py`, or empty while it may keep no room."""
+    why: str = "Waiting for its gang's turn"
+    since: Moment | None = None
+    """When it began to seek."""
+    not_before: Moment | None = None
+
+
 class Release(Struct, frozen=True):
     """All that it takes to give a released pod back to its ReplicaSet, even with its job gone."""
 

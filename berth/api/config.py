@@ -80,11 +80,18 @@ class InterceptionConfig(Struct, frozen=True):
     )
 
 
+class LoadConfig(Struct, frozen=True):
+    samples: int = 5
+    interval: timedelta = timedelta(seconds=30)
+    max_age: timedelta = timedelta(minutes=3)
+
+
 class RebalanceConfig(Struct, frozen=True):
     policy_file: str = ""
     interval: timedelta = timedelta(minutes=5)
     ttl: timedelta = timedelta(minutes=10)
     cooldown: timedelta = timedelta(minutes=30)
+    load: LoadConfig = LoadConfig()
 
 
 class CertificateConfig(Struct, frozen=True):

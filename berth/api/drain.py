@@ -9,10 +9,10 @@ from berth.api.meta import Condition, Object, Reference, Struct
 from berth.api.outcome import Outcome
 from berth.api.selectors import LabelSelector
 from berth.api.times import parse_duration
+from berth.api.window import Window
 
 REPLACE = "Replace"
 ROLLING = "Rolling"
-DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 # A node's phases, with Pending and Failed. The drain's own are those of a job.
 DRAINING = "Draining"
@@ -32,13 +32,6 @@ OWN = "Own"
 FOUND = "Found"
 
 _LONGEST_CAUSE = 200
-
-
-class Window(Struct, frozen=True):
-    days: tuple[str, ...] = DAYS
-    start: str = "00:00"
-    end: str = "00:00"
-    time_zone: str = "UTC"
 
 
 class PlannedMove(Struct, frozen=True):

@@ -90,6 +90,8 @@ class Move(Struct, frozen=True):
     """Since when its workload has been seen without a Ready pod."""
     seconds_down: float = 0
     """Of such times that are over."""
+    spare: bool = False
+    """Whether its Reservation is a Headroom's place, which it has borrowed."""
 
     def time_used(self, now: datetime) -> timedelta:
         return timedelta(seconds=self.seconds_used) + (now - (self.clock_since or now))

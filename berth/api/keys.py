@@ -50,7 +50,7 @@ HOLD_OWNER_NAMESPACE = "berth.dev/owner-namespace"
 HOLD_OWNER_LABEL_PREFIX = "owner.berth.dev/"
 HOLD_NODE = "berth.dev/node"
 HOLD_ROOM = "berth.dev/room"
-HOLD_DIGEST = "berth.dev/digest"  # Also on the Reservation that a job makes.
+HOLD_DIGEST = "berth.dev/digest"  # Also on the Reservations of jobs and Headrooms.
 HOLD_IMAGE = "berth.dev/image"
 HOLD_ASIDE = "berth.dev/aside"
 
@@ -67,6 +67,17 @@ ORDER = "scheduling.koordinator.sh/reservation-order"
 RESTRICTED_OPTIONS = "scheduling.koordinator.sh/reservation-restricted-options"
 PRE_ALLOCATION_REQUIRED = "scheduling.koordinator.sh/pre-allocation-required"
 
+# On a Headroom's Reservations.
+HEADROOM = "berth.dev/headroom"
+HEADROOM_UID = "berth.dev/headroom-uid"
+TEMPLATE_DIGEST = "berth.dev/template-digest"
+MAKING_WAY = "berth.dev/making-way"
+
+# On Reservations or jobs that get their room all or nothing.
+GANG = "berth.dev/gang"
+GANG_SIZE = "berth.dev/gang-size"
+GANG_STATE = "berth.dev/gang-state"
+
 # On the Reservations and jobs that Berth creates.
 CREATED_BY = "app.kubernetes.io/created-by"
 CREATOR = "berth"
@@ -82,8 +93,6 @@ GROUP = "berth.dev/group"
 PARALLEL = "berth.dev/parallel"
 WAIVE = "berth.dev/waive"
 NO_GAP = "berth.dev/no-gap"
-GANG = "berth.dev/gang"
-GANG_SIZE = "berth.dev/gang-size"
 VICTIMS = "berth.dev/victims"
 ABORTED_BECAUSE = "berth.dev/aborted-because"
 EVICT_REASON = "koordinator.sh/evict-reason"

@@ -6,7 +6,7 @@ from msgspec import field
 
 from berth.api.config import NameFilter
 from berth.api.eviction import EvictionLimits
-from berth.api.meta import Struct
+from berth.api.meta import Reference, Struct
 from berth.api.podspec import Named
 from berth.api.selectors import LabelSelector
 
@@ -81,10 +81,22 @@ class NodeLimit(Struct, frozen=True):
     node: int | None = None
 
 
+class Query(Struct, frozen=True):
+    query: str = ""
+
+
+class MetricsUtilization(Struct, frozen=True):
+    """The deprecated spelling has been turned into `source`, which is empty for utilization by requests."""
+
+    source: str = ""
+    prometheus: Query = Query()
+
+
 class LowNodeUtilization(Utilization, frozen=True):
     target_thresholds: dict[str, float] = {}
     use_deviation_thresholds: bool = False
     eviction_limits: NodeLimit = NodeLimit()
+    metrics_utilization: MetricsUtilization = MetricsUtilization()
 
 
 class HighNodeUtilization(Utilization, frozen=True):
@@ -130,9 +142,26 @@ class Profile(Struct, frozen=True):
     balance: tuple[Args, ...] = ()
 
 
+class AuthToken(Struct, frozen=True):
+    secret_reference: Reference | None = None
+
+
+class Prometheus(Struct, frozen=True):
+    url: str = ""
+    auth_token: AuthToken = AuthToken()
+
+
 class DeschedulerPolicy(Struct, frozen=True):
     profiles: tuple[Profile, ...] = ()
     node_selector: LabelSelector = LabelSelector()
     limits: EvictionLimits = field(default_factory=EvictionLimits)
     grace_period_seconds: int | None = None
     announce_refusals: bool = False
+    prometheus: Prometheus = Prometheus()
+
+    @property
+    def measurements(self) -> list[MetricsUtilization]:
+        """What its enabled strategies need measured."""
+        enabled = (args for profile in self.profiles for args in profile.balance)
+        asked = (args.metrics_utilization for args in enabled if isinstance(args, LowNodeUtilization))
+        return list(dict.fromkeys(each for each in asked if each.source))

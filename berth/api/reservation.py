@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 
 from berth.api import annotations, keys
-from berth.api.annotations import RestrictedOptions
+from berth.api.annotations import GangState, RestrictedOptions
 from berth.api.meta import Condition, Object, Reference, Struct
 from berth.api.pod import Pod
 from berth.api.podspec import PodTemplate
@@ -20,6 +20,12 @@ WAITING = "Waiting"
 AVAILABLE = "Available"
 SUCCEEDED = "Succeeded"
 FAILED = "Failed"
+
+# A gang's steps.
+SEEK = "seek"
+HELD = "held"
+
+_ALONE = GangState(HELD)
 
 
 class Owner(Struct, frozen=True):
@@ -77,6 +83,27 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
     def maker_uid(self) -> str:
         """The job that made it. An owner reference would let a foreground deletion take the room in mid-move."""
         return self.labels.get(keys.JOB_UID, "")
+
+    @property
+    def headroom(self) -> str:
+        """For a spare place, the key of its Headroom."""
+        return self.annotations.get(keys.HEADROOM, "") if keys.HEADROOM_UID in self.labels else ""
+
+    @cached_property
+    def making_way(self) -> tuple[Reference, ...]:
+        """For a spare place, the pods or holds whose room it is to take over when they have stopped."""
+        return annotations.read(self.annotations.get(keys.MAKING_WAY), tuple[Reference, ...]) or ()
+
+    @property
+    def gang(self) -> str:
+        return self.labels.get(keys.GANG, "")
+
+    @cached_property
+    def gang_state(self) -> GangState:
+        """One that is in no gang is its own."""
+        return (
+            (annotations.read(self.annotations.get(keys.GANG_STATE), GangState) or GangState()) if self.gang else _ALONE
+        )
 
     @property
     def expiry(self) -> datetime | None:

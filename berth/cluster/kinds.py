@@ -7,11 +7,13 @@ import msgspec
 
 from berth.api import core, keys, network, storage, workloads
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.schemas.drain import read_drain
+from berth.api.schemas.headroom import read_headroom
 from berth.api.schemas.kinds import read_job, read_reservation
 
 T = TypeVar("T", bound=Object)
@@ -47,8 +49,14 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     Reservation: (keys.GROUP_VERSION, "reservations"),
     PodMigrationJob: (keys.GROUP_VERSION, "podmigrationjobs"),
     NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),
+    Headroom: (keys.OWN_GROUP_VERSION, "headrooms"),
 }
-_WRITTEN_BY_PEOPLE = {Reservation: read_reservation, PodMigrationJob: read_job, NodeDrain: read_drain}
+_WRITTEN_BY_PEOPLE = {
+    Reservation: read_reservation,
+    PodMigrationJob: read_job,
+    NodeDrain: read_drain,
+    Headroom: read_headroom,
+}
 
 
 def type_fields(kind: type[Object]) -> dict[str, str]:

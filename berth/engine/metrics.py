@@ -16,4 +16,7 @@ LEADER = Gauge("berth_leader", "1 on the replica that leads.")
 CYCLES = Counter("berth_rebalance_cycles", "Rebalancing cycles.", ["result"])
 CANDIDATES = Counter("berth_rebalance_candidates", "Pods that a strategy proposed.", ["strategy", "action"])
 POLICY_BROKEN = Gauge("berth_rebalance_policy_broken", "1 while the policy file is refused.")
+PROVIDER_DOWN = Gauge(
+    "berth_rebalance_provider_down", "1 while a source that the policy uses gives no figures.", ["source"]
+)
 REFUSED_WRITES = Counter("berth_refused_writes", "Writes that were refused, failed or were altered.", ["verb", "kind"])

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from berth.api import keys
 from berth.api.core import LimitRange, PriorityClass, QuotaStatus, ResourceQuota
 from berth.api.job import EVICT_DIRECTLY
-from berth.api.meta import Json, Metadata, Object, object_key
+from berth.api.meta import Json, Metadata, Object, Reference, object_key
 from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.api.quantity import Quantity
@@ -63,7 +63,7 @@ def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = 
     identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=datetime.now(UTC))
     found = Preview(identity, Pod(pod.metadata, replace(pod.spec, node_name="")), job=job_uid)
     try:
-        controller = _controller_of(client, pod)
+        controller = whole_workload(client, pod.namespace, pod.controller) if pod.controller else None
         found = replace(found, generation=controller["metadata"]["generation"] if controller else 0)
         manifest = _from_controller(client, pod, controller) if controller else None
         if manifest is None:
@@ -72,6 +72,15 @@ def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = 
         return found if found.refusal else replace(found, unwritable=_unwritable(client, pod, by_berth=bool(job_uid)))
     except ClusterError as error:
         return replace(found, refusal=_ABOUT_THE_NAME.sub("", str(error)), passes=True)
+
+
+def preview_template(client: Client, manifest: Json) -> Preview:
+    """Of a pod that replaces none."""
+    pod = msgspec.convert(manifest, Pod)
+    try:
+        return _tried(client, pod, Preview(replacement=pod), manifest, "")
+    except ClusterError as error:
+        return Preview(replacement=pod, refusal=_ABOUT_THE_NAME.sub("", str(error)), passes=True)
 
 
 def _unwritable(client: Client, pod: Pod, *, by_berth: bool) -> str:
@@ -86,16 +95,14 @@ def _unwritable(client: Client, pod: Pod, *, by_berth: bool) -> str:
     return str(Altered(lost)) if lost else ""
 
 
-def _controller_of(client: Client, pod: Pod) -> Json | None:
+def whole_workload(client: Client, namespace: str, reference: Reference) -> Json | None:
     """By a list, since the right to watch a kind does not include `get`."""
-    if pod.controller is None or (kind := workload_kind(pod.controller)) is None:
+    if (kind := workload_kind(reference)) is None:
         return None
     with suppress(Forbidden):
-        pages = client.pages(
-            collection_path(kind, pod.namespace), {"fieldSelector": f"metadata.name={pod.controller.name}"}
-        )
+        pages = client.pages(collection_path(kind, namespace), {"fieldSelector": f"metadata.name={reference.name}"})
         found = (msgspec.json.decode(item, type=Json) for page in pages for item in page.items or ())
-        return next((each for each in found if each["metadata"]["uid"] == pod.controller.uid), None)
+        return next((each for each in found if each["metadata"]["uid"] == reference.uid), None)
     return None
 
 

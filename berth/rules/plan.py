@@ -11,6 +11,7 @@ import msgspec
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
 from berth.api.pod import Pod
@@ -160,7 +161,7 @@ def annotation_path(key: str) -> str:
     return f"/metadata/annotations/{key.replace('/', '~1')}"
 
 
-def write_status(target: Reservation | PodMigrationJob | NodeDrain, status: Struct) -> list[Action]:
+def write_status(target: Reservation | PodMigrationJob | NodeDrain | Headroom, status: Struct) -> list[Action]:
     """Writes only what differs, so fields that Berth does not know survive."""
     old, new = to_json(target.status), to_json(status)
     if old == new or _gist_of_status(old) == _gist_of_status(new):

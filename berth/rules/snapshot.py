@@ -8,6 +8,7 @@ from berth.api import keys
 from berth.api.clearance import Clearance
 from berth.api.core import ConfigMap, Namespace, Node, ResourceQuota
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom, Shape
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.meta import Object, Reference, object_key, oldest_first
@@ -49,9 +50,10 @@ OPTIONAL: tuple[type[Object], ...] = (
     NetworkPolicy,
     VolumeAttachment,
     NodeDrain,
+    Headroom,
 )
 """Berth does without these where it may not read them, and a verdict then says what it has not checked."""
-_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback, Outlook, Clearance)
+_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback, Outlook, Clearance, Shape)
 """No API objects, but what this process has found out by asking."""
 
 
@@ -225,6 +227,20 @@ class Snapshot:
         entries += [("child", owner.uid) for owner in pod.metadata.owner_references]
         return list({r.uid: r for entry in entries for r in self.reservations.under(*entry)}.values())
 
+    def places_of(self, headroom_key: str) -> list[Reservation]:
+        """With those that are spent, and those of an earlier Headroom of that name."""
+        return sorted(self.reservations.under("headroom", headroom_key), key=oldest_first)
+
+    def spare_places_in(self, namespace: str) -> Collection[Reservation]:
+        """Those that have a node."""
+        return self.reservations.under("spare in", namespace)
+
+    def gang_members(self) -> Collection[Reservation]:
+        return self.reservations.under("in a gang")
+
+    def headrooms(self) -> Collection[Headroom]:
+        return self.known_under(Headroom, "all")
+
     def job_using(self, reservation: Reservation) -> PodMigrationJob | None:
         return min(self.jobs.under("reservation", reservation.name), key=oldest_first, default=None)
 
@@ -269,9 +285,9 @@ class Snapshot:
         return self.known_under(NodeDrain, "cordon", node)
 
     def victims_for(self, reservation: Reservation) -> list[Pod]:
-        """The pods that are being moved to make room for it, and are still there."""
+        """The pods that are leaving to make room for it, and are still there."""
         job = self.job_using(reservation)
-        references = job.status.preempted_pods_ref if job and job.move.preemption_node else ()
+        references = job.status.preempted_pods_ref if job and job.move.preemption_node else reservation.making_way
         if job and job.move.in_place:
             references = (job.move.pod,)
         return [pod for reference in references if (pod := self.pod(reference))]
@@ -365,6 +381,11 @@ def _reservation_entries(reservation: Reservation) -> Iterator[Entry]:
     yield "uid", reservation.uid
     if reservation.node:
         yield from (("node", reservation.node), ("namespace", reservation.template_pod.namespace))
+    if reservation.headroom:
+        yield "headroom", reservation.headroom
+        yield from [("spare in", reservation.template_pod.namespace)] if reservation.node else ()
+    if reservation.gang:
+        yield ("in a gang",)
     if reservation.live:
         yield from map(_owner_entry, reservation.spec.owners)
 
@@ -425,6 +446,7 @@ _INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Reservation: _reservation_entries,
     PodMigrationJob: _job_entries,
     NodeDrain: _drain_entries,
+    Headroom: lambda _: [("all",)],
     PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
     VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
     ReplicaSet: _replica_set_entries,

@@ -1,18 +1,26 @@
-"""Finding the DeschedulerPolicy in a file: bare, in a ConfigMap, or among other documents."""
+"""Finding the DeschedulerPolicy in a file: bare, in a ConfigMap or in Helm values, and among other documents."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from berth.api.meta import Json
 from berth.api.policy import DeschedulerPolicy
+from berth.api.schemas.fields import nested_value
 from berth.api.schemas.policy import read_policy
 from berth.runtime.documents import BadFile, parse_documents, read_documents
+
+_POLICY_KEY = "deschedulerPolicy"
+_SIGNS = ("DeschedulerPolicy", "descheduler/v1", _POLICY_KEY)
 
 
 def load_policy(path: Path) -> DeschedulerPolicy:
     found = list(_policies(read_documents(path), str(path)))
     if len(found) != 1:
-        count = f"{len(found)} policies" if found else "no DeschedulerPolicy, bare or in a ConfigMap"
+        count = (
+            f"{len(found)} policies"
+            if found
+            else "no DeschedulerPolicy, bare or in a ConfigMap, and no deschedulerPolicy in Helm values"
+        )
         raise BadFile(f"{path}: has {count}; there must be exactly one")
     source, document = found[0]
     try:
@@ -26,10 +34,14 @@ def _policies(documents: Iterable[object], source: str) -> Iterator[tuple[str, J
         kind, data, items = document.get("kind"), document.get("data"), document.get("items")
         if kind == "ConfigMap" and isinstance(data, dict):
             for key, text in data.items():
-                if isinstance(text, str) and ("DeschedulerPolicy" in text or "descheduler/v1" in text):
+                if isinstance(text, str) and any(sign in text for sign in _SIGNS):
                     yield from _policies(parse_documents(text, f"{source}: data[{key}]"), f"{source}: data[{key}]")
         elif kind == "List" and isinstance(items, list):
             yield from _policies(items, source)
+        elif kind == "HelmRelease":
+            yield from _in_values(nested_value(document, "spec", "values"), f"{source}: spec.values")
+        elif kind == "Application":
+            yield from _in_an_application(document, source)
         # Any one sign will do, so that a slip in another is reported as that.
         elif (
             kind == "DeschedulerPolicy"
@@ -37,3 +49,34 @@ def _policies(documents: Iterable[object], source: str) -> Iterator[tuple[str, J
             or ("profiles" in document and kind is None)
         ):
             yield source, document
+        else:  # The chart's values have a `kind` of their own: CronJob or Deployment.
+            yield from _in_values(document, source)
+
+
+def _in_an_application(application: Json, source: str) -> Iterator[tuple[str, Json]]:
+    """Argo CD takes `valuesObject` in place of `values`, and applies `parameters` over either."""
+    several = nested_value(application, "spec", "sources")
+    for each in several if isinstance(several, list) and several else [nested_value(application, "spec", "source")]:
+        values, text, where = (
+            nested_value(each, "helm", "valuesObject"),
+            nested_value(each, "helm", "values"),
+            f"{source}: helm.values",
+        )
+        if not values and isinstance(text, str):
+            values = next(iter(parse_documents(text, where)), None)
+        if _POLICY_KEY in str(nested_value(each, "helm", "parameters")):
+            raise BadFile(f"{source}: helm.parameters: sets a part of {_POLICY_KEY}; give it all in valuesObject")
+        yield from _in_values(values, where)
+
+
+def _in_values(values: object, source: str) -> Iterator[tuple[str, Json]]:
+    """At the top, or under a subchart's name. The chart adds the type; the policy's keys replace its defaults."""
+    charts = [values, *values.values()] if isinstance(values, dict) else []
+    for chart in (chart for chart in charts if isinstance(chart, dict) and _POLICY_KEY in chart):
+        given, where = chart[_POLICY_KEY], f"{source}: {_POLICY_KEY}"
+        if not isinstance(given, dict):
+            raise BadFile(f"{where}: must be a map")
+        if "profiles" not in given and "strategies" not in given:
+            raise BadFile(f"{where}: has no profiles, so the chart's own would apply; give what `helm template` prints")
+        version = chart.get("deschedulerPolicyAPIVersion", "descheduler/v1alpha2")
+        yield where, {"apiVersion": version, "kind": "DeschedulerPolicy"} | given

@@ -70,12 +70,14 @@ def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], 
 
     def complete(ctx: click.Context, _: click.Parameter, prefix: str) -> list[str]:
         from berth.cluster.errors import ClusterError
-        from berthctl.source import KINDS_BY_WORD
+        from berthctl.source import KINDS_BY_WORD, NAMESPACED_WORDS
 
         word = kind or ctx.params.get("kind", "")
         try:
             connection = connect(ctx)
-            found = connection.client.list(KINDS_BY_WORD[word], connection.namespace if word == "pod" else "")
+            found = connection.client.list(
+                KINDS_BY_WORD[word], connection.namespace if word in NAMESPACED_WORDS else ""
+            )
         except (ClusterError, KeyError):
             return []
         return [obj.name for obj in found if obj.name.startswith(prefix)]

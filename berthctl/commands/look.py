@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 @options.output_option()
 @cluster_options
 def status(selector: "LabelSelector | None", output: str | None) -> None:
-    """Show each node's used, reserved and free room, the drains, and the moves in flight.
+    """Show each node's used, reserved and free room, the Headrooms, the drains, and the moves in flight.
+
+    Used is what pods request. Where the metrics API answers, what they really take is shown beside it.
 
     \b
     Examples:
@@ -25,21 +27,25 @@ def status(selector: "LabelSelector | None", output: str | None) -> None:
     """
     from berth.api.core import Node
     from berth.api.drain import NodeDrain
+    from berth.api.headroom import Headroom
     from berth.api.pod import Pod
     from berthctl.source import OURS
-    from berthctl.status import show_status
+    from berthctl.status import measured_use, show_status
 
     (session := connect()).require_berth()
-    show_status(session.read((*OURS, NodeDrain, Node, Pod)), selector, output)
+    snapshot = session.read((*OURS, NodeDrain, Headroom, Node, Pod))
+    show_status(snapshot, selector, output, measured_use(session))
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["pod", "reservation", "job", "node", "drain"], case_sensitive=False))
+@click.argument(
+    "kind", type=click.Choice(["pod", "reservation", "job", "node", "drain", "headroom"], case_sensitive=False)
+)
 @click.argument("name", shell_complete=names_of())
 @options.output_option()
 @cluster_options
 def explain(kind: str, name: str, output: str | None) -> None:
-    """Tell why a pod, a Reservation, a PodMigrationJob or a NodeDrain waits, and what would unblock it.
+    """Tell why a pod, a Reservation, a PodMigrationJob, a NodeDrain or a Headroom waits, and what would unblock it.
 
     For a node, it tells whether it is safe to power off, and what a drain would leave on it.
 

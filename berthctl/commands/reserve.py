@@ -13,6 +13,7 @@ from berthctl.terminal.options import Duration, Selector
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
+    from berthctl.source import Source
 
 
 @click.command()
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
     "--count", type=click.IntRange(1, 5000), help="Pods to keep room for. By default 1, or a Job's parallelism."
 )
 @click.option("--shared", is_flag=True, help="Keep the room for good: it returns whenever its pod ends.")
+@click.option(
+    "--spare",
+    type=click.IntRange(0, 1000),
+    help="Always keep room for so many more replicas, by a Headroom. 0 removes it.",
+)
+@click.option("--all-or-nothing", is_flag=True, help="Keep no room unless there is some for every pod.")
 @click.option("--ttl", type=Duration(), help="How long to keep it. By default 24h; 0 is for ever.")
 @click.option("--until", metavar="TIME", help="Keep it until 23:30, say, or until 2030-01-31T23:30:00Z.")
 @click.option("--wait", is_flag=True, help="Fail unless all the room is held within --timeout.")
@@ -48,19 +55,32 @@ def reserve(
     dry_run: bool,
     output: str | None,
     files: tuple[Path, ...] = (),
+    spare: int | None = None,
+    all_or_nothing: bool = False,
 ) -> None:
     """Keep room for a Deployment, StatefulSet, Job or CronJob, or for any pods with some labels.
 
     \b
     Examples:
       berth reserve cronjob/train --until 06:00
-      berth reserve deployment/web --count 2 --shared --ttl 0
+      berth reserve deployment/web --spare 2
+      berth reserve job/train --all-or-nothing
       berth reserve --requests cpu=4,memory=8Gi -l app=web --dry-run -o yaml
     """
     if sum(map(bool, (workload, filename, requests))) != 1 or bool(requests) != bool(selector):
         raise click.UsageError("give TYPE/NAME, or --filename, or both --requests and --selector")
     if ttl is not None and until:
         raise click.UsageError("give --ttl or --until, but not both")
+    if spare is not None:
+        if requests or count or shared or until or all_or_nothing or ttl is not None:
+            raise click.UsageError(
+                "--spare goes with none of --requests, --count, --shared, --ttl, --until and --all-or-nothing"
+            )
+        found_in = cluster.source(files, dry_run=dry_run, keep_manifests=True)
+        _keep_spare(
+            found_in, filename or workload or "", name, spare, timeout if wait else None, output, dry_run=dry_run
+        )
+        return
     from berth.api.times import format_duration
     from berthctl import reserve as reserving
 
@@ -80,9 +100,34 @@ def reserve(
             if filename
             else reserving.from_cluster(session, workload or "")
         )
-    manifests = reserving.manifests_for(source, name or source.name, count or source.count, spec)
+    manifests = reserving.manifests_for(source, name or source.name, count or source.count, spec, gang=all_or_nothing)
     reserving.submit(session, manifests, output, dry_run=dry_run)
     if wait and not dry_run:
         reserving.wait_until_held(
             cluster.for_acting(session), [manifest["metadata"]["name"] for manifest in manifests], timeout
         )
+
+
+def _keep_spare(
+    source: "Source",
+    given: Path | str,
+    name: str | None,
+    count: int,
+    timeout: timedelta | None,
+    output: str | None,
+    *,
+    dry_run: bool,
+) -> None:
+    from berthctl import reserve as reserving
+    from berthctl.spare import keep_spare, wait_until_held
+
+    if isinstance(given, Path):
+        workload = reserving.from_file(given, source.namespace).owner.controller
+    elif count:
+        workload = reserving.from_cluster(source, given).owner.controller
+    else:  # The workload may be gone already.
+        workload = reserving.named(given, source.namespace)
+    assert workload is not None
+    key = keep_spare(source, workload, name, count, output, dry_run=dry_run)
+    if count and timeout is not None and not dry_run:
+        wait_until_held(cluster.for_acting(source), key, timeout)

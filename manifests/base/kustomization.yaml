@@ -6,6 +6,7 @@ resources:
   - reservation-crd.yaml
   - podmigrationjob-crd.yaml
   - nodedrain-crd.yaml
+  - headroom-crd.yaml
   - settings.yaml
   - controllers-rbac.yaml
   - controllers.yaml

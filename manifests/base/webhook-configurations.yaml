@@ -47,7 +47,10 @@ webhooks:
         apiGroups: [scheduling.koordinator.sh]
         apiVersions: [v1alpha1]
         resources: [reservations, podmigrationjobs]
-      - {operations: [CREATE, UPDATE], apiGroups: [berth.dev], apiVersions: [v1alpha1], resources: [nodedrains]}
+      - operations: [CREATE, UPDATE]
+        apiGroups: [berth.dev]
+        apiVersions: [v1alpha1]
+        resources: [nodedrains, headrooms]
     matchConditions:
       # The webhook creates jobs while it answers evictions. With all its threads doing so, none could answer this call.
       - name: not-itself

@@ -155,6 +155,8 @@ class Cluster(View):
         """Removing everything doubles as a check that Berth leaves nothing behind."""
         self.policy_file.unlink(missing_ok=True)
         self.delete({"kind": "ConfigMap", "metadata": {"namespace": "berth-system", "name": "berth-pause"}})
+        for headroom in self.request("GET", path_of("Headroom"))["items"]:
+            self.delete(headroom)
         for kind in ("NodeDrain", "PodMigrationJob", "Reservation"):
             self.request("DELETE", path_of(kind))
         used = {obj["kind"] for obj in self._created} | {"Deployment", "StatefulSet", "ReplicaSet", "Pod"}

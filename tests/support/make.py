@@ -84,6 +84,16 @@ def drain(*nodes, name="drain", pool=None, **spec):
     return _object(OWN_GROUP_VERSION, "NodeDrain", name, spec=(chosen if pool or nodes else {}) | spec)
 
 
+def headroom(name="web", kind="Deployment", **spec):
+    reference = {"apiGroup": "apps", "kind": kind, "name": name}
+    return _object(OWN_GROUP_VERSION, "Headroom", name, spec={"scalableRef": reference, **spec})
+
+
+def gang(name, size, cpu=1, **fields):
+    marks = {"labels": {"berth.dev/gang": name}, "annotations": {"berth.dev/gang-size": str(size)}}
+    return [reservation(f"{name}-{n}", name, cpu, **marks, **fields) for n in range(size)]
+
+
 def attachment(volume, node):
     spec = {"attacher": "disks.example.com", "nodeName": node, "source": {"persistentVolumeName": volume}}
     return _object("storage.k8s.io/v1", "VolumeAttachment", f"{volume}-on-{node}", spec=spec)
@@ -191,6 +201,10 @@ def spread(app, key=HOST, **fields):
 def slow(**delays):
     """Seconds, or "never", for any of pull, ready, crash, stop and silent."""
     return {f"sandbox.berth.dev/{event}-after": str(delay) for event, delay in delays.items() if delay is not None}
+
+
+def using(cpu):
+    return {"sandbox.berth.dev/usage": f"cpu={cpu}"}
 
 
 def policy(evictor=None, top=None, **strategies):

@@ -7,6 +7,7 @@ import msgspec
 
 from berth.api import core, network, storage, workloads
 from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -17,6 +18,7 @@ from tests.support.view import NAMESPACED
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 _TYPES = (
     {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob, "NodeDrain": NodeDrain}
+    | {"Headroom": Headroom}
     | vars(core)
     | vars(network)
     | vars(storage)

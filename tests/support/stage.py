@@ -7,23 +7,30 @@ A rule runs only when its keys, its waits or its deadline call for it, so one th
 from datetime import timedelta
 from itertools import count
 
+import msgspec
+
 from berth.api.config import Config
 from berth.api.drain import NodeDrain
 from berth.api.eviction import Outcome, Result
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import to_json
 from berth.api.pod import Pod
+from berth.api.preview import Preview
 from berth.cluster.compacting import compact
 from berth.cluster.kinds import type_fields
 from berth.engine.clearances import clearance_for
+from berth.engine.shapes import shape_of
 from berth.engine.waiters import Waiters
 from berth.rules import plan
 from berth.rules.drains.outlooks import lacks_an_outlook, make_outlook
+from berth.rules.headroom.wanting import lacks_a_shape, workload_for
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
 from berth.rules.jobs.preemption import needs_a_clearance
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
 from controllers.drains import drain_controllers
+from controllers.headrooms import HEADROOMS
 from controllers.migrations import migration_controllers
 from controllers.room import room_controllers
 from tests.support.objects import NOW, stored, typed
@@ -34,6 +41,10 @@ def _merged(old, changes):
         return changes
     old = old if isinstance(old, dict) else {}
     return {key: v for key in old | changes if (v := _merged(old.get(key), changes.get(key, old.get(key)))) is not None}
+
+
+def _admitted(manifest):
+    return Preview(replacement=msgspec.convert(manifest, Pod), admitted=True)
 
 
 class Stage:
@@ -52,6 +63,7 @@ class Stage:
         self._versions = count(2)
         makers = (room_controllers, migration_controllers, drain_controllers)
         self._loops = {controller: Waiters() for make in makers for controller in make(self.config)}
+        self._loops[HEADROOMS] = Waiters()
         self._due = {}
 
     # What the test does. Each waits until the rules have nothing more to do.
@@ -97,6 +109,8 @@ class Stage:
             controller, key = ready
             if controller.kind is NodeDrain:
                 self._look_ahead(self.snapshot[NodeDrain].get(key))
+            if controller.kind is Headroom:
+                self._look_at_the_template(self.snapshot[Headroom].get(key))
             job = self.snapshot.jobs.get(key) if controller.kind is PodMigrationJob else None
             if job and needs_a_clearance(job, self.snapshot, self.now):
                 self.snapshot.put(clearance_for(job, self.snapshot, lambda: self.now, self.config))
@@ -110,6 +124,12 @@ class Stage:
     def _look_ahead(self, drain):
         if drain and not drain.ended and lacks_an_outlook(drain, self.snapshot, self.now):
             self.snapshot.put(make_outlook(drain, self.snapshot, self.now, self.config))
+
+    def _look_at_the_template(self, headroom):
+        workload = headroom and workload_for(headroom, self.snapshot)
+        if workload and lacks_a_shape(headroom, self.snapshot, self.now):
+            body = self._bodies[type(workload), workload.key]
+            self.snapshot.put(shape_of(headroom, body, _admitted, self.now))
 
     def _apply(self, actions):
         for action in actions:

@@ -17,6 +17,7 @@ from tests.support.read import HOLDS, drained, eventually, labels, name, node_of
 
 # In the order in which they are cleared away.
 NAMESPACED = {
+    "Headroom": make.OWN_GROUP_VERSION,
     "CronJob": "batch/v1",
     "Job": "batch/v1",
     "Deployment": "apps/v1",
@@ -29,6 +30,7 @@ NAMESPACED = {
     "PersistentVolumeClaim": "v1",
     "ResourceQuota": "v1",
     "ConfigMap": "v1",
+    "Secret": "v1",
     "Service": "v1",
     "LimitRange": "v1",
     "NetworkPolicy": "networking.k8s.io/v1",

@@ -51,7 +51,13 @@ _CONFIG = Strict.from_dict(
         "garbageCollection": section(after=_period(), scope=choice("created", "all")),
         "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
         "interception": section(deadline=_period(), doomedTaints=strings()),
-        "rebalance": section(policyFile=fields.String(), interval=_period(), ttl=_period(), cooldown=_period()),
+        "rebalance": section(
+            policyFile=fields.String(),
+            interval=_period(),
+            ttl=_period(),
+            cooldown=_period(),
+            load=section(samples=whole(1, 100), interval=_period(), maxAge=_period()),
+        ),
         "certificates": section(
             managed=flag(), lifetime=_period(), authorityLifetime=_period(), requireClientCertificate=flag()
         ),

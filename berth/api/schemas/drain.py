@@ -1,31 +1,15 @@
 """Checking and reading NodeDrains."""
 
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from marshmallow import ValidationError, fields, validate, validates, validates_schema
+from marshmallow import ValidationError, fields, validate, validates_schema
 
 from berth.api import job
-from berth.api.drain import DAYS, REPLACE, ROLLING, DrainSpec, NodeDrain
+from berth.api.drain import REPLACE, ROLLING, DrainSpec, NodeDrain
 from berth.api.meta import Json
 from berth.api.schemas.fields import OBJECT_NAME, Duration, LabelSelector, Lenient, choice, flag, problems, whole
 from berth.api.schemas.kinds import read_checked, type_problems
-
-_TIME_OF_DAY = validate.Regexp(r"(([01]\d|2[0-3]):[0-5]\d|24:00)\Z", error="{input!r} is not a time such as 22:30")
-
-
-class _Window(Lenient):
-    days = fields.List(choice(*DAYS), validate=validate.Length(min=1, error="must not be empty"))
-    start = fields.String(validate=_TIME_OF_DAY)
-    end = fields.String(validate=_TIME_OF_DAY)
-    zone = fields.String(data_key="timeZone")
-
-    @validates("zone")
-    def _is_known(self, value: str, **_: object) -> None:
-        try:
-            ZoneInfo(value)
-        except (KeyError, ValueError, OSError) as error:
-            raise ValidationError(f"{value!r} is not a time zone such as Europe/Berlin") from error
+from berth.api.schemas.window import Window
 
 
 class _Move(Lenient):
@@ -48,7 +32,7 @@ class _Spec(Lenient):
     timeout = Duration()
     give_up_after = Duration(data_key="giveUpAfter")
     wait_for_jobs = Duration(data_key="waitForJobs")
-    window = fields.Nested(_Window)
+    window = fields.Nested(Window)
     moves = fields.List(fields.Nested(_Move))
 
     @validates_schema

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from berth.api.meta import Json
+from berth.api.schemas.fields import nested_value
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")
 _FIXED_IN_JOB = ("podRef", "mode", "reservationOptions.template", "reservationOptions.preemptionOptions")
@@ -30,7 +31,5 @@ def _changed(old: Json, new: Json, paths: Iterable[str], kind: str) -> list[str]
 
 
 def _at(body: Json, path: str) -> Any:
-    value = body.get("spec")
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, dict) else None
+    value = nested_value(body, "spec", *path.split("."))
     return None if value is False and path == "preAllocation" else value

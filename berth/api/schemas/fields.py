@@ -44,6 +44,13 @@ def describe(messages: object, path: str = "") -> Iterator[str]:
         yield f"{path.lstrip('.')}: {cause}" if path else cause
 
 
+def nested_value(value: object, *path: str) -> object:
+    """In a document that has not been checked; None if it is not there."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 class Lenient(Schema):
     """For Kubernetes' types, which gain fields that Berth need not know."""
 
@@ -65,6 +72,13 @@ class Strict(Lenient):
 def suggestion(key: str, known: list[str]) -> str:
     nearest = get_close_matches(key, known, n=1)
     return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; the keys are {', '.join(known)}"
+
+
+def check_resource_name(name: str) -> None:
+    if name not in ("cpu", "memory", "pods", "ephemeral-storage") and not (
+        "/" in name or name.startswith("hugepages-")
+    ):
+        raise ValidationError(suggestion(name, ["cpu", "memory", "pods"]))
 
 
 class Duration(fields.Field[timedelta]):

@@ -4,6 +4,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, post_load, validate, validates_schema
 
+from berth.api.load import METRIC_RESOURCE, METRICS_API, PROMETHEUS
 from berth.api.meta import Json
 from berth.api.schemas.fields import (
     Duration,
@@ -11,17 +12,16 @@ from berth.api.schemas.fields import (
     Selector,
     SelectorText,
     Strict,
+    check_resource_name,
     choice,
     flag,
     many,
-    refused,
     section,
     strings,
-    suggestion,
     whole,
 )
 
-NO_METRICS = "a metrics source is not supported yet; utilization is by requests"
+NO_METRICS = "needs metricsUtilization with the source Prometheus, which only LowNodeUtilization takes"
 
 _STATES = (
     *("Running", "Pending", "Succeeded", "Failed", "Unknown"),
@@ -65,12 +65,8 @@ class _IncludeOrExclude(Strict):
 
 class _Percentages(Map):
     def check(self, key: str, value: object) -> None:
-        if (
-            key not in ("cpu", "memory", "pods", "ephemeral-storage")
-            and "/" not in key
-            and not key.startswith("hugepages-")
-        ):
-            raise ValidationError(NO_METRICS if key == "MetricResource" else suggestion(key, ["cpu", "memory", "pods"]))
+        if key != METRIC_RESOURCE:
+            check_resource_name(key)
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 100:
             raise ValidationError(f"{value!r} must be a number from 0 to 100, with no % sign")
 
@@ -167,12 +163,42 @@ class _Utilization(_Args):
     numberOfNodes = whole(0)
     evictableNamespaces = section(exclude=strings())
 
+    @validates_schema
+    def _thresholds_suit_the_source(self, data: Json, **_: object) -> None:
+        if data.get("metricsUtilization", {}).get("source") != PROMETHEUS:
+            if METRIC_RESOURCE in data["thresholds"]:
+                raise ValidationError({"thresholds": {METRIC_RESOURCE: [NO_METRICS]}})
+        elif list(data["thresholds"]) != [METRIC_RESOURCE]:
+            raise ValidationError(
+                f"must name {METRIC_RESOURCE} alone, which stands for the query's value", "thresholds"
+            )
+
+
+class _MetricsUtilization(Strict):
+    source = choice("", METRICS_API, PROMETHEUS)
+    prometheus = section(query=fields.String())
+    metricsServer = flag()
+
+    @validates_schema(skip_on_field_errors=False)
+    def _one_source(self, data: Json, **_: object) -> None:
+        source, query = data.get("source"), data.get("prometheus", {}).get("query", "").strip()
+        if source and data.get("metricsServer"):
+            raise ValidationError("is the old form of source; use one form", "metricsServer")
+        if source == PROMETHEUS and not query:
+            raise ValidationError({"prometheus": {"query": ["is needed for the source Prometheus"]}})
+        if source != PROMETHEUS and query:
+            raise ValidationError(f"needs the source {PROMETHEUS}", "prometheus")
+
+    @post_load
+    def _in_the_new_form(self, data: Json, **_: object) -> Json:
+        return data | {"source": METRICS_API} if data.get("metricsServer") else data
+
 
 class LowNodeUtilization(_Utilization):
     targetThresholds = _thresholds()
     useDeviationThresholds = flag()
     evictionLimits = section(node=whole(0))
-    metricsUtilization = refused(NO_METRICS, unless=({"metricsServer": False},))
+    metricsUtilization = fields.Nested(_MetricsUtilization)
 
     @validates_schema(skip_on_field_errors=False)
     def _thresholds_agree(self, data: Json, **_: object) -> None:

@@ -2,16 +2,28 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
-from marshmallow import Schema, ValidationError, fields
+from marshmallow import Schema, ValidationError, fields, validate, validates_schema
 
 from berth.api import policy
 from berth.api.eviction import EvictionLimits
+from berth.api.load import METRICS_API, PROMETHEUS
 from berth.api.meta import Json
 from berth.api.policy import DeschedulerPolicy, Profile
 from berth.api.schemas import plugins
-from berth.api.schemas.fields import SelectorText, Strict, choice, describe, flag, refused, section, whole
+from berth.api.schemas.fields import (
+    OBJECT_NAME,
+    SelectorText,
+    Strict,
+    choice,
+    describe,
+    flag,
+    nested_value,
+    section,
+    whole,
+)
 from berth.api.selectors import LabelSelector
 
 _PLUGINS = {schema.__name__: schema for schema in (plugins.DefaultEvictor, *plugins.DESCHEDULE, *plugins.BALANCE)}
@@ -56,6 +68,38 @@ class _Profile(Strict):
     )
 
 
+def _check_url(text: str) -> None:
+    try:
+        url = urlsplit(text)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.query
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValidationError("must be a URL such as https://prometheus.monitoring.svc:9090")
+    if url.username is not None:
+        raise ValidationError("must have no user or password; give authToken")
+
+
+class _Provider(Strict):
+    source = choice(METRICS_API, PROMETHEUS, required=True)
+    prometheus = section(
+        url=fields.String(required=True, validate=_check_url),
+        authToken=section(
+            secretReference=section(
+                **{
+                    key: fields.String(required=True, validate=[validate.Length(min=1), OBJECT_NAME])
+                    for key in ("namespace", "name")
+                }
+            )
+        ),
+    )
+
+    @validates_schema
+    def _has_an_address(self, data: Json, **_: object) -> None:
+        if data["source"] == PROMETHEUS and "prometheus" not in data:
+            raise ValidationError("is needed, with its url", "prometheus")
+
+
 class _Policy(Strict):
     apiVersion = choice("descheduler/v1alpha2", required=True)
     kind = choice("DeschedulerPolicy", required=True)
@@ -67,8 +111,22 @@ class _Policy(Strict):
     maxNoOfPodsToEvictPerNamespace = whole(0)
     gracePeriodSeconds = whole(0)
     evictionFailureEventNotification = flag()
-    metricsProviders = refused(plugins.NO_METRICS)
-    metricsCollector = refused(plugins.NO_METRICS, unless=({"enabled": False},))
+    metricsProviders = fields.List(fields.Nested(_Provider))
+    metricsCollector = section(enabled=flag())
+
+    @validates_schema
+    def _each_source_once(self, data: Json, **_: object) -> None:
+        sources = _sources(data)
+        if twice := next((source for source in sources if sources.count(source) > 1), None):
+            old_form = " metricsCollector is the old form of it" * bool(
+                twice == METRICS_API and "metricsCollector" in data
+            )
+            raise ValidationError(f"{twice} is given twice{';' * bool(old_form)}{old_form}", "metricsProviders")
+
+
+def _sources(top: Json) -> list[str]:
+    collector = [METRICS_API] if top.get("metricsCollector", {}).get("enabled") else []
+    return [*collector, *(provider["source"] for provider in top.get("metricsProviders", ()))]
 
 
 def read_policy(document: Json) -> DeschedulerPolicy:
@@ -78,13 +136,18 @@ def read_policy(document: Json) -> DeschedulerPolicy:
     profiles = [_profile(raw, f"profiles[{n}]", problems) for n, raw in _maps_in(document.get("profiles"))]
     if problems:
         raise ValueError("\n".join(problems))
-    return DeschedulerPolicy(
+    prometheus: Json = next((p["prometheus"] for p in top.get("metricsProviders", ()) if p["source"] == PROMETHEUS), {})
+    found = DeschedulerPolicy(
         tuple(profiles),
         top.get("nodeSelector", LabelSelector()),
         EvictionLimits(*(top.get(f"maxNoOfPodsToEvict{scope}") for scope in ("Total", "PerNode", "PerNamespace"))),
         top.get("gracePeriodSeconds"),
         top.get("evictionFailureEventNotification", False),
+        msgspec.convert(prometheus, policy.Prometheus),
     )
+    if unknown := next((each.source for each in found.measurements if each.source not in _sources(top)), None):
+        raise ValueError(f"metricsProviders: needs an entry with the source {unknown}, which metricsUtilization names")
+    return found
 
 
 def _profile(raw: Json, path: str, problems: list[str]) -> Profile:
@@ -99,7 +162,7 @@ def _profile(raw: Json, path: str, problems: list[str]) -> Profile:
             configured[name] = msgspec.convert(loaded, getattr(policy, name))
 
     def enabled(point: str) -> tuple[Any, ...]:
-        names = _at(raw, "plugins", point, "enabled")
+        names = nested_value(raw, "plugins", point, "enabled")
         known = [str(name) for name in names if str(name) in _PLUGINS] if isinstance(names, list) else []
         for name in (name for name in known if name not in configured):
             problems.append(f"{path}.plugins.{point}.enabled: {name} needs an entry in pluginConfig, even an empty one")
@@ -119,9 +182,3 @@ def _load(schema: Schema, data: Json, path: str, problems: list[str]) -> Json:
 
 def _maps_in(value: object) -> Iterator[tuple[int, Json]]:
     return ((n, item) for n, item in enumerate(value if isinstance(value, list) else ()) if isinstance(item, dict))
-
-
-def _at(value: object, *path: str) -> object:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

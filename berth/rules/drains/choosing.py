@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import datetime
 
 from berth.api.core import Node
-from berth.api.drain import DAYS, REPLACE, DrainSpec, NodeDrain, Window, duration_in
+from berth.api.drain import REPLACE, DrainSpec, NodeDrain, duration_in
 from berth.api.job import PENDING
+from berth.api.window import Window
 from berth.rules.planners.drain import DrainOptions
 from berth.rules.snapshot import Snapshot
 
@@ -27,15 +27,8 @@ def leaves_no_node(spec: DrainSpec, nodes: Iterable[Node]) -> str:
 
 
 def opening_of(window: Window | None, now: datetime) -> datetime:
-    """When a node may next be started: now, if the window is open. One that passes midnight goes by its first day."""
-    if window is None:
-        return now
-    zone = ZoneInfo(window.time_zone)
-    midnight = now.astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
-    start, end = (timedelta(hours=int(text[:2]), minutes=int(text[3:])) for text in (window.start, window.end))
-    end += timedelta(days=end <= start)
-    days = (day for n in range(-1, 9) if DAYS[(day := midnight + timedelta(days=n)).weekday()] in window.days)
-    return next(max((day + start).astimezone(UTC), now) for day in days if now < (day + end).astimezone(UTC))
+    """When a node may next be started: now, if the window is open."""
+    return max(window.next_span(now)[0], now) if window else now
 
 
 def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:

@@ -15,6 +15,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import WAITING, Reservation
 from berth.rules import wakeups
 from berth.rules.jobs import clock
+from berth.rules.jobs.borrowing import borrow, has_lost_its_spare
 from berth.rules.jobs.endings import Ending, blocked_by, failure, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
 from berth.rules.jobs.gap import observe_gap
@@ -140,11 +141,16 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     if has_the_wrong_room(report.job, pod, snapshot):
         why = f"The replacement of pod {pod.key} has changed, so other room is needed"
         return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "ReplacementChanged", why, report.now)
+    if has_lost_its_spare(report.job, pod, snapshot):
+        why = f"The spare place {report.job.reservation_name} will no longer do"
+        return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "SparePlaceLost", why, report.now)
+    if (borrowing := borrow(report, pod, snapshot)).actions:
+        return not_yet + borrowing
     reservation = secure_room(report, needs, snapshot)
     if isinstance(reservation, Ending):
         return not_yet + wind_down(report, reservation, snapshot)
     if isinstance(reservation, Plan):
-        return not_yet + reservation
+        return not_yet + reservation + borrowing
     if report.job.drain_uid and snapshot.drains_cordoning(reservation.node):  # The pod may well tolerate the cordon.
         return not_yet + wind_down(
             report, failure("DestinationLost", f"Node {reservation.node} is being drained"), snapshot

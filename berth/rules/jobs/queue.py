@@ -131,7 +131,7 @@ def _turn_of(
     """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
     for other in (other for other in stuck if now >= (without_room_since(other) or now) + PATIENCE):
         rest = [flight for uid, flight in flights.items() if uid != other.uid]
-        verdict = judge(job, pod, snapshot, now, config, beside=rest, among=snapshot.nodes)
+        verdict = judge(job, pod, snapshot, now, config, beside=rest, among=snapshot.nodes, or_spare=True)
         if not verdict.limit:
             return None if verdict.obstacle else (other, verdict)
     return None

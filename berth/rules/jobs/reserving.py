@@ -29,7 +29,7 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
         return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
     if ending := _unusable(job, reservation, pod, snapshot):
         return ending
-    if job.spec.reservation_options.reservation_ref is None:
+    if job.spec.reservation_options.reservation_ref is None and not job.move.spare:
         ref = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation.name}
         return Plan([Patch(job, {"spec": {"reservationOptions": {"reservationRef": ref}}})])
 
@@ -60,9 +60,7 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
             RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}"
         )
         return True
-    conditions = reservation.status.conditions
-    found = (find_condition(conditions, type_) for type_ in (reservation_status.SCHEDULED, reservation_status.READY))
-    cause = next((condition for condition in found if condition.status == "False"), None)
+    cause = reservation_status.shortcoming(reservation)
     passing = cause is None or cause.reason in reservation_status.PASSING
     if cause and (not passing or report.status.node_name or without_room_since(report.job)):
         report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)

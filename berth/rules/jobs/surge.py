@@ -90,7 +90,7 @@ def _loss_of_its_destination(report: Report, snapshot: Snapshot) -> str:
 
 def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Plan:
     job = report.job
-    if (reservation := reservation_of(job, snapshot)) and reservation.maker_uid != job.uid:
+    if (reservation := reservation_of(job, snapshot)) and reservation.maker_uid != job.uid and not job.move.spare:
         return _undo(report, pod, failure(DESTINATION_LOST, f"The destination is lost: {lost}"), snapshot)
     message = f"The surge is undone, to choose another destination: {lost}"
     again = back_to_the_queue(job, DESTINATION_LOST, message, report.now)

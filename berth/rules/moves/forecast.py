@@ -13,6 +13,7 @@ from berth.api.core import Node, ResourceQuota
 from berth.api.job import PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
+from berth.api.reservation import Reservation
 from berth.api.room import Room
 from berth.api.workloads import Job, PodDisruptionBudget
 from berth.rules.moves.budgets import budgets_after_losing
@@ -72,7 +73,7 @@ class Forecast:
     def trial(self, cordoned: Sequence[str] = ()) -> Iterator[None]:
         """What is played meanwhile is taken back. The ranking does not learn of the cordons, so keep them few."""
         changes = len(self.changed_nodes)
-        with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job):
+        with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job, Reservation):
             self._cordon(cordoned)
             self.changed_nodes += cordoned
             yield
@@ -96,7 +97,7 @@ class Forecast:
         """What would become of the job, after all those that were played before it."""
         verdict = self.consider(job, pod, among)
         if not verdict.obstacle:
-            self.carry_out(pod, verdict.fitting[0] if verdict.fitting else "")
+            self.carry_out(pod, verdict.fitting[0] if verdict.fitting else "", verdict.spare)
         return verdict
 
     def play_open_jobs(self, but_from: Sequence[str] = ()) -> set[str]:
@@ -125,7 +126,9 @@ class Forecast:
         candidates: Iterable[Node] = self.lineup(pod) if among is None else filter(None, map(nodes.get, among))
         if among is None and self.last_resort:
             candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
-        verdict = judge(job, pod, self.world, self._now, self._config, among=candidates, most=most)
+        verdict = judge(
+            job, pod, self.world, self._now, self._config, among=candidates, most=most, or_spare=among is None
+        )
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
 
     def room_aside(self, job: PodMigrationJob, pod: Pod) -> Verdict:
@@ -138,8 +141,12 @@ class Forecast:
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
         return replace(verdict, fitting=sorted((name for _, name in by_load), key=self.last_resort.__contains__))
 
-    def carry_out(self, pod: Pod, destination: str) -> None:
+    def carry_out(self, pod: Pod, destination: str, spare: str = "") -> None:
         world = self.world
+        if spent := world.reservations.get(spare) if spare else None:
+            for hold in world.holds(spent.uid):
+                self._remove(hold)
+            world.reservations.remove(spare)
         self._remove(pod)
         for charged in (*after_losing(pod, world), *quotas_after_replacing(pod, world)):
             world.put(charged)

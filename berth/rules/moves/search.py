@@ -79,12 +79,14 @@ class Search:
         return Obstacle(NO_ROOM, self._unready or f"No room: {'; '.join(parts) or 'there is no other node'}")
 
 
-def misfit_in(reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool) -> str:
+def misfit_in(
+    reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool, job: PodMigrationJob = _ANY_JOB
+) -> str:
     """Why the replacement could not run in room that is held. A hold shows neither its labels nor its volumes."""
     joining = reservation, replacement_of(as_recreated(pod, snapshot))
     assuming = beside_neighbours(ledgers_on(reservation.node, snapshot), snapshot, joining)
     node = snapshot.nodes.get(reservation.node)
-    return Search(pod, snapshot, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
+    return Search(pod, snapshot, job, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
 
 
 def crowds_itself_out(pod: Pod, snapshot: Snapshot, job: PodMigrationJob = _ANY_JOB) -> bool:

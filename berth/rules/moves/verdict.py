@@ -25,6 +25,7 @@ from berth.rules.moves.limits import Flight, over_a_limit, unavailability
 from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
 from berth.rules.moves.quota import quota_obstacle, quota_stakes
 from berth.rules.moves.search import Search, misfit_in
+from berth.rules.moves.spares import spare_for
 from berth.rules.moves.template import makes_its_own
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ungated import gets_no_gate
@@ -56,6 +57,8 @@ class Verdict:
     """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
     unchecked: Sequence[str] = ()
     """What it had to take on trust."""
+    spare: str = ""
+    """The Headroom's place that it would borrow, for want of other room."""
 
     @property
     def obstacles(self) -> list[Obstacle]:
@@ -91,10 +94,12 @@ def judge(
     beside: Sequence[Flight] = (),
     among: Iterable[Node] | Reservation | None = None,
     most: int = 1,
+    or_spare: bool = False,
 ) -> Verdict:
     """The job need not exist yet, and `beside` are the other moves that come before it.
 
     Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
+    Whoever offers all the nodes says `or_spare`.
     """
     move = Flight.of(job) if job.under_way else asked_by(job, pod, snapshot)
     if refusal := forbiddance(job, pod, snapshot, now, config.protections):
@@ -108,6 +113,8 @@ def judge(
     second_copy = replaced and move.mode == SURGE
     heeds_budgets = policy_for(job, pod, config.migration) is Policy.EVICTION
     fitting, no_room = _room(move, pod, snapshot, among, most)
+    if spare := spare_for(job, pod, move.mode, snapshot) if no_room and or_spare else None:
+        fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
         no_room = no_room or lack_of_life(among, snapshot, now)
     # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
@@ -122,6 +129,7 @@ def judge(
         gap=leaves_a_gap(move.mode, pod, snapshot),
         stakes=[*quota_stakes(pod, snapshot, second_copy=second_copy), *_retries(move)] if replaced else _retries(move),
         unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else (),
+        spare=spare.name if spare else "",
     )
 
 

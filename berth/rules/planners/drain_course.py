@@ -11,6 +11,7 @@ from berth.api.core import ResourceQuota
 from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
 from berth.api.pod import Pod
 from berth.rules.moves.forecast import CHOICES, Forecast
+from berth.rules.moves.spares import places_for
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import footprint, needs_more_than_room, used_on
 from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, job_with_room
@@ -77,7 +78,7 @@ def course_for(
     steps = [step for step in every if step.pod.node in nodes]
     movers = [step for step in every if step.verdict.destination and not step.verdict.obstacle]
     without_room = frozenset(step.pod.uid for step in steps if _lacks_only_room(step))
-    tight = options.last_resort or any(_lacks_only_room(step) or step.packed for step in every)
+    tight = options.last_resort or any(_lacks_only_room(step) or step.packed or step.verdict.spare for step in every)
     roomy = not tight and _is_roomy(movers, snapshot)
     return Course(
         {} if roomy else {step.pod.uid: step.verdict.destination for step in movers},
@@ -99,7 +100,8 @@ def _must_follow(step: _Step, earlier: _Step) -> bool:
     related = step.pod.namespace == earlier.pod.namespace and (
         step.recounts or earlier.recounts or (step.in_turn and earlier.in_turn)
     )
-    return bool(step.verdict.obstacle) or step.unheld or earlier.round < step.round or related
+    falls_back = step.verdict.spare and not earlier.verdict.spare  # It would take other room while there is any.
+    return bool(step.verdict.obstacle or falls_back) or step.unheld or earlier.round < step.round or related
 
 
 def foresee_rolling(
@@ -149,12 +151,12 @@ def _in_batches(
 def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
     items = in_queue_order(items_on(node, snapshot, options, config.protections))
     moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
-    return sorted(moving, key=lambda item: item.unheld)
+    return sorted(moving, key=lambda item: (item.unheld, bool(places_for(item.pod, snapshot))))
 
 
 def _carry_out(forecast: Forecast, steps: list[_Step]) -> None:
     for step in (step for step in steps if not step.verdict.obstacle):
-        forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""))
+        forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""), step.verdict.spare)
 
 
 def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOptions) -> list[_Step]:

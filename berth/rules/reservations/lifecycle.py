@@ -8,7 +8,7 @@ from berth.api.core import Node
 from berth.api.job import RESERVATION_BOUND
 from berth.api.meta import Object, find_condition
 from berth.api.pod import SEEKER, Pod
-from berth.api.reservation import AVAILABLE, WAITING
+from berth.api.reservation import AVAILABLE, WAITING, Reservation
 from berth.api.selectors import untolerated
 from berth.api.times import format_time
 from berth.rules import wakeups
@@ -28,6 +28,7 @@ from berth.rules.snapshot import Snapshot
 _SHUN_FOR = timedelta(seconds=30)
 _USUAL_STOP = timedelta(seconds=4)
 _SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
+_GIVEN_UP = "it was given up, since not all of its gang have room"
 
 
 def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -85,9 +86,11 @@ def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
 
 def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     reservation = ledger.reservation
+    if not reservation.gang_state.step and not ledger.claimants:
+        report = status.report_unplaced(ledger, status.WAITING_FOR_GANG, reservation.gang_state.why, now, _GIVEN_UP)
+        return Plan([*report, *(Delete(hold) for hold in ledger.holds if not hold.terminating)])
     stand_in = stand_in_for(ledger, snapshot)
-    job = snapshot.job_using(reservation)
-    cleared = (job.move.source_node if job.move.in_place else job.move.preemption_node) if job else ""
+    cleared = _being_cleared_for(reservation, snapshot)
     known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {
         node: ledger.rejections.get(node)
@@ -117,6 +120,12 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
             message = "No running owner fits inside it on a node with room for the rest"
             return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now))
     return plan + plan_seeking(ledger, stand_in, snapshot, now, config)
+
+
+def _being_cleared_for(reservation: Reservation, snapshot: Snapshot) -> str:
+    if job := snapshot.job_using(reservation):
+        return job.move.source_node if job.move.in_place else job.move.preemption_node
+    return next((pod.node for pod in snapshot.victims_for(reservation)), "")
 
 
 def _forget_rejections(ledger: Ledger, now: datetime) -> Plan:

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from berth.api.job import PodMigrationJob
-from berth.api.meta import find_condition, oldest_first
+from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity
-from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.reservation import AVAILABLE, HELD, Reservation
 from berth.api.times import whole_second
 from berth.rules.placement.fit import misfit
 from berth.rules.placement.volumes import exclusive_volume_in_use, volumes_not_ready
@@ -70,11 +70,18 @@ def _availability(
         return When.LATER, "the pod's controller is not known yet"
     if job and (why := _predecessor_in_the_way(job, ledger, snapshot)):
         return When.SOON, why
-    if reservation.status.phase != AVAILABLE or ledger.overstates:
-        conditions = (find_condition(reservation.status.conditions, t) for t in (status.SCHEDULED, status.READY))
-        detail = next((f": {c.message}" for c in conditions if c.status == "False"), "")
-        return When.LATER, f"it is not Available yet{detail}"
+    if why := _not_held(ledger):
+        # A spare place is to speed pods up. One that is left Pending is still handed the place once that is held.
+        return When.NEVER if reservation.headroom and not job else When.LATER, why
     return _on_its_node(ledger, job, pod, snapshot, now)
+
+
+def _not_held(ledger: Ledger) -> str:
+    reservation = ledger.reservation
+    if reservation.status.phase != AVAILABLE or ledger.overstates:
+        cause = status.shortcoming(reservation)
+        return f"it is not Available yet{f': {cause.message}' if cause else ''}"
+    return "" if reservation.gang_state.step == HELD else "not all of its gang have room yet"
 
 
 def _predecessor_in_the_way(job: PodMigrationJob, ledger: Ledger, snapshot: Snapshot) -> str:

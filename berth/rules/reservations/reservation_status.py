@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from berth.api.meta import find_condition
+from berth.api.meta import Condition, find_condition
 from berth.api.quantity import format_amounts
-from berth.api.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED, WAITING, ReservationStatus
+from berth.api.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED, WAITING, Reservation, ReservationStatus
 from berth.api.room import Room
 from berth.rules.plan import Action, Announce, CountHandover, with_condition, write_status
 from berth.rules.reservations.ledger import Ledger, used_by
@@ -21,7 +21,14 @@ ROOM_LOST = "RoomLost"
 HOLD_REFUSED = "HoldRefused"
 HOLD_NOT_RUNNING = "HoldNotRunning"
 NO_SCHEDULER = "NoScheduler"
+WAITING_FOR_GANG = "WaitingForGang"
 PASSING = (SEEKING, SECURING)
+
+
+def shortcoming(reservation: Reservation) -> Condition | None:
+    """The condition that tells why it is not Available."""
+    found = (find_condition(reservation.status.conditions, type_) for type_ in (SCHEDULED, READY))
+    return next((condition for condition in found if condition.status == "False"), None)
 
 
 def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lost: str = "") -> list[Action]:

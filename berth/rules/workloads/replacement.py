@@ -12,6 +12,7 @@ from berth.api.podspec import (
     Container,
     ContainerPort,
     PodSpec,
+    PodTemplate,
     Resources,
 )
 from berth.api.quantity import Quantity, format_amounts
@@ -39,6 +40,12 @@ def replacement_of(pod: Pod) -> Pod:
         priority_class_name=spec.priority_class_name,
     )
     return Pod(Metadata(namespace=pod.namespace, labels=pod.labels), allowed)
+
+
+def to_reserve_for(pod: Pod, *, admitted: bool = False) -> PodTemplate:
+    """For a pod that is only a template so far. Admission will yet add what its RuntimeClass says."""
+    needs, runtime = replacement_of(pod), "" if admitted else pod.spec.runtime_class_name
+    return PodTemplate(needs.metadata, replace(needs.spec, runtime_class_name=runtime, node_name=pod.spec.node_name))
 
 
 def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:

@@ -41,6 +41,17 @@ def from_template(pod: Pod, controller: Json, revision: Json | None = None) -> J
     return _manifest(pod, labels, marks, spec)
 
 
+def next_replica(workload_spec: Json, namespace: str) -> Json:
+    """The template of one more pod. That gets new claims, just as an ephemeral volume does."""
+    template = workload_spec["template"]
+    given, spec = template.get("metadata", {}), template["spec"]
+    claims = {claim["metadata"]["name"]: claim["spec"] for claim in workload_spec.get("volumeClaimTemplates", ())}
+    volumes = [volume for volume in spec.get("volumes", ()) if volume.get("name") not in claims]
+    volumes += ({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": each}}} for name, each in claims.items())
+    metadata = {"namespace": namespace, "labels": given.get("labels", {}), "annotations": given.get("annotations", {})}
+    return {"metadata": metadata, "spec": spec | {"volumes": volumes}}
+
+
 def from_itself(pod: Pod, whole: Json) -> Json:
     """For want of a template."""
     spec = {field: value for field, value in whole["spec"].items() if field not in _NOT_TO_BE_ASKED_FOR}

@@ -44,7 +44,7 @@ def test_there_must_be_exactly_one(tmp_path, text, cause):
 
 def test_all_errors_come_at_once_with_their_path_and_the_nearest_name():
     policy = make.policy(
-        top={"maxNoOfPodsToEvictPerNod": 1, "metricsProviders": [{"source": "KubernetesMetrics"}]},
+        top={"maxNoOfPodsToEvictPerNod": 1, "metricsProviders": [{}]},
         evictor={"ignorePvcPods": True, "podProtections": {"extraEnabled": ["PodsWithoutPDB"]}},
         PodLifetime={},
         RemoveFailedPods={"namespaces": {"include": ["a"], "exclude": ["b"]}, "reason": ["x"]},
@@ -61,14 +61,14 @@ def test_all_errors_come_at_once_with_their_path_and_the_nearest_name():
 
     for line in (
         "maxNoOfPodsToEvictPerNod: unknown key; did you mean maxNoOfPodsToEvictPerNode?",
-        "metricsProviders: a metrics source is not supported",
+        "metricsProviders[0].source: missing data",
         "profiles[0].pluginConfig[0].args.ignorePvcPods: is the old form of podProtections.extraEnabled",
         "profiles[0].pluginConfig[1].name: 'PodLifetime' is unknown; did you mean PodLifeTime?",
         "profiles[0].pluginConfig[2].args.reason: unknown key; did you mean reasons?",
         "profiles[0].pluginConfig[2].args.namespaces: give include or exclude",
         "args.thresholds.cpu: '20%' must be a number",
         "args.targetThresholds.cpus: unknown key; did you mean cpu?",
-        "args.metricsUtilization: a metrics source is not supported",
+        "args.metricsUtilization.source: 'x' is not one of KubernetesMetrics, Prometheus",
         "profiles[0].plugins.balance.enabled: RemoveDuplicates needs an entry in pluginConfig",
         "profiles[0].plugins.balance.enabled[2]: RemoveFailedPods belongs under deschedule",
     ):

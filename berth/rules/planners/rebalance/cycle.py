@@ -1,6 +1,6 @@
 """One cycle: every strategy's proposals, each vetted against the cluster as the accepted ones will leave it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -10,9 +10,10 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SUCCEEDED, PodMigrationJob
+from berth.api.load import Figures
 from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
-from berth.api.policy import Args, DeschedulerPolicy, Profile
+from berth.api.policy import Args, DeschedulerPolicy, MetricsUtilization, Profile
 from berth.api.preview import Preview
 from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
@@ -22,11 +23,14 @@ from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.planners.drain import as_job
 from berth.rules.planners.rebalance import filters
-from berth.rules.planners.rebalance.strategies import propose, would_undo
+from berth.rules.planners.rebalance.gauge import Gauge
+from berth.rules.planners.rebalance.strategies import propose, remark, why_idle, would_undo
 from berth.rules.planners.rebalance.survey import Proposal, Survey
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
+
+_UNMEASURED = Figures(trouble="measured use takes a cluster")
 
 
 @dataclass(frozen=True)
@@ -44,29 +48,50 @@ class Candidate:
 class Cycle:
     """Whoever iterates must `accept` a candidate, or not, before asking for the next."""
 
-    def __init__(self, policy: DeschedulerPolicy, snapshot: Snapshot, now: datetime, config: Config) -> None:
+    def __init__(
+        self,
+        policy: DeschedulerPolicy,
+        snapshot: Snapshot,
+        now: datetime,
+        config: Config,
+        figures: Mapping[MetricsUtilization, Figures] | None = None,
+    ) -> None:
         self._policy = policy
         self._now = now
         self._config = config
         self._forecast = Forecast(snapshot, now, config)
         self._world = self._forecast.world
         self._settled = self._forecast.play_open_jobs()
+        self._forestalled: set[tuple[int, int]] = set()
         self._failures = [job for job in self._world.jobs if _failed_lately(job, now, config)]
         self._nodes = sorted((n for n in self._world.nodes if _is_surveyed(n, policy)), key=lambda node: node.name)
         for profile in policy.profiles:
             filters.as_protections(profile.evictor, self._world)  # Fails before anything is touched.
+        self._gauges = {
+            asked: Gauge((figures or {}).get(asked, _UNMEASURED), snapshot, self._world, now, config.rebalance)
+            for asked in policy.measurements
+        }
         self._surveys = {id(profile): self._survey(profile) for profile in policy.profiles}
 
     def candidates(self, node_is_spent: Callable[[str], bool]) -> Iterator[Candidate]:
         for profile, args in self._steps():
             for proposal in propose(args, self._surveys[id(profile)]):
-                if proposal.pod.uid not in self._settled:
+                if proposal.pod.uid in self._settled:
+                    self._forestalled.add((id(profile), id(args)))
+                else:
                     candidate = Candidate(profile.name, type(args).__name__, proposal.pod, proposal.reason)
                     if node_is_spent(proposal.pod.node):
                         most, node = self._policy.limits.per_node, proposal.pod.node
                         yield replace(candidate, refusal=f"The limit of {most} evictions on node {node} is reached")
                     else:
                         yield self._vet(candidate, proposal, profile, args)
+
+    def accounts(self) -> Iterator[tuple[str, str, str, str]]:
+        """Once it is over: each profile and strategy, why it would have had no candidate, and what it went by."""
+        for profile, args in self._steps():
+            survey, in_hand = self._surveys[id(profile)], (id(profile), id(args)) in self._forestalled
+            idle = "the pods that it would move are being moved already" if in_hand else why_idle(args, survey)
+            yield profile.name, type(args).__name__, idle, remark(args, survey)
 
     def accept(self, candidate: Candidate) -> None:
         self._settled.add(candidate.pod.uid)
@@ -92,7 +117,7 @@ class Cycle:
     def _survey(self, profile: Profile) -> Survey:
         forecast, obstacle = self._forecast, partial(self._obstacle, profile)
         survey = Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
-        return replace(survey, forecast=forecast, job_for=partial(self._usual_job, profile))
+        return replace(survey, forecast=forecast, job_for=partial(self._usual_job, profile), gauges=self._gauges)
 
     def _usual_job(self, profile: Profile, pod: Pod) -> PodMigrationJob:
         return as_job(self._job(Candidate(profile.name, "", pod, ""), profile, _mode_for(pod), None))

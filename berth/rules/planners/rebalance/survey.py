@@ -1,6 +1,6 @@
 """What a strategy is given, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -9,9 +9,10 @@ from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.pod import Pod
-from berth.api.policy import Args
+from berth.api.policy import Args, MetricsUtilization
 from berth.rules.moves.forecast import Forecast
 from berth.rules.placement.ranking import Ranking
+from berth.rules.planners.rebalance.gauge import Gauge
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import importance
 
@@ -52,6 +53,7 @@ class Survey:
     """The one whose world the snapshot is."""
     job_for: Callable[[Pod], PodMigrationJob] = lambda _: PodMigrationJob()
     """The job that a pod would get."""
+    gauges: Mapping[MetricsUtilization, Gauge] = field(default_factory=dict)
 
     def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
         """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""

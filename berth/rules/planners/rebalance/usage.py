@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from berth.api.core import Node
 from berth.api.pod import Pod
+from berth.api.policy import LowNodeUtilization
 from berth.rules.placement.fit import footprint, used_on
 from berth.rules.snapshot import Snapshot
 
@@ -25,7 +26,23 @@ def usage(node: Node, snapshot: Snapshot, resources: Iterable[str], joining: Pod
 
 def exceeding(node: Node, snapshot: Snapshot, limits: Percentages, joining: Pod | None = None) -> dict[str, float]:
     """The usage of each resource that is above its limit."""
-    return {name: share for name, share in usage(node, snapshot, limits, joining).items() if share > limits[name]}
+    return above(usage(node, snapshot, limits, joining), limits)
+
+
+def above(shares: Percentages, limits: Percentages) -> dict[str, float]:
+    return {name: share for name, share in shares.items() if share > limits[name]}
+
+
+def deviating(args: LowNodeUtilization, mean: Percentages) -> tuple[Percentages, Percentages]:
+    """Its two thresholds, where they are distances from the mean."""
+    low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
+    return low, {name: mean[name] + beyond for name, beyond in args.target_thresholds.items()}
+
+
+def no_destination(args: LowNodeUtilization, under_used: int) -> str:
+    if under_used <= args.number_of_nodes:
+        return f"{under_used} nodes are under-used, and it takes more than {args.number_of_nodes}"
+    return "it would put every under-used node above its target"
 
 
 def load(node: Node, snapshot: Snapshot, resources: Iterable[str]) -> float:

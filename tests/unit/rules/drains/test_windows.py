@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from berth.api.drain import DAYS, Window
+from berth.api.window import DAYS, Window
 from berth.rules.drains.choosing import opening_of
 
 NIGHTS = Window(("Sat",), "22:00", "06:00", "Europe/Berlin")

@@ -12,6 +12,7 @@ from berth.rules.planners.rebalance.strategies import (
     duplicates,
     failed,
     high_utilization,
+    hot_nodes,
     lifetime,
     low_utilization,
     node_affinity,
@@ -33,13 +34,40 @@ _MODULES: dict[type[Args], ModuleType] = {
     policy.LowNodeUtilization: low_utilization,
     policy.HighNodeUtilization: high_utilization,
 }
+_NOTHING_FOUND: dict[type[Args], str] = {
+    policy.PodLifeTime: "no pod in its scope meets its criteria",
+    policy.RemoveFailedPods: "no failed pod in its scope meets its criteria",
+    policy.RemovePodsHavingTooManyRestarts: "no pod in its scope has restarted so often",
+    policy.RemovePodsViolatingNodeTaints: "no pod in its scope is on a node with a taint that it does not tolerate",
+    policy.RemovePodsViolatingNodeAffinity: "no pod in its scope has a node that suits its affinity better",
+    policy.RemovePodsViolatingInterPodAntiAffinity: "no pod in its scope is beside one that it repels",
+    policy.RemoveDuplicates: "no node has more than its share of a workload's pods",
+    policy.RemovePodsViolatingTopologySpreadConstraint: "no spread in its scope has a skew that a move would lessen",
+}
+
+
+def _module(args: Args) -> ModuleType:
+    measured = isinstance(args, policy.LowNodeUtilization) and args.metrics_utilization.source
+    return hot_nodes if measured else _MODULES[type(args)]
+
+
+def why_idle(args: Args, survey: Survey) -> str:
+    """After it has proposed nothing."""
+    if not survey.nodes:
+        return "the policy selects no node that is up"
+    return _NOTHING_FOUND.get(type(args)) or str(_module(args).why_idle(args, survey))
+
+
+def remark(args: Args, survey: Survey) -> str:
+    """On what it went by."""
+    return str(getattr(_module(args), "remark", lambda *_: "")(args, survey))
 
 
 def propose(args: Args, survey: Survey) -> Iterator[Proposal]:
-    yield from _MODULES[type(args)].propose(args, survey)
+    yield from _module(args).propose(args, survey)
 
 
 def would_undo(args: Args, survey: Survey, pod: Pod, node: Node) -> bool:
     """Whether this strategy would think the cluster worse with the pod on the node."""
-    judge = getattr(_MODULES[type(args)], "would_undo", None)
+    judge = getattr(_module(args), "would_undo", None)
     return bool(judge and in_scope([pod], args) and judge(args, survey, pod, node))

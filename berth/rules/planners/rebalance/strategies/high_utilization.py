@@ -46,6 +46,13 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         yield from (Proposal(pod, f"node {node} is under-used", [], why) for pod in pods_on[node])
 
 
+def why_idle(args: HighNodeUtilization, survey: Survey) -> str:
+    under = sum(not exceeding(node, survey.snapshot, bounds(args.thresholds)) for node in survey.nodes)
+    if under <= args.number_of_nodes:
+        return f"{under} nodes are under-used, and it takes more than {args.number_of_nodes}"
+    return "no under-used node has a pod that it may move"
+
+
 def _objection(pods: list[Pod], survey: Survey) -> str:
     return next(filter(None, map(survey.objection, pods)), "")
 

@@ -8,16 +8,21 @@ from berth.api.policy import LowNodeUtilization
 from berth.rules.placement.fit import footprint
 from berth.rules.placement.ranking import Ranking
 from berth.rules.planners.rebalance.survey import Proposal, Survey
-from berth.rules.planners.rebalance.usage import MeanUsage, Percentages, bounds, exceeding, load
+from berth.rules.planners.rebalance.usage import (
+    MeanUsage,
+    Percentages,
+    bounds,
+    deviating,
+    exceeding,
+    load,
+    no_destination,
+)
 
 
 def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     snapshot, (low, target) = survey.snapshot, _bounds(args, survey)
     under = [node for node in survey.nodes if not node.spec.unschedulable and not exceeding(node, snapshot, low)]
-    if len(under) <= args.number_of_nodes:
-        under, otherwise = [], f"{len(under)} nodes are under-used, and it takes more than {args.number_of_nodes}"
-    else:
-        otherwise = "it would put every under-used node above its target"
+    otherwise, under = no_destination(args, len(under)), under if len(under) > args.number_of_nodes else []
     emptiest_first = Ranking(under, lambda node: load(node, snapshot, args.thresholds))
 
     def roomy(pod: Pod) -> Iterator[str]:
@@ -44,11 +49,17 @@ def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -
     return bool(exceeding(node, survey.snapshot, _bounds(args, survey)[1], pod))
 
 
+def why_idle(args: LowNodeUtilization, survey: Survey) -> str:
+    target = _bounds(args, survey)[1]
+    if over := next((node for node in survey.nodes if exceeding(node, survey.snapshot, target)), None):
+        return f"node {over.name} is above targetThresholds, but none of the pods that it may move would help"
+    return "no node's requests are above targetThresholds"
+
+
 def _bounds(args: LowNodeUtilization, survey: Survey) -> tuple[Percentages, Percentages]:
     if not args.use_deviation_thresholds or not survey.nodes:
         return bounds(args.thresholds), bounds(args.target_thresholds)
     resources = list(args.thresholds)
     running = survey.memo.once(("mean", resources), lambda: MeanUsage(survey.nodes, survey.snapshot, resources))
-    mean = running.after(survey.changed_nodes)
-    low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
-    return bounds(low), bounds({name: mean[name] + above for name, above in args.target_thresholds.items()})
+    low, target = deviating(args, running.after(survey.changed_nodes))
+    return bounds(low), bounds(target)

@@ -1,0 +1,1 @@
+"""How many spare places does this workload need, and how are they kept?"""

@@ -1,0 +1,85 @@
+"""On a full cluster, a place takes over room that is the workload's already, before a stranger can.
+
+That is the room of its pods that are stopping, and that of the places for an earlier template.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from berth.api import annotations, keys
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.rules.headroom.places import Places
+from berth.rules.plan import Delete, Plan, annotate, counting_on
+from berth.rules.reservations import reservation_status as status
+from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.offers import STUCK_AFTER
+from berth.rules.reservations.owed import misfit_on
+from berth.rules.reservations.standin import stand_in_for
+from berth.rules.snapshot import Snapshot
+
+
+def plan_inheritance(places: Places, pods: Sequence[Pod], snapshot: Snapshot, now: datetime) -> Plan:
+    """`pods` are the workload's."""
+    heirs = {place.uid: victims for place in places.current if (victims := snapshot.victims_for(place))}
+    plan = Plan.of(
+        *(_follow(place, heirs[place.uid], places, snapshot, now) for place in places.current if place.uid in heirs)
+    )
+    busy = {victim.node for victims in heirs.values() for victim in victims}
+    roomless = (place for place in places.current if place.uid not in heirs and _is_roomless(place))
+    estates = (estate for estate in _estates(places, pods, snapshot, now) if estate[0].node not in busy)
+    for place in roomless:
+        if not (leaving := next((some for estate in estates if (some := _enough_of(estate, place, snapshot))), None)):
+            break
+        plan += Plan([annotate(place, {keys.MAKING_WAY: annotations.write([pod.reference for pod in leaving])})])
+    return plan
+
+
+def promised(places: Places, snapshot: Snapshot) -> set[str]:
+    """The UIDs of the outdated places that a current one is taking over."""
+    return {victim.holds_for for place in places.current for victim in snapshot.victims_for(place)}
+
+
+def _follow(heir: Reservation, victims: Sequence[Pod], places: Places, snapshot: Snapshot, now: datetime) -> Plan:
+    """An outdated place goes only once a keeper stands by for its room."""
+    ledger, node = Ledger.of(heir, snapshot), victims[0].node
+    overdue = min(
+        (pod.metadata.deletion_timestamp + STUCK_AFTER for pod in victims if pod.metadata.deletion_timestamp),
+        default=None,
+    )
+    if overdue and now >= overdue:
+        return Plan([Delete(heir)])
+    if heir.node not in ("", node) or misfit_on(node, heir, stand_in_for(ledger, snapshot), snapshot):
+        return Plan([annotate(heir, {keys.MAKING_WAY: None})])
+    spent = [old for old in places.outdated if ledger.standing_by and old.uid in {pod.holds_for for pod in victims}]
+    return Plan([*map(Delete, spent)], due=overdue) + counting_on(*(old.uid for old in spent))
+
+
+def _is_roomless(place: Reservation) -> bool:
+    cause = status.shortcoming(place)
+    return not place.node and cause is not None and cause.reason == status.UNSCHEDULABLE
+
+
+def _estates(places: Places, pods: Sequence[Pod], snapshot: Snapshot, now: datetime) -> Iterator[list[Pod]]:
+    """Node by node, what may make way; first what is going anyway."""
+    by_node: dict[str, list[Pod]] = defaultdict(list)
+    stopping = (pod for pod in pods if pod.node and pod.terminating and not pod.finished)
+    for pod in stopping:
+        job = snapshot.job_moving(pod)
+        if now < (pod.metadata.deletion_timestamp or now) + STUCK_AFTER and not (job and job.move.in_place):
+            by_node[pod.node].append(pod)
+    for old in places.outdated:
+        for keeper in Ledger.of(old, snapshot).keepers:
+            by_node[keeper.node].append(keeper)
+    yield from by_node.values()
+
+
+def _enough_of(estate: Sequence[Pod], place: Reservation, snapshot: Snapshot) -> Sequence[Pod]:
+    stand_in = stand_in_for(Ledger.of(place, snapshot), snapshot)
+    for count in range(1, len(estate) + 1):
+        assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in estate[:count]})
+        if not misfit_on(estate[0].node, place, replace(stand_in, assuming=assuming), snapshot):
+            return estate[:count]
+    return ()

@@ -1,0 +1,67 @@
+"""How many places a Headroom wants now, and of what shape."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from berth.api.headroom import MOST_PLACES, Headroom, HeadroomSpec, Shape
+from berth.api.pod import Pod
+from berth.api.quantity import parse_amounts
+from berth.api.times import format_time, parse_duration
+from berth.api.workloads import Workload
+from berth.rules.placement.fit import footprint
+from berth.rules.snapshot import Snapshot, workload_kind
+
+# No watch shows a change in admission.
+_ASK_AGAIN_AFTER = timedelta(minutes=5)
+_AFTER_A_REFUSAL = timedelta(seconds=30)
+
+
+class Wish(NamedTuple):
+    places: int
+    reason: str = ""
+    """Of the condition, if something keeps the count at nought."""
+    why: str = ""
+    """Why it is no higher."""
+    due: datetime | None = None
+
+
+def workload_for(headroom: Headroom, snapshot: Snapshot) -> Workload | None:
+    kind = workload_kind(headroom.workload)
+    found = snapshot[kind].get(headroom.workload.key) if kind and snapshot.has(kind) else None
+    return found if found and not found.terminating else None
+
+
+def shape_for(headroom: Headroom, snapshot: Snapshot) -> Shape | None:
+    """None once the workload's spec has changed."""
+    shape, workload = snapshot[Shape].get(headroom.key), workload_for(headroom, snapshot)
+    same = shape and workload and (shape.uid, shape.workload_uid) == (headroom.uid, workload.uid)
+    return shape if shape and workload and same and shape.generation >= workload.metadata.generation else None
+
+
+def lacks_a_shape(headroom: Headroom, snapshot: Snapshot, now: datetime) -> bool:
+    return (shape := shape_for(headroom, snapshot)) is None or now >= _stale_at(shape)
+
+
+def _stale_at(shape: Shape) -> datetime:
+    return shape.created + (_AFTER_A_REFUSAL if shape.refusal else _ASK_AGAIN_AFTER)
+
+
+def wish_of(spec: HeadroomSpec, replicas: int, shape: Shape, now: datetime) -> Wish:
+    wish = _count(spec, replicas, Pod(spec=shape.needs.spec))._replace(due=_stale_at(shape))
+    if spec.window is None:
+        return wish
+    start, end = spec.window.next_span(now)
+    if now < (early := start - parse_duration(spec.lead_time)):
+        return Wish(0, "OutsideWindow", f"No room is kept until {format_time(early)}", early)
+    return wish._replace(due=min(end, _stale_at(shape)))
+
+
+def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
+    size, limits = footprint([pod]), parse_amounts(spec.limits)
+    caps = [(limit // size[name], f"limits.{name} allows no more") for name, limit in limits.items() if size[name]]
+    if spec.replicas is not None or spec.percentage is not None:
+        caps.insert(0, (max(spec.replicas or 0, -(-(spec.percentage or 0) * replicas // 100)), ""))
+    elif not caps:
+        return Wish(0, "NothingLimited", "Its pods request nothing that spec.limits names, so that gives no number")
+    count, why = min([*caps, (MOST_PLACES, f"no Headroom keeps more than {MOST_PLACES}")], key=lambda cap: cap[0])
+    return Wish(count, why=why)
