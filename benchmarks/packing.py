@@ -8,14 +8,17 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
 from benchmarks.checker import BadPlan, check
 from benchmarks.figures import Figure
 from benchmarks.generated import SIZES, Generated
 from benchmarks.run import Run
 from benchmarks.traces import WAITING, as_list, trace_objects, traces_in, waiting_pods
 from berth.api import keys
-from berth.api.meta import Json
+from berth.api.meta import Json, Object, to_json
 from berth.api.reservation import Reservation
+from berth.cluster.kinds import decode, type_fields
 from sandbox.errors import SandboxError
 
 # By cluster and number of nodes or waiting pods: the proven fewest moves, and the target.
@@ -40,7 +43,8 @@ def measure(run: Run) -> Iterator[Figure]:
         yield Figure(f"The slowest of those plans on {trace.name}", "s", [max(seconds)], at_most=10)
     listed = Generated(max(SIZES)).listed
     holds = f'"namespace":"{keys.HOLDS_NAMESPACE}"'.encode()  # A node with reserved room is never freed.
-    objects = [obj for kind, each in listed.items() if kind is not Reservation for obj in each if holds not in obj]
+    kinds = listed.keys() - {Reservation}
+    objects = [_as_recorded(kind, obj) for kind in listed if kind in kinds for obj in listed[kind] if holds not in obj]
     most = _plan(objects, seconds := [], "consolidate")
     yield Figure(
         "Nodes freed of 5,000 generated ones",
@@ -51,6 +55,11 @@ def measure(run: Run) -> Iterator[Figure]:
         compared=False,
     )
     yield Figure("That plan, with reading its file", "s", seconds, at_most=75)
+
+
+def _as_recorded(kind: type[Object], obj: bytes) -> bytes:
+    """With only the fields that `berth snapshot` keeps."""
+    return msgspec.json.encode(type_fields(kind) | to_json(decode(kind, obj)))
 
 
 def _moves(what: str, plan: Json, fewest: int, target: int) -> Figure:

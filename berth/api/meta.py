@@ -103,7 +103,10 @@ class Object(Struct, frozen=True):
 
     @property
     def controller(self) -> Reference | None:
-        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+        for owner in self.metadata.owner_references:  # Asked millions of times in a plan; a generator is slower.
+            if owner.controller:
+                return owner
+        return None
 
     @property
     def reference(self) -> Reference:

@@ -57,8 +57,10 @@ class Planner:
     at_once: bool = False
     """Whether room is to be held for all the pods before any has moved."""
     _beforehand: dict[str, Search] = field(default_factory=dict)
-    _profiles: dict[Hashable, _Profile] = field(default_factory=dict)
-    _shapes: dict[Hashable, int] = field(default_factory=dict)
+    _profiles: dict[str, _Profile] = field(default_factory=dict)
+    _clear: dict[str, _Profile] = field(default_factory=dict)
+    _firsts: dict[Hashable, str] = field(default_factory=dict)
+    _shapes: dict[str, int] = field(default_factory=dict)
     _some_gaps: dict[int, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -71,10 +73,8 @@ class Planner:
         return verdict.obstacle.message if verdict.obstacle else gap
 
     def shape(self, pod: Pod) -> int:
-        world = self.forecast.world
-        key = (world.preview_of(pod) is None and _likeness(pod)) or pod.uid
-        if key not in self._shapes:
-            self._shapes[key] = self.sizes.shape_of(replacement_of(as_recreated(pod, world)))
+        if (key := self._first_like(pod)) not in self._shapes:
+            self._shapes[key] = self.sizes.shape_of(replacement_of(as_recreated(pod, self.forecast.world)))
         return self._shapes[key]
 
     def has_a_gap(self, pod: Pod) -> bool:
@@ -116,11 +116,18 @@ class Planner:
         if known := self._profiles.get(pod.uid):
             return known
         # An obstacle names its pod, so only the lack of one holds for the siblings too.
-        likeness = _likeness(pod) if self.forecast.world.preview_of(pod) is None else None
-        profile = self._profiles[pod.uid] = self._profiles.get(likeness) or self._judge(pod)
-        if likeness and not profile.verdict.obstacle:
-            self._profiles[likeness] = profile
+        likeness = self._first_like(pod)
+        profile = self._profiles[pod.uid] = self._clear.get(likeness) or self._judge(pod)
+        if not profile.verdict.obstacle:
+            self._clear[likeness] = profile
         return profile
+
+    def _first_like(self, pod: Pod) -> str:
+        """The UID of the first pod seen that differs from it in nothing that matters."""
+        if (first := self._firsts.get(pod.uid)) is None:
+            likeness = _likeness(pod) if self.forecast.world.preview_of(pod) is None else None
+            first = self._firsts[pod.uid] = self._firsts.setdefault(likeness, pod.uid) if likeness else pod.uid
+        return first
 
     def _judge(self, pod: Pod) -> _Profile:
         world = self.forecast.world
