@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import click
 import msgspec
 
 from berth.api import keys
 from berth.api.meta import Json, Metadata
-from berth.api.reservation import Reservation
+from berth.api.reservation import SUCCEEDED, Reservation
 from berth.api.schemas.kinds import read_reservation
+from berth.api.times import format_time, parse_duration
 from berth.cluster.client import MERGE_PATCH, Client
 from berth.cluster.errors import ClusterError, NotFound
 from berth.cluster.kinds import object_path
+
+_DEFAULT_TTL = "24h"  # The CRD's.
 
 
 def apply_all(client: Client, manifests: Sequence[Json]) -> list[tuple[str, Json]]:
@@ -22,8 +26,12 @@ def apply_all(client: Client, manifests: Sequence[Json]) -> list[tuple[str, Json
         if old and (why := _clash(old, read_reservation(manifest))):
             raise click.ClickException(f"Reservation {old.name} already exists, and {why}; choose another --name")
     done: list[tuple[str, Json]] = []
+    running_gangs = {old.gang for old in existing if old and old.gang and old.live}
     try:
-        done += (_apply(client, manifest, old) for old, manifest in zip(existing, manifests, strict=True))
+        for old, manifest in zip(existing, manifests, strict=True):
+            # Its worker has the room. A new one would make the gang look unplaced, and cost the others theirs.
+            taken = old and old.status.phase == SUCCEEDED and old.gang in running_gangs
+            done.append(("unchanged", manifest) if taken else _apply(client, manifest, old))
     except ClusterError:
         for body in (body for verb, body in done if verb == "created"):
             client.delete(Reservation(msgspec.convert(body["metadata"], Metadata)))
@@ -42,6 +50,17 @@ def _serves_as(old: Reservation, new: Reservation) -> bool:
     return old.live and (old.spec.template, old.spec.allocate_once) == (new.spec.template, new.spec.allocate_once)
 
 
+def _lifetime(old: Reservation, new: Reservation) -> Json:
+    """A ttl counts from the creation, so one that has changed is turned into a time that counts from now."""
+    if new.spec.expires:
+        return {"expires": format_time(new.spec.expires)}
+    ttl = parse_duration(text := new.spec.ttl or _DEFAULT_TTL)
+    ends_by_its_ttl = not old.spec.expires or (new.spec.ttl and ttl)
+    if ends_by_its_ttl and ttl == parse_duration(old.spec.ttl or "0"):
+        return {}
+    return {"ttl": text, "expires": format_time(datetime.now(UTC) + ttl) if ttl else None}
+
+
 def _apply(client: Client, manifest: Json, old: Reservation | None) -> tuple[str, Json]:
     new = read_reservation(manifest)
     if old and _serves_as(old, new):
@@ -50,7 +69,7 @@ def _apply(client: Client, manifest: Json, old: Reservation | None) -> tuple[str
         marks = {keys.GANG_SIZE: new.annotations.get(keys.GANG_SIZE)} | state
         changes = {
             "metadata": {"uid": old.uid, "labels": {keys.GANG: new.gang or None}, "annotations": marks},
-            "spec": {field: manifest["spec"].get(field) for field in ("ttl", "expires")},
+            "spec": _lifetime(old, new),
         }
         reply = client.request("PATCH", object_path(Reservation, old.name), changes, content_type=MERGE_PATCH)
         stored = msgspec.json.decode(reply, type=Json)

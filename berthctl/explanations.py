@@ -52,6 +52,7 @@ ADVICE = REMEDIES | {
 _FOR_A_HEADROOM = {
     "NoWorkload": "Create the workload, or correct spec.scalableRef.",
     "Invalid": "Correct the field that it names.",
+    "LimitTooLow": "Raise spec.limits.",
     "NothingLimited": "Give spec.replicas, or limit a resource that the pods request.",
     "FailedCreateReservation": ADVICE[WRITE_REFUSED],
 }

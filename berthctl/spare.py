@@ -23,7 +23,7 @@ def keep_spare(
     """Returns the Headroom's key. Without a name, it is the one that the workload has, or is named after that."""
     if workload.kind not in SCALABLE:
         raise click.UsageError(f"--spare is for a Deployment or a StatefulSet: a {workload.kind} has no replicas")
-    old = _existing(source, workload, name) if isinstance(source, Session) and not dry_run else None
+    old = _existing(source, workload, name, count) if isinstance(source, Session) and not dry_run else None
     name = old.name if old else name or workload.name
     reference = {"apiGroup": SCALABLE[workload.kind], "kind": workload.kind, "name": workload.name}
     metadata = {"name": name, "namespace": workload.namespace}
@@ -40,7 +40,7 @@ def keep_spare(
     return f"{workload.namespace}/{name}"
 
 
-def _existing(session: Session, workload: Reference, name: str | None) -> Headroom | None:
+def _existing(session: Session, workload: Reference, name: str | None, count: int) -> Headroom | None:
     session.require_berth()
     try:
         nearby = session.client.list(Headroom, workload.namespace)
@@ -50,6 +50,10 @@ def _existing(session: Session, workload: Reference, name: str | None) -> Headro
     if len(its_own) > 1:
         raise click.ClickException(f"it has the Headrooms {', '.join(each.name for each in its_own)}; give --name")
     if not its_own and (other := next((each for each in nearby if each.name == (name or workload.name)), None)):
+        if other.problem and not count:
+            return other
+        if other.problem:
+            raise click.ClickException(f"Headroom {other.name} is invalid; edit it, or give --spare 0: {other.problem}")
         whose = f"{other.workload.kind} {other.workload.name}"
         raise click.ClickException(f"Headroom {other.name} already exists, and is for {whose}; choose another --name")
     return its_own[0] if its_own else None

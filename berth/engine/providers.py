@@ -25,7 +25,8 @@ _TOKEN_KEY = "prometheusAuthToken"
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT = urllib3.Timeout(connect=5, read=20)
 _LARGEST_ANSWER = 32 * 2**20
-_RANGE = re.compile(r"\[\s*((?:\d+(?:ms|[smh]))+)\s*[]:]")
+_LOOK_BACK = re.compile(r"(\[|\boffset\b)\s*(\d[\dsmhdwy]*)")
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
 class ProviderDown(Exception):
@@ -82,7 +83,7 @@ def _from_the_api(client: Client, plural: str) -> Iterator[tuple[_Metrics, datet
 def prometheus_readings(server: Prometheus, query: str, client: Client, lag: timedelta) -> dict[str, Reading]:
     """`lag` is how old a scrape may be. An instance with no value from 0 to 1, or with several, is left out."""
     samples, now = _ask(server, query, client), datetime.now(UTC)
-    since = now - lag - max(map(parse_duration, _RANGE.findall(query)), default=timedelta())
+    since = now - lag - reach_of(query)
     values: dict[str, list[str]] = {}
     for sample in samples:
         values.setdefault(sample.metric.get("instance", ""), []).append(sample.value[1])
@@ -95,6 +96,15 @@ def prometheus_readings(server: Prometheus, query: str, client: Client, lag: tim
         got = f"{len(samples)} series, such as {samples[0].metric} = {samples[0].value[1]}" if samples else "nothing"
         raise ProviderDown(f"the query must give one value from 0 to 1 for each instance, and gives {got}")
     return readings
+
+
+def reach_of(query: str) -> timedelta:
+    """How far back it looks: by its longest range and its largest offset, up to a year."""
+    longest = {"[": 0.0, "offset": 0.0}
+    for kind, text in _LOOK_BACK.findall(query):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"(\d+)(ms|[smhdwy]|)", text))
+        longest[kind] = max(longest[kind], seconds)
+    return timedelta(seconds=min(sum(longest.values()), _SECONDS["y"]))
 
 
 def _ask(server: Prometheus, query: str, client: Client) -> list[_Sample]:
@@ -111,14 +121,15 @@ def _ask(server: Prometheus, query: str, client: Client) -> list[_Sample]:
             body = response.read(_LARGEST_ANSWER)
     except urllib3.exceptions.HTTPError as error:
         raise ProviderDown(f"cannot reach {where}: {error}") from error
-    try:
+    why = response.headers.get("Location") or body[:200].decode(errors="replace").strip()
+    with suppress(msgspec.MsgspecError):
         answer = msgspec.json.decode(body, type=_Answer)
-        if answer.data.result_type == "vector":
+        if (kind := answer.data.result_type) == "vector":
             return msgspec.json.decode(answer.data.result, type=list[_Sample])
-        why = answer.error or f"the query gives a {answer.data.result_type}, and must give an instant vector"
-    except msgspec.MsgspecError:
-        why = body[:200].decode(errors="replace").strip()
-    raise ProviderDown(f"{where} answered {response.status}: {why}")
+        why = answer.error or (f"the query gives a {kind}, and must give an instant vector" if kind else why)
+    raise ProviderDown(
+        f"{where} answered {response.status}: {why}{'; see authToken' * (response.status in (401, 403))}"
+    )
 
 
 def _token(server: Prometheus, client: Client) -> str:

@@ -9,8 +9,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from berth.api import annotations, keys
+from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.rules import wakeups
 from berth.rules.headroom.places import Places
 from berth.rules.plan import Delete, Plan, annotate, counting_on
 from berth.rules.reservations import reservation_status as status
@@ -51,10 +53,10 @@ def _follow(heir: Reservation, victims: Sequence[Pod], places: Places, snapshot:
     )
     if overdue and now >= overdue:
         return Plan([Delete(heir)])
-    if heir.node not in ("", node) or misfit_on(node, heir, stand_in_for(ledger, snapshot), snapshot):
+    if heir.node not in ("", node) or _misfit(heir, victims, snapshot):
         return Plan([annotate(heir, {keys.MAKING_WAY: None})])
     spent = [old for old in places.outdated if ledger.standing_by and old.uid in {pod.holds_for for pod in victims}]
-    return Plan([*map(Delete, spent)], due=overdue) + counting_on(*(old.uid for old in spent))
+    return Plan([*map(Delete, spent)], [wakeups.on_room(node)], overdue) + counting_on(*(old.uid for old in spent))
 
 
 def _is_roomless(place: Reservation) -> bool:
@@ -65,7 +67,7 @@ def _is_roomless(place: Reservation) -> bool:
 def _estates(places: Places, pods: Sequence[Pod], snapshot: Snapshot, now: datetime) -> Iterator[list[Pod]]:
     """Node by node, what may make way; first what is going anyway."""
     by_node: dict[str, list[Pod]] = defaultdict(list)
-    stopping = (pod for pod in pods if pod.node and pod.terminating and not pod.finished)
+    stopping = (pod for pod in pods if pod.node and pod.terminating and not pod.finished and not _was_preempted(pod))
     for pod in stopping:
         job = snapshot.job_moving(pod)
         if now < (pod.metadata.deletion_timestamp or now) + STUCK_AFTER and not (job and job.move.in_place):
@@ -76,10 +78,18 @@ def _estates(places: Places, pods: Sequence[Pod], snapshot: Snapshot, now: datet
     yield from by_node.values()
 
 
+def _was_preempted(pod: Pod) -> bool:
+    """Its room is the preemptor's, which would otherwise kill one replacement after another."""
+    return find_condition(pod.status.conditions, "DisruptionTarget").reason == "PreemptionByScheduler"
+
+
 def _enough_of(estate: Sequence[Pod], place: Reservation, snapshot: Snapshot) -> Sequence[Pod]:
+    sets = (estate[:count] for count in range(1, len(estate) + 1))
+    return next((some for some in sets if not _misfit(place, some, snapshot)), ())
+
+
+def _misfit(place: Reservation, leaving: Sequence[Pod], snapshot: Snapshot) -> str:
+    """It gives way to the nominees that a pod of the workload would give way to."""
     stand_in = stand_in_for(Ledger.of(place, snapshot), snapshot)
-    for count in range(1, len(estate) + 1):
-        assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in estate[:count]})
-        if not misfit_on(estate[0].node, place, replace(stand_in, assuming=assuming), snapshot):
-            return estate[:count]
-    return ()
+    assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in leaving}, rivals_from=None)
+    return misfit_on(leaving[0].node, place, replace(stand_in, assuming=assuming), snapshot)

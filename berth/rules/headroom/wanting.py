@@ -58,10 +58,14 @@ def wish_of(spec: HeadroomSpec, replicas: int, shape: Shape, now: datetime) -> W
 
 def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
     size, limits = footprint([pod]), parse_amounts(spec.limits)
-    caps = [(limit // size[name], f"limits.{name} allows no more") for name, limit in limits.items() if size[name]]
+    caps = [
+        (limit // size[name], f"limits.{name} allows {'no more' if limit >= size[name] else 'less'}")
+        for name, limit in limits.items()
+        if size[name]
+    ]
     if spec.replicas is not None or spec.percentage is not None:
         caps.insert(0, (max(spec.replicas or 0, -(-(spec.percentage or 0) * replicas // 100)), ""))
     elif not caps:
         return Wish(0, "NothingLimited", "Its pods request nothing that spec.limits names, so that gives no number")
     count, why = min([*caps, (MOST_PLACES, f"no Headroom keeps more than {MOST_PLACES}")], key=lambda cap: cap[0])
-    return Wish(count, why=why)
+    return Wish(count, why=why) if count or not why else Wish(0, "LimitTooLow", f"One pod needs {pod.room}, and {why}")

@@ -51,16 +51,15 @@ def plan_gangs(snapshot: Snapshot, now: datetime) -> Plan:
 
 def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, now: datetime) -> tuple[GangState, Plan]:
     """`seeking` is the gang whose turn it is, if any."""
-    size = annotations.read(live[0].annotations.get(keys.GANG_SIZE), int) or 1
     if _has_started(members, snapshot):
         return GangState(HELD, ""), Plan()
-    if len(live) < size:
-        return GangState(why=f"Only {len(live)} of the {size} Reservations of its gang exist"), Plan()
+    if len(live) < (size := annotations.read(live[0].annotations.get(keys.GANG_SIZE), int) or 1):
+        return _while_incomplete(live, size, now)
     if all(member.status.phase == AVAILABLE for member in live):
         return GangState(HELD, ""), Plan()
     if paused := next((r.gang_state for r in live if now < (r.gang_state.not_before or now)), None):
         return paused, Plan(due=paused.not_before)
-    if seeking:
+    if seeking and not all(member.node for member in live):
         return GangState(why=f"Waiting while gang {seeking} seeks its room"), Plan()
     watching = Plan(waits=[wakeups.on_room(), wakeups.on(Node), wakeups.on(PersistentVolumeClaim)])
     if why := _shortfall(live, snapshot):
@@ -70,6 +69,14 @@ def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, n
     if now < (due := stuck[0] + _PATIENCE):
         return GangState(SEEK, "", now), watching + Plan(due=due)
     return GangState(why=f"Its gang keeps no room, and will try again: {stuck[1]}", not_before=now + _PAUSE), Plan()
+
+
+def _while_incomplete(live: _Gang, size: int, now: datetime) -> tuple[GangState, Plan]:
+    """It is resized one Reservation at a time, so it keeps for a moment the room that it has."""
+    due = min((member.gang_state.since or now for member in live), default=now) + _PATIENCE
+    if now < due and any(member.node and member.gang_state.step for member in live):
+        return GangState(SEEK, "", now), Plan(due=due)
+    return GangState(why=f"Only {len(live)} of the {size} Reservations of its gang exist"), Plan()
 
 
 def _has_started(members: _Gang, snapshot: Snapshot) -> bool:
@@ -142,4 +149,4 @@ def _marks(members: _Gang, state: GangState) -> list[Action]:
 
 
 def _gist(state: GangState) -> object:
-    return state.step, without_figures(state.why.partition(":")[0]), state.not_before
+    return state.step, without_figures(state.why.partition(":")[0]), state.since is None, state.not_before

@@ -134,6 +134,7 @@ def test_every_other_form_can_be_run_twice(cluster):
         "configured",
         "unchanged",
     ]
+    assert "expires" in cluster.list("Reservation")[0]["spec"]
     cluster.patch(web, {"spec": {"template": {"spec": {"containers": [make.container({"cpu": 2})]}}}})
     assert [reserve("--shared"), reserve("--shared")] == ["replaced", "unchanged"]
     assert [reserve("--count=2", "--all-or-nothing") for _ in range(2)] == ["created", "unchanged"]
@@ -172,7 +173,11 @@ def test_of_two_gangs_that_fit_only_alone_one_gets_all_and_then_the_other(cluste
     eventually(lambda: available() == ["x"] * 3 and len(cluster.holds()) == 3)
     assert "room for only 1 of its gang of 3" in cluster.berth("explain", "reservation", "y-0").stdout
     besiege(cluster, 2)
-    cluster.patch(jobs[0], {"spec": {"suspend": False}})
+    cluster.patch(jobs[0], {"spec": {"suspend": False, "parallelism": 1}})
+    cluster.ready_pods("x", 1)
+    eventually(lambda: available() == ["x"] * 2)
+    assert cluster.berth("reserve", "job/x", "--all-or-nothing", "--count=3").stdout.count("unchanged") == 3
+    cluster.patch(jobs[0], {"spec": {"parallelism": 3}})
     cluster.ready_pods("x", 3)
     cluster.add_nodes(make.node("c", 6, taints=[{"key": "starting", "effect": "NoSchedule"}]))
     cluster.delete(cluster.list("Deployment")[0])

@@ -42,6 +42,7 @@ def resize(stage, cpu, **template):
         ({"percentage": 100, "replicas": 3}, 5, ""),
         ({"replicas": 4, "limits": {"cpu": "1200m"}}, 2, "limits.cpu"),
         ({"limits": {"cpu": 2, "pods": 3}}, 3, "limits.pods"),
+        ({"replicas": 2, "limits": {"cpu": "400m"}}, 0, "One pod needs cpu 500m, and limits.cpu allows less"),
         ({"limits": {"memory": "1Gi"}}, 0, "gives no number"),
     ],
 )
@@ -133,6 +134,21 @@ def test_a_place_without_room_stands_by_for_that_of_a_pod_which_stops(stage):
     stage.delete(pod)
     assert [(hold.hold_role, hold.status.nominated_node_name) for hold in stage.holds()] == [("keeper", "a")]
     stage.advance(61)  # It never stops.
+    assert [hold.hold_role for hold in stage.holds()] == ["seeker"]
+
+
+@pytest.mark.parametrize("sign", ["condition", "nominee", "late nominee"])
+def test_the_room_of_a_preempted_pod_is_left_to_the_preemptor(stage, sign):
+    pod = stage.serving(cpu=4)
+    stage.add(make.headroom(replicas=1))
+    stage.find_no_room(places(stage)[0])
+    if sign == "condition":
+        stage.patch(pod, status={"conditions": [{"type": "DisruptionTarget", "reason": "PreemptionByScheduler"}]})
+    if sign == "late nominee":
+        stage.delete(pod)
+    if sign != "condition":
+        stage.add(make.pod("urgent", 4, priority=1000), {"nominatedNodeName": "a"})
+    stage.delete(pod)
     assert [hold.hold_role for hold in stage.holds()] == ["seeker"]
 
 

@@ -9,6 +9,7 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.load import Figures, Reading
 from berth.api.schemas.policy import read_policy
+from berth.engine.providers import reach_of
 from controllers.rebalancing import Rebalancing
 from tests.support import make
 
@@ -105,6 +106,25 @@ def test_figures_from_before_a_move_are_not_trusted_and_the_workload_rests(stage
         told.append(cycle(stage, nodes, {"large": 2000}))
     assert ("before a move" in told[0][1], "rests until" in told[1][1]) == (True, True)
     assert [moved for moved, _ in told] == [{}, {}, {"large": "c"}]
+
+
+@pytest.mark.parametrize(("b", "moves"), [([3800] * 2, 0), ([0] * 2, 1)])
+def test_no_other_strategy_fills_a_node_that_seems_hot(stage, b, moves):
+    stage.serving(replicas=2, cpu="10m")
+    assert len(cycle(stage, {"a": [0] * 3, "b": b}, {"web": 1000}, others={"RemoveDuplicates": {}})[0]) == moves
+
+
+@pytest.mark.parametrize(
+    ("query", "seconds"),
+    [
+        ("load", 0),
+        ("rate(x[5m]) / rate(y[1h30m])", 5400),
+        ("avg_over_time(x[1d:1m])", 86400),
+        ("rate(x[300] offset 10m)", 900),
+    ],
+)
+def test_how_far_back_a_query_looks(query, seconds):
+    assert reach_of(query).total_seconds() == seconds
 
 
 def test_with_a_provider_down_the_other_strategies_go_on(busy):

@@ -56,6 +56,26 @@ def test_a_gang_that_the_scheduler_will_not_place_lets_go_and_tries_later(stage)
     assert len(stage.holds()) == 2
 
 
+def test_a_gang_that_is_being_resized_keeps_its_room_for_a_moment(stage):
+    gang = add(stage, "g", 2, 1)
+    for member in gang:
+        stage.place(member)
+    before = stage.holds()
+    stage.patch(gang[0], metadata={"annotations": {keys.GANG_SIZE: "3"}})
+    assert stage.holds() == before
+    stage.advance(16)
+    assert stage.holds() == []
+
+
+def test_a_gang_that_loses_a_keeper_takes_it_back_while_another_seeks(stage):
+    old, gang = stage.add(make.gang("a-old", 2)[0]), add(stage, "g", 2, 1)
+    for member in gang:
+        stage.place(member)
+    assert len(holds_of(stage, [old, stage.add(make.gang("a-old", 2)[1])])) == 2
+    stage.remove(holds_of(stage, gang)[0])
+    assert len(holds_of(stage, gang)) == 2
+
+
 def test_no_worker_gets_room_before_all_have_it_and_then_the_rest_is_kept(stage):
     first, second = add(stage, "g", 2, 4)
     stage.place(first, "a")

@@ -99,8 +99,9 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
 
 
 def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
+    """Figures that are too doubtful to act on are still a ground to hold back."""
     heat = _heat(args, survey)
-    return node.name in heat.known and heat.overloads(pod, node)
+    return bool(heat.gauge.figures.nodes.get(node.name)) and heat.overloads(pod, node)
 
 
 def why_idle(args: LowNodeUtilization, survey: Survey) -> str:
