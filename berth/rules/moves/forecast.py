@@ -174,9 +174,9 @@ class Forecast:
         self.changed_nodes.append(node)
 
     def _load(self, node: Node, joining: Room) -> float:
-        used, whole = used_on(node.name, self.world), node.allocatable
-        cpu, memory = used["cpu"] + joining["cpu"], used["memory"] + joining["memory"]
-        return cpu / (whole["cpu"] or 1) + memory / (whole["memory"] or 1)
+        used, more, whole = used_on(node.name, self.world).amounts, joining.amounts, node.allocatable.amounts
+        cpu, memory = used.get("cpu", 0) + more.get("cpu", 0), used.get("memory", 0) + more.get("memory", 0)
+        return cpu / whole.get("cpu", 1) + memory / whole.get("memory", 1)
 
 
 def _in_turn(job: PodMigrationJob) -> tuple[bool, tuple[datetime, str]]:

@@ -42,7 +42,8 @@ class Misfits:
     def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
         """`planned` is room on this node that the caller has already counted on."""
         pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
-        return self.volumes_aside(node, planned) or attach_limit_exceeded(pod, node.name, snapshot, assuming)
+        why = self.volumes_aside(node, planned)
+        return why if why or not pod.spec.volumes else attach_limit_exceeded(pod, node.name, snapshot, assuming)
 
     def volumes_aside(self, node: Node, planned: Room = _NOTHING) -> str:
         """However many volumes the node has attached."""
@@ -60,9 +61,12 @@ class Misfits:
 
     def barred_from(self, node: Node) -> str:
         """Why it could not run there, however much room there were."""
-        if taint := untolerated(node.taints, self._pod.spec.tolerations):
+        if (taints := node.taints) and (taint := untolerated(taints, self._pod.spec.tolerations)):
             return f"it does not tolerate the taint {taint}"
-        return next((rule.reason for rule in self._rules if not rule.nodes.matches(node.name, node.labels)), "")
+        for rule in self._rules:
+            if not rule.nodes.matches(node.name, node.labels):
+                return rule.reason
+        return ""
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:
@@ -140,7 +144,8 @@ def displace(pod: Pod, snapshot: Snapshot) -> None:
 
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
     floor = assuming.rivals_from
-    rivals = [pod for pod in snapshot.nominees(node.name) if floor is not None and pod.spec.priority >= floor]
+    nominees = () if floor is None else snapshot.nominees(node.name)
+    rivals = [pod for pod in nominees if pod.spec.priority >= (floor or 0)] if nominees else []
     present, used = snapshot.pods_on(node.name), used_on(node.name, snapshot)
     uids = snapshot.memo_on(node.name).once("uids", lambda: tuple(pod.uid for pod in present))
     if not assuming.gone.isdisjoint(uids):
@@ -154,10 +159,9 @@ def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
 
 def shortage(room: Room, node: Node, used: Room) -> str:
     """What a pod of this size lacks on a node of which so much is used; empty if nothing."""
+    whole, gone = node.allocatable.amounts, used.amounts
     for resource, amount in {**room.amounts, "pods": 1}.items():
-        free = max(node.allocatable[resource] - used[resource], 0)
-        if amount > free:
-            return (
-                f"it needs {format_quantity(resource, amount)} {resource} and {format_quantity(resource, free)} is free"
-            )
-    return next((f"{port} is taken" for port in sorted(room.ports) if used.blocks(port)), "")
+        if amount > (free := whole.get(resource, 0) - gone.get(resource, 0)):
+            needed, left = format_quantity(resource, amount), format_quantity(resource, max(free, 0))
+            return f"it needs {needed} {resource} and {left} is free"
+    return next((f"{port} is taken" for port in sorted(room.ports) if used.blocks(port)), "") if room.ports else ""
