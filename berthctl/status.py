@@ -66,9 +66,9 @@ def show_status(
                 name = f"{node.name} (cordoned)" if node.spec.unschedulable else node.name
                 use = [_use(resource, measured.get(node.name, {}), node)] if measured else []
                 amounts = (format_quantity(resource, n) for n in split.values())
-                rows.append([name, resource, *use, *amounts, _bar(split)])
-    headings = ("USED", "RESERVED", "FREE", "# USED  = RESERVED  . FREE")
-    print_table(("NODE", "RESOURCE", *(["MEASURED"] if measured else []), *headings), rows)
+                rows.append([name, resource, *amounts, _bar(split), *use])
+    headings = ("NODE", "RESOURCE", "USED", "RESERVED", "FREE", "# USED  = RESERVED  . FREE")
+    print_table((*headings, "MEASURED") if measured else headings, rows)
     for table in filter(None, (headrooms, drains)):
         say("")
         print_table([key.upper() for key in table[0]], ([str(cell) for cell in row.values()] for row in table))

@@ -42,9 +42,12 @@ def _app(client: Client) -> Flask:
         totals: dict[str, Room] = defaultdict(Room)
         for pod in client.each(Pod, fieldSelector="status.phase=Running"):
             totals[pod.node] += _use_of(pod)
+        every = client.list(Node)
+        for node in every:
+            totals[node.name] += _use_of(node)
         items = [
-            _item(node, age) | {"usage": _usage(totals[node.name] + _use_of(node))}
-            for node in client.each(Node)
+            _item(node, age) | {"usage": _usage(totals[node.name])}
+            for node in (every if any(totals.values()) else ())
             if math.isfinite(age := Script(node.annotations).seconds(METRICS_AGE))
         ]
         return {"kind": "NodeMetricsList", "apiVersion": _GROUP_VERSION, "metadata": {}, "items": items}

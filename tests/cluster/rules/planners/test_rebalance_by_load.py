@@ -64,6 +64,7 @@ def test_a_hot_node_with_low_requests_cools_and_five_more_cycles_move_nothing(cl
 def test_one_cycle_says_how_few_samples_it_had_and_goes_on_without_the_provider(cluster):
     heat_up(cluster)
     path = write_policy(cluster, RemovePodsViolatingNodeTaints={})
+    assert "3701m (93%)" in cluster.berth("status").stdout
     assert "only 1 sample" in cluster.berth("rebalance", "--policy", path, "--dry-run").stdout
     cluster.patch(make.node("hot"), {"spec": {"taints": [{"key": "t", "effect": "NoSchedule"}]}})
 
