@@ -1,12 +1,12 @@
 """The cluster as the rules see it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from berth.api import keys
 from berth.api.clearance import Clearance
-from berth.api.core import ConfigMap, Namespace, Node, ResourceQuota
+from berth.api.core import ConfigMap, Namespace, Node
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom, Shape
 from berth.api.job import PodMigrationJob
@@ -17,7 +17,7 @@ from berth.api.outlook import Outlook
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.preview import Preview
 from berth.api.pulse import Pulse
-from berth.api.reservation import Owner, Reservation
+from berth.api.reservation import Reservation
 from berth.api.setback import Setback
 from berth.api.storage import PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
@@ -30,10 +30,10 @@ from berth.api.workloads import (
     StatefulSet,
     Workload,
 )
+from berth.rules.indexes import INDEXES, Entry
 from berth.rules.table import Table
 
 T = TypeVar("T", bound=Object)
-Entry = tuple[str, ...]
 
 _GROUPS: dict[type[Workload], str] = {
     ReplicaSet: "apps",
@@ -74,7 +74,7 @@ class _Tables(dict[type[Object], Table[Any]]):
     def __missing__(self, kind: type[Object]) -> Table[Any]:
         if self.kinds is not None and kind not in self.kinds:
             raise NotRead(f"the kind {kind.__name__} was not read")
-        return self.setdefault(kind, Table(_INDEXES.get(kind, lambda _: ()), _gist_of_node if kind is Node else None))
+        return self.setdefault(kind, Table(INDEXES.get(kind, lambda _: ()), _gist_of_node if kind is Node else None))
 
 
 class Snapshot:
@@ -336,122 +336,3 @@ class Snapshot:
 
 def _gist_of_node(node: Any) -> object:
     return node.labels, node.status.allocatable
-
-
-def _controller_uid(obj: Object) -> str:
-    return obj.controller.uid if obj.controller else ""
-
-
-def _pod_entries(pod: Pod) -> Iterator[Entry]:
-    if pod.node and not pod.finished:
-        yield from (("node", pod.node), ("namespace", pod.namespace))
-        yield from (("volume", claim) for claim in pod.volume_claims)
-        if pod.spec.repulsions:
-            yield from (("repels",), *(("repels", namespace) for namespace in pod.repels_from))
-        if pod.spec.attractions:
-            yield ("follows",)
-    else:
-        yield "unplaced in", pod.namespace
-    if pod.node and pod.finished:
-        yield "finished on", pod.node
-    if pod.unscheduled:
-        yield from _unscheduled_entries(pod)
-    if pod.holds_for:
-        yield "hold", pod.holds_for
-    if pod.claim:
-        yield "claim", pod.claim.reservation
-    if controller := pod.controller:
-        yield "controller", controller.uid
-
-
-def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
-    if pod.status.nominated_node_name:
-        yield "nominee", pod.status.nominated_node_name
-    if pod.destination:
-        yield "destination", pod.destination
-    if (waiting := pod.waiting) and waiting.reservation:
-        yield "line", waiting.reservation
-    if pod.gated and not pod.hold_role:
-        yield ("gated",)
-    if pod.scheduler_complaint:
-        yield ("unschedulable",)
-
-
-def _reservation_entries(reservation: Reservation) -> Iterator[Entry]:
-    yield "uid", reservation.uid
-    if reservation.node:
-        yield from (("node", reservation.node), ("namespace", reservation.template_pod.namespace))
-    if reservation.headroom:
-        yield "headroom", reservation.headroom
-        yield from [("spare in", reservation.template_pod.namespace)] if reservation.node else ()
-    if reservation.gang:
-        yield ("in a gang",)
-    if reservation.live:
-        yield from map(_owner_entry, reservation.spec.owners)
-
-
-def _owner_entry(owner: Owner) -> Entry:
-    """The narrowest thing that every pod which matches the owner must have."""
-    if owner.object and owner.object.name:
-        return "pod", owner.object.name
-    if owner.controller and owner.controller.uid and owner.controller.kind in ("ReplicaSet", "StatefulSet", "Job"):
-        return "child", owner.controller.uid
-    if owner.label_selector and owner.label_selector.match_labels:
-        return "label", *min(owner.label_selector.match_labels.items())
-    namespace = next((part.namespace for part in (owner.object, owner.controller) if part and part.namespace), "")
-    return ("within", namespace) if namespace else ("anyone",)
-
-
-def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
-    yield "uid", job.uid
-    yield "name", job.spec.pod_ref.key
-    if job.from_node:
-        yield "from", job.from_node
-    if job.gang:
-        yield "gang", job.gang
-    if job.parent_uid:
-        yield "parent", job.parent_uid
-    if job.status.pod_ref:
-        yield "successor", job.status.pod_ref.uid
-    if job.under_way:
-        yield from (("under way",), ("pod", job.move.pod.uid), ("destination", job.status.node_name))
-        yield "reservation", job.move.reservation
-    elif not job.ended:
-        yield ("not started",)
-
-
-def _drain_entries(drain: NodeDrain) -> list[Entry]:
-    return [("all",), ("uid", drain.uid), *(("cordon", state.name) for state in drain.status.nodes if state.cordon)]
-
-
-def _by_namespace(obj: Object) -> list[Entry]:
-    return [("namespace", obj.namespace)]
-
-
-def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
-    yield "controller", _controller_uid(replica_set)
-    if replica_set.selector and keys.TEMPLATE_HASH not in replica_set.selector.match_labels:
-        yield "no hash", replica_set.namespace
-    if replica_set.status.conditions:
-        yield "failing in", replica_set.namespace
-
-
-def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
-    selected = {requirement.key for peer in policy.selections for requirement in peer.pod_selector.requirements}
-    return [("hash",)] if keys.TEMPLATE_HASH in selected else []
-
-
-_INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
-    Pod: _pod_entries,
-    Reservation: _reservation_entries,
-    PodMigrationJob: _job_entries,
-    NodeDrain: _drain_entries,
-    Headroom: lambda _: [("all",)],
-    PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
-    VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
-    ReplicaSet: _replica_set_entries,
-    Service: lambda service: [("hash", service.namespace)] if keys.TEMPLATE_HASH in service.spec.selector else [],
-    NetworkPolicy: _policy_entries,
-    Setback: lambda setback: [("waiting", uid) for uid in setback.waiting],
-    **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
-}
