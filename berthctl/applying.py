@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from berth.api import keys
+from berth.api import annotations, keys
+from berth.api.annotations import GangState
 from berth.api.meta import Json, Metadata
-from berth.api.reservation import SUCCEEDED, Reservation
+from berth.api.reservation import SEEK, SUCCEEDED, Reservation
 from berth.api.schemas.kinds import read_reservation
 from berth.api.times import format_time, parse_duration
-from berth.cluster.client import MERGE_PATCH, Client
+from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, NotFound
-from berth.cluster.kinds import object_path
 
 _DEFAULT_TTL = "24h"  # The CRD's.
 
@@ -65,14 +65,15 @@ def _apply(client: Client, manifest: Json, old: Reservation | None) -> tuple[str
     new = read_reservation(manifest)
     if old and _serves_as(old, new):
         # One that joins a gang keeps its room until the gang has been looked at.
-        state = {} if old.gang == new.gang else {keys.GANG_STATE: '{"step":"seek"}' if new.gang else None}
+        state = (
+            {} if old.gang == new.gang else {keys.GANG_STATE: annotations.write(GangState(SEEK)) if new.gang else None}
+        )
         marks = {keys.GANG_SIZE: new.annotations.get(keys.GANG_SIZE)} | state
         changes = {
-            "metadata": {"uid": old.uid, "labels": {keys.GANG: new.gang or None}, "annotations": marks},
+            "metadata": {"labels": {keys.GANG: new.gang or None}, "annotations": marks},
             "spec": _lifetime(old, new),
         }
-        reply = client.request("PATCH", object_path(Reservation, old.name), changes, content_type=MERGE_PATCH)
-        stored = msgspec.json.decode(reply, type=Json)
+        stored = client.patch_json(old, changes)
         same = stored["metadata"]["generation"] == old.metadata.generation and old.gang == new.gang
         return "unchanged" if same else "configured", stored
     metadata = manifest["metadata"] | {"labels": new.labels | {keys.CREATED_BY: keys.CREATOR}}

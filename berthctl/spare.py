@@ -3,14 +3,12 @@
 from datetime import timedelta
 
 import click
-import msgspec
 
 from berth.api.headroom import READY, SCALABLE, Headroom
 from berth.api.meta import Json, Reference, find_condition
 from berth.api.schemas.headroom import check_headroom
-from berth.cluster.client import MERGE_PATCH
 from berth.cluster.errors import NotFound
-from berth.cluster.kinds import object_path, type_fields
+from berth.cluster.kinds import type_fields
 from berthctl.following import wait_for
 from berthctl.session import Session
 from berthctl.source import Source
@@ -66,9 +64,8 @@ def _apply(session: Session, manifest: Json, old: Headroom | None) -> tuple[str,
     if not count:
         client.delete(old)
         return "deleted", manifest
-    changes = {"metadata": {"uid": old.uid}, "spec": {"replicas": count}}
-    reply = client.request("PATCH", object_path(Headroom, old.key), changes, content_type=MERGE_PATCH)
-    return "unchanged" if old.spec.replicas == count else "configured", msgspec.json.decode(reply, type=Json)
+    stored = client.patch_json(old, {"spec": {"replicas": count}})
+    return "unchanged" if old.spec.replicas == count else "configured", stored
 
 
 def wait_until_held(session: Session, key: str, timeout: timedelta) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from berth.api import keys
-from berth.api.meta import Struct
+from berth.api.meta import Object, Struct
 from berth.api.selectors import NodeTerm, Toleration
 from berth.api.times import EPOCH, FAR_FUTURE
 
@@ -107,6 +107,10 @@ def read(text: str | None, type_: type[T]) -> T | None:
         return msgspec.json.decode(text, type=type_)
     except (msgspec.MsgspecError, RecursionError, UnicodeError):
         return None
+
+
+def gang_size(member: Object) -> int:
+    return read(member.annotations.get(keys.GANG_SIZE), int) or 1
 
 
 def write(value: object) -> str:

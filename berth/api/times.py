@@ -35,6 +35,10 @@ def format_time(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
+def format_second(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def later(moment: datetime, seconds: float) -> datetime:
     """For seconds that a user chooses, such as a grace period, which can be more than any date can take."""
     return moment + timedelta(seconds=min(max(seconds, 0), _LONGEST_SECONDS))

@@ -183,10 +183,19 @@ class Client:
 
     def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "", dry_run: bool = False) -> T:
         """A merge patch that fails on a later object of the same name, and on any other version than a given one."""
+        return decode(type(target), self._merge(target, changes, status=status, version=version, dry_run=dry_run))
+
+    def patch_json(self, target: Object, changes: Json) -> Json:
+        """Returns the whole object, for showing to a user."""
+        return msgspec.json.decode(self._merge(target, changes), type=Json)
+
+    def _merge(
+        self, target: Object, changes: Json, *, status: bool = False, version: str = "", dry_run: bool = False
+    ) -> bytes:
         guard = {"uid": target.uid} | ({"resourceVersion": version} if version else {})
         body = changes | {"metadata": changes.get("metadata", {}) | guard}
         path = object_path(type(target), target.key) + ("/status" if status else "")
-        return decode(type(target), self.request("PATCH", path, body, _DRY_RUN if dry_run else {}, MERGE_PATCH))
+        return self.request("PATCH", path, body, _DRY_RUN if dry_run else {}, MERGE_PATCH)
 
     def patch_conditions(self, target: T, conditions: Sequence[Json]) -> T:
         """Of a built-in kind. Those of other types stay as they are, whoever writes them meanwhile."""

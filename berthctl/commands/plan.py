@@ -10,7 +10,7 @@ import click
 
 from berthctl.commands.cluster import cluster_options, for_acting, from_option, names_of, source
 from berthctl.terminal import options
-from berthctl.terminal.options import Duration, Selector
+from berthctl.terminal.options import Duration, F, Selector
 from berthctl.terminal.signals import interrupt_once
 
 if TYPE_CHECKING:
@@ -28,6 +28,19 @@ _replan_after = click.option(
 )
 
 
+def _planning_options(command: F) -> F:
+    for option in (
+        cluster_options,
+        options.output_option(),
+        from_option,
+        options.dry_run_option(),
+        _replan_after,
+        _plan_for,
+    ):
+        command = option(command)
+    return command
+
+
 def _share(_: click.Context, __: click.Parameter, text: str) -> float:
     if not re.fullmatch(r"0|\d{1,2}(\.\d+)?%", text):
         raise click.BadParameter(f"{text!r} is not a percentage under 100, such as 10%")
@@ -43,12 +56,7 @@ def _share(_: click.Context, __: click.Parameter, text: str) -> float:
     "--keep-free", default="0", callback=_share, metavar="PERCENT", help="Leave this much slack, such as 10%."
 )
 @click.option("--delete-emptydir-data", is_flag=True, help="Also move pods that would lose the data in an emptyDir.")
-@_plan_for
-@_replan_after
-@options.dry_run_option()
-@from_option
-@options.output_option()
-@cluster_options
+@_planning_options
 def consolidate(
     selector: "LabelSelector | None",
     plan_for: timedelta | None,
@@ -81,12 +89,7 @@ def consolidate(
 @click.command("make-room")
 @click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
 @click.option("-l", "--selector", type=Selector(), help="Make room for the Pending pods with these labels.")
-@_plan_for
-@_replan_after
-@options.dry_run_option()
-@from_option
-@options.output_option()
-@cluster_options
+@_planning_options
 def make_room(
     pods: tuple[str, ...],
     selector: "LabelSelector | None",

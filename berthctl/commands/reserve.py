@@ -1,6 +1,6 @@
 """`berth reserve`."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,14 +81,12 @@ def reserve(
             found_in, filename or workload or "", name, spare, timeout if wait else None, output, dry_run=dry_run
         )
         return
-    from berth.api.times import format_duration
+    from berth.api.times import format_duration, format_second
     from berthctl import reserve as reserving
 
     spec: dict[str, object] = {"allocateOnce": not shared}
     if until:
-        spec["expires"] = (
-            reserving.moment(until, datetime.now().astimezone()).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        )
+        spec["expires"] = format_second(reserving.moment(until, datetime.now().astimezone()))
     if ttl is not None:
         spec["ttl"] = format_duration(ttl)
     session = cluster.source(files, dry_run=dry_run, keep_manifests=True)

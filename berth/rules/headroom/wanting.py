@@ -6,7 +6,7 @@ from typing import NamedTuple
 from berth.api.headroom import MOST_PLACES, Headroom, HeadroomSpec, Shape
 from berth.api.pod import Pod
 from berth.api.quantity import parse_amounts
-from berth.api.times import parse_duration
+from berth.api.times import format_second, parse_duration
 from berth.api.workloads import Workload
 from berth.rules.placement.fit import footprint
 from berth.rules.snapshot import Snapshot, workload_kind
@@ -52,7 +52,7 @@ def wish_of(spec: HeadroomSpec, replicas: int, shape: Shape, now: datetime) -> W
         return wish
     start, end = spec.window.next_span(now)
     if now < (early := start - parse_duration(spec.lead_time)):
-        return Wish(0, "OutsideWindow", f"No room is kept until {early:%Y-%m-%dT%H:%M:%SZ}", early)
+        return Wish(0, "OutsideWindow", f"No room is kept until {format_second(early)}", early)
     return wish._replace(due=min(end, _stale_at(shape)))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from berth.api import annotations, keys
+from berth.api import annotations
 from berth.api.job import PREEMPTION, RESERVATION_SCHEDULED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Reference
 from berth.rules.snapshot import Snapshot
@@ -14,7 +14,7 @@ MOVING = "MovingVictims"
 
 def is_ready(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """For one that is ready itself."""
-    gang, size = snapshot.gang_of(job), annotations.read(job.annotations.get(keys.GANG_SIZE), int) or 1
+    gang, size = snapshot.gang_of(job), annotations.gang_size(job)
     return len(gang) >= size and all(other.uid == job.uid or _has_its_room(other) for other in gang)
 
 

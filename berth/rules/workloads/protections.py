@@ -10,7 +10,7 @@ from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Struct
 from berth.api.pod import Pod
-from berth.api.times import EPOCH, parse_duration
+from berth.api.times import EPOCH, format_second, parse_duration
 from berth.rules.snapshot import Snapshot
 
 _HIGHEST_COST = 2**31 - 1
@@ -67,7 +67,7 @@ def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[
         if (until := _undisturbed_until(pod)) is None:
             yield "doNotDisrupt", f"it is annotated {keys.DO_NOT_DISRUPT}"
         elif now < until:
-            yield "doNotDisrupt", f"its {keys.DO_NOT_DISRUPT} lasts until {until:%Y-%m-%dT%H:%M:%SZ}"
+            yield "doNotDisrupt", f"its {keys.DO_NOT_DISRUPT} lasts until {format_second(until)}"
     if config.safe_to_evict and (value := pod.annotations.get(keys.SAFE_TO_EVICT)) in ("false", "on-completion"):
         yield "safeToEvict", f"its {keys.SAFE_TO_EVICT} is {value}"
 

@@ -17,7 +17,7 @@ from berth.api.policy import Args, DeschedulerPolicy, MetricsUtilization, Profil
 from berth.api.preview import Preview
 from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
-from berth.api.times import format_duration, whole_second
+from berth.api.times import format_duration, format_second, whole_second
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.verdict import Verdict, judge
@@ -141,7 +141,7 @@ class Cycle:
         for job in self._failures:
             if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):
                 until = whole_second(job.status.completion_time or self._now) + self._config.rebalance.cooldown
-                rest = f"so the workload rests until {until:%Y-%m-%dT%H:%M:%SZ}"
+                rest = f"so the workload rests until {format_second(until)}"
                 return f"Job {job.name} failed, {rest}: {job.status.message}"
         return ""
 

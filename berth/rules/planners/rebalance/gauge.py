@@ -10,7 +10,7 @@ from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.load import METRIC_RESOURCE, Figures, Reading
 from berth.api.pod import Pod
-from berth.api.times import EPOCH, FAR_FUTURE
+from berth.api.times import EPOCH, FAR_FUTURE, format_second
 from berth.rules.planners.rebalance.usage import Percentages, usage
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
@@ -70,7 +70,7 @@ class Gauge:
         job = self._last_moves.get(workload_of(pod, self._measured).uid)
         until = _end_of(job) + self._config.cooldown if job else EPOCH
         return (
-            f"job {job.name} has moved its workload, which rests until {until:%Y-%m-%dT%H:%M:%SZ}"
+            f"job {job.name} has moved its workload, which rests until {format_second(until)}"
             if job and self._now < until
             else ""
         )

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.api.policy import LowNodeUtilization
+from berth.api.policy import LowNodeUtilization, Utilization
 from berth.rules.placement.fit import footprint, used_on
 from berth.rules.snapshot import Snapshot
 
@@ -39,10 +39,14 @@ def deviating(args: LowNodeUtilization, mean: Percentages) -> tuple[Percentages,
     return low, {name: mean[name] + beyond for name, beyond in args.target_thresholds.items()}
 
 
+def too_few(args: Utilization, under_used: int) -> str:
+    """Empty if so many under-used nodes are enough to act."""
+    enough = under_used > args.number_of_nodes
+    return "" if enough else f"{under_used} nodes are under-used, and it takes more than {args.number_of_nodes}"
+
+
 def no_destination(args: LowNodeUtilization, under_used: int) -> str:
-    if under_used <= args.number_of_nodes:
-        return f"{under_used} nodes are under-used, and it takes more than {args.number_of_nodes}"
-    return "it would put every under-used node above its target"
+    return too_few(args, under_used) or "it would put every under-used node above its target"
 
 
 def load(node: Node, snapshot: Snapshot, resources: Iterable[str]) -> float:

@@ -11,7 +11,7 @@ from berth.api.policy import HighNodeUtilization
 from berth.rules.moves.forecast import Forecast
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.rebalance.survey import Proposal, Survey
-from berth.rules.planners.rebalance.usage import bounds, exceeding
+from berth.rules.planners.rebalance.usage import bounds, exceeding, too_few
 from berth.rules.workloads.protections import is_part_of_its_node, wish_to_be_kept
 
 if TYPE_CHECKING:
@@ -48,9 +48,7 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
 
 def why_idle(args: HighNodeUtilization, survey: Survey) -> str:
     under = sum(not exceeding(node, survey.snapshot, bounds(args.thresholds)) for node in survey.nodes)
-    if under <= args.number_of_nodes:
-        return f"{under} nodes are under-used, and it takes more than {args.number_of_nodes}"
-    return "no under-used node has a pod that it may move"
+    return too_few(args, under) or "no under-used node has a pod that it may move"
 
 
 def _objection(pods: list[Pod], survey: Survey) -> str:
