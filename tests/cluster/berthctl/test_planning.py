@@ -150,6 +150,15 @@ def test_a_gang_gets_its_room_ahead_of_strangers_and_nobody_goes_down(cluster):
     assert cluster.berth_json("make-room", "-l", "app=big")["pods"] == []
 
 
+def test_neither_command_acts_while_berth_is_paused(cluster):
+    cluster.add_nodes(a=4, b=4)
+    cluster.create(make.pod("big", 5))
+    cluster.berth("pause")
+    for command in (["consolidate"], ["make-room", "big"]):
+        assert "paused" in cluster.berth(*command, status=1).stderr
+    assert closed(cluster) == []
+
+
 def test_two_pods_share_the_room_that_one_move_makes(cluster):
     apps = gpu_cluster(cluster, [[5]])
     cluster.add_nodes(make.node("other", resources={GPU: 5}, labels={"models": "only"}))

@@ -59,6 +59,8 @@ def test_a_hot_node_with_low_requests_cools_and_five_more_cycles_move_nothing(cl
     assert (len(cluster.list("PodMigrationJob")), jobs, sorted(loads(cluster))) == (2, 2, ["b", "c", "hot"])
     assert [cluster.fewest_ready(app) for app in USE] == [1] * 4
     assert "no node has stayed above" in cluster.logs()["controllers"].splitlines()[-1]
+    told = cluster.berth("rebalance", "--policy", path, "--dry-run", "--samples=2").stdout
+    assert ("by 2 samples" in told, "too few samples" in told) == (True, False), told
 
 
 def test_one_cycle_says_how_few_samples_it_had_and_goes_on_without_the_provider(cluster):
