@@ -2,7 +2,7 @@ PYTHON ?= python3
 KUBERNETES ?= 1.34.3
 BIN := .venv/bin
 
-.PHONY: demo test browser e2e soak bench lint pins
+.PHONY: demo test browser e2e soak bench dist lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
@@ -23,6 +23,16 @@ soak: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks --kubernetes $(KUBERNETES) $(ARGS)
+
+# IMAGE is what the install file names. Build it from the Dockerfile.
+dist: VERSION = $(shell $(BIN)/berth --version)
+dist: IMAGE ?= kube-berth:$(VERSION)
+dist: HELM ?= $(shell $(BIN)/python -c 'from sandbox.binaries import helm; print(helm())')
+dist: DIST ?= dist
+dist: .venv/installed
+	$(BIN)/python -m build --wheel --outdir $(DIST)
+	$(HELM) package manifests/chart --version $(VERSION) --app-version $(VERSION) --destination $(DIST)
+	$(BIN)/berth manifests --image $(IMAGE) > $(DIST)/berth-$(VERSION).yaml
 
 lint: .venv/installed
 	$(BIN)/ruff check .

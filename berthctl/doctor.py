@@ -18,7 +18,8 @@ from berthctl.canaries import extender_is_called, hand_over, refusal_of_a_real_p
 from berthctl.following import wait_for
 from berthctl.own_pods import Part, wait_for_parts
 from berthctl.session import Session
-from certs.secret import SECRET_KEY
+from certs import paths
+from certs.secret import CALLER_TOKEN, SECRET_KEY, tokens_in
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 TESTED_MINORS = range(30, 35)
@@ -59,6 +60,7 @@ def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list
         "leader": _leader,
         "certificates": _certificates,
         "webhook": _webhook,
+        "interception": _interception,
         "extender": _extender,
         "previews": _previews,
         "handover": _handover,
@@ -66,7 +68,9 @@ def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list
     findings: list[Finding] = []
     for name, check in checks.items():
         broken = [
-            f.check for f in findings if f.result == FAILED and f.check not in ("pods", "certificates", "previews")
+            f.check
+            for f in findings
+            if f.result == FAILED and f.check not in ("pods", "certificates", "interception", "previews")
         ]
         try:
             result = (
@@ -82,7 +86,7 @@ def promises(findings: list[Finding]) -> list[Promise]:
     results = {finding.check: finding.result for finding in findings}
 
     def given(promise: str, *checks: str, caveat: str = "") -> Promise:
-        lacking = [c for c in checks if results[c] == FAILED or (c == "extender" and results[c] != OK)]
+        lacking = [c for c in checks if results.get(c) == FAILED or (c == "extender" and results[c] != OK)]
         return Promise(promise, not lacking, f"needs the {lacking[0]}" if lacking else "", caveat)
 
     return [
@@ -90,7 +94,7 @@ def promises(findings: list[Finding]) -> list[Promise]:
         given("No gap: a surge keeps the workload's Ready pods", "leader", "webhook", "handover", caveat=_SIGTERM),
         given("Held room is safe in a handover from pods of equal or lower priority", "handover"),
         given("Held room is safe from higher priorities, scheduler restarts and abrupt owners", "handover", "extender"),
-        given("Other tools' evictions become moves, where labelled", "leader", "webhook", "handover"),
+        given("Other tools' evictions become moves, where labelled", "leader", "webhook", "handover", "interception"),
     ]
 
 
@@ -160,6 +164,15 @@ def _certificates(session: Session) -> Result:
 def _webhook(session: Session) -> Result:
     doubt = webhook_doubt(session.client, session.config().holds)
     return (FAILED, doubt) if doubt else (OK, "the API server calls it")
+
+
+def _interception(session: Session) -> Result:
+    secret = session.client.get(Secret, SECRET_KEY) or Secret()
+    validating = session.client.get(ValidatingWebhookConfiguration, keys.WEBHOOK_CONFIGURATION)
+    tokens, key = tokens_in(validating) if validating else [], secret.data.get(CALLER_TOKEN, b"")
+    if not tokens or not all(paths.is_valid(token, key, datetime.now(UTC)) for token in tokens):
+        return FAILED, "the route for evictions has no valid path; the controllers renew it"
+    return OK, "the route for evictions has a valid path"
 
 
 def _extender(session: Session) -> Result:

@@ -11,6 +11,7 @@ from berth.api.core import Node
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
+from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.client import Client
 from berth.cluster.errors import Conflict, NotFound
@@ -20,7 +21,9 @@ from berth.rules.drains.conditions import plan_node_conditions
 from berth.rules.jobs.evicting import withdraw_request
 from berth.rules.jobs.guarding import plan_destination
 from berth.rules.jobs.release import Fate, fate_of, leave_ownerless, plan_released_pod
+from berth.rules.jobs.traces import erasure
 from berth.rules.plan import Action, Patch, Plan
+from berth.rules.reservations.exclusions import plan_node_ids
 from berth.rules.snapshot import Snapshot
 from berthctl.following import wait_for
 from berthctl.own_pods import DEPLOYMENTS
@@ -28,6 +31,7 @@ from berthctl.pause import lift_gates, resume
 from certs.secret import CONFIGURATIONS
 
 _PATIENCE = timedelta(seconds=60)
+_HOLDS_PATIENCE = timedelta(seconds=15)
 _RBAC = "rbac.authorization.k8s.io/v1"
 
 
@@ -52,9 +56,24 @@ def uninstall(client: Client) -> Iterator[str]:
         raise click.ClickException("a released pod has not been adopted again; is kube-controller-manager running?")
     yield f"surges undone: {released}"
     _delete(client, collection_path(Pod, keys.HOLDS_NAMESPACE))
-    yield "holds removed"
     yield f"gates lifted: {lift_gates(client)}"
+    marked = sum(bool(erasure(pod)) for pod in client.each(Pod))
+    if not wait_for(lambda: _erase_once(client, executor), _PATIENCE):
+        raise click.ClickException("Berth's marks keep coming back to a pod; does a mutating webhook restore them?")
+    yield f"pods unmarked: {marked}"
     resume(client)
+    if wait_for(lambda: not client.list(Pod, keys.HOLDS_NAMESPACE), _HOLDS_PATIENCE):
+        yield "holds removed"
+    else:
+        nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
+        yield f"holds deleted, but some are still stopping on: {', '.join(nodes)}"
+
+
+def _erase_once(client: Client, executor: Executor) -> bool:
+    erasures = [actions for pod in client.each(Pod) if (actions := erasure(pod))]
+    for actions in erasures:
+        _apply(executor, actions)
+    return not erasures
 
 
 def _delete(client: Client, *paths: str) -> None:
@@ -88,13 +107,16 @@ def _end_jobs(client: Client, executor: Executor) -> int:
 
 
 def _undo_once(client: Client, executor: Executor) -> bool:
-    """Runs the controllers' own rules on a cluster with no jobs or drains in it. True once they have nothing to do."""
+    """Runs the controllers' own rules on a cluster with none of its kinds in it. True once they have nothing to do."""
     read = (Pod, ReplicaSet, Deployment, Node)
-    snapshot = Snapshot((obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob, NodeDrain))
+    snapshot = Snapshot(
+        (obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob, NodeDrain, Reservation)
+    )
     released = [pod for pod in snapshot.pods if pod.release and not pod.terminating]
     plans = [_plan_for(pod, snapshot) for pod in released]
     plans += [plan_destination(node.name, snapshot) for node in snapshot.nodes]
     plans += [plan_node_conditions(node.name, snapshot, datetime.now(UTC)) for node in snapshot.nodes]
+    plans.append(plan_node_ids(snapshot))
     for plan in plans:
         _apply(executor, plan.actions)
     return not released and not any(plan.actions for plan in plans)

@@ -6,10 +6,12 @@ import os
 import signal
 import socket
 import uuid
+from datetime import UTC, datetime
 
 from prometheus_client import REGISTRY
 
 from berth.api import core, keys, storage, workloads
+from berth.api.autoscalers import AutoscalerStatus
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -44,6 +46,7 @@ _WATCHED: tuple[Watched, ...] = (
     *OPTIONAL,
     (core.Secret, SECRET_KEY),
     (core.ConfigMap, keys.PAUSE_KEY),
+    (AutoscalerStatus, keys.AUTOSCALER_STATUS),
     *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),
 )
 
@@ -63,9 +66,10 @@ def run(settings: Settings) -> None:
         recorder = Recorder(client, identity)
         # The engine tries again itself, from a new decision, and only for as long as this replica leads.
         executor = Executor(client.retrying(0), cache, recorder, lambda: election.leading, settings.config)
+        since = datetime.now(UTC)
         certificates = Controller(
             "certificates",
-            lambda _, snapshot, now: plan_certificates(snapshot, now, settings.config.certificates),
+            lambda _, snapshot, now: plan_certificates(snapshot, now, settings.config.certificates, since),
             all_at_once(core.Secret),
         )
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
+from berth.api import keys
 from berth.api.config import Config
+from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
 from berth.engine.keys import each
 from berth.engine.loop import Controller
 from berth.rules.handover import claims, gates, steps, waking
-from berth.rules.reservations import gangs, lifecycle, orphans
+from berth.rules.reservations import exclusions, gangs, lifecycle, orphans
 from berth.rules.wakeups import Change
 
 
@@ -20,6 +22,7 @@ def room_controllers(config: Config) -> list[Controller]:
             "reservations", partial(lifecycle.plan_reservation, config=config), each(Reservation), kind=Reservation
         ),
         Controller("gangs", lambda _, snapshot, now: gangs.plan_gangs(snapshot, now), _any_gang, rest=0.1),
+        Controller("node-ids", lambda _, snapshot, __: exclusions.plan_node_ids(snapshot), _any_node_id, rest=0.1),
         Controller("handovers", partial(steps.plan_handover, config=config), _handover_nodes),
         Controller(
             "claims", partial(claims.plan_pod, config=config), each(Pod, claims.needs_decision), workers=4, kind=Pod
@@ -38,6 +41,11 @@ def room_controllers(config: Config) -> list[Controller]:
 
 def _any_gang(change: Change) -> list[str]:
     return ["all"] if change.kind is Reservation and any(obj.gang for obj in change.versions) else []
+
+
+def _any_node_id(change: Change) -> list[str]:
+    labelled = change.kind is Node and any(keys.NODE_ID in node.labels for node in change.versions)
+    return ["all"] if labelled or change.kind is Reservation else []
 
 
 def _handover_nodes(change: Change) -> Iterator[str]:

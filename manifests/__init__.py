@@ -5,4 +5,6 @@ from pathlib import Path
 ROOT = Path(__file__).parent
 BASE = ROOT / "base"
 WITH_EXTENDER = ROOT / "extender"
+CHART = ROOT / "chart"
+"""Not in the wheel."""
 SCHEDULER_CONFIGURATION = ROOT / "scheduler-configuration.yaml"

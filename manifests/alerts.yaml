@@ -1,4 +1,4 @@
-# Prometheus alert rules. With the Prometheus operator, use this as the spec of a PrometheusRule.
+# Prometheus alert rules. The chart makes a PrometheusRule of them.
 groups:
   - name: berth
     rules:
@@ -8,6 +8,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No controller leads, so gated pods stay gated. Restore the controllers, or run `berth pause`.
+      - alert: BerthHasNoWebhook
+        expr: absent(berth_webhook_sees_leader == 1) and on() berth_leader == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No webhook works, so moves wait, and evictions pass unless they fail closed. Run `berth doctor`.
+      - alert: BerthRefusesCallers
+        expr: sum(increase(berth_refused_callers_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The route for evictions was called by a wrong path. It is not being renewed, or a stranger has it.
       - alert: BerthCacheIsStale
         expr: berth_cache_age_seconds > 90
         for: 2m

@@ -31,6 +31,12 @@ def control_plane(version: str) -> Path:
     return fetched(f"Kubernetes {version}", specs, PROGRAMS, advice)
 
 
+def helm() -> Path:
+    return (
+        fetched("Helm", ["kubernetes-helm ==4.2.0"], ["helm"], "Install Helm yourself, and name it with HELM") / "helm"
+    )
+
+
 def fetched(what: str, specs: Sequence[str], programs: Sequence[str], advice: str = "") -> Path:
     """The folder that has the programs of these packages."""
     cache = cache_folder()

@@ -1,6 +1,7 @@
 """Berth itself in the sandbox: the shipped manifests, and their Deployments' commands as local processes."""
 
 import json
+import os
 import sys
 import urllib.request
 from pathlib import Path
@@ -9,7 +10,7 @@ import yaml
 
 import manifests
 from berth.api import keys
-from berth.api.core import Secret
+from berth.api.core import Secret, ValidatingWebhookConfiguration
 from berth.api.meta import Json
 from berth.cluster.client import Client
 from berth.cluster.kinds import resource_path
@@ -30,18 +31,27 @@ class Installation:
         self._plane = plane
         self._client = client
         self._supervisor = supervisor
-        overlay = manifests.WITH_EXTENDER if extender else manifests.BASE
-        self._documents = list(yaml.safe_load_all(plane.kubectl("kustomize", str(overlay))))
+        self.take_from(manifests.ROOT.parent)
+
+    def take_from(self, source: Path) -> None:
+        """The folder whose manifests and code are to be applied and started, such as a checkout of another release."""
+        overlay = (manifests.WITH_EXTENDER if "extender" in self.parts else manifests.BASE).relative_to(
+            manifests.ROOT.parent
+        )
+        self._documents = list(yaml.safe_load_all(self._plane.kubectl("kustomize", str(source / overlay))))
+        self._source = source
 
     def apply(self, config: Path | None) -> None:
         documents = [document for document in self._documents if document["kind"] != "Deployment"]
         for document in documents:
             if config and document["kind"] == "ConfigMap":  # Commands read the configuration from the cluster.
                 document["data"][keys.CONFIG_FILE] = yaml.safe_dump_all(read_documents(config))
-        # The API server must never dial a Service.
+        # The API server must never dial a Service. A URL includes its path, and the controllers own one of those.
+        present = self._client.get(ValidatingWebhookConfiguration, keys.WEBHOOK_CONFIGURATION)
+        urls = {webhook.name: webhook.client_config.url for webhook in (present.webhooks if present else ())}
         for webhook in (webhook for document in documents for webhook in document.get("webhooks", ())):
-            path = webhook["clientConfig"]["service"].get("path", "")
-            webhook["clientConfig"] = {"url": f"https://{self.addresses['webhook']}{path}"}
+            url = f"https://{self.addresses['webhook']}{webhook['clientConfig']['service'].get('path', '')}"
+            webhook["clientConfig"] = {"url": urls.get(webhook["name"], url)}
         self._plane.kubectl("apply", "--server-side", "--filename=-", documents=documents)
 
     def start(self, config: Path | None) -> None:
@@ -54,6 +64,7 @@ class Installation:
                 restarts=True,
                 KUBECONFIG=str(self._kubeconfig_for(pod["serviceAccountName"])),
                 POD_NAME=part,
+                PYTHONPATH=os.pathsep.join(filter(None, (str(self._source), os.environ.get("PYTHONPATH")))),
                 BERTH_LISTEN=self.addresses[part],
                 BERTH_HEALTH_LISTEN=self.health_addresses[part],
                 BERTH_CONFIG=str(config or ""),

@@ -93,6 +93,9 @@ class Supervisor:
                 self.stop(name)
             self._children.clear()
 
+    def command_of(self, name: str) -> Sequence[str]:
+        return self._children[name].command
+
     def log(self, name: str) -> Path:
         return self._directory / "logs" / f"{name}.log"
 

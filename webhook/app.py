@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 from flask import Flask, Response, abort
+from prometheus_client import Gauge
 
 from berth.api import keys
 from berth.api.config import Config
@@ -32,7 +33,7 @@ from webhook.validation import Identity, objections, remarks
 
 T = TypeVar("T")
 
-
+_SEES_LEADER = Gauge("berth_webhook_sees_leader", "1 while the leader's Lease looks fresh to this replica.")
 _WATCHED: tuple[Watched, ...] = (
     *(Reservation, PodMigrationJob, Node, Namespace, ReplicaSet, StatefulSet, Job),
     *(PersistentVolumeClaim, PersistentVolume),
@@ -41,13 +42,15 @@ _WATCHED: tuple[Watched, ...] = (
 
 
 def run(settings: Settings) -> None:
-    serve("webhook", settings, _WATCHED, partial(create_app, config=settings.config))
+    strict = settings.config.certificates.authenticate_api_server
+    serve("webhook", settings, _WATCHED, partial(create_app, config=settings.config), verify_clients=strict)
 
 
 def create_app(cache: Cache, client: Client, config: Config) -> Flask:
     app = json_application(__name__)
     leader = LeaderPulse()
     cache.subscribe(leader.follow)
+    _SEES_LEADER.set_function(lambda: leader.alive)
     interceptor = Interceptor(cache, client, leader, config)
 
     def readiness(reservation_uid: str, snapshot: Snapshot) -> str:

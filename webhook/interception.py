@@ -1,24 +1,28 @@
 """Turning other tools' evictions into moves. The API server has already checked the caller's right to evict."""
 
-import hmac
 import logging
 import socket
+import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from prometheus_client import Counter
 
 from berth.api import keys
+from berth.api.autoscalers import NodeClaim
 from berth.api.config import Config
 from berth.api.core import Secret
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Reference, Struct, object_key
+from berth.api.meta import Json, Metadata, Reference, Struct, object_key
 from berth.api.pod import Pod
+from berth.api.times import format_time
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Conflict
 from berth.cluster.events import Recorder
-from berth.rules.planners.interception import Answer, Attempt, Reply, reply_to
+from berth.rules.planners.doom import claim_name
+from berth.rules.planners.interception import Answer, Attempt, Reply, intercepts, observes, reply_to, reply_to_trouble
+from certs import paths
 from certs.secret import CALLER_TOKEN, SECRET_KEY
 from webhook.leader import LeaderPulse
 from webhook.review import Request, allow, deny
@@ -26,6 +30,9 @@ from webhook.review import Request, allow, deny
 log = logging.getLogger(__name__)
 
 _INTERCEPTED = Counter("berth_intercepted_evictions", "Answers to other tools' evictions.", ["answer", "reason"])
+_OBSERVED = Counter("berth_observed_evictions", "What the answers would have been.", ["answer", "reason"])
+_STRANGERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
+_WOULD = {Answer.HOLD_OFF: "refused it", Answer.LET_THROUGH: "let it through", Answer.GONE: "answered with 404"}
 
 
 class DeleteOptions(Struct, frozen=True):
@@ -36,6 +43,7 @@ class DeleteOptions(Struct, frozen=True):
 
 class Eviction(Struct, frozen=True):
     delete_options: DeleteOptions = DeleteOptions()
+    metadata: Metadata = Metadata()
 
 
 class Interceptor:
@@ -45,12 +53,14 @@ class Interceptor:
         self._leader = leader
         self._config = config
         self._recorder = Recorder(client, socket.gethostname())
+        self._capping = threading.Lock()
 
     def is_api_server(self, token: str) -> bool:
         with self._cache.reading() as snapshot:
             secret = snapshot[Secret].get(SECRET_KEY)
-        expected = secret.data.get(CALLER_TOKEN, b"") if secret else b""
-        return bool(expected) and hmac.compare_digest(token.encode(), expected)
+        valid = paths.is_valid(token, secret.data.get(CALLER_TOKEN, b"") if secret else b"", datetime.now(UTC))
+        _STRANGERS.inc(not valid)
+        return valid
 
     def answer(self, request: Request, eviction: Eviction) -> Json:
         options = eviction.delete_options
@@ -62,24 +72,66 @@ class Interceptor:
             pod = self._client.get(Pod, object_key(request.namespace, request.name))
             if pod is None or options.preconditions.uid not in ("", pod.uid):
                 return allow(request)  # The API server has its own answer to these.
-            names_uid = bool(options.preconditions.uid)
-            reply = self._act_on(Attempt(pod, request.user_info.username, names_uid, options.grace_period_seconds))
+            names_uid, user = bool(options.preconditions.uid), request.user_info.username
+            requester = eviction.metadata.annotations.get(keys.REQUESTED_BY, "")
+            reply = self._act_on(
+                Attempt(pod, user, names_uid, options.grace_period_seconds, requester, self._claim_of(pod))
+            )
         except ClusterError as error:
             log.warning("cannot intercept an eviction", extra={"pod": request.name, "error": str(error)})
-            reply = Reply(Answer.LET_THROUGH, "Error", str(error))
+            with self._cache.reading() as snapshot:
+                reply = reply_to_trouble(request.namespace, snapshot, "Error", str(error))
         return self._announce(request, pod, reply)
 
-    def _act_on(self, attempt: Attempt) -> Reply:
+    def _claim_of(self, pod: Pod) -> NodeClaim | None:
+        """Without it, the node itself still shows a spot interruption."""
         with self._cache.reading() as snapshot:
-            reply = reply_to(attempt, snapshot, datetime.now(UTC), self._config, has_leader=self._leader.alive)
+            node = snapshot.nodes.get(pod.node)
+            name = claim_name(node) if node and (intercepts(pod, snapshot) or observes(pod, snapshot)) else ""
+        try:
+            return self._client.get(NodeClaim, name) if name else None
+        except ClusterError as error:
+            log.warning("cannot read a NodeClaim", extra={"node": pod.node, "error": str(error)})
+            return None
+
+    def _act_on(self, attempt: Attempt) -> Reply:
+        if not (reply := self._decide(attempt)).capped:
+            return self._carry_out(reply)
+        with self._capping:
+            return self._carry_out(self._decide(attempt))
+
+    def _decide(self, attempt: Attempt) -> Reply:
+        with self._cache.reading() as snapshot:
+            return reply_to(attempt, snapshot, datetime.now(UTC), self._config, has_leader=self._leader.alive)
+
+    def _carry_out(self, reply: Reply) -> Reply:
         if reply.job:
             with suppress(Conflict):  # Another replica, or an earlier try, has made it.
                 self._cache.absorb(self._client.create(PodMigrationJob, reply.job))
+        if reply.asked_again:
+            stamp = {"metadata": {"annotations": {keys.ASKED_AT: format_time(datetime.now(UTC))}}}
+            with suppress(ClusterError):  # At worst the job is dropped, and the next try makes another.
+                self._cache.absorb(self._client.patch(reply.asked_again, stamp))
         return reply
 
+    def _note(self, request: Request, pod: Pod, reply: Reply) -> None:
+        _OBSERVED.labels(reply.answer, reply.reason).inc()
+        would = (
+            f"{_WOULD[reply.answer]}: {reply.message}" if reply.message else "refused it, and moved the pod room first"
+        )
+        self._recorder.record(
+            pod,
+            "EvictionObserved",
+            f"The eviction by {request.user_info.username} goes ahead. Berth would have {would}",
+        )
+
     def _announce(self, request: Request, pod: Pod | None, reply: Reply) -> Json:
-        if reply.answer is not Answer.PASS:
-            _INTERCEPTED.labels(reply.answer, reply.reason).inc()
+        if reply.answer is Answer.PASS:
+            return allow(request)
+        if reply.observed and pod:
+            self._note(request, pod, reply)
+            return allow(request)
+        _INTERCEPTED.labels(reply.answer, reply.reason).inc()
         if reply.answer is Answer.HOLD_OFF:
             return deny(request, reply.message, 429, "TooManyRequests")
         if reply.answer is Answer.GONE:

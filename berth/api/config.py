@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from msgspec import field
 
+from berth.api import keys
 from berth.api.meta import Struct
 from berth.api.selectors import LabelSelector
 
@@ -15,6 +16,9 @@ class HoldConfig(Struct, frozen=True):
     image: str = "registry.k8s.io/pause:3.10"
     image_pull_secrets: tuple[str, ...] = ()
     labels: dict[str, str] = {}
+    seek_class: str = keys.SEEK_CLASS
+    do_not_disrupt: bool = True
+    run_as_user: int | str = "auto"
 
 
 class CollectionConfig(Struct, frozen=True):
@@ -78,6 +82,10 @@ class InterceptionConfig(Struct, frozen=True):
         "aws-node-termination-handler/spot-itn",
         "cloud.google.com/impending-node-termination",
     )
+    spot_notice: timedelta = timedelta(minutes=2)
+    patience: timedelta = timedelta(minutes=2)
+    descheduler_moves: int = 1
+    uncordoned_moves: int = 10
 
 
 class LoadConfig(Struct, frozen=True):
@@ -99,6 +107,8 @@ class CertificateConfig(Struct, frozen=True):
     lifetime: timedelta = timedelta(days=365)
     authority_lifetime: timedelta = timedelta(days=3650)
     require_client_certificate: bool = False
+    authenticate_api_server: bool = False
+    path_lifetime: timedelta = timedelta(hours=1)
 
 
 class Config(Struct, frozen=True):

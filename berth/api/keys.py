@@ -10,6 +10,7 @@ LEASE = "berth-controllers"
 CERTIFICATE_SECRET = "berth-certificates"
 WEBHOOK_CONFIGURATION = "berth"
 EVICTION_WEBHOOK = "evictions.berth.dev"
+CLOSED_EVICTION_WEBHOOK = "closed.evictions.berth.dev"
 CONFIG_KEY = f"{SYSTEM_NAMESPACE}/berth-config"
 CONFIG_FILE = "config.yaml"
 PAUSE_KEY = f"{SYSTEM_NAMESPACE}/berth-pause"
@@ -24,6 +25,7 @@ SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 # On namespaces.
 IGNORE = "berth.dev/ignore"
 ON_FAILED_MOVE = "berth.dev/on-failed-move"
+FAIL_CLOSED = "berth.dev/fail-closed"
 
 # On namespaces or pods.
 INTERCEPT = "berth.dev/intercept-evictions"
@@ -98,6 +100,10 @@ ABORTED_BECAUSE = "berth.dev/aborted-because"
 EVICT_REASON = "koordinator.sh/evict-reason"
 EVICT_TRIGGER = "koordinator.sh/evict-trigger"
 
+# On the jobs of intercepted evictions.
+ASKED_AT = "berth.dev/asked-at"
+OCCASION = "berth.dev/occasion"
+
 # On a drain's jobs.
 DRAIN_UID = "berth.dev/drain-uid"
 DRAINED_NODE = "berth.dev/drained-node"
@@ -119,17 +125,26 @@ SOFT_EVICTION = "scheduling.koordinator.sh/soft-eviction"
 # On a move's destination: the autoscalers' annotations that Berth has added.
 GUARDED = "berth.dev/guarded"
 
+# On a node that a hold without room must avoid.
+NODE_ID = "berth.dev/node-id"
+
 # Other tools' own.
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+NODE_POOL = "karpenter.sh/nodepool"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+TERMINATION_TIME = "karpenter.sh/nodeclaim-termination-timestamp"
+AUTOSCALER_STATUS = "cluster-autoscaler-status"
+REQUESTED_BY = "requested-by"
 DRAIN_BEHAVIOUR = "cluster.x-k8s.io/drain"
 
 # In the scheduler's message about a pod that the extender refused.
 FENCE_MARKER = "[berth.dev/fence]"
 
 # Kubernetes' own.
+HOSTNAME = "kubernetes.io/hostname"
 MIRROR = "kubernetes.io/config.mirror"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -1,6 +1,7 @@
 """Durations and timestamps as Kubernetes writes them."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,3 +48,11 @@ def later(moment: datetime, seconds: float) -> datetime:
 def whole_second(moment: datetime) -> datetime:
     """The API server's own timestamps carry no fraction."""
     return moment.replace(microsecond=0)
+
+
+def read_time(text: str) -> datetime | None:
+    """From an annotation, which anybody may have written. None for what is no time, or none to reckon with."""
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text).astimezone(UTC)
+        return moment if EPOCH <= moment < FAR_FUTURE else None
+    return None

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from berth.api import core, keys, network, storage, workloads
+from berth.api import autoscalers, core, keys, network, storage, workloads
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -46,6 +46,8 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     workloads.StatefulSet: ("apps/v1", "statefulsets"),
     workloads.Job: ("batch/v1", "jobs"),
     workloads.PodDisruptionBudget: ("policy/v1", "poddisruptionbudgets"),
+    autoscalers.NodeClaim: ("karpenter.sh/v1", "nodeclaims"),
+    autoscalers.AutoscalerStatus: ("v1", "configmaps"),
     Reservation: (keys.GROUP_VERSION, "reservations"),
     PodMigrationJob: (keys.GROUP_VERSION, "podmigrationjobs"),
     NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import msgspec
 
+from berth.api.autoscalers import AutoscalerStatus
 from berth.api.meta import Object, Struct
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Forbidden, Gone, NotFound, error_from
@@ -64,7 +65,7 @@ class Watch:
                 self._follow(sink)
                 failures = 0
             except Exception as error:
-                if isinstance(error, Forbidden | NotFound) and self.kind in OPTIONAL:
+                if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
                     listed, failures = False, failures + 1
                     self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
                     continue

@@ -128,8 +128,10 @@ class Executor:
                 self.announce(action)
             case plan.CountHandover(result):
                 metrics.HANDOVERS.labels(result).inc()
-            case plan.CountJob(phase, reason):
+            case plan.CountJob(phase, reason, gap):
                 metrics.JOBS_FINISHED.labels(phase, reason).inc()
+                if gap is not None:
+                    metrics.GAPS.observe(gap)
             case _:
                 raise TypeError(f"no way to carry out {action!r}")
 

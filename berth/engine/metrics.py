@@ -1,6 +1,6 @@
 """The controllers' metrics."""
 
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter, Gauge, Histogram
 
 RECONCILES = Counter("berth_reconciles", "Passes of a control loop.", ["controller", "result"])
 WAKEUPS = Counter(
@@ -10,7 +10,14 @@ WAKEUPS = Counter(
 )
 QUEUE_DEPTH = Gauge("berth_queue_depth", "Keys that are ready to be reconciled.", ["controller"])
 HANDOVERS = Counter("berth_handovers", "Handovers to owners, won and lost.", ["result"])
+for _result in ("won", "lost"):
+    HANDOVERS.labels(_result)  # `increase` does not see a series' first count.
 JOBS_FINISHED = Counter("berth_jobs_finished", "PodMigrationJobs that have ended.", ["phase", "reason"])
+GAPS = Histogram(
+    "berth_move_gap_seconds",
+    "For how long a move left its workload without a Ready pod.",
+    buckets=(0, 1, 5, 15, 60, 300),
+)
 EVICTIONS = Counter("berth_evictions", "Attempts to evict a pod.", ["result", "reason"])
 LEADER = Gauge("berth_leader", "1 on the replica that leads.")
 CYCLES = Counter("berth_rebalance_cycles", "Rebalancing cycles.", ["result"])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from berth.api import keys
-from berth.api.core import ResourceQuota
+from berth.api.core import Node, ResourceQuota
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -95,6 +95,8 @@ def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
         yield "from", job.from_node
     if job.gang:
         yield "gang", job.gang
+    if occasion := job.annotations.get(keys.OCCASION):
+        yield "occasion", occasion
     if job.parent_uid:
         yield "parent", job.parent_uid
     if job.status.pod_ref:
@@ -129,6 +131,7 @@ def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
 
 INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Pod: _pod_entries,
+    Node: lambda node: [("has an ID",)] if keys.NODE_ID in node.labels else [],
     Reservation: _reservation_entries,
     PodMigrationJob: _job_entries,
     NodeDrain: _drain_entries,

@@ -122,6 +122,8 @@ class CountHandover(Action):
 class CountJob(Action):
     phase: str
     reason: str
+    gap_seconds: float | None = None
+    """None if it never touched its pod."""
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,9 @@ class Snapshot:
         """Whether `berth pause` is in force."""
         return self[ConfigMap].get(keys.PAUSE_KEY) is not None
 
+    def nodes_with_an_id(self) -> Collection[Node]:
+        return self.nodes.under("has an ID")
+
     def pods_on(self, node: str) -> Collection[Pod]:
         """The pods that take up room there."""
         return self.pods.under("node", node)
@@ -258,6 +261,10 @@ class Snapshot:
         """The job that is moving the pod, or is in the queue to."""
         queued = (job for job in self.jobs_naming(pod.key) if not job.ended and not job.spec.paused)
         return self.job_moving(pod) or next((job for job in queued if job.pod_uid in ("", pod.uid)), None)
+
+    def jobs_occasioned_by(self, occasion: str) -> Collection[PodMigrationJob]:
+        """Of intercepted evictions, past and present."""
+        return self.jobs.under("occasion", occasion)
 
     def jobs_replaced_by(self, pod: Pod) -> Collection[PodMigrationJob]:
         return self.jobs.under("successor", pod.uid)

@@ -1,5 +1,6 @@
 """What a process is started with."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,12 @@ class Settings:
     kubeconfig: Path | None
     listen: str
     health_listen: str
+
+
+def bindable(address: str) -> str:
+    """`[::]` takes calls of both families. On a kernel without IPv6, it stands for all of IPv4."""
+    host, _, port = address.rpartition(":")
+    return f"0.0.0.0:{port}" if host == "[::]" and not socket.has_dualstack_ipv6() else address
 
 
 def load_config(path: Path | None) -> Config:

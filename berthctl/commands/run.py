@@ -45,7 +45,8 @@ def run(part: str, config: Path | None, kubeconfig: Path | None, listen: str, he
       berth run controllers --config config.yaml
     """
     from berth.runtime.logs import configure_logs
-    from berth.runtime.settings import Settings, load_config
+    from berth.runtime.settings import Settings, bindable, load_config
 
     configure_logs()
-    importlib.import_module(_MODULES[part]).run(Settings(load_config(config), kubeconfig, listen, health_listen))
+    settings = Settings(load_config(config), kubeconfig, bindable(listen), bindable(health_listen))
+    importlib.import_module(_MODULES[part]).run(settings)

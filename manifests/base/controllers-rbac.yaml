@@ -51,6 +51,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch] # Cordons; checks a move's destination, and keeps autoscalers away from it.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list, watch] # Whether that autoscaler runs here.
   - apiGroups: [metrics.k8s.io]
     resources: [nodes, pods]
     verbs: [list]

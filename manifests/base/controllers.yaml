@@ -14,8 +14,7 @@ spec:
       serviceAccountName: berth-controllers
       priorityClassName: system-cluster-critical
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
+        runAsNonRoot: true # The UID is the image's, or the one that OpenShift gives out.
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -28,7 +27,7 @@ spec:
           command: [berth, run, controllers]
           env:
             - {name: BERTH_CONFIG, value: /etc/berth}
-            - {name: BERTH_HEALTH_LISTEN, value: "0.0.0.0:8080"}
+            - {name: BERTH_HEALTH_LISTEN, value: "[::]:8080"}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: TMPDIR, value: /dev/shm} # An emptyDir would stop a plain `kubectl drain`.
           ports:

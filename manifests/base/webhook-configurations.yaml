@@ -1,8 +1,11 @@
-# Every webhook fails open, so pods are created even when Berth is down. The controllers inject the caBundle.
+# Pods are created even when Berth is down: only evictions fail closed, and only in namespaces that ask for that.
+# The controllers inject the caBundle.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: berth
+  annotations:
+    admissions.enforcer/disabled: "true" # Or AKS would edit the namespaceSelectors, and take them over.
 webhooks:
   - name: pods.berth.dev
     clientConfig:
@@ -38,6 +41,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: berth
+  annotations:
+    admissions.enforcer/disabled: "true" # Or AKS would edit the namespaceSelectors, and take them over.
 webhooks:
   - name: kinds.berth.dev
     clientConfig:
@@ -67,17 +72,35 @@ webhooks:
   # Sees every eviction, since an objectSelector would see the Eviction's labels and not the pod's.
   - name: evictions.berth.dev
     clientConfig:
-      service: {name: berth-webhook, namespace: berth-system} # The controllers inject a secret path.
+      service: {name: berth-webhook, namespace: berth-system} # The controllers inject a signed path.
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system, berth-holds]}
         - {key: berth.dev/ignore, operator: NotIn, values: ["true"]}
+        - {key: berth.dev/fail-closed, operator: NotIn, values: ["true"]}
     matchConditions:
       - name: not-berth
         expression: request.userInfo.username != "system:serviceaccount:berth-system:berth-controllers"
     failurePolicy: Ignore
     timeoutSeconds: 10 # A drain sends all its evictions at once, and one that times out goes through.
+    sideEffects: NoneOnDryRun
+    admissionReviewVersions: [v1]
+  - name: closed.evictions.berth.dev
+    clientConfig:
+      service: {name: berth-webhook, namespace: berth-system}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system, berth-holds]}
+        - {key: berth.dev/ignore, operator: NotIn, values: ["true"]}
+        - {key: berth.dev/fail-closed, operator: In, values: ["true"]}
+    matchConditions:
+      - name: not-berth
+        expression: request.userInfo.username != "system:serviceaccount:berth-system:berth-controllers"
+    failurePolicy: Fail
+    timeoutSeconds: 10
     sideEffects: NoneOnDryRun
     admissionReviewVersions: [v1]

@@ -18,7 +18,10 @@ rules:
   # For intercepted evictions.
   - apiGroups: [scheduling.koordinator.sh]
     resources: [podmigrationjobs]
-    verbs: [list, watch, create]
+    verbs: [list, watch, create, patch] # Notes on a queued job that its caller is still asking.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]

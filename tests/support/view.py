@@ -217,6 +217,17 @@ class View:
         placed = [hold for hold in self.holds(reservation) if node_of(hold) and not terminating(hold)]
         return sorted(hold["spec"]["containers"][0]["resources"]["requests"][resource] for hold in placed)
 
+    def marks_of_berth(self):
+        """On any pod or node: its own words, and those of Koordinator and the autoscalers."""
+        marks = []
+        for obj in (*self.request("GET", path_of("Pod"))["items"], *self.list("Node")):
+            metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
+            marks += [*metadata.get("labels", ()), *metadata.get("annotations", ()), *metadata.get("finalizers", ())]
+            marks += [each["name"] for each in spec.get("schedulingGates", ())]
+            marks += [each["type"] for each in status.get("conditions", ())]
+        ours = r"(?<!sandbox\.)berth\.dev|koordinator|karpenter|autoscaler|argoproj|fluxcd|deletion-cost|^Drain"
+        return sorted(mark for mark in marks if re.search(ours, mark))
+
     def reservation_of(self, job):
         return eventually(lambda: self.get(make.reservation(uid(job))))
 

@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from marshmallow import ValidationError, fields, validate
@@ -34,6 +34,13 @@ class _Limit(fields.Field[int | str]):
         raise ValidationError(f"{value!r} must be a number from 1, or a percentage from 1% to 100%, which is no limit")
 
 
+class _User(fields.Field[int | str]):
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> int | str:
+        if value in ("auto", "image") or (type(value) is int and 0 < value < 2**31):
+            return cast(int | str, value)
+        raise ValidationError(f"{value!r} must be auto, image, or a UID other than root's")
+
+
 def _period() -> _Seconds:
     return _Seconds(validate=validate.Range(min=timedelta(seconds=1), error="must be at least 1s"))
 
@@ -47,10 +54,20 @@ _CONFIG = Strict.from_dict(
             image=fields.String(validate=validate.Length(min=1)),
             imagePullSecrets=strings(),
             labels=Labels(),
+            seekClass=fields.String(validate=validate.Length(min=1)),
+            doNotDisrupt=flag(),
+            runAsUser=_User(),
         ),
         "garbageCollection": section(after=_period(), scope=choice("created", "all")),
         "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
-        "interception": section(deadline=_period(), doomedTaints=strings()),
+        "interception": section(
+            deadline=_period(),
+            doomedTaints=strings(),
+            spotNotice=_period(),
+            patience=_period(),
+            deschedulerMoves=whole(0),
+            uncordonedMoves=whole(0),
+        ),
         "rebalance": section(
             policyFile=fields.String(),
             interval=_period(),
@@ -59,7 +76,12 @@ _CONFIG = Strict.from_dict(
             load=section(samples=whole(1, 100), interval=_period(), maxAge=_period()),
         ),
         "certificates": section(
-            managed=flag(), lifetime=_period(), authorityLifetime=_period(), requireClientCertificate=flag()
+            managed=flag(),
+            lifetime=_period(),
+            authorityLifetime=_period(),
+            requireClientCertificate=flag(),
+            authenticateApiServer=flag(),
+            pathLifetime=_period(),
         ),
         "limits": section(
             total=_Limit(),

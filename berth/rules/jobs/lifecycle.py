@@ -9,7 +9,17 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.api.job import AUTO, EVICT_DIRECTLY, EVICTION, PENDING, POD_SCHEDULED, RELEASE, SURGE, PodMigrationJob
+from berth.api.job import (
+    ABORTED,
+    AUTO,
+    EVICT_DIRECTLY,
+    EVICTION,
+    PENDING,
+    POD_SCHEDULED,
+    RELEASE,
+    SURGE,
+    PodMigrationJob,
+)
 from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.reservation import WAITING, Reservation
@@ -28,6 +38,7 @@ from berth.rules.jobs.reserving import secure_room
 from berth.rules.jobs.successor import follow_after_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
 from berth.rules.jobs.ungated import needs_its_keeper_aside, stand_aside
+from berth.rules.moves.callers import NO_LONGER_ASKED, unwanted
 from berth.rules.moves.eligibility import forbiddance, missing_pod, target
 from berth.rules.moves.limits import ahead_of, slot_to_disturb
 from berth.rules.moves.obstacle import BUDGET, NOT_RELEASED, Obstacle
@@ -55,9 +66,12 @@ def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
             return Plan(waits=[wakeups.on(NodeDrain, drain.name)])  # The drain has no other record of the pod.
         return _let_go(job) + plan_collection(job, job.status.completion_time, now, config.garbage_collection)
     report, stop = Report(job, now), clock.reason_to_stop(job, now, config.migration, drain)
+    lapse, why = unwanted(job, snapshot, config.interception.patience) or (None, "")
+    if lapse and now >= lapse:
+        stop = stop or Ending(ABORTED, NO_LONGER_ASKED, why)
     plan = (_advance if job.under_way else _await_start)(report, stop, snapshot, config)
     due = None if stop or job.spec.paused else clock.deadline(job, config.migration)
-    return plan + Plan(waits=list(_waits(job, snapshot)), due=due)
+    return plan + Plan(due=None if stop else lapse) + Plan(waits=list(_waits(job, snapshot)), due=due)
 
 
 def _let_go(job: PodMigrationJob) -> Plan:
@@ -200,6 +214,8 @@ def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) ->
 def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     move = job.move
     yield wakeups.on(Pod, move.pod.key or job.spec.pod_ref.key)
+    if keys.OCCASION in job.annotations and (asked_for := snapshot.pods.get(job.spec.pod_ref.key)):
+        yield wakeups.on(Node, asked_for.node)
     if not job.under_way:
         yield wakeups.on_movers_of(job.spec.pod_ref.key)
         return

@@ -95,10 +95,10 @@ def give_back(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list
 
 def leave_ownerless(pod: Pod, release: Release) -> Patch:
     labels = {keys.TEMPLATE_HASH: release.template_hash}
-    return Patch(pod, {"metadata": {"labels": labels, "annotations": _traces(release)}})
+    return Patch(pod, {"metadata": {"labels": labels, "annotations": traces_of(release)}})
 
 
-def _traces(release: Release) -> dict[str, str | None]:
+def traces_of(release: Release) -> dict[str, str | None]:
     return {key: release.overwritten.get(key) for key in _NOT_TO_BE_PRUNED} | {keys.RELEASED: None}
 
 
@@ -117,7 +117,7 @@ def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
         return Plan(actions, waits)
     survivors = [p for p in snapshot.children(pod.controller.uid) if p.annotations.get(keys.EXPENDABLE) == pod.uid]
     usual_cost = {keys.DELETION_COST: pod.annotations.get(keys.DELETION_COST), keys.EXPENDABLE: None}
-    traces = annotate(pod, _traces(pod.release), exact=True)
+    traces = annotate(pod, traces_of(pod.release), exact=True)
     return Plan([*independently(*(annotate(p, usual_cost) for p in survivors if p.active)), traces], waits)
 
 

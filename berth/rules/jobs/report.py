@@ -62,7 +62,9 @@ class Report:
             ending = ending._replace(message=f"{ending.message}; {refusal}")
         self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
         self.announce(ending.reason, ending.message, warning=phase == FAILED)
-        self._afterwards += (CountJob(phase, ending.reason),)
+        move = self.status.move
+        gap = move.seconds_down + (self.now - (move.down_since or self.now)).total_seconds()
+        self._afterwards += (CountJob(phase, ending.reason, gap if move.evict_time or move.release_time else None),)
         return self.plan()
 
     def actions(self) -> list[Action]:

@@ -22,8 +22,6 @@ from berth.rules.workloads.overlap import never_overlaps, no_surge
 from berth.rules.workloads.protections import protections, waived_by
 from berth.rules.workloads.replacement import as_recreated, replacement_of
 
-_HOSTNAME = "kubernetes.io/hostname"
-
 
 def target(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
     """The pod that a job which has not started is about."""
@@ -116,7 +114,7 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
         return ""
 
     def names_it(requirement: Requirement) -> bool:
-        own = node.labels.get(requirement.key, node.name) if requirement.key == _HOSTNAME else node.name
+        own = node.labels.get(requirement.key, node.name) if requirement.key == keys.HOSTNAME else node.name
         return requirement.operator == "In" and requirement.values == (own,)
 
     def only_here(nodes: NodeSelector | None) -> bool:

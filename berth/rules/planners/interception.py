@@ -1,20 +1,23 @@
 """What to answer when another tool evicts a pod that is to be moved instead."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
 
 from berth.api import keys
+from berth.api.autoscalers import NodeClaim
 from berth.api.config import Config
 from berth.api.job import AUTO, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.schemas.kinds import read_job
-from berth.api.selectors import untolerated
-from berth.api.times import format_duration
+from berth.api.times import format_duration, format_time
 from berth.rules.moves.asking import job_for
+from berth.rules.moves.callers import DESCHEDULING, EMPTYING, NO_LONGER_ASKED, UNCORDONED, asked_at, is_being_emptied
 from berth.rules.moves.eligibility import forbiddance
+from berth.rules.planners.doom import last_moment
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.protections import is_part_of_its_node
 
 # Longer than any evicting tool waits between two attempts.
 _RETRY_WINDOW = timedelta(seconds=60)
@@ -35,6 +38,12 @@ class Reply:
     message: str = ""
     job: Json | None = None
     """To be created."""
+    asked_again: PodMigrationJob | None = None
+    """To be told that its caller is still there."""
+    capped: bool = False
+    """Its job counts against a cap, so no other may be made between this decision and that job."""
+    observed: bool = False
+    """It is only what the answer would have been."""
 
 
 @dataclass(frozen=True)
@@ -43,52 +52,99 @@ class Attempt:
     user: str
     names_uid: bool = False
     grace_seconds: int | None = None
+    requested_by: str = ""
+    """As the Eviction's annotation has it."""
+    claim: NodeClaim | None = None
+    """That of the pod's node."""
 
 
 def intercepts(pod: Pod, snapshot: Snapshot) -> bool:
+    return _wish_of(pod, snapshot) == "true"
+
+
+def observes(pod: Pod, snapshot: Snapshot) -> bool:
+    return _wish_of(pod, snapshot) == "observe"
+
+
+def _wish_of(pod: Pod, snapshot: Snapshot) -> str:
     """The pod's label wins over its namespace's."""
-    return (snapshot.namespace_labels(pod.namespace) | pod.labels).get(keys.INTERCEPT) == "true"
+    return (snapshot.namespace_labels(pod.namespace) | pod.labels).get(keys.INTERCEPT, "")
 
 
 def reply_to(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
+    if observes(attempt.pod, snapshot):
+        reply = _intercept(attempt, snapshot, now, config, has_leader=has_leader)
+        return Reply(reply.answer, reply.reason, "" if reply.job else reply.message, observed=True)
+    if intercepts(attempt.pod, snapshot):
+        return _intercept(attempt, snapshot, now, config, has_leader=has_leader)
+    return Reply(Answer.PASS)
+
+
+def reply_to_trouble(namespace: str, snapshot: Snapshot, reason: str, trouble: str) -> Reply:
+    """When it is Berth that does not work."""
+    if _fails_closed(namespace, snapshot):
+        return Reply(Answer.HOLD_OFF, reason, f"{_blocks_it(namespace)}: {trouble}")
+    return Reply(Answer.LET_THROUGH, reason, trouble)
+
+
+def _fails_closed(namespace: str, snapshot: Snapshot) -> bool:
+    return snapshot.namespace_labels(namespace).get(keys.FAIL_CLOSED) == "true"
+
+
+def _blocks(namespace: str, snapshot: Snapshot) -> bool:
+    return snapshot.namespace_labels(namespace).get(keys.ON_FAILED_MOVE) == "block" or _fails_closed(
+        namespace, snapshot
+    )
+
+
+def _blocks_it(namespace: str) -> str:
+    return f"Berth blocks this eviction, as namespace {namespace} asks"
+
+
+def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
     pod = attempt.pod
-    if not intercepts(pod, snapshot):
-        return Reply(Answer.PASS)
     if not attempt.names_uid and (job := _moved_its_predecessor(pod, snapshot, now)):
         return Reply(
             Answer.GONE, "Moved", f"the pod {pod.name} that was to be evicted is gone: job {job.name} moved it"
         )
     if not pod.active or not pod.node:
         return Reply(Answer.PASS)
-    if snapshot.paused or not has_leader:
-        state = "paused" if snapshot.paused else "without a leader"
-        return Reply(Answer.LET_THROUGH, "Paused" if snapshot.paused else "NoLeader", f"Berth is {state}")
+    if snapshot.paused:
+        return Reply(Answer.LET_THROUGH, "Paused", "Berth is paused")
     node = snapshot.nodes.get(pod.node)
-    if doom := next((t for t in (node.taints if node else ()) if t.key in config.interception.doomed_taints), None):
-        return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: it has the taint {doom}")
+    if node and (doom := last_moment(pod, node, attempt.claim, config.interception)) and now >= doom[0]:
+        return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {doom[1]}")
+    if not has_leader and not is_part_of_its_node(pod):
+        return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
     return _by_its_move(attempt, snapshot, now, config)
 
 
 def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
     pod, deadline = attempt.pod, config.interception.deadline
-    blocks = snapshot.namespace_labels(pod.namespace).get(keys.ON_FAILED_MOVE) == "block"
     ours = [job for job in snapshot.jobs_naming(pod.key) if _intercepted(job) and job.pod_uid == pod.uid]
-    # A failure long ago says nothing about today's chances.
+    # A failure long ago says nothing about today's chances, and a job that was dropped has not failed.
     recent = [job for job in ours if now < (job.status.completion_time or now) + max(deadline, _RETRY_WINDOW)]
-    job = snapshot.open_job_for(pod) or next(reversed(recent), None)
+    tried = [job for job in recent if job.status.reason != NO_LONGER_ASKED]
+    job = snapshot.open_job_for(pod) or next(reversed(tried), None)
     if job is None:
-        return _start(attempt, {job.name for job in ours}, blocks, snapshot, now, config)
+        return _start(attempt, {job.name for job in ours}, snapshot, now, config)
+    again = "Delete the job to try again"
     if job.status.completion_time:
-        reason, trouble = "MoveFailed", f"job {job.name} could not move the pod: {job.status.message}"
-    elif _time_spent(job, pod, snapshot, now) >= deadline:
-        reason, trouble = "Deadline", f"job {job.name} has not moved the pod in {format_duration(deadline)}"
-    else:
-        return Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
-    if blocks:
-        message = (
-            f"Berth blocks this eviction, as namespace {pod.namespace} asks: {trouble}. Delete the job to try again"
+        return _unmoved(
+            pod, snapshot, "MoveFailed", f"job {job.name} could not move the pod: {job.status.message}", again
         )
-        return Reply(Answer.HOLD_OFF, "Blocked", message)
+    asked = None if job.under_way else asked_at(job)
+    overdue = job if asked and now >= asked + config.interception.patience / 3 else None
+    if _time_spent(job, pod, snapshot, now) >= deadline:
+        trouble = f"job {job.name} has not moved the pod in {format_duration(deadline)}"
+        return replace(_unmoved(pod, snapshot, "Deadline", trouble, again), asked_again=overdue)
+    return Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message), asked_again=overdue)
+
+
+def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
+    """A pod that is part of its node needs no room, and to refuse it would only keep the node."""
+    if _blocks(pod.namespace, snapshot) and not is_part_of_its_node(pod):
+        return Reply(Answer.HOLD_OFF, "Blocked", f"{_blocks_it(pod.namespace)}: {trouble}. {remedy}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
 
 
@@ -102,23 +158,46 @@ def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetim
     return now - max((job.created, *(other.status.completion_time or now for other in siblings)))
 
 
-def _start(attempt: Attempt, taken: set[str], blocks: bool, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
-    pod = attempt.pod
+def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime, config: Config) -> Reply:
+    pod, (occasion, key, cap) = attempt.pod, _occasion_of(attempt, snapshot, config)
     # The same for every retry and every replica, so that only one job is made.
     name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
     spec = {
         "mode": AUTO,
-        "ttl": None if blocks else format_duration(config.interception.deadline),
+        "ttl": None if _blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
         "deleteOptions": None
         if attempt.grace_seconds is None
         else {"gracePeriodSeconds": max(attempt.grace_seconds, 0)},
     }
     annotations = {keys.WAIVE: "localStorage", keys.EVICT_REASON: f"requested by {attempt.user}"}
+    annotations |= {keys.OCCASION: occasion, keys.ASKED_AT: format_time(now)}
     manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
+    exempt = f"Label the pod {keys.INTERCEPT}=false to evict it all the same"
     # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
     if obstacle := forbiddance(read_job(manifest), pod, snapshot, now, config.protections):
-        return Reply(Answer.LET_THROUGH, "Unmovable", obstacle.message)
-    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest)
+        return _unmoved(pod, snapshot, "Unmovable", obstacle.message, exempt)
+    if cap == 0:
+        return _unmoved(pod, snapshot, "Capped", f"interception.{key} is 0", exempt)
+    if (
+        cap
+        and sum(now < job.created + _RETRY_WINDOW or not job.ended for job in snapshot.jobs_occasioned_by(occasion))
+        >= cap
+    ):
+        why = f"interception.{key} allows {cap} at a time, and {cap} in a minute"
+        return Reply(Answer.HOLD_OFF, "Capped", f"Berth cannot move this pod yet: {why}. Try again")
+    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest, capped=cap is not None)
+
+
+def _occasion_of(attempt: Attempt, snapshot: Snapshot, config: Config) -> tuple[str, str, int | None]:
+    """With the setting that caps such moves, and its value."""
+    # It counts no eviction that is refused, and goes on to the next pod. Older versions have only their account's name.
+    if "descheduler" in attempt.requested_by or "descheduler" in attempt.user.rpartition(":")[2]:
+        return DESCHEDULING, "deschedulerMoves", config.interception.descheduler_moves
+    if is_being_emptied(attempt.pod, snapshot):
+        return EMPTYING, "", None
+    # Only the route's path vouches for this request, and that ends up in logs.
+    trusted = config.certificates.authenticate_api_server
+    return UNCORDONED, "uncordonedMoves", None if trusted else config.interception.uncordoned_moves
 
 
 def _moving(job_name: str, progress: str) -> str:
@@ -128,8 +207,7 @@ def _moving(job_name: str, progress: str) -> str:
 
 def _moved_its_predecessor(pod: Pod, snapshot: Snapshot, now: datetime) -> PodMigrationJob | None:
     """A retry names no UID, so it would hit a moved StatefulSet pod's successor."""
-    node = snapshot.nodes.get(pod.node)
-    if node and (node.spec.unschedulable or untolerated(node.taints, pod.spec.tolerations)):
+    if is_being_emptied(pod, snapshot):
         return None  # This node is being emptied too, so the successor is meant.
     for job in snapshot.jobs_naming(pod.key):
         ended = job.status.completion_time

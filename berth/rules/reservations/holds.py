@@ -15,8 +15,10 @@ from berth.api.podspec import (
     NodeAffinity,
     PodAffinity,
     PodTerm,
+    WeightedNodeTerm,
     WeightedPodTerm,
 )
+from berth.api.reservation import Reservation
 from berth.api.room import Room, slots
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement
 from berth.rules.placement.topology import can_carry, namespaces_of, selected_by, selector_of
@@ -33,13 +35,18 @@ _UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
 
 
 def seeker(
-    ledger: Ledger, stand_in: StandIn, nodes: NodeSelector | None, snapshot: Snapshot, config: HoldConfig
+    ledger: Ledger,
+    stand_in: StandIn,
+    nodes: NodeSelector | None,
+    snapshot: Snapshot,
+    config: HoldConfig,
+    preferred: tuple[WeightedNodeTerm, ...] | None = None,
 ) -> Json:
     """The hold that looks for a node, at a priority that outranks nobody."""
     pod, reservation = stand_in.pod, ledger.reservation
     carried = [term for term in pod.spec.repulsions if can_carry(term, pod, snapshot, stand_in.assuming)]
     affinity = Affinity(
-        NodeAffinity(nodes, pod.spec.affinity.node_affinity.preferred),
+        NodeAffinity(nodes, pod.spec.affinity.node_affinity.preferred if preferred is None else preferred),
         PodAffinity(preferred=_preferences(pod.spec.affinity.pod_affinity.preferred, pod)),
         PodAffinity(
             _repulsions(carried, pod.spec.repulsions, pod, snapshot),
@@ -47,7 +54,7 @@ def seeker(
         ),
     )
     preempts = reservation.annotations.get(keys.PREEMPT) == "true"
-    priority_class = pod.spec.priority_class_name if preempts else keys.SEEK_CLASS
+    priority_class = pod.spec.priority_class_name if preempts else config.seek_class
     manifest = _hold(SEEKER, ledger, pod, pod.room - slots(pod.room["pods"]), affinity, config)
     manifest["spec"]["priorityClassName"] = priority_class
     shape = digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
@@ -79,9 +86,16 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
     if (priority := aside_for(ledger.reservation, snapshot)) is not None:
         manifest["spec"]["priorityClassName"] = class_below(priority, snapshot)
         manifest["metadata"]["annotations"][keys.HOLD_ASIDE] = "true"
-    if ledger.reservation.maker_uid or snapshot.job_using(ledger.reservation):
-        manifest["metadata"]["annotations"] |= _UNDISTURBED
+    manifest["metadata"]["annotations"] |= marks_for_autoscalers(ledger.reservation, snapshot, config)
     return manifest
+
+
+def marks_for_autoscalers(reservation: Reservation, snapshot: Snapshot, config: HoldConfig) -> dict[str, str]:
+    """For a keeper. Karpenter does not see that one is pinned, and would evict it as though any node would do."""
+    if reservation.maker_uid or snapshot.job_using(reservation):
+        return _UNDISTURBED
+    wanted = reservation.annotations.get(keys.DO_NOT_DISRUPT, "true" if config.do_not_disrupt else "false")
+    return {} if wanted == "false" else {keys.DO_NOT_DISRUPT: "true"}
 
 
 def why_not_running(hold: Pod) -> str:
@@ -125,12 +139,20 @@ def _pause(room: Room, config: HoldConfig) -> Json:
     return {
         "containers": [to_json(container_for(room, "hold")) | {"image": config.image, "securityContext": locked_down}],
         "imagePullSecrets": [{"name": name} for name in config.image_pull_secrets],
-        "securityContext": {"runAsNonRoot": True, "runAsUser": _NOBODY, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": True, **_user(config), "seccompProfile": {"type": "RuntimeDefault"}},
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         # Zero would make every deletion a forced one, and the kubelet might not have freed ports and devices yet.
         "terminationGracePeriodSeconds": 1,
     }
+
+
+def _user(config: HoldConfig) -> Json:
+    """OpenShift refuses a UID that it has not given out. But an image other than the stock one may run as root."""
+    stock = config.image.partition("@")[0].rpartition("/")[2] == HoldConfig().image.rpartition("/")[2]
+    if config.run_as_user == "image" or (config.run_as_user == "auto" and stock):
+        return {}
+    return {"runAsUser": _NOBODY if config.run_as_user == "auto" else config.run_as_user}
 
 
 def _repulsions(

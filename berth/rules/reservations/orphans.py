@@ -1,11 +1,12 @@
-"""Holds that have outlived their Reservation, or can be of no use to it."""
+"""Holds that have outlived their Reservation, can be of no use to it, or no longer say what it wishes."""
 
 from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
-from berth.rules.plan import Action, Announce, Delete, Plan
+from berth.rules.plan import Action, Announce, Delete, Plan, annotate
+from berth.rules.reservations.holds import marks_for_autoscalers
 from berth.rules.snapshot import Snapshot
 
 
@@ -22,7 +23,17 @@ def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig | None = None) ->
     actions: list[Action] = [Delete(hold)] if is_orphan(hold, snapshot) else []
     if not actions and (why := _defect(hold, config)):
         actions = [Delete(hold), Announce(hold, "HoldReplaced", f"Deleted, to be made again: {why}", warning=True)]
-    return Plan(actions, [wakeups.on(Reservation, name)])
+    return Plan(actions or (_mark(hold, snapshot, config) if config else []), [wakeups.on(Reservation, name)])
+
+
+def _mark(hold: Pod, snapshot: Snapshot, config: HoldConfig) -> list[Action]:
+    reservation = snapshot.reservation_by_uid(hold.holds_for)
+    if reservation is None or hold.hold_role != KEEPER or not hold.node:
+        return []
+    wanted = marks_for_autoscalers(reservation, snapshot, config).get(keys.DO_NOT_DISRUPT)
+    return (
+        [] if hold.annotations.get(keys.DO_NOT_DISRUPT) == wanted else [annotate(hold, {keys.DO_NOT_DISRUPT: wanted})]
+    )
 
 
 def _defect(hold: Pod, config: HoldConfig | None) -> str:

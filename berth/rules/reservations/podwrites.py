@@ -1,8 +1,7 @@
 """The writes that Berth makes to pods in a handover."""
 
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from berth.api import annotations, keys
 from berth.api.annotations import Claim, Undone
@@ -11,7 +10,7 @@ from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector
-from berth.api.times import EPOCH, FAR_FUTURE, format_time
+from berth.api.times import format_time, read_time
 from berth.rules.plan import Action, Announce, CountHandover, Patch, annotate
 
 
@@ -55,7 +54,4 @@ def pin(pod: Pod, node: str) -> Patch:
 
 
 def nudged_at(pod: Pod) -> datetime | None:
-    with suppress(KeyError, ValueError, OverflowError):
-        moment = datetime.fromisoformat(pod.annotations[keys.NUDGED_AT]).astimezone(UTC)
-        return moment if EPOCH <= moment < FAR_FUTURE else None
-    return None
+    return read_time(pod.annotations.get(keys.NUDGED_AT, ""))

@@ -20,6 +20,7 @@ from berth.rules.placement.volumes import attach_limit_exceeded, storage_of, vol
 from berth.rules.plan import Action, Create, Delete, Plan, annotate
 from berth.rules.reservations import holds
 from berth.rules.reservations import reservation_status as status
+from berth.rules.reservations.exclusions import worded
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.owed import misfit_on
 from berth.rules.reservations.standin import StandIn
@@ -48,11 +49,12 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     if blocked := _blocked(stand_in.pod, rules, snapshot):
         return Plan([*status.report_unplaced(ledger, *blocked, now), *map(Delete, seekers)], waits)
 
-    nodes = intersect(rule.nodes for rule in rules if not rule.carried)
-    manifest = holds.seeker(ledger, stand_in, nodes, snapshot, config.holds)
+    wording = worded(intersect(rule.nodes for rule in rules if not rule.carried), stand_in.pod, reservation, snapshot)
+    affinity = wording.affinity
+    manifest = holds.seeker(ledger, stand_in, affinity.required, snapshot, config.holds, affinity.preferred)
     digest = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
     current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == digest), None)
-    plan = Plan([Delete(hold) for hold in seekers if hold is not current], waits)
+    plan = Plan([Delete(hold) for hold in seekers if hold is not current], waits) + wording.plan
     remarks = "".join(f" On node {node}, {why}." for node, why in sorted(rejections.items()))
     # A seeker that is bound would have given the Reservation its node, if the owner could run there.
     if current and current.node:

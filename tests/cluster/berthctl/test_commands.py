@@ -294,3 +294,32 @@ def test_explain_answers_when_the_configuration_is_refused(cluster):
 
     assert "Running on node a" in told.stdout
     assert "limitz" in told.stderr
+
+
+def test_reserve_holds_room_for_each_worker_of_a_suspended_job(cluster):
+    cluster.add_nodes(a=2)
+    job = cluster.create(make.task("train", {"suspend": True, "parallelism": 5, "completions": 2}))
+
+    cluster.berth("reserve", "job/train", "--wait")
+
+    stranger = cluster.until(cluster.create(make.pod("stranger")), unschedulable)
+    cluster.patch(job, {"spec": {"suspend": False}})
+    assert sorted(map(allocated, cluster.ready_pods("train", 2))) == ["train-0", "train-1"]
+    assert not node_of(cluster.get(stranger))
+    assert "there is no Job 'typo'" in cluster.berth("reserve", "job/typo", status=1).stderr
+
+
+def test_wide_tables_add_their_columns(cluster):
+    (pod,) = cluster.crowd(1)
+    cluster.add_nodes(make.node("b", resources={GPU: 2}))
+    cluster.policy_file.write_text(yaml.safe_dump(make.policy(PodLifeTime={"maxPodLifeTimeSeconds": 0})))
+
+    def added(*command):
+        narrow, wide = (set(cluster.berth(*command, *flags).stdout.split()) for flags in ((), ("-o", "wide")))
+        return wide - narrow
+
+    assert {"pods", "ephemeral-storage"} <= added("status")
+    assert {"PROFILE", "MODE", "test", "Surge"} <= added("rebalance", f"--policy={cluster.policy_file}", "--dry-run")
+    assert name(pod) in " ".join(added("audit"))
+    table = cluster.berth("migrate", name(pod), "--wait", "-o", "wide").stdout.split()
+    assert {name(cluster.ready_pods("app-0", 1)[0]), name(cluster.list("PodMigrationJob")[0])} <= set(table)

@@ -27,6 +27,8 @@ from tests.support.read import (
     waiting_for,
 )
 
+ELSEWHERE = {"nodeAffinity": {make.REQUIRED: make.node_terms(make.HOST, "a", operator="NotIn")}}
+
 
 def run_script(cluster, script):
     programs = Path(cluster.sandbox.plane.kubectl_command()[0]).parent
@@ -136,6 +138,9 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
     cluster.reserve(make.reservation("room"))
     job, _ = cluster.move_slowly(make.job("move", old, mode="Surge"))
     waiting = cluster.until(cluster.create(make.pod("waiting", annotations={AFFINITY: "{}"})), waiting_for)
+    cluster.run(make.pod("owner", labels={"app": "owner"}))
+    cluster.create(make.reservation("too-big", cpu=9, pod={"affinity": ELSEWHERE}))
+    eventually(lambda: "berth.dev/node-id" in labels(cluster.get(make.node("a"))))
     cluster.add_nodes(c=0)
     drain = cluster.create(make.drain("c"))
     cluster.until_drained("c")
@@ -144,7 +149,7 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
     if way == "command":
         assert "surges undone: 1" in cluster.berth("uninstall").stdout
         assert annotations(cluster.get(old)) == {}
-        assert not any("berth.dev/guarded" in annotations(node) for node in cluster.list("Node"))
+        assert cluster.marks_of_berth() == [AFFINITY]  # Its author wrote that.
         cluster.berth("uninstall")
     else:
         run_script(cluster, commands_in("install.md", "bash"))

@@ -1,5 +1,6 @@
 """`berth sandbox up` and `berth demo`, as people run them."""
 
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,8 @@ import pytest
 
 from berth.api.core import Node
 from berth.cluster.client import Client
+from tests.support.cast import Cast
+from tests.support.chart import rendered
 from tests.support.manual import ROOT
 from tests.support.read import eventually
 
@@ -99,10 +102,13 @@ def test_the_demo_runs_from_an_installed_package(own_sandbox, kubernetes, tmp_pa
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    copy = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    dist = tmp_path / "dist"
+    copy = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", copy)
-        url = next(tmp_path.glob("dist/*.whl")).as_uri()
+        run(
+            "make", "--old-file=.venv/installed", "dist", f"BIN={Path(sys.executable).parent}", f"DIST={dist}", cwd=copy
+        )
+        url = next(dist.glob("*.whl")).as_uri()
     else:
         for step in (
             ["init"],
@@ -133,3 +139,17 @@ def test_the_demo_runs_from_an_installed_package(own_sandbox, kubernetes, tmp_pa
         "10 10 berth drain 10 0 0 0",
     ]
     assert "demo" in run("env/bin/kubectl-berth", "--help")
+    stage = Cast()
+    stage.serving("lonely")
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": stage.manifests()}))
+    assert "lonely" in run("env/bin/berth", "audit", "-f", "cluster.json", "-o", "html")
+    version = run("env/bin/berth", "--version").strip()
+    printed = run("env/bin/berth", "manifests", f"--image=kube-berth:{version}")
+    assert "kind: CustomResourceDefinition" in printed
+    if source == "wheel":
+        files = {f"kube_berth-{version}-py3-none-any.whl", f"berth-{version}.tgz", f"berth-{version}.yaml"}
+        assert ({path.name for path in dist.iterdir()}, (dist / f"berth-{version}.yaml").read_text()) == (
+            files,
+            printed,
+        )
+        assert rendered(chart=dist / f"berth-{version}.tgz") == rendered()

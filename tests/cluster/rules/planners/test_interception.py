@@ -4,53 +4,18 @@ import json
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import urllib3
+import yaml
 
-from berth.cluster.errors import ApiError
+from berth.api.config import HoldConfig
+from berth.rules.reservations.holds import probe
 from tests.support import make
+from tests.support.evicting import INTERCEPT, evict, kubectl_drain, label_namespace, let_through
+from tests.support.manual import commands_in
 from tests.support.read import eventually, name, node_of, phase, ready, uid
-
-INTERCEPT = {"berth.dev/intercept-evictions": "true"}
-
-
-def label_namespace(cluster, labels):
-    cluster.patch({"kind": "Namespace", "metadata": {"name": cluster.namespace}}, {"metadata": {"labels": labels}})
-
-
-def kubectl_drain(cluster, *flags):
-    return subprocess.Popen(
-        cluster.sandbox.plane.kubectl_command("drain", *flags),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def evict(cluster, pod, **options):
-    """The status code and the message."""
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": name(pod)},
-        "deleteOptions": options,
-    }
-    try:
-        cluster.request("POST", f"{cluster.path(pod)}/eviction", eviction)
-    except ApiError as error:
-        return error.status.code, str(error)
-    return 201, ""
-
-
-def let_through(cluster, pod, reason):
-    def count():
-        return cluster.metric("berth_intercepted_evictions_total", "webhook", answer="let_through", reason=reason)
-
-    before = count()
-    eventually(lambda: evict(cluster, pod)[0] == 201)
-    assert count() == before + 1
-    return cluster.until_event(pod, "EvictionLetThrough")["message"]
 
 
 def test_kubectl_drain_moves_four_and_six_keep_serving(cluster):
@@ -164,15 +129,7 @@ def test_nobody_removes_a_pod_that_they_could_not_evict(cluster):
     )
     assert "Forbidden" in subprocess.run(command, input=eviction, capture_output=True, text=True).stderr
 
-    context = ssl.create_default_context(cadata=cluster.sandbox.berth.certificates()["ca.crt"].decode())
-    review = {"request": {"uid": "1", "namespace": cluster.namespace, "name": "db-0", "object": {}}}
-    with urllib3.PoolManager(ssl_context=context) as pool:
-        assert (
-            pool.request(
-                "POST", f"https://{cluster.sandbox.berth.addresses['webhook']}/evict/guess", json=review
-            ).status
-            == 403
-        )
+    assert forge(cluster, f"https://{cluster.sandbox.berth.addresses['webhook']}/evict/guess", pod) == 403
     assert cluster.list("PodMigrationJob") == []
 
     # The budget would have stopped this caller, so it stops the job, whatever policy the pod asks for.
@@ -190,3 +147,96 @@ def test_more_evictions_at_once_than_the_webhook_has_threads(cluster):
         assert {code for code, _ in pool.map(lambda pod: evict(cluster, pod), pods)} == {429}
 
     assert len(cluster.list("PodMigrationJob")) == 60
+
+
+def test_observing_refuses_nothing_and_says_what_it_would_have_done(cluster):
+    label_namespace(cluster, {"berth.dev/intercept-evictions": "observe", "berth.dev/on-failed-move": "block"})
+    (pod,), bare = cluster.crowd(1), cluster.run(make.pod("bare", cpu=0))
+    before = cluster.metric("berth_observed_evictions_total", "webhook", answer="hold_off")
+
+    assert [evict(cluster, each)[0] for each in (pod, bare)] == [201, 201]
+
+    assert "would have refused it, and moved the pod" in cluster.until_event(pod, "EvictionObserved")["message"]
+    assert "it has no controller" in cluster.until_event(bare, "EvictionObserved")["message"]
+    assert cluster.metric("berth_observed_evictions_total", "webhook", answer="hold_off") == before + 2
+    assert cluster.list("PodMigrationJob") == []
+
+
+def test_block_fails_closed_where_that_is_chosen_and_never_for_the_system(cluster):
+    closed = INTERCEPT | {"berth.dev/on-failed-move": "block", "berth.dev/fail-closed": "true"}
+    label_namespace(cluster, closed)
+    (pod,) = cluster.crowd(1)
+    systems = [{"kind": "Namespace", "metadata": {"name": each}} for each in ("kube-system", "berth-system")]
+    spec = probe("", HoldConfig())["spec"]
+    spec["containers"][0]["resources"] = {}
+    exempt = [cluster.run(make.pod("p") | {"spec": spec}, name(namespace)) for namespace in systems]
+
+    try:
+        for namespace in systems:
+            cluster.patch(namespace, {"metadata": {"labels": closed}})
+        with cluster.down("webhook"):
+            code, words = evict(cluster, pod)
+            assert (code, "closed.evictions.berth.dev" in words) == (500, True)
+            assert [evict(cluster, each)[0] for each in exempt] == [201, 201]
+    finally:
+        for namespace in systems:
+            cluster.patch(namespace, {"metadata": {"labels": dict.fromkeys(closed)}})
+
+    assert ready(cluster.get(pod))
+    cluster.add_nodes(b=1)
+    assert "Berth is moving this pod" in evict(cluster, pod)[1]
+    cluster.until_gone(pod)
+    assert cluster.fewest_ready("app-0") == 1
+
+
+def path_of_the_route(cluster):
+    path = "jsonpath={.webhooks[?(@.name=='evictions.berth.dev')].clientConfig.url}"
+    return cluster.kubectl("get", "validatingwebhookconfiguration", "berth", "-o", path)
+
+
+def forge(cluster, url, pod):
+    """The status of a call by somebody who has read the path in a log."""
+    context = ssl.create_default_context(cadata=cluster.sandbox.berth.certificates()["ca.crt"].decode())
+    review = {"request": {"uid": "1", "namespace": cluster.namespace, "name": name(pod), "object": {}}}
+    with urllib3.PoolManager(ssl_context=context, retries=False) as pool:
+        return pool.request("POST", url, json=review).status
+
+
+def test_the_path_alone_moves_only_so_many_pods_and_soon_none(cluster):
+    cluster.configure(certificates={"pathLifetime": "4s"}, interception={"uncordonedMoves": 2})
+    pods = cluster.crowd(6, labels=INTERCEPT)
+    first = path_of_the_route(cluster)
+    leaked = eventually(lambda: {path_of_the_route(cluster)} - {first}).pop()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(lambda pod: forge(cluster, leaked, pod), pods)) == {200}
+
+    assert len(cluster.list("PodMigrationJob")) == 2
+    # The API server is never left without a path that works.
+    eventually(lambda: evict(cluster, pods[0])[0] == 429 and forge(cluster, leaked, pods[0]) == 403)
+    assert all(ready(cluster.get(pod)) for pod in pods)
+
+
+def test_an_api_server_with_a_certificate_is_the_only_caller(disposable_cluster):
+    cluster, plane = disposable_cluster, disposable_cluster.sandbox.plane
+    (pod,) = cluster.crowd(1, labels=INTERCEPT)
+    files = {key: plane.write(f"berth-{key}", data) for key, data in cluster.sandbox.berth.certificates().items()}
+    admission, kubeconfig = yaml.safe_load_all(commands_in("interception.md", "yaml", "## Who may call"))
+    for plugin in admission["plugins"]:
+        plugin["configuration"]["kubeConfigFile"] = str(plane.state / "webhooks.kubeconfig")
+    (user,) = kubeconfig["users"]
+    user["name"] = cluster.sandbox.berth.addresses["webhook"]
+    user["user"] = {option: str(files[Path(file).name]) for option, file in user["user"].items()}
+    plane.write("webhooks.kubeconfig", yaml.safe_dump(kubeconfig).encode())
+    flag = f"--admission-control-config-file={plane.write('admission.yaml', yaml.safe_dump(admission).encode())}"
+    command = cluster.sandbox.processes.command_of("kube-apiserver")
+    cluster.sandbox.processes.stop("kube-apiserver")
+    cluster.sandbox.processes.add("kube-apiserver", [*command, flag])
+    cluster.sandbox.wait_until_serving()
+
+    cluster.configure(certificates={"authenticateApiServer": True}, interception={"uncordonedMoves": 0})
+
+    with pytest.raises(urllib3.exceptions.HTTPError):
+        forge(cluster, path_of_the_route(cluster), pod)
+    assert cluster.list("PodMigrationJob") == []
+    assert "Berth is moving this pod" in evict(cluster, pod)[1]

@@ -180,15 +180,17 @@ def test_a_full_quota_does_not_hide_what_a_limit_range_adds(cluster):
 
 
 def test_labels_on_an_ignored_namespace_draw_a_warning(cluster):
-    def warns(namespace, *labels):
+    def warns(namespace, *labels, words="Berth ignores this namespace"):
         command = cluster.sandbox.plane.kubectl_command("label", "--dry-run=server", "namespace", namespace, *labels)
         done = subprocess.run(command, capture_output=True, text=True, check=True)
-        return "Berth ignores this namespace" in done.stderr
+        return words in done.stderr
 
     assert warns("kube-system", f"{keys.INTERCEPT}=true")
     assert warns(cluster.namespace, f"{keys.IGNORE}=true", f"{keys.ON_FAILED_MOVE}=block")
     assert not warns(cluster.namespace, f"{keys.INTERCEPT}=true")
     assert not warns(cluster.namespace, f"{keys.IGNORE}=true")
+    assert warns(cluster.namespace, f"{keys.INTERCEPT}=yes", words="none of true, false and observe")
+    assert warns(cluster.namespace, f"{keys.INTERCEPT}=observe", f"{keys.FAIL_CLOSED}=true", words="are refused too")
 
 
 def test_the_right_to_ask_has_a_guard_and_the_first_releases_rights_still_move_pods(disposable_cluster):

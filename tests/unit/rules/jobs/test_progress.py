@@ -90,7 +90,8 @@ def test_time_in_the_queue_lets_no_eviction_through(stage):
 
     first = stage.move(stage.serving("first"), "first", ttl="0")
     pod = stage.patch(stage.serving("web"), metadata={"labels": {keys.INTERCEPT: "true"}})
-    stage.add({"kind": "PodMigrationJob"} | answer().job)
+    job = stage.add({"kind": "PodMigrationJob"} | answer().job)
+    stage.patch(job, metadata={"annotations": {keys.ASKED_AT: None}})  # As the first release's, it never lapses.
     stage.advance(3600)
     assert answer().answer is Answer.HOLD_OFF
 

@@ -1,0 +1,49 @@
+"""Whether the tool whose eviction was turned into a move still wants the pod gone."""
+
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.selectors import untolerated
+from berth.api.times import read_time
+from berth.rules.snapshot import Snapshot
+
+NO_LONGER_ASKED = "NoLongerAsked"
+
+# Occasions.
+EMPTYING = "emptying"
+UNCORDONED = "uncordoned"
+DESCHEDULING = "descheduling"
+
+# The webhook may have heard of a cordon before this process has.
+_LAG = timedelta(seconds=2)
+
+
+def is_being_emptied(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether somebody with rights over the pod's node has marked it so."""
+    node = snapshot.nodes.get(pod.node)
+    return bool(
+        node and (node.spec.unschedulable or node.terminating or untolerated(node.taints, pod.spec.tolerations))
+    )
+
+
+def asked_at(job: PodMigrationJob) -> datetime | None:
+    return read_time(job.annotations.get(keys.ASKED_AT, ""))
+
+
+def unwanted(job: PodMigrationJob, snapshot: Snapshot, patience: timedelta) -> tuple[datetime, str] | None:
+    """From when nobody wants a move that has not touched its pod, unless something changes; and why."""
+    pod = snapshot.pods.get(job.spec.pod_ref.key)
+    touched = job.move.release_time or job.move.evict_time
+    if pod is None or pod.uid != job.pod_uid or pod.terminating or touched or job.spec.paused:
+        return None
+    if (
+        job.annotations.get(keys.OCCASION) == EMPTYING
+        and snapshot.nodes.get(pod.node)
+        and not is_being_emptied(pod, snapshot)
+    ):
+        return job.created + _LAG, f"Node {pod.node} is no longer being emptied, so pod {pod.key} stays"
+    if not job.under_way and (asked := asked_at(job)):
+        return asked + patience, f"Nobody is asking to evict pod {pod.key} any more, so it stays"
+    return None

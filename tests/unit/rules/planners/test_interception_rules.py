@@ -1,0 +1,166 @@
+from datetime import timedelta
+
+import msgspec
+import pytest
+
+from berth.api import keys
+from berth.api.autoscalers import NodeClaim
+from berth.api.config import CertificateConfig, Config, InterceptionConfig
+from berth.api.times import format_second
+from berth.rules.planners.interception import Attempt, reply_to
+from tests.support.cast import Cast
+from tests.support.objects import NOW
+
+BLOCK = {keys.ON_FAILED_MOVE: "block"}
+CLOSED = BLOCK | {keys.FAIL_CLOSED: "true"}
+DAEMON = [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}]
+
+
+def stage_with(labels, config=None):
+    stage = Cast(config)
+    stage.add({"kind": "Namespace", "metadata": {"name": "default", "labels": {keys.INTERCEPT: "true"} | labels}})
+    return stage
+
+
+def ask(stage, pod, user="tool", has_leader=True, **attempt):
+    reply = reply_to(Attempt(pod, user, **attempt), stage.snapshot, stage.now, stage.config, has_leader=has_leader)
+    if reply.job:
+        stage.add({"kind": "PodMigrationJob"} | reply.job)
+    return f"{reply.answer} {reply.reason}"
+
+
+@pytest.mark.parametrize(
+    ("labels", "metadata", "has_leader", "answer"),
+    [
+        ({}, {"annotations": {keys.SAFE_TO_EVICT: "false"}}, True, "let_through Unmovable"),
+        (BLOCK, {"annotations": {keys.SAFE_TO_EVICT: "false"}}, True, "hold_off Blocked"),
+        (BLOCK, {"annotations": {keys.DO_NOT_DISRUPT: "yes"}}, True, "hold_off Blocked"),
+        (BLOCK, {"annotations": {keys.DO_NOT_DISRUPT: "2h"}}, True, "hold_off Blocked"),
+        (BLOCK, {"annotations": {keys.DO_NOT_DISRUPT: "30m"}}, True, "hold_off Moving"),
+        (BLOCK, {"ownerReferences": None}, True, "hold_off Blocked"),
+        (BLOCK, {"ownerReferences": DAEMON}, True, "let_through Unmovable"),
+        (BLOCK, {}, False, "let_through NoLeader"),
+        (CLOSED, {}, False, "hold_off NoLeader"),
+        (CLOSED, {"ownerReferences": DAEMON}, False, "let_through Unmovable"),
+        ({keys.FAIL_CLOSED: "true"}, {"ownerReferences": None}, True, "hold_off Blocked"),
+        (CLOSED, {"labels": {keys.INTERCEPT: "false"}}, False, "pass "),
+    ],
+)
+def test_what_block_keeps(labels, metadata, has_leader, answer):
+    stage = stage_with(labels)
+    pod = stage.patch(stage.serving(), metadata=metadata)
+    stage.advance(3600)
+    assert ask(stage, pod, has_leader=has_leader) == answer
+
+
+CHOSEN = {"conditions": [{"type": "DisruptionReason", "status": "True", "reason": "Underutilized"}]}
+
+
+def ending_in(seconds):
+    return {"metadata": {"annotations": {keys.TERMINATION_TIME: format_second(NOW + timedelta(seconds=seconds))}}}
+
+
+@pytest.mark.parametrize(
+    ("capacity", "claim", "grace", "let_go_after"),
+    [
+        ("spot", {}, 30, 60),
+        ("spot", None, 10, 80),
+        ("spot", {}, 2**62, 0),
+        ("spot", {"status": CHOSEN}, 30, None),
+        ("spot", ending_in(90), 30, 30),
+        ("spot", ending_in(200) | {"status": CHOSEN}, 30, 140),
+        ("on-demand", {}, 30, None),
+        ("on-demand", ending_in(200), 30, 140),
+        ("on-demand", {"metadata": {"annotations": {keys.TERMINATION_TIME: "soon"}}}, 30, None),
+    ],
+)
+def test_when_a_terminating_nodes_pod_is_let_go(capacity, claim, grace, let_go_after):
+    stage = stage_with(CLOSED)
+    pod = stage.serving(terminationGracePeriodSeconds=grace)
+    marks = {
+        "labels": {keys.CAPACITY_TYPE: capacity},
+        "deletionTimestamp": NOW,
+        "finalizers": ["karpenter.sh/termination"],
+    }
+    stage.patch(stage.snapshot.nodes.get("a"), metadata=marks)
+    claim, answers = None if claim is None else msgspec.convert(claim, NodeClaim), {}
+    for second in range(0, 300, 10):
+        answers.setdefault(ask(stage, pod, claim=claim), second)
+        stage.advance(10)
+
+    assert answers.get("let_through NodeDoomed") == let_go_after
+
+
+def test_a_spot_node_that_is_only_tainted_is_in_no_hurry():
+    stage = stage_with({})
+    pod, taint = (
+        stage.serving(terminationGracePeriodSeconds=600),
+        {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"},
+    )
+    stage.patch(
+        stage.snapshot.nodes.get("a"), metadata={"labels": {keys.CAPACITY_TYPE: "spot"}}, spec={"taints": [taint]}
+    )
+    assert ask(stage, pod) == "hold_off Moving"
+
+
+DESCHEDULER = "system:serviceaccount:kube-system:descheduler-sa"
+TWO = InterceptionConfig(uncordoned_moves=2)
+
+
+@pytest.mark.parametrize(
+    ("config", "attempt", "cordoned", "moves", "the_rest"),
+    [
+        (Config(), {"requested_by": "sigs.k8s.io/descheduler"}, False, 1, "hold_off Capped"),
+        (Config(), {"user": DESCHEDULER}, True, 1, "hold_off Capped"),
+        (
+            Config(interception=InterceptionConfig(descheduler_moves=0)),
+            {"user": DESCHEDULER},
+            False,
+            0,
+            "let_through Capped",
+        ),
+        (Config(interception=TWO), {}, False, 2, "hold_off Capped"),
+        (Config(interception=TWO), {}, True, 4, "hold_off Moving"),
+        (
+            Config(interception=TWO, certificates=CertificateConfig(authenticate_api_server=True)),
+            {},
+            False,
+            4,
+            "hold_off Moving",
+        ),
+    ],
+)
+def test_caps(config, attempt, cordoned, moves, the_rest):
+    stage = stage_with({}, config)
+    pods = [stage.serving(f"app{n}") for n in range(4)]
+    stage.patch(stage.snapshot.nodes.get("a"), spec={"unschedulable": cordoned})
+
+    answers = [ask(stage, pod, **attempt) for pod in pods]
+
+    assert (len(stage.snapshot.jobs), answers[-1]) == (moves, the_rest)
+
+
+def test_a_cap_counts_a_move_for_a_minute_however_soon_it_ends():
+    stage = stage_with({})
+    first, second = stage.serving("first"), stage.serving("second")
+    ask(stage, first, DESCHEDULER)
+    stage.patch(*stage.snapshot.jobs, spec={"abort": True})
+
+    stage.advance(59)
+    assert ask(stage, second, DESCHEDULER) == "hold_off Capped"
+    stage.advance(1)
+    assert ask(stage, second, DESCHEDULER) == "hold_off Moving"
+
+
+def test_a_surge_that_has_begun_is_finished_though_its_caller_has_gone():
+    stage = stage_with({})
+    pod, node = stage.serving(), stage.patch(stage.snapshot.nodes.get("a"), spec={"unschedulable": True})
+    ask(stage, pod)
+    (job,) = stage.snapshot.jobs
+    stage.place(stage.reservation_of(job))
+    assert stage[pod].released
+
+    stage.patch(node, spec={"unschedulable": False})
+    stage.advance(5)
+
+    assert stage[job].status.phase == "Running"
