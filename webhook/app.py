@@ -97,10 +97,10 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
 
     @app.post("/evict/<token>")
     def evict(token: str) -> Response:
-        if not interceptor.is_api_server(token):
+        if not (valid := interceptor.is_api_server(token)) and not interceptor.has_expired(token):
             abort(403, "this route is for the API server")
         request = body_as(Review).request
-        return reply(interceptor.answer(request, _decoded(request.object, Eviction)))
+        return reply(interceptor.answer(request, _decoded(request.object, Eviction), expired=not valid))
 
     return app
 

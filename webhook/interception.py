@@ -18,7 +18,7 @@ from berth.api.pod import Pod
 from berth.api.times import format_time
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
-from berth.cluster.errors import ClusterError, Conflict
+from berth.cluster.errors import ClusterError, Conflict, Forbidden
 from berth.cluster.events import Recorder
 from berth.rules.planners.doom import claim_name
 from berth.rules.planners.interception import Answer, Attempt, Reply, intercepts, observes, reply_to, reply_to_trouble
@@ -56,13 +56,19 @@ class Interceptor:
         self._capping = threading.Lock()
 
     def is_api_server(self, token: str) -> bool:
-        with self._cache.reading() as snapshot:
-            secret = snapshot[Secret].get(SECRET_KEY)
-        valid = paths.is_valid(token, secret.data.get(CALLER_TOKEN, b"") if secret else b"", datetime.now(UTC))
+        valid = paths.is_valid(token, self._key(), datetime.now(UTC))
         _STRANGERS.inc(not valid)
         return valid
 
-    def answer(self, request: Request, eviction: Eviction) -> Json:
+    def has_expired(self, token: str) -> bool:
+        """For one that is not valid. The API server has no other once the controllers have been away for long."""
+        return bool(key := self._key()) and paths.expiry_of(token, key) is not None
+
+    def _key(self) -> bytes:
+        with self._cache.reading() as snapshot:
+            return (snapshot[Secret].get(SECRET_KEY) or Secret()).data.get(CALLER_TOKEN, b"")
+
+    def answer(self, request: Request, eviction: Eviction, *, expired: bool = False) -> Json:
         options = eviction.delete_options
         # `kubectl drain --dry-run=server` shows only in the delete options.
         if request.dry_run or options.dry_run or request.user_info.username == keys.CONTROLLERS_USER:
@@ -75,7 +81,7 @@ class Interceptor:
             names_uid, user = bool(options.preconditions.uid), request.user_info.username
             requester = eviction.metadata.annotations.get(keys.REQUESTED_BY, "")
             reply = self._act_on(
-                Attempt(pod, user, names_uid, options.grace_period_seconds, requester, self._claim_of(pod))
+                Attempt(pod, user, names_uid, options.grace_period_seconds, requester, self._claim_of(pod), expired)
             )
         except ClusterError as error:
             log.warning("cannot intercept an eviction", extra={"pod": request.name, "error": str(error)})
@@ -84,12 +90,14 @@ class Interceptor:
         return self._announce(request, pod, reply)
 
     def _claim_of(self, pod: Pod) -> NodeClaim | None:
-        """Without it, the node itself still shows a spot interruption."""
+        """None if it cannot be read just now. Where there is none to be had, the node itself shows an interruption."""
         with self._cache.reading() as snapshot:
             node = snapshot.nodes.get(pod.node)
             name = claim_name(node) if node and (intercepts(pod, snapshot) or observes(pod, snapshot)) else ""
         try:
-            return self._client.get(NodeClaim, name) if name else None
+            return (self._client.get(NodeClaim, name) if name else None) or NodeClaim()
+        except Forbidden:
+            return NodeClaim()
         except ClusterError as error:
             log.warning("cannot read a NodeClaim", extra={"node": pod.node, "error": str(error)})
             return None

@@ -3,11 +3,16 @@
 from berth.api.meta import Condition, Object, Struct
 
 
+class NodeClaimSpec(Struct, frozen=True):
+    expire_after: str = ""
+
+
 class NodeClaimStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
 class NodeClaim(Object, frozen=True):
+    spec: NodeClaimSpec = NodeClaimSpec()
     status: NodeClaimStatus = NodeClaimStatus()
 
 

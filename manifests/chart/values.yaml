@@ -38,6 +38,8 @@ extender:
   port: 8443
   healthPort: 8080
 
+uninstallHook: true # Turn it off wherever the output of `helm template` is applied as it is.
+
 certManager:
   enabled: false # Otherwise the controllers keep the certificates themselves.
   issuerRef: {} # One that fills in ca.crt. By default the chart makes a CA for Berth alone.

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from berth.api import keys
+from berth.api.core import Node
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.selectors import untolerated
@@ -16,16 +17,16 @@ EMPTYING = "emptying"
 UNCORDONED = "uncordoned"
 DESCHEDULING = "descheduling"
 
+_SCALE_DOWN = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 # The webhook may have heard of a cordon before this process has.
 _LAG = timedelta(seconds=2)
 
 
 def is_being_emptied(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether somebody with rights over the pod's node has marked it so."""
-    node = snapshot.nodes.get(pod.node)
-    return bool(
-        node and (node.spec.unschedulable or node.terminating or untolerated(node.taints, pod.spec.tolerations))
-    )
+    node = snapshot.nodes.get(pod.node) or Node()
+    marked = node.spec.unschedulable or node.terminating or any(taint.key in _SCALE_DOWN for taint in node.taints)
+    return marked or untolerated(node.taints, pod.spec.tolerations) is not None
 
 
 def asked_at(job: PodMigrationJob) -> datetime | None:

@@ -1,5 +1,6 @@
 """When a node will be lost, whatever becomes of its pods."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from berth.api import keys
@@ -8,7 +9,7 @@ from berth.api.config import InterceptionConfig
 from berth.api.core import Node
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
-from berth.api.times import EPOCH, format_second, read_time
+from berth.api.times import EPOCH, format_second, parse_duration, read_time
 
 # For the notice to reach Karpenter, and for Karpenter to ask again.
 _MARGIN = timedelta(seconds=30)
@@ -23,10 +24,10 @@ def claim_name(node: Node) -> str:
 def last_moment(
     pod: Pod, node: Node, claim: NodeClaim | None, config: InterceptionConfig
 ) -> tuple[datetime, str] | None:
-    """From when the pod must be let go if it is to stop in good order, and why."""
+    """From when the pod must be let go if it is to stop in good order, and why. A claim of None is not known."""
     if taint := next((taint for taint in node.taints if taint.key in config.doomed_taints), None):
         return EPOCH, f"it has the taint {taint}"
-    ends = [end for end in (_deadline(claim or NodeClaim()), _interruption(node, claim or NodeClaim(), config)) if end]
+    ends = [end for end in ((_deadline(claim), _interruption(node, claim, config)) if claim else ()) if end]
     if not ends:
         return None
     end, why = min(ends)
@@ -43,6 +44,18 @@ def _interruption(node: Node, claim: NodeClaim, config: InterceptionConfig) -> t
     """It leaves no mark: Karpenter just deletes the NodeClaim, without the reason that it gives for a choice."""
     since = claim.metadata.deletion_timestamp or node.metadata.deletion_timestamp
     chosen = find_condition(claim.status.conditions, "DisruptionReason").status == "True"
-    if since is None or chosen or (claim.labels | node.labels).get(keys.CAPACITY_TYPE) != "spot":
+    if (
+        since is None
+        or chosen
+        or _had_expired(claim, since)
+        or (claim.labels | node.labels).get(keys.CAPACITY_TYPE) != "spot"
+    ):
         return None
     return since + config.spot_notice, f"it is a spot node, and has been terminating since {format_second(since)}"
+
+
+def _had_expired(claim: NodeClaim, deleted: datetime) -> bool:
+    """Expiry gives no reason either."""
+    with suppress(ValueError):  # It may be `Never`.
+        return deleted >= claim.created + parse_duration(claim.spec.expire_after)
+    return False

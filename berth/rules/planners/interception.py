@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
+from typing import NamedTuple
 
 from berth.api import keys
 from berth.api.autoscalers import NodeClaim
@@ -56,6 +57,8 @@ class Attempt:
     """As the Eviction's annotation has it."""
     claim: NodeClaim | None = None
     """That of the pod's node."""
+    expired: bool = False
+    """It came by a path that no longer vouches for it, so it starts no move."""
 
 
 def intercepts(pod: Pod, snapshot: Snapshot) -> bool:
@@ -116,6 +119,8 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
         return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {doom[1]}")
     if not has_leader and not is_part_of_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
+    if attempt.expired and not is_part_of_its_node(pod):
+        return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
     return _by_its_move(attempt, snapshot, now, config)
 
 
@@ -133,7 +138,7 @@ def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Co
         return _unmoved(
             pod, snapshot, "MoveFailed", f"job {job.name} could not move the pod: {job.status.message}", again
         )
-    asked = None if job.under_way else asked_at(job)
+    asked = asked_at(job)  # One that is under way may go back to the queue.
     overdue = job if asked and now >= asked + config.interception.patience / 3 else None
     if _time_spent(job, pod, snapshot, now) >= deadline:
         trouble = f"job {job.name} has not moved the pod in {format_duration(deadline)}"
@@ -159,7 +164,7 @@ def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetim
 
 
 def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime, config: Config) -> Reply:
-    pod, (occasion, key, cap) = attempt.pod, _occasion_of(attempt, snapshot, config)
+    pod, (occasion, caps) = attempt.pod, _occasion_of(attempt, snapshot, config)
     # The same for every retry and every replica, so that only one job is made.
     name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
     spec = {
@@ -176,28 +181,33 @@ def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime,
     # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
     if obstacle := forbiddance(read_job(manifest), pod, snapshot, now, config.protections):
         return _unmoved(pod, snapshot, "Unmovable", obstacle.message, exempt)
-    if cap == 0:
-        return _unmoved(pod, snapshot, "Capped", f"interception.{key} is 0", exempt)
-    if (
-        cap
-        and sum(now < job.created + _RETRY_WINDOW or not job.ended for job in snapshot.jobs_occasioned_by(occasion))
-        >= cap
-    ):
-        why = f"interception.{key} allows {cap} at a time, and {cap} in a minute"
+    if closed := next((cap for cap in caps if not cap.most), None):
+        return _unmoved(pod, snapshot, "Capped", f"interception.{closed.key} is 0", exempt)
+    if full := next((cap for cap in caps if cap.is_reached(snapshot, now)), None):
+        why = f"interception.{full.key} allows {full.most} at a time, and {full.most} in a minute"
         return Reply(Answer.HOLD_OFF, "Capped", f"Berth cannot move this pod yet: {why}. Try again")
-    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest, capped=cap is not None)
+    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest, capped=bool(caps))
 
 
-def _occasion_of(attempt: Attempt, snapshot: Snapshot, config: Config) -> tuple[str, str, int | None]:
-    """With the setting that caps such moves, and its value."""
+class _Cap(NamedTuple):
+    key: str
+    most: int
+    occasions: tuple[str, ...]
+
+    def is_reached(self, snapshot: Snapshot, now: datetime) -> bool:
+        jobs = (job for occasion in self.occasions for job in snapshot.jobs_occasioned_by(occasion))
+        return sum(now < job.created + _RETRY_WINDOW or not job.ended for job in jobs) >= self.most
+
+
+def _occasion_of(attempt: Attempt, snapshot: Snapshot, config: Config) -> tuple[str, list[_Cap]]:
+    emptying, settings = is_being_emptied(attempt.pod, snapshot), config.interception
+    # Unless the node is marked, only the route's path vouches for the request and for who it says it is from.
+    trusted = emptying or config.certificates.authenticate_api_server
+    caps = [] if trusted else [_Cap("uncordonedMoves", settings.uncordoned_moves, (UNCORDONED, DESCHEDULING))]
     # It counts no eviction that is refused, and goes on to the next pod. Older versions have only their account's name.
     if "descheduler" in attempt.requested_by or "descheduler" in attempt.user.rpartition(":")[2]:
-        return DESCHEDULING, "deschedulerMoves", config.interception.descheduler_moves
-    if is_being_emptied(attempt.pod, snapshot):
-        return EMPTYING, "", None
-    # Only the route's path vouches for this request, and that ends up in logs.
-    trusted = config.certificates.authenticate_api_server
-    return UNCORDONED, "uncordonedMoves", None if trusted else config.interception.uncordoned_moves
+        return DESCHEDULING, [*caps, _Cap("deschedulerMoves", settings.descheduler_moves, (DESCHEDULING,))]
+    return EMPTYING if emptying else UNCORDONED, caps
 
 
 def _moving(job_name: str, progress: str) -> str:

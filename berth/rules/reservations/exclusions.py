@@ -38,7 +38,7 @@ def worded(nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snaps
     waits = [wakeups.on(Node, name) for name in {node.name for some in excluded for node in some}]
     needed = [[node for node in some if not untolerated(node.taints, pod.spec.tolerations)] for some in excluded]
     pinned = any(map(_picks_nodes, terms))  # No new node would do.
-    by_label = _lacks_room(reservation) and not pinned and _may_be_karpenters(snapshot)
+    by_label = _lacks_room(reservation, snapshot) and not pinned and _may_be_karpenters(snapshot)
     unlabelled = {node.name: node for some in needed for node in some if by_label and not _has_its_id(node)}
     labels = [Patch(node, {"metadata": {"labels": {keys.NODE_ID: _id_of(node)}}}) for node in unlabelled.values()]
     by_label = by_label and not unlabelled
@@ -55,13 +55,21 @@ def worded(nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snaps
 def plan_node_ids(snapshot: Snapshot) -> Plan:
     """Removes the labels once no Reservation lacks room."""
     labelled = snapshot.nodes_with_an_id()
-    if not labelled or any(map(_lacks_room, snapshot.reservations)):
+    if not labelled or any(_lacks_room(each, snapshot) for each in snapshot.reservations):
         return Plan()
     return Plan(independently(*(Patch(node, {"metadata": {"labels": {keys.NODE_ID: None}}}) for node in labelled)))
 
 
-def _lacks_room(reservation: Reservation) -> bool:
-    return not reservation.ended and find_condition(reservation.status.conditions, SCHEDULED).reason == UNSCHEDULABLE
+def _lacks_room(reservation: Reservation, snapshot: Snapshot) -> bool:
+    """It still does while the scheduler has yet to speak on the seeker with the new wording."""
+    if reservation.ended or reservation.node:
+        return False
+    selectors = (
+        hold.spec.affinity.node_affinity.required for hold in snapshot.holds(reservation.uid) if hold.unscheduled
+    )
+    terms = (term for selector in selectors if selector for term in selector.node_selector_terms)
+    reworded = any(each.key == keys.NODE_ID for term in terms for each in term.match_expressions)
+    return reworded or find_condition(reservation.status.conditions, SCHEDULED).reason == UNSCHEDULABLE
 
 
 def _may_be_karpenters(snapshot: Snapshot) -> bool:

@@ -30,6 +30,9 @@
   {{- end }}
 
   {{- if $own.port }}
+    {{- if eq (int $own.port) (int $own.healthPort) }}
+      {{- fail (printf "%s.port and healthPort must differ" $container.name) }}
+    {{- end }}
     {{- range $container.ports }}
       {{- $_ := set . "containerPort" (ternary $own.port $own.healthPort (eq .name "https")) }}
     {{- end }}

@@ -5,7 +5,8 @@ annotations:
   helm.sh/hook: pre-delete
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end -}}
+{{- end }}
+{{- if .Values.uninstallHook }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -78,3 +79,4 @@ spec:
   backoffLimit: 2
   template:
     {{- toYaml $template | nindent 4 }}
+{{- end }}

@@ -39,6 +39,10 @@ def test_the_defaults_give_the_objects_of_the_kustomize_base(extender):
     assert objects == by_identity(render(base, f"kube-berth:{VERSION}"))
 
 
+def test_the_hook_can_be_left_out():
+    assert rendered(uninstallHook=False) == rendered("--no-hooks") != rendered()
+
+
 def test_the_releases_own_namespace_is_left_to_helm():
     assert rendered().keys() - rendered("--namespace=berth-system").keys() == {("Namespace", "berth-system")}
 
@@ -59,6 +63,10 @@ def test_rendering_leaves_nothing_to_drift():
         ({"config": {"limits": {"perNod": 3}}}, "'perNod' not allowed"),
         ({"config": {"limits": {"total": 0}}}, "/config/limits/total"),
         ({"config": {"gateTimeout": "1 minute"}}, "/config/gateTimeout"),
+        ({"config": {"gateTimeout": "500ms"}}, "/config/gateTimeout"),
+        ({"config": {"interception": {"deadline": "0s"}}}, "/config/interception/deadline"),
+        ({"config": {"protections": {"labelSelector": {"app": "web"}}}}, "'app' not allowed"),
+        ({"webhook": {"port": 8080}}, "webhook.port and healthPort must differ"),
         ({"webhook": {"port": 443}}, "/webhook/port"),
     ],
 )

@@ -212,8 +212,13 @@ def test_the_path_alone_moves_only_so_many_pods_and_soon_none(cluster):
         assert set(pool.map(lambda pod: forge(cluster, leaked, pod), pods)) == {200}
 
     assert len(cluster.list("PodMigrationJob")) == 2
+
     # The API server is never left without a path that works.
-    eventually(lambda: evict(cluster, pods[0])[0] == 429 and forge(cluster, leaked, pods[0]) == 403)
+    def expired():
+        forge(cluster, leaked, pods[0])
+        return cluster.metric("berth_intercepted_evictions_total", "webhook", reason="PathExpired")
+
+    eventually(lambda: evict(cluster, pods[0])[0] == 429 and expired())
     assert all(ready(cluster.get(pod)) for pod in pods)
 
 

@@ -7,6 +7,7 @@ from berth.api import keys
 from berth.api.autoscalers import NodeClaim
 from berth.api.config import CertificateConfig, Config, InterceptionConfig
 from berth.api.times import format_second
+from berth.rules.jobs.queue import back_to_the_queue
 from berth.rules.planners.interception import Attempt, reply_to
 from tests.support.cast import Cast
 from tests.support.objects import NOW
@@ -24,6 +25,8 @@ def stage_with(labels, config=None):
 
 def ask(stage, pod, user="tool", has_leader=True, **attempt):
     reply = reply_to(Attempt(pod, user, **attempt), stage.snapshot, stage.now, stage.config, has_leader=has_leader)
+    if reply.asked_again:
+        stage.patch(reply.asked_again, metadata={"annotations": {keys.ASKED_AT: format_second(stage.now)}})
     if reply.job:
         stage.add({"kind": "PodMigrationJob"} | reply.job)
     return f"{reply.answer} {reply.reason}"
@@ -64,7 +67,15 @@ def ending_in(seconds):
     ("capacity", "claim", "grace", "let_go_after"),
     [
         ("spot", {}, 30, 60),
-        ("spot", None, 10, 80),
+        ("spot", {}, 10, 80),
+        ("spot", None, 30, None),
+        (
+            "spot",
+            {"metadata": {"creationTimestamp": "2000-01-01T00:00:00Z"}, "spec": {"expireAfter": "720h"}},
+            30,
+            None,
+        ),
+        ("spot", {"spec": {"expireAfter": "Never"}}, 30, 60),
         ("spot", {}, 2**62, 0),
         ("spot", {"status": CHOSEN}, 30, None),
         ("spot", ending_in(90), 30, 30),
@@ -100,7 +111,7 @@ def test_a_spot_node_that_is_only_tainted_is_in_no_hurry():
     stage.patch(
         stage.snapshot.nodes.get("a"), metadata={"labels": {keys.CAPACITY_TYPE: "spot"}}, spec={"taints": [taint]}
     )
-    assert ask(stage, pod) == "hold_off Moving"
+    assert ask(stage, pod, claim=NodeClaim()) == "hold_off Moving"
 
 
 DESCHEDULER = "system:serviceaccount:kube-system:descheduler-sa"
@@ -120,6 +131,14 @@ TWO = InterceptionConfig(uncordoned_moves=2)
             "let_through Capped",
         ),
         (Config(interception=TWO), {}, False, 2, "hold_off Capped"),
+        (
+            Config(interception=InterceptionConfig(uncordoned_moves=0)),
+            {"user": DESCHEDULER},
+            False,
+            0,
+            "let_through Capped",
+        ),
+        (Config(), {"expired": True}, True, 0, "let_through PathExpired"),
         (Config(interception=TWO), {}, True, 4, "hold_off Moving"),
         (
             Config(interception=TWO, certificates=CertificateConfig(authenticate_api_server=True)),
@@ -164,3 +183,32 @@ def test_a_surge_that_has_begun_is_finished_though_its_caller_has_gone():
     stage.advance(5)
 
     assert stage[job].status.phase == "Running"
+
+
+def test_a_move_that_goes_back_to_the_queue_stays_while_its_caller_asks():
+    stage = stage_with({})
+    pod = stage.serving()
+    for _ in range(20):
+        ask(stage, pod)
+        stage.advance(10)
+    (job,) = stage.snapshot.jobs
+
+    stage._apply(back_to_the_queue(job, "Yielded", "", stage.now).actions)
+    stage.advance(10)
+
+    assert not stage[job].ended
+
+
+def test_a_move_is_dropped_with_a_scale_down_taint_that_its_pod_tolerates():
+    stage = stage_with({})
+    pod, taint = (
+        stage.serving(tolerations=[{"operator": "Exists"}]),
+        {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"},
+    )
+    node = stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [taint]})
+    ask(stage, pod)
+
+    stage.patch(node, spec={"taints": []})
+    stage.advance(5)
+
+    assert [job.status.reason for job in stage.snapshot.jobs] == ["NoLongerAsked"]

@@ -8,6 +8,7 @@ from berth.api.selectors import NodeSelector
 from berth.rules.reservations.exclusions import worded
 from berth.rules.snapshot import Snapshot
 from tests.support import make
+from tests.support.cast import Cast
 from tests.support.objects import stored, typed
 
 NAMES = ["a", "b", "c", "d"]
@@ -46,3 +47,14 @@ def test_every_wording_allows_the_same_nodes(terms, cordoned, lacks_room):
         assert not {keys.HOSTNAME, "metadata.name"} & {
             r.key for t in (said or NodeSelector()).node_selector_terms for r in t.match_expressions + t.match_fields
         }
+
+
+def test_a_slow_scheduler_sees_one_new_seeker_and_no_more():
+    stage = Cast()
+    reservation = stage.reservation_of(stage.move(stage.serving(schedulerName="volcano")))
+    for _ in range(4):
+        stage.find_no_room(reservation)
+        stage.advance(6)
+
+    assert [hold.name.rpartition("-")[2] for hold in stage.holds()] == ["1"]
+    assert [node.name for node in stage.snapshot.nodes_with_an_id()] == ["a"]
