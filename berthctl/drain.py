@@ -27,7 +27,7 @@ from berthctl.drain_homes import InCluster, InCommand, NoPlace, leave_with_clust
 from berthctl.drain_view import DrainView
 from berthctl.following import wait_for
 from berthctl.session import Session
-from berthctl.source import FOR_MOVES, Source
+from berthctl.source import Source
 from berthctl.terminal.output import Progress, is_data, print_data, say
 from berthctl.terminal.signals import Dismissed
 
@@ -73,7 +73,7 @@ def spec_from_flags(
 
 
 def rehearse(source: Source, spec: DrainSpec, nodes: Sequence[str]) -> Result:
-    options, snapshot = pod_options(spec, nodes), source.read(FOR_MOVES)
+    options, snapshot = pod_options(spec, nodes), source.read_to_empty(nodes)
     source.add_previews(snapshot, to_be_replaced(nodes, snapshot, options))
     rolling_by = spec.max_nodes if spec.strategy == ROLLING else 0
     return Result(forecast_drain(snapshot, options, source.config(), rolling_by, source.now()))

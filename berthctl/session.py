@@ -15,6 +15,7 @@ import msgspec
 from berth.api import core, keys
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
+from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.compacting import compact
@@ -24,12 +25,14 @@ from berth.engine.previews import add_previews
 from berth.engine.pulses import add_pulses
 from berth.rules.snapshot import OPTIONAL, Snapshot
 from berthctl.following import wait_for
-from berthctl.source import OURS, Source
+from berthctl.source import FOR_MOVES, OURS, Source
 from berthctl.terminal.errors import printable
 from berthctl.unread import ESSENTIAL, OWN_KINDS, do_without
 
 T = TypeVar("T", bound=Object)
 
+_BULKY = (ReplicaSet, Deployment)
+_MOST_NAMESPACES = 50  # Beyond that, one list is quicker.
 _SUCCESSION = timedelta(seconds=30)
 
 
@@ -104,6 +107,19 @@ class Session(Source):
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
         """Berth need not be installed."""
         return self._read(tuple(kinds), OPTIONAL)[0]
+
+    def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
+        """Deployments and their ReplicaSets are bulky, and matter only where a pod is to move or to get room."""
+        snapshot = self.read(kind for kind in FOR_MOVES if kind not in _BULKY)
+        jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
+        pods = (*(pod for node in nodes for pod in snapshot.all_pods_on(node)), *snapshot.gated_pods())
+        namespaces = {pod.namespace for pod in pods} | {job.spec.pod_ref.namespace for job in jobs}
+        for kind in _BULKY:
+            snapshot.set_read(kind, True)
+            for namespace in sorted(namespaces) if len(namespaces) <= _MOST_NAMESPACES else [""]:
+                for obj in self.client.each(kind, namespace):
+                    snapshot.put(compact(obj, snapshot))
+        return snapshot
 
     def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
         kinds = tuple(kinds)

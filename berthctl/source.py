@@ -54,6 +54,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot: ...
 
+    def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
+        """All that a forecast for these nodes asks."""
+        return self.read(FOR_MOVES)
+
     @abstractmethod
     def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
         """With a sentence for each thing that could not be checked. Only nodes and pods are a must."""

@@ -31,35 +31,66 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _SMALL_MAP = 256  # Characters. A remembered map outlives its objects.
 _NO_TEMPLATE = Template()
 _NO_STATUS = WorkloadStatus()
+_WITHOUT_MARKS = (Workload, Service, NetworkPolicy)
 
 
 def compact(obj: T, snapshot: Snapshot) -> T:
     """The object without the bulk that no rule reads, and made of the snapshot's own parts where they are equal."""
-    table, owner = snapshot[type(obj)], obj.controller
-    sibling = next(iter(snapshot.children(owner.uid)), None) if owner and isinstance(obj, Pod) else None
-    return cast(T, _shared(_trimmed(obj), sibling or table.get(obj.key) or table.latest()))
+    table = snapshot[type(obj)]
+    if isinstance(obj, Pod):
+        owner, pod = obj.controller, _trimmed_pod(obj)
+        sibling = next(iter(snapshot.children(owner.uid)), None) if owner else None
+        return cast(
+            T, (sibling and _as_its_twin(pod, sibling)) or _shared(pod, sibling or table.get(obj.key) or table.latest())
+        )
+    trimmed = _trimmed_workload(obj) if isinstance(obj, Workload) else _trimmed(obj)
+    return cast(T, _shared(trimmed, table.get(obj.key) or table.latest()))
 
 
 def _trimmed(obj: Object) -> Object:
-    if isinstance(obj, Workload | Service | NetworkPolicy):
-        obj = replace(obj, metadata=replace(obj.metadata, labels={}, annotations={}))
-    if isinstance(obj, Workload):
-        # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
-        history = isinstance(obj, ReplicaSet) and obj.spec.replicas == 0
-        makes_pods = not history and not isinstance(obj, Deployment | DaemonSet)
-        template = _needs_of(obj) if makes_pods else _NO_TEMPLATE
-        spec = replace(obj.spec, template=template, selector=obj.spec.selector if _may_adopt(obj) else None)
-        return replace(obj, spec=spec, status=obj.status if makes_pods else _NO_STATUS)
+    if isinstance(obj, _WITHOUT_MARKS):
+        return replace(obj, metadata=replace(obj.metadata, labels={}, annotations={}))
     if _LAST_APPLIED in obj.annotations:
         annotations = {key: value for key, value in obj.annotations.items() if key != _LAST_APPLIED}
-        obj = replace(obj, metadata=replace(obj.metadata, annotations=annotations))
-    if isinstance(obj, Pod):
-        # Every pod has a token volume with a name of its own, which would keep it from sharing the others.
-        volumes = tuple(volume for volume in obj.spec.volumes if volume != Volume(volume.name))
-        obj = replace(
-            obj, spec=replace(obj.spec, volumes=volumes, node_name=sys.intern(obj.node)), status=obj.status.packed()
-        )
+        return replace(obj, metadata=replace(obj.metadata, annotations=annotations))
     return obj
+
+
+def _trimmed_workload(workload: Workload) -> Object:
+    # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
+    history = isinstance(workload, ReplicaSet) and workload.spec.replicas == 0
+    makes_pods = not history and not isinstance(workload, Deployment | DaemonSet)
+    template = _needs_of(workload) if makes_pods else _NO_TEMPLATE
+    spec = replace(workload.spec, template=template, selector=workload.spec.selector if _may_adopt(workload) else None)
+    return replace(_trimmed(workload), spec=spec, status=workload.status if makes_pods else _NO_STATUS)
+
+
+def _trimmed_pod(pod: Pod) -> Pod:
+    # Every pod has a token volume with a name of its own, which would keep it from sharing the others.
+    volumes = tuple([volume for volume in pod.spec.volumes if volume != Volume(volume.name)])
+    spec = replace(pod.spec, volumes=volumes, node_name=sys.intern(pod.spec.node_name))
+    return Pod(_trimmed(pod).metadata, spec, pod.status.packed())
+
+
+def _as_its_twin(pod: Pod, sibling: Pod) -> Pod | None:
+    """What `_shared` would give, if the two differ only in what every pod has of its own. That is the usual case."""
+    own, status = pod.metadata, pod.status
+    twin = Pod(
+        replace(
+            sibling.metadata,
+            name=own.name,
+            uid=own.uid,
+            resource_version=own.resource_version,
+            creation_timestamp=own.creation_timestamp,
+        ),
+        sibling.spec if sibling.node == pod.node else replace(sibling.spec, node_name=pod.node),
+        replace(
+            sibling.status,
+            start_time=_shared(status.start_time, own.creation_timestamp),
+            packed_times=status.packed_times,
+        ),
+    )
+    return twin if twin == pod else None
 
 
 def _may_adopt(workload: Workload) -> bool:
@@ -80,18 +111,20 @@ def _needs_of(workload: Workload) -> Template:
 
 def _shared(value: Any, model: Any) -> Any:
     kind = type(value)
-    if kind is datetime:
-        return _same_time(value)
     if kind is not type(model):
-        return value
+        return _same_time(value) if kind is datetime else value
     if value == model:
         return model
+    if isinstance(value, Struct):
+        return kind(
+            *[old if new == old else _shared(new, old) for new, old in zip(astuple(value), astuple(model), strict=True)]
+        )
     if kind is tuple:
         return tuple(map(_shared, value, chain(model, repeat(model[-1] if model else None))))
     if kind is dict and all(type(inner) is str for inner in value.values()):
-        items = tuple((key, _shared(inner, model.get(key))) for key, inner in value.items())
+        items = tuple([(key, old if (old := model.get(key)) == new else new) for key, new in value.items()])
         return _same_map(items) if sum(map(len, (*value, *value.values()))) <= _SMALL_MAP else dict(items)
-    return kind(*map(_shared, astuple(value), astuple(model))) if isinstance(value, Struct) else value
+    return _same_time(value) if kind is datetime else value
 
 
 @lru_cache(maxsize=64)

@@ -79,6 +79,11 @@ class Table(Generic[T]):
 
     def put(self, obj: T) -> None:
         key, entries = obj.key, set(self._entries(obj))
+        if not (self._memos or self._shared or key in self._objects) and self._before is None:  # As in a first list.
+            self._objects[key] = obj
+            for entry in entries:
+                self._index.setdefault(entry, {})[key] = obj
+            return
         old, memo = self._objects.get(key), self._memos.get(_GISTS)
         self.remove(key)
         if memo and old and self._gist and self._gist(old) == self._gist(obj):
