@@ -30,7 +30,7 @@ def create_app(cache: Cache) -> Flask:
 
     def refuse_to_guess() -> None:
         # The extender is ignorable, so the scheduler goes on without it.
-        if not cache.fresh:
+        if not cache.usable:
             abort(503, "the cache is not in step with the API server")
 
     @app.post("/filter")
@@ -38,7 +38,9 @@ def create_app(cache: Cache) -> Flask:
         refuse_to_guess()
         pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
-            refused = refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
+            # In a relist it may not know yet of the Reservation that a pod has claimed, or seeks for.
+            trusted = (pod.claim or pod.hold_role) and not cache.fresh
+            refused = {} if trusted else refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
 
     @app.post("/prioritize")
@@ -58,7 +60,7 @@ def create_app(cache: Cache) -> Flask:
             abort(400, _NOT_NODE_CACHE_CAPABLE)
         with cache.reading() as snapshot:
             # A claimed owner's room is there already. Vetoing every candidate also keeps its nomination.
-            if claimed_node(args.pod, snapshot):
+            if claimed_node(args.pod, snapshot) or (args.pod.claim and not cache.fresh):
                 return reply(PreemptionResult({}))
             refused = refusals(args.pod, candidates, snapshot, lambda n: fence_on(n, snapshot, _uids(candidates[n])))
         return reply(PreemptionResult({node: victims for node, victims in candidates.items() if node not in refused}))

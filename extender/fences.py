@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from berth.api.core import Node
+from berth.api.pod import Pod
 from berth.api.room import Room
 from berth.rules import wakeups
 from berth.rules.handover.fence import Fence, fence_on
@@ -41,10 +42,16 @@ class Fences:
         self._last_size: Hashable = None
 
     def forget(self, change: Change) -> None:
+        if change.kind is Pod and not any(self._may_concern(pod) for pod in change if pod):
+            return
         for topic, node in wakeups.topics(change):
             if topic in (wakeups.ROOM, Node.__name__) and node in self._all:
                 for known in (self._all, *self._by_size.values()):
                     known.pop(node, None)
+
+    def _may_concern(self, pod: Pod) -> object:
+        """Most pods are on no node that has a fence."""
+        return self._all.get(pod.node) or pod.status.nominated_node_name or pod.claim or pod.hold_role
 
     def on(self, node: str, snapshot: Snapshot) -> Fence | None:
         return self.of(snapshot)(node)

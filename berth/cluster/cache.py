@@ -41,6 +41,11 @@ class Cache:
     def fresh(self) -> bool:
         return all(watch.connected for watch in self.watches.values())
 
+    @property
+    def usable(self) -> bool:
+        """Fresh, or in a relist. That updates the snapshot in place, so it is never worse than before."""
+        return all(watch.connected or watch.relisting for watch in self.watches.values())
+
     def wait_until_fresh(self) -> None:
         while not self.fresh:
             time.sleep(0.02)

@@ -49,6 +49,8 @@ class Watch:
         self.version = 0
         """Everything up to this resource version has been delivered."""
         self.connected = False
+        self.relisting = False
+        """It has fallen too far behind, and is catching up with an API server that answers."""
         self.heard_at = time.monotonic()
         self._refused = False
         self._client = client
@@ -69,6 +71,7 @@ class Watch:
                     listed, failures = False, failures + 1
                     self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
                     continue
+                self.relisting = isinstance(error, Gone) and self.version > 0
                 self.connected = False
                 # After anything unforeseen, an event may have been lost.
                 foreseen = isinstance(error, ClusterError)
@@ -112,7 +115,7 @@ class Watch:
         }
         # While the client waited to try again, the watch would pass for connected.
         for line in self._client.retrying(0).stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
-            self.connected, self.heard_at = True, time.monotonic()
+            self.connected, self.relisting, self.heard_at = True, False, time.monotonic()
             if line:
                 self.deliver(line, sink)
 

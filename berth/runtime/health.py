@@ -11,11 +11,14 @@ from werkzeug.serving import make_server
 from berth.cluster.cache import Cache
 
 _CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since the API server was last heard on the quietest watch.")
+_RELISTING = Gauge("berth_cache_relisting", "1 while a watch that had fallen too far behind lists its kind again.")
 
 
 def serve_health(address: str, cache: Cache, also_ready: Callable[[], bool] = lambda: True) -> None:
     app = Flask(__name__)
     _CACHE_AGE.set_function(lambda: time.monotonic() - min(watch.heard_at for watch in cache.watches.values()))
+
+    _RELISTING.set_function(lambda: any(watch.relisting for watch in cache.watches.values()))
 
     @app.get("/healthz")
     def alive() -> str:
@@ -23,7 +26,9 @@ def serve_health(address: str, cache: Cache, also_ready: Callable[[], bool] = la
 
     @app.get("/readyz")
     def ready() -> tuple[str, int]:
-        if stale := [kind.__name__ for kind, watch in cache.watches.items() if not watch.connected]:
+        if stale := [
+            kind.__name__ for kind, watch in cache.watches.items() if not (watch.connected or watch.relisting)
+        ]:
             return f"not watching: {', '.join(stale)}\n", 503
         return ("ok\n", 200) if also_ready() else ("no certificate yet\n", 503)
 

@@ -50,7 +50,8 @@ class BadNetwork(Relay):
 
     def answer(self, request):
         self.requests.append((request.path, request.headers["authorization"]))
-        if stall := self._stalls.get((request.method, request.path)):
+        listing = "limit" in request.query and self._stalls.get(("LIST", request.path))
+        if stall := listing or self._stalls.get((request.method, request.path)):
             stall[0].set()
             stall[1].wait()
         if request.path != self._path:

@@ -7,9 +7,11 @@ from http.client import HTTPSConnection
 
 import pytest
 import urllib3
+import yaml
 
 from tests.support import make
 from tests.support.read import AFFINITY, eventually, uid
+from tests.support.relay import BadNetwork
 
 pytestmark = pytest.mark.with_extender
 
@@ -143,3 +145,32 @@ def test_a_deployment_whose_name_only_begins_like_the_owners_is_a_stranger(clust
 
     eventually(lambda: drawn("web"))
     assert not drawn("web-api")
+
+
+def test_it_answers_during_a_relist_but_not_while_cut_off(cluster, call, tmp_path):
+    box = cluster.sandbox
+    cluster.add_nodes(a=4, b=4, c=4)
+    cluster.reserve(make.reservation("room", cpu=3, pod={"on": "a"}))
+    user = yaml.safe_load((box.plane.state / "berth-extender.kubeconfig").read_text())["users"][0]["user"]
+    places = {
+        "BERTH_LISTEN": box.berth.addresses["extender"],
+        "BERTH_HEALTH_LISTEN": box.berth.health_addresses["extender"],
+    }
+
+    with closing(BadNetwork(box.client)) as relay, cluster.down("extender"), ExitStack() as running:
+        kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", user)
+        box.processes.add("other", box.processes.command_of("extender"), KUBECONFIG=str(kubeconfig), **places)
+        running.callback(box.processes.stop, "other")
+        eventually(lambda: box.berth.is_ready("extender"))
+        relay.go_silent()
+        cluster.create(make.pod("news", cpu=0))
+        with relay.stalling("LIST", "/api/v1/pods") as listing:
+            with relay.stalling("GET", "/api/v1/pods"):
+                relay.recover("event")
+                eventually(lambda: not box.berth.is_ready("extender"))
+                assert "not in step" in call("filter", args(cluster), 503)["error"]
+            assert listing.wait(30)
+
+            assert call("filter", args(cluster, cpu=2))["NodeNames"] == ["b", "c"]
+            assert (box.berth.is_ready("extender"), cluster.metric("berth_cache_relisting", "extender")) == (True, 1)
+        eventually(lambda: not cluster.metric("berth_cache_relisting", "extender"))
