@@ -1,13 +1,14 @@
 """`make bench`."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from benchmarks import auditing, draining, handover, packing, planning, report, scale, throughput, traffic
+from benchmarks import auditing, draining, handover, packing, planning, real_nodes, report, scale, throughput, traffic
 from benchmarks.figures import Figure
 from benchmarks.run import Run
 from sandbox import defaults
@@ -17,6 +18,7 @@ _BENCHMARKS = {
     "throughput": throughput.measure,
     "handover": handover.measure,
     "draining": draining.measure,
+    "surging": real_nodes.measure,
     "scale": scale.measure,
     "planning": planning.measure,
 }
@@ -37,6 +39,9 @@ _TRAFFIC = "traffic"
 def main(names: tuple[str, ...], repeats: int, kubernetes: str, clusters: Path | None, publish: bool) -> None:
     """Run all benchmarks, or the named ones. The exit status is 1 if a target is missed."""
     timed = [name for name in names or _BENCHMARKS if name in _BENCHMARKS]
+    if not names and os.geteuid():
+        click.echo("surging is left out: real nodes need root", err=True)
+        timed.remove("surging")
     if publish and names and timed:
         raise click.UsageError(f"--publish takes a table's figures from one run, so do not name {timed[0]}")
     logging.disable()  # Watches complain when their sandbox stops.

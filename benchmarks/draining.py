@@ -1,4 +1,4 @@
-"""`berth drain` beside `kubectl drain`, on a node with 100 services of one replica each."""
+"""`berth drain` with its default settings, beside `kubectl drain` and a rollout, on services of one replica each."""
 
 import json
 import subprocess
@@ -19,13 +19,19 @@ from sandbox.cluster import Sandbox
 from sandbox.errors import SandboxError
 from sandbox.simulation import READY_AFTER
 
-_PODS = 100
 _FULL = "full"
 _SPARE_NODES = 10
-_NO_LIMITS = {"limits": dict.fromkeys(("total", "perNode", "perWorkload", "unavailablePerWorkload"), "100%")}
 _IDLE_SECONDS = 60
 _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet")
 _KUBECTL = "`kubectl drain`"
+
+
+class _Crowd(NamedTuple):
+    pods: int
+    ready_after: int
+
+
+_MANY, _SLOW = _Crowd(100, 2), _Crowd(30, 5)
 
 
 class Result(NamedTuple):
@@ -38,35 +44,48 @@ class Result(NamedTuple):
 
 
 def measure(run: Run) -> Iterator[Figure]:
-    with run.sandbox(config=_NO_LIMITS) as sandbox:
+    with run.sandbox() as sandbox:
         live = Live(sandbox)
         live.add_nodes([objects.node(_FULL), *(objects.node(f"spare-{n}", pods=25) for n in range(_SPARE_NODES))])
-        ours, theirs = alternate(run.few_repeats, partial(_drain, live, "berth"), partial(_drain, live, "kubectl"))
+        ours, theirs = alternate(
+            run.few_repeats, *(partial(_drain, live, tool, _SLOW) for tool in ("berth", "rollout"))
+        )
+        times = [[result.seconds for result in side] for side in (ours, theirs)]
+        yield Figure(
+            "Moving 30 services that are Ready after 5 s", "s", times[0], "a rollout of all", times[1], at_most=2
+        )
+
+        ours, theirs = alternate(
+            run.few_repeats, *(partial(_drain, live, tool, _MANY) for tool in ("berth", "kubectl"))
+        )
         seconds, outages, stranded, writes, berth_cpu, other_cpu = (
             ([result[field] for result in ours], _KUBECTL, [result[field] for result in theirs])
             for field in range(len(Result._fields))
         )
-        yield Figure("Emptying a node of 100 pods, until all are Ready again", "s", *seconds, at_most=1.5)
+        yield Figure("Emptying a node of 100 pods, until all are Ready again", "s", *seconds, at_most=1)
         yield Figure("CPU of Berth's servers for that drain", "s", berth_cpu[0], "the control plane's", other_cpu[0])
         yield Figure("Services that went down meanwhile", "", *outages, at_most=0, compared=False)
         yield Figure("Pods left stranded", "", *stranded, at_most=0, compared=False)
-        yield Figure("API writes by Berth for one move, with events", "", writes[0])
+        yield Figure("API writes for one of those moves, with events and dry runs", "", writes[0], at_most=25)
         yield Figure(f"API writes in {_IDLE_SECONDS} s at rest, the Lease aside", "", [_idle_writes(live)], at_most=0)
 
 
-def _drain(live: Live, tool: str) -> Result:
+def _drain(live: Live, tool: str, crowd: _Crowd) -> Result:
     sandbox = live.sandbox
-    _crowd(live)
+    _crowd(live, crowd)
     berth = [sys.executable, "-P", "-m", "berthctl", f"--kubeconfig={sandbox.plane.kubeconfig}"]
     command = [*(berth if tool == "berth" else sandbox.plane.kubectl_command()), "drain", _FULL]
     writes, cpu_before, began = _writes(sandbox), _cpu_seconds(sandbox), time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
+    if tool == "rollout":
+        _restart_all(live)
+    elif (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
         raise SandboxError(f"{tool} drain failed: {done.stdout[-500:]}{done.stderr[-500:]}")
 
     def settled() -> bool:
         pods = live.pods()
-        return len(pods) == _PODS and all(pod.ready or pod.scheduler_complaint for pod in pods)
+        return len(pods) == crowd.pods and all(
+            (pod.ready and pod.node != _FULL) or pod.scheduler_complaint for pod in pods
+        )
 
     live.until("the pods to settle", settled)
     cpu = [after - before for after, before in zip(_cpu_seconds(sandbox), cpu_before, strict=True)]
@@ -74,10 +93,18 @@ def _drain(live: Live, tool: str) -> Result:
     live.until("the jobs to end", lambda: not any(j.metadata.finalizers for j in sandbox.client.list(PodMigrationJob)))
     stranded = sum(not pod.ready for pod in live.pods())
     writes = _writes(sandbox) - writes
-    return Result(seconds, len(live.went_down), stranded, writes / _PODS, *cpu)
+    return Result(seconds, len(live.went_down), stranded, writes / crowd.pods, *cpu)
 
 
-def _crowd(live: Live) -> None:
+def _restart_all(live: Live) -> None:
+    """All at once: `kubectl rollout restart` would add the pauses of its client's rate limit."""
+    client, mark = live.sandbox.client, {"spec": {"template": {"metadata": {"annotations": {"restarted": "now"}}}}}
+    live.sandbox.cordon_only(lambda name: name == _FULL)
+    for deployment in client.list(Deployment, "default"):
+        client.patch(deployment, mark)
+
+
+def _crowd(live: Live, crowd: _Crowd) -> None:
     for kind in (Deployment, ReplicaSet):
         live.remove_all(kind)
     for ours in (PodMigrationJob, Reservation):
@@ -86,12 +113,13 @@ def _crowd(live: Live) -> None:
     live.remove_pods()
 
     live.sandbox.cordon_only(lambda name: name != _FULL)
-    templates = {f"service-{number}": objects.template(f"service-{number}") for number in range(_PODS)}
+    templates = {f"service-{number}": objects.template(f"service-{number}") for number in range(crowd.pods)}
     for template in templates.values():
-        template["metadata"]["annotations"][READY_AFTER] = "2"
+        template["metadata"]["annotations"][READY_AFTER] = str(crowd.ready_after)
     live.create_all(Deployment, (objects.deployment(*entry) for entry in templates.items()))
-    live.until("the services", lambda: len(live.ready_at) == _PODS)
+    live.until("the services", lambda: len(live.ready_at) == crowd.pods)
     live.sandbox.cordon_only(lambda _: False)
+    live.until_quiet()
 
 
 def _cpu_seconds(sandbox: Sandbox) -> list[float]:

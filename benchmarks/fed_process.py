@@ -3,10 +3,14 @@
 import ssl
 import sys
 import time
+from functools import partial
 from http.client import HTTPSConnection
+
+import yaml
 
 from benchmarks import usage
 from benchmarks.feed import Feed
+from berth.api.meta import Json
 from sandbox.cluster import Sandbox
 from sandbox.processes import LOOPBACK, free_port
 
@@ -18,6 +22,8 @@ class FedProcess:
         self._sandbox = sandbox
         self._name = f"{part}-of-{len(feed.cluster.nodes)}"
         self._address = f"{LOOPBACK}:{free_port()}"
+        self._config = sandbox.plane.state / self._name
+        self._config.mkdir()
         sandbox.berth.health_addresses[self._name] = f"{LOOPBACK}:{free_port()}"
 
     def start(self) -> float:
@@ -28,11 +34,17 @@ class FedProcess:
             [sys.executable, "-P", "-m", "berthctl", "run", self._part],
             KUBECONFIG=str(self.feed.kubeconfig_like(box.plane.state / f"berth-{self._part}.kubeconfig")),
             POD_NAME="controllers",  # Under one name, the controllers of both sizes lead.
+            BERTH_CONFIG=str(self._config),
             BERTH_LISTEN=self._address,
             BERTH_HEALTH_LISTEN=box.berth.health_addresses[self._name],
         )
         box.processes.wait_for(self._name, self.is_ready)
         return time.perf_counter() - began
+
+    def rebalance_once(self, policy: Json) -> None:
+        (self._config / "policy.yaml").write_text(yaml.safe_dump(policy))
+        done = partial(usage.metric, self._sandbox, self._name, "berth_rebalance_cycles_total", result="done")
+        self._sandbox.processes.wait_for("a rebalance cycle", done)
 
     def stop(self) -> None:
         self._sandbox.processes.stop(self._name)

@@ -3,6 +3,7 @@
 import threading
 import time
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,9 +13,12 @@ import yaml
 from benchmarks.generated import Generated
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
+from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.client import Client
 from berth.cluster.kinds import collection_path
 from sandbox.relay import Answer, Relay, Request
+
+FETCHING = "fetching the lists"
 
 _EXPIRED = b'{"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}\n'
 
@@ -25,6 +29,12 @@ class Feed(Relay):
         self.writes: list[str] = []
         """All but those to the Lease."""
         self._kinds = {collection_path(kind): kind for kind in cluster.listed}
+        self._in_namespaces: dict[str, list[bytes]] = defaultdict(list)
+        for kind in (Deployment, ReplicaSet):
+            for item in cluster.listed[kind]:
+                self._in_namespaces[collection_path(kind, msgspec.json.decode(item, type=Object).namespace)].append(
+                    item
+                )
         self._version = next(cluster.versions)
         self._pod_events: list[tuple[int, bytes]] = []
         self._expiries = 0
@@ -35,6 +45,14 @@ class Feed(Relay):
         """One with the same credentials, that leads here."""
         user = yaml.safe_load(original.read_text())["users"][0]["user"]
         return self.write_kubeconfig(original.with_name(f"{original.name}.{self.server_port}"), user)
+
+    def seconds_to_fetch(self, reader: Client) -> float:
+        """Every list, with its items split and none of them decoded."""
+        began = time.perf_counter()
+        for kind in self.cluster.listed:
+            for _ in reader.pages(collection_path(kind), {}):
+                pass
+        return time.perf_counter() - began
 
     def send(self, type_: str, pod: Json) -> None:
         with self._news:
@@ -51,13 +69,17 @@ class Feed(Relay):
     def answer(self, request: Request) -> Answer:
         if request.method != "GET" and "/leases" not in request.path:
             self.writes.append(f"{request.method} {request.path}")
+        if request.method == "GET" and request.path in self._in_namespaces and "fieldSelector" not in request.query:
+            return 200, [self._page(self._in_namespaces[request.path], request.query)]
         kind = self._kinds.get(request.path)
         if kind is None or request.method != "GET":
             return super().answer(request)
-        return 200, self._watch(kind, request.query) if "watch" in request.query else [self._page(kind, request.query)]
+        if "watch" in request.query:
+            return 200, self._watch(kind, request.query)
+        return 200, [self._page(self.cluster.listed[kind], request.query)]
 
-    def _page(self, kind: type[Object], query: dict[str, str]) -> bytes:
-        items, start = self.cluster.listed[kind], int(query.get("continue", 0))
+    def _page(self, items: list[bytes], query: dict[str, str]) -> bytes:
+        start = int(query.get("continue", 0))
         end = start + int(query["limit"])
         metadata = {"resourceVersion": str(self._version), "continue": str(end) if end < len(items) else ""}
         return msgspec.json.encode({"metadata": metadata, "items": list(map(msgspec.Raw, items[start:end]))})

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from benchmarks.feed import Feed
+from benchmarks.feed import FETCHING, Feed
 from benchmarks.figures import Figure, alternate
 from benchmarks.generated import PODS_PER_NODE, SIZES, SMALLER, Generated
 from benchmarks.objects import HOST
@@ -24,7 +24,7 @@ from berth.runtime.policies import load_policy
 from berthctl.source import FOR_MOVES
 from sandbox.errors import SandboxError
 
-_POLICY = Path(__file__).with_name("policy.yaml")
+POLICY = Path(__file__).with_name("policy.yaml")
 _PACKING_POLICY = Path(__file__).with_name("packing-policy.yaml")
 
 
@@ -37,8 +37,11 @@ def measure(run: Run) -> Iterator[Figure]:
         drains = [partial(_drain, *pair) for pair in zip(kubeconfigs, map(_average_node, snapshots), strict=True)]
         ours, theirs = alternate(run.few_repeats, *drains)
         yield Figure("`berth drain --dry-run`, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
+        fetch = partial(feeds[0].seconds_to_fetch, Client.connect(kubeconfigs[0]))
+        ours, theirs = alternate(run.few_repeats, drains[0], fetch)
+        yield Figure("That dry run, beside its lists", "s", ours, FETCHING, theirs, at_most=3)
 
-        ours, theirs = alternate(run.few_repeats, *(partial(_cycle, _POLICY, each, 1) for each in snapshots))
+        ours, theirs = alternate(run.few_repeats, *(partial(_cycle, POLICY, each, 1) for each in snapshots))
         yield Figure("Planning a rebalance cycle, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
 
         packings = (partial(_cycle, _PACKING_POLICY, _without_reservations(each), 0.4) for each in snapshots)

@@ -1,7 +1,7 @@
 """What Berth's processes cost in a cluster of 5,000 nodes, beside one of 500."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from http.client import HTTPSConnection
@@ -9,16 +9,16 @@ from itertools import cycle
 from statistics import median
 
 import msgspec
+import yaml
 
-from benchmarks import objects
+from benchmarks import objects, planning
 from benchmarks.fed_process import FedProcess
-from benchmarks.feed import Feed
+from benchmarks.feed import FETCHING, Feed
 from benchmarks.figures import Figure, alternate, p99
 from benchmarks.generated import SIZES, SMALLER, Generated
 from benchmarks.run import Run
 from berth.api.meta import Json
 from berth.cluster.client import Client
-from berth.cluster.kinds import collection_path
 from sandbox.errors import SandboxError
 
 _CALLS = 1000
@@ -46,7 +46,8 @@ def measure(run: Run) -> Iterator[Figure]:
                 process.wait_until_idle()
             yield from _MEASURES[part](large, small, run)
             peak = large.peak_mebibytes()
-            yield Figure(f"Peak memory at 150,000 pods, with a relist: {part}", "MiB", [peak], at_most=512)
+            load, most = ("a relist and a rebalance cycle", 300) if part == "controllers" else ("a relist", 512)
+            yield Figure(f"Peak memory at 150,000 pods, with {load}: {part}", "MiB", [peak], at_most=most)
             for process in (large, small):
                 process.stop()
             sandbox.processes.stop("controllers")
@@ -62,7 +63,7 @@ def _webhook(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]
 def _extender(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
     yield _growth("CPU for a filter call", partial(_cpu_per_call, _filters), large, small, run.repeats)
     yield _growth("CPU for a pod event: extender", _cpu_per_event, large, small, run.repeats)
-    yield from _during_a_relist("The extender's 503", large, _filters(large), run.few_repeats)
+    yield from _during_a_relist("A filter call", large, _filters(large), run.few_repeats)
 
 
 def _controllers(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Figure]:
@@ -71,6 +72,14 @@ def _controllers(large: FedProcess, small: FedProcess, run: Run) -> Iterator[Fig
     yield _growth("CPU for a pod event: controllers", _cpu_per_event, large, small, run.repeats)
     _relist(large, lambda: time.sleep(0.1))
     large.wait_until_idle()
+    large.rebalance_once(_surveying())
+
+
+def _surveying() -> Json:
+    """The cycle of `planning`, but that it may move no pod, since the API server behind the feed has none."""
+    policy: Json = yaml.safe_load(planning.POLICY.read_text())
+    policy["profiles"][0]["pluginConfig"][0]["args"] = {"labelSelector": {"matchLabels": {"app": "none"}}}
+    return policy
 
 
 _MEASURES = {"webhook": _webhook, "extender": _extender, "controllers": _controllers}
@@ -106,13 +115,13 @@ def _unbound(pod: Json) -> Json:
     return pod | {"spec": pod["spec"] | {"nodeName": ""}, "status": {}}
 
 
-def _call(connection: HTTPSConnection, call: Call, expected: Sequence[int] = (200,)) -> float:
+def _call(connection: HTTPSConnection, call: Call) -> float:
     """Returns the milliseconds that it took."""
     began = time.perf_counter()
     connection.request("POST", *call)
     response = connection.getresponse()
     body = response.read()
-    if response.status not in expected:
+    if response.status != 200:
         raise SandboxError(f"{call[0]} answered {response.status}: {body[:200]!r}")
     return (time.perf_counter() - began) * 1e3
 
@@ -146,9 +155,9 @@ def _cpu_per_event(process: FedProcess) -> float:
 
 def _relist(process: FedProcess, meanwhile: Callable[[], object]) -> None:
     process.feed.expire_watches()
-    while process.is_ready():
+    while not process.metric("berth_cache_relisting"):
         time.sleep(0.01)
-    while not process.is_ready():
+    while process.metric("berth_cache_relisting"):
         meanwhile()
 
 
@@ -157,11 +166,11 @@ def _during_a_relist(what: str, process: FedProcess, calls: list[Call], repeats:
         upcoming = cycle(calls)
 
         def some_calls(count: int) -> list[float]:
-            return [_call(connection, next(upcoming), (200, 503)) for _ in range(count)]
+            return [_call(connection, next(upcoming)) for _ in range(count)]
 
         def relisting() -> list[float]:
             latencies: list[float] = []
-            _relist(process, lambda: latencies.extend(some_calls(5)))
+            _relist(process, lambda: latencies.extend(some_calls(50)))
             return latencies
 
         busy, quiet = alternate(repeats, relisting, partial(some_calls, _CALLS))
@@ -176,12 +185,5 @@ def _start_up(process: FedProcess, reader: Client, repeats: int) -> Figure:
         process.stop()
         return seconds
 
-    def download() -> float:
-        began = time.perf_counter()
-        for kind in process.feed.cluster.listed:
-            for _ in reader.pages(collection_path(kind), {}):
-                pass
-        return time.perf_counter() - began
-
-    ours, theirs = alternate(repeats, start, download)
-    return Figure("Controllers' start-up to a synced cache, at 5,000 nodes", "s", ours, "fetching the lists", theirs)
+    ours, theirs = alternate(repeats, start, partial(process.feed.seconds_to_fetch, reader))
+    return Figure("Controllers' start-up to a synced cache, at 5,000 nodes", "s", ours, FETCHING, theirs, at_most=4)

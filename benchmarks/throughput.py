@@ -47,7 +47,7 @@ def measure(run: Run) -> Iterator[Figure]:
             scheduling(extended, partial(_answering, sandbox, "extender", "/prioritize")),
             scheduling(extended, idle_extender),
         )
-        yield Figure("Scheduling, with the extender", _UNIT, ours, "an extender that does nothing", idle, at_least=0.9)
+        yield Figure("Scheduling, with the extender", _UNIT, ours, "an extender that does nothing", idle, at_least=0.95)
 
         no_extender, no_berth = partial(without, sandbox, "extender"), partial(without, sandbox, *sandbox.berth.parts)
         ours, alone = alternate(run.repeats, scheduling(plain, no_extender), scheduling(plain, no_berth))

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import click
 
+from berth.api import keys
 from berth.api.core import Node
 from berth.api.job import SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
@@ -39,7 +40,7 @@ def requests_for(
     if there := next((pod for pod in pods if pod.node == to), None):
         raise click.ClickException(f"pod {there.key} is on node {to} already")
     spec = {"mode": mode, "ttl": None if ttl is None else format_duration(ttl)}
-    return [(pod, job_for(pod, "migrate", spec, {}, to=destination)) for pod in pods]
+    return [(pod, job_for(pod, "migrate", spec, {keys.PLANNED_NODE: to} if to else {}, to=destination)) for pod in pods]
 
 
 def rehearse(session: Source, requests: Sequence[Request], output: str | None) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
+from berth.api.job import RELEASE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.api.reservation import Reservation
@@ -18,7 +18,7 @@ from berth.engine.pacing import Pacing, culprit_in
 from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
-from berth.rules.jobs.previewing import awaiting_preview, may_change, spent_previews
+from berth.rules.jobs.previewing import awaiting_preview, may_change, preview_by_its_drain, spent_previews
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
 from berth.rules.moves.eligibility import target
@@ -67,8 +67,11 @@ def _look_afresh(config: Config, pacing: Pacing, name: str, cache: Cache) -> Non
     _confirm(name, cache)
     look_for_victims(name, cache, config)
     with cache.reading() as snapshot:
-        job = snapshot.jobs.get(name)
-        pod = awaiting_preview(job, snapshot, datetime.now(UTC)) if job else None
+        job, now = snapshot.jobs.get(name), datetime.now(UTC)
+        pod = awaiting_preview(job, snapshot, now) if job else None
+        if job and pod and (earlier := preview_by_its_drain(job, pod, snapshot, now)):
+            cache.note(earlier)
+            pod = awaiting_preview(job, snapshot, now)  # Its template may have changed since.
         spent = spent_previews(snapshot) if job is None or job.ended else []
         known = snapshot.preview_of(pod) if pod else None
     for old in spent:
@@ -89,7 +92,8 @@ def _confirm(name: str, cache: Cache) -> None:
             return
         pod_unseen = not job.under_way and target(job, snapshot) is None
         eviction_unseen = job.move.attempt_time and not job.move.evict_time
-        release_unseen = job.move.release_time and (pod := snapshot.pod_of(job)) and not pod.released
+        pod, noted = snapshot.pod_of(job), job.condition(RELEASE).status == "True"
+        release_unseen = job.move.release_time and pod and not pod.released and not (noted and pod.release)
         successor = job.status.pod_ref if job.status.pod_ref and not snapshot.pod(job.status.pod_ref) else None
         reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
     if pod_unseen or eviction_unseen or release_unseen:

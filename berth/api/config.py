@@ -19,6 +19,7 @@ class HoldConfig(Struct, frozen=True):
     seek_class: str = keys.SEEK_CLASS
     do_not_disrupt: bool = True
     run_as_user: int | str = "auto"
+    always_seek: bool = False
 
 
 class CollectionConfig(Struct, frozen=True):
@@ -34,7 +35,7 @@ class MigrationConfig(Struct, frozen=True):
 
 class Limits(Struct, frozen=True):
     total: Limit = 50
-    per_node: Limit = 2
+    per_node: Limit = "auto"
     per_namespace: Limit = "100%"
     per_workload: Limit = "auto"
     unavailable_per_workload: Limit = "auto"

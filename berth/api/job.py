@@ -176,6 +176,11 @@ class PodMigrationJob(Object, frozen=True):
         return self.labels.get(keys.DRAIN_UID, "")
 
     @property
+    def terse(self) -> bool:
+        """Its drain reports on it, and has many like it, so it spends no write on news that all is well."""
+        return bool(self.drain_uid)
+
+    @property
     def gang(self) -> str:
         """Names the jobs that make room for several Pending pods, all or nothing."""
         return self.labels.get(keys.GANG, "")

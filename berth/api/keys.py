@@ -100,6 +100,9 @@ ABORTED_BECAUSE = "berth.dev/aborted-because"
 EVICT_REASON = "koordinator.sh/evict-reason"
 EVICT_TRIGGER = "koordinator.sh/evict-trigger"
 
+# On a job, its Reservation and its keeper.
+PLANNED_NODE = "berth.dev/planned-node"
+
 # On the jobs of intercepted evictions.
 ASKED_AT = "berth.dev/asked-at"
 OCCASION = "berth.dev/occasion"

@@ -1,6 +1,7 @@
 """A forecast for the nodes that a drain is emptying. It is kept in memory only, under the drain's name and UID."""
 
 from berth.api.meta import Object
+from berth.api.preview import Preview
 
 
 class Outlook(Object, frozen=True):
@@ -14,3 +15,6 @@ class Outlook(Object, frozen=True):
     refused: frozenset[str] = frozenset()
     modes: dict[str, str] = {}
     obstacles: dict[str, str] = {}
+    estimates: dict[str, str] = {}
+    """The node on which the forecast has found room. Unlike `destinations`, these do not sway the scheduler."""
+    previews: dict[str, Preview] = {}

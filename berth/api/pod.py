@@ -79,7 +79,7 @@ class PodStatus(Struct, frozen=True):
         if self.packed_times:
             return self
         times = [c.last_transition_time.timestamp() if c.last_transition_time else math.nan for c in self.conditions]
-        undated = _undated(tuple((c.type, c.status, c.reason, c.message) for c in self.conditions))
+        undated = _undated(tuple([(c.type, c.status, c.reason, c.message) for c in self.conditions]))
         return replace(self, conditions=undated, packed_times=array("d", times).tobytes())
 
     def dated_conditions(self) -> tuple[Condition, ...]:
@@ -222,7 +222,7 @@ class Pod(Object, frozen=True):
 
     @property
     def claim(self) -> Claim | None:
-        claim = annotations.read(self.annotations.get(keys.CLAIM), Claim)
+        claim = annotations.read(self.metadata.annotations.get(keys.CLAIM), Claim)
         return claim if claim and claim.pod == self.uid else None
 
     @property
@@ -253,6 +253,11 @@ class Pod(Object, frozen=True):
         if self.hold_role == KEEPER:
             return self.annotations.get(keys.HOLD_NODE, "")
         return self.claim.node if self.claim else ""
+
+    @property
+    def heading_for(self) -> str:
+        """For a keeper that had no seeker before it, the node on which it waits to be bound."""
+        return self.annotations.get(keys.PLANNED_NODE, "") if self.hold_role == KEEPER and self.unscheduled else ""
 
     @property
     def waiting(self) -> Waiting | None:

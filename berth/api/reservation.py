@@ -85,6 +85,11 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
         return self.labels.get(keys.JOB_UID, "")
 
     @property
+    def planned_node(self) -> str:
+        """Where the plan that its job follows has found room."""
+        return self.annotations.get(keys.PLANNED_NODE, "") if self.maker_uid else ""
+
+    @property
     def headroom(self) -> str:
         """For a spare place, the key of its Headroom."""
         return self.annotations.get(keys.HEADROOM, "") if keys.HEADROOM_UID in self.labels else ""

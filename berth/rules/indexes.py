@@ -29,23 +29,22 @@ def _controller_uid(obj: Object) -> str:
 
 
 def _pod_entries(pod: Pod) -> Iterator[Entry]:
-    if pod.node and not pod.finished:
-        yield from (("node", pod.node), ("namespace", pod.namespace))
-        yield from (("volume", claim) for claim in pod.volume_claims)
-        if pod.spec.repulsions:
+    spec = pod.spec
+    if spec.node_name and not pod.finished:
+        yield from (("node", spec.node_name), ("namespace", pod.namespace))
+        if spec.volumes:
+            yield from (("volume", claim) for claim in pod.volume_claims)
+        if spec.repulsions:
             yield from (("repels",), *(("repels", namespace) for namespace in pod.repels_from))
-        if pod.spec.attractions:
+        if spec.attractions:
             yield ("follows",)
     else:
         yield "unplaced in", pod.namespace
-    if pod.node and pod.finished:
-        yield "finished on", pod.node
-    if pod.unscheduled:
-        yield from _unscheduled_entries(pod)
+        yield from [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
     if pod.holds_for:
         yield "hold", pod.holds_for
-    if pod.claim:
-        yield "claim", pod.claim.reservation
+    if claim := pod.claim:
+        yield "claim", claim.reservation
     if controller := pod.controller:
         yield "controller", controller.uid
 
@@ -55,6 +54,8 @@ def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
         yield "nominee", pod.status.nominated_node_name
     if pod.destination:
         yield "destination", pod.destination
+    if pod.heading_for:
+        yield "heading for", pod.heading_for
     if (waiting := pod.waiting) and waiting.reservation:
         yield "line", waiting.reservation
     if pod.gated and not pod.hold_role:

@@ -165,6 +165,8 @@ def annotation_path(key: str) -> str:
 
 def write_status(target: Reservation | PodMigrationJob | NodeDrain | Headroom, status: Struct) -> list[Action]:
     """Writes only what differs, so fields that Berth does not know survive."""
+    if status == target.status:
+        return []
     old, new = to_json(target.status), to_json(status)
     if old == new or _gist_of_status(old) == _gist_of_status(new):
         return []

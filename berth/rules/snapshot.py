@@ -189,6 +189,9 @@ class Snapshot:
         """The owners and keepers to which room on the node is being handed over."""
         return sorted(self.pods.under("destination", node), key=oldest_first)
 
+    def keepers_heading_for(self, node: str) -> Collection[Pod]:
+        return self.pods.under("heading for", node)
+
     def gated_pods(self) -> Collection[Pod]:
         return self.pods.under("gated")
 

@@ -177,7 +177,7 @@ def _pod_topics(change: Change) -> Iterator[Topic]:
             if pod.spec.repulsions:
                 yield from (("repellers", ANY), *(("repellers of", namespace) for namespace in pod.repels_from))
         if moved or handed:
-            nodes = (pod.destination, "" if pod.node else pod.status.nominated_node_name)
+            nodes = (pod.destination, pod.heading_for, "" if pod.node else pod.status.nominated_node_name)
             uids = (pod.holds_for, pod.claim and pod.claim.reservation, pod.waiting and pod.waiting.reservation)
             yield from ((ROOM, node) for node in nodes if node)
             yield from (("members", uid) for uid in uids if uid)

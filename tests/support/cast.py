@@ -23,8 +23,8 @@ def _owned_by(kind, name):
 class Cast(Stage):
     """It starts with the nodes a and b, of 4 CPUs each."""
 
-    def __init__(self, config=None):
-        super().__init__(config)
+    def __init__(self, config=None, plans_choose=False):
+        super().__init__(config, plans_choose)
         self._makers = {}
         for name in "ab":
             self.add_node(name)

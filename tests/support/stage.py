@@ -8,6 +8,7 @@ from datetime import timedelta
 from itertools import count
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.api.config import Config
 from berth.api.drain import NodeDrain
@@ -48,8 +49,10 @@ def _admitted(manifest):
 
 
 class Stage:
-    def __init__(self, config=None):
-        self.config = config or Config()
+    def __init__(self, config=None, plans_choose=False):
+        """Unless `plans_choose`, every Reservation has a seeker, so that the test chooses its node."""
+        config = config or Config()
+        self.config = replace(config, holds=replace(config.holds, always_seek=not plans_choose))
         self.snapshot = Snapshot()
         self.now = NOW
         self.doubt = ""

@@ -57,6 +57,7 @@ _CONFIG = Strict.from_dict(
             seekClass=fields.String(validate=validate.Length(min=1)),
             doNotDisrupt=flag(),
             runAsUser=_User(),
+            alwaysSeek=flag(),
         ),
         "garbageCollection": section(after=_period(), scope=choice("created", "all")),
         "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
@@ -85,7 +86,7 @@ _CONFIG = Strict.from_dict(
         ),
         "limits": section(
             total=_Limit(),
-            perNode=_Limit(),
+            perNode=_Limit(auto=True),
             perNamespace=_Limit(),
             perWorkload=_Limit(auto=True),
             unavailablePerWorkload=_Limit(auto=True),

@@ -75,6 +75,8 @@ def job_for_item(
     stem = f"{keys.FROM_DRAIN}-{pod.name[:_LONGEST_NAME].rstrip('.-')}"
     names = (f"{stem}-{digest(f'{drain.uid} {pod.uid} {n}'.encode())[:8]}" for n in range(len(tries) + 1))
     notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
+    if not tries and keys.PLANNED_NODE not in manifest["metadata"]["annotations"]:
+        notes[keys.PLANNED_NODE] = outlook.estimates.get(pod.uid, "")
     metadata = {
         "name": next(name for name in names if name not in {job.name for job in tries}),
         "labels": manifest["metadata"]["labels"] | {keys.DRAIN_UID: drain.uid},

@@ -7,6 +7,7 @@ from berth.api.drain import DRAINING, INTENDED, NodeDrain, NodeState
 from berth.api.job import PENDING
 from berth.api.meta import Metadata
 from berth.api.outlook import Outlook
+from berth.api.preview import Preview
 from berth.rules.drains.choosing import options_of
 from berth.rules.drains.stopping import WAITED_IN_VAIN, is_closing
 from berth.rules.planners.drain_course import course_for
@@ -38,6 +39,12 @@ def make_outlook(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Co
         course.refused,
         {uid: verdict.mode for uid, verdict in course.verdicts.items()},
         {uid: obstacle.message for uid, verdict in course.verdicts.items() if (obstacle := verdict.obstacle)},
+        {
+            uid: verdict.destination
+            for uid, verdict in course.verdicts.items()
+            if not (verdict.obstacle or verdict.spare)
+        },
+        {preview.uid: preview for preview in snapshot[Preview] if preview.uid in course.verdicts},
     )
 
 

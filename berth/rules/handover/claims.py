@@ -23,6 +23,8 @@ from berth.rules.reservations.owners import candidates, owns
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 
+_USUAL_WAIT = timedelta(seconds=3)
+
 
 def needs_decision(pod: Pod) -> bool:
     if pod.hold_role:
@@ -91,6 +93,8 @@ def _plan_gated(
     if deadline and now >= deadline:
         waited = format_duration(whole_second(deadline) - whole_second(since or pod.created) or config.gate_timeout)
         return let_go(pod, f"waited {waited} for Reservation {name}; {why}")
+    if best.when is When.SOON and best.reservation.planned_node and not pod.waiting and now < pod.created + _USUAL_WAIT:
+        return Plan(due=pod.created + _USUAL_WAIT)  # Not worth a word yet.
     waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "", since)
     return _wait(pod, waiting) + Plan(due=deadline) + Plan(due=now + STUCK_AFTER if best.when is When.SOON else None)
 

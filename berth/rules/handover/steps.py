@@ -14,11 +14,12 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.setback import CREATE
 from berth.rules import wakeups
-from berth.rules.placement.fit import misfit
+from berth.rules.placement.fit import footprint, misfit
 from berth.rules.placement.restriction import Assuming
 from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, counting_on, independently
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.owed import is_owed
+from berth.rules.reservations.planned import can_lose_its_room
 from berth.rules.reservations.reservation_status import report_refusal
 from berth.rules.reservations.resizing import Batch, Resize, batch_on, stopping_holds
 from berth.rules.snapshot import Snapshot
@@ -114,13 +115,24 @@ def _advance(
         actions += independently(nomination) if unaided and now >= unaided else [nomination]
     gated = [pod for pod in incoming if pod.gated]
     unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
-    if outgoing or batch.standby or unsettled or stopping_holds(node, snapshot):
+    in_the_way = (outgoing or stopping_holds(node, snapshot)) and not _need_not_wait(node, incoming, snapshot)
+    if in_the_way or batch.standby or unsettled:
         stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
         return [*actions, *(podwrites.nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
     actions += [podwrites.nudge(p, now) for p in gated if p.stands_aside and _nominated(p) and now >= _next_nudge(p)]
     gated = [pod for pod in gated if not pod.stands_aside]
     pins = [podwrites.pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
-    return [*actions, *independently(*pins), *(LiftGate(pod, now) for pod in gated)]
+    return [*actions, *map(Delete, outgoing), *independently(*pins), *(LiftGate(pod, now) for pod in gated)]
+
+
+def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot) -> bool:
+    """For planned surges that fit beside their holds, with as much again to spare. A hold takes a second to stop."""
+    if not incoming or not all(can_lose_its_room(pod, snapshot) for pod in incoming):
+        return False
+    reservations = (snapshot.reservation_by_uid(pod.claim.reservation) for pod in incoming if pod.claim)
+    spare = Assuming(beside=footprint([*incoming, *incoming]))
+    planned = all(each and each.planned_node == node for each in reservations)
+    return planned and not any(misfit(pod, node, snapshot, spare) for pod in incoming)
 
 
 def _unaided_from(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:

@@ -114,7 +114,9 @@ def attempt_eviction(
         return report.plan(due=due) + Plan(waits=budget.waits if budget else ())
     unready = not pod.ready and (job.move.unready or not job.move.release_time)
     report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
-    return Plan([Confirm(each) for each in (pod, *counting_on)]) + report.plan(Evict(job, pod, options, budget))
+    # After an attempt, every pass begins by reading the pod, in case the reply was lost.
+    unread = counting_on if job.move.attempt_time and not job.move.evict_time else (pod, *counting_on)
+    return Plan([*map(Confirm, unread)]) + report.plan(Evict(job, pod, options, budget))
 
 
 def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:

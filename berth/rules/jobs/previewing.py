@@ -1,9 +1,12 @@
 """When a job needs a preview of its pod's replacement, and what follows from a new one."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.job import CHECKED, EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.outlook import Outlook
 from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.rules.jobs.report import Report
@@ -15,6 +18,8 @@ from berth.rules.plan import with_condition
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
 
+_RECENT = timedelta(minutes=1)
+
 
 def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> Pod | None:
     """A job asks when it starts and when the template changes. The executor asks once more, at the last moment."""
@@ -24,6 +29,14 @@ def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) ->
     if known and known.job == job.uid and not (may_change(known) and now >= known.created + ASK_AGAIN_AFTER):
         return None
     return pod
+
+
+def preview_by_its_drain(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> Preview | None:
+    """Will do for choosing room, if it is recent and found nothing amiss."""
+    drain = snapshot.drain_by_uid(job.drain_uid)
+    found = (snapshot[Outlook].get(drain.key) or Outlook()).previews.get(pod.uid) if drain else None
+    clean = found and found.admitted and not may_change(found) and now < found.created + _RECENT
+    return replace(found, job=job.uid) if found and clean and not snapshot[Preview].get(pod.key) else None
 
 
 def may_change(preview: Preview) -> bool:

@@ -11,11 +11,11 @@ from berth.rules import wakeups
 from berth.rules.jobs.clock import reason_to_stop, run_clock, stop_clock
 from berth.rules.jobs.endings import blocked_by
 from berth.rules.jobs.report import Report
-from berth.rules.jobs.reserving import without_room_since
+from berth.rules.jobs.reserving import naming, without_room_since
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.limits import Flight
 from berth.rules.moves.obstacle import Obstacle
-from berth.rules.moves.slots import PATIENCE, idle_from, may_yield
+from berth.rules.moves.slots import PATIENCE, TOTAL_LIMIT, idle_from, may_yield
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Patch, Plan, independently, write_status
 from berth.rules.snapshot import Snapshot
@@ -31,12 +31,15 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     # A slot can come free by time alone, and room can turn up for a job that another would yield to.
     moments = [since for job in snapshot.jobs_under_way() if (since := idle_from(job)) and since > now]
     look_again = min([*moments, *([now + PATIENCE] if stuck else [])], default=None)
-    starts, notes, endings = Plan(), [], []
+    starts, notes, endings, full = Plan(), [], [], None
     for job, pod in _in_order(snapshot, now, config):
         if any(flight.pod.uid == pod.uid for flight in flights.values()):
             continue  # The pod has another job, which may have started in this very pass. This one will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
-        verdict = judge(job, pod, snapshot, now, config, beside=list(counted.values()))
+        # Once the cluster's total is reached, each further job would be judged only to hear the same.
+        alike = not (job.parent_uid or job.gang)
+        verdict = full if full and alike else judge(job, pod, snapshot, now, config, beside=list(counted.values()))
+        full = verdict if alike and not stuck and verdict.limit and verdict.limit.reason == TOTAL_LIMIT else full
         if verdict.refusal:
             endings.append(Report(job, now).finish(blocked_by(verdict.refusal)))
             continue
@@ -100,7 +103,7 @@ def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    return Plan(independently(_take_charge(job), *set_mode(report, move.mode, gap=verdict.gap).actions()))
+    return Plan(independently(_take_charge(job, move.mode), *set_mode(report, move.mode, gap=verdict.gap).actions()))
 
 
 def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
@@ -111,12 +114,13 @@ def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
     return report.remember(mode=mode, gap=gap)
 
 
-def _take_charge(job: PodMigrationJob) -> Patch:
+def _take_charge(job: PodMigrationJob, mode: str) -> Patch:
     metadata: Json = {"finalizers": list(dict.fromkeys((*job.metadata.finalizers, keys.FINALIZER)))}
     if job.labels.get(keys.ORIGIN) in (keys.FROM_DRAIN, keys.FROM_REBALANCE, keys.FROM_EVICTION):
         # Nobody applies such a job, and the API server spends less on each write once it tracks no field's owner.
         metadata["managedFields"] = [{}]
-    return Patch(job, {"metadata": metadata}, exact=True)
+    named = naming(job.reservation_name) if job.terse and mode != EVICT_DIRECTLY else {}
+    return Patch(job, {"metadata": metadata} | named, exact=True)
 
 
 def _turn_of(

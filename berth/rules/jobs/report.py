@@ -41,7 +41,7 @@ class Report:
     def _note(self, type_: str, holds: bool, reason: str, message: str, event: str, *, warning: bool) -> Self:
         old = find_condition(self.status.conditions, type_)
         conditions = with_condition(self.status.conditions, type_, holds, reason, message, self.now)
-        if event and (old.status, old.reason) != (str(holds), reason):
+        if event and (old.status, old.reason) != (str(holds), reason) and (warning or not self.job.terse):
             self.announce(event, message, warning=warning)
         changed = conditions != self.status.conditions
         return self.set(conditions=conditions).headline(type_, reason, message) if changed or not holds else self
@@ -61,7 +61,8 @@ class Report:
         if not done and (refusal := self.job.condition(WRITES_ACCEPTED).message) not in ending.message:
             ending = ending._replace(message=f"{ending.message}; {refusal}")
         self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
-        self.announce(ending.reason, ending.message, warning=phase == FAILED)
+        if not (done and self.job.terse):
+            self.announce(ending.reason, ending.message, warning=phase == FAILED)
         move = self.status.move
         gap = move.seconds_down + (self.now - (move.down_since or self.now)).total_seconds()
         self._afterwards += (CountJob(phase, ending.reason, gap if move.evict_time or move.release_time else None),)

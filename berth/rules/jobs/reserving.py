@@ -4,7 +4,7 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.job import RESERVATION_CREATED, RESERVATION_SCHEDULED, SURGE, PodMigrationJob
-from berth.api.meta import find_condition
+from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, FAILED, Reservation
 from berth.rules.jobs.endings import Ending, failure, forbidden
@@ -15,6 +15,7 @@ from berth.rules.reservations import reservation_status
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import exhausted
 from berth.rules.reservations.owners import may_use
+from berth.rules.reservations.planned import PATIENCE, is_untried
 from berth.rules.snapshot import Snapshot
 
 
@@ -30,8 +31,9 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
     if ending := _unusable(job, reservation, pod, snapshot):
         return ending
     if job.spec.reservation_options.reservation_ref is None and not job.move.spare:
-        ref = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation.name}
-        return Plan([Patch(job, {"spec": {"reservationOptions": {"reservationRef": ref}}})])
+        return Plan([Patch(job, naming(reservation.name))])
+    if job.terse and is_untried(reservation) and report.now < reservation.created + PATIENCE:
+        return report.plan(due=reservation.created + PATIENCE)
 
     report.reached(RESERVATION_CREATED, f"Reservation {reservation.name} exists")
     if not follow_placement(report, reservation, snapshot):
@@ -39,6 +41,12 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
             report.remember(in_place=True)
         return report.remember(aside_for=None).plan()
     return reservation
+
+
+def naming(reservation: str) -> Json:
+    """The change to a job with which Berth tells which Reservation it has made."""
+    reference = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation}
+    return {"spec": {"reservationOptions": {"reservationRef": reference}}}
 
 
 def without_room_since(job: PodMigrationJob) -> datetime | None:

@@ -22,6 +22,8 @@ from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in, pods_in, replicas_of, workload_of
 
+_PER_NODE = 2
+
 
 class Flight(NamedTuple):
     """A move that is in flight, or asks to be."""
@@ -114,8 +116,10 @@ def _no_slot(
     namespace, workload = move.pod.namespace, move.workload
     scopes = [("total", limits.total, "in all", flights, len(snapshot.pods))]
     if move.node:
-        here = [flight for flight in flights if flight.node == move.node]
-        scopes.append(("perNode", limits.per_node, f"from node {move.node}", here, len(snapshot.pods_on(move.node))))
+        here, limit = [flight for flight in flights if flight.node == move.node], limits.per_node
+        if limit == "auto":  # A surge takes no availability away.
+            here, limit = [each for each in here if each.mode != SURGE], "100%" if move.mode == SURGE else _PER_NODE
+        scopes.append(("perNode", limit, f"from node {move.node}", here, len(snapshot.pods_on(move.node))))
     here = [flight for flight in flights if flight.pod.namespace == namespace]
     scopes.append(
         ("perNamespace", limits.per_namespace, f"in namespace {namespace}", here, len(snapshot.placed_in(namespace)))

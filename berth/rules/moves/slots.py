@@ -19,7 +19,8 @@ from berth.rules.reservations import reservation_status as status
 
 PATIENCE = timedelta(seconds=2)
 REPLACEMENT_FAILING = "ReplacementFailing"
-SLOT_LIMITS = ("TotalLimit", "PerNodeLimit", "PerNamespaceLimit", "PerWorkloadLimit", "ParallelLimit")
+TOTAL_LIMIT = "TotalLimit"
+SLOT_LIMITS = (TOTAL_LIMIT, "PerNodeLimit", "PerNamespaceLimit", "PerWorkloadLimit", "ParallelLimit")
 
 _FOR_A_START = timedelta(minutes=2)
 _FOR_AN_ANSWER = timedelta(seconds=1)

@@ -22,11 +22,13 @@ def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: Reservatio
     given = given or ReservationTemplate()
     spec = {"owners": [to_json(_owner(pod))], "ttl": "0s"} | given.spec  # The job's own TTL governs.
     labels = {keys.ORDER: str(int(job.created.timestamp() * 1000))} | given.metadata.labels
-    metadata = {
+    metadata: Json = {
         "name": name,
         "labels": labels | {keys.CREATED_BY: keys.CREATOR, keys.JOB_UID: job.uid},
         "annotations": given.metadata.annotations | {keys.HOLD_DIGEST: _digest(template)},
     }
+    if (planned := job.annotations.get(keys.PLANNED_NODE)) and not job.move.yields:
+        metadata["annotations"][keys.PLANNED_NODE] = planned
     return {"metadata": metadata, "spec": spec | {"template": to_json(template), "allocateOnce": True}}
 
 

@@ -165,6 +165,7 @@ def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
         mode, rather = planned.mode or mode, ""
         annotations |= {keys.NO_GAP: "true"} if planned.no_gap else {}
         elsewhere = intersect((elsewhere, NodeSelector.named("In", planned.destination)))
+        annotations[keys.PLANNED_NODE] = planned.destination
     return job_for(
         pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather
     )

@@ -62,9 +62,11 @@ def seeker(
     return manifest
 
 
-def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, config: HoldConfig) -> Json:
-    """The hold that takes room over on the Reservation's node, and that only system-critical pods can preempt."""
-    pod, node = stand_in.pod, ledger.reservation.node
+def keeper(
+    ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, config: HoldConfig, planned: str = ""
+) -> Json:
+    """The hold that only system-critical pods can preempt. It takes room over, or free room on a `planned` node."""
+    pod, node = stand_in.pod, planned or ledger.reservation.node
     # An owner brings its own anti-affinity, and a keeper's would repel the owner.
     terms = () if ledger.staying else pod.spec.repulsions
     gone = {other.uid for other in (*ledger.holds, *ledger.claimants)}
@@ -81,8 +83,11 @@ def keeper(ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, co
         pod_anti_affinity=PodAffinity(_repulsions(carried, carried, pod, snapshot)),
     )
     manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
-    manifest["spec"] |= {"priorityClassName": keys.KEEP_CLASS, "schedulingGates": [{"name": keys.GATE}]}
-    manifest["metadata"]["annotations"] |= {keys.HOLD_NODE: node}
+    manifest["spec"] |= {
+        "priorityClassName": keys.KEEP_CLASS,
+        "schedulingGates": [] if planned else [{"name": keys.GATE}],
+    }
+    manifest["metadata"]["annotations"] |= {keys.PLANNED_NODE if planned else keys.HOLD_NODE: node}
     if (priority := aside_for(ledger.reservation, snapshot)) is not None:
         manifest["spec"]["priorityClassName"] = class_below(priority, snapshot)
         manifest["metadata"]["annotations"][keys.HOLD_ASIDE] = "true"

@@ -7,7 +7,7 @@ from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
 from berth.api.job import RESERVATION_BOUND
 from berth.api.meta import Object, find_condition
-from berth.api.pod import SEEKER, Pod
+from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE, WAITING, Reservation
 from berth.api.selectors import untolerated
 from berth.api.times import format_time
@@ -19,6 +19,7 @@ from berth.rules.reservations.holds import why_not_running
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import expiry_of
 from berth.rules.reservations.owed import misfit_on
+from berth.rules.reservations.planned import is_untried, plan_keeper
 from berth.rules.reservations.preallocation import plan_adoption
 from berth.rules.reservations.resizing import obstacle_to_its_keeper, stopping_holds
 from berth.rules.reservations.seeking import plan_seeking
@@ -119,7 +120,8 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
         if reservation.labels.get(keys.PRE_ALLOCATION_REQUIRED) == "true":
             message = "No running owner fits inside it on a node with room for the rest"
             return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now))
-    return plan + plan_seeking(ledger, stand_in, snapshot, now, config)
+    direct = plan_keeper(ledger, stand_in, snapshot, now, config.holds)
+    return plan + (direct or plan_seeking(ledger, stand_in, snapshot, now, config))
 
 
 def _being_cleared_for(reservation: Reservation, snapshot: Snapshot) -> str:
@@ -139,10 +141,10 @@ def _plan_placed(
 ) -> Plan:
     reservation = ledger.reservation
     # Keepers that are on their way belong to the node's handover.
-    elsewhere = [h for h in ledger.holds if h.active and h.node != node and (h.node or h.hold_role == SEEKER)]
-    readiness = (
-        _readiness(ledger, stand_in, snapshot, config) if node == reservation.node else (status.SECURING, _SECURING)
-    )
+    elsewhere = [h for h in ledger.holds if h.active and h.node != node and not h.destination]
+    kept = ledger.covered_by([h for h in ledger.holds if h.active and h.node == node and h.hold_role == KEEPER])
+    on_arrival = (AVAILABLE, "") if kept and is_untried(reservation) else (status.SECURING, _SECURING)
+    readiness = _readiness(ledger, stand_in, snapshot, config) if node == reservation.node else on_arrival
     stopping = stopping_holds(node, snapshot) if reservation.status.phase == WAITING else []
     due = min((_due_to_stop(hold) for hold in stopping if _due_to_stop(hold) > now), default=None)
     if stuck := next((hold for hold in stopping if hold.not_running and now >= _due_to_stop(hold)), None):

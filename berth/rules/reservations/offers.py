@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from berth.api.job import PodMigrationJob
+from berth.api.job import SURGE, PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity
@@ -107,7 +107,8 @@ def _on_its_node(
     reservation, node = ledger.reservation, ledger.reservation.node
     if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
         return When.LATER, f"a hold on node {node} is not stopping"
-    if batch_is_closed(node, snapshot) or (ledger.incoming and pod.spec.depends_on_other_pods):
+    outranked = snapshot.keepers_heading_for(node) and not (job and job.move.mode == SURGE)
+    if outranked or batch_is_closed(node, snapshot) or (ledger.incoming and pod.spec.depends_on_other_pods):
         return When.SOON, f"a handover on node {node} must finish first"
     neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
 

@@ -37,7 +37,7 @@ def _mark(hold: Pod, snapshot: Snapshot, config: HoldConfig) -> list[Action]:
 
 
 def _defect(hold: Pod, config: HoldConfig | None) -> str:
-    if hold.hold_role == KEEPER and hold.unscheduled and not hold.destination:
+    if hold.hold_role == KEEPER and hold.unscheduled and not (hold.destination or hold.heading_for):
         return f"its annotation {keys.HOLD_NODE} was removed, so no handover would lift its gate"
     # By the annotation, since admission may have rewritten the image for a mirror.
     outdated = config and hold.annotations.get(keys.HOLD_IMAGE, config.image) != config.image

@@ -58,7 +58,8 @@ def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: 
         allocatable=reservation.status.allocatable or format_amounts(room.amounts),
     )
     actions = _with_owners(ledger, status)
-    if reason != find_condition(reservation.status.conditions, READY).reason and reason != SECURING:
+    usual = reason == SECURING or (available and reservation.maker_uid)  # Its job tells of that.
+    if reason != find_condition(reservation.status.conditions, READY).reason and not usual:
         text = f"Holding {room} on node {node}" if available else message
         actions.append(Announce(reservation, SCHEDULED if available else reason, text, warning=not available))
     return actions

@@ -14,7 +14,7 @@ import yaml
 from berth.cluster.client import MERGE_PATCH
 from tests.support import make
 from tests.support.faults import LEASE
-from tests.support.read import condition, drained, eventually, labels, name, node_of, phase, ready, terminating
+from tests.support.read import condition, drained, eventually, labels, name, node_of, phase, ready, terminating, uid
 from tests.support.relay import BadNetwork
 
 QUICK = "--give-up-after=2s"
@@ -358,3 +358,20 @@ def test_no_surge_begins_that_the_dry_run_knew_a_budget_would_block(cluster):
     assert forecast["reason"] in [event["message"] for event in cluster.events(cluster.list("PodMigrationJob")[0])]
     seen = [pod for _, pod in cluster.history.events("Pod") if labels(pod).get("app") == "app-0"]
     assert all((name(pod), labels(pod)) == (name(old), labels(old)) for pod in seen)
+
+
+def test_with_room_to_spare_a_drain_surges_all_at_once_with_one_hold_and_few_writes_each(cluster):
+    pods = cluster.crowd(8, annotations=make.slow(ready=2))
+    cluster.add_nodes(b=40, c=40)
+
+    cluster.berth("drain", "a")
+
+    holds = {
+        uid(hold): labels(hold)["berth.dev/hold"]
+        for _, hold in cluster.history.events("Pod")
+        if "berth.dev/hold" in labels(hold)
+    }
+    assert (list(holds.values()), cluster.most_running()) == (["keeper"] * 8, 8)
+    assert [cluster.fewest_ready(labels(pod)["app"]) for pod in pods] == [1] * 8
+    of_moves = [w for w in cluster.writes() if w["objectRef"]["resource"] not in ("leases", "nodes", "nodedrains")]
+    assert len(of_moves) <= 27 * 8

@@ -25,7 +25,13 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     otherwise, under = no_destination(args, len(under)), under if len(under) > args.number_of_nodes else []
     emptiest_first = Ranking(under, lambda node: load(node, snapshot, args.thresholds))
 
+    seen = len(survey.changed_nodes)
+
     def roomy(pod: Pod) -> Iterator[str]:
+        nonlocal seen
+        for name in survey.changed_nodes[seen:]:
+            emptiest_first.refresh(name)
+        seen = len(survey.changed_nodes)
         return (other.name for other in emptiest_first.for_pod(pod) if not exceeding(other, snapshot, target, pod))
 
     over = [node for node in survey.nodes if exceeding(node, snapshot, target)]
@@ -42,7 +48,6 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
                 )
                 yield Proposal(pod, reason, roomy(pod), otherwise, balances=True, optional=True)
                 moved += survey.has_moved(pod)
-                emptiest_first.refresh(survey.node_of(pod))
 
 
 def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:

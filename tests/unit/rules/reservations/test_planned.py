@@ -1,0 +1,145 @@
+"""One hold on a planned node, and each doubt on which a seeker takes over."""
+
+import pytest
+
+from berth.api import keys
+from berth.api.config import Config, HoldConfig, Limits
+from berth.api.pod import KEEPER, SEEKER
+from berth.api.reservation import Reservation
+from tests.support import make
+from tests.support.cast import Cast
+
+PLAN = {keys.PLANNED_NODE: "b"}
+UNSCHEDULABLE = {
+    "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no"}]
+}
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+@pytest.fixture
+def stage():
+    return Cast(plans_choose=True)
+
+
+def roles(stage, job):
+    return [hold.hold_role for hold in stage.holds() if hold.holds_for == stage.reservation_of(job).uid]
+
+
+def with_its_keeper(stage, pod, name="move", **fields):
+    job = stage.move(pod, name, annotations=PLAN, **fields)
+    (keeper,) = (hold for hold in stage.holds() if hold.heading_for)
+    stage.bind(keeper, "b")
+    return job
+
+
+def test_the_pod_is_disturbed_only_once_its_one_hold_is_bound(stage):
+    pod = stage.serving()
+    job = stage.move(pod, annotations=PLAN)
+    (keeper,) = stage.holds()
+    assert (keeper.hold_role, keeper.spec.priority_class_name, keeper.gated) == (KEEPER, keys.KEEP_CLASS, False)
+    assert stage[pod].active
+
+    stage.bind(keeper, "b")
+
+    assert (stage.reservation_of(job).status.phase, stage[pod].terminating) == ("Available", True)
+    assert (stage.holds(), [kind for kind, _ in stage.events if kind is Reservation]) == ([stage[keeper]], [])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"cpu": 4.5},
+        {"ports": [80]},
+        {"schedulerName": "other"},
+        {"topologySpreadConstraints": make.spread("web", whenUnsatisfiable="ScheduleAnyway")},
+        {
+            "affinity": {
+                "nodeAffinity": {
+                    PREFERRED: [
+                        {"weight": 1, "preference": {"matchExpressions": [{"key": "ssd", "operator": "Exists"}]}}
+                    ]
+                }
+            }
+        },
+    ],
+)
+def test_what_a_plan_does_not_weigh_is_left_to_the_scheduler(stage, fields):
+    assert roles(stage, stage.move(stage.serving(**fields), annotations=PLAN)) == [SEEKER]
+
+
+def test_the_configuration_can_ask_for_that():
+    stage = Cast()
+    assert stage.config.holds == HoldConfig(always_seek=True)
+    assert roles(stage, stage.move(stage.serving(), annotations=PLAN)) == [SEEKER]
+
+
+@pytest.mark.parametrize(("cpu", "nominated", "role"), [(1, "", SEEKER), (9, "", KEEPER), (3.5, "b", SEEKER)])
+def test_it_never_gets_ahead_of_a_waiting_pod_or_a_nominee(stage, cpu, nominated, role):
+    stage.add(make.pod("waiting", cpu), {"nominatedNodeName": nominated} if nominated else UNSCHEDULABLE)
+    assert roles(stage, stage.move(stage.serving(), annotations=PLAN)) == [role]
+
+
+def test_keepers_on_their_way_count_against_each_other(stage):
+    jobs = [stage.move(stage.serving(app, cpu=1.5), app, annotations=PLAN, mode="Surge") for app in "xyz"]
+    assert [roles(stage, job) for job in jobs] == [[KEEPER], [KEEPER], [SEEKER]]
+
+
+@pytest.mark.parametrize("doubt", ["refused", "unheard", "taken"])
+def test_at_the_first_doubt_a_seeker_takes_over(stage, doubt):
+    job = stage.move(stage.serving(), annotations=PLAN)
+    (keeper,) = stage.holds()
+
+    if doubt == "refused":
+        stage.patch(keeper, status=UNSCHEDULABLE)
+    elif doubt == "unheard":
+        stage.advance(5)
+    else:
+        stage.add(make.pod("stranger", 4, nodeName="b"))
+
+    assert roles(stage, job) == [SEEKER]
+
+
+@pytest.mark.parametrize(("mode", "role"), [("ReservationFirst", SEEKER), ("Surge", KEEPER)])
+def test_it_keeps_clear_of_the_handover_to_a_pod_whose_predecessor_is_gone(stage, mode, role):
+    pod = stage.serving("first")
+    with_its_keeper(stage, pod, "first", mode=mode)
+    assert stage.replace(pod).claim
+
+    assert roles(stage, stage.move(stage.serving(), annotations=PLAN)) == [role]
+
+
+def test_and_such_a_handover_waits_for_it(stage):
+    pod = stage.serving("first")
+    with_its_keeper(stage, pod, "first")
+    stage.move(stage.serving(), annotations=PLAN)
+
+    new = stage.replace(pod)
+
+    assert not new.claim
+    stage.bind(*stage.snapshot.keepers_heading_for("b"), "b")
+    assert stage[new].claim
+
+
+@pytest.mark.parametrize(
+    ("mode", "cpu", "gated"), [("Surge", 1, False), ("Surge", 1.5, True), ("ReservationFirst", 1, True)]
+)
+def test_only_a_surge_with_room_to_spare_does_not_wait_for_its_hold_to_stop(stage, mode, cpu, gated):
+    pod = stage.serving(cpu=cpu)
+    with_its_keeper(stage, pod, mode=mode)
+
+    new = stage.replace(pod)
+
+    assert (new.gated, new.status.nominated_node_name, stage.holds()) == (gated, "b", [])
+
+
+@pytest.mark.parametrize(
+    ("per_node", "total", "running"),
+    [("auto", 50, ["r0", "r1", "s0", "s1", "s2"]), ("auto", 4, ["r0", "r1", "s0", "s1"]), (2, 50, ["r0", "r1"])],
+)
+def test_by_default_surges_are_bound_by_the_total_alone(per_node, total, running):
+    stage = Cast(Config(limits=Limits(total=total, per_node=per_node)))
+    for name in ("r0", "r1", "r2", "s0", "s1", "s2"):
+        stage.move(stage.serving(name), name, mode="Surge" if name[0] == "s" else "ReservationFirst")
+
+    assert sorted(job.name for job in stage.snapshot.jobs_under_way()) == running
+    assert Config().limits.per_node == "auto"
