@@ -50,6 +50,8 @@ def measure(run: Run) -> Iterator[Figure]:
         ours, theirs = alternate(
             run.few_repeats, *(partial(_drain, live, tool, _SLOW) for tool in ("berth", "rollout"))
         )
+        if any(result.outages or result.stranded for result in ours):
+            raise SandboxError(f"a service went down or was stranded: {ours}")
         times = [[result.seconds for result in side] for side in (ours, theirs)]
         yield Figure(
             "Moving 30 services that are Ready after 5 s", "s", times[0], "a rollout of all", times[1], at_most=2

@@ -46,7 +46,9 @@ def measure(run: Run) -> Iterator[Figure]:
                 process.wait_until_idle()
             yield from _MEASURES[part](large, small, run)
             peak = large.peak_mebibytes()
-            load, most = ("a relist and a rebalance cycle", 300) if part == "controllers" else ("a relist", 512)
+            load, most = (
+                ("a relist and a cycle that moves nothing", 300) if part == "controllers" else ("a relist", 512)
+            )
             yield Figure(f"Peak memory at 150,000 pods, with {load}: {part}", "MiB", [peak], at_most=most)
             for process in (large, small):
                 process.stop()

@@ -1,6 +1,6 @@
 """Running an application that answers from a cache, with the certificate from the Secret."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from flask import Flask
 
@@ -21,6 +21,7 @@ def serve(
     application: Callable[[Cache, Client], Flask],
     *,
     verify_clients: bool = False,
+    never_behind: Collection[type] = (),
 ) -> None:
     # Made before the fork, so that bad credentials end the process; it opens no connection until it is used.
     client = Client.connect(settings.kubeconfig, agent=f"berth-{name}")
@@ -31,7 +32,7 @@ def serve(
         cache.subscribe(tls.follow)
         app = application(cache, client)
         cache.start()
-        serve_health(settings.health_listen, cache, lambda: tls.loaded)
+        serve_health(settings.health_listen, cache, lambda: tls.loaded, never_behind)
         return app
 
     Server(settings.listen, start, tls).run()

@@ -43,7 +43,9 @@ _WATCHED: tuple[Watched, ...] = (
 
 def run(settings: Settings) -> None:
     strict = settings.config.certificates.authenticate_api_server
-    serve("webhook", settings, _WATCHED, partial(create_app, config=settings.config), verify_clients=strict)
+    application = partial(create_app, config=settings.config)
+    # A replica that lacked a new Reservation would give no gate to a replacement for which another had promised one.
+    serve("webhook", settings, _WATCHED, application, verify_clients=strict, never_behind=(Reservation, Lease))
 
 
 def create_app(cache: Cache, client: Client, config: Config) -> Flask:

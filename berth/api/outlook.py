@@ -16,5 +16,5 @@ class Outlook(Object, frozen=True):
     modes: dict[str, str] = {}
     obstacles: dict[str, str] = {}
     estimates: dict[str, str] = {}
-    """The node on which the forecast has found room. Unlike `destinations`, these do not sway the scheduler."""
+    """The node on which the forecast has found room, to be tried first. Unlike `destinations`, no seeker prefers it."""
     previews: dict[str, Preview] = {}

@@ -50,8 +50,10 @@ class Watch:
         """Everything up to this resource version has been delivered."""
         self.connected = False
         self.relisting = False
-        """It has fallen too far behind, and is catching up with an API server that answers."""
+        """It has fallen too far behind without having been cut off, and is catching up."""
         self.heard_at = time.monotonic()
+        self._in_touch = False
+        """Whether it has heard news since it was last cut off. Otherwise its objects may be of any age."""
         self._refused = False
         self._client = client
         self._path = collection_path(kind, namespace)
@@ -71,7 +73,7 @@ class Watch:
                     listed, failures = False, failures + 1
                     self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
                     continue
-                self.relisting = isinstance(error, Gone) and self.version > 0
+                self._in_touch = self.relisting = self._in_touch and isinstance(error, Gone)
                 self.connected = False
                 # After anything unforeseen, an event may have been lost.
                 foreseen = isinstance(error, ClusterError)
@@ -104,6 +106,7 @@ class Watch:
                     sink.put(obj)
         self.version = version
         sink.keep_only(self.kind, keys, version)
+        self._in_touch = True
 
     def _follow(self, sink: Sink) -> None:
         seconds = random.randint(_WATCH_SECONDS * 2 // 3, _WATCH_SECONDS)
@@ -118,6 +121,8 @@ class Watch:
             self.connected, self.relisting, self.heard_at = True, False, time.monotonic()
             if line:
                 self.deliver(line, sink)
+                self._in_touch = True
+        self._in_touch = True
 
     def deliver(self, line: bytes, sink: Sink) -> None:
         """The cache takes a write's reply only if it is newer than `version`, so the order of these steps matters."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from flask import Flask, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
@@ -14,7 +14,10 @@ _CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since the API server was las
 _RELISTING = Gauge("berth_cache_relisting", "1 while a watch that had fallen too far behind lists its kind again.")
 
 
-def serve_health(address: str, cache: Cache, also_ready: Callable[[], bool] = lambda: True) -> None:
+def serve_health(
+    address: str, cache: Cache, also_ready: Callable[[], bool] = lambda: True, never_behind: Collection[type] = ()
+) -> None:
+    """A process stays ready through a relist, but for one of the kinds that are `never_behind`."""
     app = Flask(__name__)
     _CACHE_AGE.set_function(lambda: time.monotonic() - min(watch.heard_at for watch in cache.watches.values()))
 
@@ -26,9 +29,8 @@ def serve_health(address: str, cache: Cache, also_ready: Callable[[], bool] = la
 
     @app.get("/readyz")
     def ready() -> tuple[str, int]:
-        if stale := [
-            kind.__name__ for kind, watch in cache.watches.items() if not (watch.connected or watch.relisting)
-        ]:
+        behind = ((kind, watch) for kind, watch in cache.watches.items() if not watch.connected)
+        if stale := [kind.__name__ for kind, watch in behind if kind in never_behind or not watch.relisting]:
             return f"not watching: {', '.join(stale)}\n", 503
         return ("ok\n", 200) if also_ready() else ("no certificate yet\n", 503)
 

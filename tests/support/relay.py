@@ -8,6 +8,8 @@ from sandbox.relay import Relay
 
 _GONE = b'{"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"}'
 
+_GONE_EVENT = b'{"type": "ERROR", "object": %b}\n' % _GONE
+
 
 class BadNetwork(Relay):
     """Of the watches, only those of one resource suffer."""
@@ -22,6 +24,7 @@ class BadNetwork(Relay):
         self.pod_lists = 0
         self._outages = []
         self._expiry = None
+        self._expires_in_mid_watch = False
         self._stalls = {}
         super().__init__(upstream)
 
@@ -34,6 +37,10 @@ class BadNetwork(Relay):
         self._expiry = expiry
         for over in self._outages:
             over.set()
+
+    def expire(self):
+        """An open watch's next news is that it has fallen too far behind."""
+        self._expires_in_mid_watch = True
 
     @contextmanager
     def stalling(self, method, path):
@@ -70,11 +77,15 @@ class BadNetwork(Relay):
         if expiry == "status":
             return 410, [_GONE]
         if expiry == "event":
-            return 200, [b'{"type": "ERROR", "object": %b}\n' % _GONE]
+            return 200, [_GONE_EVENT]
         if self._true_version:
             request.query["resourceVersion"] = self._true_version
         status, chunks = super().answer(request)
-        return status, (self._die_if_silenced(earlier) or chunk for chunk in chunks)
+        return status, (self._die_if_silenced(earlier) or self._unless_expired(chunk) for chunk in chunks)
+
+    def _unless_expired(self, chunk):
+        expired, self._expires_in_mid_watch = self._expires_in_mid_watch, False
+        return _GONE_EVENT if expired else chunk
 
     def _die_if_silenced(self, earlier_outages):
         for over in self._outages[earlier_outages:]:

@@ -115,7 +115,7 @@ def _advance(
         actions += independently(nomination) if unaided and now >= unaided else [nomination]
     gated = [pod for pod in incoming if pod.gated]
     unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
-    in_the_way = (outgoing or stopping_holds(node, snapshot)) and not _need_not_wait(node, incoming, snapshot)
+    in_the_way = (outgoing or stopping_holds(node, snapshot)) and not _need_not_wait(node, incoming, snapshot, config)
     if in_the_way or batch.standby or unsettled:
         stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
         return [*actions, *(podwrites.nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
@@ -125,14 +125,14 @@ def _advance(
     return [*actions, *map(Delete, outgoing), *independently(*pins), *(LiftGate(pod, now) for pod in gated)]
 
 
-def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot) -> bool:
+def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
     """For planned surges that fit beside their holds, with as much again to spare. A hold takes a second to stop."""
-    if not incoming or not all(can_lose_its_room(pod, snapshot) for pod in incoming):
+    claimed = [snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None for pod in incoming]
+    planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in claimed)
+    if config.holds.always_seek or not (claimed and planned):
         return False
-    reservations = (snapshot.reservation_by_uid(pod.claim.reservation) for pod in incoming if pod.claim)
-    spare = Assuming(beside=footprint([*incoming, *incoming]))
-    planned = all(each and each.planned_node == node for each in reservations)
-    return planned and not any(misfit(pod, node, snapshot, spare) for pod in incoming)
+    spare = Assuming(beside=footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)]))
+    return not any(misfit(pod, node, snapshot, spare) for pod in incoming)
 
 
 def _unaided_from(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:

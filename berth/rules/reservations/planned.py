@@ -21,6 +21,7 @@ from berth.rules.plan import Create, Delete, Plan, counting_on
 from berth.rules.reservations import holds
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on
+from berth.rules.reservations.owed import is_owed
 from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
 
@@ -50,24 +51,34 @@ def plan_keeper(
     return Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))]) + counting_on(node)
 
 
-def can_lose_its_room(owner: Pod, snapshot: Snapshot) -> bool:
-    """Without harm: it is the replacement in a surge, whose old pod still serves."""
-    reservation = snapshot.reservation_by_uid(owner.claim.reservation) if owner.claim else None
-    job = snapshot.job_using(reservation) if reservation else None
+def can_lose_its_room(reservation: Reservation, snapshot: Snapshot) -> bool:
+    """Without harm: it is for a surge, whose old pod still serves."""
+    job = snapshot.job_using(reservation)
     return job is not None and job.move.mode == SURGE and (snapshot.pod_of(job) or Pod()).ready
 
 
 def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -> bool:
     """A stranger may have taken the free room this very moment, and the keeper would then take a nominee's."""
-    outranked = (pod for pod in snapshot.incoming(node) if not pod.hold_role or pod.stands_aside)
-    if not all(can_lose_its_room(pod, snapshot) for pod in outranked):
+    ledgers, assuming = ledgers_on(node, snapshot), stand_in.assuming
+    if any(_must_not_wait_or_lose(each, snapshot) for each in ledgers):
         return False
-    accounts, assuming = beside_reserved_room(ledgers_on(node, snapshot)), stand_in.assuming
+    accounts = beside_reserved_room(ledgers)
+    # An owner may have been let in beside its hold, which the scheduler counts until it has stopped.
+    in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
     others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
-    crowded = replace(
-        assuming, gone=assuming.gone | accounts.gone, beside=accounts.beside + others, rivals_from=_EVERY_PRIORITY
+    gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others
+    return not misfit(
+        stand_in.pod, node, snapshot, replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
     )
-    return not misfit(stand_in.pod, node, snapshot, crowded)
+
+
+def _must_not_wait_or_lose(ledger: Ledger, snapshot: Snapshot) -> bool:
+    """Whether a handover is under way or due, other than in a surge. It would have to wait for each new keeper."""
+    reservation = ledger.reservation
+    due = ledger.incoming or is_owed(reservation, snapshot) or snapshot.in_line_for(reservation.uid)
+    return any(hold.stands_aside for hold in ledger.arriving) or bool(
+        due and not can_lose_its_room(reservation, snapshot)
+    )
 
 
 def _is_for_the_scheduler(node: str, ledger: Ledger, pod: Pod, snapshot: Snapshot) -> bool:

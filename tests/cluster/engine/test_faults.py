@@ -28,20 +28,21 @@ OWNER = {"app": "owner"}
 
 
 @pytest.mark.soak
+@pytest.mark.parametrize("plan", [{}, {"berth.dev/planned-node": "b"}], ids=["sought", "planned"])
 @pytest.mark.parametrize("mode", ["ReservationFirst", "Surge"])
-def test_the_controllers_die_after_each_write_of_a_move_and_its_handovers(cluster, mode, tmp_path):
+def test_the_controllers_die_after_each_write_of_a_move_and_its_handovers(cluster, mode, plan, tmp_path):
     (old,) = cluster.crowd(1)
     cluster.add_nodes(b=1)
     (record := tmp_path / "writes").touch()
 
     with cluster.down("controllers"), other_controllers(cluster, "controllers", [crashing.__file__, record]):
-        job = cluster.create(make.job("move", old, mode=mode))
+        job = cluster.create(make.job("move", old, annotations=plan, mode=mode))
         cluster.until_phase(cluster.reservation_of(job), "Available", 120)
         stranger = cluster.create(make.pod("stranger", on="b"))
         cluster.until_phase(job, "Succeeded", 120)
         assert_nothing_is_left(cluster)
 
-    assert len(record.read_text().splitlines()) > 20
+    assert len(record.read_text().splitlines()) > (15 if plan else 20)
     assert cluster.evictions() == [name(old)]
     assert (node_of(cluster.pods("app-0")[0]), node_of(cluster.get(stranger))) == ("b", None)
     assert cluster.fewest_ready("app-0") == (mode == "Surge")

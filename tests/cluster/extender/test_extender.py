@@ -147,7 +147,7 @@ def test_a_deployment_whose_name_only_begins_like_the_owners_is_a_stranger(clust
     assert not drawn("web-api")
 
 
-def test_it_answers_during_a_relist_but_not_while_cut_off(cluster, call, tmp_path):
+def test_it_answers_during_a_relist_unless_it_was_cut_off(cluster, call, tmp_path):
     box = cluster.sandbox
     cluster.add_nodes(a=4, b=4, c=4)
     cluster.reserve(make.reservation("room", cpu=3, pod={"on": "a"}))
@@ -162,15 +162,18 @@ def test_it_answers_during_a_relist_but_not_while_cut_off(cluster, call, tmp_pat
         box.processes.add("other", box.processes.command_of("extender"), KUBECONFIG=str(kubeconfig), **places)
         running.callback(box.processes.stop, "other")
         eventually(lambda: box.berth.is_ready("extender"))
-        relay.go_silent()
-        cluster.create(make.pod("news", cpu=0))
         with relay.stalling("LIST", "/api/v1/pods") as listing:
-            with relay.stalling("GET", "/api/v1/pods"):
-                relay.recover("event")
-                eventually(lambda: not box.berth.is_ready("extender"))
-                assert "not in step" in call("filter", args(cluster), 503)["error"]
+            relay.expire()
+            cluster.create(make.pod("news", cpu=0))
             assert listing.wait(30)
-
             assert call("filter", args(cluster, cpu=2))["NodeNames"] == ["b", "c"]
             assert (box.berth.is_ready("extender"), cluster.metric("berth_cache_relisting", "extender")) == (True, 1)
         eventually(lambda: not cluster.metric("berth_cache_relisting", "extender"))
+
+        with relay.stalling("LIST", "/api/v1/pods") as listing:
+            relay.go_silent()
+            relay.recover("event")
+            cluster.create(make.pod("more-news", cpu=0))
+            assert listing.wait(30)
+            assert "not in step" in call("filter", args(cluster), 503)["error"]
+            assert not box.berth.is_ready("extender")

@@ -108,16 +108,36 @@ def test_it_keeps_clear_of_the_handover_to_a_pod_whose_predecessor_is_gone(stage
     assert roles(stage, stage.move(stage.serving(), annotations=PLAN)) == [role]
 
 
-def test_and_such_a_handover_waits_for_it(stage):
+def test_and_such_a_handover_waits_only_for_a_keeper_that_was_on_its_way(stage):
     pod = stage.serving("first")
-    with_its_keeper(stage, pod, "first")
-    stage.move(stage.serving(), annotations=PLAN)
+    stage.move(stage.serving(), annotations=PLAN, mode="Surge")
+    (earlier,) = stage.holds()
+    stage.move(pod, "first", annotations=PLAN)
+    stage.bind(next(hold for hold in stage.holds() if hold != earlier), "b")
 
+    later = stage.move(stage.serving("later"), "later", annotations=PLAN, mode="Surge")
     new = stage.replace(pod)
 
-    assert not new.claim
-    stage.bind(*stage.snapshot.keepers_heading_for("b"), "b")
-    assert stage[new].claim
+    assert (roles(stage, later), stage.snapshot.keepers_heading_for("b")) == ([SEEKER], ())
+    assert new.claim
+
+
+@pytest.mark.parametrize("keeper_first", [True, False])
+def test_a_keeper_and_a_surge_that_is_let_in_early_do_not_count_on_the_same_room(stage, keeper_first):
+    small, large = stage.serving("small"), stage.serving("large", cpu=3)
+    with_its_keeper(stage, small, "small", mode="Surge")
+
+    new = None if keeper_first else stage.replace(small)
+    job = stage.move(large, annotations=PLAN, mode="Surge")
+    new = new or stage.replace(small)
+
+    assert (stage[new].gated, roles(stage, job)) == (False, [SEEKER])
+
+
+def test_with_always_seek_every_owner_waits_for_its_hold_to_stop():
+    stage = Cast()
+    stage.with_room(pod := stage.serving(), annotations=PLAN, mode="Surge")
+    assert stage.replace(pod).gated
 
 
 @pytest.mark.parametrize(
