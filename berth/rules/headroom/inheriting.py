@@ -55,8 +55,11 @@ def _follow(heir: Reservation, victims: Sequence[Pod], places: Places, snapshot:
         return Plan([Delete(heir)])
     if heir.node not in ("", node) or _misfit(heir, victims, snapshot):
         return Plan([annotate(heir, {keys.MAKING_WAY: None})])
-    spent = [old for old in places.outdated if ledger.standing_by and old.uid in {pod.holds_for for pod in victims}]
-    return Plan([*map(Delete, spent)], [wakeups.on_room(node)], overdue) + counting_on(*(old.uid for old in spent))
+    # It is about to give way if an owner's handover has begun.
+    guarded = ledger.standing_by and all(pod.hold_role for pod in snapshot.incoming(node))
+    spent = [old for old in places.outdated if guarded and old.uid in {pod.holds_for for pod in victims}]
+    stakes = counting_on(node, *(old.uid for old in spent)) if spent else Plan()
+    return Plan([*map(Delete, spent)], [wakeups.on_room(node)], overdue) + stakes
 
 
 def _is_roomless(place: Reservation) -> bool:

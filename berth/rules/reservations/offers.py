@@ -16,7 +16,7 @@ from berth.rules.placement.volumes import exclusive_volume_in_use, volumes_not_r
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger, beside_neighbours, ledgers_on, used_by
 from berth.rules.reservations.owners import Match, fullness, owns
-from berth.rules.reservations.resizing import batch_is_closed, stopping_holds
+from berth.rules.reservations.resizing import batch_is_closed, is_being_inherited, stopping_holds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import never_overlaps
 
@@ -108,7 +108,8 @@ def _on_its_node(
     if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
         return When.LATER, f"a hold on node {node} is not stopping"
     outranked = snapshot.keepers_heading_for(node) and not (job and job.move.mode == SURGE)
-    if outranked or batch_is_closed(node, snapshot) or (ledger.incoming and pod.spec.depends_on_other_pods):
+    busy = batch_is_closed(node, snapshot) or is_being_inherited(node, snapshot)
+    if outranked or busy or (ledger.incoming and pod.spec.depends_on_other_pods):
         return When.SOON, f"a handover on node {node} must finish first"
     neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
 

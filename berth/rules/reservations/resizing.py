@@ -14,6 +14,7 @@ from berth.rules.placement.fit import footprint, misfit
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations import holds
 from berth.rules.reservations.ledger import Ledger, ledgers_on, share
+from berth.rules.reservations.orphans import is_orphan
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.reservations.ungated import aside_for
 from berth.rules.snapshot import Snapshot
@@ -56,6 +57,12 @@ def batch_is_closed(node: str, snapshot: Snapshot) -> bool:
     """A latecomer would count twice, as a nominee and as a hold, against pods whose gates are about to be lifted."""
     begun = (not p.gated or (p.status.nominated_node_name and not p.hold_role) for p in snapshot.incoming(node))
     return any(begun) or bool(stopping_holds(node, snapshot))
+
+
+def is_being_inherited(node: str, snapshot: Snapshot) -> bool:
+    """Whether a hold there has been given up for a standby, which must not give way before it has that room."""
+    victims = (pod for heir in snapshot.reservations_on(node) if heir.headroom for pod in snapshot.victims_for(heir))
+    return any(pod.hold_role and is_orphan(pod, snapshot) for pod in victims)
 
 
 def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:

@@ -35,7 +35,7 @@ def running(cluster, app):
 def test_it_lives_through_a_scale_up_a_larger_rollout_and_a_restart_on_a_full_cluster(cluster):
     cluster.add_nodes(a=8)
     rolling = {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}
-    web = cluster.create(make.deployment("web", spec=rolling, annotations=make.slow(ready=1, stop=2)))
+    web = cluster.create(make.deployment("web", spec=rolling, annotations=make.slow(ready=1, stop=4)))
     cluster.ready_pods("web", 1)
     headroom = until_held(cluster, cluster.create(make.headroom(replicas=4)), 4)
     besiege(cluster, 3)

@@ -2,10 +2,14 @@ import random
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from berth.api import keys
+from berth.api.podspec import PodSpec
 from berth.api.schemas.headroom import check_headroom
 from berth.api.workloads import Deployment
+from berth.rules.headroom.lifecycle import plan_headroom
+from berth.rules.plan import Delete
 from tests.support import make
 from tests.support.manual import ROOT
 
@@ -115,6 +119,31 @@ def test_with_no_room_for_both_the_old_places_go_only_when_a_keeper_stands_by(st
     stage.stop_holds()
     stage.bind(keeper, "b")
     assert stage[new].status.phase == "Available"
+
+
+@pytest.mark.parametrize("first", ["takeover", "handover"])
+def test_a_takeover_and_a_handover_on_one_node_take_turns(stage, first, monkeypatch):
+    stage.add_node("c", cpu=3)
+    pod, headroom = kept(stage, "ccc")
+    resize(stage, "1500m")
+    held, heir, _ = (place for place in places(stage) if not place.node)
+    stage.find_no_room(held)
+    stage.stop_holds()
+    stage.bind(*stage.snapshot.holds(held.uid), "c")
+    (old,) = (place for place in places(stage) if place.room["cpu"] == 1000)
+    (victim,), delete = stage.snapshot.holds(old.uid), stage._delete
+    slow_to_go = victim if first == "takeover" else old
+    monkeypatch.setattr(stage, "_delete", lambda obj: obj.uid == slow_to_go.uid or delete(obj))
+    stage.find_no_room(heir)
+    earlier = stage.snapshot.copy()
+
+    new = stage.replace(pod)
+
+    assert bool(new.claim) == (first == "handover")
+    if new.claim:
+        assert Delete(old) in plan_headroom(headroom.key, earlier, stage.now).actions
+        earlier.put(replace(new, spec=PodSpec()))  # So small that it is not in the way itself.
+        assert Delete(old) not in plan_headroom(headroom.key, earlier, stage.now).actions
 
 
 def test_old_places_stay_where_giving_them_up_would_not_help(stage):
