@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 
 from berth.api.autoscalers import AutoscalerStatus
-from berth.api.meta import Object, Struct
+from berth.api.meta import Object, Struct, object_key
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Forbidden, Gone, NotFound, error_from
 from berth.cluster.kinds import collection_path, decode
@@ -25,6 +25,18 @@ _LONGEST_PAUSE_SECONDS = 2
 class _Event(Struct, frozen=True):
     type: str
     object: msgspec.Raw
+
+
+class _Stamp(Struct, frozen=True):
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = "0"
+
+
+class _Stamped(Struct, frozen=True):
+    """The little of an object that tells whether it has changed."""
+
+    metadata: _Stamp = _Stamp()
 
 
 class Sink(Protocol):
@@ -54,6 +66,8 @@ class Watch:
         self.heard_at = time.monotonic()
         self._in_touch = False
         """Whether it has heard news since it was last cut off. Otherwise its objects may be of any age."""
+        self._intact = False
+        """Whether the sink is known to have all that was delivered, so that a relist need only add to it."""
         self._refused = False
         self._client = client
         self._path = collection_path(kind, namespace)
@@ -70,13 +84,14 @@ class Watch:
                 failures = 0
             except Exception as error:
                 if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
-                    listed, failures = False, failures + 1
+                    listed, self._intact, failures = False, False, failures + 1
                     self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
                     continue
                 self._in_touch = self.relisting = self._in_touch and isinstance(error, Gone)
                 self.connected = False
                 # After anything unforeseen, an event may have been lost.
                 foreseen = isinstance(error, ClusterError)
+                self._intact = self._intact and foreseen
                 listed = listed and foreseen and not isinstance(error, Gone)
                 log.warning(
                     "watch broke", extra={"kind": self.kind.__name__, "error": str(error)}, exc_info=not foreseen
@@ -100,13 +115,18 @@ class Watch:
                 self._refused = self.connected = False
                 sink.set_read(self.kind, True)
             version = int(page.metadata.resource_version)
+            # Versions that have gone backwards, as after a restore, prove nothing.
+            seen_up_to = self.version if self._intact and version >= self.version else 0
             for item in page.items or ():
-                if obj := self._decode(item):
+                stamp = msgspec.json.decode(item, type=_Stamped).metadata if seen_up_to else None
+                if stamp and int(stamp.resource_version) <= seen_up_to:
+                    keys.add(object_key(stamp.namespace, stamp.name))
+                elif obj := self._decode(item):
                     keys.add(obj.key)
                     sink.put(obj)
         self.version = version
         sink.keep_only(self.kind, keys, version)
-        self._in_touch = True
+        self._in_touch = self._intact = True
 
     def _follow(self, sink: Sink) -> None:
         seconds = random.randint(_WATCH_SECONDS * 2 // 3, _WATCH_SECONDS)

@@ -92,17 +92,22 @@ def test_a_silent_watch_is_noticed_and_its_process_is_not_ready(cluster, relay):
 
 
 def test_an_expired_watch_lists_again_and_misses_no_deletion(cluster, relay):
-    cluster.add_nodes(a=1)
+    cluster.add_nodes(a=2)
+    bystander = cluster.reserve(make.reservation("bystander", app="other"))
+    (unchanged,) = map(uid, cluster.holds())
     reservation = cluster.reserve(make.reservation("room"))
 
     for expiry in ("status", "event"):
-        (hold,), lists = cluster.holds(), relay.pod_lists
+        (hold,), lists = [each for each in cluster.holds() if uid(each) != unchanged], relay.pod_lists
         relay.go_silent()
         cluster.delete(hold, gracePeriodSeconds=0)
         relay.recover(expiry)
 
         eventually(lambda lists=lists: relay.pod_lists > lists)
         eventually(lambda: cluster.held(reservation) == ["1"])
+        cluster.until_phase(reservation, "Available")
+    phases = [seen.get("status", {}).get("phase") for seen in cluster.history.of(bystander)]
+    assert set(phases[phases.index("Available") :]) == {"Available"}
 
 
 @pytest.mark.parametrize("slow", ["", "/status"], ids=["claim", "nomination"])
