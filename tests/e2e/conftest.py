@@ -17,6 +17,15 @@ def pytest_addoption(parser):
     group.addoption("--brief", action="store_true", help="fewer rounds and variants, for CI")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "not_brief: left out by --brief, since CI has a test much like it")
+
+
+def pytest_runtest_setup(item):
+    if item.config.option.brief and item.get_closest_marker("not_brief"):
+        pytest.skip("left out by --brief")
+
+
 def pytest_sessionstart(session):
     options = session.config.option
     if not (options.kubeconfig and options.image):

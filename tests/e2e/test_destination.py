@@ -29,6 +29,7 @@ def configure(scene, folder, text):
     eventually(lambda: not any(map(scene.get, old)), 90)
 
 
+@pytest.mark.not_brief
 def test_no_pod_is_evicted_while_the_pull_of_its_hold_hangs(scene, tmp_path):
     source, destination, _ = scene.nodes[:3]
     (old,) = scene.serve([app := App("web", lingering=0)], source)

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.pod import Pod
@@ -12,6 +14,7 @@ from tests.support.manual import commands_in
 from tests.support.read import eventually, labels, name, node_of, ready, uid
 
 
+@pytest.mark.not_brief
 def test_the_manuals_way_to_configure_takes_effect_and_survives_an_upgrade(scene, target, tmp_path):
     (tmp_path / "config.yaml").write_text("holds: {labels: {team: platform}}\n")
     scene.shell(f"cd {tmp_path}\n{commands_in('configuration.md')}")
@@ -37,6 +40,7 @@ def test_every_call_reaches_the_webhook_while_it_is_restarted(scene):
     assert set(reached) == {True}, f"{reached.count(False)} of {len(reached)} calls failed open"
 
 
+@pytest.mark.not_brief
 def test_removal_in_mid_move_leaves_workloads_serving(scene, target):
     app, node = App("web", starting=12), scene.nodes[0]
     (old,) = scene.serve([app], node)

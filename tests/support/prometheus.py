@@ -88,5 +88,5 @@ def prometheus(folder, loads, token):
         door = make_server(LOOPBACK, 0, app, threaded=True)
         threading.Thread(target=door.serve_forever, daemon=True).start()
         stack.callback(door.shutdown)
-        url = stack.enter_context(scraping(folder, [f"{LOOPBACK}:{door.port}"], honor_labels=True))
+        url = stack.enter_context(scraping(folder, [f"{LOOPBACK}:{door.port}"], job_name="nodes", honor_labels=True))
         yield url, f"http://{LOOPBACK}:{door.port}"

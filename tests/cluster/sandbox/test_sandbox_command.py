@@ -142,7 +142,7 @@ def test_the_demo_runs_from_an_installed_package(own_sandbox, kubernetes, tmp_pa
     stage = Cast()
     stage.serving("lonely")
     (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": stage.manifests()}))
-    assert "lonely" in run("env/bin/berth", "audit", "-f", "cluster.json", "-o", "html")
+    assert "lonely" in run("env/bin/berth", "audit", "--from", "cluster.json", "-o", "html")
     version = run("env/bin/berth", "--version").strip()
     printed = run("env/bin/berth", "manifests", f"--image=kube-berth:{version}")
     assert "kind: CustomResourceDefinition" in printed
