@@ -1,6 +1,8 @@
 PYTHON ?= python3
 KUBERNETES ?= 1.34.3
 BIN := .venv/bin
+# Tests start the command hundreds of times, and compiling it takes as long as loading it.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test browser e2e soak bench dist lint pins
 

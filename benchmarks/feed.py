@@ -67,10 +67,14 @@ class Feed(Relay):
             self._news.notify_all()
 
     def answer(self, request: Request) -> Answer:
+        if request.method == "POST" and "dryRun" in request.query:
+            return 201, [request.body]
         if request.method != "GET" and "/leases" not in request.path:
             self.writes.append(f"{request.method} {request.path}")
-        if request.method == "GET" and request.path in self._in_namespaces and "fieldSelector" not in request.query:
-            return 200, [self._page(self._in_namespaces[request.path], request.query)]
+        if request.method == "GET" and request.path in self._in_namespaces:
+            name, items = request.query.get("fieldSelector", "").partition("=")[2], self._in_namespaces[request.path]
+            named = [item for item in items if not name or msgspec.json.decode(item, type=Object).name == name]
+            return 200, [self._page(named, request.query)]
         kind = self._kinds.get(request.path)
         if kind is None or request.method != "GET":
             return super().answer(request)

@@ -76,6 +76,7 @@ class Generated:
         stamps = {
             "uid": str(uuid.UUID(int=self._dice.getrandbits(128))),
             "resourceVersion": str(next(self.versions)),
+            "generation": 1,
             "creationTimestamp": self._some_time(),
         }
         body = type_fields(kind) | body | {"metadata": stamps | body["metadata"]}
