@@ -20,7 +20,7 @@ def test_install_upgrade_in_mid_move_roll_back_and_uninstall(target, request):
     scene, app, node = Scene(target, "berth-e2e-chart"), App("web"), target.nodes[0]
     request.addfinalizer(
         lambda: target.shell(
-            "kubectl delete namespace berth-e2e-chart --wait=false; "
+            "kubectl delete namespace berth-e2e-chart berth-system berth-holds --ignore-not-found; "
             + commands_in("install.md", "sh", "## Remove").splitlines()[-1]
         )
     )
