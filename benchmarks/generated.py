@@ -118,7 +118,8 @@ class Generated:
             )
             self._add_pod(pods["metadata"] | metadata, pods["spec"], node)
         if replicas >= 3:
-            status = {"disruptionsAllowed": 1, "currentHealthy": replicas, "desiredHealthy": replicas - 1}
+            healthy = {"currentHealthy": replicas, "desiredHealthy": replicas - 1}
+            status = {"observedGeneration": 1, "disruptionsAllowed": 1} | healthy
             metadata = {"name": name, "namespace": namespace}
             self._add(PodDisruptionBudget, {"metadata": metadata, "spec": {"selector": selector}, "status": status})
 
@@ -164,7 +165,11 @@ class Generated:
             "name": f"hold-{uid}-1",
             "namespace": keys.HOLDS_NAMESPACE,
             "labels": {keys.HOLD_ROLE: KEEPER, keys.HOLD_RESERVATION: uid, keys.HOLD_OWNER_NAMESPACE: namespace},
-            "annotations": {keys.HOLD_NODE: node, keys.HOLD_ROOM: json.dumps({"cpu": 110, "memory": 160 * 2**20})},
+            "annotations": {
+                keys.HOLD_NODE: node,
+                keys.HOLD_ROOM: json.dumps({"cpu": 110, "memory": 160 * 2**20}),
+                keys.DO_NOT_DISRUPT: "true",
+            },
             "ownerReferences": [controller_reference("Reservation", name, uid)],
         }
         containers = [{"name": "hold", "image": "pause", "resources": {"requests": room}}]

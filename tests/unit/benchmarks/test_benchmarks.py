@@ -6,15 +6,18 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from benchmarks import objects, report, traffic
+from benchmarks import objects, planning, report, traffic
 from benchmarks.figures import Figure, alternate
 from benchmarks.generated import Generated
-from berth.api.config import Config
+from berth.api.config import Config, HoldConfig
 from berth.api.pod import Pod
 from berth.cluster.kinds import decode
 from berth.rules.handover.steps import plan_handover
+from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.reservations.lifecycle import plan_reservation
+from berth.rules.reservations.orphans import plan_hold
 from berth.rules.snapshot import Snapshot
+from berth.runtime.policies import load_policy
 from tests.support.objects import NOW
 
 
@@ -71,3 +74,11 @@ def test_the_generated_cluster_has_its_stated_size_and_is_at_rest():
     for reservation in snapshot.reservations:
         assert not plan_reservation(reservation.name, snapshot, NOW, Config()).actions
         assert not plan_handover(reservation.node, snapshot, NOW, Config()).actions
+        assert not any(plan_hold(hold.key, snapshot, HoldConfig()).actions for hold in snapshot.holds(reservation.uid))
+
+
+def test_the_generated_cluster_gives_a_rebalance_cycle_work():
+    snapshot = Snapshot(decode(kind, item) for kind, items in Generated(40).listed.items() for item in items)
+    cycle = Cycle(load_policy(planning.POLICY), snapshot, NOW, Config())
+    moves = [cycle.accept(candidate) for candidate in cycle.candidates(lambda _: False) if not candidate.refusal]
+    assert len(moves) >= 40
