@@ -1,6 +1,7 @@
 """For `make bench`: the seconds from asking until a new pod is Ready, as a line of JSON for each pod."""
 
 import json
+import random
 import time
 
 import click
@@ -17,7 +18,7 @@ def _until_a_new_pod_is_ready(scene, manifest):
     created = scene.create(manifest)
     while not any(
         ready(pod) and uid(pod) not in known
-        for _, pod in scene.history.events("Pod")
+        for _, pod in scene.history.seen("Pod")
         if pod["metadata"]["namespace"] == scene.namespace
     ):
         assert time.perf_counter() < began + 60, scene.get(created)
@@ -39,12 +40,15 @@ def main(kubeconfig, image, repeats):
     target.install()
     scene = Scene(target, "berth-bench")
     scene.run(make.deployment("web", containers=scene.idler("web", cpu="10m")["spec"]["containers"]))
+    phases = random.Random(0)
     for repeat in range(repeats):
         for way in ("plain", "planned", "unplanned"):
             (pod,) = scene.ready_pods("web", 1)
             other = next(node for node in target.nodes if node != node_of(pod))
             plan = {keys.PLANNED_NODE: other} if way == "planned" else {}
             job = make.job(f"{way}-{repeat}", pod, annotations=plan, mode="Surge")
+            # A kubelet looks at its containers once a second, and the last pod went on that beat.
+            time.sleep(phases.random())
             seconds = _until_a_new_pod_is_ready(scene, scene.idler("plain", cpu="10m") if way == "plain" else job)
             click.echo(json.dumps({"way": way, "seconds": seconds}))
 

@@ -31,7 +31,11 @@ class History:
         newest = max(map(version, current), default=0)
         events = self._events[kind]
         eventually(lambda: not newest or (events and version(events[-1][1]) >= newest))
-        return list(events)
+        return self.seen(kind)
+
+    def seen(self, kind):
+        """Those that the watch has brought so far, which costs no request."""
+        return list(self._events[kind])
 
     def of(self, obj):
         return [seen for _, seen in self.events(obj["kind"]) if uid(seen) == uid(obj)]
