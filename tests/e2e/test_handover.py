@@ -11,7 +11,11 @@ MOVES = 20
 LINGER = "e2e.berth.dev/linger"
 
 
-@pytest.mark.parametrize("needs", [{"cpu": "500m"}, {"cpu": "10m", "ports": [18080]}], ids=["exact-fit", "host-port"])
+@pytest.mark.parametrize(
+    "needs",
+    [{"cpu": "500m"}, pytest.param({"cpu": "10m", "ports": [18080]}, marks=pytest.mark.not_brief)],
+    ids=["exact-fit", "host-port"],
+)
 def test_a_statefulsets_pod_gets_its_room_ahead_of_older_pods(scene, needs, pytestconfig):
     db, nodes = App("db", lingering=0), scene.nodes[:2]
     for node in nodes if "ports" not in needs else ():

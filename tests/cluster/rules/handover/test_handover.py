@@ -8,10 +8,10 @@ from tests.support.read import allocated, condition, eventually, name, node_of, 
 ROUNDS = 100
 
 
-def contest(cluster, **stranger):
-    """A hundred handovers on one node, each in front of twenty older Pending strangers."""
-    cluster.add_nodes(only=ROUNDS)
-    reservations = cluster.create_all(make.reservation(f"room-{n}", f"owner-{n}") for n in range(ROUNDS))
+def contest(cluster, rounds=ROUNDS, **stranger):
+    """Many handovers on one node, each in front of twenty older Pending strangers."""
+    cluster.add_nodes(only=rounds)
+    reservations = cluster.create_all(make.reservation(f"room-{n}", f"owner-{n}") for n in range(rounds))
     eventually(lambda: all(phase(r) == "Available" for r in cluster.list("Reservation")), 120)
     strangers = cluster.create_all(make.pod(f"stranger-{n}", **stranger) for n in range(20))
     hopefuls = cluster.create_all(make.reservation(f"hopeful-{n}", "nobody") for n in range(3))
@@ -34,9 +34,10 @@ def test_the_owner_beats_older_strangers_every_time(cluster):
 
 
 @pytest.mark.with_extender
-def test_the_fence_stops_strangers_of_higher_priority(cluster):
+@pytest.mark.parametrize("rounds", [20, pytest.param(ROUNDS, marks=pytest.mark.soak)])
+def test_the_fence_stops_strangers_of_higher_priority(cluster, rounds):
     cluster.create(make.priority_class("patient", 1000, preempts=False))
-    contest(cluster, priorityClassName="patient")
+    contest(cluster, rounds, priorityClassName="patient")
 
 
 @pytest.mark.both_ways
