@@ -171,6 +171,19 @@ def test_two_pods_share_the_room_that_one_move_makes(cluster):
     assert [node_of(cluster.get(pod)) for pod in gang] == ["gpu-0"] * 2
 
 
+def test_room_is_made_beside_the_pod_that_the_waiting_one_must_be_near(cluster):
+    cluster.add_nodes(a=4, b=4)
+    apps = [(make.deployment(app, cpu=cpu), "a") for app, cpu in (("cache", 1), ("web", 2))]
+    place(cluster, apps)
+    big = cluster.until(cluster.create(make.pod("big", 3, affinity=make.close_to("cache"))), unschedulable)
+
+    cluster.berth("make-room", "big")
+
+    assert node_of(cluster.get(big)) == "a"
+    assert [node_of(pod) for app in ("cache", "web") for pod in cluster.ready_pods(app, 1)] == ["a", "b"]
+    assert cluster.fewest_ready("web") == 1
+
+
 def test_if_one_of_a_gang_loses_its_room_no_victim_is_touched(cluster):
     gpu_cluster(cluster, [[2], [2], [3, 3], [3, 3]])
     wait_with(cluster, "big", 8, 8)

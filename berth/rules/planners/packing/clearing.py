@@ -12,7 +12,10 @@ from msgspec import structs
 
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
+from berth.api.podspec import PodAffinity
 from berth.rules.placement.fit import footprint, misfit, needs_more_than_room, place
+from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.topology import has_its_company
 from berth.rules.planners.packing.gaps import Ints
 from berth.rules.planners.packing.rehousing import Move, Planner
 from berth.rules.reservations.standin import StandIn
@@ -137,11 +140,11 @@ class _Search:
             return
         gone = {pod.uid for pod in _victims_in(path)}
         pods = [pod for pod in self._movable(gap) if pod.uid not in gone] if count else []
-        if len(pods) < count or not self._fits(path, gap, pods):
+        if len(pods) < count or not self._may_fit(path, gap, pods):
             return
         # With such rules, a pod may have to go that frees nothing which is short.
         picky = needs_more_than_room(self._waiting[len(path)].pod, self._world)
-        forced = [pod for pod in pods if picky and not self._fits(path, gap, [p for p in pods if p is not pod])]
+        forced = [pod for pod in pods if picky and not self._may_fit(path, gap, [p for p in pods if p is not pod])]
         rest = [pod for pod in pods if pod not in forced]
         short = short - self._total(forced)
         more = self._covers(rest, short.tolist(), count - len(forced), picky) if len(forced) <= count else iter(())
@@ -163,19 +166,33 @@ class _Search:
                 left = [amount - part for amount, part in zip(short, size, strict=True)]
                 yield from ((pod, *rest) for rest in self._covers(pods[position + 1 :], left, count - 1, picky))
 
+    def _may_fit(self, path: _Path, gap: int, movable: Sequence[Pod]) -> bool:
+        """Once some of these have left. More leaving only helps, unless it must be near one of them."""
+        if self._fits(path, gap, movable):
+            return True
+        pod, node = self._waiting[len(path)].pod, self._sizes.nodes[gap].name
+        return (
+            bool(pod.spec.attractions)
+            and has_its_company(_on(node, pod), self._world, self._assuming(path, gap, ()))
+            and not misfit(_unattracted(pod), node, self._world, self._assuming(path, gap, movable))
+        )
+
     def _fits(self, path: _Path, gap: int, leaving: Sequence[Pod]) -> bool:
+        pod, node = self._waiting[len(path)].pod, self._sizes.nodes[gap].name
+        return not misfit(pod, node, self._world, self._assuming(path, gap, leaving))
+
+    def _assuming(self, path: _Path, gap: int, leaving: Sequence[Pod]) -> Assuming:
         self._planner.effort.spend(_FOR_A_FIT + 4e-6 * len(path))
         stand_in, node = self._waiting[len(path)], self._sizes.nodes[gap].name
         earlier = [
             _on(self._sizes.nodes[at].name, each.pod) for each, (at, _) in zip(self._waiting, path, strict=False)
         ]
-        assuming = replace(
+        return replace(
             stand_in.assuming,
             gone=stand_in.assuming.gone | {pod.uid for pod in (*_victims_in(path), *leaving)},
             company=(*stand_in.assuming.company, *earlier),
             beside=footprint(pod for pod in earlier if pod.node == node),
         )
-        return not misfit(stand_in.pod, node, self._world, assuming)
 
     def _all_fit_after(self, moves: Sequence[Move], path: _Path) -> bool:
         """Where the victims land matters to affinity and spread."""
@@ -240,6 +257,11 @@ def _victims_in(path: _Path) -> list[Pod]:
 
 def _on(node: str, pod: Pod) -> Pod:
     return Pod(pod.metadata, structs.replace(pod.spec, node_name=node))
+
+
+def _unattracted(pod: Pod) -> Pod:
+    affinity = structs.replace(pod.spec.affinity, pod_affinity=PodAffinity())
+    return Pod(pod.metadata, structs.replace(pod.spec, affinity=affinity))
 
 
 def _least_missed(pod: Pod) -> tuple[object, ...]:

@@ -14,6 +14,8 @@ from berth.api.job import JobSpec, PodMigrationJob
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.search import Search
 from berth.rules.placement.fit import misfit
+from berth.rules.placement.restriction import Assuming
+from berth.rules.placement.topology import has_its_company
 from berth.rules.planners.consolidation import Wishes, consolidate
 from berth.rules.planners.making_room import make_room
 from berth.rules.planners.packing.effort import Effort
@@ -146,7 +148,16 @@ def test_room_is_made_by_the_fewest_moves(seed):
             <= snapshot.nodes.get(node).allocatable["cpu"]
             for node in nodes
         )
-        return roomy and can_all_move(forecast, victims, nodes, lambda: all_fit(forecast, waiting, nodes), held=held)
+        return (
+            roomy
+            and all(can_stand_by(each, node, victims) for each, node in zip(waiting, nodes, strict=True))
+            and can_all_move(forecast, victims, nodes, lambda: all_fit(forecast, waiting, nodes), held=held)
+        )
+
+    def can_stand_by(each, node, victims):
+        """Its hold does so before any victim has landed, so it cannot count on their company."""
+        placed = replace(each, spec=replace(each.spec, node_name=node))
+        return has_its_company(placed, snapshot, Assuming({victim.uid for victim in victims if victim.node == node}))
 
     def held(each, node):
         return Search(each, snapshot).allows_any([snapshot.nodes.get(node)])
@@ -167,6 +178,21 @@ def test_room_is_made_by_the_fewest_moves(seed):
         assert plan.fewest_moves <= fewest
         replay(forecast, plan.moves)
         assert all_fit(forecast, waiting, plan.nodes)
+
+
+@pytest.mark.parametrize("key", [make.HOST, make.ZONE])
+@pytest.mark.parametrize(("cpu", "moved"), [(3, ["web"]), (4, None)], ids=["beside it", "only in its place"])
+def test_the_pod_that_a_waiting_one_must_be_near_stays(key, cpu, moved):
+    stage = Cast()
+    for name, zone in ("a1", "b2"):
+        stage.add(make.node(name, 4, {make.HOST: name, make.ZONE: zone}), {"allocatable": {"cpu": 4, "pods": 110}})
+    stage.serving("cache", "Deployment", 1, ["a"], cpu=1)
+    stage.serving("web", "Deployment", 1, ["a"], cpu=2)
+    waiting = pod("big", cpu=cpu, affinity=make.close_to("cache", key))
+
+    plan = make_room([waiting], stage.snapshot, stage.now, Config(), Effort(6), {})
+
+    assert ([move.pod.labels["app"] for move in plan.moves] if plan.nodes else None) == moved
 
 
 PAIRS = st.tuples(st.integers(0, 5), st.integers(1, 4))
