@@ -103,7 +103,7 @@ def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    return Plan(independently(_take_charge(job, move.mode), *set_mode(report, move.mode, gap=verdict.gap).actions()))
+    return Plan(independently(*_take_charge(job, move.mode), *set_mode(report, move.mode, gap=verdict.gap).actions()))
 
 
 def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
@@ -114,13 +114,16 @@ def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
     return report.remember(mode=mode, gap=gap)
 
 
-def _take_charge(job: PodMigrationJob, mode: str) -> Patch:
+def _take_charge(job: PodMigrationJob, mode: str) -> list[Patch]:
+    """Only once: if the status that follows is refused, each pass would repeat it."""
+    unnamed = job.terse and mode != EVICT_DIRECTLY and not job.spec.reservation_options.reservation_ref
+    if keys.FINALIZER in job.metadata.finalizers and not unnamed:
+        return []
     metadata: Json = {"finalizers": list(dict.fromkeys((*job.metadata.finalizers, keys.FINALIZER)))}
     if job.labels.get(keys.ORIGIN) in (keys.FROM_DRAIN, keys.FROM_REBALANCE, keys.FROM_EVICTION):
         # Nobody applies such a job, and the API server spends less on each write once it tracks no field's owner.
         metadata["managedFields"] = [{}]
-    named = naming(job.reservation_name) if job.terse and mode != EVICT_DIRECTLY else {}
-    return Patch(job, {"metadata": metadata} | named, exact=True)
+    return [Patch(job, {"metadata": metadata} | (naming(job.reservation_name) if unnamed else {}), exact=True)]
 
 
 def _turn_of(

@@ -2,8 +2,11 @@
 
 import pytest
 
+from berth.api import keys
 from berth.api.config import Config, Limits
 from berth.api.workloads import Deployment, ReplicaSet
+from berth.rules.jobs.queue import plan_queue
+from berth.rules.plan import Patch
 from tests.support import make
 from tests.support.cast import Cast
 
@@ -39,6 +42,16 @@ def test_a_job_without_room_yields_only_to_one_that_could_move(stage, hindrance,
     assert stage[job].status.phase == "Pending"
     stage.advance(2)
     assert (stage[job].under_way, stage[stuck].under_way) == (gets_the_turn, not gets_the_turn)
+
+
+@pytest.mark.parametrize(("finalizers", "parts"), [([], ["metadata", "status"]), ([keys.FINALIZER], ["status"])])
+def test_a_start_that_is_tried_again_repeats_only_what_is_missing(stage, finalizers, parts):
+    stage.move(stage.serving("first"), "one")
+    stage.patch(stage.move(stage.serving("second"), "two"), metadata={"finalizers": finalizers})
+
+    plan = plan_queue(stage.snapshot, stage.now, Config())
+
+    assert [part for action in plan.actions if isinstance(action, Patch) for part in action.changes] == parts
 
 
 def test_a_second_job_for_a_pod_is_refused(stage):
