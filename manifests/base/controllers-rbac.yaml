@@ -74,7 +74,7 @@ rules:
     resources: [jobs]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csinodes, volumeattachments]
+    resources: [storageclasses, csinodes, volumeattachments, csidrivers, csistoragecapacities]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
