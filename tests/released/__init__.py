@@ -1,1 +1,0 @@
-"""The names that programs may rely on. To record a release: `python -m tests.released > tests/released/names.txt`."""
