@@ -1,3 +1,1 @@
 """The `berth` and `kubectl-berth` commands."""
-
-import berth.moved  # noqa: F401

@@ -1,3 +1,1 @@
 """The controllers: they hold room, hand it over and move pods."""
-
-import berth.moved  # noqa: F401

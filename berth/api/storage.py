@@ -110,6 +110,23 @@ class CSINode(Object, frozen=True):
     spec: CSINodeSpec = CSINodeSpec()
 
 
+class CSIDriverSpec(Struct, frozen=True):
+    attach_required: bool = True
+    storage_capacity: bool = False
+    """Whether it publishes CSIStorageCapacity objects, which the scheduler then goes by."""
+
+
+class CSIDriver(Object, frozen=True):
+    spec: CSIDriverSpec = CSIDriverSpec()
+
+
+class CSIStorageCapacity(Object, frozen=True):
+    storage_class_name: str = ""
+    node_topology: LabelSelector | None = None
+    capacity: Quantity | None = None
+    maximum_volume_size: Quantity | None = None
+
+
 class AttachmentSource(Struct, frozen=True):
     persistent_volume_name: str = ""
 

@@ -35,6 +35,8 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     storage.PersistentVolumeClaim: ("v1", "persistentvolumeclaims"),
     storage.StorageClass: ("storage.k8s.io/v1", "storageclasses"),
     storage.CSINode: ("storage.k8s.io/v1", "csinodes"),
+    storage.CSIDriver: ("storage.k8s.io/v1", "csidrivers"),
+    storage.CSIStorageCapacity: ("storage.k8s.io/v1", "csistoragecapacities"),
     storage.VolumeAttachment: ("storage.k8s.io/v1", "volumeattachments"),
     network.Service: ("v1", "services"),
     network.NetworkPolicy: ("networking.k8s.io/v1", "networkpolicies"),

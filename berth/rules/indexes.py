@@ -13,7 +13,7 @@ from berth.api.network import NetworkPolicy, Service
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.setback import Setback
-from berth.api.storage import PersistentVolume, VolumeAttachment
+from berth.api.storage import CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
     PodDisruptionBudget,
@@ -138,6 +138,7 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     NodeDrain: _drain_entries,
     Headroom: lambda _: [("all",)],
     PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
+    CSIStorageCapacity: lambda capacity: [("class", capacity.storage_class_name)],
     VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
     ReplicaSet: _replica_set_entries,
     Service: lambda service: [("hash", service.namespace)] if keys.TEMPLATE_HASH in service.spec.selector else [],

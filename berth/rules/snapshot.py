@@ -19,7 +19,7 @@ from berth.api.preview import Preview
 from berth.api.pulse import Pulse
 from berth.api.reservation import Reservation
 from berth.api.setback import Setback
-from berth.api.storage import PersistentVolume, VolumeAttachment
+from berth.api.storage import CSIDriver, CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
     Deployment,
@@ -49,6 +49,8 @@ OPTIONAL: tuple[type[Object], ...] = (
     Service,
     NetworkPolicy,
     VolumeAttachment,
+    CSIDriver,
+    CSIStorageCapacity,
     NodeDrain,
     Headroom,
 )

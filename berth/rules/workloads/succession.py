@@ -33,7 +33,7 @@ class Removal(NamedTuple):
 
 def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Lack | None:
     """A controller that Berth does not know is taken to replace its pods, unless they are made to run once."""
-    if pod.node and (owner := unknown_controller(pod)) and pod.spec.restart_policy in ("Never", "OnFailure"):
+    if pod.node and (owner := unknown_controller(pod)) and _runs_once(pod):
         once = f"it is made to run once (restartPolicy {pod.spec.restart_policy})"
         return Lack(f"{once}, and Berth cannot tell whether {owner.kind} {owner.name} would try again")
     controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
@@ -43,6 +43,16 @@ def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Lack | 
         return Lack(why)
     rule = _RULES.get(type(controller))
     return rule(pod, controller, snapshot, removal) if rule else None
+
+
+def restarts_work(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether it is running to completion, so that its replacement would have to begin again."""
+    of_a_job = pod.controller is not None and workload_kind(pod.controller) is Job
+    return pod.active and bool(pod.node) and (of_a_job or _runs_once(pod))
+
+
+def _runs_once(pod: Pod) -> bool:
+    return pod.spec.restart_policy in ("Never", "OnFailure")
 
 
 def unknown_controller(pod: Pod) -> Reference | None:

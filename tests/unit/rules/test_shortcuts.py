@@ -11,7 +11,6 @@ from berth.api.config import Config
 from berth.api.memo import Memo
 from berth.api.pod import Pod
 from berth.api.room import HostPort, Room
-from berth.moved.planning import pack
 from berth.rules.handover.fence import Fence, fence_on, refusals
 from berth.rules.moves.forecast import Forecast
 from berth.rules.placement.fit import displace, footprint, misfit, place, shortage, taken, used_on
@@ -162,23 +161,6 @@ def test_a_large_node_that_is_nearly_empty_ranks_before_many_tiny_empty_ones():
     ]
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
     assert Forecast(Snapshot(objects), NOW, Config()).consider(job, moved).destination == "large"
-
-
-def test_packing_considers_every_node_unless_told_to_sample():
-    nodes = [*(node(f"n{n:02}", 4) for n in range(60)), node("tight", 1)]
-    assert [pack([pod("p")], Snapshot(nodes), nodes, sample)[0][1] for sample in (None, 50)] == ["tight", "n00"]
-
-
-@given(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=2), max_size=6))
-def test_packing_is_the_same_when_it_remembers_full_nodes(batches):
-    nodes, too_full = [node("a", 4), node("b", 5)], {}
-    snapshot = Snapshot(nodes)
-    for batch, sizes in enumerate(batches):
-        pods = [pod(f"p{batch}-{n}", "home", cpu=cpu) for n, cpu in enumerate(sizes)]
-        plan = pack(pods, snapshot, nodes, 1, too_full)
-        assert plan == pack(pods, snapshot, nodes, 1)
-        for moved, destination in plan:
-            snapshot.put(pod(moved.name, destination, cpu=moved.room["cpu"] // 1000))
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.lists(st.integers(1, 2), max_size=1), st.booleans()), max_size=5))
