@@ -106,6 +106,7 @@ PLANNED_NODE = "berth.dev/planned-node"
 # On the jobs of intercepted evictions.
 ASKED_AT = "berth.dev/asked-at"
 OCCASION = "berth.dev/occasion"
+LAST_MOMENT = "berth.dev/last-moment"
 
 # On a drain's jobs.
 DRAIN_UID = "berth.dev/drain-uid"
@@ -122,6 +123,7 @@ EVICT_ANYWAY = "descheduler.alpha.kubernetes.io/evict"
 
 # On pods in a move, written by Berth.
 RELEASED = "berth.dev/released"
+SCALE_DOWN_MARKS = "berth.dev/scale-down-marks"
 EXPENDABLE = "berth.dev/expendable"
 SOFT_EVICTION = "scheduling.koordinator.sh/soft-eviction"
 
@@ -135,6 +137,7 @@ NODE_ID = "berth.dev/node-id"
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 NODE_POOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"

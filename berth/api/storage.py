@@ -63,6 +63,8 @@ class VolumeSpec(Struct, frozen=True):
     claim_ref: Reference | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
     csi: CsiSource = CsiSource()
+    local: Struct | None = None
+    host_path: Struct | None = None
     aws_elastic_block_store: Struct | None = None
     azure_disk: Struct | None = None
     cinder: Struct | None = None
@@ -111,7 +113,7 @@ class CSINode(Object, frozen=True):
 
 
 class CSIDriverSpec(Struct, frozen=True):
-    attach_required: bool = True
+    prevent_pod_scheduling_if_missing: bool = False
     storage_capacity: bool = False
     """Whether it publishes CSIStorageCapacity objects, which the scheduler then goes by."""
 
