@@ -15,6 +15,7 @@ from berth.rules.moves.spares import places_for
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import footprint, needs_more_than_room, used_on
 from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, job_with_room
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
 
@@ -32,6 +33,8 @@ class _Step(NamedTuple):
     """Whether a plan has chosen its node."""
     in_turn: bool
     """Whether that choice may rest on the order of the moves."""
+    ungated: bool
+    """Whether its replacement gets no gate, and so could take room that a plan has chosen for another."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ def _must_follow(step: _Step, earlier: _Step) -> bool:
     """A blocked pod's job would take a slot and room from the others."""
     if earlier.verdict.obstacle or step.verdict.refusal:
         return False
+    if step.ungated and not earlier.ungated:
+        return True
     related = step.pod.namespace == earlier.pod.namespace and (
         step.recounts or earlier.recounts or (step.in_turn and earlier.in_turn)
     )
@@ -211,9 +216,9 @@ def _play(
         to = destinations.get(pod.key) if pod.active else None
         verdict = forecast.play(job, pod, [to] if to else None)
         recounts = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
-        step = _Step(
-            pod, verdict, round_, recounts, item.unheld, bool(to), bool(to) and needs_more_than_room(pod, world)
-        )
+        in_turn = bool(to) and needs_more_than_room(pod, world)
+        ungated = bool(options.planned and gets_no_gate(pod.namespace, world))
+        step = _Step(pod, verdict, round_, recounts, item.unheld, bool(to), in_turn, ungated)
         if verdict.obstacle:
             blocked.append((item, step))
         else:
