@@ -73,6 +73,17 @@ def refusal_of_a_real_pod(session: Session) -> str:
         return str(refusal)
 
 
+def refusal_of_a_privileged_hold(session: Session) -> str:
+    """What Berth's own account is told when it asks, as a dry run, for a hold that shares its node's processes."""
+    manifest = probe("", session.config().holds)
+    manifest["spec"]["hostPID"] = True
+    try:
+        session.client.impersonating(keys.CONTROLLERS_USER).create(Pod, manifest, dry_run=True)
+    except (Forbidden, Invalid) as refusal:
+        return str(refusal)
+    return ""
+
+
 def _pod(session: Session, namespace: str) -> Json:
     config, name = session.config().holds, f"berth-doctor-{secrets.token_hex(4)}"
     spec = probe("", config)["spec"]

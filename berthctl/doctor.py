@@ -14,7 +14,7 @@ from berth.api.workloads import Deployment
 from berth.cluster.errors import ApiError
 from berth.cluster.kinds import resource_path
 from berth.engine.preflight import webhook_doubt
-from berthctl.canaries import extender_is_called, hand_over, refusal_of_a_real_pod
+from berthctl.canaries import extender_is_called, hand_over, refusal_of_a_privileged_hold, refusal_of_a_real_pod
 from berthctl.following import wait_for
 from berthctl.own_pods import Part, wait_for_parts
 from berthctl.session import Session
@@ -25,6 +25,8 @@ OK, WARNING, FAILED = "ok", "warning", "failed"
 TESTED_MINORS = range(30, 35)
 
 _GUARD = "berth-dry-runs-only"
+_HOLDS_GUARD = "berth-holds-only"
+_NOT_NEEDED_FOR_A_HANDOVER = ("pods", "certificates", "interception", "previews", "holds")
 _EXPIRY_WARNING = timedelta(days=14)
 # A Ready webhook is called only once the proxies know of its pods, and the API server of its CA.
 _ROUTING_PATIENCE = timedelta(seconds=10)
@@ -63,15 +65,12 @@ def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list
         "interception": _interception,
         "extender": _extender,
         "previews": _previews,
+        "holds": _holds,
         "handover": _handover,
     }
     findings: list[Finding] = []
     for name, check in checks.items():
-        broken = [
-            f.check
-            for f in findings
-            if f.result == FAILED and f.check not in ("pods", "certificates", "interception", "previews")
-        ]
+        broken = [f.check for f in findings if f.result == FAILED and f.check not in _NOT_NEEDED_FOR_A_HANDOVER]
         try:
             result = (
                 (FAILED, f"not tried, for want of the {broken[0]}") if name == "handover" and broken else check(session)
@@ -195,4 +194,13 @@ def _previews(session: Session) -> Result:
         return OK, "Berth may create pods as a dry run, and a real one is refused"
     if f'User "{keys.CONTROLLERS_USER}" cannot' in refusal:
         return WARNING, "Berth may not try a replacement out, and judges by the template; apply the manifests again"
+    return WARNING, f"cannot tell: {refusal}"
+
+
+def _holds(session: Session) -> Result:
+    refusal = refusal_of_a_privileged_hold(session)
+    if not refusal:
+        return FAILED, f"Berth can create any pod in berth-holds: apply the policy {_HOLDS_GUARD} and its binding"
+    if _HOLDS_GUARD in refusal:
+        return OK, "in berth-holds, Berth may create only holds"
     return WARNING, f"cannot tell: {refusal}"

@@ -10,17 +10,24 @@ import yaml
 
 import manifests
 from berth.api import keys
+from berth.api.config import HoldConfig
 from berth.api.core import Secret, ValidatingWebhookConfiguration
 from berth.api.meta import Json
 from berth.cluster.client import Client
 from berth.cluster.kinds import resource_path
 from berth.runtime.documents import read_documents
+from berth.runtime.settings import load_config
 from certs.secret import SECRET_KEY
 from sandbox.controlplane import ControlPlane
 from sandbox.processes import LOOPBACK, Supervisor, free_port
 
 _TOKEN_SECONDS = 365 * 24 * 3600
 _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def _allowing_the_image(holds: HoldConfig) -> Json:
+    """As the chart does."""
+    return {} if holds.image == HoldConfig().image else {"berth.dev/hold-images": holds.image}
 
 
 class Installation:
@@ -46,6 +53,8 @@ class Installation:
         for document in documents:
             if config and document["kind"] == "ConfigMap":  # Commands read the configuration from the cluster.
                 document["data"][keys.CONFIG_FILE] = yaml.safe_dump_all(read_documents(config))
+            if config and document["kind"] == "Namespace" and document["metadata"]["name"] == keys.HOLDS_NAMESPACE:
+                document["metadata"]["annotations"] = _allowing_the_image(load_config(config).holds)
         # The API server must never dial a Service. A URL includes its path, and the controllers own one of those.
         present = self._client.get(ValidatingWebhookConfiguration, keys.WEBHOOK_CONFIGURATION)
         urls = {webhook.name: webhook.client_config.url for webhook in (present.webhooks if present else ())}

@@ -1,7 +1,10 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
+sortOptions: {order: fifo} # Otherwise the roles would come before the policies that confine them.
 resources:
   - namespaces.yaml
+  - holds-only.yaml
+  - previews.yaml
   - priority-classes.yaml
   - reservation-crd.yaml
   - podmigrationjob-crd.yaml
@@ -13,5 +16,4 @@ resources:
   - webhook-rbac.yaml
   - webhook.yaml
   - webhook-configurations.yaml
-  - previews.yaml
   - idle-labels.yaml

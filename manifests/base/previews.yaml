@@ -5,6 +5,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: berth-dry-runs-only
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1" # Before the right.
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -25,6 +27,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: berth-dry-runs-only
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: berth-dry-runs-only
   validationActions: [Deny]

@@ -38,6 +38,7 @@ extender:
   port: 8443
   healthPort: 8080
 
+# Also installs the admission policies ahead of the roles that they confine.
 uninstallHook: true # Turn it off wherever the output of `helm template` is applied as it is.
 
 certManager:

@@ -14,6 +14,11 @@
     {{- $_ := set .object.metadata.labels "pod-security.kubernetes.io/enforce" "privileged" }}
     {{- $_ := set .object.metadata.labels "pod-security.kubernetes.io/audit" "restricted" }}
   {{- end }}
+  {{- if eq .object.metadata.name "berth-holds" }}
+    {{- with dig "holds" "image" "" .root.Values.config }}
+      {{- $_ := set $.object.metadata "annotations" (dict "berth.dev/hold-images" .) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 
 {{- define "berth.Deployment" }}

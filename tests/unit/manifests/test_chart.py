@@ -161,3 +161,24 @@ def test_monitoring_has_the_shipped_rules_and_dashboard_and_finds_every_process(
         assert monitor["podMetricsEndpoints"][0]["port"] in [
             port["name"] for port in pod["spec"]["containers"][0]["ports"]
         ]
+
+
+@pytest.mark.parametrize("way", ["berth manifests", "kustomize", "helm"])
+def test_each_policy_comes_before_the_right_that_it_confines(way):
+    documents = render(manifests.WITH_EXTENDER, "image")
+    guards = {each["metadata"]["name"]: each["spec"] for each in documents if each["kind"].endswith("AdmissionPolicy")}
+    if way == "kustomize":
+        folders = (manifests.BASE, manifests.WITH_EXTENDER)
+        orders = [yaml.safe_load((folder / "kustomization.yaml").read_text())["sortOptions"] for folder in folders]
+        assert orders == [{"order": "fifo"}] * 2
+    if way == "helm":
+        documents = sorted(rendered().values(), key=lambda each: "pre-install" not in str(each["metadata"]))
+    early = documents[: next(n for n, each in enumerate(documents) if each["kind"].endswith("RoleBinding"))]
+    bound = {each["spec"]["policyName"] for each in early if each["kind"].endswith("PolicyBinding")}
+    in_force = [each["spec"] for each in early if each["kind"].endswith("Policy") and each["metadata"]["name"] in bound]
+    assert [guards[name] in in_force for name in ("berth-holds-only", "berth-dry-runs-only")] == [True, True]
+
+
+def test_the_configured_image_is_allowed_for_holds():
+    namespace = rendered(config={"holds": {"image": "example.com/idle:1"}})["Namespace", "berth-holds"]
+    assert namespace["metadata"]["annotations"] == {"berth.dev/hold-images": "example.com/idle:1"}
