@@ -54,6 +54,9 @@ _FOR_A_HEADROOM = {
     "Invalid": "Correct the field that it names.",
     "LimitTooLow": "Raise spec.limits.",
     "NothingLimited": "Give spec.replicas, or limit a resource that the pods request.",
+    "QuotaExceeded": "Raise the ResourceQuota, or keep fewer places.",
+    "PodRefused": "Mend the workload's template, or the policy that refuses it.",
+    "ReservationsIgnored": "Take the label reservation-ignored out of the workload's template.",
     "FailedCreateReservation": ADVICE[WRITE_REFUSED],
 }
 

@@ -19,7 +19,8 @@ data:
   resource.customizations.health.berth.dev_NodeDrain: *run-to-an-end
   resource.customizations.health.berth.dev_Headroom: |
     local status = obj.status or {}
-    local faults = {Invalid = true, LimitTooLow = true, NothingLimited = true, FailedCreateReservation = true}
+    local faults = {Invalid = true, LimitTooLow = true, NothingLimited = true, FailedCreateReservation = true,
+      QuotaExceeded = true, PodRefused = true, ReservationsIgnored = true}
     if status.observedGeneration == obj.metadata.generation then
       for _, condition in ipairs(status.conditions or {}) do
         if condition.type == "Ready" then

@@ -3,17 +3,21 @@
 That is the room of its pods that are stopping, and that of the places for an earlier template.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from berth.api import annotations, keys
-from berth.api.meta import find_condition
+from berth.api.meta import Reference, find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.workloads import Workload
 from berth.rules import wakeups
 from berth.rules.headroom.places import Places
+from berth.rules.placement.fit import misfit
+from berth.rules.placement.restriction import Assuming
 from berth.rules.plan import Delete, Plan, annotate, counting_on
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger
@@ -21,17 +25,17 @@ from berth.rules.reservations.offers import STUCK_AFTER
 from berth.rules.reservations.owed import misfit_on
 from berth.rules.reservations.standin import stand_in_for
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.controllers import pods_in
 
 
-def plan_inheritance(places: Places, pods: Sequence[Pod], snapshot: Snapshot, now: datetime) -> Plan:
-    """`pods` are the workload's."""
+def plan_inheritance(places: Places, workload: Workload, snapshot: Snapshot, now: datetime) -> Plan:
     heirs = {place.uid: victims for place in places.current if (victims := snapshot.victims_for(place))}
     plan = Plan.of(
         *(_follow(place, heirs[place.uid], places, snapshot, now) for place in places.current if place.uid in heirs)
     )
     busy = {victim.node for victims in heirs.values() for victim in victims}
     roomless = (place for place in places.current if place.uid not in heirs and _is_roomless(place))
-    estates = (estate for estate in _estates(places, pods, snapshot, now) if estate[0].node not in busy)
+    estates = (estate for estate in _estates(places, workload, snapshot, now) if estate[0].node not in busy)
     for place in roomless:
         if not (leaving := next((some for estate in estates if (some := _enough_of(estate, place, snapshot))), None)):
             break
@@ -67,18 +71,35 @@ def _is_roomless(place: Reservation) -> bool:
     return not place.node and cause is not None and cause.reason == status.UNSCHEDULABLE
 
 
-def _estates(places: Places, pods: Sequence[Pod], snapshot: Snapshot, now: datetime) -> Iterator[list[Pod]]:
+def _estates(places: Places, workload: Workload, snapshot: Snapshot, now: datetime) -> Iterator[list[Pod]]:
     """Node by node, what may make way; first what is going anyway."""
     by_node: dict[str, list[Pod]] = defaultdict(list)
+    pods = pods_in(Reference(uid=workload.uid), snapshot)
+    short = sum(pod.active and bool(pod.node or pod.claim) for pod in pods) < (workload.spec.replicas or 0)
     stopping = (pod for pod in pods if pod.node and pod.terminating and not pod.finished and not _was_preempted(pod))
     for pod in stopping:
         job = snapshot.job_moving(pod)
         if now < (pod.metadata.deletion_timestamp or now) + STUCK_AFTER and not (job and job.move.in_place):
             by_node[pod.node].append(pod)
+    # A replacement gets its predecessor's room without Berth, and from a keeper only while the controllers run.
+    for node in [node for node in by_node if short and not _is_contested(by_node[node], pods, snapshot)]:
+        del by_node[node]
     for old in places.outdated:
         for keeper in Ledger.of(old, snapshot).keepers:
             by_node[keeper.node].append(keeper)
     yield from by_node.values()
+
+
+def _is_contested(stopping: Sequence[Pod], pods: Sequence[Pod], snapshot: Snapshot) -> bool:
+    """Whether another workload's pod is waiting that would get their room ahead of their replacements."""
+    own, assuming = {pod.uid for pod in pods}, Assuming(gone={pod.uid for pod in stopping})
+    pod = stopping[0]
+    # The replacement of a more important pod preempts what has slipped in.
+    lowest = -math.inf if pod.spec.preemption_policy == "Never" else pod.spec.priority
+    rivals = (other for other in snapshot.unschedulable_pods() if other.uid not in own and not other.hold_role)
+    return not snapshot.paused and any(
+        other.spec.priority >= lowest and not misfit(other, pod.node, snapshot, assuming) for other in rivals
+    )
 
 
 def _was_preempted(pod: Pod) -> bool:

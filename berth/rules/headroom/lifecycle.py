@@ -10,6 +10,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import ReplicaSet, Workload
 from berth.rules import wakeups
+from berth.rules.headroom.affording import affordable, quota_waits
 from berth.rules.headroom.inheriting import plan_inheritance, promised
 from berth.rules.headroom.places import Places, is_held, new_places, sort_places
 from berth.rules.headroom.wanting import Wish, shape_for, wish_of, workload_for
@@ -17,7 +18,8 @@ from berth.rules.plan import Action, Announce, Create, Delete, Plan, counting_on
 from berth.rules.reservations import reservation_status
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
-from berth.rules.workloads.controllers import controllers_in, pods_in
+from berth.rules.workloads.controllers import controllers_in
+from berth.rules.workloads.quotas import quotas_in
 
 
 def plan_headroom(key: str, snapshot: Snapshot, now: datetime) -> Plan:
@@ -43,21 +45,27 @@ def _keep(headroom: Headroom, workload: Workload, shape: Shape, snapshot: Snapsh
     # One that is being taken is sought again only when it is spent, since it may yet come back.
     wanted = max(wish.places - sum(place.live for place in places.in_use), 0)
     current, surplus = places.current[:wanted], places.current[wanted:]
-    held, heritage = sum(map(is_held, current)), promised(places, snapshot)
+    heritage = promised(places, snapshot)
     old = [place for place in places.outdated if place.uid not in heritage]
-    bridging = [place for place in old if is_held(place)][: wanted - held]
+    bridging = [place for place in old if is_held(place)][: wanted - sum(map(is_held, current))]
     surplus += (place for place in old if place not in bridging)
-    places = places._replace(current=current, outdated=[p for p in places.outdated if p not in surplus])
+    desired = places._replace(current=current, outdated=[p for p in places.outdated if p not in surplus])
+    places, new, over_quota = affordable(headroom, desired, wanted, shape, snapshot)
+    kept, held = {place.uid for place in (*places.current, *places.outdated)}, sum(map(is_held, places.current))
+    surplus += (place for place in (*desired.current, *desired.outdated) if place.uid not in kept)
+    new = 0 if shape.refusal else new  # A pod that would not be admitted needs no room.
+    quotas = quotas_in(headroom.namespace, snapshot) if new or surplus else []
 
     def refused(why: str) -> list[Action]:
         return _report(headroom, wish.places, held, "FailedCreateReservation", why, now)
 
     manifests = new_places(headroom, shape, {place.name for place in snapshot.places_of(headroom.key)})
     return Plan.of(
-        plan_inheritance(places, pods_in(Reference(uid=workload.uid), snapshot), snapshot, now),
+        plan_inheritance(places, workload, snapshot, now),
         _giving_up([*places.useless, *surplus]),
-        Plan([Create(Reservation, manifest, refused) for manifest in islice(manifests, wanted - len(current))]),
-        Plan(_report(headroom, wish.places, held, *_state(wish, shape, places), now), due=wish.due),
+        Plan([Create(Reservation, manifest, refused) for manifest in islice(manifests, new)]),
+        counting_on(*(quota.uid for quota in quotas)),
+        Plan(_report(headroom, wish.places, held, *_state(wish, shape, places, over_quota), now), due=wish.due),
     )
 
 
@@ -65,7 +73,7 @@ def _giving_up(places: Sequence[Reservation]) -> Plan:
     return Plan([*map(Delete, places)]) + counting_on(*(place.uid for place in places))
 
 
-def _state(wish: Wish, shape: Shape, places: Places) -> tuple[str, str]:
+def _state(wish: Wish, shape: Shape, places: Places, over_quota: str) -> tuple[str, str]:
     """The reason and the message of its condition."""
     if wish.reason:
         return wish.reason, wish.why
@@ -74,6 +82,10 @@ def _state(wish: Wish, shape: Shape, places: Places) -> tuple[str, str]:
     trouble = next((cause for cause in causes if cause.reason not in reservation_status.PASSING), None)
     if held >= wish.places:
         reason, message = "Held", "All the places are held"
+    elif over_quota:
+        reason, message = "QuotaExceeded", f"Places count against the namespace's quota: {over_quota}"
+    elif shape.refusal and len(places.current) + taken < wish.places:
+        reason, message = "PodRefused", "No new place is sought"
     elif trouble:
         reason, message = trouble.reason, trouble.message
     elif taken and held + taken >= wish.places:
@@ -83,7 +95,7 @@ def _state(wish: Wish, shape: Shape, places: Places) -> tuple[str, str]:
     remarks = (
         wish.why,
         "places for an earlier template are kept meanwhile" * bool(places.outdated),
-        f"the next pod would be refused: {shape.refusal}" * bool(shape.refusal),
+        f"the next pod would be refused: {shape.refusal}" * bool(shape.refusal and not over_quota),
     )
     return reason, "; ".join(filter(None, (message, *remarks)))
 
@@ -109,6 +121,8 @@ def _waits(key: str, headroom: Headroom | None, snapshot: Snapshot) -> Iterator[
     for place in snapshot.places_of(key):
         yield from (wakeups.on_members(place.uid), wakeups.on_user_of(place.name))
         yield from (wakeups.on(Pod, victim.key) for victim in place.making_way)
+    if headroom:
+        yield from quota_waits(headroom.namespace, snapshot)
     if headroom and (kind := workload_kind(headroom.workload)):
         yield from (wakeups.on(kind, headroom.workload.key), wakeups.on(Shape, key))
     if headroom and (workload := workload_for(headroom, snapshot)) and headroom.status.held != headroom.status.wanted:

@@ -47,6 +47,8 @@ def _stale_at(shape: Shape) -> datetime:
 
 
 def wish_of(spec: HeadroomSpec, replicas: int, shape: Shape, now: datetime) -> Wish:
+    if Pod(shape.needs.metadata).ignores_reservations:
+        return Wish(0, "ReservationsIgnored", "Its pods ignore Reservations, so none of them could take a place")
     wish = _count(spec, replicas, Pod(spec=shape.needs.spec))._replace(due=_stale_at(shape))
     if spec.window is None:
         return wish

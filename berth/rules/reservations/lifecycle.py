@@ -22,6 +22,7 @@ from berth.rules.reservations.owed import misfit_on
 from berth.rules.reservations.planned import is_untried, plan_keeper
 from berth.rules.reservations.preallocation import plan_adoption
 from berth.rules.reservations.resizing import obstacle_to_its_keeper, stopping_holds
+from berth.rules.reservations.restarts import wait_for_restarts
 from berth.rules.reservations.seeking import plan_seeking
 from berth.rules.reservations.standin import StandIn, stand_in_for, victim_awaiting
 from berth.rules.snapshot import Snapshot
@@ -106,6 +107,8 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.claimants
     waits = [*(wakeups.on(Node, name) for name in known), *map(wakeups.on_room, () if securing else known)]
     plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
+    if node and (waiting := wait_for_restarts(ledger, node, snapshot, now)):
+        return plan + waiting
     if node and node != reservation.node:
         plan += counting_on(node, *stand_in.company_stakes(snapshot))
     if node:

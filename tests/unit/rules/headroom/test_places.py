@@ -5,9 +5,11 @@ import yaml
 from msgspec.structs import replace
 
 from berth.api import keys
+from berth.api.core import ConfigMap
+from berth.api.meta import Metadata
 from berth.api.podspec import PodSpec
 from berth.api.schemas.headroom import check_headroom
-from berth.api.workloads import Deployment
+from berth.api.workloads import Deployment, StatefulSet
 from berth.rules.headroom.lifecycle import plan_headroom
 from berth.rules.plan import Delete
 from tests.support import make
@@ -157,8 +159,14 @@ def test_old_places_stay_where_giving_them_up_would_not_help(stage):
     )
 
 
+def waiting(stage, name="stranger", cpu=4, **spec):
+    complaint = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
+    return stage.add(make.pod(name, cpu, **spec), {"conditions": [complaint]})
+
+
 def test_a_place_without_room_stands_by_for_that_of_a_pod_which_stops(stage):
     pod = stage.serving(cpu=4)
+    waiting(stage)
     stage.add(make.headroom(replicas=1))
     stage.find_no_room(places(stage)[0])
     stage.delete(pod)
@@ -170,6 +178,7 @@ def test_a_place_without_room_stands_by_for_that_of_a_pod_which_stops(stage):
 @pytest.mark.parametrize("sign", ["condition", "nominee", "late nominee"])
 def test_the_room_of_a_preempted_pod_is_left_to_the_preemptor(stage, sign):
     pod = stage.serving(cpu=4)
+    waiting(stage)
     stage.add(make.headroom(replicas=1))
     stage.find_no_room(places(stage)[0])
     if sign == "condition":
@@ -180,6 +189,55 @@ def test_the_room_of_a_preempted_pod_is_left_to_the_preemptor(stage, sign):
         stage.add(make.pod("urgent", 4, priority=1000), {"nominatedNodeName": "a"})
     stage.delete(pod)
     assert [hold.hold_role for hold in stage.holds()] == ["seeker"]
+
+
+@pytest.mark.parametrize(
+    ("stranger", "then", "role"),
+    [
+        (None, "", "seeker"),
+        ({"cpu": 5}, "", "seeker"),
+        ({"priority": -1}, "", "seeker"),
+        ({}, "paused", "seeker"),
+        (None, "scaled down", "keeper"),
+    ],
+)
+def test_a_restarting_pod_is_left_its_room_unless_a_stranger_would_get_that(stage, stranger, then, role):
+    pod = stage.serving("web", "StatefulSet", cpu=4)
+    stage.add(make.headroom(kind="StatefulSet", replicas=1))
+    stage.find_no_room(places(stage)[0])
+    if stranger is not None:
+        waiting(stage, **stranger)
+    if then == "paused":
+        stage.snapshot.put(ConfigMap(Metadata("berth-pause", keys.SYSTEM_NAMESPACE)))
+    if then == "scaled down":
+        stage.patch(stage.snapshot[StatefulSet].get("default/web"), spec={"replicas": 0})
+    stage.delete(pod)
+    assert [hold.hold_role for hold in stage.holds()] == [role]
+
+
+@pytest.mark.parametrize(("scene", "at_once", "later"), [("", 0, 1), ("new node", 1, 1), ("may not preempt", 0, 0)])
+def test_room_that_comes_free_is_kept_only_once_a_restarting_pod_has_had_its_chance(stage, scene, at_once, later):
+    def keepers():
+        return sum(hold.hold_role == "keeper" for hold in stage.holds())
+
+    stage.serving(cpu=4)
+    stage.add(make.headroom(replicas=1))
+    stage.find_no_room(places(stage)[0])
+    stage.advance(100)
+    node = stage.add_node("c").name if scene == "new node" else "b"
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stage.now}
+    stage.patch(*stage.holds(), spec={"nodeName": node}, status={"conditions": [bound]})
+    if scene == "may not preempt":
+        waiting(stage, preemptionPolicy="Never")
+    stage.advance(11)
+    assert keepers() == at_once
+    stage.advance(2)
+    assert (keepers(), any(hold.node for hold in stage.holds() if hold.hold_role == "seeker")) == (later, False)
+
+
+def test_no_place_is_kept_for_pods_that_could_not_take_it(stage):
+    stage.serving(labels={keys.RESERVATION_IGNORED: "true"})
+    assert (figures(stage, stage.add(make.headroom(replicas=1))), places(stage)) == ((0, 0, "ReservationsIgnored"), [])
 
 
 def test_room_is_sought_ahead_of_the_window_and_given_up_at_its_end(stage):
