@@ -14,10 +14,15 @@ class Strategy(Struct, frozen=True):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
-class Template(Struct, frozen=True):
-    """Without its metadata, which would take up memory for every ReplicaSet."""
+class TemplateMetadata(Struct, frozen=True):
+    """Without the annotations, which would take up memory for every ReplicaSet."""
 
+    labels: dict[str, str] = {}
+
+
+class Template(Struct, frozen=True):
     spec: PodSpec = PodSpec()
+    metadata: TemplateMetadata = TemplateMetadata()
 
 
 class Ordinals(Struct, frozen=True):
@@ -43,6 +48,7 @@ class WorkloadSpec(Struct, frozen=True):
     template: Template = Template()
     replicas: int | None = None
     strategy: Strategy = Strategy()
+    update_strategy: Strategy = Strategy()
     min_ready_seconds: int = 0
     # A StatefulSet's.
     pod_management_policy: str = ""
