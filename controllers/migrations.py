@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import RELEASE, PodMigrationJob
@@ -18,6 +19,7 @@ from berth.engine.pacing import Pacing, culprit_in
 from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
+from berth.rules.jobs.marking import plan_marks
 from berth.rules.jobs.previewing import awaiting_preview, may_change, preview_by_its_drain, spent_previews
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
@@ -48,7 +50,20 @@ def migration_controllers(config: Config) -> list[Controller]:
             each(Pod, lambda pod: pod.release),
         ),
         Controller("destinations", lambda node, snapshot, _: plan_destination(node, snapshot), _destinations),
+        Controller("scale-down-marks", partial(plan_marks, config=config), _moved_or_marked),
     ]
+
+
+def _moved_or_marked(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, PodMigrationJob) and change.alters(_claim_on_its_pod):
+            yield obj.spec.pod_ref.key
+        elif isinstance(obj, Pod) and keys.SCALE_DOWN_MARKS in obj.annotations:
+            yield obj.key
+
+
+def _claim_on_its_pod(job: PodMigrationJob) -> object:
+    return job.under_way, job.ended, job.spec.paused, job.move.mode, job.annotations.get(keys.LAST_MOMENT)
 
 
 def _destinations(change: Change) -> Iterator[str]:

@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from prometheus_client import Counter
@@ -20,8 +21,19 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Conflict, Forbidden
 from berth.cluster.events import Recorder
-from berth.rules.planners.doom import claim_name
-from berth.rules.planners.interception import Answer, Attempt, Reply, intercepts, observes, reply_to, reply_to_trouble
+from berth.rules.moves.callers import asked_at
+from berth.rules.moves.doom import claim_name
+from berth.rules.planners.interception import (
+    Answer,
+    Attempt,
+    Reply,
+    intercepts,
+    memory_span,
+    observes,
+    reply_to,
+    reply_to_trouble,
+)
+from berth.rules.wakeups import Change
 from certs import paths
 from certs.secret import CALLER_TOKEN, SECRET_KEY
 from webhook.leader import LeaderPulse
@@ -54,6 +66,20 @@ class Interceptor:
         self._config = config
         self._recorder = Recorder(client, socket.gethostname())
         self._capping = threading.Lock()
+        self._deleted: dict[str, tuple[datetime, PodMigrationJob]] = {}
+        cache.subscribe(self._remember_deleted_job)
+
+    def _remember_deleted_job(self, change: Change) -> None:
+        """A drain's jobs go with the drain, which may be before a caller's next try."""
+        if change.kind is PodMigrationJob and change.new is None and asked_at(change.old):
+            self._deleted[change.old.uid] = datetime.now(UTC) + memory_span(self._config), change.old
+            self._deleted_jobs()
+
+    def _deleted_jobs(self) -> list[PodMigrationJob]:
+        """Forgets the old ones. Only under the cache's lock."""
+        now = datetime.now(UTC)
+        self._deleted = {uid: entry for uid, entry in self._deleted.items() if now < entry[0]}
+        return [job for _, job in self._deleted.values()]
 
     def is_api_server(self, token: str) -> bool:
         valid = paths.is_valid(token, self._key(), datetime.now(UTC))
@@ -110,6 +136,7 @@ class Interceptor:
 
     def _decide(self, attempt: Attempt) -> Reply:
         with self._cache.reading() as snapshot:
+            attempt = replace(attempt, deleted_jobs=self._deleted_jobs())
             return reply_to(attempt, snapshot, datetime.now(UTC), self._config, has_leader=self._leader.alive)
 
     def _carry_out(self, reply: Reply) -> Reply:
@@ -117,7 +144,8 @@ class Interceptor:
             with suppress(Conflict):  # Another replica, or an earlier try, has made it.
                 self._cache.absorb(self._client.create(PodMigrationJob, reply.job))
         if reply.asked_again:
-            stamp = {"metadata": {"annotations": {keys.ASKED_AT: format_time(datetime.now(UTC))}}}
+            times = {keys.ASKED_AT: datetime.now(UTC), keys.LAST_MOMENT: reply.last_moment}
+            stamp = {"metadata": {"annotations": {key: format_time(time) for key, time in times.items() if time}}}
             with suppress(ClusterError):  # At worst the job is dropped, and the next try makes another.
                 self._cache.absorb(self._client.patch(reply.asked_again, stamp))
         return reply

@@ -80,6 +80,15 @@ class Release(Struct, frozen=True):
     """The annotations as they were before."""
 
 
+class ScaleDownMarks(_Dated, frozen=True):
+    """The autoscalers' annotations that Berth has put on a pod, to tell them from its user's."""
+
+    pod: str
+    until: Moment
+    written: dict[str, str]
+    overwritten: dict[str, str | None]
+
+
 class ReservationTerms(Struct, frozen=True):
     reservation_selector_terms: tuple[NodeTerm, ...] = ()
 

@@ -44,7 +44,8 @@ class Cast(Stage):
         self.add(make.workload(kind, name, None if kind == "Job" else replicas, spec=spec, **fields))
         owner, labels = _owned_by(kind, name), {"app": name} | fields.get("labels", {})
         if kind == "Deployment":
-            self.add(make.workload("ReplicaSet", f"{name}-1", replicas, spec=spec, **fields), ownerReferences=owner)
+            own = {"selector": {"matchLabels": {"app": name, keys.TEMPLATE_HASH: "1"}}} | (spec or {})
+            self.add(make.workload("ReplicaSet", f"{name}-1", replicas, spec=own, **fields), ownerReferences=owner)
             owner, labels = _owned_by("ReplicaSet", f"{name}-1"), labels | {keys.TEMPLATE_HASH: "1"}
         self._makers[name] = owner, fields | {"labels": labels}
         nodes = [node] * replicas if isinstance(node, str) else node

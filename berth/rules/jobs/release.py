@@ -25,7 +25,7 @@ _NOT_TO_BE_PRUNED = {
     "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
-_LOWEST_COST = str(-(2**31))
+LOWEST_COST = str(-(2**31))
 
 
 def release(pod: Pod, job: PodMigrationJob) -> Patch:
@@ -34,6 +34,21 @@ def release(pod: Pod, job: PodMigrationJob) -> Patch:
     record = Release(pod.uid, job.name, job.move.controller.name, pod.labels[keys.TEMPLATE_HASH], overwritten)
     marks = _NOT_TO_BE_PRUNED | {keys.RELEASED: annotations.write(record)}
     return Patch(pod, {"metadata": {"labels": {keys.TEMPLATE_HASH: None}, "annotations": marks}}, exact=True)
+
+
+def restore_record(job: PodMigrationJob, pod: Pod | None, snapshot: Snapshot) -> list[Action]:
+    """Of a released pod whose annotation somebody has removed or changed. Without it, the pod would pass for bare."""
+    if pod is None or not pod.active or not job.move.release_time or keys.TEMPLATE_HASH in pod.labels:
+        return []
+    home, known = job.move.controller.name, pod.release
+    siblings = [other for other in snapshot.children(job.move.controller.uid) if keys.TEMPLATE_HASH in other.labels]
+    sibling = next((other for other in siblings if not other.release), None)
+    template_hash = sibling.labels[keys.TEMPLATE_HASH] if sibling else home.rpartition("-")[2]
+    if known and known.replica_set == home and (sibling is None or known.template_hash == template_hash):
+        return []
+    overwritten = {key: sibling.annotations.get(key) if sibling else None for key in _NOT_TO_BE_PRUNED}
+    record = Release(pod.uid, job.name, home, template_hash, known.overwritten if known else overwritten)
+    return [annotate(pod, {keys.RELEASED: annotations.write(record)}, exact=True)]
 
 
 def replica_set_for(pod: Pod, snapshot: Snapshot) -> ReplicaSet | None:
@@ -47,13 +62,19 @@ class Fate(Enum):
 
     RETURNS = "goes back to its ReplicaSet"
     ORPHANED = "stays, without an owner, like the other pods of its ReplicaSet"
+    TAKEN = "stays as it is, since its ReplicaSet would no longer adopt it"
     UNDECIDED = "stays until its Deployment has a pod in its place, or is gone"
     DELETED = "is deleted"
 
 
 def fate_of(pod: Pod, snapshot: Snapshot) -> Fate:
     """Without its ReplicaSet it does as that one's other pods: `--cascade=orphan` asks to keep them."""
-    if pod.release is None or replica_set_for(pod, snapshot):
+    if pod.release is None:
+        return Fate.RETURNS
+    home = replica_set_for(pod, snapshot)
+    if _is_taken(pod, pod.release, home):
+        return Fate.TAKEN
+    if home:
         return Fate.RETURNS
     dying = snapshot[ReplicaSet].get(object_key(pod.namespace, pod.release.replica_set))
     peers = _peers(pod, snapshot)
@@ -64,6 +85,15 @@ def fate_of(pod: Pod, snapshot: Snapshot) -> Fate:
     wants_pods = deployment and not deployment.terminating and deployment.spec.replicas != 0
     unserved = deployment and wants_pods and not any(other.ready for other in pods_in(deployment.reference, snapshot))
     return Fate.UNDECIDED if peers or unserved else Fate.DELETED
+
+
+def _is_taken(pod: Pod, release: Release, home: ReplicaSet | None) -> bool:
+    """Whether it has ended, or somebody has adopted or relabelled it, as is done to take a pod out of service."""
+    if pod.controller:
+        return (pod.controller.kind, pod.controller.name) != (ReplicaSet.__name__, release.replica_set)
+    labels = {keys.TEMPLATE_HASH: release.template_hash} | pod.labels
+    selected = home is None or home.selector is None or home.selector.matches(labels)
+    return pod.finished or labels[keys.TEMPLATE_HASH] != release.template_hash or not selected
 
 
 def _peers(pod: Pod, snapshot: Snapshot) -> list[Pod]:
@@ -86,8 +116,10 @@ def give_back(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list
             return [Delete(pod)]  # Nothing would adopt it, and its budget would refuse an eviction.
         case Fate.ORPHANED:
             return [leave_ownerless(pod, pod.release)]
+        case Fate.TAKEN:
+            return [annotate(pod, traces_of(pod.release), exact=True)]
         case Fate.RETURNS if pod.released:
-            marks = {keys.DELETION_COST: _LOWEST_COST, keys.EXPENDABLE: pod.uid}
+            marks = {keys.DELETION_COST: LOWEST_COST, keys.EXPENDABLE: pod.uid}
             restore = Patch(pod, {"metadata": {"labels": {keys.TEMPLATE_HASH: pod.release.template_hash}}})
             return [*independently(*(annotate(new, {**marks}) for new in replacements)), restore]
     return []
@@ -108,8 +140,8 @@ def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
     if pod is None or pod.release is None:
         return Plan()
     home = object_key(pod.namespace, pod.release.replica_set)
-    waits = [wakeups.on(PodMigrationJob, pod.release.job), wakeups.on(ReplicaSet, home)]
-    if (job := snapshot.job_moving(pod)) and job.name == pod.release.job:
+    waits = [wakeups.on_movers_of(pod.key), wakeups.on(ReplicaSet, home)]
+    if (job := snapshot.job_moving(pod)) and (job.name == pod.release.job or job.move.release_time):
         return Plan(waits=waits)
     if fate_of(pod, snapshot) is Fate.UNDECIDED:
         return Plan(waits=[*waits, *_while_undecided(pod, pod.release, snapshot)])

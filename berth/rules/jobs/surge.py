@@ -13,7 +13,7 @@ from berth.rules.jobs import clock
 from berth.rules.jobs.endings import Ending, blocked_by, failure
 from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
 from berth.rules.jobs.queue import back_to_the_queue
-from berth.rules.jobs.release import fate_of, give_back, release, replica_set_for
+from berth.rules.jobs.release import Fate, fate_of, give_back, release, replica_set_for
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.rescue import DESTINATION_LOST
 from berth.rules.jobs.successor import SETTLE, follow_successor
@@ -62,6 +62,9 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         if (late := lateness(found.node, snapshot)) is None:
             return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
         report.waiting(EVICTION, late.reason, late.message, warning=True)
+    bound = since + config.migration.successor_timeout
+    if stop and not found and report.now < bound and fate_of(pod, snapshot) is Fate.TAKEN:
+        return report.plan(due=bound)  # The pod will not go back, so its replacement still needs the room.
     if stop := stop or _failure(report, pod, found, replica_set, snapshot):
         return _undo(report, pod, stop, snapshot)
     moments = (since + SETTLE, found and available_from(found, snapshot))

@@ -9,6 +9,7 @@ from berth.api.pod import Pod
 from berth.api.selectors import untolerated
 from berth.api.times import read_time
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.scale_down import is_scaled_down, karpenter_removes
 
 NO_LONGER_ASKED = "NoLongerAsked"
 
@@ -17,7 +18,6 @@ EMPTYING = "emptying"
 UNCORDONED = "uncordoned"
 DESCHEDULING = "descheduling"
 
-_SCALE_DOWN = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 # The webhook may have heard of a cordon before this process has.
 _LAG = timedelta(seconds=2)
 
@@ -25,11 +25,16 @@ _LAG = timedelta(seconds=2)
 def is_being_emptied(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether somebody with rights over the pod's node has marked it so."""
     node = snapshot.nodes.get(pod.node) or Node()
-    marked = node.spec.unschedulable or node.terminating or any(taint.key in _SCALE_DOWN for taint in node.taints)
+    marked = node.spec.unschedulable or node.terminating or is_scaled_down(node)
     return marked or untolerated(node.taints, pod.spec.tolerations) is not None
 
 
+def is_intercepted(job: PodMigrationJob) -> bool:
+    return job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION
+
+
 def asked_at(job: PodMigrationJob) -> datetime | None:
+    """About when a tool was last told to wait for this job, whoever made it."""
     return read_time(job.annotations.get(keys.ASKED_AT, ""))
 
 
@@ -45,6 +50,8 @@ def unwanted(job: PodMigrationJob, snapshot: Snapshot, patience: timedelta) -> t
         and not is_being_emptied(pod, snapshot)
     ):
         return job.created + _LAG, f"Node {pod.node} is no longer being emptied, so pod {pod.key} stays"
-    if not job.under_way and (asked := asked_at(job)):
+    # Karpenter does not ask for a pod that Berth has marked, and takes its taint away if it gives up.
+    may_be_silent = karpenter_removes(snapshot.nodes.get(pod.node))
+    if not job.under_way and is_intercepted(job) and not may_be_silent and (asked := asked_at(job)):
         return asked + patience, f"Nobody is asking to evict pod {pod.key} any more, so it stays"
     return None

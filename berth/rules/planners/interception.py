@@ -1,5 +1,6 @@
 """What to answer when another tool evicts a pod that is to be moved instead."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
@@ -14,9 +15,17 @@ from berth.api.pod import Pod
 from berth.api.schemas.kinds import read_job
 from berth.api.times import format_duration, format_time
 from berth.rules.moves.asking import job_for
-from berth.rules.moves.callers import DESCHEDULING, EMPTYING, NO_LONGER_ASKED, UNCORDONED, asked_at, is_being_emptied
+from berth.rules.moves.callers import (
+    DESCHEDULING,
+    EMPTYING,
+    NO_LONGER_ASKED,
+    UNCORDONED,
+    asked_at,
+    is_being_emptied,
+    is_intercepted,
+)
+from berth.rules.moves.doom import last_moment
 from berth.rules.moves.eligibility import forbiddance
-from berth.rules.planners.doom import last_moment
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import is_part_of_its_node
 
@@ -40,7 +49,9 @@ class Reply:
     job: Json | None = None
     """To be created."""
     asked_again: PodMigrationJob | None = None
-    """To be told that its caller is still there."""
+    """To be told that a caller is waiting for it."""
+    last_moment: datetime | None = None
+    """For that job: from when the eviction would be let through, since the node is about to be lost."""
     capped: bool = False
     """Its job counts against a cap, so no other may be made between this decision and that job."""
     observed: bool = False
@@ -59,6 +70,8 @@ class Attempt:
     """That of the pod's node."""
     expired: bool = False
     """It came by a path that no longer vouches for it, so it starts no move."""
+    deleted_jobs: Sequence[PodMigrationJob] = ()
+    """Those that have been deleted lately."""
 
 
 def intercepts(pod: Pod, snapshot: Snapshot) -> bool:
@@ -75,6 +88,9 @@ def _wish_of(pod: Pod, snapshot: Snapshot) -> str:
 
 
 def reply_to(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
+    if job := _moved_its_predecessor(attempt, snapshot, now, config):
+        gone = f"the pod {attempt.pod.name} that was to be evicted is gone: job {job.name} moved it"
+        return Reply(Answer.GONE, "Moved", gone)
     if observes(attempt.pod, snapshot):
         reply = _intercept(attempt, snapshot, now, config, has_leader=has_leader)
         return Reply(reply.answer, reply.reason, "" if reply.job else reply.message, observed=True)
@@ -106,44 +122,54 @@ def _blocks_it(namespace: str) -> str:
 
 def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
     pod = attempt.pod
-    if not attempt.names_uid and (job := _moved_its_predecessor(pod, snapshot, now)):
-        return Reply(
-            Answer.GONE, "Moved", f"the pod {pod.name} that was to be evicted is gone: job {job.name} moved it"
-        )
     if not pod.active or not pod.node:
         return Reply(Answer.PASS)
     if snapshot.paused:
         return Reply(Answer.LET_THROUGH, "Paused", "Berth is paused")
     node = snapshot.nodes.get(pod.node)
-    if node and (doom := last_moment(pod, node, attempt.claim, config.interception)) and now >= doom[0]:
+    doom = last_moment(pod, node, attempt.claim, config.interception) if node else None
+    if doom and now >= doom[0]:
         return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {doom[1]}")
     if not has_leader and not is_part_of_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
     if attempt.expired and not is_part_of_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
-    return _by_its_move(attempt, snapshot, now, config)
+    return _by_its_move(attempt, doom[0] if doom else None, snapshot, now, config)
 
 
-def _by_its_move(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
+def _by_its_move(attempt: Attempt, end: datetime | None, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
     pod, deadline = attempt.pod, config.interception.deadline
-    ours = [job for job in snapshot.jobs_naming(pod.key) if _intercepted(job) and job.pod_uid == pod.uid]
+    ours = [job for job in snapshot.jobs_naming(pod.key) if is_intercepted(job) and job.pod_uid == pod.uid]
     # A failure long ago says nothing about today's chances, and a job that was dropped has not failed.
     recent = [job for job in ours if now < (job.status.completion_time or now) + max(deadline, _RETRY_WINDOW)]
     tried = [job for job in recent if job.status.reason != NO_LONGER_ASKED]
     job = snapshot.open_job_for(pod) or next(reversed(tried), None)
     if job is None:
-        return _start(attempt, {job.name for job in ours}, snapshot, now, config)
+        reply = _start(attempt, {job.name for job in ours}, snapshot, now, config)
+        if reply.job and end:
+            reply.job["metadata"]["annotations"][keys.LAST_MOMENT] = format_time(end)
+        return reply
     again = "Delete the job to try again"
     if job.status.completion_time:
-        return _unmoved(
-            pod, snapshot, "MoveFailed", f"job {job.name} could not move the pod: {job.status.message}", again
-        )
-    asked = asked_at(job)  # One that is under way may go back to the queue.
-    overdue = job if asked and now >= asked + config.interception.patience / 3 else None
-    if _time_spent(job, pod, snapshot, now) >= deadline:
+        trouble = f"job {job.name} could not move the pod: {job.status.message}"
+        reply = _unmoved(pod, snapshot, "MoveFailed", trouble, again)
+    elif _time_spent(job, pod, snapshot, now) >= deadline:
         trouble = f"job {job.name} has not moved the pod in {format_duration(deadline)}"
-        return replace(_unmoved(pod, snapshot, "Deadline", trouble, again), asked_again=overdue)
-    return Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message), asked_again=overdue)
+        reply = _unmoved(pod, snapshot, "Deadline", trouble, again)
+    else:
+        reply = Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
+    asked = asked_at(job)  # One that is under way may go back to the queue.
+    news = asked is None or now >= asked + _noted_every(config) or (end and keys.LAST_MOMENT not in job.annotations)
+    return replace(reply, asked_again=job, last_moment=end) if news and reply.answer is Answer.HOLD_OFF else reply
+
+
+def _noted_every(config: Config) -> timedelta:
+    return config.interception.patience / 3
+
+
+def memory_span(config: Config) -> timedelta:
+    """For how long after the last note on a job its caller may still try again."""
+    return _noted_every(config) + _RETRY_WINDOW
 
 
 def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
@@ -215,17 +241,22 @@ def _moving(job_name: str, progress: str) -> str:
     return f"Berth is moving this pod, room first, with PodMigrationJob {job_name}{detail}. Try again until it is gone"
 
 
-def _moved_its_predecessor(pod: Pod, snapshot: Snapshot, now: datetime) -> PodMigrationJob | None:
-    """A retry names no UID, so it would hit a moved StatefulSet pod's successor."""
-    if is_being_emptied(pod, snapshot):
-        return None  # This node is being emptied too, so the successor is meant.
-    for job in snapshot.jobs_naming(pod.key):
-        ended = job.status.completion_time
-        recent = _intercepted(job) and now < ended + _RETRY_WINDOW if ended else job.under_way
-        if recent and job.move.intent_time and job.pod_uid != pod.uid:
+def _moved_its_predecessor(
+    attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config
+) -> PodMigrationJob | None:
+    """A retry names no UID, so it would hit a StatefulSet pod's successor, however the pod itself has gone."""
+    pod = attempt.pod
+    if attempt.names_uid or is_being_emptied(pod, snapshot):
+        return None  # If this node is being emptied too, the successor is meant.
+    deleted = (job for job in attempt.deleted_jobs if job.spec.pod_ref.key == pod.key)
+    for job in (*snapshot.jobs_naming(pod.key), *deleted):
+        if job.pod_uid in ("", pod.uid) or job.status.reason == NO_LONGER_ASKED:
+            continue
+        if job.under_way and job.move.intent_time and intercepts(pod, snapshot):
             return job
+        if asked := asked_at(job):
+            ended = job.status.completion_time or now
+            # A caller whom a failed move has left blocked goes on asking after the job's end.
+            if now < ended + _RETRY_WINDOW or now < min(asked + memory_span(config), pod.created + _RETRY_WINDOW):
+                return job
     return None
-
-
-def _intercepted(job: PodMigrationJob) -> bool:
-    return job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION

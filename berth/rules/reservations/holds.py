@@ -27,11 +27,14 @@ from berth.rules.reservations.standin import StandIn
 from berth.rules.reservations.ungated import aside_for, class_below
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import container_for
+from berth.rules.workloads.scale_down import cluster_autoscaler_removes
 
 _NOBODY = 65534
 _SOFT_SPREAD_WEIGHT = 100
 _TOKEN_SIZE = {"cpu": "1m", "memory": "16Mi"}  # Many policies refuse a container that asks for nothing.
 _UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
+# cluster-autoscaler counts room twice while it is handed over, so a seeker may seem to need a node for a moment.
+_SCALE_UP_DELAY = "30s"
 
 
 def seeker(
@@ -59,6 +62,9 @@ def seeker(
     manifest["spec"]["priorityClassName"] = priority_class
     shape = digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
     manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = shape
+    job = snapshot.job_using(reservation)
+    if job and cluster_autoscaler_removes(snapshot.nodes.get(job.move.source_node)):
+        manifest["metadata"]["annotations"][keys.SCALE_UP_DELAY] = _SCALE_UP_DELAY
     return manifest
 
 

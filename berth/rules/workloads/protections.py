@@ -12,6 +12,7 @@ from berth.api.meta import Struct
 from berth.api.pod import Pod
 from berth.api.times import EPOCH, format_second, parse_duration
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.scale_down import users_value
 
 _HIGHEST_COST = 2**31 - 1
 _MESH_VOLUMES = (
@@ -63,8 +64,8 @@ def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[
         return
     if config.eviction_cost and eviction_cost(pod) >= _HIGHEST_COST:
         yield "evictionCost", f"its {keys.EVICTION_COST} is the highest"
-    if config.do_not_disrupt and pod.annotations.get(keys.DO_NOT_DISRUPT, "false") != "false":
-        if (until := _undisturbed_until(pod)) is None:
+    if config.do_not_disrupt and (wish := users_value(pod, keys.DO_NOT_DISRUPT)) not in (None, "false"):
+        if (until := _undisturbed_until(pod, wish or "")) is None:
             yield "doNotDisrupt", f"it is annotated {keys.DO_NOT_DISRUPT}"
         elif now < until:
             yield "doNotDisrupt", f"its {keys.DO_NOT_DISRUPT} lasts until {format_second(until)}"
@@ -72,9 +73,9 @@ def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[
         yield "safeToEvict", f"its {keys.SAFE_TO_EVICT} is {value}"
 
 
-def _undisturbed_until(pod: Pod) -> datetime | None:
+def _undisturbed_until(pod: Pod, text: str) -> datetime | None:
     """None for no end. Karpenter ignores a value that it cannot read, but whoever wrote one meant to protect."""
-    text, started = pod.annotations[keys.DO_NOT_DISRUPT], pod.status.start_time
+    started = pod.status.start_time
     with suppress(ValueError, OverflowError):
         if started and text[-1:].isalpha() and (duration := parse_duration(text)):
             return started + duration

@@ -5,7 +5,7 @@ import pytest
 
 from berth.api import keys
 from berth.api.autoscalers import NodeClaim
-from berth.api.config import CertificateConfig, Config, InterceptionConfig
+from berth.api.config import CertificateConfig, Config, InterceptionConfig, Limits
 from berth.api.times import format_second
 from berth.rules.jobs.queue import back_to_the_queue
 from berth.rules.planners.interception import Attempt, reply_to
@@ -212,3 +212,81 @@ def test_a_move_is_dropped_with_a_scale_down_taint_that_its_pod_tolerates():
     stage.advance(5)
 
     assert [job.status.reason for job in stage.snapshot.jobs] == ["NoLongerAsked"]
+
+
+def test_karpenters_silence_is_not_taken_for_giving_up():
+    stage = stage_with({}, Config(limits=Limits(total=1)))
+    pods = [stage.serving(name) for name in ("first", "queued")]
+    stage.patch(
+        stage.snapshot.nodes.get("a"), spec={"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}
+    )
+    for pod in pods:
+        ask(stage, pod)
+
+    stage.advance(300)
+
+    assert sorted(job.status.phase for job in stage.snapshot.jobs) == ["Pending", "Running"]
+
+
+def test_somebody_elses_job_is_not_dropped_when_the_caller_gives_up():
+    stage = stage_with({}, Config(limits=Limits(total=1)))
+    stage.move(stage.serving("first"), "first")
+    job = stage.move(pod := stage.serving())
+    ask(stage, pod)
+    stage.advance(300)
+    assert stage[job].status.phase == "Pending"
+
+
+def moved(stage, old, job):
+    return stage.snapshot.pod(stage.play_out(job).status.pod_ref)
+
+
+def deleted_by_hand(stage, old, job):
+    stage.remove(old)
+    return stage.make_ready(stage.bind(stage.replace(old, gated=False), "b"))
+
+
+def blocked_for_long_then_deleted(stage, old, job):
+    stage.patch(job, spec={"abort": True})
+    for _ in range(30):
+        assert ask(stage, old).startswith("hold_off")
+        stage.advance(5)
+    return deleted_by_hand(stage, old, job)
+
+
+@pytest.mark.parametrize("course", [moved, deleted_by_hand, blocked_for_long_then_deleted])
+@pytest.mark.parametrize("by_hand", [True, False])
+def test_a_retry_does_not_reach_the_successor(by_hand, course):
+    stage = stage_with(BLOCK)
+    old = stage.serving(kind="StatefulSet")
+    if by_hand:
+        stage.move(old)
+    assert ask(stage, old) == "hold_off Moving"
+
+    new = course(stage, old, *stage.snapshot.jobs)
+    stage.advance(5)
+
+    assert ask(stage, new) == "gone Moved"
+    assert ask(stage, stage.patch(new, metadata={"labels": {keys.INTERCEPT: "false"}})) == "gone Moved"
+    stage.advance(60)
+    assert ask(stage, new) == "hold_off Moving"
+
+
+def test_nor_when_the_job_has_been_deleted():
+    stage = stage_with({})
+    job = stage.move(old := stage.serving(kind="StatefulSet"))
+    ask(stage, old)
+    new, job = moved(stage, old, job), stage[job]
+    stage.delete(job)
+    assert ask(stage, new, deleted_jobs=[job]) == "gone Moved"
+
+
+@pytest.mark.parametrize("case", ["nobody was told to retry", "by its UID", "cordoned"])
+def test_a_successor_that_is_meant_is_moved(case):
+    stage = stage_with({})
+    job = stage.move(old := stage.serving(kind="StatefulSet"))
+    if case != "nobody was told to retry":
+        ask(stage, old)
+    new = moved(stage, old, job)
+    stage.patch(stage.snapshot.nodes.get("b"), spec={"unschedulable": case == "cordoned"})
+    assert ask(stage, new, names_uid=case == "by its UID") == "hold_off Moving"

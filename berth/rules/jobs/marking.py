@@ -1,0 +1,141 @@
+"""Keeping autoscalers from adding a node for a pod that is being moved.
+
+Both seek room for each live pod on a node that they are removing. In a move, a hold and then the replacement have
+that room, so the pod would count twice. Each autoscaler has an annotation that makes it pass a pod over. Both take a
+duration, which Berth extends while the move lasts, so they lapse if Berth dies.
+"""
+
+import math
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from berth.api import annotations, keys
+from berth.api.annotations import ScaleDownMarks
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import FAR_FUTURE, parse_duration, read_time
+from berth.rules import wakeups
+from berth.rules.jobs.report import Report
+from berth.rules.moves.callers import EMPTYING, is_being_emptied
+from berth.rules.moves.doom import last_moment
+from berth.rules.plan import Plan, annotate
+from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.scale_down import is_scaled_down, marks_on, users_value
+
+_MARKS = (keys.DO_NOT_DISRUPT, keys.SCALE_UP_DELAY)
+_SHORTEST_TERM = timedelta(seconds=10)
+_PATIENCE = timedelta(seconds=10)
+_TO_GIVE_ROOM_BACK = timedelta(minutes=1)
+
+
+def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    pod = snapshot.pods.get(key)
+    if pod is None or not pod.node or pod.terminating:
+        return Plan()
+    job = snapshot.open_job_for(pod)
+    if job is None and keys.SCALE_DOWN_MARKS not in pod.annotations:
+        return Plan()
+    plan = Plan(waits=[wakeups.on_node_state(pod.node), wakeups.on_pause()])
+    if job:
+        plan += Plan(waits=[wakeups.on(Pod, key)])
+    if not (job and job.under_way) and (giving_back := _while_room_is_given_back(pod, snapshot, now)):
+        return plan + giving_back
+    term = max(config.interception.deadline, _SHORTEST_TERM)
+    limit = _limit(job, pod, snapshot, config) if job else now
+    wanted = _wanted(job, pod, snapshot) if job and now < limit else ()
+    if not wanted:
+        return plan + _write(pod, unmarking(pod))
+    marks = marks_on(pod)
+    lasting = marks and now < marks.until <= limit and (marks.until == limit or now < marks.until - term / 2)
+    until = marks.until if marks and lasting else min(now + term, limit)
+    return plan + _write(pod, _marking(pod, wanted, until)) + Plan(due=until if until == limit else until - term / 2)
+
+
+def wait_for_marks(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan | None:
+    """Before a job holds room. If the pod cannot be marked, a node too many is better than a pod that goes down."""
+    job = report.job
+    due = (job.move.start_time or report.now) + _PATIENCE
+    if report.now >= min(due, _limit(job, pod, snapshot, config)) or job.move.intent_time:
+        return None
+    ends = (_lasts_until(pod, key, pod.annotations.get(key)) for key in _wanted(job, pod, snapshot))
+    return None if all(end > report.now for end in ends) else report.plan(due=due)
+
+
+def unmarking(pod: Pod) -> dict[str, str | None]:
+    """The changes that give the pod its user's annotations back."""
+    return _changes(pod, {key: users_value(pod, key) for key in _MARKS} | {keys.SCALE_DOWN_MARKS: None})
+
+
+def _wanted(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Collection[str]:
+    # Whoever empties the node by evictions may be an autoscaler with a taint of its own.
+    asked = job.annotations.get(keys.OCCASION) == EMPTYING and is_being_emptied(pod, snapshot)
+    if not (asked or is_scaled_down(snapshot.nodes.get(pod.node))) or pod.finished:
+        return ()
+    if EVICT_DIRECTLY in (job.spec.mode, job.move.mode) or (snapshot.paused and not pod.released):
+        return ()
+    # Karpenter must go on counting a pod that has no room yet, or it would consolidate that room away.
+    # cluster-autoscaler gives marked pods their room all the same, and would add a node for the ones that queue.
+    return _MARKS if job.under_way else (keys.SCALE_UP_DELAY,)
+
+
+def _limit(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
+    """Karpenter need not ask to evict a marked pod, so the marks must end once its eviction would be let through."""
+    node = snapshot.nodes.get(pod.node) or Node()
+    doom = last_moment(pod, node, None, config.interception)
+    paused = job.created + config.interception.deadline if job.spec.paused else None
+    limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused)
+    return min((limit for limit in limits if limit), default=FAR_FUTURE)
+
+
+def _while_room_is_given_back(pod: Pod, snapshot: Snapshot, now: datetime) -> Plan | None:
+    """The hold or the replacement of a move that was called off takes a moment to go."""
+    jobs = (job for job in snapshot.jobs_naming(pod.key) if job.pod_uid == pod.uid and job.status.completion_time)
+    job = max(jobs, key=lambda job: job.status.completion_time or now, default=None)
+    if job is None or not marks_on(pod) or not is_scaled_down(snapshot.nodes.get(pod.node)):
+        return None
+    due, node = (job.status.completion_time or now) + _TO_GIVE_ROOM_BACK, job.status.node_name
+    reservation = snapshot.reservations.get(job.reservation_name)
+    leaving = any(
+        (job.status.pod_ref and other.uid == job.status.pod_ref.uid)
+        or (other.hold_role and other.controller and other.controller.name == job.reservation_name)
+        for other in snapshot.pods_on(node)
+    )
+    if now >= due or not (leaving or (reservation and reservation.live and reservation.maker_uid == job.uid)):
+        return None
+    return Plan(waits=[wakeups.on_room(node), wakeups.on(Reservation, job.reservation_name)], due=due)
+
+
+def _marking(pod: Pod, wanted: Collection[str], until: datetime) -> dict[str, str | None]:
+    own = {key: users_value(pod, key) for key in _MARKS}
+    written = {
+        key: f"{max(math.ceil((until - _counted_from(pod, key)).total_seconds()), 1)}s"
+        for key in wanted
+        if _lasts_until(pod, key, own[key]) < until
+    }
+    record = ScaleDownMarks(pod.uid, until, written, {key: own[key] for key in written})
+    return _changes(pod, {**own, **written, keys.SCALE_DOWN_MARKS: annotations.write(record)})
+
+
+def _lasts_until(pod: Pod, key: str, value: str | None) -> datetime:
+    """As its autoscaler reads it."""
+    if key == keys.DO_NOT_DISRUPT and value == "true":
+        return FAR_FUTURE
+    with suppress(ValueError):
+        return _counted_from(pod, key) + parse_duration(value or "")
+    return pod.created
+
+
+def _counted_from(pod: Pod, key: str) -> datetime:
+    return (pod.status.start_time if key == keys.DO_NOT_DISRUPT else None) or pod.created
+
+
+def _changes(pod: Pod, wanted: dict[str, str | None]) -> dict[str, str | None]:
+    return {key: value for key, value in wanted.items() if pod.annotations.get(key) != value}
+
+
+def _write(pod: Pod, changes: dict[str, str | None]) -> Plan:
+    return Plan([annotate(pod, changes, exact=True)] if changes else [])
