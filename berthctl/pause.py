@@ -3,62 +3,104 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import click
 
 from berth.api import keys
-from berth.api.core import ConfigMap
+from berth.api.core import ConfigMap, Lease
 from berth.api.drain import NodeDrain
 from berth.api.pod import Pod
 from berth.cluster.client import Client
-from berth.cluster.errors import Conflict, Invalid, NotFound
-from berth.engine.executor import Executor
-from berth.rules.plan import Action, LiftGate, annotate
-from berth.rules.reservations.podwrites import nominate
+from berth.cluster.errors import Conflict, Forbidden, NotFound
+from berth.rules.handover.gates import lift_at_once
+from berthctl.finishing import Finisher
 from berthctl.session import Session
-from berthctl.terminal.output import say
+from berthctl.terminal.output import Progress, say
+from berthctl.writing import ROUND_SECONDS, Writer
 
-# The webhook learns of the pause from a watch, and may gate a last pod meanwhile.
-_QUIET_SECONDS = 1
-_PATIENCE_SECONDS = 60
+# The webhook learns of the pause from a watch, and may gate a last pod meanwhile. A last eviction may be on its way.
+QUIET_SECONDS = 1
+_FOR_A_REFUSAL_SECONDS = 5
 
 
-def pause(client: Client) -> int:
-    """Returns the number of gates that it lifted."""
+def switch_on(client: Client) -> bool:
+    """False if Berth was paused already. Raises NotFound if it is not installed."""
     namespace, _, name = keys.PAUSE_KEY.partition("/")
     manifest = {
         "metadata": {"name": name, "namespace": namespace},
         "data": {"note": "Delete this, or run `berth resume`."},
     }
     try:
-        with suppress(Conflict):
-            client.create(ConfigMap, manifest)
+        client.create(ConfigMap, manifest)
+    except Conflict:
+        return False
+    return True
+
+
+def pause(client: Client, timeout: timedelta) -> None:
+    try:
+        switch_on(client)
     except NotFound:
-        raise click.ClickException(f"Berth is not installed here: there is no namespace {namespace}") from None
-    return lift_gates(client)
+        missing = f"there is no namespace {keys.SYSTEM_NAMESPACE}"
+        raise click.ClickException(f"Berth is not installed here: {missing}") from None
+    writer = Writer(client, "berth pause")
+    finisher, leader, began = Finisher(client, writer), _Leader(client), time.monotonic()
+    lifted: set[str] = set()
+    with Progress() as progress:
+        while True:
+            spent = time.monotonic() - began
+            finisher.look()
+            moves, gated = finisher.moves, finisher.other_gated
+            if moves and leader.is_at_work():
+                moves = [m for m in moves if m.replacement and m.replacement.gated and not m.behind_its_predecessor]
+            hopeless = spent >= _FOR_A_REFUSAL_SECONDS and all(writer.refusal_of(pod.uid) for pod in gated)
+            if spent >= QUIET_SECONDS and not moves and (hopeless or not gated):
+                break
+            if timeout and spent >= max(timeout.total_seconds(), QUIET_SECONDS):
+                break
+            for pod in gated:
+                actions = lift_at_once(pod, finisher.snapshot, datetime.now(UTC))
+                lifted |= {pod.uid} if actions and writer.apply(actions) else set()
+            finisher.step_in(moves)
+            if spent >= _FOR_A_REFUSAL_SECONDS:
+                progress.show({"Waiting": finisher.describe(moves[0])} if moves else {})
+            time.sleep(ROUND_SECONDS)
+    say(f"Berth is paused; gates lifted: {len(lifted)}")
+    for move in finisher.moves:
+        if move not in moves:
+            say(f"The controllers will finish a move: {move.why}")
+    if left := [*map(finisher.describe, moves), *(_still_gated(pod, writer) for pod in gated)]:
+        raise click.ClickException("\n  ".join(("Run `berth pause` again to finish. For now:", *left)))
 
 
-def lift_gates(client: Client) -> int:
-    executor = Executor.for_command(client, "berth pause")
-    lifted, began, trouble = 0, time.monotonic(), ""
-    while (gated := _gated(client)) or time.monotonic() < began + _QUIET_SECONDS:
-        if time.monotonic() > began + _PATIENCE_SECONDS:
-            raise click.ClickException(f"{len(gated)} pods are still gated, such as {gated[0].key}: {trouble}")
-        for pod in gated:
-            try:
-                executor.apply(_freeing(client, pod))
-                lifted += 1
-            except (Conflict, Invalid, NotFound) as error:  # It has changed, and the next round will see how.
-                trouble = str(error)
-        time.sleep(0.2)
-    return lifted
+def _still_gated(pod: Pod, writer: Writer) -> str:
+    return writer.refusal_of(pod.uid) or f"pod {pod.key} is still gated"
+
+
+class _Leader:
+    """One that has just died leaves a Lease that looks fresh, so only a renewal counts."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._first_seen: datetime | None = None
+        self._renewed = False
+
+    def is_at_work(self) -> bool:
+        with suppress(Forbidden):
+            lease = None if self._renewed else self._client.get(Lease, keys.LEASE_KEY)
+            if lease and lease.spec.holder_identity:
+                self._first_seen = self._first_seen or lease.spec.renew_time
+                self._renewed = lease.spec.renew_time != self._first_seen
+        return self._renewed
 
 
 def resume(client: Client) -> bool:
     """False if Berth was not paused."""
     switch = client.get(ConfigMap, keys.PAUSE_KEY)
     if switch:
-        client.delete(switch)
+        with suppress(NotFound):
+            client.delete(switch)
     return switch is not None
 
 
@@ -69,18 +111,3 @@ def set_paused(session: Session, drains: Sequence[str], *, paused: bool) -> None
         else:
             session.client.patch(drain, {"spec": {"paused": paused}})
             say(f"nodedrain/{drain.name} {'paused' if paused else 'resumed'}")
-
-
-def _gated(client: Client) -> list[Pod]:
-    """A gated keeper stays so: while it is nominated, it holds room."""
-    return [pod for pod in client.list(Pod, fieldSelector="spec.nodeName=") if pod.gated and not pod.hold_role]
-
-
-def _freeing(client: Client, pod: Pod) -> list[Action]:
-    if pod.claim:
-        holds = client.list(Pod, keys.HOLDS_NAMESPACE, labelSelector=f"{keys.HOLD_RESERVATION}={pod.claim.reservation}")
-        # With the hold still in its way, a claim would only tie the pod to a node where it cannot fit.
-        if any(hold.node and hold.active for hold in holds):
-            unclaim = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
-            return [nominate(pod, None), unclaim, LiftGate(pod)]
-    return [LiftGate(pod)]

@@ -1,5 +1,6 @@
 """`berth uninstall`. Each step can be repeated, and none needs a part of Berth to be running."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -14,121 +15,201 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.cluster.client import Client
-from berth.cluster.errors import Conflict, NotFound
+from berth.cluster.errors import ApiError, Forbidden, NotFound
 from berth.cluster.kinds import collection_path, object_path, resource_path
-from berth.engine.executor import Executor
 from berth.rules.drains.conditions import plan_node_conditions
 from berth.rules.jobs.evicting import withdraw_request
 from berth.rules.jobs.guarding import plan_destination
-from berth.rules.jobs.release import Fate, fate_of, leave_ownerless, plan_released_pod
+from berth.rules.jobs.release import Fate, fate_of, leave_ownerless, plan_released_pod, restore_record
 from berth.rules.jobs.traces import erasure
-from berth.rules.plan import Action, Patch, Plan
+from berth.rules.jobs.unattended import Unfinished
+from berth.rules.moves.callers import asked_at
+from berth.rules.plan import Action, Delete, LiftGate, Patch
 from berth.rules.reservations.exclusions import plan_node_ids
 from berth.rules.snapshot import Snapshot
+from berthctl.finishing import Finisher, list_own
 from berthctl.following import wait_for
 from berthctl.own_pods import DEPLOYMENTS
-from berthctl.pause import lift_gates, resume
+from berthctl.pause import QUIET_SECONDS, resume, switch_on
+from berthctl.terminal.output import Progress
+from berthctl.writing import ROUND_SECONDS, Writer
 from certs.secret import CONFIGURATIONS
 
-_PATIENCE = timedelta(seconds=60)
-_HOLDS_PATIENCE = timedelta(seconds=15)
+_PATIENCE = timedelta(seconds=15)
+# kubectl asks again after five seconds, and cluster-autoscaler after ten.
+_LAST_RETRY = timedelta(seconds=12)
 _RBAC = "rbac.authorization.k8s.io/v1"
+_RIGHTS = (
+    f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-controllers",
+    f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-previews",
+    f"{resource_path(_RBAC, 'rolebindings', keys.HOLDS_NAMESPACE)}/berth-controllers",
+)
+_WEBHOOKS = tuple(object_path(kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS)
+_PROCESSES = tuple(object_path(Deployment, key) for key in DEPLOYMENTS)
+# Helm does not delete what a hook has created.
+_POLICIES_OF_THE_CHARTS_HOOK = tuple(
+    f"{resource_path('admissionregistration.k8s.io/v1', plural)}/{name}"
+    for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies")
+    for name in ("berth-holds-only-hook", "berth-dry-runs-only-hook")
+)
 
 
-def uninstall(client: Client) -> Iterator[str]:
-    """Yields a line for each step that is done."""
-    _delete(client, *(object_path(kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS))
-    yield "webhooks removed"
+def uninstall(client: Client, timeout: timedelta, *, force: bool = False) -> Iterator[str]:
+    """Yields a line for each step that is done. What is refused is left out, and named at the end."""
+    writer = Writer(client, "berth uninstall")
+    finisher = Finisher(client, writer)
+    _delete(client, *_RIGHTS, *_WEBHOOKS, *_PROCESSES, dry_run=True)  # Not to stop half-way for want of a right.
+    _finish_in_a_pause(client, finisher, timeout, force=force)
     # Without its rights a controller is harmless at once, however long its pod takes to stop.
-    _delete(
-        client,
-        f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-controllers",
-        f"{resource_path(_RBAC, 'clusterrolebindings')}/berth-previews",
-        f"{resource_path(_RBAC, 'rolebindings', keys.HOLDS_NAMESPACE)}/berth-controllers",
-        *(object_path(Deployment, key) for key in DEPLOYMENTS),
-    )
+    _delete(client, *_RIGHTS, *_WEBHOOKS)
+    yield "webhooks removed"
+    _delete(client, *_PROCESSES)
+    with suppress(Forbidden):  # They confine an account that has no rights now.
+        _delete(client, *_POLICIES_OF_THE_CHARTS_HOOK)
     yield "processes stopped"
-    executor = Executor.for_command(client, "berth uninstall")
-    yield f"drains aborted: {_end_drains(client, executor)}"
-    yield f"jobs aborted: {_end_jobs(client, executor)}"
-    released = sum(pod.release is not None for pod in client.list(Pod))
-    if not wait_for(lambda: _undo_once(client, executor), _PATIENCE):
-        raise click.ClickException("a released pod has not been adopted again; is kube-controller-manager running?")
-    yield f"surges undone: {released}"
-    _delete(client, collection_path(Pod, keys.HOLDS_NAMESPACE))
-    yield f"gates lifted: {lift_gates(client)}"
-    marked = sum(bool(erasure(pod)) for pod in client.each(Pod))
-    if not wait_for(lambda: _erase_once(client, executor), _PATIENCE):
-        raise click.ClickException("Berth's marks keep coming back to a pod; does a mutating webhook restore them?")
-    yield f"pods unmarked: {marked}"
+
+    yield f"drains aborted: {sum(not drain.ended for drain in list_own(client, NodeDrain))}"
+    left = writer.until_none_left(lambda: map(_ending_of_drain, list_own(client, NodeDrain)))
+    yield f"jobs aborted: {sum(not job.ended for job in list_own(client, PodMigrationJob))}"
+    left += writer.until_none_left(lambda: _endings_of_jobs(client, finisher))
+    released = {pod.uid for pod in client.each(Pod) if pod.release}
+    left += writer.until_none_left(lambda: _undoings(client))
+    if released and not left:  # Until it is adopted, its annotations keep GitOps from pruning it.
+        wait_for(lambda: all(pod.controller for pod in client.each(Pod) if pod.release and pod.active), _PATIENCE)
+    yield f"surges undone: {len(released - {pod.uid for pod in client.each(Pod) if pod.released and pod.active})}"
+
+    # For an eviction that was on its way, and for a released pod that could not be given back.
+    given_up = _finish(finisher, min(timeout or _PATIENCE, _PATIENCE) if force else timeout, alone=True)
+    if given_up and not force:
+        raise _unfinished("Berth is stopped, but its holds and gates stay", [*left, *given_up])
+    yield from (f"given up: {why}" for why in given_up)
+    left += _delete_holds(client, writer)
+    # An owner that is nominated loses its room if it is tried while the hold is still there.
+    wait_for(lambda: not client.list(Pod, keys.HOLDS_NAMESPACE), _PATIENCE)
+    gated = {pod.uid for pod in _gated(client)}
+    left += writer.until_none_left(lambda: _liftings(client))
+    yield f"gates lifted: {len(gated - {pod.uid for pod in _gated(client)})}"
+    marked = {pod.uid for pod in client.each(Pod) if erasure(pod)}
+    left += writer.until_none_left(lambda: map(erasure, client.each(Pod)))
+    yield f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if erasure(pod)})}"
     resume(client)
-    if wait_for(lambda: not client.list(Pod, keys.HOLDS_NAMESPACE), _HOLDS_PATIENCE):
-        yield "holds removed"
-    else:
-        nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
-        yield f"holds deleted, but some are still stopping on: {', '.join(nodes)}"
+    nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
+    yield f"holds deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed"
+    if left:
+        lines = ("All else is removed. Run `berth uninstall` again once these writes are allowed:", *left)
+        raise click.ClickException("\n  ".join(dict.fromkeys(lines)))
 
 
-def _erase_once(client: Client, executor: Executor) -> bool:
-    erasures = [actions for pod in client.each(Pod) if (actions := erasure(pod))]
-    for actions in erasures:
-        _apply(executor, actions)
-    return not erasures
+def _finish_in_a_pause(client: Client, finisher: Finisher, timeout: timedelta, *, force: bool) -> None:
+    """The pause keeps further pods from being evicted. If this fails or is interrupted, Berth goes on as before."""
+    ours = False
+    with suppress(NotFound, Forbidden):  # Its namespace is gone or going. Then so are the controllers.
+        ours = switch_on(client)
+    try:
+        if (whys := _finish(finisher, timeout)) and not force:
+            raise _unfinished("Nothing was removed, since moves have yet to finish", whys)
+        _await_last_retries(client)
+    except BaseException:
+        if ours:
+            resume(client)
+        raise
 
 
-def _delete(client: Client, *paths: str) -> None:
+def _unfinished(state: str, whys: list[str]) -> click.ClickException:
+    advice = "Run it again, with a longer --timeout, or with --force to give their room up."
+    return click.ClickException("\n  ".join((f"{state}:", *whys)) + f"\n{advice}")
+
+
+def _finish(finisher: Finisher, timeout: timedelta, *, alone: bool = False) -> list[str]:
+    """Returns why moves are unfinished when the time is up."""
+    began = time.monotonic()
+    with Progress() as progress:
+        while True:
+            spent = time.monotonic() - began
+            finisher.look()
+            moves = [move for move in finisher.moves if alone or not _can_be_undone(move, finisher.snapshot)]
+            if spent >= QUIET_SECONDS and (not moves or (timeout and spent >= timeout.total_seconds())):
+                return list(map(finisher.describe, moves))
+            finisher.step_in(moves, at_once=alone)
+            progress.show({"Waiting": finisher.describe(moves[0])} if moves else {})
+            time.sleep(ROUND_SECONDS)
+
+
+def _can_be_undone(move: Unfinished, snapshot: Snapshot) -> bool:
+    old = snapshot.pod_of(move.job) if move.job else None
+    return old is not None and old.active and fate_of(old, snapshot) is Fate.RETURNS
+
+
+def _await_last_retries(client: Client) -> None:
+    """Only the webhook keeps a tool that asks again from evicting a successor of the same name."""
+    now = datetime.now(UTC)
+    ends = [now]
+    for job in list_own(client, PodMigrationJob):
+        recent = asked_at(job) and now < (job.status.completion_time or now) + _LAST_RETRY
+        pod = client.get(Pod, job.spec.pod_ref.key) if recent else None
+        if pod and job.pod_uid not in ("", pod.uid):
+            ends.append(min(pod.created, now) + _LAST_RETRY)
+    time.sleep((max(ends) - now).total_seconds())
+
+
+def _delete(client: Client, *paths: str, dry_run: bool = False) -> None:
     for path in paths:
         with suppress(NotFound):
-            client.request("DELETE", path)
+            client.request("DELETE", path, {"dryRun": ["All"]} if dry_run else None)
 
 
-def _end_drains(client: Client, executor: Executor) -> int:
-    """Their nodes stay cordoned, since one may be in the middle of its maintenance."""
-    drains = []
-    with suppress(NotFound):  # The CRD may be gone already.
-        drains = client.list(NodeDrain)
-    for drain in drains:
-        finalizers = [finalizer for finalizer in drain.metadata.finalizers if finalizer != keys.DRAIN_FINALIZER]
-        spec = {"keepCordoned": True} | ({} if drain.ended else {"abort": True})
-        _apply(executor, [Patch(drain, {"spec": spec, "metadata": {"finalizers": finalizers}})])
-    return sum(not drain.ended for drain in drains)
+def _delete_holds(client: Client, writer: Writer) -> list[str]:
+    with suppress(ApiError):  # One that is refused ends the request, and is named below.
+        client.request("DELETE", collection_path(Pod, keys.HOLDS_NAMESPACE))
+    return writer.until_none_left(
+        lambda: ([Delete(hold)] for hold in client.each(Pod, keys.HOLDS_NAMESPACE) if not hold.terminating)
+    )
 
 
-def _end_jobs(client: Client, executor: Executor) -> int:
-    jobs = []
-    with suppress(NotFound):  # The CRD may be gone already.
-        jobs = client.list(PodMigrationJob)
-    for job in jobs:
-        if not job.ended or keys.FINALIZER in job.metadata.finalizers:
-            _apply(executor, withdraw_request(job, client.get(Pod, job.move.pod.key) if job.under_way else None))
+def _ending_of_drain(drain: NodeDrain) -> list[Action]:
+    """Its nodes stay cordoned, since one may be in the middle of its maintenance."""
+    finalizers = [finalizer for finalizer in drain.metadata.finalizers if finalizer != keys.DRAIN_FINALIZER]
+    if keys.DRAIN_FINALIZER not in drain.metadata.finalizers and (drain.ended or drain.spec.abort):
+        return []
+    spec = {"keepCordoned": True} | ({} if drain.ended else {"abort": True})
+    return [Patch(drain, {"spec": spec, "metadata": {"finalizers": finalizers}})]
+
+
+def _endings_of_jobs(client: Client, finisher: Finisher) -> Iterator[Sequence[Action]]:
+    finisher.look()
+    for job in list_own(client, PodMigrationJob):
+        if keys.FINALIZER in job.metadata.finalizers or not (job.ended or job.spec.abort or job.problem):
+            pod = finisher.snapshot.pod_of(job) if job.under_way else None
             finalizers = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
-            _apply(executor, [Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})])
-    return sum(not job.ended for job in jobs)
+            ending = Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})
+            # One at a time, since a deleted job goes with its finalizer.
+            mending = restore_record(job, pod, finisher.snapshot) or withdraw_request(job, pod)
+            yield mending or [ending]
 
 
-def _undo_once(client: Client, executor: Executor) -> bool:
-    """Runs the controllers' own rules on a cluster with none of its kinds in it. True once they have nothing to do."""
+def _undoings(client: Client) -> list[Sequence[Action]]:
+    """Runs the controllers' own rules on a cluster with none of its kinds in it."""
     read = (Pod, ReplicaSet, Deployment, Node)
     snapshot = Snapshot(
         (obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob, NodeDrain, Reservation)
     )
-    released = [pod for pod in snapshot.pods if pod.release and not pod.terminating]
-    plans = [_plan_for(pod, snapshot) for pod in released]
-    plans += [plan_destination(node.name, snapshot) for node in snapshot.nodes]
+    plans = [plan_destination(node.name, snapshot) for node in snapshot.nodes]
     plans += [plan_node_conditions(node.name, snapshot, datetime.now(UTC)) for node in snapshot.nodes]
     plans.append(plan_node_ids(snapshot))
-    for plan in plans:
-        _apply(executor, plan.actions)
-    return not released and not any(plan.actions for plan in plans)
+    return [*(_undoing(pod, snapshot) for pod in snapshot.pods if pod.release), *(plan.actions for plan in plans)]
 
 
-def _plan_for(pod: Pod, snapshot: Snapshot) -> Plan:
+def _undoing(pod: Pod, snapshot: Snapshot) -> Sequence[Action]:
     """Nobody will be there to decide later."""
-    if pod.release and fate_of(pod, snapshot) is Fate.UNDECIDED:
-        return Plan([leave_ownerless(pod, pod.release)])
-    return plan_released_pod(pod.key, snapshot)
+    if pod.release and not pod.terminating and fate_of(pod, snapshot) is Fate.UNDECIDED:
+        return [leave_ownerless(pod, pod.release)]
+    return plan_released_pod(pod.key, snapshot).actions
 
 
-def _apply(executor: Executor, actions: Sequence[Action]) -> None:
-    with suppress(Conflict, NotFound):  # It has changed or gone, and the next round will see how.
-        executor.apply(actions)
+def _gated(client: Client) -> list[Pod]:
+    pods = client.each(Pod, fieldSelector="spec.nodeName=")
+    return [pod for pod in pods if pod.gated and pod.active and not pod.hold_role]
+
+
+def _liftings(client: Client) -> list[Sequence[Action]]:
+    return [[LiftGate(pod)] for pod in _gated(client)]

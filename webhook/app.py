@@ -69,7 +69,7 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
             if request.dry_run and keys.PROBE in pod.annotations:
                 patch = preview_patch(pod, readiness(pod.annotations[keys.PROBE], snapshot))
             else:
-                patch = gate_patch(pod, snapshot) if leader.alive and not snapshot.paused else []
+                patch = gate_patch(pod, snapshot) if leader.alive else []
         return reply(allow(request, patch, list(annotation_warnings(pod))))
 
     @app.post("/probe")

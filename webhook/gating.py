@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from berth.api import annotations, keys
+from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.schemas.annotations import POD_ANNOTATIONS, check_pod_annotation
@@ -22,10 +23,18 @@ def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
         or pod.namespace in keys.UNGATED_NAMESPACES
     ):
         return []
-    names = [reservation.name for reservation in candidates(pod, snapshot)[:_MOST_CANDIDATES]]
-    if not names and not pod.demand:
+    usable = candidates(pod, snapshot)
+    if snapshot.paused:
+        usable = [each for each in usable if _may_have_disturbed(snapshot.job_using(each))]
+    if not usable and (snapshot.paused or not pod.demand):
         return []
+    names = [reservation.name for reservation in usable[:_MOST_CANDIDATES]]
     return [*annotation_patch(pod, keys.CANDIDATES, annotations.write(names)), *_gate(pod)]
+
+
+def _may_have_disturbed(job: PodMigrationJob | None) -> bool:
+    """Such a move finishes in a pause. Until a job shows that it has stopped, news of an eviction may be on its way."""
+    return job is not None and bool(job.move.intent_time or job.status.reason != "Paused")
 
 
 def preview_patch(pod: Pod, answer: str) -> list[Json]:

@@ -1,8 +1,12 @@
 """`berth manifests` and `berth uninstall`."""
 
+from datetime import timedelta
+
 import click
 
 from berthctl.commands.cluster import cluster_options, connect
+from berthctl.terminal import options
+from berthctl.terminal.signals import interrupt_once
 
 
 @click.command()
@@ -24,17 +28,27 @@ def manifests(image: str, extender: bool) -> None:
 
 
 @click.command()
+@click.option(
+    "--timeout",
+    type=options.Duration(),
+    default="90s",
+    show_default=True,
+    help="How long to wait for the replacements of pods that have been evicted. 0 is no limit.",
+)
+@click.option("--force", is_flag=True, help="Go on after that, and give up the room that is held for them.")
 @cluster_options
-def uninstall() -> None:
+def uninstall(timeout: timedelta, force: bool) -> None:
     """Stop Berth and undo all that it has done to pods and nodes, even with its controllers gone.
 
+    A move that has evicted its pod is finished first; if it cannot be, nothing is removed.
     Reservations, jobs and the other manifests stay, without effect, for you to delete.
 
     \b
     Example:
       berth uninstall && kubectl delete -k manifests/extender --ignore-not-found
     """
+    interrupt_once()
     from berthctl.uninstall import uninstall as remove
 
-    for step in remove(connect().client):
+    for step in remove(connect().client, timeout, force=force):
         click.echo(step)

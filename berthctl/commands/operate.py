@@ -14,11 +14,19 @@ _drains = click.argument("drains", nargs=-1, metavar="[drain/NAME]...", shell_co
 
 @click.command()
 @_drains
+@click.option(
+    "--timeout",
+    type=options.Duration(),
+    default="90s",
+    show_default=True,
+    help="How long to wait for moves that no controller is there to finish. 0 is no limit.",
+)
 @cluster_options
-def pause(drains: tuple[str, ...] = ()) -> None:
+def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
     """Stop gating, interception, drains and new moves, and lift Berth's gates. Held room stays held.
 
-    It works even with all of Berth down. Given NodeDrains, it pauses only those.
+    A move that has evicted its pod still finishes. It works even with all of Berth down.
+    Given NodeDrains, it pauses only those.
 
     \b
     Examples:
@@ -30,7 +38,7 @@ def pause(drains: tuple[str, ...] = ()) -> None:
     if drains:
         switch.set_paused(connect(), drains, paused=True)
     else:
-        click.echo(f"Berth is paused; gates lifted: {switch.pause(connect().client)}")
+        switch.pause(connect().client, timeout)
 
 
 @click.command()

@@ -19,6 +19,7 @@ from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Announce, Delete, Plan, annotate, counting_on, without_figures
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
+from berth.rules.reservations.owed import is_owed
 from berth.rules.reservations.owners import candidates, owns
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
@@ -51,9 +52,16 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
 
     offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
     plan = Plan(waits=list(_waits(pod, offers, snapshot)))
+    by_jobs = [o for o in offers if o.when is not When.NEVER and snapshot.job_using(o.reservation)]
+    lifted_early = not by_jobs or (snapshot.paused and pod.other_gates)
+    if pod.gated and lifted_early and pod.controller and now < (due := kept_apart_until(pod, snapshot, config)):
+        apart = _wait(pod, Waiting("Its predecessor has yet to stop, and its Deployment's strategy is Recreate"))
+        return plan + apart + Plan(waits=[wakeups.on_children(pod.controller.uid)], due=due)
     if snapshot.paused:
         # Room stays held, but for the replacement of a pod that is already gone, which would be stranded without it.
-        offers = [o for o in offers if o.when is When.NOW and snapshot.job_using(o.reservation)]
+        # Nor must a spare place keep out its own workload.
+        spare = [o for o in offers if o.when is When.NOW and o.reservation.headroom and o not in by_jobs]
+        offers = [o for o in by_jobs if o.when is When.NOW or is_owed(o.reservation, snapshot)] + spare
         if pod.gated and (pod.other_gates or not offers):
             return let_go(pod, "Berth is paused")
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)

@@ -1,15 +1,19 @@
-"""The last resort for a gated pod whose handover waits for a write that keeps failing. It needs no other write."""
+"""Lifting a gate without a handover: when a write that it waits for keeps failing, or in a pause."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.pod import Pod
 from berth.api.times import EPOCH, later
 from berth.rules import wakeups
-from berth.rules.plan import Announce, LiftGate, Plan
+from berth.rules.plan import Action, Announce, LiftGate, Plan, annotate
 from berth.rules.reservations.offers import must_not_overlap, succeeds
 from berth.rules.reservations.owners import candidates
+from berth.rules.reservations.podwrites import nominate
 from berth.rules.snapshot import Snapshot
+
+_FOR_A_HOLD_TO_STOP = timedelta(seconds=3)
 
 
 def may_be_let_go(pod: Pod) -> bool:
@@ -36,8 +40,26 @@ def let_go(pod: Pod, why: str) -> Plan:
 
 
 def kept_apart_until(pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
-    """Under `Recreate`, only the gate keeps it from running beside its predecessor, which has its grace period."""
-    jobs = (job for each in candidates(pod, snapshot) if (job := snapshot.job_using(each)))
-    stopping = (must_not_overlap(job, snapshot) for job in jobs if succeeds(pod, job, snapshot))
-    ends = [old.metadata.deletion_timestamp or EPOCH for old in stopping if old]
+    """Its predecessor has its grace period."""
+    ends = [old.metadata.deletion_timestamp or EPOCH for old in must_stop_first(pod, snapshot)]
     return later(max(ends), config.handover_timeout.total_seconds()) if ends else EPOCH
+
+
+def must_stop_first(pod: Pod, snapshot: Snapshot) -> list[Pod]:
+    """Under `Recreate`, only the gate keeps it from running beside its predecessor, even if the job has ended."""
+    using = (job for each in candidates(pod, snapshot) if (job := snapshot.job_using(each)))
+    jobs = [job for job in using if succeeds(pod, job, snapshot)]
+    if not jobs and pod.controller:
+        stopping = (other for other in snapshot.children(pod.controller.uid) if other.terminating)
+        jobs = [job for other in stopping for job in snapshot.jobs_naming(other.key) if job.move.intent_time]
+    return [old for job in jobs if (old := must_not_overlap(job, snapshot))]
+
+
+def lift_at_once(pod: Pod, snapshot: Snapshot, now: datetime) -> list[Action]:
+    """For a pod that is no move's replacement. Empty for the moment that its hold takes to stop."""
+    holds = [hold for hold in snapshot.holds(pod.claim.reservation) if hold.node] if pod.claim else []
+    if any(hold.active for hold in holds):  # A claim would only tie the pod to a node where it cannot fit.
+        unclaim = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
+        return [nominate(pod, None), unclaim, LiftGate(pod)]
+    deletions = filter(None, (hold.metadata.deletion_timestamp for hold in holds))
+    return [] if any(now < at + _FOR_A_HOLD_TO_STOP for at in deletions) else [LiftGate(pod)]

@@ -1,0 +1,100 @@
+"""Seeing a move through without the controllers, once its pod has gone. For `berth pause` and `berth uninstall`.
+
+It makes the writes of an ordinary handover, so controllers that come back go on from wherever it has got to.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from berth.api.job import RESERVATION_BOUND, PodMigrationJob
+from berth.api.meta import oldest_first
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.rules.handover.gates import must_stop_first
+from berth.rules.jobs.report import Report
+from berth.rules.jobs.successor import SETTLE, follow_successor
+from berth.rules.moves.template import reservation_of
+from berth.rules.plan import Action, Delete, LiftGate
+from berth.rules.reservations import podwrites
+from berth.rules.reservations.offers import has_left, must_not_overlap, newcomers
+from berth.rules.reservations.resizing import stopping_holds
+from berth.rules.snapshot import Snapshot
+
+_FOR_A_HOLD_TO_STOP = timedelta(seconds=10)
+# Longer than the scheduler's longest backoff.
+_TO_BE_BOUND = timedelta(seconds=15)
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    why: str
+    replacement: Pod | None = None
+    actions: Sequence[Action] = ()
+    job: PodMigrationJob | None = None
+    behind_its_predecessor: bool = False
+
+
+def unfinished_moves(snapshot: Snapshot, now: datetime) -> list[Unfinished]:
+    found: list[Unfinished] = []
+    for job in sorted(snapshot.jobs_under_way(), key=oldest_first):
+        taken = {each.replacement.uid for each in found if each.replacement}
+        found += filter(None, [_unfinished(job, taken, snapshot, now)])
+    # A job may end before its pod has stopped.
+    taken = {each.replacement.uid for each in found if each.replacement}
+    for pod in snapshot.gated_pods():
+        if pod.uid not in taken and (stopping := must_stop_first(pod, snapshot)):
+            found.append(_behind(stopping[0], pod, None))
+    return found
+
+
+def _unfinished(job: PodMigrationJob, taken: set[str], snapshot: Snapshot, now: datetime) -> Unfinished | None:
+    move, reservation, old = job.move, reservation_of(job, snapshot), snapshot.pod_of(job)
+    if not (move.source_node and move.intent_time and reservation and reservation.live and has_left(job, snapshot)):
+        return None
+    new = [pod for pod in newcomers(job, snapshot) if pod.uid not in taken]
+    claimants = [pod for pod in new if pod.claim and pod.claim.reservation == reservation.uid]
+    if job.condition(RESERVATION_BOUND).status == "True" or any(pod.node for pod in claimants):
+        return None
+    pod = min(claimants or [pod for pod in new if not pod.node and not pod.claim], key=oldest_first, default=None)
+    if pod is None:
+        serves_on = old and old.active and now >= move.intent_time + SETTLE
+        at_stake = _holds(reservation, snapshot) or must_not_overlap(job, snapshot)
+        if serves_on or not at_stake or follow_successor(Report(job, now), move.intent_time, snapshot):
+            return None
+        return Unfinished(f"pod {move.pod.key} is leaving, and its replacement is yet to be created", job=job)
+    may_collide = move.in_place or pod.volume_claims or pod.spec.depends_on_other_pods
+    if old and old.terminating and not old.finished and (may_collide or must_not_overlap(job, snapshot)):
+        return _behind(old, pod, job)
+    return _hand_over(job, pod, reservation, snapshot, now)
+
+
+def _behind(old: Pod, new: Pod, job: PodMigrationJob | None) -> Unfinished:
+    return Unfinished(f"pod {new.key} must not start until pod {old.key} has stopped", new, (), job, True)
+
+
+def _holds(reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+    """Those that keep its room, or have yet to leave it."""
+    holds = (hold for hold in snapshot.holds(reservation.uid) if not hold.finished)
+    return [hold for hold in holds if reservation.node and reservation.node == (hold.node or hold.destination)]
+
+
+def _hand_over(
+    job: PodMigrationJob, pod: Pod, reservation: Reservation, snapshot: Snapshot, now: datetime
+) -> Unfinished | None:
+    node, holds = reservation.node, _holds(reservation, snapshot)
+    if not holds and not (pod.claim and pod.claim.node == node):
+        return Unfinished(f"pod {pod.key} is gated", pod, [LiftGate(pod)], job) if pod.gated else None
+    nominated = pod.status.nominated_node_name == node
+    if not holds and not pod.gated:
+        # A nominee keeps its room by itself while it waits for somebody else's gate.
+        since = max(podwrites.nudged_at(pod) or pod.created, pod.claim.since if pod.claim else pod.created)
+        if (nominated and pod.other_gates) or now >= since + _TO_BE_BOUND:
+            return None
+    actions: list[Action] = [] if pod.claim else [podwrites.record_claim(pod, reservation, node, now)]
+    actions += [] if nominated else [podwrites.nominate(pod, node)]
+    actions += [Delete(hold) for hold in holds if hold.active]
+    stopping = (hold.metadata.deletion_timestamp or now for hold in stopping_holds(node, snapshot))
+    in_the_way = any(hold.active for hold in holds) or any(now < at + _FOR_A_HOLD_TO_STOP for at in stopping)
+    actions += [LiftGate(pod, now)] if pod.gated and not in_the_way else []
+    return Unfinished(f"pod {pod.key} is yet to be bound to its room on node {node}", pod, actions, job)
