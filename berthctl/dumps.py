@@ -4,9 +4,9 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -20,6 +20,7 @@ _MIB = 2**20
 _MOST_BYTES = 1024 * _MIB
 _MOST_YAML = 64 * _MIB  # It takes some forty times as long to read as JSON, and as much more memory.
 _SUFFIXES = (".json", ".yaml", ".yml")
+_NO_OBJECTS = ("logs.txt", ".git", ".DS_Store")  # A dump has a log for each pod.
 _SPACE = re.compile(r"\s*")
 
 
@@ -35,23 +36,51 @@ class Head(Struct, frozen=True):
     silent_nodes: tuple[str, ...] = ()
 
 
-def documents_in(paths: Sequence[Path]) -> Iterator[tuple[str, msgspec.Raw]]:
-    """Each as JSON, with the name of its file. `-` is standard input."""
+class Files:
+    """Those that the paths name. `-` is standard input, and a folder stands for all that is below it."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.found: list[Path] = []
+        self.skipped: list[Path] = []
+        self._folders: set[Path] = set()
+        with _naming_the_file():
+            for path in dict.fromkeys(paths):
+                if str(path) != "-" and path.is_dir():
+                    self._search(path)
+                else:
+                    self.found.append(path)
+            _refuse_if_over(sum(file.stat().st_size for file in self.found if str(file) != "-"), paths[0])
+
+    def _search(self, top: Path) -> None:
+        folders = [top]
+        for folder in folders:
+            if (real := folder.resolve()) in self._folders:  # Links can lead back.
+                continue
+            self._folders.add(real)
+            for path in sorted(folder.iterdir()):
+                if path.name.startswith("."):
+                    self.skipped += [path] * (path.name not in _NO_OBJECTS)
+                elif path.is_dir():
+                    folders.append(path)
+                elif path.suffix.lower() in _SUFFIXES and path.is_file():
+                    self.found.append(path)
+                elif path.name not in _NO_OBJECTS:
+                    self.skipped.append(path)
+
+    def documents(self) -> Iterator[tuple[str, msgspec.Raw]]:
+        """Each as JSON, with the name of its file."""
+        with _naming_the_file():
+            for file in self.found:
+                name = "standard input" if str(file) == "-" else str(file)
+                yield from ((name, document) for document in _split(as_text(_contents(file, name), name), name))
+
+
+@contextmanager
+def _naming_the_file() -> Iterator[None]:
     try:
-        files = [file for path in dict.fromkeys(paths) for file in _files_in(path)]
-        _refuse_if_over(sum(file.stat().st_size for file in files if str(file) != "-"), paths[0])
-        for file in files:
-            name = "standard input" if str(file) == "-" else str(file)
-            yield from ((name, document) for document in _split(as_text(_contents(file, name), name), name))
+        yield
     except OSError as error:
         raise BadFile(f"{error.filename}: {error.strerror}") from error
-
-
-def _files_in(path: Path) -> list[Path]:
-    if str(path) == "-" or not path.is_dir():
-        return [path]
-    found = (*path.glob("*"), *path.glob("*/*"))  # Further down, a dump has only logs.
-    return sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.name[0] != "." and file.is_file())
 
 
 def _contents(file: Path, name: str) -> bytes:
@@ -77,8 +106,6 @@ def _split(text: str, name: str) -> Iterator[msgspec.Raw]:
         raise BadFile(f"{name}: is not JSON, and YAML is read only up to 64 MiB. Use -o json")
     for document in parse_bulk_yaml(text, name):
         try:
-            if _size(document, {}) > 4 * _MOST_YAML:
-                raise BadFile(f"{name}: its aliases expand beyond the limit for YAML")
             yield msgspec.Raw(msgspec.json.encode(document))
         except (RecursionError, TypeError) as error:
             raise BadFile(f"{name}: is not something that kubectl prints: {error}") from error
@@ -106,12 +133,3 @@ def _json_documents(text: str, name: str) -> list[msgspec.Raw]:
 
 def _after_space(text: str, start: int) -> int:
     return match.end() if (match := _SPACE.match(text, start)) else start
-
-
-def _size(value: Any, known: dict[int, int]) -> int:
-    if not isinstance(value, dict | list):
-        return len(value) + 8 if isinstance(value, str | bytes) else 8
-    if id(value) not in known:
-        parts = (*value, *value.values()) if isinstance(value, dict) else value
-        known[id(value)] = 2 + sum(_size(part, known) for part in parts)
-    return known[id(value)]

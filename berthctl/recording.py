@@ -1,30 +1,41 @@
 """A cluster as files have it. Nothing here touches a cluster or a kubeconfig."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from berth.api import core, keys
+from berth.api import core, keys, storage
+from berth.api.drain import NodeDrain
+from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Metadata, Object, Struct, object_key
 from berth.api.pod import Pod
 from berth.api.pulse import Pulse
+from berth.api.reservation import Reservation
 from berth.api.times import EPOCH
+from berth.api.workloads import PodDisruptionBudget, ReplicaSet
 from berth.cluster.compacting import compact
 from berth.cluster.kinds import decode, type_fields
 from berth.rules.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import BadFile
-from berthctl.dumps import FORMAT_VERSION, SNAPSHOT, Head, documents_in
+from berthctl.dumps import FORMAT_VERSION, SNAPSHOT, Files, Head
 from berthctl.source import RECORDED, RESERVABLE, Source
 from berthctl.terminal.output import say
-from berthctl.unread import ESSENTIAL, OWN_KINDS, do_without
+from berthctl.unapplied import Written, as_applied, lacks_its_status, namespace_for_manifests, with_status
+from berthctl.unread import ESSENTIAL, OWN_KINDS, add_missing_holds, do_without
 
 T = TypeVar("T", bound=Object)
 
 _KINDS = {(type_fields(kind)["apiVersion"].rpartition("/")[0], kind.__name__): kind for kind in RECORDED}
+_CLUSTER_SCOPED = (
+    *(core.Node, core.Namespace, core.PriorityClass, Reservation, PodMigrationJob, NodeDrain),
+    *(storage.PersistentVolume, storage.StorageClass, storage.CSINode, storage.VolumeAttachment, storage.CSIDriver),
+)
+_MOST_NAMED = 10
 _CUT_OFF = "is cut off, or is not something that kubectl prints"
 
 
@@ -47,6 +58,39 @@ class _Dated(Object, frozen=True):
         return max(time.replace(tzinfo=time.tzinfo or UTC) for time in times)
 
 
+class _Unapplied(NamedTuple):
+    obj: Object
+    written: Written
+    file: str
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}: {type(self.obj).__name__} {self.obj.key}"
+
+    def with_obj(self, obj: Object) -> "_Unapplied":
+        return self._replace(obj=obj)
+
+    def is_less_than(self, other: "_Unapplied") -> bool:
+        return lacks_its_status(self.obj) and not lacks_its_status(other.obj)
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise BadFile(f"{source}: {error}") from error
+
+
+def _in_namespace(obj: Object, namespace: str) -> Object:
+    return replace(obj, metadata=replace(obj.metadata, namespace=namespace))
+
+
+def _some_of(names: Sequence[object]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(str, names[:_MOST_NAMED])) + more
+
+
 class Recording(Source):
     def __init__(self, paths: Sequence[Path], namespace: str = "", *, keep_manifests: bool = False) -> None:
         self.namespace = namespace or "default"
@@ -55,11 +99,15 @@ class Recording(Source):
         self._taken_at: datetime | None = None
         self._latest = EPOCH
         self._manifests: dict[tuple[str, str], bytes] | None = {} if keep_manifests else None
-        for file, document in documents_in(paths):
-            try:
+        self._unapplied: list[_Unapplied] = []
+        self._superseded: list[str] = []
+        files = Files(paths)
+        for self._file, document in files.documents():
+            with _naming(self._file):
                 self._take(document, Head())
-            except (ValueError, RecursionError, msgspec.DecodeError) as error:
-                raise BadFile(f"{file}: {error}") from error
+        self._complete_the_unapplied(namespace)
+        self._skipped = files.skipped
+        add_missing_holds(self._snapshot)
         self._where = ", ".join("standard input" if str(path) == "-" else str(path) for path in paths)
         self._dumped = any(str(path) != "-" and any(path.glob("*/pods.*")) for path in paths)
 
@@ -98,21 +146,55 @@ class Recording(Source):
         try:
             dated = msgspec.json.decode(raw, type=_Dated)
             if self._manifests is not None and (name, version) in RESERVABLE.items():
-                self._manifests[name, dated.key] = bytes(raw)
+                key = name, object_key(dated.namespace or self.namespace, dated.name)
+                self._manifests[key] = bytes(raw) if dated.uid else self._manifests.get(key, bytes(raw))
             if kind and (kind is not core.ConfigMap or dated.key in (keys.CONFIG_KEY, keys.PAUSE_KEY)):
-                self._put(msgspec.json.decode(raw, type=kind) if checked else decode(kind, raw))
+                self._put_or_set_aside(msgspec.json.decode(raw, type=kind) if checked else decode(kind, raw), raw)
         except ValueError as error:
             raise ValueError(f"{name} {dated.key}: {error}".replace(" :", ":")) from error
         self._present.add(name)
         self._latest = max(self._latest, dated.latest)
 
-    def _put(self, obj: Object) -> None:
+    def _put_or_set_aside(self, obj: Object, raw: msgspec.Raw) -> None:
         if not obj.name or (isinstance(obj, Pod) and not obj.spec.containers):
             raise ValueError(f"{_CUT_OFF}: it has no {'containers' if obj.name else 'name'}")
-        if not obj.uid:
-            obj = replace(obj, metadata=replace(obj.metadata, uid=f"{type(obj).__name__} {obj.key}"))
         _ = obj.room if isinstance(obj, Pod) else isinstance(obj, core.Node) and obj.allocatable  # Bad quantities.
-        self._snapshot.put(compact(obj, self._snapshot))
+        if obj.namespace and isinstance(obj, _CLUSTER_SCOPED):  # kustomize gives one to kinds that it does not know.
+            obj = _in_namespace(obj, "")
+        if obj.uid and (obj.namespace or isinstance(obj, _CLUSTER_SCOPED)) and not lacks_its_status(obj):
+            self._snapshot.put(compact(obj, self._snapshot))
+        else:
+            counts = isinstance(obj, PodDisruptionBudget | core.ResourceQuota)
+            written = msgspec.json.decode(raw, type=Written) if counts else Written()
+            self._unapplied.append(_Unapplied(obj, written, self._file))
+
+    def _complete_the_unapplied(self, given_namespace: str) -> None:
+        """Where the cluster's own object is in the input too, that one counts."""
+        if not self._unapplied:
+            return
+        snapshot, objects = self._snapshot, [each.obj for each in self._unapplied]
+        pods = [*snapshot.pods, *(obj for obj in objects if isinstance(obj, Pod))]
+        namespaces = {pod.namespace for pod in pods} - {""}
+        added: dict[tuple[type[Object], str], _Unapplied] = {}
+        for each in self._unapplied:
+            with _naming(each.source):
+                if not each.obj.namespace and not isinstance(each.obj, _CLUSTER_SCOPED):
+                    each = each.with_obj(_in_namespace(each.obj, namespace_for_manifests(given_namespace, namespaces)))
+            identity = type(each.obj), each.obj.key
+            if snapshot[identity[0]].get(identity[1]) or (identity in added and each.is_less_than(added[identity])):
+                self._superseded.append(each.source)
+            else:
+                added[identity] = each
+        owned = (*snapshot.pods, *snapshot[ReplicaSet], *(each.obj for each in added.values()))
+        uids = {(o.kind, object_key(obj.namespace, o.name)): o.uid for obj in owned if (o := obj.controller) and o.uid}
+        applied = [each.with_obj(as_applied(each.obj, uids)) for each in added.values()]
+        for each in applied:
+            snapshot.put(compact(each.obj, snapshot))
+        for each in applied:
+            with _naming(each.source):
+                if (whole := with_status(each.obj, each.written, snapshot)) is not each.obj:
+                    _ = isinstance(whole, core.Node) and whole.allocatable
+                    snapshot.put(compact(whole, snapshot))
 
     def now(self) -> datetime:
         """kubectl does not say when it printed, so the latest time in its objects must do."""
@@ -135,14 +217,25 @@ class Recording(Source):
         lacks = [kind for kind in ESSENTIAL if not len(self._snapshot[kind])]
         if lacks := [kind for kind in lacks if kind is core.Node or not self._taken_at]:
             what = " and no ".join(f"{kind.__name__.lower()}s" for kind in lacks)
+            what += f"; skipped {_some_of(self._skipped)}" * bool(self._skipped)
             raise BadFile(f"{self._where}: has no {what}. Try `kubectl get nodes,pods -A -o json`, or `berth snapshot`")
 
     def _doubts(self) -> Iterator[str]:
         snapshot = self._snapshot
+        if self._skipped:
+            yield f"what was skipped, as hidden or not named .json, .yaml or .yml: {_some_of(self._skipped)}"
+        if self._superseded:
+            yield f"the manifests of objects that the input has from the cluster too: {_some_of(self._superseded)}"
+        if statusless := sorted(each.name for each in snapshot.reservations if not each.status.phase):
+            yield f"the room that Reservations without a status have yet to take: {_some_of(statusless)}"
+        holds = (pod for pod in snapshot.placed_in(keys.HOLDS_NAMESPACE) if pod.hold_role and pod.active)
+        if unowned := sorted(hold.key for hold in holds if not snapshot.reservation_by_uid(hold.holds_for)):
+            yield f"whose the room is that holds take, such as {unowned[0]}: its Reservation is not in the input"
         if unknown := sorted({pod.node for pod in snapshot.pods if pod.node and not snapshot.nodes.get(pod.node)}):
             yield f"the pods on nodes that are not in the input, such as {unknown[0]}"
         # A dump has kube-system too.
-        if not self._taken_at and len(namespaces := sorted({p.namespace for p in snapshot.pods})) <= 1 + self._dumped:
+        namespaces = sorted({pod.namespace for pod in snapshot.pods} - {keys.HOLDS_NAMESPACE}) or [keys.HOLDS_NAMESPACE]
+        if not self._taken_at and len(namespaces) <= 1 + self._dumped:
             others = f"the room that pods take in namespaces other than {' and '.join(namespaces)}"
             yield f"{others}, which kubectl prints only with --all-namespaces"
 

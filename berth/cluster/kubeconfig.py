@@ -9,6 +9,7 @@ import msgspec
 import yaml
 
 from berth.api.meta import Json
+from berth.api.yaml_loading import AliasLimit, Loader
 from berth.cluster.errors import ClusterError
 
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -48,7 +49,8 @@ def merge(paths: Iterable[Path]) -> Kubeconfig:
     merged = Kubeconfig()
     for path in filter(Path.exists, paths):
         try:
-            file = msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
+            data = path.read_bytes()
+            file = msgspec.convert(Loader(data, AliasLimit(len(data))).get_single_data() or {}, _File)
             merged.clusters = _by_name(file.clusters, "cluster", path) | merged.clusters
             merged.users = _by_name(file.users, "user", path) | merged.users
             merged.contexts = _by_name(file.contexts, "context", path) | merged.contexts

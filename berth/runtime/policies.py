@@ -7,14 +7,17 @@ from berth.api.meta import Json
 from berth.api.policy import DeschedulerPolicy
 from berth.api.schemas.fields import nested_value
 from berth.api.schemas.policy import read_policy
-from berth.runtime.documents import BadFile, parse_documents, read_documents
+from berth.api.yaml_loading import AliasLimit
+from berth.runtime.documents import BadFile, parse_documents, read_text
 
 _POLICY_KEY = "deschedulerPolicy"
 _SIGNS = ("DeschedulerPolicy", "descheduler/v1", _POLICY_KEY)
 
 
 def load_policy(path: Path) -> DeschedulerPolicy:
-    found = list(_policies(read_documents(path), str(path)))
+    text = read_text(path)
+    limit = AliasLimit(len(text))
+    found = list(_policies(parse_documents(text, str(path), limit), str(path), limit))
     if len(found) != 1:
         count = (
             f"{len(found)} policies"
@@ -29,19 +32,20 @@ def load_policy(path: Path) -> DeschedulerPolicy:
         raise BadFile.listing(source, error) from error
 
 
-def _policies(documents: Iterable[object], source: str) -> Iterator[tuple[str, Json]]:
+def _policies(documents: Iterable[object], source: str, limit: AliasLimit) -> Iterator[tuple[str, Json]]:
     for document in (document for document in documents if isinstance(document, dict)):
         kind, data, items = document.get("kind"), document.get("data"), document.get("items")
         if kind == "ConfigMap" and isinstance(data, dict):
             for key, text in data.items():
                 if isinstance(text, str) and any(sign in text for sign in _SIGNS):
-                    yield from _policies(parse_documents(text, f"{source}: data[{key}]"), f"{source}: data[{key}]")
+                    where = f"{source}: data[{key}]"
+                    yield from _policies(parse_documents(text, where, limit), where, limit)
         elif kind == "List" and isinstance(items, list):
-            yield from _policies(items, source)
+            yield from _policies(items, source, limit)
         elif kind == "HelmRelease":
             yield from _in_values(nested_value(document, "spec", "values"), f"{source}: spec.values")
         elif kind == "Application":
-            yield from _in_an_application(document, source)
+            yield from _in_an_application(document, source, limit)
         # Any one sign will do, so that a slip in another is reported as that.
         elif (
             kind == "DeschedulerPolicy"
@@ -53,7 +57,7 @@ def _policies(documents: Iterable[object], source: str) -> Iterator[tuple[str, J
             yield from _in_values(document, source)
 
 
-def _in_an_application(application: Json, source: str) -> Iterator[tuple[str, Json]]:
+def _in_an_application(application: Json, source: str, limit: AliasLimit) -> Iterator[tuple[str, Json]]:
     """Argo CD takes `valuesObject` in place of `values`, and applies `parameters` over either."""
     several = nested_value(application, "spec", "sources")
     for each in several if isinstance(several, list) and several else [nested_value(application, "spec", "source")]:
@@ -63,7 +67,7 @@ def _in_an_application(application: Json, source: str) -> Iterator[tuple[str, Js
             f"{source}: helm.values",
         )
         if not values and isinstance(text, str):
-            values = next(iter(parse_documents(text, where)), None)
+            values = next(iter(parse_documents(text, where, limit)), None)
         if _POLICY_KEY in str(nested_value(each, "helm", "parameters")):
             raise BadFile(f"{source}: helm.parameters: sets a part of {_POLICY_KEY}; give it all in valuesObject")
         yield from _in_values(values, where)
