@@ -83,10 +83,16 @@ class Cache:
         with self._lock:
             return self.watches[type(obj)].version > version_of(obj) and not self._snapshot[type(obj)].get(obj.key)
 
-    def put(self, obj: Object) -> None:
+    def versions(self, kind: type[Object]) -> dict[str, str]:
+        with self._lock:
+            objects = list(self._snapshot[kind]) if self._snapshot.has(kind) else []
+        return {obj.key: obj.metadata.resource_version for obj in objects}
+
+    def put(self, obj: Object, outdated: str = "") -> None:
+        """It replaces a lower version, or the one that is known to be `outdated`."""
         with self._lock:
             old = self._snapshot[type(obj)].get(obj.key)
-            if old is None or version_of(obj) > version_of(old):
+            if old is None or version_of(obj) > version_of(old) or old.metadata.resource_version == outdated:
                 obj = compact(obj, self._snapshot)
                 self._snapshot.put(obj)
                 self._tell(Change(old, obj))
@@ -98,10 +104,12 @@ class Cache:
                 self._snapshot[type(obj)].remove(obj.key)
                 self._tell(Change(old, None))
 
-    def keep_only(self, kind: type[Object], keys: set[str], version: int) -> None:
+    def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None:
+        """After a list. It cannot have had what a reply has brought since it began."""
         with self._lock:
-            for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys and version_of(obj) <= version]:
-                self.drop(obj)
+            for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys]:
+                if version_of(obj) <= version or before.get(obj.key) == obj.metadata.resource_version:
+                    self.drop(obj)
 
     def set_read(self, kind: type[Object], read: bool) -> None:
         with self._lock:

@@ -40,11 +40,13 @@ class _Stamped(Struct, frozen=True):
 
 
 class Sink(Protocol):
-    def put(self, obj: Object) -> None: ...
+    def versions(self, kind: type[Object]) -> dict[str, str]: ...
+
+    def put(self, obj: Object, outdated: str = "") -> None: ...
 
     def drop(self, obj: Object) -> None: ...
 
-    def keep_only(self, kind: type[Object], keys: set[str], version: int) -> None: ...
+    def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None: ...
 
     def set_read(self, kind: type[Object], read: bool) -> None: ...
 
@@ -66,32 +68,30 @@ class Watch:
         self.heard_at = time.monotonic()
         self._in_touch = False
         """Whether it has heard news since it was last cut off. Otherwise its objects may be of any age."""
-        self._intact = False
-        """Whether the sink is known to have all that was delivered, so that a relist need only add to it."""
         self._refused = False
         self._client = client
         self._path = collection_path(kind, namespace)
-        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._query: dict[str, str | int] = {"fieldSelector": f"metadata.name={name}"} if name else {}
 
     def run(self, sink: Sink) -> None:
         listed, failures = False, 0
         while True:
             try:
-                if not listed:
+                if not listed or (failures and self._has_gone_back()):
+                    listed = False
                     self._list(sink)
                     listed = True
                 self._follow(sink)
                 failures = 0
             except Exception as error:
                 if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
-                    listed, self._intact, failures = False, False, failures + 1
+                    listed, failures = False, failures + 1
                     self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
                     continue
                 self._in_touch = self.relisting = self._in_touch and isinstance(error, Gone)
                 self.connected = False
                 # After anything unforeseen, an event may have been lost.
                 foreseen = isinstance(error, ClusterError)
-                self._intact = self._intact and foreseen
                 listed = listed and foreseen and not isinstance(error, Gone)
                 log.warning(
                     "watch broke", extra={"kind": self.kind.__name__, "error": str(error)}, exc_info=not foreseen
@@ -108,25 +108,29 @@ class Watch:
         self._refused, self.connected, self.heard_at = True, True, time.monotonic()
         time.sleep(seconds)
 
+    def _has_gone_back(self) -> bool:
+        """As after etcd was restored. A watch from a version that is yet to come stays open, and says nothing."""
+        reply = self._client.retrying(0).request("GET", self._path, query=self._query | {"limit": 1})
+        return int(msgspec.json.decode(reply, type=_Stamped).metadata.resource_version) < self.version
+
     def _list(self, sink: Sink) -> None:
-        keys, version = set(), 0
+        """The list is newer than all that the sink had before it, even where versions have gone backwards."""
+        keys, version, before = set(), 0, sink.versions(self.kind)
         for page in self._client.pages(self._path, self._query):
             if self._refused:
                 self._refused = self.connected = False
                 sink.set_read(self.kind, True)
             version = int(page.metadata.resource_version)
-            # Versions that have gone backwards, as after a restore, prove nothing.
-            seen_up_to = self.version if self._intact and version >= self.version else 0
             for item in page.items or ():
-                stamp = msgspec.json.decode(item, type=_Stamped).metadata if seen_up_to else None
-                if stamp and int(stamp.resource_version) <= seen_up_to:
-                    keys.add(object_key(stamp.namespace, stamp.name))
+                stamp = msgspec.json.decode(item, type=_Stamped).metadata if before else None
+                if stamp and before.get(key := object_key(stamp.namespace, stamp.name)) == stamp.resource_version:
+                    keys.add(key)
                 elif obj := self._decode(item):
                     keys.add(obj.key)
-                    sink.put(obj)
+                    sink.put(obj, before.get(obj.key, ""))
         self.version = version
-        sink.keep_only(self.kind, keys, version)
-        self._in_touch = self._intact = True
+        sink.keep_only(self.kind, keys, version, before)
+        self._in_touch = True
 
     def _follow(self, sink: Sink) -> None:
         seconds = random.randint(_WATCH_SECONDS * 2 // 3, _WATCH_SECONDS)

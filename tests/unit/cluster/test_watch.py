@@ -2,8 +2,12 @@
 
 import json
 
+import msgspec
+import pytest
+
 from berth.api.pod import Pod
 from berth.cluster.cache import Cache
+from berth.cluster.client import Page
 from tests.support.objects import pod
 
 
@@ -38,3 +42,34 @@ def test_a_late_reply_neither_revives_nor_rewinds():
     cache.watches[Pod].deliver(event("DELETED", "10"), cache)
     cache.absorb(pod("p", metadata={"resourceVersion": "9"}))
     assert cached(cache) == []
+
+
+class Restored:
+    """The one list that a watch asks for."""
+
+    def __init__(self, version, meanwhile=lambda: None, **pods):
+        items = [{"metadata": {"name": n, "namespace": "default", "uid": n, "resourceVersion": pods[n]}} for n in pods]
+        self._list = json.dumps({"metadata": {"resourceVersion": version}, "items": items})
+        self._meanwhile = meanwhile
+
+    def pages(self, *_):
+        self._meanwhile()
+        yield msgspec.json.decode(self._list, type=Page)
+
+
+@pytest.mark.parametrize("version", ["50", "500"], ids=["still behind", "ahead again"])
+def test_a_relist_after_a_restore_repairs_the_cache_and_keeps_a_reply_that_came_meanwhile(version):
+    def write():
+        cache.absorb(pod("written", metadata={"resourceVersion": "501"}))
+
+    cache = Cache(Restored(version, write, rewound="40", same="30", revived="20"), [Pod])
+    for name, old in {"ghost": "90", "rewound": "95", "same": "30"}.items():
+        cache.put(pod(name, metadata={"resourceVersion": old}))
+    cache.watches[Pod].version = 100
+
+    cache.watches[Pod]._list(cache)
+
+    assert cache.versions(Pod) == {
+        f"default/{name}": each
+        for name, each in {"rewound": "40", "same": "30", "revived": "20", "written": "501"}.items()
+    }
