@@ -1,15 +1,14 @@
 """`berth snapshot`. Objects pass through Berth's own types, which have no field for an environment or a command."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
 from berth.api import core, keys
 from berth.api.meta import Json, Object, Struct, to_json
-from berth.api.podspec import PodTemplate, Volume
+from berth.api.podspec import PodTemplate
 from berth.api.pulse import Pulse
 from berth.api.storage import PersistentVolumeClaim
 from berth.cluster.errors import Forbidden, NotFound
@@ -17,13 +16,11 @@ from berth.cluster.kinds import collection_path, decode, resource_path, type_fie
 from berth.engine.pulses import add_pulses
 from berth.rules.snapshot import Snapshot
 from berthctl.dumps import FORMAT_VERSION, SNAPSHOT
+from berthctl.free_text import without_free_text
 from berthctl.session import Session
 from berthctl.source import RECORDED, RESERVABLE
 from berthctl.terminal.output import say
 from berthctl.unread import ESSENTIAL
-
-_READ_IN_MESSAGES = re.compile(r"exceeded quota: \S+,|^0/\d+ nodes are available.*")
-_UNTYPED_VOLUMES = {field.encode_name for field in msgspec.structs.fields(Volume) if field.type == Json | None}
 
 
 class _Reservable(Struct, frozen=True):
@@ -43,11 +40,11 @@ class _Workload(Object, frozen=True):
 def write_snapshot(session: Session, out: BinaryIO) -> None:
     """Nothing is written until all is read, so that a failure leaves no file that looks whole."""
     taken_at, pulses = session.now(), Snapshot()
-    lines, kinds = [], []
+    lines, kinds, quotas = [], [], _quota_names(session)
     for kind in (kind for kind in RECORDED if kind is not core.ConfigMap):
         try:
             with suppress(NotFound):
-                lines += [_line(type_fields(kind) | body) for body in _bodies(session, kind)]
+                lines += [_line(type_fields(kind) | body, quotas) for body in _bodies(session, kind)]
             kinds.append(kind.__name__)
         except Forbidden:
             if kind in ESSENTIAL:
@@ -57,8 +54,8 @@ def write_snapshot(session: Session, out: BinaryIO) -> None:
         cron_jobs = (
             msgspec.json.decode(item, type=_Workload) for item in _items(session, resource_path("batch/v1", "cronjobs"))
         )
-        lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each)) for each in cron_jobs]
-    lines += [_line(type_fields(core.ConfigMap) | to_json(each)) for each in _own_config_maps(session)]
+        lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each), quotas) for each in cron_jobs]
+    lines += [_line(type_fields(core.ConfigMap) | to_json(each), quotas) for each in _own_config_maps(session)]
     add_pulses(pulses, session.client)
     head = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": SNAPSHOT, "formatVersion": FORMAT_VERSION}
     head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [pulse.name for pulse in pulses[Pulse]]}
@@ -88,22 +85,11 @@ def _own_config_maps(session: Session) -> Iterator[core.ConfigMap]:
                 yield core.ConfigMap(found.metadata, {k: v for k, v in found.data.items() if k == keys.CONFIG_FILE})
 
 
-def _line(body: Json) -> bytes:
-    return msgspec.json.encode(_without_free_text(body))
+def _quota_names(session: Session) -> set[str]:
+    with suppress(Forbidden):
+        return {quota.name for quota in session.client.each(core.ResourceQuota)}
+    return set()
 
 
-def _without_free_text(value: Any, key: str = "") -> Any:
-    """Annotations hold whole manifests, messages may quote them, and of a disk only its kind is read."""
-    if key == "message":
-        return found[0] if (found := _READ_IN_MESSAGES.search(value)) else ""
-    if isinstance(value, list):
-        return [_without_free_text(part) for part in value]
-    if not isinstance(value, dict):
-        return value
-    if key == "annotations":
-        return {name: text for name, text in value.items() if keys.is_read(name)}
-    if key in _UNTYPED_VOLUMES:
-        return {"omitted": True}
-    if key in ("labels", "matchLabels", "nodeSelector", "selector", "data"):  # Their keys are the user's.
-        return value
-    return {name: _without_free_text(part, name) for name, part in value.items()}
+def _line(body: Json, quotas: set[str]) -> bytes:
+    return msgspec.json.encode(without_free_text(body, quotas))
