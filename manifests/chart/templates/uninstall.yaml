@@ -35,7 +35,13 @@ rules:
     resourceNames: [berth-controllers, berth-webhook, berth-extender]
     verbs: [delete]
   - apiGroups: [apps]
-    resources: [deployments, replicasets]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces, replicationcontrollers]
     verbs: [list]
   - apiGroups: [""]
     resources: [pods]
@@ -53,6 +59,9 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [podmigrationjobs]
     verbs: [list, patch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [reservations]
+    verbs: [list]
   - apiGroups: [berth.dev]
     resources: [nodedrains]
     verbs: [list, patch]
@@ -62,6 +71,25 @@ kind: ClusterRoleBinding
 metadata:
   {{- include "berth.hook" 0 | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: berth-uninstall, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: berth-system
+  {{- include "berth.hook" 0 | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create] # berth-pause. RBAC cannot confine a creation to one name.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: berth-system
+  {{- include "berth.hook" 0 | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-uninstall}
 subjects:
   - {kind: ServiceAccount, name: berth-uninstall, namespace: berth-system}
 ---
