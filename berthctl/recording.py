@@ -16,6 +16,7 @@ from berth.api.meta import Json, Metadata, Object, Struct, object_key
 from berth.api.pod import Pod
 from berth.api.pulse import Pulse
 from berth.api.reservation import Reservation
+from berth.api.schemas.kinds import without_nulls
 from berth.api.times import EPOCH
 from berth.api.workloads import PodDisruptionBudget, ReplicaSet
 from berth.cluster.compacting import compact
@@ -82,6 +83,18 @@ def _naming(source: str) -> Iterator[None]:
         raise BadFile(f"{source}: {error}") from error
 
 
+def _kind_named(version: str, name: str) -> type[Object] | None:
+    """None for one that Berth does not read. A slip of the pen must not pass for such a kind."""
+    group = version.rpartition("/")[0]
+    if kind := _KINDS.get((group, name)):
+        return kind
+    for (its_group, its_name), kind in _KINDS.items():
+        if name.lower() == its_name.lower() and group.lower() in ("", its_group):
+            right = type_fields(kind)["apiVersion"]
+            raise ValueError(f"has a {name} with the apiVersion {version!r}; did you mean {its_name} and {right!r}?")
+    return None
+
+
 def _in_namespace(obj: Object, namespace: str) -> Object:
     return replace(obj, metadata=replace(obj.metadata, namespace=namespace))
 
@@ -139,7 +152,15 @@ class Recording(Source):
             self._snapshot.put(Pulse(Metadata(name), silent=True))
 
     def _take_object(self, raw: msgspec.Raw, version: str, name: str, *, checked: bool) -> None:
-        kind = _KINDS.get((version.rpartition("/")[0], name))
+        try:
+            self._take_as_written(raw, version, name, checked=checked)
+        except ValueError:
+            # Kubernetes reads null as absent, and Helm's output is full of them. Looking for them first would be slow.
+            raw = msgspec.Raw(msgspec.json.encode(without_nulls(msgspec.json.decode(raw))))
+            self._take_as_written(raw, version, name, checked=checked)
+
+    def _take_as_written(self, raw: msgspec.Raw, version: str, name: str, *, checked: bool) -> None:
+        kind = _kind_named(version, name)
         if kind is None and (name, version) not in RESERVABLE.items():
             return
         dated = _Dated()

@@ -51,7 +51,7 @@ class Loader(yaml.composer.Composer, yaml.CSafeLoader):
 
     def documents(self) -> Iterator[Any]:
         """Those that are not empty."""
-        while self.check_data():
+        while self.check_data():  # type: ignore[no-untyped-call]
             if (document := self.get_data()) is not None:
                 yield document
 

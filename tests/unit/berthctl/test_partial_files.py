@@ -61,6 +61,13 @@ def test_a_budget_without_status_or_namespace_is_evaluated(stage, spec, outcome,
     assert audit([make.budget("web", **spec) | status, *stage.manifests()])["kubectl"] == outcome
 
 
+def test_the_nulls_that_helm_prints_count_as_absent(stage):
+    stage.serving()
+    metadata = {"name": "web", "namespace": None, "annotations": None}
+    budget = make.budget("web", minAvailable=1) | {"metadata": metadata, "status": None}
+    assert audit([budget, *stage.manifests()])["kubectl"] == "blocks"
+
+
 @pytest.mark.parametrize(("cpu", "mode"), [("1", "ReservationFirst"), ("2", "Surge")])
 def test_a_quota_without_status_is_counted(stage, cpu, mode):
     stage.serving()
@@ -96,9 +103,11 @@ def test_a_job_from_git_has_the_default_retries_less_its_failed_pods(stage, fail
         (make.claim("data"), "PersistentVolumeClaim default/data: has no status"),
         (make.budget("web", minAvailable="half"), "'half' is neither"),
         (make.budget("web", minAvailable=1, maxUnavailable=1), "has both"),
+        (make.budget("web", minAvailable=1) | {"apiVersion": ""}, "did you mean PodDisruptionBudget and 'policy/v1'"),
+        (make.budget("web", minAvailable=1) | {"kind": "podDisruptionBudget"}, "did you mean PodDisruptionBudget"),
     ],
 )
-def test_a_manifest_whose_status_cannot_be_worked_out_is_refused(stage, manifest, cause):
+def test_a_manifest_that_cannot_be_made_whole_is_refused(stage, manifest, cause):
     stage.serving(volumes=make.mounts("data"))
     assert cause in berth("audit --from -", [*stage.manifests(), manifest], status=1).stderr
 
