@@ -126,6 +126,8 @@ class Executor:
         match action:
             case plan.Announce():
                 self.announce(action)
+            case plan.Refresh():
+                pass  # The loop makes these, in its own time.
             case plan.CountHandover(result):
                 metrics.HANDOVERS.labels(result).inc()
             case plan.CountJob(phase, reason, gap):

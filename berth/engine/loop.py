@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -16,7 +17,7 @@ from berth.engine.executor import Executor, is_outdated
 from berth.engine.queue import WorkQueue
 from berth.engine.setbacks import Setbacks
 from berth.engine.waiters import Waiters
-from berth.rules.plan import Plan
+from berth.rules.plan import REFRESH_EVERY, Action, Plan, Refresh
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, Topic
 
@@ -57,6 +58,7 @@ class Loop:
         self._waiters = Waiters()
         self._setbacks = Setbacks(controller.name, cache, executor)
         self._failures: dict[str, int] = {}
+        self._refreshed_until: dict[str, float] = {}
         self._stakes: dict[str, frozenset[str]] = {}
         """Those of each waiting key's last plan."""
         metrics.QUEUE_DEPTH.labels(controller.name).set_function(self._queue.__len__)
@@ -138,14 +140,32 @@ class Loop:
                 self._stakes[key] = plan.stakes
             if waiting:
                 raise _NotItsTurn
-            retry_in = self._setbacks.carry_out(key, plan.actions)
+            retry_in = self._setbacks.carry_out(key, [each for each in plan.actions if not isinstance(each, Refresh)])
+            refresh_in = self._refresh(key, plan.actions)
             metrics.RECONCILES.labels(controller.name, "error" if retry_in else "done").inc()
             # What is overdue stays so until the write goes through.
             due = plan.due if plan.due and (plan.due > now or not retry_in) else None
-            moments = (retry_in, (due - datetime.now(UTC)).total_seconds() if due else None)
+            moments = (retry_in, refresh_in, (due - datetime.now(UTC)).total_seconds() if due else None)
             return min((seconds for seconds in moments if seconds is not None), default=None)
         finally:
             turns.leave(who, stays_in_line=waiting)
+
+    def _refresh(self, key: str, actions: Sequence[Action]) -> float | None:
+        """Brings figures up to date, unless that was done lately. Then it returns the seconds to wait."""
+        patches = [action.patch for action in actions if isinstance(action, Refresh)]
+        if not patches:
+            return None
+        now = time.monotonic()
+        for other, until in list(self._refreshed_until.items()):
+            if until <= now:
+                self._refreshed_until.pop(other, None)
+        if until := self._refreshed_until.get(key, 0):
+            return until - now
+        self._refreshed_until[key] = now + REFRESH_EVERY.total_seconds()
+        with suppress(ClusterError):  # Nothing waits for it.
+            self._executor.apply(patches)
+            return None
+        return REFRESH_EVERY.total_seconds()
 
     def _retry(self, key: str, result: str) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1

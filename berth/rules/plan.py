@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -18,6 +18,8 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import format_time, whole_second
 from berth.rules.wakeups import Wait
+
+REFRESH_EVERY = timedelta(seconds=30)
 
 _LONGEST_MESSAGE = 1024
 _FIGURE = re.compile(r"(?<![\w.-])\d[\d.:TZ-]*[a-zA-Z]{0,2}\b")
@@ -54,6 +56,13 @@ class Patch(Action):
     if_refused: Callable[[str], Sequence[Action]] = field(default=lambda _: (), compare=False)
     independent: bool = field(default=False, compare=False)
     """If it fails, the plan goes on with other objects, and with lifting gates."""
+
+
+@dataclass(frozen=True)
+class Refresh(Action):
+    """A patch that changes only the figures in a message. Some change with every pod, so the loop spaces these out."""
+
+    patch: Patch
 
 
 @dataclass(frozen=True)
@@ -168,13 +177,19 @@ def write_status(target: Reservation | PodMigrationJob | NodeDrain | Headroom, s
     if status == target.status:
         return []
     old, new = to_json(target.status), to_json(status)
-    if old == new or _gist_of_status(old) == _gist_of_status(new):
+    if old == new:
         return []
-    return [Patch(target, {"status": _difference(old, new)}, status=True, exact=True)]
+    patch = Patch(target, {"status": _difference(old, new)}, status=True, exact=True)
+    return [Refresh(patch) if _gist_of_status(old) == _gist_of_status(new) else patch]
+
+
+def is_news(writes: Sequence[Action]) -> bool:
+    """Whether they change more than figures, and so deserve the events that go with them."""
+    return not all(isinstance(write, Refresh) for write in writes)
 
 
 def without_figures(message: str) -> str:
-    """A count, an amount or a time that has changed is not worth a write."""
+    """What is left of it if counts, amounts and times do not matter."""
     return _FIGURE.sub("#", message)
 
 

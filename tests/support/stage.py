@@ -68,6 +68,7 @@ class Stage:
         self._loops = {controller: Waiters() for make in makers for controller in make(self.config)}
         self._loops[HEADROOMS] = Waiters()
         self._due = {}
+        self._refreshed_until = {}
 
     # What the test does. Each waits until the rules have nothing more to do.
 
@@ -122,7 +123,16 @@ class Stage:
             if made.due:
                 self._due[ready] = made.due
             self._apply(made.actions)
+            self._refresh(ready, made.actions)
         raise AssertionError(f"the rules do not come to rest: {controller.name} plans {made.actions} for {key}")
+
+    def _refresh(self, ready, actions):
+        if patches := [action.patch for action in actions if isinstance(action, plan.Refresh)]:
+            if self.now < (due := self._refreshed_until.get(ready, self.now)):
+                self._due[ready] = min(due, self._due.get(ready, due))
+            else:
+                self._refreshed_until[ready] = self.now + plan.REFRESH_EVERY
+                self._apply(patches)
 
     def _look_ahead(self, drain):
         if drain and not drain.ended and lacks_an_outlook(drain, self.snapshot, self.now):
@@ -156,7 +166,9 @@ class Stage:
                 case plan.Announce(subject, reason):
                     self.events.append((type(subject), reason))
                 case _:
-                    assert isinstance(action, Verify | plan.Confirm | plan.CountJob | plan.CountHandover), action
+                    assert isinstance(
+                        action, Verify | plan.Refresh | plan.Confirm | plan.CountJob | plan.CountHandover
+                    ), action
 
     def _evict(self, action):
         self.evictions.append((self.now - NOW).total_seconds())

@@ -10,7 +10,7 @@ from berth.api.meta import find_condition
 from berth.api.setback import OPENING, WRITE_REFUSED, WRITES_ACCEPTED
 from berth.api.times import whole_second
 from berth.rules.jobs.endings import COMPLETE, Ending
-from berth.rules.plan import Action, Announce, CountJob, Plan, with_condition, write_status
+from berth.rules.plan import Action, Announce, CountJob, Plan, is_news, with_condition, write_status
 
 
 class Report:
@@ -70,7 +70,7 @@ class Report:
 
     def actions(self) -> list[Action]:
         writes = write_status(self.job, _with_its_setback(self.status))
-        return [*writes, *self._afterwards] if writes else []
+        return [*writes, *self._afterwards] if is_news(writes) else writes
 
     def plan(self, *then: Action, due: datetime | None = None) -> Plan:
         return Plan([*self.actions(), *then], due=due)

@@ -8,7 +8,7 @@ from berth.api.meta import Condition, find_condition
 from berth.api.quantity import format_amounts
 from berth.api.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED, WAITING, Reservation, ReservationStatus
 from berth.api.room import Room
-from berth.rules.plan import Action, Announce, CountHandover, with_condition, write_status
+from berth.rules.plan import Action, Announce, CountHandover, is_news, with_condition, write_status
 from berth.rules.reservations.ledger import Ledger, used_by
 
 SCHEDULED = "Scheduled"
@@ -43,7 +43,7 @@ def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lo
     if reason != SEEKING:
         events.append(Announce(reservation, "FailedScheduling", message, warning=True))
     writes = write_status(reservation, ReservationStatus(PENDING, conditions))
-    return [*writes, *events] if writes else []
+    return [*writes, *events] if is_news(writes) else writes
 
 
 def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: str, message: str = "") -> list[Action]:

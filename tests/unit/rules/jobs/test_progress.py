@@ -8,7 +8,7 @@ from berth.api.eviction import Result
 from berth.api.meta import Condition
 from berth.api.reservation import Reservation, ReservationStatus
 from berth.rules.placement.fit import misfit
-from berth.rules.plan import write_status
+from berth.rules.plan import is_news, write_status
 from berth.rules.planners.interception import Answer, Attempt, reply_to
 from tests.support import make
 from tests.support.cast import Cast
@@ -157,10 +157,10 @@ def test_a_resource_from_dra_is_refused_by_name(stage):
         ("5 Insufficient cpu", "5 Insufficient memory", True),
     ],
 )
-def test_a_new_figure_is_not_worth_a_write(before, after, written):
+def test_a_new_figure_is_not_worth_a_write_at_once(before, after, written):
     old, new = (ReservationStatus(conditions=(Condition("Scheduled", message=each),)) for each in (before, after))
 
-    assert bool(write_status(Reservation(status=old), new)) == written
+    assert is_news(write_status(Reservation(status=old), new)) == written
 
 
 def test_waiting_for_a_slot_again_spends_no_ttl_and_says_so(stage):
