@@ -81,13 +81,15 @@ class Move(Struct, frozen=True):
     refused_for_good: bool = False
     evict_time: datetime | None = None
     gap: bool = False
-    """Whether it leaves its workload without a Ready pod for a time."""
+    """Whether it leaves its workload, or a Service, without a Ready pod for a time."""
+    services: tuple[str, ...] = ()
+    """The names of the Services that selected the pod when it was last seen Ready."""
     aside_for: int | None = None
     """While its keeper is to stand aside, the priority of the replacement."""
     unready: bool = False
     """The pod served no one when it was disturbed, so its replacement need not be Ready."""
     down_since: datetime | None = None
-    """Since when its workload has been seen without a Ready pod."""
+    """Since when its workload, or one of those Services, has been seen without a Ready pod."""
     seconds_down: float = 0
     """Of such times that are over."""
     spare: bool = False
@@ -143,6 +145,15 @@ class PodMigrationJob(Object, frozen=True):
     def may_return(self) -> bool:
         """Whether the replacement may run on the pod's own node."""
         return self.annotations.get(keys.MAY_RETURN) == "true"
+
+    @property
+    def checks_replacement(self) -> bool:
+        """Whether it is to evict directly, but only once the replacement is known to come and to fit."""
+        return self.spec.mode == EVICT_DIRECTLY and self.annotations.get(keys.CHECK_REPLACEMENT) == "true"
+
+    @property
+    def evicts_unchecked(self) -> bool:
+        return self.spec.mode == EVICT_DIRECTLY and not self.checks_replacement
 
     @property
     def ended(self) -> bool:

@@ -1,5 +1,7 @@
 """Services and NetworkPolicies, as far as they select pods."""
 
+from collections.abc import Mapping
+
 from msgspec import field
 
 from berth.api.meta import Object, Struct
@@ -8,10 +10,16 @@ from berth.api.selectors import LabelSelector
 
 class ServiceSpec(Struct, frozen=True):
     selector: dict[str, str] = {}
+    type: str = "ClusterIP"
 
 
 class Service(Object, frozen=True):
     spec: ServiceSpec = ServiceSpec()
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        """Kubernetes ignores the selector of an ExternalName, and takes an empty one for none."""
+        selector = self.spec.selector
+        return bool(selector) and self.spec.type != "ExternalName" and selector.items() <= labels.items()
 
 
 class Peer(Struct, frozen=True):

@@ -20,7 +20,7 @@ class Outcome(msgspec.Struct, rename="camel"):
     destination: str = ""
     new_pod: str = ""
     gap: bool | None = None
-    """Whether its workload is, or would be, without a Ready pod for a time."""
+    """Whether its workload, or a Service that selects it, is or would be without a Ready pod for a time."""
     job: str = ""
     unchecked: str = ""
     gap_seconds: float | None = None

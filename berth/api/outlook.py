@@ -12,7 +12,6 @@ class Outlook(Object, frozen=True):
     destinations: dict[str, str] = {}
     after: dict[str, list[str]] = {}
     without_room: frozenset[str] = frozenset()
-    refused: frozenset[str] = frozenset()
     modes: dict[str, str] = {}
     obstacles: dict[str, str] = {}
     estimates: dict[str, str] = {}

@@ -196,6 +196,12 @@ class Pod(Object, frozen=True):
         return effective_room(self.spec, in_use, resize_infeasible=infeasible)
 
     @property
+    def placed_by_kueue(self) -> bool:
+        """Whether Kueue's topology-aware scheduling chooses its node, and writes that into its node selector."""
+        asked = (keys.KUEUE_REQUIRED_TOPOLOGY, keys.KUEUE_PREFERRED_TOPOLOGY, keys.KUEUE_ANY_TOPOLOGY)
+        return any(key in self.annotations for key in asked) or keys.KUEUE_TOPOLOGY_GATE in self.other_gates
+
+    @property
     def volume_claims(self) -> list[str]:
         """The keys of its PersistentVolumeClaims. A template's ephemeral volumes have none yet."""
         names = [v.persistent_volume_claim.claim_name for v in self.spec.volumes if v.persistent_volume_claim]

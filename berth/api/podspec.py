@@ -8,7 +8,7 @@ from berth.api import keys
 from berth.api.meta import Json, Metadata, Struct
 from berth.api.quantity import Quantity
 from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Toleration
-from berth.api.storage import ClaimSpec
+from berth.api.storage import ClaimSpec, CsiSource
 
 
 class Resources(Struct, frozen=True):
@@ -83,6 +83,7 @@ class Spread(Struct, frozen=True):
 
 class ClaimSource(Struct, frozen=True):
     claim_name: str
+    read_only: bool = False
 
 
 class ClaimTemplate(Struct, frozen=True):
@@ -108,6 +109,10 @@ class Volume(Struct, frozen=True):
     cinder: Json | None = None
     gce_persistent_disk: Json | None = None
     portworx_volume: Json | None = None
+    fc: Json | None = None
+    iscsi: Json | None = None
+    rbd: Json | None = None
+    csi: CsiSource | None = None
 
 
 class Named(Struct, frozen=True):

@@ -61,7 +61,9 @@ def _trimmed_workload(workload: Workload) -> Object:
     history = isinstance(workload, ReplicaSet) and workload.spec.replicas == 0
     makes_pods = not history and not isinstance(workload, Deployment | DaemonSet)
     template = _needs_of(workload) if makes_pods else _NO_TEMPLATE
-    spec = replace(workload.spec, template=template, selector=workload.spec.selector if _may_adopt(workload) else None)
+    # A ReplicaSet that has pods may have to take a released one back.
+    adopts = _may_adopt(workload) or (isinstance(workload, ReplicaSet) and not history)
+    spec = replace(workload.spec, template=template, selector=workload.spec.selector if adopts else None)
     return replace(_trimmed(workload), spec=spec, status=workload.status if makes_pods else _NO_STATUS)
 
 
@@ -106,7 +108,9 @@ def _needs_of(workload: Workload) -> Template:
     containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
     kept = PodSpec(containers, init, spec.resources, spec.overhead, host_network=spec.host_network)
     rules = ("affinity", "tolerations", "topology_spread_constraints") if workload.may_outdate_its_pods else ()
-    return Template(replace(kept, **{field: getattr(spec, field) for field in ("node_name", "node_selector", *rules)}))
+    kept = replace(kept, **{field: getattr(spec, field) for field in ("node_name", "node_selector", *rules)})
+    # Labels are read only to learn which Services a surge's replacement will serve.
+    return Template(kept, workload.spec.template.metadata) if isinstance(workload, ReplicaSet) else Template(kept)
 
 
 def _shared(value: Any, model: Any) -> Any:

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import LimitRange, PriorityClass, QuotaStatus, ResourceQuota
-from berth.api.job import EVICT_DIRECTLY
 from berth.api.meta import Json, Metadata, Object, Reference, object_key
 from berth.api.pod import Pod
 from berth.api.preview import Preview
@@ -45,7 +44,7 @@ def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Sna
     """For a command's own snapshot. The pods of open jobs get one too, since a forecast starts from those."""
     add_pulses(snapshot, client)
     jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
-    moving = (pod for job in jobs if job.spec.mode != EVICT_DIRECTLY and (pod := target(job, snapshot)))
+    moving = (pod for job in jobs if not job.evicts_unchecked and (pod := target(job, snapshot)))
     wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for each in pool.map(partial(preview, client.retrying(_RETRIES)), wanted.values()):
@@ -128,7 +127,7 @@ def _tried(client: Client, pod: Pod, found: Preview, templated: Json | None, res
         words = _ABOUT_THE_NAME.sub("", str(error))
         return _refused(client, pod, found, msgspec.convert(manifest, Pod), words, of_a_copy=templated is None)
     found = replace(found, replacement=new, admitted=True)
-    return _noting(found, f"who lifts its gate {new.other_gates[0]}") if new.other_gates else found
+    return _noting(found, f"who lifts its gate {new.other_gates[0]}, and when") if new.other_gates else found
 
 
 def _refused(client: Client, pod: Pod, found: Preview, asked: Pod, words: str, *, of_a_copy: bool) -> Preview:

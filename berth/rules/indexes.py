@@ -13,7 +13,7 @@ from berth.api.network import NetworkPolicy, Service
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.setback import Setback
-from berth.api.storage import CSIStorageCapacity, PersistentVolume, VolumeAttachment
+from berth.api.storage import CSINode, CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
     PodDisruptionBudget,
@@ -51,7 +51,7 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
 
 def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
     if pod.status.nominated_node_name:
-        yield "nominee", pod.status.nominated_node_name
+        yield from (("nominee", pod.status.nominated_node_name), ("nominee",))
     if pod.destination:
         yield "destination", pod.destination
     if pod.heading_for:
@@ -125,6 +125,13 @@ def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
         yield "failing in", replica_set.namespace
 
 
+def _service_entries(service: Service) -> Iterator[Entry]:
+    if selector := service.spec.selector:
+        yield "label", service.namespace, *min(selector.items())
+    if keys.TEMPLATE_HASH in selector:
+        yield "hash", service.namespace
+
+
 def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
     selected = {requirement.key for peer in policy.selections for requirement in peer.pod_selector.requirements}
     return [("hash",)] if keys.TEMPLATE_HASH in selected else []
@@ -138,10 +145,11 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     NodeDrain: _drain_entries,
     Headroom: lambda _: [("all",)],
     PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
+    CSINode: lambda node: [("driver", driver.name) for driver in node.spec.drivers or ()],
     CSIStorageCapacity: lambda capacity: [("class", capacity.storage_class_name)],
     VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
     ReplicaSet: _replica_set_entries,
-    Service: lambda service: [("hash", service.namespace)] if keys.TEMPLATE_HASH in service.spec.selector else [],
+    Service: _service_entries,
     NetworkPolicy: _policy_entries,
     Setback: lambda setback: [("waiting", uid) for uid in setback.waiting],
     **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),

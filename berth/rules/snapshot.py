@@ -187,6 +187,9 @@ class Snapshot:
     def nominees(self, node: str) -> Collection[Pod]:
         return self.pods.under("nominee", node)
 
+    def all_nominees(self) -> Collection[Pod]:
+        return self.pods.under("nominee")
+
     def incoming(self, node: str) -> list[Pod]:
         """The owners and keepers to which room on the node is being handed over."""
         return sorted(self.pods.under("destination", node), key=oldest_first)

@@ -71,6 +71,11 @@ def on_placement(namespace: str, concerns: Callable[[Pod], object]) -> Wait:
     return Wait(("placement", namespace), concerns)
 
 
+def on_readiness(namespace: str) -> Wait:
+    """A pod there starts or ceases to be Ready, or gets other labels: a Service's endpoints may change."""
+    return Wait(("readiness", namespace))
+
+
 def on_repellers(concerns: Callable[[Pod], object], namespace: str = "") -> Wait:
     """A pod with required anti-affinity comes or goes. Given a namespace, only if that is in its `repels_from`."""
     return Wait(("repellers of", namespace) if namespace else ("repellers", ANY), concerns)
@@ -168,6 +173,8 @@ def _node_state(node: Node) -> object:
 
 def _pod_topics(change: Change) -> Iterator[Topic]:
     yield "Pod", change.versions[0].key
+    if change.alters(lambda pod: (pod.ready, pod.labels)):
+        yield "readiness", change.versions[0].namespace
     moved, handed = change.alters(_footprint), change.alters(_handover_state)
     for pod in change.versions:
         if pod.controller:

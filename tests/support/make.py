@@ -139,6 +139,21 @@ def storage_class(name, mode="Immediate", provisioner="disks.example.com", **fie
     return _object("storage.k8s.io/v1", "StorageClass", name, provisioner=provisioner, volumeBindingMode=mode, **fields)
 
 
+def csi_driver(name, **spec):
+    return _object("storage.k8s.io/v1", "CSIDriver", name, spec=spec)
+
+
+def storage_capacity(storage_class, node, **fields):
+    where = {"storageClassName": storage_class, "nodeTopology": {"matchLabels": {HOST: node}}}
+    return _object("storage.k8s.io/v1", "CSIStorageCapacity", f"{storage_class}-on-{node}", **where, **fields)
+
+
+def scratch(storage_class, *sizes):
+    """Ephemeral volumes."""
+    specs = (claim("", storage_class, resources={"requests": {"storage": size}})["spec"] for size in sizes)
+    return [{"name": f"v{n}", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}} for n, spec in enumerate(specs)]
+
+
 def volume(name, storage_class="", where=None, labels=None, mode="ReadWriteOnce"):
     """`where` is a node label and its value."""
     spec = {

@@ -33,6 +33,7 @@ NAMESPACED = {
     "Secret": "v1",
     "Service": "v1",
     "LimitRange": "v1",
+    "CSIStorageCapacity": "storage.k8s.io/v1",
     "NetworkPolicy": "networking.k8s.io/v1",
 }
 CLUSTER_WIDE = {
@@ -41,6 +42,7 @@ CLUSTER_WIDE = {
     "Reservation": make.GROUP_VERSION,
     "PersistentVolume": "v1",
     "StorageClass": "storage.k8s.io/v1",
+    "CSIDriver": "storage.k8s.io/v1",
     "CSINode": "storage.k8s.io/v1",
     "VolumeAttachment": "storage.k8s.io/v1",
     "RuntimeClass": "node.k8s.io/v1",

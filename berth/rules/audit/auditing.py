@@ -63,7 +63,10 @@ class _Auditor:
             with forecast.trial():
                 verdicts = foresee_on(forecast, self._snapshot, options, self._config)
             orders = Evictions(forecast, set(nodes), self._now, self._weaker_than).in_several_orders(pods)
-            survives = self._could_die(forecast, nodes, pods, orders)
+            room_is_lost = any(
+                item.pod.hold_role and item.pod.uid in verdicts for each in items.values() for item in each
+            )
+            survives = not room_is_lost and self._could_die(forecast, nodes, pods, orders)
             lacking = Room.total(pod.room for pod in pods if orders[0][pod.uid].outcome == findings.STRANDED)
             for node in filter(None, map(self._snapshot.nodes.get, nodes)):
                 rows = [self._finding(item, verdicts, orders, forecast, lacking) for item in items[node.name]]
@@ -92,6 +95,8 @@ class _Auditor:
         name = f"{workload.kind}/{workload.name}" if workload.kind not in ("", "Node") else f"Pod/{pod.name}"
         row = PodFinding(pod.namespace, pod.name, name, fate.outcome, findings.NO_GAP)
         why, row.fix = account_of(pod, fate, forecast, lacking) if pod.uid in orders[0] else ("", "")
+        if pod.hold_role and pod.uid in verdicts:
+            row.kubectl = findings.STRANDED
         if stuck := self._never_stops(pod):
             row.kubectl, why, row.fix = findings.BLOCKS, *stuck
         row.depends_on_order, row.preempts = _depends_on_order(pod, orders), fate.preempts

@@ -16,6 +16,7 @@ from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.controllers import pods_in, replicas_of, workload_of
 from berth.rules.workloads.replacement import as_recreated
+from berth.rules.workloads.services import service_left_empty
 from berth.rules.workloads.succession import unknown_controller
 
 _NEAREST_AMONG = 20
@@ -56,13 +57,16 @@ def fix_for(obstacle: Obstacle) -> str:
 
 def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
     workload = workload_of(pod, snapshot)
+    serving = sum(other.ready for other in pods_in(workload, snapshot))
+    if serving > 1 and (service := service_left_empty(pod, snapshot, (), surge=False)):
+        return f"It is the only Ready pod of Service {service.name}", "Have another pod take its place there first."
     if workload_kind(workload) is Job:
         return "Its Job has no other Ready pod, and its work starts again", "Let it finish first: --wait-for-jobs."
     if replicas_of(workload, snapshot) <= 1:
         return "It is the only replica", "Add a second replica, on another node."
-    if sum(other.ready for other in pods_in(workload, snapshot)) == 1:
+    if serving == 1:
         return "Its workload has no other Ready pod", "Get a second replica Ready, on another node."
-    why = "All the Ready pods of its workload would be evicted at once"
+    why = "All the Ready pods of its workload, or of a Service, would be evicted at once"
     return why, "Add a PodDisruptionBudget with maxUnavailable: 1, or spread the replicas."
 
 

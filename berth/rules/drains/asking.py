@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.drain import NodeDrain
-from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, PodMigrationJob
+from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.outlook import Outlook
 from berth.rules.jobs.reserving import without_room_since
+from berth.rules.jobs.successor import REPLACEMENT_GATED
 from berth.rules.moves.slots import REPLACEMENT_FAILING, holds_a_slot
 from berth.rules.planners.drain import DrainOptions, Item, job_with_room
 from berth.rules.reservations.holds import digest
@@ -23,11 +24,12 @@ _LONGEST_NAME = 200
 
 
 def makes_headway(job: PodMigrationJob, now: datetime | None = None) -> bool:
-    """False while it is queued, has no room, has its eviction or a write refused, or has a failing replacement."""
+    """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
     refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
     failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
+    gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
     idle = now is not None and not job.has_disturbed and not holds_a_slot(job, now)
-    return job.under_way and not (without_room_since(job) or refused or failing or idle)
+    return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)
 
 
 @dataclass
@@ -70,8 +72,7 @@ def job_for_item(
 ) -> Json:
     """Its name follows from what exists, so that a write whose reply was lost makes no second job."""
     pod, rather = item.pod, outlook.destinations.get(item.pod.uid, "")
-    as_it_is = not rather and pod.uid not in outlook.refused
-    manifest = item.job if item.job and as_it_is else job_with_room(item, options, rather)
+    manifest = item.job if item.job and not rather else job_with_room(item, options, rather)
     stem = f"{keys.FROM_DRAIN}-{pod.name[:_LONGEST_NAME].rstrip('.-')}"
     names = (f"{stem}-{digest(f'{drain.uid} {pod.uid} {n}'.encode())[:8]}" for n in range(len(tries) + 1))
     notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}

@@ -13,13 +13,14 @@ from berth.api.drain import DRAINED, DRAINING, FOUND, OWN, SETTLING, NodeDrain, 
 from berth.api.job import FAILED, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
+from berth.api.reservation import Reservation
 from berth.api.schemas.kinds import read_job
 from berth.api.times import later
 from berth.rules import wakeups
 from berth.rules.drains.asking import Turns, job_for_item, makes_headway, next_try, was_a_mishap
 from berth.rules.drains.census import CAME_LATE, Census, came_late
 from berth.rules.drains.cordons import node_of
-from berth.rules.drains.outcomes import WAITS_ITS_TURN, rows_on
+from berth.rules.drains.outcomes import WAITS_ITS_TURN, rows_on, with_its_late_success
 from berth.rules.drains.rows import AS_REPORTED
 from berth.rules.drains.safety import (
     NO_REPLACEMENT,
@@ -36,10 +37,12 @@ from berth.rules.moves.eligibility import forbiddance
 from berth.rules.moves.slots import idle_from
 from berth.rules.plan import Create, Delete, Plan, independently
 from berth.rules.planners.drain import DrainOptions, Item, Treatment
+from berth.rules.planners.reserved_room import name_of_reservation
 from berth.rules.reservations.offers import STUCK_AFTER
+from berth.rules.reservations.reservation_status import shortcoming
 from berth.rules.snapshot import Snapshot
 
-_WITHOUT_A_JOB = (Treatment.AWAIT, Treatment.RELEASE, Treatment.LET_FINISH)
+_WITHOUT_A_JOB = (Treatment.AWAIT, Treatment.RELEASE, Treatment.RELOCATE, Treatment.LET_FINISH)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,8 @@ def empty_node(state: NodeState, scene: Scene) -> tuple[NodeState, list[Outcome]
     if not (found.moving or found.reasons or unsafe):
         boot_id = state.boot_id if state.reopened else (node or Node()).status.node_info.boot_id
         done = NodeState(state.name, DRAINED, cordon=state.cordon, boot_id=boot_id)
-        return done, rows_on(state, census, found.reasons, scene.turns.outlook, final=True), found.plan
+        rows = rows_on(state, census, found.reasons, scene.turns.outlook, final=True)
+        return done, [with_its_late_success(row, snapshot) for row in rows], found.plan
     if state.stop_time is None:
         state = _going_on(state, census, found, unsafe, scene)
     if state.stop_time is None:
@@ -139,6 +143,8 @@ def _deal_with(item: Item, state: NodeState, census: Census, found: _Findings, s
         return f"it is still stopping, and has the finalizers {finalizers}" if finalizers else "it is still stopping"
     if census.has_come_back(pod, state, scene.snapshot):
         return CAME_LATE
+    if item.treatment is Treatment.RELOCATE:
+        return _await_other_room(item, found, scene.snapshot)
     if item.treatment is Treatment.LET_FINISH:
         bounded = census.options.lets_jobs_finish
         found.hope, found.headway = True, found.headway or bounded
@@ -146,6 +152,16 @@ def _deal_with(item: Item, state: NodeState, census: Census, found: _Findings, s
     if item.treatment is not Treatment.MOVE:
         return f"{CAME_LATE}; {item.why}" if came_late(pod, state) and not pod.hold_role else item.why
     return _ask(item, state, census, found, scene)
+
+
+def _await_other_room(item: Item, found: _Findings, snapshot: Snapshot) -> str:
+    """Its Reservation deletes the hold once it has another."""
+    reservation = snapshot.reservation_by_uid(item.pod.holds_for)
+    cause = shortcoming(reservation) if reservation else None
+    found.hope = True
+    found.plan += Plan(waits=[wakeups.on(Reservation, name_of_reservation(item.pod))])
+    detail = f" ({cause.message.rstrip('.')})" if cause and cause.message else ""
+    return f"{item.why}, which has no room on another node{detail}; --force gives its room up"
 
 
 def _ask(item: Item, state: NodeState, census: Census, found: _Findings, scene: Scene) -> str:
@@ -172,7 +188,7 @@ def _ask(item: Item, state: NodeState, census: Census, found: _Findings, scene: 
 def _may_try_again(item: Item, tries: list[PodMigrationJob], found: _Findings, scene: Scene) -> bool:
     due, mishap = next_try(tries), was_a_mishap(tries)
     found.hope |= mishap
-    if due is None or (scene.drain.spec.give_up_after and not mishap):
+    if due is None or (duration_in(scene.drain.spec.give_up_after) and not mishap):
         return False
     if scene.now >= due and not item.pod.release:
         # No job is spent on what is plain without one.
@@ -202,8 +218,8 @@ def _unsafe(state: NodeState, census: Census, found: _Findings, scene: Scene) ->
 
 def _going_on(state: NodeState, census: Census, found: _Findings, unsafe: str, scene: Scene) -> NodeState:
     spec, now = scene.drain.spec, scene.now
-    present = [item.pod for item in census.items if item.pod.uid in found.reasons]
-    holds = [pod for pod in present if pod.hold_role and pod.active and found.reasons[pod.uid] != CAME_LATE]
+    released = [item.pod for item in census.items if item.treatment is Treatment.RELEASE and item.pod.active]
+    holds = [pod for pod in released if found.reasons.get(pod.uid, CAME_LATE) != CAME_LATE]
     asked = any(isinstance(action, Create) for action in found.plan.actions)
     if holds and scene.may_ask and not (found.moving or asked or scene.turns.to_come & found.reasons.keys()):
         found.plan += Plan([*map(Delete, holds)])
@@ -211,11 +227,10 @@ def _going_on(state: NodeState, census: Census, found: _Findings, unsafe: str, s
     settling = not (found.moving or found.reasons)
     idle_since = None if found.headway or not scene.may_ask else state.idle_since or now
     state = replace(state, phase=SETTLING if settling else DRAINING, message=unsafe if settling else "")
-    if not spec.give_up_after or idle_since is None:
+    if not (patience := duration_in(spec.give_up_after)) or idle_since is None:
         return replace(state, idle_since=None)
-    patience = duration_in(spec.give_up_after)
-    if not (found.hope or settling) or (patience and now >= idle_since + patience):
+    if not (found.hope or settling) or now >= idle_since + patience:
         found.plan = Plan(waits=found.plan.waits)
         return replace(state, phase=DRAINING, message=GAVE_UP, stop_time=now)
-    found.plan += Plan(due=idle_since + patience if patience else None)
+    found.plan += Plan(due=idle_since + patience)
     return replace(state, idle_since=idle_since)

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from berth.api import outcome
 from berth.api.drain import NodeState
 from berth.api.job import ABORTED, PodMigrationJob
@@ -12,6 +14,7 @@ from berth.rules.drains.census import Census
 from berth.rules.drains.rows import of_job
 from berth.rules.drains.stopping import GAVE_UP, WAITED_IN_VAIN
 from berth.rules.planners.drain import Treatment
+from berth.rules.snapshot import Snapshot
 
 WAITS_ITS_TURN = "it has not had its turn"
 
@@ -43,6 +46,17 @@ def rows_on(
         rows[-1].mode = outlook.modes.get(pod.uid, "")
     listed = {row.key for row in rows}
     return rows + [row for row in state.leaving if row.key not in listed]
+
+
+def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
+    """For a node that is drained, so that a replacement which outlasted its job's TTL is available after all."""
+    job = snapshot.jobs.get(row.job)
+    if row.result != outcome.FAILED or job is None or job.status.reason != "Timeout":
+        return row
+    new = snapshot.pod(job.status.pod_ref) if job.status.pod_ref else None
+    if new is None or not new.ready:
+        return row
+    return replace(row, result=outcome.MOVED, destination=new.node, reason="it took longer than its job's TTL")
 
 
 def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str:

@@ -36,7 +36,6 @@ def make_outlook(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Co
         course.destinations,
         course.after,
         course.without_room,
-        course.refused,
         {uid: verdict.mode for uid, verdict in course.verdicts.items()},
         {uid: obstacle.message for uid, verdict in course.verdicts.items() if (obstacle := verdict.obstacle)},
         {

@@ -16,6 +16,7 @@ AS_REPORTED = {
     Treatment.AWAIT: outcome.STOPPED,
     Treatment.LET_FINISH: outcome.STOPPED,
     Treatment.RELEASE: outcome.RELEASED,
+    Treatment.RELOCATE: outcome.RELEASED,
     Treatment.REFUSE: outcome.BLOCKED,
 }
 

@@ -6,6 +6,7 @@ from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.drain import NodeDrain
 from berth.api.job import EVICTION, PodMigrationJob
+from berth.api.pod import Pod
 from berth.api.times import format_duration, parse_duration
 from berth.rules.jobs.endings import Ending, aborted, failure
 from berth.rules.jobs.report import Report
@@ -22,6 +23,12 @@ def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
 def deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
     ttl, since = ttl_of(job, config), job.move.clock_since
     return since + ttl - timedelta(seconds=job.move.seconds_used) if ttl and since else None
+
+
+def grace_ends(job: PodMigrationJob, pod: Pod | None, now: datetime) -> datetime | None:
+    """While the evicted pod is stopping within its grace period. That may be hours, and does not count for the TTL."""
+    end = pod.metadata.deletion_timestamp if pod and job.move.intent_time else None
+    return end if end and now < end else None
 
 
 def stop_clock(report: Report) -> Report:

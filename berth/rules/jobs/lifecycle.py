@@ -28,14 +28,16 @@ from berth.rules.jobs import clock
 from berth.rules.jobs.borrowing import borrow, has_lost_its_spare
 from berth.rules.jobs.endings import Ending, blocked_by, failure, success
 from berth.rules.jobs.evicting import attempt_eviction, note_eviction, verified, withdraw_request
-from berth.rules.jobs.gap import observe_gap
+from berth.rules.jobs.gap import note_services, observe_gap
+from berth.rules.jobs.marking import wait_for_marks
 from berth.rules.jobs.preemption import preempt, preemption_waits, wind_down
 from berth.rules.jobs.previewing import has_the_wrong_room, note_unchecked
 from berth.rules.jobs.queue import back_to_the_queue, is_clearing_up, set_mode
+from berth.rules.jobs.release import restore_record
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.rescue import needless
 from berth.rules.jobs.reserving import secure_room
-from berth.rules.jobs.successor import follow_after_eviction
+from berth.rules.jobs.successor import follow_after_eviction, follow_direct_eviction
 from berth.rules.jobs.surge import begin_surge, follow_surge
 from berth.rules.jobs.ungated import needs_its_keeper_aside, stand_aside
 from berth.rules.moves.callers import NO_LONGER_ASKED, unwanted
@@ -44,7 +46,7 @@ from berth.rules.moves.limits import ahead_of, slot_to_disturb
 from berth.rules.moves.obstacle import BUDGET, NOT_RELEASED, Obstacle
 from berth.rules.moves.slots import SLOT_LIMITS
 from berth.rules.moves.template import reservation_of
-from berth.rules.moves.verdict import asked_by, judge, leaves_a_gap
+from berth.rules.moves.verdict import asked_by, judge
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Confirm, Patch, Plan, counting_on
@@ -71,6 +73,7 @@ def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
         stop = stop or Ending(ABORTED, NO_LONGER_ASKED, why)
     plan = (_advance if job.under_way else _await_start)(report, stop, snapshot, config)
     due = None if stop or job.spec.paused else clock.deadline(job, config.migration)
+    plan += Plan(due=clock.grace_ends(job, snapshot.pod_of(job), now))
     return plan + Plan(due=None if stop else lapse) + Plan(waits=list(_waits(job, snapshot)), due=due)
 
 
@@ -103,25 +106,29 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
     masters = (job, snapshot.job_by_uid(job.parent_uid), snapshot.drain_by_uid(job.drain_uid))
     paused = snapshot.paused or any(each and each.spec.paused for each in masters)
-    (clock.stop_clock if paused else clock.run_clock)(report)
+    (clock.stop_clock if paused or clock.grace_ends(job, pod, report.now) else clock.run_clock)(report)
     if pod and (pod.ready or (pod.active and not move.intent_time)):
         report.remember(unready=not pod.ready)
+    if pod and move.intent_time:
+        note_services(report, pod, snapshot)
     observe_gap(report, snapshot)
+    if mending := restore_record(job, pod, snapshot):
+        return Plan(mending)
     if move.intent_time and (pod is None or pod.terminating):
         note_eviction(report, pod)
         if move.mode != EVICT_DIRECTLY:
             return follow_after_eviction(report, stop, snapshot, config.migration)
-        ending = stop if pod else success(f"Pod {move.pod.key} is evicted")
-        return report.finish(ending) if ending else report.plan()
+        return follow_direct_eviction(report, pod, stop, snapshot)
     if pod and move.release_time and pod.release and (pod.released or job.condition(RELEASE).reason != NOT_RELEASED):
         return follow_surge(report, pod, stop, snapshot, config)
 
     # So far nothing has been done that cannot be dropped.
-    if paused and not stop:
-        return Plan(withdraw_request(job, pod)) + clock.pause(report.remember(aside_for=None))
     if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
+        # Also in a pause, or its hold would keep the replacement out.
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
+    if paused and not stop:
+        return Plan(withdraw_request(job, pod)) + clock.pause(report.remember(aside_for=None))
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
     if ending := _placed(report, pod) if placed else stop or needless(job, pod, snapshot):
         return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
@@ -134,11 +141,13 @@ def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan
     # The queue chose without a preview, and a surge may have become impossible since.
     undecided = job.spec.mode == AUTO and not move.intent_time and (hopeless or not reservation_of(job, snapshot))
     if undecided and (mode := asked_by(job, pod, snapshot).mode) != move.mode:
-        return set_mode(report, mode, gap=leaves_a_gap(mode, pod, snapshot)).plan()
+        return set_mode(report, mode, pod, snapshot).plan()
     if hopeless:
         return Plan(withdraw_request(job, pod)) + wind_down(report, blocked_by(hopeless), snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
+    if unmarked := wait_for_marks(report, pod, snapshot, config):
+        return unmarked
     return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
 
 
@@ -177,7 +186,8 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
 def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config) -> Plan:
     """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
     job = report.job
-    verdict = judge(job, pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=room)
+    among = snapshot.nodes if job.checks_replacement else room
+    verdict = judge(job, pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
     aside = room if needs_its_keeper_aside(job, pod, snapshot) else None
     # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
     obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
@@ -192,6 +202,9 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
         return step
     note_unchecked(report, verdict)
     attempt = copy(report)
+    note_services(attempt, pod, snapshot)
+    if verdict.gap and not job.move.gap:
+        set_mode(attempt, verdict.mode, pod, snapshot)
     if verdict.mode == SURGE:
         plan = begin_surge(attempt, pod)
     else:
@@ -225,6 +238,10 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     for owner in (move.controller, move.workload):
         if kind := workload_kind(owner):
             yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
+    if job.checks_replacement and not move.evict_time:
+        yield from (wakeups.on_room(), wakeups.on(Node))
+    if move.services:
+        yield wakeups.on_readiness(move.pod.namespace)
     if job.status.pod_ref:
         yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
     elif job.has_disturbed:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.job import CHECKED, EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.job import CHECKED, SURGE, PodMigrationJob
 from berth.api.outlook import Outlook
 from berth.api.pod import Pod
 from berth.api.preview import Preview
@@ -24,11 +24,12 @@ _RECENT = timedelta(minutes=1)
 def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> Pod | None:
     """A job asks when it starts and when the template changes. The executor asks once more, at the last moment."""
     stopping = job.spec.abort or job.terminating
-    pod = snapshot.pod_of(job) if job.under_way and job.move.mode != EVICT_DIRECTLY and not stopping else None
+    pod = snapshot.pod_of(job) if job.under_way and not job.evicts_unchecked and not stopping else None
     known = pod and snapshot.preview_of(pod)
-    if known and known.job == job.uid and not (may_change(known) and now >= known.created + ASK_AGAIN_AFTER):
-        return None
-    return pod
+    if not known or known.job != job.uid:
+        return pod
+    # The executor's last look is at held room, so a direct eviction gets none.
+    return pod if (may_change(known) or job.checks_replacement) and now >= known.created + ASK_AGAIN_AFTER else None
 
 
 def preview_by_its_drain(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> Preview | None:

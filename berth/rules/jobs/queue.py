@@ -4,7 +4,7 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, JobStatus, Move, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, Move, PodMigrationJob
 from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
@@ -19,7 +19,7 @@ from berth.rules.moves.slots import PATIENCE, TOTAL_LIMIT, idle_from, may_yield
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.plan import Patch, Plan, independently, write_status
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.controllers import workload_of
+from berth.rules.workloads.controllers import left_without_a_pod, workload_of
 from berth.rules.workloads.protections import importance
 
 
@@ -57,7 +57,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
             continue
         flights[job.uid] = Flight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
-        starts += _start(flights[job.uid], pod, verdict, now)
+        starts += _start(flights[job.uid], pod, snapshot, now)
     pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
     setbacks = (wakeups.on_setbacks_of(job.uid) for job in snapshot.jobs_not_started())
     return Plan.of(starts, *notes, *endings, Plan(waits=[wakeups.on_pause(), *pods, *setbacks]))
@@ -91,7 +91,7 @@ def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
     return bool(job.move.yields and (pod.release or snapshot.reservations.get(job.reservation_name)))
 
 
-def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
+def _start(move: Flight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
     job = move.job
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     run_clock(report).remember(
@@ -103,15 +103,15 @@ def _start(move: Flight, pod: Pod, verdict: Verdict, now: datetime) -> Plan:
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    return Plan(independently(*_take_charge(job, move.mode), *set_mode(report, move.mode, gap=verdict.gap).actions()))
+    return Plan(independently(*_take_charge(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))
 
 
-def set_mode(report: Report, mode: str, *, gap: bool) -> Report:
-    move = report.status.move
-    if gap and move.workload.uid:
-        last = f"Pod {move.pod.key} is the last Ready pod of {move.workload.kind} {move.workload.name}"
-        report.announce("LastReadyPod", f"{last}, which will be down until its replacement is Ready", warning=True)
-    return report.remember(mode=mode, gap=gap)
+def set_mode(report: Report, mode: str, pod: Pod, snapshot: Snapshot) -> Report:
+    left = left_without_a_pod(pod, snapshot, surge=mode == SURGE)
+    if left and left.uid:
+        last = f"Pod {pod.key} is the last Ready pod of {left.kind} {left.name}"
+        report.announce("LastReadyPod", f"{last}, which will be down until another takes its place", warning=True)
+    return report.remember(mode=mode, gap=left is not None)
 
 
 def _take_charge(job: PodMigrationJob, mode: str) -> list[Patch]:

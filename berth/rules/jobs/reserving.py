@@ -12,7 +12,7 @@ from berth.rules.jobs.report import Report
 from berth.rules.moves.template import makes_its_own, reservation_for, reservation_of
 from berth.rules.plan import Action, Create, Patch, Plan
 from berth.rules.reservations import reservation_status
-from berth.rules.reservations.ledger import Ledger
+from berth.rules.reservations.ledger import Ledger, used_by
 from berth.rules.reservations.offers import exhausted
 from berth.rules.reservations.owners import may_use
 from berth.rules.reservations.planned import PATIENCE, is_untried
@@ -92,6 +92,9 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
     others = [other for other in Ledger.of(reservation, snapshot).claimants if other.uid != pod.uid]
     if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others):
         return forbidden(f"{name} has no room for the pod: {why}")
+    left = reservation.room - used_by(others)
+    if pod.node and reservation.node and reservation.maker_uid != job.uid and (short := pod.room - left):
+        return forbidden(f"{name} is too small: the replacement of pod {pod.key} needs {short} more than it has free")
     if pod.node and reservation.node == pod.node and not job.may_return:
         return forbidden(f"{name} is on node {pod.node}, where the pod is already")
     if (reservation.node or not pod.demand) and not may_use(pod, reservation, snapshot):

@@ -3,12 +3,13 @@
 from datetime import datetime, timedelta
 
 from berth.api.config import MigrationConfig
-from berth.api.job import BOUND_POD_READY, POD_BOUND_RESERVATION, RESERVATION_BOUND, PodMigrationJob
-from berth.api.meta import Reference
+from berth.api.job import BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, RESERVATION_BOUND, PodMigrationJob
+from berth.api.meta import Reference, find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import format_duration, later
 from berth.rules.jobs.endings import Ending, failure, success
+from berth.rules.jobs.gap import SERVICE_DOWN, empty_service
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.rescue import move_on
 from berth.rules.jobs.reserving import follow_placement
@@ -17,13 +18,17 @@ from berth.rules.moves.destination import death_of, lateness
 from berth.rules.moves.slots import REPLACEMENT_FAILING
 from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan
-from berth.rules.reservations.offers import STUCK_AFTER, succeeds
+from berth.rules.reservations.offers import STUCK_AFTER, newcomers, succeeds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from, is_available
 from berth.rules.workloads.succession import makes_no_more_pods
 
+REPLACEMENT_GATED = "ReplacementGated"
+
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
 SETTLE = timedelta(seconds=3)
+_TO_BE_BOUND = timedelta(seconds=15)
+_FOR_A_FAILOVER = timedelta(seconds=30)
 
 
 def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
@@ -48,11 +53,37 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
     if found.status.phase == "Succeeded":
         return report.finish(success(f"Pod {found.key} has run to its end on node {found.node}"))
     if available and (stop or report.now >= overdue):
-        return complete(report, found)
+        return _complete_once_served(report, found, stop, snapshot)
     if stop:
         return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
     due = overdue if available else available_from(found, snapshot)
     return report.plan(due=due if due and due > report.now else None)
+
+
+def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    """One that has counted on free room lasts until that is taken, so that no later move counts on it too."""
+    job = report.job
+    if old:
+        return report.finish(stop) if stop else report.plan()
+    gone_at = find_condition(report.status.conditions, EVICTION).last_transition_time or report.now
+    if job.checks_replacement and not stop and report.now < (due := gone_at + _TO_BE_BOUND):
+        new = newcomers(job, snapshot)
+        if not new or not all(pod.node for pod in new):
+            return report.plan(due=due)
+    return report.finish(success(f"Pod {job.move.pod.key} is evicted"))
+
+
+def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    """A Service that selects by role has a pod again only once the application has failed over."""
+    service = empty_service(report.job, snapshot) if report.status.move.down_since else None
+    ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
+    if service and not stop and report.now < (due := ready_at + _FOR_A_FAILOVER):
+        message = f"Waiting for Service {service.key} to have a Ready pod again"
+        return report.waiting(POD_BOUND_RESERVATION, "WaitForService", message).plan(due=due)
+    if service:
+        message = f"Pod {successor.key} is Ready on node {successor.node}, but Service {service.key} has no Ready pod"
+        return report.finish(failure(SERVICE_DOWN, message))
+    return complete(report, successor)
 
 
 def complete(report: Report, successor: Pod) -> Plan:
@@ -111,6 +142,10 @@ def _while_unbound(
         return ending
     if stranded := next((pod for pod in coming if _cannot_claim(pod, snapshot)), None):
         report.remember(aside_for=stranded.spec.priority)
+    if gated := next((pod for pod in coming if pod.other_gates), None):
+        message = f"Waiting for somebody else to lift the gate {gated.other_gates[0]} of the replacement {gated.key}"
+        report.waiting(POD_BOUND_RESERVATION, REPLACEMENT_GATED, message)
+        return None
     causes = (pod.waiting.reason if pod.waiting else pod.scheduler_complaint or pod.unheard for pod in coming)
     detail = next((f": {why}" for why in causes if why), "")
     report.waiting(POD_BOUND_RESERVATION, "WaitForPodBindReservation", f"Waiting for the replacement{detail}")

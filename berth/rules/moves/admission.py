@@ -2,9 +2,11 @@
 
 from datetime import datetime, timedelta
 
+from berth.api import keys
 from berth.api.meta import Object, find_condition
+from berth.api.network import Service
 from berth.api.pod import Pod
-from berth.api.storage import VolumeAttachment
+from berth.api.storage import CSIDriver, CSIStorageCapacity, VolumeAttachment
 from berth.rules.moves.obstacle import NOT_RELEASED, REFUSED, UNWRITABLE, Obstacle
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import MAY_OBJECT_TO_A_RELEASE
@@ -44,11 +46,14 @@ def write_obstacle(pod: Pod, snapshot: Snapshot, now: datetime, *, second_copy: 
 
 def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     preview = snapshot.preview_of(pod)
-    needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else ())]
+    needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else (Service,))]
     needed += [VolumeAttachment] if pod.volume_claims else []
+    needed += [CSIDriver, CSIStorageCapacity] if any(volume.ephemeral for volume in pod.spec.volumes) else []
     notes = [*(preview.unchecked if preview else ())]
     if preview is None and (owner := unknown_controller(pod)):
         notes.append(f"whether its {owner.kind} replaces it, and with what")
+    if not (preview and preview.replacement.other_gates) and pod.labels.get(keys.KUEUE_MANAGED) == "true":
+        notes.append(f"whether Kueue has the quota to admit {'a second copy' if second_copy else 'its replacement'}")
     notes += [] if pod.ready else ["whether its replacement gets Ready, since it is not Ready itself"]
     unread = ", ".join(kind.__name__ for kind in needed if not snapshot.has(kind))
     return notes + ([f"the kinds {unread}, which could not be read"] if unread else [])

@@ -20,7 +20,7 @@ from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
 from berth.rules.workloads.overlap import never_overlaps, no_surge
 from berth.rules.workloads.protections import protections, waived_by
-from berth.rules.workloads.replacement import as_recreated, replacement_of
+from berth.rules.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
 
 
 def target(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
@@ -79,13 +79,27 @@ def objection(
     evicts = pod.node or mode == EVICT_DIRECTLY
     if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config), now)):
         return why
-    return "" if mode == EVICT_DIRECTLY else _no_way_to_new_room(job, pod, mode, snapshot)
+    if mode == EVICT_DIRECTLY:
+        return _no_safe_eviction(pod, snapshot) if job.checks_replacement else ""
+    return _no_way_to_new_room(job, pod, mode, snapshot)
+
+
+def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
+    """For a pod that gets neither room nor a gate."""
+    if why := _needs_unseen(pod) or _needs_unseen(as_recreated(pod, snapshot)) or _picked(pod, snapshot):
+        why = f"No room can be held for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
+    elif why := tied_to_its_node(pod, snapshot, may_return=False):
+        why = f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
+    elif never_overlaps(workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and its replacement gets no gate to keep two copies apart"
+    return why and f"{why}. --force evicts it all the same"
 
 
 def _no_way_to_new_room(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> str:
-    if why := no_handover(pod, snapshot) or (
-        snapshot.preview_of(pod) and no_handover(as_recreated(pod, snapshot), snapshot)
-    ):
+    why = no_handover(pod, snapshot)
+    if not why and snapshot.preview_of(pod):
+        why = no_handover(as_recreated(pod, snapshot), snapshot) or _picked(pod, snapshot)
+    if why:
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
     if why := tied_to_its_node(pod, snapshot, job.may_return):
         return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
@@ -101,7 +115,7 @@ def _no_way_to_new_room(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Sna
 def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
     """Only rules that name the node count. A zone with one node in it may get another."""
     node, preview = snapshot.nodes.get(pod.node), snapshot.preview_of(pod)
-    replacement = replacement_of(preview.replacement if preview else pod)
+    replacement = replacement_of(as_recreated(pod, snapshot) if preview or pod.placed_by_kueue else pod)
     known = pod.controller and snapshot.has_kind_of(pod.controller)
     controller = snapshot.workload(pod.namespace, pod.controller) if known and pod.controller else None
     if node is None:
@@ -130,10 +144,8 @@ def no_handover(pod: Pod, snapshot: Snapshot) -> str:
     """Why reserved room could not reach the pod's replacement; empty if it could."""
     if pod.ignores_reservations:
         return f"it is labelled {keys.RESERVATION_IGNORED}"
-    if pod.spec.resource_claims:
-        return "its dynamic resource (DRA) claims cannot be held"
-    if dynamic := ", ".join(pod.dynamic_resources):
-        return f"its resource {dynamic} comes from dynamic resource allocation (DRA), and cannot be held"
+    if why := _needs_unseen(pod):
+        return why
     if not pod.active:
         return "it has finished or is terminating, so its replacement is not waiting for it"
     if pod.node and pod.controller is None:
@@ -141,3 +153,16 @@ def no_handover(pod: Pod, snapshot: Snapshot) -> str:
     if pod.controller and pod.controller.kind in ("DaemonSet", "Node"):
         return "its replacement is tied to the same node"
     return ""
+
+
+def _needs_unseen(pod: Pod) -> str:
+    """What decides its node, and Berth can neither hold nor count."""
+    if pod.spec.resource_claims:
+        return "its dynamic resource (DRA) claims cannot be held"
+    if dynamic := ", ".join(pod.dynamic_resources):
+        return f"its resource {dynamic} comes from dynamic resource allocation (DRA), and cannot be held"
+    return "Kueue chooses its node, by topology" if pod.placed_by_kueue else ""
+
+
+def _picked(pod: Pod, snapshot: Snapshot) -> str:
+    return "whoever lifts its other scheduling gate chooses its node" if gate_picks_its_node(pod, snapshot) else ""

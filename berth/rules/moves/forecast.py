@@ -15,17 +15,19 @@ from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.room import Room
+from berth.api.storage import CSIStorageCapacity
 from berth.api.workloads import Job, PodDisruptionBudget
 from berth.rules.moves.budgets import budgets_after_losing
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.quota import quotas_after_replacing
 from berth.rules.moves.verdict import Verdict, judge
+from berth.rules.placement.drivers import capacities_after
 from berth.rules.placement.fit import displace, place, used_on
 from berth.rules.placement.ranking import Ranking
 from berth.rules.placement.shortlists import Lineup, Shortlists
 from berth.rules.reservations.offers import has_left
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.replacement import as_recreated
+from berth.rules.workloads.replacement import as_recreated, replacement_of
 from berth.rules.workloads.succession import after_losing
 
 # Enough choice for the scheduler, in a Reservation that names each node.
@@ -73,7 +75,8 @@ class Forecast:
     def trial(self, cordoned: Sequence[str] = ()) -> Iterator[None]:
         """What is played meanwhile is taken back. The ranking does not learn of the cordons, so keep them few."""
         changes = len(self.changed_nodes)
-        with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job, Reservation):
+        optional = [CSIStorageCapacity] if self.world.has(CSIStorageCapacity) else []
+        with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job, Reservation, *optional):
             self._cordon(cordoned)
             self.changed_nodes += cordoned
             yield
@@ -86,11 +89,11 @@ class Forecast:
             self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
 
     def _drop_spent_holds(self) -> None:
-        """Those of a job that has ended are gone within seconds."""
+        """Those of a job that has ended are gone within seconds. One whose Reservation was not read keeps its room."""
         for hold in list(self.world.placed_in(keys.HOLDS_NAMESPACE)):
             reservation = self.world.reservation_by_uid(hold.holds_for)
             maker = self.world.job_by_uid(reservation.maker_uid) if reservation else None
-            if hold.hold_role and (reservation is None or (maker and not maker.under_way)):
+            if hold.hold_role and ((reservation and not reservation.live) or (maker and not maker.under_way)):
                 self._remove(hold)
 
     def play(self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
@@ -150,13 +153,22 @@ class Forecast:
         self._remove(pod)
         for charged in (*after_losing(pod, world), *quotas_after_replacing(pod, world)):
             world.put(charged)
-        if destination and pod.controller and pod.active:
+        if (node := world.nodes.get(destination)) and pod.controller and pod.active:
             new = as_recreated(pod, world)
+            for capacity in list(capacities_after(replacement_of(new), node, world)) if new.spec.volumes else ():
+                world.put(capacity)
             spec = structs.replace(new.spec, node_name=destination)
             place(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())), world)
             self._note_change(destination)
             return
         self.charge_budgets(pod)
+
+    def exchange(self, old: Iterable[Pod], new: Pod) -> None:
+        """For holds, which no budget or quota counts."""
+        for pod in old:
+            self._remove(pod)
+        place(new, self.world)
+        self._note_change(new.node)
 
     def charge_budgets(self, pod: Pod) -> None:
         for budget in (

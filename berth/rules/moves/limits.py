@@ -1,7 +1,7 @@
 """The limits on moves in flight. Everything is counted from the jobs and pods as they are."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from berth.api import keys
 from berth.api.config import Limit, Limits
 from berth.api.job import BOUND_POD_READY, EVICT_DIRECTLY, SURGE, PodMigrationJob
 from berth.api.meta import Reference, oldest_first
+from berth.api.network import Service
 from berth.api.pod import Pod
 from berth.api.times import EPOCH
 from berth.api.workloads import Job
@@ -20,7 +21,7 @@ from berth.rules.moves.slots import PATIENCE, holds_a_slot, is_disturbing
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
-from berth.rules.workloads.controllers import controllers_in, pods_in, replicas_of, workload_of
+from berth.rules.workloads.controllers import controllers_in, left_without_a_pod, pods_in, replicas_of, workload_of
 
 _PER_NODE = 2
 
@@ -134,6 +135,8 @@ def _no_slot(
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
             message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
             return Obstacle(_reason(key), message, waits=_waits(workload, snapshot))
+    if move.job.checks_replacement and (other := next((f.job for f in flights if f.job.checks_replacement), None)):
+        return Obstacle("ParallelLimit", f"Waiting for job {other.name}, which counts on free room too")
     return _beyond_its_pace(move.job, flights)
 
 
@@ -146,33 +149,56 @@ def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Obstacl
     return None
 
 
-def unavailability(move: Flight, flights: Iterable[Flight], snapshot: Snapshot, limits: Limits) -> Obstacle | None:
-    """A surge takes no Ready pod away, and nor does moving a pod that is not Ready."""
-    workload, pod = move.workload, snapshot.pod(move.pod)
-    if not workload.uid or move.mode == SURGE or pod is None or not pod.ready:
+def unavailability(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Obstacle | None:
+    """Moving a pod that is not Ready takes no Ready pod away."""
+    pod = snapshot.pod(move.pod)
+    if pod is None or not pod.ready or not move.workload.uid:
         return None
-    ready = {other.uid for other in pods_in(workload, snapshot) if other.ready}
+    gap = _gap(move, pod, flights, snapshot) if keys.NO_GAP in move.job.annotations else None
+    return gap or (None if move.mode == SURGE else _too_many_unavailable(move, flights, snapshot, limits))
+
+
+def _gap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot: Snapshot) -> Obstacle | None:
+    surge, others = move.mode == SURGE, [flight for flight in flights if flight.pod.namespace == pod.namespace]
+    gone = {flight.pod.uid for flight in others if surge or not _still_serves(flight, snapshot)}
+    gone |= set() if surge else _unproven(others)
+    if (left := left_without_a_pod(pod, snapshot, gone, surge=surge)) is None:
+        return None
+    waits = [*_waits(move.workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in others)]
+    waits += [wakeups.on_readiness(pod.namespace), wakeups.on(Service, left.key)]
+    message = f"Waiting for another Ready pod of {left.kind} {left.key}, so as to leave no gap"
+    return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
+
+
+def _too_many_unavailable(
+    move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits
+) -> Obstacle | None:
+    workload = move.workload
     siblings = [flight for flight in flights if flight.workload.uid == workload.uid]
+    ready = {other.uid for other in pods_in(workload, snapshot) if other.ready} - _unproven(siblings)
     for flight in siblings:
-        still_serving = flight.mode == SURGE and not flight.replaced and (snapshot.pod(flight.pod) or Pod()).ready
-        (ready.add if still_serving else ready.discard)(flight.pod.uid)
-        if flight.job.status.pod_ref and not flight.replaced:  # It may be Ready, but has yet to stay so.
-            ready.discard(flight.job.status.pod_ref.uid)
+        (ready.add if _still_serves(flight, snapshot) else ready.discard)(flight.pod.uid)
     replicas = replicas_of(workload, snapshot)
-    if workload_kind(workload) is Job or not snapshot.has_kind_of(
-        workload
-    ):  # Counted by their pods, less those just evicted.
-        replicas += sum(bool(flight.job.move.evict_time and not flight.job.status.pod_ref) for flight in siblings)
+    if workload_kind(workload) is Job or not snapshot.has_kind_of(workload):
+        # Such a workload is counted by its pods, which lack those that have gone and are yet to be replaced.
+        evicted = (flight for flight in siblings if flight.job.move.evict_time and not flight.job.status.pod_ref)
+        replicas += sum((old := snapshot.pod(flight.pod)) is None or old.finished for flight in evicted)
     unavailable, most = max(replicas - len(ready), 0), allowance(limits.unavailable_per_workload, replicas)
-    waits = [*_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
-    if keys.NO_GAP in move.job.annotations and ready <= {pod.uid}:
-        message = f"Waiting for another Ready pod of {workload.kind} {workload.key}, so as to leave no gap"
-        return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
     if unavailable < most:
         return None
+    waits = [*_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
     detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
     message = f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
     return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
+
+
+def _still_serves(flight: Flight, snapshot: Snapshot) -> bool:
+    return flight.mode == SURGE and not flight.replaced and (snapshot.pod(flight.pod) or Pod()).ready
+
+
+def _unproven(flights: Sequence[Flight]) -> set[str]:
+    """The UIDs of replacements that may be Ready, but have yet to stay so."""
+    return {new.uid for flight in flights if (new := flight.job.status.pod_ref) and not flight.replaced}
 
 
 def _reason(key: str) -> str:

@@ -15,6 +15,7 @@ NO_REPLACEMENT = "NoReplacement"
 REFUSED = "ReplacementRefused"
 WOULD_RETURN = "WouldReturn"
 NO_ROOM = "NoRoom"
+RESERVED_ROOM = "ReservedRoom"
 HOLD_UNFIT = "HoldUnfit"
 DESTINATION_LATE = "DestinationLate"
 NOT_RELEASED = "FailedRelease"
@@ -34,6 +35,7 @@ REMEDIES = {
     REFUSED: "Mend its workload's template, or the policy: until then the workload can make no pod at all.",
     WOULD_RETURN: "Cordon or taint its node. Mode EvictDirectly evicts the pod all the same.",
     NO_ROOM: "Add a node, or remove what keeps the pod from the others.",
+    RESERVED_ROOM: "Add a node with room for the Reservation, or delete that.",
     HOLD_UNFIT: "Remove what keeps the replacement from the reserved node, or abort the job.",
     HOLD_NOT_RUNNING: "Let the node pull the holds' image, or set holds.image to one that it can pull.",
     DESTINATION_LATE: "Look at the node's kubelet. If it stays silent, the move chooses another node.",

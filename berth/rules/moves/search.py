@@ -12,10 +12,11 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules.moves.obstacle import NO_ROOM, Obstacle
 from berth.rules.moves.template import seeking_pod
+from berth.rules.placement.disks import inline_disks
 from berth.rules.placement.fit import AS_IT_IS, Misfits, footprint
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.shortlists import Lineup
-from berth.rules.placement.volumes import inline_disks, volumes_not_ready
+from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.reservations.ledger import beside_neighbours, ledgers_on
 from berth.rules.reservations.ungated import still_stopping
 from berth.rules.snapshot import Snapshot

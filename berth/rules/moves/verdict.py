@@ -23,15 +23,16 @@ from berth.rules.moves.destination import lack_of_life
 from berth.rules.moves.eligibility import forbiddance, policy_for
 from berth.rules.moves.limits import Flight, over_a_limit, unavailability
 from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
-from berth.rules.moves.quota import quota_obstacle, quota_stakes
+from berth.rules.moves.quota import hold_over_quota, quota_obstacle, quota_stakes
 from berth.rules.moves.search import Search, misfit_in
 from berth.rules.moves.spares import spare_for
 from berth.rules.moves.template import makes_its_own
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
-from berth.rules.workloads.controllers import is_last_ready
+from berth.rules.workloads.controllers import left_without_a_pod, workload_of
 from berth.rules.workloads.replacement import as_recreated
+from berth.rules.workloads.services import services_of
 from berth.rules.workloads.succession import Removal, lack_of_successor
 
 _UNSTEERED = PodMigrationJob(Metadata(annotations={keys.MAY_RETURN: "true"}))
@@ -52,7 +53,7 @@ class Verdict:
     fitting: Sequence[str] = ()
     """Some of the nodes that have room, the likeliest first."""
     gap: bool = False
-    """Whether its workload would be without a Ready pod for a time."""
+    """Whether its workload, or a Service that selects it, would be without a Ready pod for a time."""
     stakes: Sequence[str] = ()
     """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
     unchecked: Sequence[str] = ()
@@ -104,31 +105,38 @@ def judge(
     move = Flight.of(job) if job.under_way else asked_by(job, pod, snapshot)
     if refusal := forbiddance(job, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
+    if over := hold_over_quota(job, pod, beside, snapshot):
+        return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
     # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
     turn = unavailability if job.under_way else partial(over_a_limit, now=now)
     if limit := turn(move, beside, snapshot, config.limits):
         return Verdict(move.mode, limit=limit)
 
-    replaced = move.mode != EVICT_DIRECTLY and bool(pod.node) and not (job.move.release_time and pod.release)
+    replaced = not job.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
     second_copy = replaced and move.mode == SURGE
     heeds_budgets = policy_for(job, pod, config.migration) is Policy.EVICTION
     fitting, no_room = _room(move, pod, snapshot, among, most)
-    if spare := spare_for(job, pod, move.mode, snapshot) if no_room and or_spare else None:
+    if (
+        spare := spare_for(job, pod, move.mode, snapshot)
+        if no_room and or_spare and move.mode != EVICT_DIRECTLY
+        else None
+    ):
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
         no_room = no_room or lack_of_life(among, snapshot, now)
     # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
     frees_budget = second_copy and (pod.ready or job.spec.mode == SURGE)
+    quotas = quota_stakes(pod, snapshot, second_copy=second_copy) if replaced else []
     return Verdict(
         move.mode,
         successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
         budget=budget_obstacle(pod, snapshot, second_copy=frees_budget) if heeds_budgets else None,
         quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
-        room=None if move.mode == EVICT_DIRECTLY else no_room,
+        room=None if job.evicts_unchecked else no_room,
         fitting=fitting,
         gap=leaves_a_gap(move.mode, pod, snapshot),
-        stakes=[*quota_stakes(pod, snapshot, second_copy=second_copy), *_retries(move)] if replaced else _retries(move),
-        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else (),
+        stakes=[*quotas, *_retries(move), *_last_pods(job, pod, snapshot)],
+        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _may_return(pod, snapshot),
         spare=spare.name if spare else "",
     )
 
@@ -164,7 +172,7 @@ def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
 
 
 def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
-    return mode != SURGE and is_last_ready(pod, snapshot)
+    return left_without_a_pod(pod, snapshot, surge=mode == SURGE) is not None
 
 
 def _successor(move: Flight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
@@ -173,7 +181,9 @@ def _successor(move: Flight, pod: Pod, snapshot: Snapshot, removal: Removal) -> 
         _lack(pod, snapshot, removal),
         admission_obstacle(pod, snapshot, removal.now),
         _way_back(move, pod, snapshot),
-        write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE),
+        None
+        if move.mode == EVICT_DIRECTLY
+        else write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE),
     )
 
 
@@ -189,20 +199,47 @@ def _lack(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
 
 
 def _way_back(move: Flight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
-    """Without a gate, the replacement would take the room that the pod has just left. A surge only risks an undo."""
-    why = "" if move.mode == SURGE or move.job.may_return else gets_no_gate(pod.namespace, snapshot)
-    if not why or (node := snapshot.nodes.get(pod.node)) is None:
+    """Only a gate lets Berth steer the replacement. Without one, it would take the room on the pod's own node."""
+    why = "no room is held for it" if move.mode == EVICT_DIRECTLY else gets_no_gate(pod.namespace, snapshot)
+    if not why or move.job.may_return or (node := snapshot.nodes.get(pod.node)) is None:
         return None
-    if untolerated(node.taints, tolerations := as_recreated(pod, snapshot).spec.tolerations):
+    new = as_recreated(pod, snapshot)
+    if untolerated(node.taints, new.spec.tolerations):
         return None
-    heeds_cordons = bool(untolerated([CORDON], tolerations))
+    heeds_cordons = bool(untolerated([CORDON], new.spec.tolerations))
+    if move.mode == SURGE:
+        # A surge only risks an undo, so it is tried unless the node is being emptied, and so is the scheduler's choice.
+        fits_beside = not new.room.ports and Search(pod, snapshot, _UNSTEERED, surge=True).allows_any([node])
+        if not (node.spec.unschedulable and fits_beside):
+            return None
     state = "is not cordoned" if heeds_cordons else "has no taint that keeps it away"
     message = f"The replacement of pod {pod.key} would return to node {node.name}, which {state}: {why}"
     return Obstacle(WOULD_RETURN, message, heeds_cordons, [wakeups.on(Node, node.name)])
 
 
+def _may_return(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """For an eviction that is to go ahead whatever becomes of the replacement."""
+    node = snapshot.nodes.get(pod.node)
+    if node is None or not (node.spec.unschedulable and pod.active and pod.controller):
+        return []
+    controller = snapshot.workload(pod.namespace, pod.controller)
+    named = controller is not None and controller.spec.template.spec.node_name == node.name
+    if not named and untolerated(node.taints, as_recreated(pod, snapshot).spec.tolerations):
+        return []
+    return [
+        f"whether its replacement comes back to node {node.name}: the cordon does not keep it off, and Berth cannot"
+    ]
+
+
 def _retries(move: Flight) -> list[str]:
     return [move.workload.uid] if workload_kind(move.workload) is Job else []
+
+
+def _last_pods(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> list[str]:
+    """Two moves that must leave no gap could each count on the other's pod."""
+    if keys.NO_GAP not in job.annotations:
+        return []
+    return [workload_of(pod, snapshot).uid, *(service.uid for service in services_of(pod, snapshot))]
 
 
 def _room(

@@ -11,9 +11,11 @@ from berth.api.quantity import format_quantity
 from berth.api.reservation import Reservation
 from berth.api.room import Room, slots
 from berth.api.selectors import NodeSelector, untolerated
+from berth.rules.placement.disks import disk_conflict, inline_disks
+from berth.rules.placement.drivers import driver_misfit
 from berth.rules.placement.restriction import Assuming, Restriction
 from berth.rules.placement.topology import own_node_rules, selects, topology_restrictions
-from berth.rules.placement.volumes import attach_limit_exceeded, inline_disks, volume_restrictions
+from berth.rules.placement.volumes import needs_a_driver, volume_restrictions
 from berth.rules.snapshot import Snapshot
 
 AS_IT_IS = Assuming()
@@ -43,10 +45,14 @@ class Misfits:
         """`planned` is room on this node that the caller has already counted on."""
         pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
         why = self.volumes_aside(node, planned)
-        return why if why or not pod.spec.volumes else attach_limit_exceeded(pod, node.name, snapshot, assuming)
+        if why or not pod.spec.volumes:
+            return why
+        if conflict := disk_conflict(pod, assuming.present(snapshot.pods_on(node.name))):
+            return f"pod {conflict[1].key} has its disk {conflict[0].name}"
+        return driver_misfit(pod, node, snapshot, assuming)
 
     def volumes_aside(self, node: Node, planned: Room = _NOTHING) -> str:
-        """However many volumes the node has attached."""
+        """Whatever volumes the node has attached, or could provide."""
         return self.barred_from(node) or self._dynamic or shortage(self._room, node, self._taken_on(node, planned))
 
     @property
@@ -85,7 +91,12 @@ def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
 
 def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether other pods can keep it from a node other than by their size."""
-    if pod.spec.depends_on_other_pods or pod.room.ports or pod.volume_claims or inline_disks(pod):
+    if (
+        pod.spec.depends_on_other_pods
+        or pod.room.ports
+        or inline_disks(pod)
+        or any(map(needs_a_driver, pod.spec.volumes))
+    ):
         return True
     repellers = snapshot.pods_repelling_from(pod.namespace)
     return any(selects(term, other, pod, snapshot) for other in repellers for term in other.spec.repulsions)

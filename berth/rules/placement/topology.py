@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from berth.api.core import Namespace, Node
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.podspec import PodTerm, Spread
@@ -63,6 +65,30 @@ def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
     yield from _affinity(pod, snapshot, assuming)
     if assuming.overlapping and pod.spec.attractions:
         yield from _affinity(pod, snapshot, replace(assuming, gone=assuming.gone | {assuming.overlapping.uid}))
+    yield from _keeping_apart(pod, snapshot, assuming)
+    if crowded := _closed_by_nominees(pod, snapshot, assuming):
+        yield Restriction(NodeSelector.named("NotIn", *crowded), "a pod that is nominated there leaves it no place")
+
+
+def _closed_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[str]:
+    """The scheduler counts a nominee of equal or higher priority as present, but only on the node that it is trying."""
+    floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
+    rivals: dict[str, list[Pod]] = {}
+    for other in assuming.present(snapshot.all_nominees()):
+        matters = pod.spec.depends_on_other_pods or other.spec.repulsions
+        if matters and other.spec.priority >= floor and other.uid != pod.uid:
+            node = other.status.nominated_node_name
+            rivals.setdefault(node, []).append(structs.replace(other, spec=structs.replace(other.spec, node_name=node)))
+
+    def is_open(node: Node, *company: Pod) -> bool:
+        rules = _keeping_apart(pod, snapshot, replace(assuming, company=(*assuming.company, *company)))
+        return all(rule.nodes.matches(node.name, node.labels) for rule in rules)
+
+    nodes = filter(None, map(snapshot.nodes.get, sorted(rivals)))
+    return [node.name for node in nodes if not is_open(node, *rivals[node.name]) and is_open(node)]
+
+
+def _keeping_apart(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     yield from _anti_affinity(pod, snapshot, assuming)
     yield from _others_anti_affinity(pod, snapshot, assuming)
     for spread in pod.spec.hard_spreads:

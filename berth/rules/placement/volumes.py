@@ -1,18 +1,20 @@
 """Where a pod's volumes let it run, and whether they are ready."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from berth.api import keys
 from berth.api.core import Node
-from berth.api.meta import Metadata, oldest_first
+from berth.api.meta import Metadata, object_key, oldest_first
 from berth.api.pod import Pod
 from berth.api.podspec import Volume
 from berth.api.quantity import parse_quantity
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect
 from berth.api.storage import (
     IN_TREE_DRIVERS,
+    CSIDriver,
     CSINode,
+    CSIStorageCapacity,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
@@ -20,6 +22,7 @@ from berth.api.storage import (
     in_tree_driver,
 )
 from berth.rules import wakeups
+from berth.rules.placement.disks import disk_conflict
 from berth.rules.placement.restriction import Assuming, Restriction
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
@@ -51,6 +54,10 @@ class Storage(NamedTuple):
             return self.volume.spec.csi.driver or in_tree_driver(self.volume.spec)
         provisioner = self.storage_class.provisioner if self.storage_class else ""
         return dict(IN_TREE_DRIVERS.values()).get(provisioner, provisioner)
+
+
+def needs_a_driver(volume: Volume) -> bool:
+    return bool(volume.persistent_volume_claim or volume.ephemeral or volume.csi)
 
 
 def storage_of(pod: Pod, snapshot: Snapshot) -> list[Storage]:
@@ -99,14 +106,31 @@ def exclusive_volume_in_use(pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
     return ""
 
 
+def needs_its_own_node(storage: Storage, modes: Collection[str], *pods: Pod) -> bool:
+    """Whether a volume with these access modes can serve these pods on only one node at a time.
+
+    ReadOnlyMany beside another mode helps only if they all ask for the claim read-only.
+    """
+    sources = ((pod.namespace, volume.persistent_volume_claim) for pod in pods for volume in pod.spec.volumes)
+    writes = any(
+        s and not s.read_only and object_key(namespace, s.claim_name) == storage.key for namespace, s in sources
+    )
+    return "ReadWriteMany" not in modes and ("ReadOnlyMany" not in modes or (writes and len(set(modes)) > 1))
+
+
 def attached_for_another(pod: Pod, snapshot: Snapshot) -> str:
     """Why one of its volumes must stay on its node. The scheduler does not know, and would strand the replacement."""
+
+    def stays(other: Pod) -> bool:
+        return other.uid != pod.uid and other.active and other.node == pod.node
+
     for storage in storage_of(pod, snapshot):
         modes = storage.volume.spec.access_modes if storage.volume else ()
-        for user in snapshot.users_of(storage.key) if set(modes) == {"ReadWriteOnce"} else ():
-            if user.uid != pod.uid and user.active and user.node == pod.node:
+        for user in filter(stays, snapshot.users_of(storage.key) if modes else ()):
+            if needs_its_own_node(storage, modes, pod, user):
                 return f"pod {user.key} keeps the ReadWriteOnce claim {storage.key} attached there"
-    return ""
+    conflict = disk_conflict(pod, filter(stays, snapshot.pods_on(pod.node)))
+    return f"pod {conflict[1].key} keeps its disk {conflict[0].name} attached there" if conflict else ""
 
 
 def volume_restrictions(pod: Pod, snapshot: Snapshot) -> Iterator[Restriction]:
@@ -146,18 +170,18 @@ def _free_volumes(storage: Storage, snapshot: Snapshot) -> list[PersistentVolume
 
 
 def _reach(volume: PersistentVolume) -> NodeSelector | None:
-    zones = [
-        NodeSelector(
-            (
-                NodeTerm((Requirement(_ZONE_LABELS[key], "In", tuple(value.split("__"))),)),
-                # The scheduler holds zone labels only against nodes that have one.
-                NodeTerm(tuple(Requirement(label, "DoesNotExist") for label in _ZONE_LABELS)),
-            )
-        )
-        for key, value in sorted(volume.labels.items())
-        if key in _ZONE_LABELS
-    ]
+    zones = (
+        _in_zone(key, tuple(value.split("__"))) for key, value in sorted(volume.labels.items()) if key in _ZONE_LABELS
+    )
     return intersect((volume.spec.node_affinity.required, *zones))
+
+
+def _in_zone(key: str, values: tuple[str, ...]) -> NodeSelector:
+    """As in the scheduler, a node that lacks the old label is judged by the new one, and one with neither passes."""
+    terms = [NodeTerm((Requirement(key, "In", values),))]
+    if key != _ZONE_LABELS[key]:
+        terms.append(NodeTerm((Requirement(key, "DoesNotExist"), Requirement(_ZONE_LABELS[key], "In", values))))
+    return NodeSelector((*terms, NodeTerm(tuple(Requirement(label, "DoesNotExist") for label in _ZONE_LABELS))))
 
 
 def _future_reach(storage: Storage, snapshot: Snapshot) -> NodeSelector | None:
@@ -189,42 +213,13 @@ def _could_bind(claim: PersistentVolumeClaim, volume: PersistentVolume) -> bool:
     )
 
 
-def attach_limit_exceeded(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming) -> str:
-    csi_node = snapshot[CSINode].get(node_name)
-    needed = _disks(pod, snapshot) if csi_node else set()
-    for driver in (csi_node and csi_node.spec.drivers) or ():
-        limit, ours = driver.allocatable.count, {disk for by, disk in needed if by == driver.name}
-        if limit is not None and ours:
-            attached = {disk for by, disk in _attached_to(node_name, snapshot, assuming) if by == driver.name}
-            if ours - attached and len(ours | attached) > limit:
-                return f"{driver.name} attaches at most {limit} volumes there, and {len(attached)} are attached"
-    return ""
-
-
-def _disks(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
-    """Each with its driver."""
-    claimed = {(s.driver, s.volume.name if s.volume else s.key) for s in storage_of(pod, snapshot)}
-    return claimed | {(in_tree_driver(volume), f"{pod.key}/{volume.name}") for volume in inline_disks(pod)}
-
-
-def inline_disks(pod: Pod) -> tuple[Volume, ...]:
-    return tuple(filter(in_tree_driver, pod.spec.volumes))
-
-
-def _attached_to(node_name: str, snapshot: Snapshot, assuming: Assuming) -> set[tuple[str, str]]:
-    """As in the scheduler, a volume counts until it is detached, which may be long after its pod has gone."""
-    staying, leaving = set[tuple[str, str]](), set[tuple[str, str]]()
-    for other in snapshot.pods_on(node_name):
-        (leaving if other.uid in assuming.gone else staying).update(_disks(other, snapshot))
-    specs = (attachment.spec for attachment in snapshot.known_under(VolumeAttachment, "node", node_name))
-    lingering = {(s.attacher, s.source.persistent_volume_name) for s in specs if s.source.persistent_volume_name}
-    return staying | (lingering - leaving)
-
-
 def volume_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
-    for storage in storage_of(pod, snapshot):
-        if storage.driver:
-            yield wakeups.on(VolumeAttachment)
+    storages = storage_of(pod, snapshot)
+    if any(storage.driver for storage in storages) or any(volume.csi for volume in pod.spec.volumes):
+        yield from (wakeups.on(VolumeAttachment), wakeups.on(CSINode), wakeups.on(CSIDriver))
+    for storage in storages:
+        if storage.waits_for_consumer:
+            yield wakeups.on(CSIStorageCapacity)
         yield wakeups.on(PersistentVolumeClaim, storage.key)
         if storage.claim is None:
             continue

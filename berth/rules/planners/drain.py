@@ -18,6 +18,7 @@ from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolera
 from berth.api.workloads import Job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import no_handover
+from berth.rules.planners.reserved_room import keeps_reserved_room, name_of_reservation
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.protections import importance, local_data
 
@@ -55,6 +56,8 @@ class Treatment(Enum):
     """It is on its way out already."""
     RELEASE = auto()
     """A hold: it goes last, to give its Reservation time to find another node."""
+    RELOCATE = auto()
+    """A hold that stands until its Reservation has room on another node."""
     REFUSE = auto()
     """As with kubectl, one such pod stops the drain before anything is touched."""
     LET_FINISH = auto()
@@ -98,10 +101,10 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
             return Item(pod, Treatment.IGNORE, "a DaemonSet's pod")
         return Item(pod, Treatment.REFUSE, "it belongs to a DaemonSet; use --ignore-daemonsets")
     if pod.hold_role:
-        reservation = snapshot.reservation_by_uid(pod.holds_for)
-        return Item(
-            pod, Treatment.RELEASE, f"a hold of Reservation {reservation.name if reservation else pod.holds_for}"
+        treatment = (
+            Treatment.RELOCATE if keeps_reserved_room(pod, snapshot) and not options.force else Treatment.RELEASE
         )
+        return Item(pod, treatment, f"a hold of Reservation {name_of_reservation(pod)}")
     if snapshot.open_job_for(pod):
         return Item(pod, Treatment.MOVE)
     if pod.terminating:
@@ -153,6 +156,8 @@ def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
     annotations = {keys.WAIVE: "barePods,daemonSetPods,localStorage,systemCriticalPods"}
     if pod.finished:
         annotations[keys.WAIVE] = ",".join(PROTECTION_NAMES)
+    elif mode == EVICT_DIRECTLY != options.mode and pod.controller and not options.force:
+        annotations[keys.CHECK_REPLACEMENT] = "true"
     if options.parallel:
         annotations |= {
             keys.GROUP: options.group or f"drain of {options.nodes[0]}",

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
-from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
+from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.spares import places_for
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import footprint, needs_more_than_room, used_on
-from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, job_with_room
+from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on
+from berth.rules.planners.reserved_room import relocate
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
@@ -48,8 +49,6 @@ class Course:
     """In the order of asking, each with the moves on whose end its verdict rests."""
     without_room: frozenset[str] = frozenset()
     """These wait only until the others have their room, so that an autoscaler sees their holds early."""
-    refused: frozenset[str] = frozenset()
-    """Those for which no room can be held, and none is free. Asked to move with room, their jobs fail and say why."""
     verdicts: dict[str, Verdict] = field(default_factory=dict, compare=False)
 
 
@@ -58,10 +57,20 @@ def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: date
     return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
 
 
-def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config) -> dict[str, Verdict]:
-    """Likewise, on a forecast in which the nodes are cordoned already."""
-    batches = _in_batches(options.nodes, snapshot, forecast, options, config)
-    return {step.pod.uid: step.verdict for _, steps in batches for step in steps}
+def foresee_on(
+    forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config, *, carry_on: bool = False
+) -> dict[str, Verdict]:
+    """Likewise, on a forecast in which the nodes are cordoned already. A hold has a verdict only if it stays.
+
+    Reserved room is sought at the cordon, ahead of the pods, and again once its owners have gone.
+    """
+    nodes, closed = options.nodes, {*options.nodes, *options.closed}
+    staying = relocate(forecast, nodes, closed)
+    batches = _in_batches(nodes, snapshot, forecast, options, config, carry_on=carry_on or bool(staying))
+    verdicts = {step.pod.uid: step.verdict for _, steps in batches for step in steps}
+    if staying and not options.force:
+        verdicts |= {uid: Verdict("", room=obstacle) for uid, obstacle in relocate(forecast, nodes, closed).items()}
+    return verdicts
 
 
 def course_for(
@@ -74,6 +83,7 @@ def course_for(
 ) -> Course:
     """For those of the drain's nodes that are being emptied now. Room is left for those that are `waiting`."""
     forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
+    relocate(forecast, options.nodes, {*options.nodes, *options.closed})
     for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, config):
         every += its_steps
         if not (to_reach := to_reach.difference(batch)):
@@ -87,7 +97,6 @@ def course_for(
         {} if roomy else {step.pod.uid: step.verdict.destination for step in movers},
         {step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
         without_room,
-        frozenset(step.pod.uid for step in steps if step.unheld and step.verdict.mode != EVICT_DIRECTLY),
         {step.pod.uid: step.verdict for step in steps},
     )
 
@@ -121,8 +130,7 @@ def foresee_rolling(
             Forecast(world, now, config, active) if first else Forecast.after_open_jobs(world, now, config, active)
         )
         batch = replace(options, nodes=active, last_resort=frozenset(later))
-        for _, steps in _in_batches(active, world, forecast, batch, config, carry_on=True):
-            verdicts = {step.pod.uid: step.verdict for step in steps} | verdicts
+        verdicts = foresee_on(forecast, world, batch, config, carry_on=True) | verdicts
         world = forecast.world
         for node in filter(None, map(snapshot.nodes.get, active)):
             world.put(node)
@@ -210,8 +218,6 @@ def _play(
     world, blocked = forecast.world, []
     for item in items:
         pod, job = item.pod, _job_of(item, forecast)
-        if item.unheld and not forecast.consider(job, pod).fitting:
-            job = as_job(job_with_room(item, options))
         quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
         to = destinations.get(pod.key) if pod.active else None
         verdict = forecast.play(job, pod, [to] if to else None)

@@ -15,7 +15,7 @@ from berth.api import annotations, keys
 from berth.api.annotations import GangState
 from berth.api.core import Node
 from berth.api.meta import oldest_first
-from berth.api.pod import Pod
+from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE, HELD, SEEK, SUCCEEDED, Reservation
 from berth.api.room import Room, slots
 from berth.api.storage import PersistentVolumeClaim
@@ -23,7 +23,7 @@ from berth.api.times import EPOCH
 from berth.rules import wakeups
 from berth.rules.placement.fit import Misfits, footprint
 from berth.rules.placement.volumes import volumes_not_ready
-from berth.rules.plan import Action, Plan, annotate, independently, without_figures
+from berth.rules.plan import Action, Plan, Refresh, annotate, independently, without_figures
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.standin import stand_in_for
@@ -44,7 +44,7 @@ def plan_gangs(snapshot: Snapshot, now: datetime) -> Plan:
     for members in sorted(gangs.values(), key=lambda gang: not any(r.live and r.gang_state.step for r in gang)):
         if live := [member for member in members if member.live]:
             state, plan = _next_state(members, live, seeking, snapshot, now)
-            seeking = live[0].gang if state.step == SEEK else seeking
+            seeking = live[0].gang if state.step == SEEK and not _awaits_a_drain(live, snapshot) else seeking
             plans += [plan, Plan(independently(*_marks(live, state)))]
     return Plan.of(*plans)
 
@@ -57,6 +57,8 @@ def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, n
         return _while_incomplete(live, size, now)
     if all(member.status.phase == AVAILABLE for member in live):
         return GangState(HELD, ""), Plan()
+    if _awaits_a_drain(live, snapshot):
+        return GangState(SEEK, "", now), Plan(waits=[wakeups.on(Node), *(wakeups.on_members(r.uid) for r in live)])
     if paused := next((r.gang_state for r in live if now < (r.gang_state.not_before or now)), None):
         return paused, Plan(due=paused.not_before)
     if seeking and not all(member.node for member in live):
@@ -77,6 +79,17 @@ def _while_incomplete(live: _Gang, size: int, now: datetime) -> tuple[GangState,
     if now < due and any(member.node and member.gang_state.step for member in live):
         return GangState(SEEK, "", now), Plan(due=due)
     return GangState(why=f"Only {len(live)} of the {size} Reservations of its gang exist"), Plan()
+
+
+def _awaits_a_drain(members: _Gang, snapshot: Snapshot) -> bool:
+    """It has all its room, but some on a cordoned node. It keeps that until there is other room, or an uncordon."""
+
+    def held_on_a_cordoned_node(member: Reservation) -> bool:
+        keepers = (hold for hold in snapshot.holds(member.uid) if hold.active and hold.hold_role == KEEPER)
+        return any((snapshot.nodes.get(hold.node) or Node()).spec.unschedulable for hold in keepers)
+
+    displaced = [member for member in members if not member.node]
+    return bool(displaced) and all(map(held_on_a_cordoned_node, displaced))
 
 
 def _has_started(members: _Gang, snapshot: Snapshot) -> bool:
@@ -145,7 +158,9 @@ class _Seats:
 
 def _marks(members: _Gang, state: GangState) -> list[Action]:
     outdated = (member for member in members if _gist(member.gang_state) != _gist(state))
-    return [annotate(member, {keys.GANG_STATE: annotations.write(state)}) for member in outdated]
+    marks: list[Action] = [annotate(member, {keys.GANG_STATE: annotations.write(state)}) for member in outdated]
+    stale = (member for member in members if member.gang_state.why != state.why)
+    return marks or [Refresh(annotate(member, {keys.GANG_STATE: annotations.write(state)})) for member in stale]
 
 
 def _gist(state: GangState) -> object:

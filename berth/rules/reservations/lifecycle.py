@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
+from berth.api.drain import NodeDrain
 from berth.api.job import RESERVATION_BOUND
 from berth.api.meta import Object, find_condition
 from berth.api.pod import KEEPER, Pod
@@ -18,7 +19,7 @@ from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.holds import why_not_running
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import expiry_of
-from berth.rules.reservations.owed import misfit_on
+from berth.rules.reservations.owed import minds_drains, misfit_on
 from berth.rules.reservations.planned import is_untried, plan_keeper
 from berth.rules.reservations.preallocation import plan_adoption
 from berth.rules.reservations.resizing import obstacle_to_its_keeper, stopping_holds
@@ -106,6 +107,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     # While its first keeper is on its way, the handover minds the node's room, and that keeper's fate wakes this.
     securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.claimants
     waits = [*(wakeups.on(Node, name) for name in known), *map(wakeups.on_room, () if securing else known)]
+    waits += [wakeups.on(NodeDrain)] if minds_drains(reservation, stand_in, snapshot) else []
     plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
     if node and (waiting := wait_for_restarts(ledger, node, snapshot, now)):
         return plan + waiting
@@ -143,9 +145,11 @@ def _plan_placed(
     ledger: Ledger, stand_in: StandIn, node: str, snapshot: Snapshot, now: datetime, config: Config
 ) -> Plan:
     reservation = ledger.reservation
+    kept = ledger.covered_by([h for h in ledger.holds if h.active and h.node == node and h.hold_role == KEEPER])
     # Keepers that are on their way belong to the node's handover.
     elsewhere = [h for h in ledger.holds if h.active and h.node != node and not h.destination]
-    kept = ledger.covered_by([h for h in ledger.holds if h.active and h.node == node and h.hold_role == KEEPER])
+    if not (kept or reservation.maker_uid):  # Any pod could still preempt the seeker.
+        elsewhere = [hold for hold in elsewhere if hold.hold_role != KEEPER]
     on_arrival = (AVAILABLE, "") if kept and is_untried(reservation) else (status.SECURING, _SECURING)
     readiness = _readiness(ledger, stand_in, snapshot, config) if node == reservation.node else on_arrival
     stopping = stopping_holds(node, snapshot) if reservation.status.phase == WAITING else []

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from berth.api.core import CORDON, Node
 from berth.api.job import RESERVATION_BOUND
 from berth.api.pod import SEEKER
 from berth.api.reservation import Reservation
+from berth.api.selectors import untolerated
 from berth.rules.placement.fit import misfit
 from berth.rules.reservations.ledger import Ledger, beside_neighbours
 from berth.rules.reservations.offers import has_left
@@ -18,8 +20,20 @@ def is_owed(reservation: Reservation, snapshot: Snapshot) -> bool:
     return bool(job and waiting and has_left(job, snapshot))
 
 
+def is_being_drained(node: str, snapshot: Snapshot) -> bool:
+    return (snapshot.nodes.get(node) or Node()).spec.unschedulable and bool(snapshot.drains_cordoning(node))
+
+
+def minds_drains(reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> bool:
+    """Whether Berth must keep it off drained nodes, since their cordons do not. A job's names its nodes itself."""
+    of_a_job = reservation.maker_uid or snapshot.job_using(reservation)
+    return not of_a_job and not untolerated([CORDON], stand_in.pod.spec.tolerations)
+
+
 def misfit_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:
     """Why the Reservation cannot have its room there. A seeker that has slipped into owed room does not get it."""
+    if is_being_drained(node, snapshot) and minds_drains(reservation, stand_in, snapshot):
+        return "the node is being drained"
     assuming, here = stand_in.assuming, snapshot.reservations_on(node)
     if node != reservation.node:
         owed = beside_neighbours([Ledger.of(other, snapshot) for other in here if is_owed(other, snapshot)], snapshot)

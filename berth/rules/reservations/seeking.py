@@ -12,21 +12,21 @@ from berth.api.meta import find_condition
 from berth.api.pod import SEEKER, Pod
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, intersect
-from berth.api.storage import CSINode
 from berth.rules import wakeups
+from berth.rules.placement.drivers import driver_misfit
 from berth.rules.placement.fit import restrictions
 from berth.rules.placement.restriction import Restriction
-from berth.rules.placement.volumes import attach_limit_exceeded, storage_of, volumes_not_ready
+from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.plan import Action, Create, Delete, Plan, annotate
 from berth.rules.reservations import holds
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.exclusions import worded
 from berth.rules.reservations.ledger import Ledger
-from berth.rules.reservations.owed import misfit_on
+from berth.rules.reservations.owed import is_being_drained, minds_drains, misfit_on
 from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
 
-_ATTACH_LIMIT = "it cannot attach more volumes"
+_NO_VOLUMES = "it cannot be given its volumes there"
 _USUAL_HEARING = timedelta(seconds=5)
 _FIRST_PAUSE = timedelta(seconds=0.25)
 _MOST_SHUNNED = 32
@@ -39,12 +39,13 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     doubtful = [node for node in (shunned.nodes if shunned else ()) if snapshot.nodes.get(node)]
     rejections = {node: why for node in doubtful if (why := misfit_on(node, reservation, stand_in, snapshot))}
     rejections |= ledger.rejections
-    rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *_attach_limits(stand_in, snapshot)]
+    rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *_unfit_for_volumes(stand_in, snapshot)]
     rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(rejections.items())]
-    waits = [wakeups.on(CSINode)] if any(s.driver for s in storage_of(stand_in.pod, snapshot)) else []
-    waits += [wait for node in doubtful for wait in (wakeups.on(Node, node), wakeups.on_room(node))]
-    if any(rule.reason == _ATTACH_LIMIT for rule in rules):
-        waits.append(wakeups.on_placement(wakeups.ANY, lambda pod: pod.volume_claims))
+    waits = [wait for node in doubtful for wait in (wakeups.on(Node, node), wakeups.on_room(node))]
+    if minds_drains(reservation, stand_in, snapshot):
+        rules += _drained_nodes(snapshot)
+    if any(rule.reason == _NO_VOLUMES for rule in rules):
+        waits.append(wakeups.on_placement(wakeups.ANY, lambda pod: pod.volume_claims or pod.hold_role))
 
     if blocked := _blocked(stand_in.pod, rules, snapshot):
         return Plan([*status.report_unplaced(ledger, *blocked, now), *map(Delete, seekers)], waits)
@@ -102,8 +103,14 @@ def _blocked(pod: Pod, rules: list[Restriction], snapshot: Snapshot) -> tuple[st
     return None
 
 
-def _attach_limits(stand_in: StandIn, snapshot: Snapshot) -> Iterator[Restriction]:
-    if storage_of(stand_in.pod, snapshot):
-        names = sorted(node.name for node in snapshot[CSINode])
-        if full := [name for name in names if attach_limit_exceeded(stand_in.pod, name, snapshot, stand_in.assuming)]:
-            yield Restriction(NodeSelector.named("NotIn", *full), _ATTACH_LIMIT)
+def _unfit_for_volumes(stand_in: StandIn, snapshot: Snapshot) -> Iterator[Restriction]:
+    """A hold has no volumes, so the scheduler has to be told."""
+    nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
+    if unfit := sorted(node.name for node in nodes if driver_misfit(stand_in.pod, node, snapshot, stand_in.assuming)):
+        yield Restriction(NodeSelector.named("NotIn", *unfit), _NO_VOLUMES)
+
+
+def _drained_nodes(snapshot: Snapshot) -> Iterator[Restriction]:
+    names = {state.name for drain in snapshot.drains() for state in drain.status.nodes if state.cordon}
+    if drained := sorted(name for name in names if is_being_drained(name, snapshot)):
+        yield Restriction(NodeSelector.named("NotIn", *drained), "the node is being drained")

@@ -96,7 +96,11 @@ def admitted(spec: PodSpec, snapshot: Snapshot) -> PodSpec:
     """A template's spec as admission would complete it, with `nodeName` turned into a rule."""
     if spec.node_name:
         spec = confined(replace(spec, node_name=""), NodeSelector.named("In", spec.node_name))
-    if runtime := snapshot[RuntimeClass].get(spec.runtime_class_name):
+    if (
+        spec.runtime_class_name
+        and snapshot.has(RuntimeClass)
+        and (runtime := snapshot[RuntimeClass].get(spec.runtime_class_name))
+    ):
         spec = replace(
             spec,
             overhead=runtime.overhead.pod_fixed or spec.overhead,

@@ -6,6 +6,7 @@ from itertools import chain
 from berth.api.meta import Reference
 from berth.api.pod import Pod
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.services import service_left_empty
 
 
 def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
@@ -27,14 +28,31 @@ def pods_in(workload: Reference, snapshot: Snapshot) -> list[Pod]:
 
 
 def replicas_of(workload: Reference, snapshot: Snapshot) -> int:
-    """For a kind without `replicas`, or one that Berth does not watch, the pods that it has."""
+    """For a kind without `replicas`, or one that Berth does not watch, the pods that it has.
+
+    One that is stopping counts, since its controller may make the replacement only once it has gone.
+    """
     found = snapshot.workload(workload.namespace, workload)
     if found and found.spec.replicas is not None:
         return found.spec.replicas
-    return sum(pod.active for pod in pods_in(workload, snapshot))
+    return sum(not pod.finished for pod in pods_in(workload, snapshot))
 
 
 def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
-    """`gone` has the UIDs of pods that leave with it."""
-    others = chain.from_iterable(map(snapshot.children, controllers_in(workload_of(pod, snapshot), snapshot)))
-    return pod.ready and not any(other.ready and other.uid != pod.uid and other.uid not in gone for other in others)
+    """Of its workload, or of a Service. `gone` has the UIDs of pods that leave with it."""
+    return left_without_a_pod(pod, snapshot, gone) is not None
+
+
+def left_without_a_pod(
+    pod: Pod, snapshot: Snapshot, gone: Container[str] = (), *, surge: bool = False
+) -> Reference | None:
+    """The workload or the Service that would have no Ready pod for a time, if the pod moved."""
+    if not pod.ready:
+        return None
+    if not surge:
+        workload = workload_of(pod, snapshot)
+        others = chain.from_iterable(map(snapshot.children, controllers_in(workload, snapshot)))
+        if not any(other.ready and other.uid != pod.uid and other.uid not in gone for other in others):
+            return workload
+    service = service_left_empty(pod, snapshot, gone, surge=surge)
+    return Reference("v1", "Service", service.namespace, service.name, service.uid) if service else None

@@ -8,7 +8,8 @@ from berth.api.network import NetworkPolicy, Peer, Service
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
 from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController
-from berth.rules.placement.volumes import inline_disks, storage_of
+from berth.rules.placement.disks import inline_disks
+from berth.rules.placement.volumes import needs_its_own_node, storage_of
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
 from berth.rules.workloads.replacement import replacement_of
@@ -37,8 +38,7 @@ def no_surge(pod: Pod, snapshot: Snapshot) -> str:
         return f"Deployment {workload.name} has maxSurge 0"
     for storage in storage_of(replacement_of(pod), snapshot):
         # An ephemeral volume's claim is the replacement's own.
-        shared = storage.claim is not None and bool(storage.claim.uid)
-        if shared and storage.claim and {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(storage.claim.spec.access_modes):
+        if storage.claim and storage.claim.uid and needs_its_own_node(storage, storage.claim.spec.access_modes, pod):
             return f"its claim {storage.key} allows a single writer"
     if disks := inline_disks(pod):
         return f"its disk {disks[0].name} is attached to one node at a time"

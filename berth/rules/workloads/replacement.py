@@ -18,9 +18,11 @@ from berth.api.podspec import (
 from berth.api.quantity import Quantity, format_amounts
 from berth.api.requests import effective_limits, effective_room
 from berth.api.room import ANY_ADDRESS, Room
-from berth.api.selectors import NodeSelector, Requirement
+from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect
 from berth.api.workloads import Workload
+from berth.rules.placement.volumes import needs_a_driver
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.templating import is_up_to_date
 
 _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 
@@ -34,7 +36,7 @@ def replacement_of(pod: Pod) -> Pod:
         affinity=replace(spec.affinity, node_affinity=replace(spec.affinity.node_affinity, required=_unpinned(pod))),
         topology_spread_constraints=spec.topology_spread_constraints,
         tolerations=spec.tolerations,
-        volumes=tuple(volume for volume in spec.volumes if volume.persistent_volume_claim or volume.ephemeral),
+        volumes=tuple(filter(needs_a_driver, spec.volumes)),
         scheduler_name=spec.scheduler_name,
         priority=spec.priority,
         priority_class_name=spec.priority_class_name,
@@ -56,11 +58,54 @@ def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
     if preview := snapshot.preview_of(pod):
         new = preview.replacement
         metadata = replace(pod.metadata, labels=new.labels, annotations=new.annotations)
-        spec = replace(new.spec, node_name=pod.node)
+        spec = replace(_with_late_rules(new, pod), node_name=pod.node)
     else:
         controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
         metadata, spec = pod.metadata, _remade(pod, controller) if controller else pod.spec
+    if keys.HOSTNAME in spec.node_selector and gate_picks_its_node(pod, snapshot):
+        spec = replace(spec, node_selector={k: v for k, v in spec.node_selector.items() if k != keys.HOSTNAME})
     return pod if spec is pod.spec else Pod(metadata, spec, replace(pod.status, container_statuses=()))
+
+
+def gate_picks_its_node(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether the owner of another scheduling gate will tell the replacement where to run."""
+    new = preview.replacement if (preview := snapshot.preview_of(pod)) else pod
+    pinned_later = keys.HOSTNAME in pod.spec.node_selector and keys.HOSTNAME not in new.spec.node_selector
+    return pod.placed_by_kueue or new.placed_by_kueue or (pinned_later and bool(new.other_gates))
+
+
+def _with_late_rules(new: Pod, pod: Pod) -> PodSpec:
+    """A dry run misses what is added as a gate is lifted, or by a webhook that skips dry runs. The old pod shows it."""
+    spec, old = new.spec, pod.spec
+    alike = (spec.node_selector, spec.affinity, spec.tolerations) == (old.node_selector, old.affinity, old.tolerations)
+    if (alike and spec.hard_spreads == old.hard_spreads) or not (new.other_gates or is_up_to_date(pod, new)):
+        return spec
+    required = spec.affinity.node_affinity.required
+    node_affinity = replace(spec.affinity.node_affinity, required=intersect((required, _beyond(required, pod))))
+    affinity = Affinity(
+        node_affinity,
+        (spec if spec.attractions else old).affinity.pod_affinity,
+        (spec if spec.repulsions else old).affinity.pod_anti_affinity,
+    )
+    selector = old.node_selector | spec.node_selector
+    # A toleration opens nodes, so it is counted on only beside a rule that it may have come with.
+    confined = selector != spec.node_selector or node_affinity.required != required
+    tolerations = tuple(dict.fromkeys((*spec.tolerations, *(old.tolerations if confined else ()))))
+    spreads = spec.topology_spread_constraints + (() if spec.hard_spreads else old.hard_spreads)
+    return replace(
+        spec, node_selector=selector, affinity=affinity, tolerations=tolerations, topology_spread_constraints=spreads
+    )
+
+
+def _beyond(given: NodeSelector | None, pod: Pod) -> NodeSelector | None:
+    """What the pod's node affinity requires of labels about which the `given` one says nothing."""
+    own, known = _unpinned(pod), given.node_selector_terms if given else ()
+    said = {each.key for term in known for each in (*term.match_expressions, *term.match_fields)}
+    terms = [
+        NodeTerm(*(tuple(r for r in part if r.key not in said) for part in (term.match_expressions, term.match_fields)))
+        for term in (own.node_selector_terms if own else ())
+    ]
+    return NodeSelector(tuple(dict.fromkeys(terms))) if terms and all(terms) else None
 
 
 def _remade(pod: Pod, controller: Workload) -> PodSpec:

@@ -107,10 +107,10 @@ def test_kubectls_flags_mean_the_same(cluster, home):
     assert node_of(cluster.until_phase(reservation, "Available")) == "b"
 
 
-def test_a_hold_with_nowhere_to_go_is_released(cluster):
+def test_a_hold_with_nowhere_to_go_is_released_by_force(cluster):
     cluster.add_nodes(a=1)
     cluster.reserve(make.reservation("room"))
-    assert results(cluster.berth_json("drain", "a")) == {"released": 1}
+    assert results(cluster.berth_json("drain", "a", "--force")) == {"released": 1}
     assert not any(map(node_of, cluster.holds()))
 
 

@@ -14,6 +14,7 @@ NODES = [
     node("d"),
 ]
 STOPPING = {"deletionTimestamp": NOW}
+NOMINATED = {"nominatedNodeName": "a"}
 SPREAD = {"labels": WEB, "topologySpreadConstraints": make.spread("web", make.ZONE)}
 
 CASES = {
@@ -35,6 +36,19 @@ CASES = {
     ),
     "another pod's anti-affinity": ({"labels": WEB}, [pod("x", "a", affinity=make.apart_from("web", make.ZONE))], "cd"),
     "affinity": ({"affinity": make.close_to("web", make.ZONE)}, [pod("x", "a", labels=WEB)], "ab"),
+    "a nominee that it repels, on that node only": (
+        {"affinity": make.apart_from("web", make.ZONE)},
+        [pod("x", status=NOMINATED, labels=WEB)],
+        "bcd",
+    ),
+    "a nominee that repels it": ({"labels": WEB}, [pod("x", status=NOMINATED, affinity=make.apart_from("web"))], "bcd"),
+    "a lower nominee repels nobody": (
+        {"labels": WEB, "priority": 1},
+        [pod("x", status=NOMINATED, affinity=make.apart_from("web"))],
+        "abcd",
+    ),
+    "a nominee counts for spread": (SPREAD, [pod("x", status=NOMINATED, labels=WEB)], "bc"),
+    "a nominee is no company": ({"affinity": make.close_to("web")}, [pod("x", status=NOMINATED, labels=WEB)], ""),
     "affinity to nobody": ({"affinity": make.close_to("web")}, [], ""),
     "the first of its group": ({"labels": WEB, "affinity": make.close_to("web", make.ZONE)}, [], "abc"),
     "spread": (SPREAD, [pod("x", "a", labels=WEB)], "c"),

@@ -41,4 +41,4 @@ def test_a_pod_that_no_room_can_be_held_for_goes_after_the_others_and_only_if_so
     rows = forecast_drain(stage.snapshot, OPTIONS, stage.config)
 
     assert [row.result for row in rows] == ["would evict", "blocked", "would move"]
-    assert (course(stage).after[first.uid], course(stage).refused) == ([web.uid], {second.uid})
+    assert (course(stage).after[first.uid], course(stage).after[second.uid]) == ([web.uid], [web.uid, first.uid])

@@ -1,0 +1,41 @@
+"""The Services that send traffic to a pod, and whether they have another pod to send it to."""
+
+from collections.abc import Container, Iterator, Mapping
+from itertools import chain
+
+from berth.api.meta import object_key
+from berth.api.network import Service
+from berth.api.pod import Pod
+from berth.api.workloads import ReplicaSet
+from berth.rules.snapshot import Snapshot
+
+
+def services_of(pod: Pod, snapshot: Snapshot) -> list[Service]:
+    entries = (("label", pod.namespace, *label) for label in pod.labels.items())
+    nearby = (service for entry in entries for service in snapshot.known_under(Service, *entry))
+    return sorted((service for service in nearby if service.selects(pod.labels)), key=lambda service: service.name)
+
+
+def ready_pods_of(service: Service, snapshot: Snapshot, likeliest: Pod | None = None) -> Iterator[Pod]:
+    """A pod may come twice. The siblings of `likeliest` come first, which spares most searches the whole namespace."""
+    siblings = snapshot.children(likeliest.controller.uid) if likeliest and likeliest.controller else ()
+    pods = chain(siblings, snapshot.placed_in(service.namespace))
+    return (pod for pod in pods if service.selects(pod.labels) and pod.ready)
+
+
+def service_left_empty(pod: Pod, snapshot: Snapshot, gone: Container[str], *, surge: bool) -> Service | None:
+    """A surge leaves one empty only if that selects the pod by a label, such as a role, which the template lacks."""
+    for service in services_of(pod, snapshot):
+        if surge and service.selects(_labels_of_replacement(pod, snapshot)):
+            continue
+        if not any(other.uid != pod.uid and other.uid not in gone for other in ready_pods_of(service, snapshot, pod)):
+            return service
+    return None
+
+
+def _labels_of_replacement(pod: Pod, snapshot: Snapshot) -> Mapping[str, str]:
+    if (preview := snapshot.preview_of(pod)) and preview.admitted:
+        return preview.replacement.labels
+    name = pod.release.replica_set if pod.release else pod.controller.name if pod.controller else ""
+    replica_set = snapshot[ReplicaSet].get(object_key(pod.namespace, name))
+    return (replica_set and replica_set.spec.template.metadata.labels) or pod.labels
