@@ -6,22 +6,32 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import accumulate
 
+from msgspec import structs
+
 from berth.api import outcome
-from berth.api.core import Node
+from berth.api.core import CORDON, Node, NodeSpec
 from berth.api.drain import OWN, DrainSpec, NodeDrain
 from berth.api.job import ABORTED, EVICT_DIRECTLY
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
-from berth.api.quantity import format_amounts
+from berth.api.quantity import Amounts, format_amounts
 from berth.api.room import Room
 from berth.api.times import format_duration
-from berth.rules.planners.consolidation import Consolidation, Wishes, consolidate, judged_again, planned_moves
+from berth.rules.planners.consolidation import (
+    Consolidation,
+    Wishes,
+    as_it_leaves,
+    consolidate,
+    judged_again,
+    planned_moves,
+)
+from berth.rules.planners.drainable import no_longer_drainable
 from berth.rules.snapshot import Snapshot
 from berthctl import planning
 from berthctl.drain import run_drain
 from berthctl.outcomes import report
 from berthctl.session import Session
-from berthctl.source import Source
+from berthctl.source import FOR_MOVES, Source
 from berthctl.terminal.output import is_data, say
 
 _REASON = "Consolidation"
@@ -33,7 +43,7 @@ _PINS_SHOWN = 3
 
 def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output: str | None) -> bool:
     snapshot = planning.look_at(source)
-    found = _plan(source, snapshot, wishes, plan_for)
+    found = _plan(source, snapshot, wishes, plan_for, planning.Measuring(source).take(snapshot))
     if why := _shortfall(found, wishes):
         return _report([], [], found, snapshot, output, why, dry_run=True)
     finished = (pod for node in found.nodes for pod in snapshot.all_pods_on(node) if pod.finished)
@@ -41,7 +51,11 @@ def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output:
     rows += (
         Outcome(p.namespace, p.name, p.node, outcome.WOULD_EVICT, "it has finished", EVICT_DIRECTLY) for p in finished
     )
-    return _report(rows, found.nodes, found, snapshot, output, "", dry_run=True)
+    now, config = source.now(), source.config()
+    stuck = (
+        no_longer_drainable(snapshot, as_it_leaves(found, snapshot, now, config), now, config) if found.nodes else ()
+    )
+    return _report(rows, found.nodes, found, snapshot, output, "", stuck, dry_run=True)
 
 
 def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: timedelta, output: str | None) -> bool:
@@ -49,7 +63,8 @@ def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: 
     before = planning.look_at(session)
     if earlier := next((drain for drain in before.drains() if not drain.ended and drain.spec.reason == _REASON), None):
         return _see_through(session, earlier, before, output)
-    first = found = _plan(session, before, wishes, plan_for)
+    measuring = planning.Measuring(session)
+    first = found = _plan(session, before, wishes, plan_for, measuring.take(before))
     why, rows, freed, tries_in_vain = _shortfall(found, wishes), list[Outcome](), list[str](), 0
     while found.nodes and not why:
         say(
@@ -71,7 +86,7 @@ def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: 
             say("Planning the rest again", aside=True)
             try:
                 wishes_left = _what_is_left(wishes, rows, freed, snapshot := planning.look_at(session))
-                found = _plan(session, snapshot, wishes_left, plan_for)
+                found = _plan(session, snapshot, wishes_left, plan_for, measuring.take(snapshot, rows))
                 why = _shortfall(found, wishes_left)
             except planning.INTERRUPTIONS as error:
                 why = planning.cut_short_by(error)
@@ -80,7 +95,16 @@ def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: 
     if not why and len(freed) < len(first.nodes):
         why = f"Only {len(freed)} of the {_count(first.nodes)} could be freed"
     rows = planning.as_they_ended(rows, complete=not why)
-    return _report(rows, freed, first._replace(pinned=found.pinned), before, output, why, dry_run=False)
+    stuck = _undrainable_since(before, session) if freed else ()
+    return _report(rows, freed, first._replace(pinned=found.pinned), before, output, why, stuck, dry_run=False)
+
+
+def _undrainable_since(before: Snapshot, session: Session) -> Sequence[str] | None:
+    """None if the cluster could not be read again."""
+    try:
+        return no_longer_drainable(before, session.read(FOR_MOVES), session.now(), session.config())
+    except planning.INTERRUPTIONS:
+        return None
 
 
 def _see_through(session: Session, earlier: NodeDrain, snapshot: Snapshot, output: str | None) -> bool:
@@ -91,15 +115,27 @@ def _see_through(session: Session, earlier: NodeDrain, snapshot: Snapshot, outpu
     _hand_back_the_rest(session, drain)
     freed, why = [s.name for s in drain.status.nodes if s.emptied], "" if complete else "The drain did not go through"
     rows = [row for row in rows if row.result != outcome.IGNORED]
-    return _report(rows, freed, Consolidation((), (), len(freed), 0, ()), snapshot, output, why, dry_run=False)
+    stuck = _undrainable_since(_uncordoned(snapshot, earlier), session) if freed else ()
+    return _report(rows, freed, Consolidation((), (), len(freed), 0, ()), snapshot, output, why, stuck, dry_run=False)
 
 
-def _plan(source: Source, snapshot: Snapshot, wishes: Wishes, plan_for: timedelta | None) -> Consolidation:
+def _uncordoned(snapshot: Snapshot, drain: NodeDrain) -> Snapshot:
+    """As near as can be told to the cluster before the drain."""
+    before = snapshot.copy()
+    for node in filter(None, (snapshot.nodes.get(s.name) for s in drain.status.nodes if s.cordon == OWN)):
+        taints = tuple(taint for taint in node.spec.taints if taint.key != CORDON.key)
+        before.put(structs.replace(node, spec=NodeSpec(taints=taints)))
+    return before
+
+
+def _plan(
+    source: Source, snapshot: Snapshot, wishes: Wishes, plan_for: timedelta | None, measured: Mapping[str, Amounts]
+) -> Consolidation:
     now, config, effort = source.now(), source.config(), planning.effort_for(plan_for)
 
     def plan(untried: Mapping[str, str]) -> Consolidation:
         asked = replace(wishes, left_alone={**untried, **wishes.left_alone})
-        return consolidate(snapshot, asked, now, config, replace(effort, spent=0))
+        return consolidate(snapshot, asked, now, config, replace(effort, spent=0), measured)
 
     return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, wishes, now, config))
 
@@ -124,12 +160,16 @@ def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> D
         delete_empty_dir_data=wishes.delete_emptydir_data,
         give_up_after=format_duration(patience),
         keep_cordoned=True,
-        moves=planned_moves([move for move in found.moves if move.pod.node in nodes], wishes),
+        uncordon_on_failure=True,
+        moves=planned_moves([move for move in found.moves if move.pod.node in nodes]),
     )
 
 
 def _hand_back_the_rest(session: Session, drain: NodeDrain) -> None:
-    for state in (state for state in drain.status.nodes if drain.ended and state.cordon == OWN and not state.emptied):
+    """For a drain of an earlier release, or under its CRD. Otherwise the controllers have done so."""
+    if drain.spec.uncordon_on_failure or not drain.ended:
+        return
+    for state in (state for state in drain.status.nodes if state.cordon == OWN and not state.emptied):
         if node := session.client.get(Node, state.name):
             session.client.patch(node, {"spec": {"unschedulable": False}})
             say(f"node/{state.name} uncordoned", aside=True)
@@ -158,6 +198,7 @@ def _report(
     snapshot: Snapshot,
     output: str | None,
     why_not: str,
+    undrainable: Sequence[str] | None = (),
     *,
     dry_run: bool,
 ) -> bool:
@@ -170,10 +211,15 @@ def _report(
         "mostNodes": found.most_nodes,
         "fewestMoves": found.fewest_moves,
         "nearMisses": [each._asdict() for each in found.pinned[:_NEAR_MISSES]],
+        "roomKeptFor": found.room_kept_for[:_NEAR_MISSES],
+        "noLongerDrainable": undrainable,
     }
     complete = report(rows, output, dry_run=dry_run, complete=not why_not, plan=plan)
     for line in () if is_data(output) else _summary(nodes, room, devices, found, dry_run=dry_run):
         say(line)
+    if undrainable and not is_data(output):
+        can = "could then no longer" if dry_run else "can no longer"
+        say(f"For want of room, {_count(undrainable)} {can} be drained: {', '.join(undrainable)}")
     if why_not:
         say(why_not, aside=True)
     return complete
@@ -189,6 +235,9 @@ def _summary(nodes: Sequence[str], room: Room, devices: Room, found: Consolidati
         yield "No node can be freed."
     if found.most_nodes > len(found.nodes) > 0:
         yield f"No plan frees more than {found.most_nodes} nodes; a longer --plan-for may come closer."
+    if kept := found.room_kept_for:
+        more = f", and {len(kept) - _PINS_SHOWN} more" * (len(kept) > _PINS_SHOWN)
+        yield f"Room is kept for {', '.join(kept[:_PINS_SHOWN])}{more}; --keep-free 0 packs the nodes full."
     for node, _, reasons in found.pinned[:_NEAR_MISSES]:
         more = f"; and {len(reasons) - _PINS_SHOWN} more" * (len(reasons) > _PINS_SHOWN)
         yield f"Node {node} is pinned: {'; '.join(reasons[:_PINS_SHOWN])}{more}"

@@ -13,6 +13,7 @@ from berth.api.job import ABORTED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
+from berth.api.quantity import Amounts
 from berth.rules.drains.asking import makes_headway
 from berth.rules.drains.rows import of_job
 from berth.rules.jobs.reserving import without_room_since
@@ -44,26 +45,36 @@ def _waiting_among(pods: Sequence[Pod]) -> list[Pod]:
     return waiting
 
 
-def rehearse(source: Source, pods: Sequence[Pod], plan_for: timedelta | None, output: str | None) -> bool:
+def rehearse(
+    source: Source, pods: Sequence[Pod], plan_for: timedelta | None, output: str | None, *, allow_gap: bool
+) -> bool:
     if not (waiting := _waiting_among(pods)):
         return _report([], pods, None, output, "", dry_run=True)
-    plan = _plan(source, planning.look_at(source), waiting, plan_for, {})
+    snapshot = planning.look_at(source)
+    plan = _plan(source, snapshot, waiting, plan_for, {}, planning.Measuring(source).take(snapshot), allow_gap)
     homes = dict(zip((pod.uid for pod in waiting), plan.nodes, strict=False))
     trouble = "" if plan.nodes else "Nothing would be moved"
     return _report(planning.rows_of(plan.moves), pods, plan, output, trouble, homes, dry_run=True)
 
 
 def run(
-    session: Session, pods: Sequence[Pod], plan_for: timedelta | None, patience: timedelta, output: str | None
+    session: Session,
+    pods: Sequence[Pod],
+    plan_for: timedelta | None,
+    patience: timedelta,
+    output: str | None,
+    *,
+    allow_gap: bool,
 ) -> bool:
     session.require_running()
     rows, left_alone, trouble, plan = list[Outcome](), dict[str, str](), "", None
+    measuring = planning.Measuring(session)
     for attempt in range(planning.MOST_TRIES_IN_VAIN + 1):
         try:
             snapshot = planning.look_at(session)
             if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
                 break
-            plan = _plan(session, snapshot, waiting, plan_for, left_alone)
+            plan = _plan(session, snapshot, waiting, plan_for, left_alone, measuring.take(snapshot, rows), allow_gap)
         except planning.INTERRUPTIONS as error:
             if not attempt:
                 raise
@@ -89,7 +100,13 @@ def run(
 
 
 def _plan(
-    source: Source, snapshot: Snapshot, pods: Sequence[Pod], plan_for: timedelta | None, left_alone: Mapping[str, str]
+    source: Source,
+    snapshot: Snapshot,
+    pods: Sequence[Pod],
+    plan_for: timedelta | None,
+    left_alone: Mapping[str, str],
+    measured: Mapping[str, Amounts],
+    allow_gap: bool,
 ) -> RoomPlan:
     for pod in pods:
         if why := _beyond_help(pod, snapshot):
@@ -97,7 +114,8 @@ def _plan(
     now, config, effort = source.now(), source.config(), planning.effort_for(plan_for)
 
     def plan(untried: Mapping[str, str]) -> RoomPlan:
-        return make_room(pods, snapshot, now, config, replace(effort, spent=0), {**untried, **left_alone})
+        afresh, barred = replace(effort, spent=0), {**untried, **left_alone}
+        return make_room(pods, snapshot, now, config, afresh, barred, allow_gap=allow_gap, measured=measured)
 
     return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, now, config))
 

@@ -9,8 +9,12 @@ from typing import Protocol, TypeVar
 
 import click
 
+from berth.api.meta import object_key
 from berth.api.outcome import FAILED, STAYED, Outcome
+from berth.api.quantity import Amounts
+from berth.api.room import Room
 from berth.cluster.errors import ClusterError
+from berth.engine.providers import measured_use
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.rehousing import Move
 from berth.rules.snapshot import Snapshot
@@ -39,6 +43,24 @@ def look_at(source: Source) -> Snapshot:
     snapshot = source.read(FOR_MOVES)
     gc.freeze()  # Or each collection would visit the whole cluster again.
     return source.add_previews(snapshot, ())
+
+
+class Measuring:
+    """What pods use, by their keys, over the plans of one command."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._highest: dict[str, Amounts] = {}
+
+    def take(self, snapshot: Snapshot, moved: Sequence[Outcome] = ()) -> Mapping[str, Amounts]:
+        """A pod that has just moved is not warm yet, so it counts for as much as its predecessor."""
+        if isinstance(source := self._source, Session):
+            handed_on = ((object_key(r.namespace, r.new_pod), r.key) for r in moved if r.new_pod)
+            inherited = {new: self._highest[old] for new, old in handed_on if old in self._highest}
+            latest = measured_use(source.client, snapshot, source.config().rebalance.load.max_age)
+            for key, use in (*inherited.items(), *latest.items()):
+                self._highest[key] = (Room.of(self._highest.get(key, {})) | Room.of(use)).amounts
+        return self._highest
 
 
 def effort_for(duration: timedelta | None) -> Effort:

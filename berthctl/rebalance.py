@@ -23,7 +23,13 @@ _MOST_ROUNDS_A_SAMPLE = 3
 
 
 def run_cycle(
-    session: Source, policy: DeschedulerPolicy, output: str | None, *, dry_run: bool, samples: int = 1
+    session: Source,
+    policy: DeschedulerPolicy,
+    output: str | None,
+    *,
+    dry_run: bool,
+    samples: int = 1,
+    allow_gap: bool | None = None,
 ) -> bool:
     """A candidate that stays is an answer, and no failure; only an error is, or a provider that is down."""
     if isinstance(session, Session) and not dry_run:
@@ -34,9 +40,12 @@ def run_cycle(
         session.client if isinstance(session, Session) else None,
     )
     recorder = Recorder(client, "berth rebalance") if client else None
+    config = session.config()
+    if allow_gap is not None:
+        config = replace(config, rebalance=replace(config.rebalance, allow_gap=allow_gap))
     try:
         rebalancing = Rebalancing(policy, client, recorder, dry_run=dry_run)
-        decisions = list(rebalancing.run(snapshot, session.config(), session.now(), figures))
+        decisions = list(rebalancing.run(snapshot, config, session.now(), figures))
     except UnknownPriorityClass as error:
         raise click.ClickException(str(error)) from error
     if recorder:

@@ -17,6 +17,7 @@ from berth.cluster.errors import ApiError
 from berth.cluster.events import Recorder
 from berth.engine.evictor import EvictionCounter, Evictor
 from berth.engine.previews import has_a_preview, preview
+from berth.engine.providers import measured_use
 from berth.rules.moves.verdict import judge_eviction
 from berth.rules.planners.rebalance.cycle import Candidate, Cycle
 from berth.rules.snapshot import Snapshot
@@ -69,7 +70,10 @@ class Rebalancing:
         now: datetime | None = None,
         figures: Mapping[MetricsUtilization, Figures] | None = None,
     ) -> Iterator[Decision]:
-        cycle = Cycle(self._policy, snapshot, now or datetime.now(UTC), config, figures)
+        measured = next((each.pods for each in (figures or {}).values() if each.pods is not None), None)
+        if measured is None and self._client:
+            measured = measured_use(self._client, snapshot, config.rebalance.load.max_age)
+        cycle = Cycle(self._policy, snapshot, now or datetime.now(UTC), config, figures, measured)
         decisions: dict[tuple[str, str], list[Decision]] = defaultdict(list)
         for candidate in cycle.candidates(self._evictor.node_is_spent):
             pod = candidate.pod

@@ -7,6 +7,8 @@ class Victim(Struct, frozen=True):
     pod: Reference
     destination: str = ""
     """Empty if another job of the gang moves it."""
+    no_gap: bool = False
+    """Whether its job is to wait rather than leave a gap in service."""
 
 
 class Clearance(Object, frozen=True):

@@ -100,6 +100,7 @@ class RebalanceConfig(Struct, frozen=True):
     interval: timedelta = timedelta(minutes=5)
     ttl: timedelta = timedelta(minutes=10)
     cooldown: timedelta = timedelta(minutes=30)
+    allow_gap: bool = False
     load: LoadConfig = LoadConfig()
 
 

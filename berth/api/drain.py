@@ -63,6 +63,7 @@ class DrainSpec(Struct, frozen=True):
     paused: bool = False
     abort: bool = False
     keep_cordoned: bool = False
+    uncordon_on_failure: bool = False
     moves: tuple[PlannedMove, ...] = ()
 
 

@@ -20,6 +20,8 @@ from berth.api.times import parse_duration
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, NotFound
 from berth.cluster.kinds import resource_path
+from berth.rules.planners.measured import needs_measuring
+from berth.rules.snapshot import Snapshot
 
 _TOKEN_KEY = "prometheusAuthToken"
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -65,6 +67,14 @@ def node_readings(client: Client) -> dict[str, Reading]:
 
 def pod_use(client: Client, not_before: datetime) -> dict[str, Amounts]:
     return {each.key: use for each, _, time, use in _from_the_api(client, "pods") if time >= not_before}
+
+
+def measured_use(client: Client, snapshot: Snapshot, max_age: timedelta) -> dict[str, Amounts]:
+    """For the planners, which ask only if some pod lacks requests. Without figures they leave such pods alone."""
+    try:
+        return pod_use(client, datetime.now(UTC) - max_age) if needs_measuring(snapshot) else {}
+    except ProviderDown:
+        return {}
 
 
 def _from_the_api(client: Client, plural: str) -> Iterator[tuple[_Metrics, datetime, datetime, Amounts]]:

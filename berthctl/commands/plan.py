@@ -28,6 +28,13 @@ _replan_after = click.option(
 )
 
 
+_allow_gap = click.option(
+    "--allow-gap/--no-gap",
+    default=False,
+    help="Whether a move may be a gap in service, or restart a Job's work. By default none may.",
+)
+
+
 def _planning_options(command: F) -> F:
     for option in (
         cluster_options,
@@ -36,12 +43,15 @@ def _planning_options(command: F) -> F:
         options.dry_run_option(),
         _replan_after,
         _plan_for,
+        _allow_gap,
     ):
         command = option(command)
     return command
 
 
-def _share(_: click.Context, __: click.Parameter, text: str) -> float:
+def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     if not re.fullmatch(r"0|\d{1,2}(\.\d+)?%", text):
         raise click.BadParameter(f"{text!r} is not a percentage under 100, such as 10%")
     return float(text.removesuffix("%")) / 100
@@ -51,9 +61,11 @@ def _share(_: click.Context, __: click.Parameter, text: str) -> float:
 @click.option("-l", "--selector", type=Selector(), help="Free only nodes with these labels. Pods may go to any.")
 @click.option("--nodes", type=click.IntRange(1, 10**6), help="Free this many, or else move nothing.")
 @click.option("--max-moves", type=click.IntRange(0, 10**9), help="Move at most this many pods.")
-@click.option("--no-gap", is_flag=True, help="Move only the pods that can move without a gap in service.")
 @click.option(
-    "--keep-free", default="0", callback=_share, metavar="PERCENT", help="Leave this much slack, such as 10%."
+    "--keep-free",
+    callback=_share,
+    metavar="PERCENT",
+    help="Leave this much slack, such as 10%. Room for rollouts and waiting pods is always kept, unless this is 0.",
 )
 @click.option("--delete-emptydir-data", is_flag=True, help="Also move pods that would lose the data in an emptyDir.")
 @_planning_options
@@ -71,7 +83,7 @@ def consolidate(
     \b
     Examples:
       berth consolidate --dry-run
-      berth consolidate -l pool=batch --nodes 3 --no-gap --keep-free 10%
+      berth consolidate -l pool=batch --nodes 3 --keep-free 10%
     """
     interrupt_once()
     from berth.api.core import Node
@@ -98,6 +110,7 @@ def make_room(
     dry_run: bool,
     files: tuple[Path, ...],
     output: str | None,
+    allow_gap: bool,
 ) -> None:
     """Let Pending pods run, by the fewest moves of others. Each is rehoused first, and it is all or nothing.
 
@@ -115,5 +128,5 @@ def make_room(
     cluster = source(files, dry_run=dry_run)
     chosen = list({pod.uid: pod for pod in cluster.chosen(Pod, pods, selector, cluster.namespace)}.values())
     if dry_run:
-        sys.exit(not making.rehearse(cluster, chosen, plan_for, output))
-    sys.exit(not making.run(for_acting(cluster), chosen, plan_for, replan_after, output))
+        sys.exit(not making.rehearse(cluster, chosen, plan_for, output, allow_gap=allow_gap))
+    sys.exit(not making.run(for_acting(cluster), chosen, plan_for, replan_after, output, allow_gap=allow_gap))

@@ -24,11 +24,19 @@ from berthctl.terminal import options
     show_default=True,
     help="For measured use: how many readings a node must be hot in.",
 )
+@click.option(
+    "--allow-gap/--no-gap",
+    default=None,
+    help="Whether a balancing strategy's move may be a gap in service, or restart a Job's work. "
+    "By default as rebalance.allowGap says, which is no.",
+)
 @options.dry_run_option()
 @from_option
 @options.output_option()
 @cluster_options
-def rebalance(path: Path, dry_run: bool, output: str | None, files: tuple[Path, ...] = (), samples: int = 1) -> None:
+def rebalance(
+    path: Path, dry_run: bool, output: str | None, files: tuple[Path, ...], samples: int, allow_gap: bool | None
+) -> None:
     """Run one cycle of a descheduler policy, with a destination for every move.
 
     It creates the jobs and returns; `berth status` shows them in flight.
@@ -41,5 +49,5 @@ def rebalance(path: Path, dry_run: bool, output: str | None, files: tuple[Path, 
     from berth.runtime.policies import load_policy
     from berthctl.rebalance import run_cycle
 
-    policy = load_policy(path)
-    sys.exit(0 if run_cycle(source(files, dry_run=dry_run), policy, output, dry_run=dry_run, samples=samples) else 1)
+    policy, cluster = load_policy(path), source(files, dry_run=dry_run)
+    sys.exit(0 if run_cycle(cluster, policy, output, dry_run=dry_run, samples=samples, allow_gap=allow_gap) else 1)

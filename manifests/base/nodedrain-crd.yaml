@@ -150,10 +150,13 @@ spec:
                   description: Starts no node and disturbs no pod.
                   type: boolean
                 abort:
-                  description: Ends the drain and aborts its moves. The nodes stay cordoned.
+                  description: Ends the drain and aborts its moves. The nodes stay cordoned, but for uncordonOnFailure.
                   type: boolean
                 keepCordoned:
                   description: Leave the nodes cordoned when the drain is deleted.
+                  type: boolean
+                uncordonOnFailure:
+                  description: Uncordon each node that the drain has cordoned and does not empty, however it ends.
                   type: boolean
             status:
               type: object

@@ -74,6 +74,7 @@ _CONFIG = Strict.from_dict(
             interval=_period(),
             ttl=_period(),
             cooldown=_period(),
+            allowGap=flag(),
             load=section(samples=whole(1, 100), interval=_period(), maxAge=_period()),
         ),
         "certificates": section(

@@ -1,5 +1,6 @@
 """Cordoning a drain's nodes, and noticing when one is handed back."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.drain import DRAINED, DRAINING, FOUND, HANDED_BACK, INTENDED, OWN, REMOVED, NodeDrain, NodeState
-from berth.api.job import PENDING
+from berth.api.job import FAILED, PENDING
 from berth.api.meta import find_condition
 from berth.rules.plan import Action, Patch
 from berth.rules.snapshot import Snapshot
@@ -49,12 +50,23 @@ def follow_cordon(
         return state, []
     if state.phase == DRAINED:
         return _once_drained(drain, state, node, snapshot)
+    given_up = _is_given_up(drain, state)
     if node.spec.unschedulable:
-        return state, []
-    if drain.ended or state.stop_time or not (state.working or state.phase == PENDING):
+        return state, uncordoning(drain, state, snapshot) if given_up else []
+    if given_up or drain.ended or state.stop_time or not (state.working or state.phase == PENDING):
         return replace(state, cordon=""), []
     # Somebody wants the node back, and to cordon it again would only start a fight.
     return NodeState(state.name, DRAINING, UNCORDONED, start_time=state.start_time or now, stop_time=now), []
+
+
+def has_cordons_to_lift(drain: NodeDrain, states: Iterable[NodeState], snapshot: Snapshot) -> bool:
+    """Whether nodes that it will not empty are yet to be handed back. It does not end before they are."""
+    return any(_is_given_up(drain, state) and uncordoning(drain, state, snapshot) for state in states)
+
+
+def _is_given_up(drain: NodeDrain, state: NodeState) -> bool:
+    unreached = state.phase == PENDING and bool(drain.status.record.stop_cause)
+    return drain.spec.uncordon_on_failure and (state.phase == FAILED or unreached)
 
 
 def _once_drained(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> tuple[NodeState, list[Action]]:

@@ -1,5 +1,6 @@
 """A drain's next step, worked out from the drain, its nodes and their jobs as they are now."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from berth.rules import wakeups
 from berth.rules.drains import summary
 from berth.rules.drains.asking import Turns
 from berth.rules.drains.choosing import chosen_by, leaves_no_node, opening_of, options_of
-from berth.rules.drains.cordons import follow_cordon, uncordoning, with_cordon
+from berth.rules.drains.cordons import follow_cordon, has_cordons_to_lift, uncordoning, with_cordon
 from berth.rules.drains.emptying import Scene, empty_node
 from berth.rules.drains.outlooks import lacks_an_outlook, outlook_of
 from berth.rules.drains.safety import pod_left_on
@@ -27,6 +28,7 @@ from berth.rules.drains.stopping import NOT_STARTED, deadline, reason_to_stop, r
 from berth.rules.plan import Action, Announce, Patch, Plan, counting_on, independently, write_status
 from berth.rules.planners.drain import Treatment, in_queue_order, items_on
 from berth.rules.reservations.lifecycle import plan_collection
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
 
@@ -197,6 +199,10 @@ def _work(
     may_ask = informed and not paused and not any(state.cordon == INTENDED for state in status.nodes)
     turns = Turns(outlook_of(drain, snapshot), now)
     scene = Scene(drain, options_of(drain, snapshot), turns, snapshot, now, config, may_ask, informed)
+    if any(gets_no_gate(namespace, snapshot) for namespace in {move.namespace for move in drain.spec.moves}):
+        # Those pods wait for the others of every node, so each node is looked at once before any move is asked for.
+        for state in (state for state in status.nodes if state.working):
+            empty_node(state, dataclasses.replace(scene, may_ask=False))
     plans = [Plan(due=None if informed else now + _ROWS_EVERY)]
     states: list[NodeState] = []
     closed: list[Outcome] = []
@@ -209,7 +215,7 @@ def _work(
         states.append(state)
     to_start = not status.record.stop_cause and any(state.phase == PENDING for state in states)
     over = not to_start and not any(state.working for state in states)
-    if over:
+    if over := over and not has_cordons_to_lift(drain, states, snapshot):
         closed += _unreached(drain, states, status.record.stop_cause, snapshot, config)
     status = summary.with_rows(replace(status, nodes=tuple(states)), drain, closed, live)
     return Step(

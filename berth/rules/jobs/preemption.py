@@ -205,10 +205,13 @@ def _mirror(report: Report, snapshot: Snapshot) -> tuple[PreemptedReservation, .
 
 
 def _job_for(entry: PreemptedReservation, parent: PodMigrationJob) -> Json:
+    planned = annotations.read(parent.annotations.get(keys.VICTIMS), list[Victim]) or ()
+    no_gap = any(victim.no_gap and victim.pod.uid == entry.preempted_pod_ref.uid for victim in planned)
+    notes = {keys.EVICT_TRIGGER: "Preemption", keys.EVICT_REASON: f"to make room for {parent.move.pod.key}"}
     metadata = {
         "name": entry.name,
         "labels": {keys.CREATED_BY: keys.CREATOR},
-        "annotations": {keys.EVICT_TRIGGER: "Preemption", keys.EVICT_REASON: f"to make room for {parent.move.pod.key}"},
+        "annotations": notes | ({keys.NO_GAP: "true"} if no_gap else {}),
         "ownerReferences": [controller_reference(PodMigrationJob.__name__, parent.name, parent.uid)],
     }
     spec = {"podRef": to_json(entry.preempted_pod_ref), "reservationOptions": {"reservationRef": {"name": entry.name}}}

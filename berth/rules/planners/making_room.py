@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.clearance import Victim
@@ -13,6 +14,7 @@ from berth.api.core import Node
 from berth.api.job import AUTO, JobSpec, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
+from berth.api.quantity import Amounts
 from berth.api.room import Room, slots
 from berth.api.selectors import NodeSelector
 from berth.rules.moves.asking import job_for
@@ -21,7 +23,10 @@ from berth.rules.placement.fit import footprint, misfit
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import selects
 from berth.rules.placement.volumes import volumes_not_ready
-from berth.rules.planners.packing.clearing import Clearing, clear_room
+from berth.rules.planners.harm import CONSENT
+from berth.rules.planners.measured import MeasuredUse
+from berth.rules.planners.node_data import left_behind_by
+from berth.rules.planners.packing.clearing import Clearing, clear_room, outranks
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.rehousing import Move, Planner
 from berth.rules.planners.packing.sizes import Sizes
@@ -53,32 +58,56 @@ def make_room(
     config: Config,
     effort: Effort,
     left_alone: Mapping[str, str],
+    *,
+    allow_gap: bool = False,
+    measured: Mapping[str, Amounts] | None = None,
 ) -> RoomPlan:
-    """`left_alone` has, by a pod's UID, why it is not to be tried."""
-    forecast = Forecast.after_open_jobs(snapshot, now, config)
+    """`left_alone` has, by a pod's UID, why it is not to be tried. `measured` has what pods use, by their keys."""
+    forecast, use = Forecast.after_open_jobs(snapshot, now, config), MeasuredUse(measured)
     for pod in pods:  # As a nominee, it would stand in its own way.
         forecast.world.pods.remove(pod.key)
-    planner = _planner(forecast, snapshot, effort)
+    planner = _planner(forecast, snapshot, effort, use, allow_gap=allow_gap)
 
     def objection(pod: Pod) -> str:
-        return left_alone.get(pod.uid) or _objection(pod, snapshot)
+        return left_alone.get(pod.uid) or _objection(pod, snapshot, use, config)
+
+    def search(planner: Planner) -> Clearing:
+        return clear_room([StandIn(pod, Assuming()) for pod in pods], planner, lambda pod: not objection(pod))
 
     if lack := next(_lacks(pods, planner), ""):
         return RoomPlan(*Clearing(), LACKING, [lack])
-    plan = clear_room([StandIn(pod, Assuming()) for pod in pods], planner, lambda pod: not objection(pod))
+    plan = search(planner)
     if plan.nodes and not plan.moves:
         return RoomPlan(*plan, ENOUGH, ["The cluster has the room where it is needed"])
     free = _free_of(pods, planner.sizes) - slots(2**62)
-    scattered = f"The cluster has the room, but in the wrong places: {free} is free in all"
-    return RoomPlan(*plan, FRAGMENTED, [scattered, *(() if plan.nodes else _near_misses(pods[0], planner, objection))])
+    why = [f"The cluster has the room, but in the wrong places: {free} is free in all"]
+    if not plan.nodes:
+        why.append("No plan was found in which every pod that makes way can move, and has room elsewhere")
+        lenient = _planner(forecast, snapshot, Effort(effort.seconds / 3), use, allow_gap=True)
+        harms = [] if allow_gap else [harm for move in search(lenient).moves if (harm := lenient.harm(move.pod))]
+        why += [_with_consent(harms)] if harms else _near_misses(pods[0], planner, objection)
+    return RoomPlan(*plan, FRAGMENTED, why)
 
 
 def choose_victims(
-    stand_in: StandIn, priority: int, snapshot: Snapshot, config: Config, now: datetime
+    stand_in: StandIn,
+    priority: int,
+    snapshot: Snapshot,
+    config: Config,
+    now: datetime,
+    measured: Mapping[str, Amounts] | None = None,
 ) -> list[tuple[Pod, str]]:
-    """For a preemption. They are all from one node, each with its destination; none if there is no complete plan."""
-    planner = _planner(Forecast(snapshot, now, config), snapshot, Effort(_FOR_A_PREEMPTION))
-    plan = clear_room([stand_in], planner, lambda pod: pod.spec.priority < priority and not _objection(pod, snapshot))
+    """For a preemption, which is consent to a gap.
+
+    They are all from one node, each with its destination; none if there is no complete plan.
+    """
+    use, waiting = MeasuredUse(measured), replace(stand_in.pod, spec=replace(stand_in.pod.spec, priority=priority))
+    planner = _planner(Forecast(snapshot, now, config), snapshot, Effort(_FOR_A_PREEMPTION), use, allow_gap=True)
+
+    def may_move(pod: Pod) -> bool:
+        return pod.spec.priority < priority and not _objection(pod, snapshot, use, config)
+
+    plan = clear_room([StandIn(waiting, stand_in.assuming)], planner, may_move)
     return [(move.pod, move.destination) for move in plan.moves]
 
 
@@ -86,7 +115,10 @@ def judged_again(plan: RoomPlan, snapshot: Snapshot, now: datetime, config: Conf
     """Now that more is known. None if a move no longer holds."""
     forecast = Forecast.after_open_jobs(snapshot, now, config)
     moves = [move._replace(verdict=forecast.play(_VICTIMS_JOB, move.pod, [move.destination])) for move in plan.moves]
-    return None if any(move.verdict.obstacle for move in moves) else plan._replace(moves=moves)
+    worse = (
+        new.verdict.obstacle or new.verdict.gap > old.verdict.gap for old, new in zip(plan.moves, moves, strict=True)
+    )
+    return None if any(worse) else plan._replace(moves=moves)
 
 
 def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
@@ -94,7 +126,7 @@ def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
     served: set[str] = set()
     for pod, node in zip(pods, plan.nodes, strict=True):
         moves = [move for move in plan.moves if move.pod.node == node]
-        victims = [Victim(move.pod.reference, "" if node in served else move.destination) for move in moves]
+        victims = [Victim(m.pod.reference, "" if node in served else m.destination, not m.verdict.gap) for m in moves]
         notes = {keys.GANG_SIZE: str(len(pods))} | ({keys.VICTIMS: annotations.write(victims)} if victims else {})
         job = job_for(pod, _ORIGIN, {}, notes, to=NodeSelector.named("In", node))
         job["metadata"]["labels"][keys.GANG] = gang
@@ -103,12 +135,13 @@ def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
         yield job
 
 
-def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort) -> Planner:
+def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort, use: MeasuredUse, *, allow_gap: bool) -> Planner:
     nodes = [node for node in snapshot.nodes if not snapshot.drains_cordoning(node.name)]
-    return Planner(forecast, Sizes(nodes, forecast.world), lambda _: _VICTIMS_JOB, effort, at_once=True)
+    sizes = Sizes(nodes, forecast.world, use=use)
+    return Planner(forecast, sizes, lambda _: _VICTIMS_JOB, effort, allow_gap=allow_gap, at_once=True)
 
 
-def _objection(pod: Pod, snapshot: Snapshot) -> str:
+def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -> str:
     """To its making way, beyond what the verdict says of any move."""
     home = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
     if pod.hold_role or pod.demand or (home and home.live):
@@ -117,8 +150,11 @@ def _objection(pod: Pod, snapshot: Snapshot) -> str:
         return f"Pod {pod.key} is on the move already"
     if pod.controller is None or pod.controller.kind in ("DaemonSet", "Node"):
         return f"Pod {pod.key} would not be replaced on another node"
-    why = gets_no_gate(pod.namespace, snapshot)
-    return f"The replacement of pod {pod.key} could not be steered: {why}" if why else ""
+    if why := gets_no_gate(pod.namespace, snapshot):
+        return f"The replacement of pod {pod.key} could not be steered: {why}"
+    if why := left_behind_by(pod, snapshot, config.protections):
+        return f"Pod {pod.key} stays: {why}"
+    return use.unknown_size(pod, snapshot)
 
 
 def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
@@ -154,17 +190,26 @@ def _open(pod: Pod, sizes: Sizes) -> list[Node]:
 
 def _free_of(pods: Sequence[Pod], sizes: Sizes) -> Room:
     """On the nodes that take new pods, of the resources that these need."""
-    free = sizes.free[sizes.takes_pods].sum(axis=0)
+    free = sizes.unrequested[sizes.takes_pods].sum(axis=0)
     needed = footprint(pods)
     return Room.of({name: int(amount) for name, amount in zip(sizes.resources, free, strict=True) if needed[name]})
 
 
+def _with_consent(harms: Sequence[str]) -> str:
+    more = f", and likewise {len(harms) - 1} more" * (len(harms) > 1)
+    return f"With {CONSENT} there is one: {harms[0]}{more}"
+
+
 def _near_misses(pod: Pod, planner: Planner, objection: Callable[[Pod], str]) -> Iterator[str]:
-    yield "No plan was found in which every pod that makes way can move, and has room elsewhere"
+    def pin(other: Pod) -> str:
+        if not (why := objection(other)) and outranks(other, pod) and (harm := planner.harm(other)):
+            return f"{harm}, and {CONSENT} allows that only for a pod of priority {other.spec.priority} or more"
+        return why or planner.obstacle(other)
+
     world = planner.forecast.world
     large = (node for node in _open(pod, planner.sizes) if Room(pod.room.amounts) <= node.allocatable)
     for node in sorted(large, key=lambda node: len(world.pods_on(node.name)))[:_MOST_NODES_TO_EXPLAIN]:
         there = sorted(world.pods_on(node.name), key=lambda other: (-other.room["cpu"], other.key))
-        pins = {other.uid: why for other in there if (why := objection(other) or planner.obstacle(other))}
+        pins = {other.uid: why for other in there if (why := pin(other))}
         if misfit(pod, node.name, world, Assuming({other.uid for other in there if other.uid not in pins})) and pins:
             yield f"On node {node.name}: {next(iter(pins.values()))}"

@@ -34,14 +34,16 @@ def sparse(stage):
 @pytest.mark.parametrize(
     ("flags", "nodes", "count"),
     [
-        ("", ["a", "b"], 2),
+        ("", ["a", "d"], 3),
+        ("--allow-gap", ["a", "d"], 3),
+        ("--allow-gap --max-moves 2", ["a", "b"], 2),
         ("-l pool=old", ["d"], 2),
         ("--no-gap", ["a", "d"], 3),
         ("--no-gap --max-moves 2", ["a"], 1),
         ("--no-gap --nodes 1", ["a"], 1),
         ("--no-gap --keep-free 30%", ["a"], 1),
         ("--max-moves 0", [], 0),
-        ("--plan-for 1ms", ["a", "b"], 2),
+        ("--plan-for 1ms", ["a", "d"], 3),
     ],
 )
 def test_what_restricts_a_consolidation(sparse, flags, nodes, count):
@@ -76,7 +78,7 @@ def test_asked_for_more_nodes_than_can_be_freed_it_moves_nothing(sparse):
 )
 def test_a_near_miss_says_what_pins_the_node(sparse, pin, words):
     pin(sparse)
-    plan = planned(sparse, "consolidate")
+    plan = planned(sparse, "consolidate --allow-gap")
     assert "a" not in plan["nodes"]
     assert [(miss["node"], words in miss["reasons"][0]) for miss in plan["nearMisses"]] == [("a", True)]
 
@@ -128,7 +130,7 @@ def test_a_jobs_retries_are_counted_over_the_whole_plan(stage):
     stage.add_node("c", 8)
     stage.serving("pin", node="c", annotations={keys.DO_NOT_DISRUPT: "true"})
     stage.serving("job", "Job", 2, ["a", "b"], spec={"backoffLimit": 1})
-    assert len(moves(planned(stage, "consolidate"))) == 1
+    assert len(moves(planned(stage, "consolidate --allow-gap"))) == 1
 
 
 def test_the_order_of_the_input_does_not_matter(sparse):
@@ -151,7 +153,7 @@ def test_a_drain_packs_what_does_not_fit_in_name_order(stage):
     [
         ([3], "enough", 0),
         ([4], "fragmented", 1),
-        ([4, 4], "fragmented", 2),
+        ([4, 4], "fragmented", 3),
         ([4, 4, 4], "lacking", None),
         ([5], "lacking", None),
     ],
@@ -188,7 +190,7 @@ def test_a_pod_that_runs_needs_no_room_and_a_gated_one_is_beyond_help(sparse):
     ("change", "fault"),
     [
         (lambda plan: plan["pods"].pop(), "not empty"),
-        (lambda plan: plan["pods"][0].update(destination="b"), "to another one"),
+        (lambda plan: plan["pods"][0].update(destination=plan["nodes"][0]), "to another one"),
         (lambda plan: plan["pods"].append({"namespace": "default", "pod": "more-0", "destination": "c"}), "cleared"),
         (lambda plan: plan.update(waiting=[{"namespace": "default", "pod": "big", "node": "a"}]), "does not fit"),
     ],

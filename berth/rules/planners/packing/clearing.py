@@ -1,7 +1,7 @@
 """The fewest moves after which some waiting pods all fit, by branch and bound."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -32,7 +32,7 @@ class Clearing(NamedTuple):
     """One for each waiting pod, or none if there is no plan."""
     moves: Sequence[Move] = ()
     fewest_moves: int = 0
-    """No plan has fewer."""
+    """No plan has fewer, unless by more outages."""
 
 
 class _Option(NamedTuple):
@@ -45,10 +45,30 @@ _Path = tuple[_Option, ...]
 
 
 def clear_room(waiting: Sequence[StandIn], planner: Planner, may_move: Callable[[Pod], bool]) -> Clearing:
-    """Pods leave only the nodes that the waiting ones get, and go to none of those."""
+    """Pods leave only the nodes that the waiting ones get, and go to none of those.
+
+    Where outages are allowed, fewer of them come before fewer moves.
+    """
     order = sorted(range(len(waiting)), key=lambda n: _hardest_first(waiting[n].pod, planner))
-    found = _Search([waiting[n] for n in order], planner, may_move).run()
+
+    def search(most_outages: int) -> Clearing:
+        return _Search([waiting[n] for n in order], planner, may_move, most_outages).run()
+
+    def outages(plan: Clearing) -> int:
+        return sum(bool(planner.harm(move.pod)) for move in plan.moves)
+
+    if outages(found := search(_NEVER)):
+        planner.effort.spent = 0  # The first plan must not have used up the search for a harmless one.
+        found = harmless if (harmless := search(0)).nodes else found
+        planner.effort.spent = 0
+        while outages(found) > 1 and planner.effort.lasts() and (milder := search(outages(found) - 1)).nodes:
+            found = milder
     return found._replace(nodes=[node for _, node in sorted(zip(order, found.nodes, strict=False))])
+
+
+def outranks(victim: Pod, waiting: Pod) -> bool:
+    """No pod goes down for one of lower priority, whatever the consent."""
+    return victim.spec.priority > waiting.spec.priority
 
 
 def _hardest_first(pod: Pod, planner: Planner) -> tuple[float, int]:
@@ -58,20 +78,27 @@ def _hardest_first(pod: Pod, planner: Planner) -> tuple[float, int]:
 
 
 class _Search:
-    def __init__(self, waiting: Sequence[StandIn], planner: Planner, may_move: Callable[[Pod], bool]) -> None:
+    def __init__(
+        self, waiting: Sequence[StandIn], planner: Planner, may_move: Callable[[Pod], bool], most_outages: int
+    ) -> None:
+        self._most_outages = most_outages
         self._waiting, self._planner, self._world = waiting, planner, planner.forecast.world
         self._sizes = sizes = planner.sizes
         self._needs = np.array([sizes.of(footprint([each.pod])) for each in waiting], np.int64)
         self._open = np.array([sizes.open_to(each.pod) for each in waiting])
         self._open &= (sizes.allocatable >= self._needs[:, None]).all(axis=2)
         self._residents = [
-            [pod for pod in self._world.pods_on(node.name) if may_move(pod) and planner.has_a_gap(pod)]
+            [
+                pod
+                for pod in self._world.pods_on(node.name)
+                if may_move(pod) and planner.has_a_gap(pod) and (most_outages or not planner.harm(pod))
+            ]
             if wanted
             else []
             for node, wanted in zip(sizes.nodes, self._open.sum(axis=0), strict=True)
         ]
         self._size_of = {pod.uid: sizes.of(footprint([pod])) for pods in self._residents for pod in pods}
-        self._all_free = np.maximum(sizes.free.sum(axis=0), 1)
+        self._all_free = np.maximum(sizes.unrequested.sum(axis=0), 1)
         self._most_freed = self._by_the_largest()
         self._movable = cache(self._movable_on)
         self._best: Clearing | None = None
@@ -94,7 +121,7 @@ class _Search:
                 stack.pop()
                 continue
             path = (*path, option)
-            moves, homeless = self._planner.rehouse(_victims_in(path), self._nodes_in(path))
+            moves, homeless, _ = self._planner.rehouse(_victims_in(path), self._nodes_in(path))
             if homeless or (self._best and len(moves) >= len(self._best.moves)):
                 continue
             if len(path) < len(self._waiting):
@@ -105,7 +132,7 @@ class _Search:
 
     def _options(self, path: _Path, favoured: Counter[int]) -> Iterator[_Option]:
         """For the next pod, those with the fewest further victims first."""
-        short = self._needs[len(path)] - self._sizes.free
+        short = self._needs[len(path)] - self._sizes.unrequested
         freed = np.zeros_like(short)
         for need, (gap, victims) in zip(self._needs, path, strict=False):
             short[gap] += need
@@ -131,27 +158,36 @@ class _Search:
         yield from firsts
         yield from (_Option(gap, victims) for gap, _ in firsts for victims in sets[gap])
 
-    def _harm(self, option: _Option) -> tuple[int, float]:
+    def _harm(self, option: _Option) -> tuple[int, int, float]:
         bulk = (self._total(option.victims) / self._all_free).sum()
-        return max((pod.spec.priority for pod in option.victims), default=0), bulk
+        return self._outages(option.victims), max((pod.spec.priority for pod in option.victims), default=0), bulk
+
+    def _outages(self, pods: Iterable[Pod]) -> int:
+        return sum(bool(self._planner.harm(pod)) for pod in pods)
 
     def _sets(self, path: _Path, gap: int, short: Ints, count: int) -> Iterator[tuple[Pod, ...]]:
         if not self._planner.effort.lasts(3):
             return
         gone = {pod.uid for pod in _victims_in(path)}
-        pods = [pod for pod in self._movable(gap) if pod.uid not in gone] if count else []
+        waiting, pods = self._waiting[len(path)].pod, self._movable(gap) if count else []
+        pods = [pod for pod in pods if pod.uid not in gone and not (outranks(pod, waiting) and self._planner.harm(pod))]
         if len(pods) < count or not self._may_fit(path, gap, pods):
             return
         # With such rules, a pod may have to go that frees nothing which is short.
-        picky = needs_more_than_room(self._waiting[len(path)].pod, self._world)
+        picky = needs_more_than_room(waiting, self._world)
         forced = [pod for pod in pods if picky and not self._may_fit(path, gap, [p for p in pods if p is not pod])]
         rest = [pod for pod in pods if pod not in forced]
         short = short - self._total(forced)
-        more = self._covers(rest, short.tolist(), count - len(forced), picky) if len(forced) <= count else iter(())
+        outages = self._most_outages - self._outages((*_victims_in(path), *forced))
+        if len(forced) > count or outages < 0:
+            return
+        more = self._covers(rest, short.tolist(), count - len(forced), picky, outages)
         yield from (each for some in islice(more, _MOST_SETS) if self._fits(path, gap, each := (*forced, *some)))
 
-    def _covers(self, pods: Sequence[Pod], short: list[int], count: int, picky: bool) -> Iterator[tuple[Pod, ...]]:
-        """The sets of so many that free what is short."""
+    def _covers(
+        self, pods: Sequence[Pod], short: list[int], count: int, picky: bool, outages: int
+    ) -> Iterator[tuple[Pod, ...]]:
+        """The sets of so many that free what is short, with at most so many outages."""
         self._planner.effort.spend(1e-5 + 2e-6 * len(pods))
         sizes, lacks = [self._size_of[pod.uid] for pod in pods], [r for r, amount in enumerate(short) if amount > 0]
         if len(pods) < count or any(sum(sorted((s[r] for s in sizes), reverse=True)[:count]) < short[r] for r in lacks):
@@ -160,11 +196,14 @@ class _Search:
             yield ()
         tried: set[object] = set()
         for position, (pod, size) in enumerate(zip(pods, sizes, strict=True) if count else ()):
-            sort = pod.uid if picky or self._planner.is_particular(pod) else (self._planner.shape(pod), *size)
+            if (harm := self._outages([pod])) > outages:
+                continue
+            sort = pod.uid if picky or self._planner.is_particular(pod) else (self._planner.shape(pod), harm, *size)
             if sort not in tried and (picky or any(size[r] for r in lacks)) and self._planner.effort.lasts(3):
                 tried.add(sort)
                 left = [amount - part for amount, part in zip(short, size, strict=True)]
-                yield from ((pod, *rest) for rest in self._covers(pods[position + 1 :], left, count - 1, picky))
+                covers = self._covers(pods[position + 1 :], left, count - 1, picky, outages - harm)
+                yield from ((pod, *rest) for rest in covers)
 
     def _may_fit(self, path: _Path, gap: int, movable: Sequence[Pod]) -> bool:
         """Once some of these have left. More leaving only helps, unless it must be near one of them."""
@@ -207,7 +246,8 @@ class _Search:
         return True
 
     def _movable_on(self, gap: int) -> list[Pod]:
-        return sorted((pod for pod in self._residents[gap] if not self._planner.obstacle(pod)), key=_least_missed)
+        pods = (pod for pod in self._residents[gap] if not self._planner.obstacle(pod))
+        return sorted(pods, key=lambda pod: (self._outages([pod]), *_least_missed(pod)))
 
     def _total(self, pods: Sequence[Pod]) -> Ints:
         return sum((np.array(self._size_of[pod.uid]) for pod in pods), np.zeros(len(self._all_free), np.int64))
@@ -232,7 +272,10 @@ class _Search:
         """If the pods were the smallest and the victims the largest, with room for all. And the pods on each node."""
         smallest, count = np.cumsum(np.sort(self._needs, axis=0), axis=0), len(self._needs)
         admitted = self._open.sum(axis=0)
-        costs = [np.where(admitted > n, self._fewest_for(smallest[n] - self._sizes.free), _NEVER) for n in range(count)]
+        costs = [
+            np.where(admitted > n, self._fewest_for(smallest[n] - self._sizes.unrequested), _NEVER)
+            for n in range(count)
+        ]
         best, choices = np.array([0] + [_NEVER] * count), []
         for gap in np.flatnonzero(costs[0] < _NEVER):
             options = [best]
@@ -245,7 +288,7 @@ class _Search:
             promising[gap] = int(choice[left])
             left -= promising[gap]
         alone = (
-            np.where(self._open[n], self._fewest_for(need - self._sizes.free), _NEVER)
+            np.where(self._open[n], self._fewest_for(need - self._sizes.unrequested), _NEVER)
             for n, need in enumerate(self._needs)
         )
         return int(max(best[count], *(each.min(initial=_NEVER) for each in alone))), +promising

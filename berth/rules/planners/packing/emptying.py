@@ -1,4 +1,4 @@
-"""The most nodes that can be emptied, by the fewest moves."""
+"""The most nodes that can be emptied, by the fewest outages and then the fewest moves."""
 
 import math
 from collections import defaultdict
@@ -10,11 +10,16 @@ import numpy as np
 
 from berth.api.pod import Pod
 from berth.rules.planners.packing.gaps import Ints
+from berth.rules.planners.packing.keeping import Keeping
 from berth.rules.planners.packing.rehousing import Move, Planner
 from berth.rules.planners.packing.selection import Choice, Limit, Selection, limits_of_room
+from berth.rules.planners.packing.spreading import Spreading
 
 _LEAST_MARGIN = 5e-4
+_TOLERANCE = 1e-3
 _FOR_MORE_NODES = 0.5
+_FOR_BETTER_SPREAD = 1.25
+_MOST_EQUAL_SETS = 40
 
 
 class Emptying(NamedTuple):
@@ -23,42 +28,80 @@ class Emptying(NamedTuple):
     most_nodes: int = 0
     """No plan empties more."""
     fewest_moves: int = 0
-    """No plan empties as many with fewer."""
+    """No plan empties as many with fewer, and no more outages."""
+    room_kept_for: Sequence[str] = ()
+    """The needs without which more nodes might be emptied."""
 
 
-def empty_nodes(planner: Planner, pods_on: Mapping[str, Sequence[Pod]], wanted: int, strict: list[Limit]) -> Emptying:
+def empty_nodes(
+    planner: Planner, pods_on: Mapping[str, Sequence[Pod]], wanted: int, strict: list[Limit], keeping: Keeping
+) -> Emptying:
     """`pods_on` has the candidates, each with the pods that would have to move. `strict` limits are in its order."""
-    return _Search(planner, pods_on, strict).run(wanted) if pods_on and wanted > 0 else Emptying()
+    return _Search(planner, pods_on, strict, keeping).run(wanted) if pods_on and wanted > 0 else Emptying()
 
 
 class _Search:
     """Sets are proposed in the order of their promise. While none packs, a growing margin asks for looser ones."""
 
-    def __init__(self, planner: Planner, pods_on: Mapping[str, Sequence[Pod]], strict: list[Limit]) -> None:
+    def __init__(
+        self, planner: Planner, pods_on: Mapping[str, Sequence[Pod]], strict: list[Limit], keeping: Keeping
+    ) -> None:
         self._planner, self._pods_on, self._names = planner, pods_on, list(pods_on)
-        self._moves = np.array([len(pods) for pods in pods_on.values()], np.int64)
+        self._keeping, self._spreading = keeping, Spreading(planner, keeping)
+        moves = np.array([len(pods) for pods in pods_on.values()], np.int64)
+        outages = [sum(planner.allow_gap and bool(planner.harm(pod)) for pod in pods) for pods in pods_on.values()]
+        costs = moves + (moves.sum() + 1) * np.array(outages, np.int64)  # One outage outweighs all the moves.
+        self._cost_of = dict(zip(pods_on, costs.tolist(), strict=True))
         puzzle = planner.sizes.puzzle([planner.shape(pod) for pods in pods_on.values() for pod in pods])
-        homes = np.repeat(np.arange(len(pods_on)), self._moves)
+        homes = np.repeat(np.arange(len(pods_on)), moves)
         room = list(limits_of_room(puzzle, homes, np.array([planner.sizes.place_of[name] for name in pods_on])))
-        self._bounds, self._selection = (Selection(self._moves, room, strict, planner.effort) for _ in range(2))
-        self._best = Emptying()
+        tolerance = 0 if any(outages) else _TOLERANCE  # Beside an outage's cost, many moves would be within it.
+        self._without_needs = partial(Selection, costs, room, strict, planner.effort, tolerance)
+        self._for_needs = list(keeping.limits(pods_on))
+        self._bounds, self._selection = (
+            Selection(costs, [*room, *self._for_needs], strict, planner.effort, tolerance) for _ in range(2)
+        )
+        self._best, self._crowding = Emptying(), 0
 
     def run(self, wanted: int) -> Emptying:
+        found = self._run(wanted)
+        if len(found.nodes) == wanted or not (self._for_needs or self._keeping.costly):
+            return found
+        more = self._without_needs().most_nodes(len(found.nodes) + 1, wanted)
+        return found._replace(room_kept_for=list(self._keeping.costly) or [self._keeping.largest()]) if more else found
+
+    def _run(self, wanted: int) -> Emptying:
         if (most := self._bounds.most_nodes(1, wanted)) is None:
             return Emptying()
-        cheapest, selection = self._bounds.fewest_moves(len(most.nodes)) or most, self._selection
+        cheapest, selection = self._bounds.cheapest(len(most.nodes)) or most, self._selection
         self._try(cheapest.nodes, salvage=True)
         if len(self._best.nodes) < most.bound:
             self._improve(partial(self._more_nodes, wanted), _FOR_MORE_NODES)
         count = len(self._best.nodes)
-        known = cheapest if count == len(cheapest.nodes) and cheapest is not most else self._bounds.fewest_moves(count)
-        if len(self._best.moves) > (fewest := max(known.bound, 0) if known else 0):
-            self._improve(lambda margin: selection.fewest_moves(count, len(self._best.moves) - 1, margin), 1)
-        return self._best._replace(most_nodes=most.bound, fewest_moves=fewest)
+        known = cheapest if count == len(cheapest.nodes) and cheapest is not most else self._bounds.cheapest(count)
+        if self._cost(self._best.nodes) > (least := max(known.bound, 0) if known else 0):
+            self._improve(lambda margin: selection.cheapest(count, self._cost(self._best.nodes) - 1, margin), 1)
+        self._try_equal_sets()
+        for_outages = self._cost(self._best.nodes) - len(self._best.moves)
+        return self._best._replace(most_nodes=most.bound, fewest_moves=max(least - for_outages, 0))
+
+    def _cost(self, nodes: Sequence[str]) -> int:
+        return sum(self._cost_of[node] for node in nodes)
+
+    def _try_equal_sets(self) -> None:
+        """Other nodes may be emptied as cheaply, and leave the pods better spread."""
+        chosen = np.flatnonzero(np.isin(self._names, self._best.nodes))
+        for _ in range(_MOST_EQUAL_SETS):
+            if self._crowding <= 0 or not self._planner.effort.lasts(_FOR_BETTER_SPREAD):
+                return
+            self._selection.forbid(chosen)
+            if (choice := self._selection.cheapest(len(chosen), self._cost(self._best.nodes))) is None:
+                return
+            self._try(chosen := choice.nodes)
 
     def _more_nodes(self, wanted: int, margin: float) -> Choice | None:
         most = self._selection.most_nodes(len(self._best.nodes) + 1, wanted, margin)
-        return most and (self._selection.fewest_moves(len(most.nodes), margin=margin) or most)
+        return most and (self._selection.cheapest(len(most.nodes), margin=margin) or most)
 
     def _improve(self, propose: Callable[[float], Choice | None], share: float) -> None:
         margin = 0.0
@@ -74,17 +117,30 @@ class _Search:
         """To `salvage` is to leave out nodes until the others' pods fit."""
         nodes, rounds = [self._names[each] for each in chosen], 0
         while nodes:
-            moves, homeless = self._planner.rehouse([pod for node in nodes for pod in self._pods_on[node]], nodes)
-            if not homeless:
-                self._best = max(self._best, Emptying(nodes, moves), key=lambda e: (len(e.nodes), -len(e.moves)))
+            pods = [pod for node in nodes for pod in self._pods_on[node]]
+            moves, homeless, crowded_out = self._keeping.rehouse(pods, nodes)
+            if not (homeless or crowded_out):
+                self._note(nodes, self._spreading.improve(moves, nodes))
                 return not rounds
             if not rounds:
                 self._selection.forbid(chosen)
             if not salvage:
                 break
-            kept = self._to_keep(homeless, nodes, rounds)
+            kept = self._to_keep(homeless, nodes, rounds) if homeless else self._to_take(crowded_out, nodes, rounds)
             nodes, rounds = [node for node in nodes if node not in kept], rounds + 1
         return False
+
+    def _note(self, nodes: Sequence[str], moves: Sequence[Move]) -> None:
+        best, crowding = self._best.nodes, self._spreading.crowding(moves)
+        if (-len(nodes), self._cost(nodes), crowding) < (-len(best), self._cost(best), self._crowding):
+            self._best, self._crowding = Emptying(nodes, moves), crowding
+
+    def _to_take(self, coming: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
+        """More nodes each time; first those that most of these pods could use, and then the dearest to empty."""
+        sizes = self._planner.sizes
+        uses = np.bincount(np.concatenate([sizes.gaps_for(sizes.shape_of(p)) for p in coming]), None, len(sizes.nodes))
+        ranked = sorted(nodes, key=lambda node: (-uses[sizes.place_of[node]], -self._cost_of[node]))
+        return set(ranked[: max(2**rounds // 2, 1)])
 
     def _to_keep(self, homeless: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
         """About as many as would take the homeless pods, and more each time; first those that have most of them."""

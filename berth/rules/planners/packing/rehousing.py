@@ -1,7 +1,9 @@
 """The one planner: where can these pods go, all at once? Arithmetic proposes, and the verdict decides."""
 
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,14 @@ from berth.api.pod import Pod
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.search import Search
 from berth.rules.moves.verdict import Verdict
-from berth.rules.placement.fit import needs_more_than_room
+from berth.rules.placement.fit import needs_more_than_room, place
+from berth.rules.planners.harm import CONSENT, harm_of
+from berth.rules.planners.measured import MeasuredUse
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.followers import Followers
-from berth.rules.planners.packing.gaps import Packing, Puzzle, solve
+from berth.rules.planners.packing.gaps import Ints, Packing, Puzzle, solve
 from berth.rules.planners.packing.sizes import Sizes
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.workloads.replacement import as_recreated, replacement_of
 
 _FOR_A_VERDICT = 9e-4
@@ -33,6 +38,8 @@ class Rehousing(NamedTuple):
     moves: Sequence[Move] = ()
     """In an order in which they can be made, if nobody is homeless."""
     homeless: Sequence[Pod] = ()
+    crowded_out: Sequence[Pod] = ()
+    """Pods that are yet to come, and that the moves would leave without room. There are no moves then."""
 
 
 class _Profile(NamedTuple):
@@ -53,29 +60,40 @@ class Planner:
     effort: Effort
     cordons: bool = False
     """Whether the nodes that are left will be cordoned first."""
-    no_gap: bool = False
+    allow_gap: bool = True
+    """Whether a move may be a gap in service, or restart work."""
     at_once: bool = False
     """Whether room is to be held for all the pods before any has moved."""
     _beforehand: dict[str, Search] = field(default_factory=dict)
     _profiles: dict[str, _Profile] = field(default_factory=dict)
     _clear: dict[str, _Profile] = field(default_factory=dict)
     _firsts: dict[Hashable, str] = field(default_factory=dict)
-    _shapes: dict[str, int] = field(default_factory=dict)
+    _shapes: dict[Hashable, int] = field(default_factory=dict)
     _some_gaps: dict[int, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._followers = Followers(self.forecast.world)
+        self._gets_no_gate = cache(lambda namespace: gets_no_gate(namespace, self.forecast.world))
 
     def obstacle(self, pod: Pod) -> str:
         """What keeps it where it is, however much room there were."""
-        verdict = self._profile(pod).verdict
-        gap = f"Pod {pod.key} cannot move without a gap in service" if verdict.gap and self.no_gap else ""
-        return verdict.obstacle.message if verdict.obstacle else gap
+        if obstacle := self._profile(pod).verdict.obstacle:
+            return obstacle.message
+        return f"{harm}; {CONSENT} allows that" if not self.allow_gap and (harm := self.harm(pod)) else ""
 
-    def shape(self, pod: Pod) -> int:
-        if (key := self._first_like(pod)) not in self._shapes:
-            self._shapes[key] = self.sizes.shape_of(replacement_of(as_recreated(pod, self.forecast.world)))
-        return self._shapes[key]
+    def harm(self, pod: Pod) -> str:
+        return harm_of(pod, self._profile(pod).verdict, self.forecast.world)
+
+    def shape(self, pod: Pod, *, by_requests: bool = False) -> int:
+        """Of its replacement. Unless `by_requests`, that is as large as the pod's measured use."""
+        if (shape := self._shapes.get((pod.uid, by_requests))) is None:
+            use = MeasuredUse() if by_requests else self.sizes.use
+            key = (pod.uid, by_requests) if use.beyond_requests(pod) else self._first_like(pod)
+            if key not in self._shapes:
+                new = as_recreated(pod, self.forecast.world)
+                self._shapes[key] = self.sizes.shape_of(replacement_of(new), use.beyond_requests(new))
+            shape = self._shapes[pod.uid, by_requests] = self._shapes[key]
+        return shape
 
     def has_a_gap(self, pod: Pod) -> bool:
         """Whether another node has room for it alone."""
@@ -86,10 +104,53 @@ class Planner:
     def is_particular(self, pod: Pod) -> bool:
         return self._profile(pod).particular
 
-    def rehouse(self, pods: Sequence[Pod], closed: Collection[str]) -> Rehousing:
+    def unsteered(self, moves: Iterable[Move]) -> list[Move]:
+        """Those whose replacement gets no gate, so that the scheduler may give it another node than the planned one."""
+        return [move for move in moves if self._gets_no_gate(move.pod.namespace)]
+
+    def free_after(self, moves: Sequence[Move], closed: Collection[str], *, by_requests: bool = False) -> Ints:
+        """By node and resource. A closed node has nothing."""
+        sizes, arriving = self.sizes, dict[str, list[int]]()
+        for move in moves:
+            arriving.setdefault(move.destination, []).append(self.shape(move.pod, by_requests=by_requests))
+        free = (sizes.unrequested if by_requests else sizes.free).copy()
+        for node, shapes in arriving.items():
+            free[sizes.place_of[node]] -= sizes.total(shapes)
+        free[[sizes.place_of[node] for node in closed if node in sizes.place_of]] = 0
+        return free
+
+    @contextmanager
+    def after(self, moves: Sequence[Move], closed: Collection[str]) -> Iterator[None]:
+        """Meanwhile, the forecast shows the moves as made."""
+        self.effort.spend(1.5e-4 * len(moves))
+        with self.forecast.trial(self._cordoned(closed)):
+            for move in moves:
+                self.forecast.carry_out(move.pod, move.destination)
+            yield
+
+    def play(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Verdict | None:
+        """Within `after`: moves it to the first of the nodes that will do. `yet_to_move` has UIDs."""
+        if verdict := self._consider(pod, self._parting_nobody(pod, nodes, yet_to_move)):
+            self.forecast.carry_out(pod, verdict.fitting[0])
+        return verdict
+
+    def can_make(self, moves: Sequence[Move], closed: Collection[str]) -> bool:
+        """In their order, by all but room."""
+        yet_to_move = {move.pod.uid for move in moves}
+        with self.after((), closed):
+            for pod, destination, _ in moves:
+                if self.is_particular(pod) and not self.play(pod, [destination], yet_to_move):
+                    return False
+                yet_to_move.remove(pod.uid)
+        return True
+
+    def rehouse(
+        self, pods: Sequence[Pod], closed: Collection[str], kept: Ints | int = 0, company: Sequence[Pod] = ()
+    ) -> Rehousing:
+        """`kept` is room that is to stay unrequested, and the `company` are pods to count as placed."""
         if not pods:
             return Rehousing()
-        puzzle = self.sizes.puzzle(list(map(self.shape, pods)), closed)
+        puzzle = self.sizes.puzzle(list(map(self.shape, pods)), closed, kept)
         self.effort.spend(2e-4 + 2e-6 * len(pods))
         packing = solve(puzzle, self.effort)
         if len(packing.unplaced):
@@ -99,6 +160,8 @@ class Planner:
         for pod in (pods[item] for item in particular if self.at_once and pods[item].uid not in self._beforehand):
             self._beforehand[pod.uid] = Search(pod, self.forecast.world)
         with self.forecast.trial(self._cordoned(closed)):
+            for pod in company:
+                place(pod, self.forecast.world)
             found = self._one_by_one(pods, particular, packing)
             if found.homeless and len(particular) <= _MOST_FOR_EVERY_ORDER:
                 return self._in_every_order(pods, particular, puzzle) or found
@@ -110,7 +173,7 @@ class Planner:
     def _consider(self, pod: Pod, nodes: Iterable[str], most: int = 1) -> Verdict | None:
         self.effort.spend(_FOR_A_VERDICT)
         verdict = self.forecast.consider(self.job_for(pod), pod, nodes, most)
-        return None if verdict.obstacle or not verdict.fitting or (verdict.gap and self.no_gap) else verdict
+        return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
 
     def _profile(self, pod: Pod) -> _Profile:
         if known := self._profiles.get(pod.uid):
@@ -136,8 +199,7 @@ class Planner:
             with self.forecast.trial([pod.node]):
                 verdict = self.forecast.room_aside(self.job_for(pod), pod)
         new = as_recreated(pod, world)
-        unlisted = not set(new.room.amounts).issubset(self.sizes.resources)
-        particular = bool(verdict.stakes) or unlisted or needs_more_than_room(new, world)
+        particular = bool(verdict.stakes) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
         return _Profile(verdict, particular or bool(self._followers.of(pod)))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
@@ -186,13 +248,14 @@ class Planner:
         return after({})
 
     def _choices(self, item: int, pods: Sequence[Pod], packing: Packing, moved: Container[int]) -> Iterator[str]:
-        pod, followers = pods[item], self._followers.of(pods[item])
-        if followers:
-            followers = self._followers.counting_on(pod, {each.uid for n, each in enumerate(pods) if n not in moved})
-        for node in (self.sizes.nodes[gap] for gap in packing.choices(item)):
-            held = not self.at_once or self._beforehand[pod.uid].allows_any([node])
-            if held and (not followers or self._followers.keep_company(followers, pod, node.name)):
-                yield node.name
+        pod, nodes = pods[item], (self.sizes.nodes[gap] for gap in packing.choices(item))
+        held = (node.name for node in nodes if not self.at_once or self._beforehand[pod.uid].allows_any([node]))
+        others = {each.uid for n, each in enumerate(pods) if n not in moved} if self._followers.of(pod) else ()
+        return self._parting_nobody(pod, held, others)
+
+    def _parting_nobody(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Iterator[str]:
+        followers = self._followers.counting_on(pod, yet_to_move)
+        return (node for node in nodes if not followers or self._followers.keep_company(followers, pod, node))
 
     def _moves(self, pods: Sequence[Pod], packing: Packing, judged: dict[int, Verdict]) -> list[Move]:
         """Those that were judged come first. For the others, only room was open."""

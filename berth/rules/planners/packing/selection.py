@@ -65,30 +65,33 @@ def _sorts(sizes: Ints, kinds: Ints, allowed: Flags) -> Iterator[tuple[Flags, In
 
 
 class Selection:
-    def __init__(self, moves: Ints, room: list[Limit], strict: list[Limit], effort: Effort) -> None:
-        """`moves` has each candidate's. The limits of `room` can be tightened by a margin."""
-        self._effort, self._moves, self._columns = effort, moves.astype(float), np.arange(len(moves), dtype=np.int32)
+    def __init__(self, costs: Ints, room: list[Limit], strict: list[Limit], effort: Effort, tolerance: float) -> None:
+        """`costs` has each candidate's. The limits of `room` can be tightened by a margin.
+
+        A solution will do once it is within the `tolerance`, as a share, of the bound.
+        """
+        self._effort, self._costs, self._columns = effort, costs.astype(float), np.arange(len(costs), dtype=np.int32)
         binding = [limit for limit in room if limit.weights.sum() > limit.most * _ROUNDING]
-        self._room = np.array([limit.weights / max(limit.most, 1) for limit in binding]).reshape(-1, len(moves))
+        self._room = np.array([limit.weights / max(limit.most, 1) for limit in binding]).reshape(-1, len(costs))
         self._most = np.array([min(limit.most, 1) for limit in binding])
         self._rows_of_room: dict[int, int] = {}
         """Few of them ever bind, so each joins the program when a solution breaks it."""
         self._highs = highspy.Highs()
-        options = {"output_flag": False, "threads": 1, "mip_max_nodes": _MOST_BRANCHES, "mip_rel_gap": 1e-3}
+        options = {"output_flag": False, "threads": 1, "mip_max_nodes": _MOST_BRANCHES, "mip_rel_gap": tolerance}
         for option in options.items():
             self._highs.setOptionValue(*option)
-        self._highs.addVars(len(moves), np.zeros(len(moves)), np.ones(len(moves)))
-        self._highs.changeColsIntegrality(len(moves), self._columns, np.ones(len(moves), np.uint8))
-        self._count, self._cost = (self._add(weights, math.inf) for weights in (np.ones(len(moves)), self._moves))
+        self._highs.addVars(len(costs), np.zeros(len(costs)), np.ones(len(costs)))
+        self._highs.changeColsIntegrality(len(costs), self._columns, np.ones(len(costs), np.uint8))
+        self._count, self._cost = (self._add(weights, math.inf) for weights in (np.ones(len(costs)), self._costs))
         for weights, most in strict:
             self._add(weights / max(most, 1), min(most, 1))
 
     def most_nodes(self, at_least: int, at_most: int, margin: float = 0) -> Choice | None:
-        choice = self._solve(-np.ones(len(self._moves)), (at_least, at_most), math.inf, margin)
+        choice = self._solve(-np.ones(len(self._costs)), (at_least, at_most), math.inf, margin)
         return choice and choice._replace(bound=min(-choice.bound, at_most))
 
-    def fewest_moves(self, count: int, at_most: float = math.inf, margin: float = 0) -> Choice | None:
-        return self._solve(self._moves, (count, count), at_most, margin)
+    def cheapest(self, count: int, at_most: float = math.inf, margin: float = 0) -> Choice | None:
+        return self._solve(self._costs, (count, count), at_most, margin)
 
     def forbid(self, nodes: Ints) -> None:
         """And so any set that has them all."""
@@ -99,11 +102,11 @@ class Selection:
         self._highs.addRow(-math.inf, most, len(used), used, weights[used])
         return int(self._highs.getNumRow()) - 1
 
-    def _solve(self, costs: Floats, counts: tuple[int, int], moves: float, margin: float) -> Choice | None:
+    def _solve(self, costs: Floats, counts: tuple[int, int], dearest: float, margin: float) -> Choice | None:
         highs, most = self._highs, self._most * (1 - margin)
         highs.changeColsCost(len(costs), self._columns, costs)
         highs.changeRowBounds(self._count, *counts)
-        highs.changeRowBounds(self._cost, -math.inf, moves)
+        highs.changeRowBounds(self._cost, -math.inf, dearest)
         for limit, row in self._rows_of_room.items():
             highs.changeRowBounds(row, -math.inf, most[limit])
         while True:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from itertools import tee
 
 from berth.api import keys
@@ -15,13 +15,18 @@ from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
 from berth.api.policy import Args, DeschedulerPolicy, MetricsUtilization, Profile
 from berth.api.preview import Preview
+from berth.api.quantity import Amounts
 from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
 from berth.api.times import format_duration, format_second, whole_second
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.verdict import Verdict, judge
+from berth.rules.placement.fit import used_on
 from berth.rules.planners.drain import as_job
+from berth.rules.planners.harm import CONSENT, harm_of
+from berth.rules.planners.measured import MeasuredUse
+from berth.rules.planners.node_data import NodeData, left_behind_by
 from berth.rules.planners.rebalance import filters
 from berth.rules.planners.rebalance.gauge import Gauge
 from berth.rules.planners.rebalance.strategies import propose, remark, why_idle, would_undo
@@ -29,6 +34,7 @@ from berth.rules.planners.rebalance.survey import Proposal, Survey
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.controllers import workload_of
+from berth.rules.workloads.replacement import as_recreated
 
 _UNMEASURED = Figures(trouble="measured use takes a cluster")
 
@@ -43,6 +49,8 @@ class Candidate:
     prospect: Verdict | None = None
     job: Json | None = None
     """None for a pod that needs no room, and is simply evicted."""
+    named: bool = False
+    """Whether its strategy names it, which is consent to a gap. One that balances could choose another pod."""
 
 
 class Cycle:
@@ -55,13 +63,18 @@ class Cycle:
         now: datetime,
         config: Config,
         figures: Mapping[MetricsUtilization, Figures] | None = None,
+        measured: Mapping[str, Amounts] | None = None,
     ) -> None:
+        """`measured` has what pods use, by their keys."""
         self._policy = policy
         self._now = now
         self._config = config
         self._forecast = Forecast(snapshot, now, config)
         self._world = self._forecast.world
         self._settled = self._forecast.play_open_jobs()
+        self._use = MeasuredUse(measured)
+        self._goes_by_use = bool(measured) and any(map(self._use.beyond_requests, self._world.pods))
+        self._data = cache(lambda: NodeData(snapshot, config.protections))
         self._forestalled: set[tuple[int, int]] = set()
         self._failures = [job for job in self._world.jobs if _failed_lately(job, now, config)]
         self._nodes = sorted((n for n in self._world.nodes if _is_surveyed(n, policy)), key=lambda node: node.name)
@@ -79,7 +92,8 @@ class Cycle:
                 if proposal.pod.uid in self._settled:
                     self._forestalled.add((id(profile), id(args)))
                 else:
-                    candidate = Candidate(profile.name, type(args).__name__, proposal.pod, proposal.reason)
+                    named = any(args is each for each in profile.deschedule)
+                    candidate = Candidate(profile.name, type(args).__name__, proposal.pod, proposal.reason, named=named)
                     if node_is_spent(proposal.pod.node):
                         most, node = self._policy.limits.per_node, proposal.pod.node
                         yield replace(candidate, refusal=f"The limit of {most} evictions on node {node} is reached")
@@ -103,10 +117,20 @@ class Cycle:
         if candidate.job is None or candidate.prospect is None:
             return candidate
         nodes = candidate.prospect.fitting
-        verdict = self._forecast.consider(read_job(candidate.job), candidate.pod, nodes)
+        job = _minding_gaps(candidate.job, False)
+        verdict = self._forecast.consider(read_job(job), candidate.pod, nodes)
         if verdict.obstacle:
             return replace(candidate, refusal=verdict.obstacle.message)
-        return replace(candidate, prospect=verdict)
+        return self._with_its_job(candidate, verdict, job)
+
+    def _with_its_job(self, candidate: Candidate, verdict: Verdict, job: Json) -> Candidate:
+        if not candidate.named and (why := self._lack_of_consent(candidate.pod, verdict)):
+            return replace(candidate, refusal=why)
+        return replace(candidate, prospect=verdict, job=_minding_gaps(job, not (candidate.named or verdict.gap)))
+
+    def _lack_of_consent(self, pod: Pod, verdict: Verdict) -> str:
+        harm = "" if self._config.rebalance.allow_gap else harm_of(pod, verdict, self._world)
+        return harm and f"{harm}; {CONSENT} allows that, or rebalance.allowGap in the configuration"
 
     def _steps(self) -> list[tuple[Profile, Args]]:
         profiles = self._policy.profiles
@@ -117,14 +141,29 @@ class Cycle:
     def _survey(self, profile: Profile) -> Survey:
         forecast, obstacle = self._forecast, partial(self._obstacle, profile)
         survey = Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
-        return replace(survey, forecast=forecast, job_for=partial(self._usual_job, profile), gauges=self._gauges)
+        return replace(
+            survey,
+            forecast=forecast,
+            job_for=partial(self._usual_job, profile),
+            gauges=self._gauges,
+            use=self._use,
+            allow_gap=self._config.rebalance.allow_gap,
+            is_harmless=lambda pod: not harm_of(pod, self._usual_verdict(profile, pod), self._world),
+            data_on=lambda node: next(self._data().pins(node), ""),
+        )
+
+    def _usual_verdict(self, profile: Profile, pod: Pod) -> Verdict:
+        return self._forecast.room_aside(self._usual_job(profile, pod), pod)
 
     def _usual_job(self, profile: Profile, pod: Pod) -> PodMigrationJob:
         return as_job(self._job(Candidate(profile.name, "", pod, ""), profile, _mode_for(pod), None))
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
-        candidate = Candidate(profile.name, "", pod, "")
-        return self._objection(profile, pod) or self._room_aside(candidate, profile, _mode_for(pod))
+        if why := self._objection(profile, pod):
+            return why
+        if (verdict := self._usual_verdict(profile, pod)).obstacle:
+            return verdict.obstacle.message
+        return self._use.unknown_size(pod, self._world) or self._lack_of_consent(pod, verdict)
 
     def _room_aside(self, candidate: Candidate, profile: Profile, mode: str) -> str:
         """What would keep the pod where it is, however much room the nodes had."""
@@ -137,6 +176,9 @@ class Cycle:
             return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
         if pod.active and pod.node and (why := gets_no_gate(pod.namespace, self._world)):
             return f"The replacement of pod {pod.key} could not be steered: {why}"
+        waived = filters.waivers(profile.evictor)
+        if pod.active and pod.node and (why := left_behind_by(pod, self._world, self._config.protections, waived)):
+            return f"Pod {pod.key} stays: {why}"
         workload = workload_of(pod, self._world).uid
         for job in self._failures:
             if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):
@@ -151,7 +193,9 @@ class Cycle:
             return replace(candidate, refusal=why)
         if pod.finished or not pod.node:
             return replace(candidate, refusal=self._room_aside(candidate, profile, EVICT_DIRECTLY))
-        anywhere = proposal.nodes is None and profile.evictor.node_selector is None
+        if why := "" if proposal.restart else self._use.unknown_size(pod, self._world):
+            return replace(candidate, refusal=why)
+        anywhere = proposal.nodes is None and profile.evictor.node_selector is None and not self._goes_by_use
         # A restart that has no room for two copies makes do with the pod's own.
         modes = [_mode_for(pod), *([RESERVATION_FIRST] if proposal.restart else [])]
         most = 1 if proposal.balances else CHOICES
@@ -164,9 +208,7 @@ class Cycle:
             nowhere_better = verdict.no_room and peek is not None and next(peek, None) is None
             return replace(candidate, refusal=proposal.otherwise if nowhere_better else verdict.obstacle.message)
         to = None if anywhere else NodeSelector.any_of(verdict.fitting)
-        return replace(
-            candidate, prospect=verdict, job=self._job(candidate, profile, mode, to, restart=proposal.restart)
-        )
+        return self._with_its_job(candidate, verdict, self._job(candidate, profile, mode, to, restart=proposal.restart))
 
     def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> Iterator[str]:
         selector, names = profile.evictor.node_selector, proposal.nodes
@@ -178,7 +220,16 @@ class Cycle:
             for node in nodes
             if (selector is None or selector.matches(node.labels))
             and not any(would_undo(args, survey, proposal.pod, node) for args, survey in others)
+            and self._can_bear(node, proposal.pod)
         )
+
+    def _can_bear(self, node: Node, pod: Pod) -> bool:
+        """With what the pod, and those that are there, use beyond their requests. The verdict goes by requests."""
+        if not self._goes_by_use or node.name == pod.node:
+            return True
+        new, there = as_recreated(pod, self._world), self._use.of_all(self._world.pods_on(node.name))
+        own, free = self._use.beyond_requests(new), node.allocatable - used_on(node.name, self._world) - there
+        return all((new.room + own)[name] <= free[name] for name in (own + there).amounts)
 
     def _job(
         self, candidate: Candidate, profile: Profile, mode: str, to: NodeSelector | None, *, restart: bool = False
@@ -193,6 +244,12 @@ class Cycle:
         annotations |= {keys.WAIVE: ",".join(waived)} if (waived := filters.waivers(profile.evictor)) else {}
         annotations |= {keys.MAY_RETURN: "true"} if restart else {}
         return job_for(candidate.pod, keys.FROM_REBALANCE, spec, annotations, to=to)
+
+
+def _minding_gaps(job: Json, no_gap: bool) -> Json:
+    """With `no_gap`, the job waits rather than leave one, whatever happens after it was planned."""
+    notes = {key: value for key, value in job["metadata"]["annotations"].items() if key != keys.NO_GAP}
+    return job | {"metadata": job["metadata"] | {"annotations": notes | ({keys.NO_GAP: "true"} if no_gap else {})}}
 
 
 def _mode_for(pod: Pod) -> str:

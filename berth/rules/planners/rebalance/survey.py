@@ -12,6 +12,7 @@ from berth.api.pod import Pod
 from berth.api.policy import Args, MetricsUtilization
 from berth.rules.moves.forecast import Forecast
 from berth.rules.placement.ranking import Ranking
+from berth.rules.planners.measured import MeasuredUse
 from berth.rules.planners.rebalance.gauge import Gauge
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import importance
@@ -54,6 +55,22 @@ class Survey:
     job_for: Callable[[Pod], PodMigrationJob] = lambda _: PodMigrationJob()
     """The job that a pod would get."""
     gauges: Mapping[MetricsUtilization, Gauge] = field(default_factory=dict)
+    use: MeasuredUse = field(default_factory=MeasuredUse)
+    allow_gap: bool = False
+    is_harmless: Callable[[Pod], bool] = lambda _: True
+    """Whether a pod's move would be neither a gap in service nor a restart of work."""
+    data_on: Callable[[str], str] = lambda _: ""
+    """The data for which a node must not be emptied; empty if it has none."""
+
+    def harmless_first(self, pods: Iterable[Pod]) -> Iterator[Pod]:
+        """Otherwise in their order. Each is judged only when it is asked for."""
+        harmful = []
+        for pod in pods:
+            if self.is_harmless(pod):
+                yield pod
+            else:
+                harmful.append(pod)
+        yield from harmful
 
     def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
         """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""

@@ -22,7 +22,7 @@ from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.gaps import Puzzle, solve
 from tests.support import make
 from tests.support.cast import Cast
-from tests.support.objects import pod
+from tests.support.objects import NOW, pod
 
 JOB = PodMigrationJob(spec=JobSpec(mode="Auto"))
 NODES = "abcde"
@@ -96,8 +96,53 @@ def replay(forecast, moves):
         assert (verdict.obstacle, verdict.mode, verdict.gap) == (None, move.verdict.mode, move.verdict.gap)
 
 
+def outages(pods, snapshot):
+    """Of these clusters' pods, only a StatefulSet's cannot surge, and those whose own rules leave no node to."""
+    forecast = Forecast(snapshot, NOW, Config())
+    return sum(forecast.room_aside(JOB, each).gap for each in pods)
+
+
+def can_roll_out(world):
+    """The Deployments for whose next pod some node has room."""
+    pods = (each for each in world.pods if each.controller.kind == "ReplicaSet")
+    twins = (replace(each, metadata=replace(each.metadata, uid="next")) for each in pods)
+    return {each.labels["app"] for each in twins if any(not misfit(each, node, world) for node in NODES)}
+
+
+def can_restart(world):
+    """The workloads whose last pod would have a node once it was deleted."""
+    last = {each.labels["app"]: each for each in sorted(world.pods, key=lambda each: each.name)}
+    return {
+        app for app, each in last.items() if any(not misfit(each, node, world, Assuming({each.uid})) for node in NODES)
+    }
+
+
 @pytest.mark.parametrize("seed", seeds(25))
-def test_consolidation_frees_the_most_nodes_by_the_fewest_moves(seed):
+def test_by_default_it_frees_the_most_nodes_that_it_can_with_no_outage_and_no_rollout_wedged(seed):
+    stage = random_cluster(random.Random(seed), 7)
+    snapshot, now = stage.snapshot, stage.now
+    surging = can_roll_out(snapshot)
+    restarting = can_restart(snapshot) - surging
+
+    def is_well(world):
+        return surging <= can_roll_out(world) and restarting <= can_restart(world)
+
+    def can_be_freed(nodes):
+        forecast, pods = Forecast(snapshot, now, Config(), nodes), [p for n in nodes for p in snapshot.pods_on(n)]
+        return not outages(pods, snapshot) and can_all_move(forecast, pods, nodes, lambda: is_well(forecast.world))
+
+    plan = consolidate(snapshot, Wishes(NODES), now, Config(), Effort(6))
+
+    replay(forecast := Forecast(snapshot, now, Config(), plan.nodes), plan.moves)
+    assert is_well(forecast.world)
+    assert not any(move.verdict.gap for move in plan.moves)
+    # Where pods must follow others, the search may miss a plan.
+    if len(plan.nodes) < len(NODES) - 1 and not snapshot.following_pods():
+        assert not any(map(can_be_freed, combinations(NODES, len(plan.nodes) + 1)))
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_full_packing_frees_the_most_nodes_by_the_fewest_outages_and_then_moves(seed):
     stage = random_cluster(random.Random(seed), 7)
     snapshot, now = stage.snapshot, stage.now
 
@@ -105,13 +150,14 @@ def test_consolidation_frees_the_most_nodes_by_the_fewest_moves(seed):
         return [each for node in nodes for each in snapshot.pods_on(node)]
 
     sets = (nodes for count in range(len(NODES)) for nodes in combinations(NODES, count))
-    ranked = sorted(sets, key=lambda nodes: (-len(nodes), len(pods_on(nodes))))
+    ranked = sorted(sets, key=lambda nodes: (-len(nodes), outages(pods_on(nodes), snapshot), len(pods_on(nodes))))
     best = next(
         nodes for nodes in ranked if can_all_move(Forecast(snapshot, now, Config(), nodes), pods_on(nodes), nodes)
     )
 
-    plan = consolidate(snapshot, Wishes(NODES), now, Config(), Effort(6))
+    plan = consolidate(snapshot, Wishes(NODES, allow_gap=True, keep_free=0), now, Config(), Effort(6))
 
+    assert outages(pods_on(plan.nodes), snapshot) == outages(pods_on(best), snapshot)
     assert (len(plan.nodes), len(plan.moves)) == (len(best), len(pods_on(best)))
     assert plan.most_nodes >= len(plan.nodes)
     assert plan.fewest_moves <= len(plan.moves)
@@ -132,7 +178,7 @@ def all_fit(forecast, waiting, nodes):
 
 
 @pytest.mark.parametrize("seed", seeds(25))
-def test_room_is_made_by_the_fewest_moves(seed):
+def test_room_is_made_by_the_fewest_outages_and_then_moves(seed):
     stage = random_cluster(dice := random.Random(seed), 9)
     snapshot, now, rule = stage.snapshot, stage.now, dice.choice(RULES)("big")
     waiting = [
@@ -162,20 +208,24 @@ def test_room_is_made_by_the_fewest_moves(seed):
     def held(each, node):
         return Search(each, snapshot).allows_any([snapshot.nodes.get(node)])
 
-    def is_possible(count):
+    def is_possible(down, count):
         for nodes in product(NODES, repeat=len(waiting)):
             there = [each for node in sorted(set(nodes)) for each in snapshot.pods_on(node)]
-            if any(works(nodes, victims) for victims in combinations(there, count)):
+            sets = (victims for victims in combinations(there, count) if sum(p.uid in frail for p in victims) == down)
+            if any(works(nodes, victims) for victims in sets):
                 return True
         return False
 
-    fewest = next(filter(is_possible, range(10)), None)
+    frail = {each.uid for each in snapshot.pods if outages([each], snapshot)}
+    best = next((cost for cost in product(range(len(frail) + 1), range(10)) if is_possible(*cost)), None)
 
-    plan = make_room(waiting, snapshot, now, Config(), Effort(6), {})
+    plan = make_room(waiting, snapshot, now, Config(), Effort(6), {}, allow_gap=True)
+    careful = make_room(waiting, snapshot, now, Config(), Effort(6), {})
 
-    assert (len(plan.moves) if plan.nodes else None) == fewest
+    assert ((sum(move.verdict.gap for move in plan.moves), len(plan.moves)) if plan.nodes else None) == best
+    assert ((0, len(careful.moves)) if careful.nodes else None) == (best if best and not best[0] else None)
     if plan.nodes:
-        assert plan.fewest_moves <= fewest
+        assert plan.fewest_moves <= best[1]
         replay(forecast, plan.moves)
         assert all_fit(forecast, waiting, plan.nodes)
 

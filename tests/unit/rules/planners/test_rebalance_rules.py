@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.api import keys
-from berth.api.config import Config
+from berth.api.config import Config, RebalanceConfig
 from berth.api.schemas.policy import read_policy
 from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.planners.rebalance.strategies import would_undo
@@ -22,7 +22,10 @@ OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 0}}
 
 
 def candidates(objects, **policy):
-    cycle = Cycle(read_policy(make.policy(**policy)), Snapshot(objects), NOW + timedelta(minutes=1), Config())
+    """Most of these pods are their controller's only one, so gaps are allowed. No pod is measured to use anything."""
+    snapshot, config = Snapshot(objects), Config(rebalance=RebalanceConfig(allow_gap=True))
+    idle = {pod.key: {} for pod in snapshot.pods}
+    cycle = Cycle(read_policy(make.policy(**policy)), snapshot, NOW + timedelta(minutes=1), config, measured=idle)
     for candidate in cycle.candidates(lambda _: False):
         if not candidate.refusal:
             cycle.accept(candidate)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from berth.api.pod import Pod
 from berth.api.policy import RemovePodsViolatingInterPodAntiAffinity
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import selected_by
@@ -9,14 +10,20 @@ from berth.rules.planners.rebalance.survey import Proposal, Survey, in_scope
 
 
 def propose(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey) -> Iterator[Proposal]:
-    snapshot, nodes = survey.snapshot, {node.name for node in survey.nodes}
-    for pod in in_scope((pod for pod in snapshot.repelling_pods() if pod.node in nodes), args):
-        for term in pod.spec.repulsions:
-            here = snapshot.domain(pod.node, term.topology_key)
-            others = selected_by(term, pod, snapshot, Assuming())
-            near = in_scope(
-                (o for o in others if here is not None and snapshot.domain(o.node, term.topology_key) == here), args
-            )
-            if near:
-                yield Proposal(pod, f"it shares its {term.topology_key} with {near[0].key}, against its anti-affinity")
-                break
+    nodes = {node.name for node in survey.nodes}
+    pods = in_scope((pod for pod in survey.snapshot.repelling_pods() if pod.node in nodes), args)
+    for pod in survey.harmless_first(pod for pod in pods if _conflict(args, survey, pod)):
+        if reason := _conflict(args, survey, pod):
+            yield Proposal(pod, reason)
+
+
+def _conflict(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey, pod: Pod) -> str:
+    snapshot = survey.snapshot
+    for term in pod.spec.repulsions:
+        here = snapshot.domain(pod.node, term.topology_key)
+        others = selected_by(term, pod, snapshot, Assuming()) if here is not None else []
+        if near := in_scope(
+            (other for other in others if snapshot.domain(other.node, term.topology_key) == here), args
+        ):
+            return f"it shares its {term.topology_key} with {near[0].key}, against its anti-affinity"
+    return ""

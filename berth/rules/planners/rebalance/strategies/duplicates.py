@@ -22,7 +22,7 @@ def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
     for pods in (pods for pods in groups.values() if len({pod.node for pod in pods}) < len(pods)):
         eligible, counts = _eligible(pods[0], survey), Counter(pod.node for pod in pods)
         share = math.ceil(len(pods) / len(eligible)) if len(eligible) > 1 else len(pods)
-        for pod in pods:
+        for pod in survey.harmless_first([pod for pod in pods if counts[pod.node] > share]):
             if counts[pod.node] > share:
                 levels = [count for count in (0, *counts.values()) if count < share]
                 emptier = (name for name in survey.fewest_first(counts.__getitem__, levels, pod) if name in eligible)

@@ -22,6 +22,7 @@ _SECONDS = 1
 
 def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     from berth.rules.planners.packing.emptying import empty_nodes
+    from berth.rules.planners.packing.keeping import Keeping
     from berth.rules.planners.packing.rehousing import Planner
     from berth.rules.planners.packing.sizes import Sizes
 
@@ -31,12 +32,13 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         return
     pods_on = {node.name: [pod for pod in survey.pods_on(node, args) if _must_go(args, pod)] for node in under}
     # Moving only some of its pods would free no node.
-    pins = {node.name: wish_to_be_kept(node, snapshot) or _objection(pods_on[node.name], survey) for node in under}
+    pins = {node.name: _pin(node, pods_on[node.name], survey) for node in under}
     candidates = {node: pods for node, pods in pods_on.items() if pods and not pins[node]}
     in_use = [node for node in survey.nodes if pods_on.get(node.name, True) or _has_others(node, survey)]
     forecast = survey.forecast or Forecast(snapshot, survey.now, Config())
-    planner = Planner(forecast, Sizes(in_use, snapshot), survey.job_for, Effort(_SECONDS))
-    plan = empty_nodes(planner, candidates, len(candidates), [])
+    sizes = Sizes(in_use, snapshot, use=survey.use)
+    planner = Planner(forecast, sizes, survey.job_for, Effort(_SECONDS), allow_gap=survey.allow_gap)
+    plan = empty_nodes(planner, candidates, len(candidates), [], Keeping(planner))
     for pod, destination, _ in _node_by_node(plan.moves):
         yield Proposal(pod, f"node {pod.node} is under-used", [destination], balances=True, optional=True)
     filled = {move.destination for move in plan.moves}
@@ -51,8 +53,9 @@ def why_idle(args: HighNodeUtilization, survey: Survey) -> str:
     return too_few(args, under) or "no under-used node has a pod that it may move"
 
 
-def _objection(pods: list[Pod], survey: Survey) -> str:
-    return next(filter(None, map(survey.objection, pods)), "")
+def _pin(node: Node, pods: list[Pod], survey: Survey) -> str:
+    of_the_node = wish_to_be_kept(node, survey.snapshot) or survey.data_on(node.name)
+    return of_the_node or next(filter(None, map(survey.objection, pods)), "")
 
 
 def _has_others(node: Node, survey: Survey) -> bool:

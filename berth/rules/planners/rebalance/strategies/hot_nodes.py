@@ -85,9 +85,11 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     for node in heat.hot():
         pods = survey.pods_on(node, args, lambda pod: gauge.knows(pod) and not is_part_of_its_node(pod))
         pods, moved = [pod for pod in pods if args.evictable_namespaces.admits(pod.namespace)], 0
-        while moved != most and (choice := heat.best_of(pods, node)):
+        harmless = list(filter(survey.is_harmless, pods))
+        while moved != most and (choice := heat.best_of(harmless, node) or heat.best_of(pods, node)):
             pod, resource, load = choice
             pods.remove(pod)
+            harmless = [other for other in harmless if other is not pod]
             reason = f"node {node.name} is at {load:.0f}% of its {resource}, above {heat.target[resource]:.0f}%"
             if why := gauge.resting(pod):
                 yield Proposal(pod, reason, [], why)

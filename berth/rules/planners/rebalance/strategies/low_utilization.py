@@ -37,7 +37,7 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     over = [node for node in survey.nodes if exceeding(node, snapshot, target)]
     for node in sorted(over, key=lambda node: -load(node, snapshot, args.thresholds)):
         moved, most = 0, args.eviction_limits.node
-        for pod in survey.pods_on(node, args):
+        for pod in survey.harmless_first(survey.pods_on(node, args)):
             excess = exceeding(node, snapshot, target)
             if not excess or moved == most:
                 break

@@ -27,6 +27,8 @@ def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
             skew = counts[domains.of_nodes.get(pod.node, "")] - domains.least(counts)
             if skew <= spread.max_skew:
                 break
+            most = counts[domains.of_nodes.get(pod.node, "")]
+            pod = next(survey.harmless_first(p for p in untried if counts[domains.of_nodes.get(p.node, "")] == most))
             untried.remove(pod)
             emptier = _emptier(pod, domains, counts, survey)
             if soft := spread.when_unsatisfiable != "DoNotSchedule":  # Mending one constraint must not break another.
