@@ -162,6 +162,7 @@ def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> D
         keep_cordoned=True,
         uncordon_on_failure=True,
         moves=planned_moves([move for move in found.moves if move.pod.node in nodes]),
+        only_planned=True,
     )
 
 

@@ -29,6 +29,7 @@ from berthctl.source import Source
 from berthctl.terminal.output import Progress, is_data, say
 
 _MOST_PODS = 256
+_FOR_A_SIBLING = "UnavailablePerWorkloadLimit"
 
 
 class _Round(NamedTuple):
@@ -131,13 +132,22 @@ def _carry_out(session: Session, pods: Sequence[Pod], plan: RoomPlan, patience: 
     with Progress() as progress:
         follower = Follower(session.client, cache, progress)
 
+        busy_at = session.now()
+
         def trouble() -> str:
+            nonlocal busy_at
             with cache.reading() as snapshot:
                 born = [child for job in jobs for child in snapshot.jobs_started_by(job) if child.uid not in children]
             for child in born:
                 children[child.uid] = child
                 follower.add(child)
             every = [follower.latest(job) for job in (*jobs, *children.values())]
+            # With none of them moving, one that waits for a sibling to be Ready may well wait for ever.
+            waiting = [job for job in every if job.parent_uid and not job.ended]
+            if not waiting or any(job.under_way or job.status.reason != _FOR_A_SIBLING for job in waiting):
+                busy_at = session.now()
+            elif patience and session.now() > busy_at + patience:
+                return waiting[0].status.message
             return next(filter(None, (_trouble_of(job, session, patience) for job in every)), "")
 
         cause, may_try_again = "the command failed", False

@@ -65,6 +65,7 @@ class DrainSpec(Struct, frozen=True):
     keep_cordoned: bool = False
     uncordon_on_failure: bool = False
     moves: tuple[PlannedMove, ...] = ()
+    only_planned: bool = False
 
 
 class Departure(Struct, frozen=True):

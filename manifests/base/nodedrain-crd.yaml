@@ -120,6 +120,9 @@ spec:
                       destination: {type: string, minLength: 1, maxLength: 253}
                       mode: {type: string, enum: [Auto, Surge, ReservationFirst]}
                       noGap: {type: boolean, description: Wait rather than evict the workload's last Ready pod.}
+                onlyPlanned:
+                  description: Move no running pod that `moves` does not list. Its node is then not drained.
+                  type: boolean
                 parallel:
                   description: Moves at a time, within the cluster's own limits.
                   type: integer

@@ -44,6 +44,12 @@ def rollouts(snapshot: Snapshot) -> Iterator[Rollout]:
             yield Rollout(reference, max(pods, key=_newest), surges)
         elif pods:  # It begins with the highest ordinal.
             yield Rollout(reference, max(pods, key=lambda pod: (len(pod.name), pod.name)), False)
+    for replica_set in _all(snapshot, ReplicaSet):
+        # Other kinds, such as Argo's Rollout, use ReplicaSets as a Deployment does.
+        if (owner := replica_set.controller) and snapshot.workload(replica_set.namespace, owner) is None:
+            pods = [pod for pod in snapshot.children(replica_set.uid) if pod.active and pod.node]
+            above = Reference("", owner.kind, replica_set.namespace, owner.name, replica_set.uid)
+            yield from [Rollout(above, max(pods, key=_newest), True)] if pods else ()
 
 
 def surging_daemons(snapshot: Snapshot) -> Iterator[Pod]:
