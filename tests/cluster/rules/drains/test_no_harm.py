@@ -10,7 +10,7 @@ PRIMARY = {"role": "primary"}
 
 
 def rows(cluster, *flags, status=0):
-    return cluster.berth_json("drain", "a", *flags, status=status)["pods"]
+    return sorted(cluster.berth_json("drain", "a", *flags, status=status)["pods"], key=lambda row: row["pod"])
 
 
 def test_a_primarys_outage_is_foreseen_and_measured(cluster):
