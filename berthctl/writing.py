@@ -11,6 +11,7 @@ from berth.rules.plan import Action
 
 ROUND_SECONDS = 0.3
 _PATIENCE_SECONDS = 5
+_LEAST_ROUNDS = 3
 
 
 class Writer:
@@ -43,16 +44,16 @@ class Writer:
     def until_none_left(self, due: Callable[[], Iterable[Sequence[Action]]]) -> list[str]:
         """Asks again and again which writes are due. Returns why some still are, once they have stopped dwindling."""
         fewest: int | None = None
-        since: float | None = None
+        since, rounds = 0.0, 0
         while plans := [actions for actions in due() if actions]:
             if fewest is None or len(plans) < fewest:
-                fewest, since = len(plans), None
-            elif since and time.monotonic() > since + _PATIENCE_SECONDS:
+                fewest, since, rounds = len(plans), time.monotonic(), 0
+            elif rounds >= _LEAST_ROUNDS and time.monotonic() > since + _PATIENCE_SECONDS:
                 writes = (write for actions in plans for write in map(write_in, actions) if write)
                 whys = (self.refusal_of(w.target.uid) or f"cannot {w}: it keeps changing" for w in writes)
                 return list(dict.fromkeys(whys))
             done = [self.apply(actions) for actions in plans]
-            since = since or time.monotonic()
-            if not all(done):
+            rounds += 1
+            if rounds > 1 or not all(done):
                 time.sleep(ROUND_SECONDS)
         return []

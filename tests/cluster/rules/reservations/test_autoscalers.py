@@ -7,7 +7,7 @@ import pytest
 
 from berth.api.times import format_second
 from tests.support import make
-from tests.support.autoscalers import cluster_autoscaler_adds_a_node_for, karpenter_adds_a_node_for
+from tests.support.autoscalers import cluster_autoscaler_adds_a_node_for, karpenter_adds_a_node_for, launches_for
 from tests.support.evicting import INTERCEPT, evict, label_namespace, let_through
 from tests.support.read import annotations, eventually, labels, message, name, node_of, phase, ready, uid
 
@@ -61,6 +61,31 @@ def test_a_move_from_an_uncordoned_node_gets_a_new_one_and_never_its_own(cluster
         "b",
     }
     eventually(lambda: not berths_labels(cluster))
+
+
+@pytest.mark.parametrize(
+    ("autoscaler", "taint"),
+    [
+        ("karpenter", "karpenter.sh/disrupted"),
+        pytest.param("cluster-autoscaler", "ToBeDeletedByClusterAutoscaler", marks=pytest.mark.soak),
+    ],
+)
+def test_no_node_is_added_in_a_scale_down(cluster, autoscaler, taint):
+    label_namespace(cluster, INTERCEPT)
+    cluster.add_nodes(a=2)
+    pods = [*cluster.run(make.deployment("web")), *cluster.run(make.workload("StatefulSet", "db"))]
+    cluster.add_nodes(b=2)  # Room for both once, and not twice.
+    cluster.kubectl("taint", "node", "a", f"{taint}=1:NoSchedule")
+
+    for pod in pods:  # Once only, as a Karpenter that heeds the marks would.
+        assert evict(cluster, pod)[0] == 429
+        cluster.until_gone(pod)
+
+    eventually(lambda: [node_of(pod) for pod in cluster.list("Pod") if ready(pod)] == ["b", "b"])
+    now = datetime.now(UTC)
+    moments = cluster.history.states("Pod", lambda pod: "startTime" in pod["status"] or node_of(pod) != "a")
+    assert not any(launches_for(autoscaler, "a", {"b": 2}, pods, now) for pods in moments)
+    assert cluster.fewest_ready("web") == 1
 
 
 def test_a_standing_keeper_is_not_to_be_disrupted_unless_its_reservation_says_so(cluster):

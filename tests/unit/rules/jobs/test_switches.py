@@ -59,6 +59,17 @@ def test_in_a_pause_a_recreate_deployment_does_not_run_twice(stage, created, mea
     assert stage[new].status.nominated_node_name == ("" if meanwhile in ("room deleted", "another gate") else "b")
 
 
+def test_a_paused_moves_hold_does_not_keep_out_the_replacement_of_a_pod_that_somebody_else_evicts(stage):
+    old = stage.serving()
+    job = stage.move(old)
+    stage.add(PAUSE)
+    stage.place(stage.reservation_of(job))
+
+    stage.delete(old)
+
+    assert (stage[job].status.reason, stage.holds()) == ("MissingPod", [])
+
+
 def without_controllers(stage):
     stage._loops.clear()
     stage._due.clear()
