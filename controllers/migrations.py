@@ -19,7 +19,7 @@ from berth.engine.pacing import Pacing, culprit_in
 from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
-from berth.rules.jobs.marking import plan_marks
+from berth.rules.jobs.marking import plan_marks, plan_neighbours
 from berth.rules.jobs.previewing import awaiting_preview, may_change, preview_by_its_drain, spent_previews
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
@@ -51,6 +51,7 @@ def migration_controllers(config: Config) -> list[Controller]:
         ),
         Controller("destinations", lambda node, snapshot, _: plan_destination(node, snapshot), _destinations),
         Controller("scale-down-marks", partial(plan_marks, config=config), _moved_or_marked),
+        Controller("scale-down-neighbours", partial(plan_neighbours, config=config), _sources),
     ]
 
 
@@ -60,6 +61,11 @@ def _moved_or_marked(change: Change) -> Iterator[str]:
             yield obj.spec.pod_ref.key
         elif isinstance(obj, Pod) and keys.SCALE_DOWN_MARKS in obj.annotations:
             yield obj.key
+
+
+def _sources(change: Change) -> list[str]:
+    started = change.kind is PodMigrationJob and change.alters(_claim_on_its_pod)
+    return [job.from_node for job in change.versions if job.under_way] if started else []
 
 
 def _claim_on_its_pod(job: PodMigrationJob) -> object:

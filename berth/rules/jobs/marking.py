@@ -22,9 +22,10 @@ from berth.rules import wakeups
 from berth.rules.jobs.report import Report
 from berth.rules.moves.callers import EMPTYING, is_being_emptied
 from berth.rules.moves.doom import last_moment
-from berth.rules.plan import Plan, annotate
+from berth.rules.plan import Plan, annotate, independently
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.scale_down import is_scaled_down, marks_on, users_value
+from berth.rules.workloads.protections import is_part_of_its_node
+from berth.rules.workloads.scale_down import cluster_autoscaler_removes, is_scaled_down, marks_on, users_value
 
 _MARKS = (keys.DO_NOT_DISRUPT, keys.SCALE_UP_DELAY)
 _SHORTEST_TERM = timedelta(seconds=10)
@@ -37,22 +38,30 @@ def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> P
     if pod is None or not pod.node or pod.terminating:
         return Plan()
     job = snapshot.open_job_for(pod)
-    if job is None and keys.SCALE_DOWN_MARKS not in pod.annotations:
+    if job is None and keys.SCALE_DOWN_MARKS not in pod.annotations and not _could_be_crowded_out(pod, snapshot):
         return Plan()
-    plan = Plan(waits=[wakeups.on_node_state(pod.node), wakeups.on_pause()])
-    if job:
-        plan += Plan(waits=[wakeups.on(Pod, key)])
+    moves = wakeups.on(Pod, key) if job else wakeups.on_moves_from(pod.node)
+    plan = Plan(waits=[wakeups.on_node_state(pod.node), wakeups.on_pause(), moves])
     if not (job and job.under_way) and (giving_back := _while_room_is_given_back(pod, snapshot, now)):
         return plan + giving_back
     term = max(config.interception.deadline, _SHORTEST_TERM)
-    limit = _limit(job, pod, snapshot, config) if job else now
-    wanted = _wanted(job, pod, snapshot) if job and now < limit else ()
+    limit = _limit(job, pod, snapshot, config) if job else FAR_FUTURE
+    wanted = _wanted(job, pod, snapshot) if now < limit else ()
     if not wanted:
         return plan + _write(pod, unmarking(pod))
     marks = marks_on(pod)
     lasting = marks and now < marks.until <= limit and (marks.until == limit or now < marks.until - term / 2)
     until = marks.until if marks and lasting else min(now + term, limit)
     return plan + _write(pod, _marking(pod, wanted, until)) + Plan(due=until if until == limit else until - term / 2)
+
+
+def plan_neighbours(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    """Gives the first marks to the pods that no job names. From then on each has a plan of its own."""
+    if not any(job.under_way for job in snapshot.jobs_from(node)):
+        return Plan()
+    plans = (plan_marks(pod.key, snapshot, now, config) for pod in _unmarked_neighbours(node, snapshot))
+    actions = independently(*(action for plan in plans for action in plan.actions))
+    return Plan(actions, [wakeups.on_node_state(node), wakeups.on_pause()])
 
 
 def wait_for_marks(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan | None:
@@ -62,7 +71,10 @@ def wait_for_marks(report: Report, pod: Pod, snapshot: Snapshot, config: Config)
     if report.now >= min(due, _limit(job, pod, snapshot, config)) or job.move.intent_time:
         return None
     ends = (_lasts_until(pod, key, pod.annotations.get(key)) for key in _wanted(job, pod, snapshot))
-    return None if all(end > report.now for end in ends) else report.plan(due=due)
+    neighbours = _unmarked_neighbours(pod.node, snapshot)
+    if all(end > report.now for end in ends) and not neighbours:
+        return None
+    return report.plan(due=due) + Plan(waits=[wakeups.on(Pod, other.key) for other in neighbours])
 
 
 def unmarking(pod: Pod) -> dict[str, str | None]:
@@ -70,7 +82,23 @@ def unmarking(pod: Pod) -> dict[str, str | None]:
     return _changes(pod, {key: users_value(pod, key) for key in _MARKS} | {keys.SCALE_DOWN_MARKS: None})
 
 
-def _wanted(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Collection[str]:
+def _unmarked_neighbours(node: str, snapshot: Snapshot) -> list[Pod]:
+    pods = snapshot.pods_on(node) if cluster_autoscaler_removes(snapshot.nodes.get(node)) else ()
+    unmarked = (pod for pod in pods if not marks_on(pod) and not snapshot.open_job_for(pod))
+    return [pod for pod in unmarked if _could_be_crowded_out(pod, snapshot)]
+
+
+def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
+    """cluster-autoscaler still gives a marked pod room in its simulation, and may then find none for a neighbour."""
+    if not cluster_autoscaler_removes(snapshot.nodes.get(pod.node)) or snapshot.paused:
+        return False
+    counted = pod.active and not pod.hold_role and not is_part_of_its_node(pod)
+    return counted and any(job.under_way and job.move.reservation for job in snapshot.jobs_from(pod.node))
+
+
+def _wanted(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collection[str]:
+    if job is None:
+        return (keys.SCALE_UP_DELAY,) if _could_be_crowded_out(pod, snapshot) else ()
     # Whoever empties the node by evictions may be an autoscaler with a taint of its own.
     asked = job.annotations.get(keys.OCCASION) == EMPTYING and is_being_emptied(pod, snapshot)
     if not (asked or is_scaled_down(snapshot.nodes.get(pod.node))) or pod.finished:
@@ -78,7 +106,6 @@ def _wanted(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Collection[st
     if EVICT_DIRECTLY in (job.spec.mode, job.move.mode) or (snapshot.paused and not pod.released):
         return ()
     # Karpenter must go on counting a pod that has no room yet, or it would consolidate that room away.
-    # cluster-autoscaler gives marked pods their room all the same, and would add a node for the ones that queue.
     return _MARKS if job.under_way else (keys.SCALE_UP_DELAY,)
 
 

@@ -71,7 +71,8 @@ def test_without_controllers_a_pause_finishes_the_move_itself(cluster):
 def as_helms_hook(cluster):
     documents = rendered()
     roles = (documents.get((kind, "berth-uninstall"), {"rules": []}) for kind in ("ClusterRole", "Role"))
-    return cluster.kubeconfig_with(*(rule for role in roles for rule in role["rules"]))
+    rules = (rule for role in roles for rule in role["rules"])
+    return cluster.kubeconfig_with(*sorted(rules, key=lambda rule: "resourceNames" in rule))
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,20 @@ def test_karpenter_still_counts_a_pod_that_is_only_queued():
     assert (karpenter_seeks_room_for(pod, stage.now), cluster_autoscaler_waits_for(pod, stage.now)) == (True, True)
 
 
+def test_cluster_autoscaler_adds_no_node_for_a_neighbour_whose_room_it_gives_to_the_moving_pod():
+    stage = Watched()
+    old, neighbour = stage.serving(cpu=2), stage.serving("neighbour", cpu=2)
+    taint(stage, TAINTS["cluster-autoscaler"])
+    stage.autoscaler = "cluster-autoscaler"
+
+    job = stage.with_room(old, mode="Surge")
+    stage.advance(1000)
+    assert (stage[old].released, stage.launched_for) == (True, set())
+
+    stage.patch(job, spec={"abort": True})
+    assert stage[neighbour].annotations == {}
+
+
 def test_they_end_when_the_eviction_would_be_let_through():
     stage, old = scaling_down("karpenter")
     job = stage.move(old)
