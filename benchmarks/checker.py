@@ -13,8 +13,11 @@ class BadPlan(Exception):
     pass
 
 
-def check(objects: Iterable[bytes], plan: _Json) -> None:
-    """Each move has its room beforehand, freed nodes end up empty, and the waiting pods fit where they are told to."""
+def check(objects: Iterable[bytes], plan: _Json, *, rollouts: bool = False) -> None:
+    """Each move has its room beforehand, freed nodes end up empty, and the waiting pods fit where they are told to.
+
+    With `rollouts`, each workload that had room for one more pod still has.
+    """
     every = [json.loads(each) for each in objects]
     nodes = {each["metadata"]["name"]: each for each in every if each["kind"] == "Node"}
     pods = {(each["metadata"]["namespace"], each["metadata"]["name"]): each for each in every if each["kind"] == "Pod"}
@@ -32,6 +35,8 @@ def check(objects: Iterable[bytes], plan: _Json) -> None:
             free[where[key]].update(_requests(pods[key]))
         where[key] = node
 
+    models = {owner["uid"]: pod for pod in pods.values() for owner in pod["metadata"].get("ownerReferences", ())}
+    could_roll_out = [pod for pod in models.values() if rollouts and _has_room(pod, nodes.values(), free)]
     for row in plan["pods"]:
         if where[row["namespace"], row["pod"]] not in cleared or row["destination"] in cleared:
             raise BadPlan(f"{row['pod']} does not go from a cleared node to another one")
@@ -40,6 +45,14 @@ def check(objects: Iterable[bytes], plan: _Json) -> None:
         put((row["namespace"], row["pod"]), row["node"])
     if occupied := set(plan.get("nodes", ())) & set(where.values()):
         raise BadPlan(f"{min(occupied)} is not empty")
+    left = [node for name, node in nodes.items() if name not in cleared]
+    if wedged := next((pod for pod in could_roll_out if not _has_room(pod, left, free)), None):
+        raise BadPlan(f"{wedged['metadata']['name']} has no room left for a rollout")
+
+
+def _has_room(pod: _Json, nodes: Iterable[_Json], free: dict[str, Counter[str]]) -> bool:
+    size = _requests(pod)
+    return any(size <= free[node["metadata"]["name"]] and _may_run(pod, node) for node in nodes)
 
 
 def _amounts(quantities: dict[str, str]) -> Counter[str]:

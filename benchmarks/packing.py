@@ -25,17 +25,25 @@ from sandbox.errors import SandboxError
 _TO_FREE = {"m3": {12: (41, 41), 15: (93, 93), 18: (176, 185), 21: (337, 344)}}
 _TO_HOUSE = {"openb": {1: (2, 2), 8: (18, 19), 32: (101, 103)}}
 _PROVEN = "proven fewest"
+_FULL = "--keep-free=0"  # What the bounds and the proven figures are for.
 
 
 def measure(run: Run) -> Iterator[Figure]:
     for trace in traces_in(run.clusters):
         objects, seconds, known = list(trace_objects(trace, 1)), list[float](), _TO_FREE.get(trace.name, {})
-        most = _plan(objects, seconds, "consolidate")
+        most = _plan(objects, seconds, "consolidate", _FULL)
         yield Figure(
             f"Nodes freed on {trace.name}", "", [len(most["nodes"])], "upper bound", [most["mostNodes"]], compared=False
         )
+        usual = _plan(objects, seconds, "consolidate")
+        what = f"Nodes freed on {trace.name}, with room kept for rollouts"
+        yield Figure(what, "", [len(usual["nodes"])], "upper bound", [usual["mostNodes"]], compared=False)
         for nodes, (fewest, target) in known.items():
-            plan = most if nodes == len(most["nodes"]) else _plan(objects, seconds, "consolidate", f"--nodes={nodes}")
+            plan = (
+                most
+                if nodes == len(most["nodes"])
+                else _plan(objects, seconds, "consolidate", _FULL, f"--nodes={nodes}")
+            )
             yield _moves(f"Moves to free {nodes} nodes of {trace.name}", plan, fewest, target)
         for count, (fewest, target) in _TO_HOUSE.get(trace.name, {}).items():
             plan = _plan([*objects, *waiting_pods(count)], seconds, "make-room", "-n", WAITING, "-l", f"app={WAITING}")
@@ -45,7 +53,7 @@ def measure(run: Run) -> Iterator[Figure]:
     holds = f'"namespace":"{keys.HOLDS_NAMESPACE}"'.encode()  # A node with reserved room is never freed.
     kinds = listed.keys() - {Reservation}
     objects = [_as_recorded(kind, obj) for kind in listed if kind in kinds for obj in listed[kind] if holds not in obj]
-    most = _plan(objects, seconds := [], "consolidate")
+    most = _plan(objects, seconds := [], "consolidate", _FULL)
     yield Figure(
         "Nodes freed of 5,000 generated ones",
         "",
@@ -76,7 +84,11 @@ def _plan(objects: Sequence[bytes], seconds: list[float], *arguments: str) -> Js
     if done.returncode:
         raise SandboxError(f"berth {' '.join(arguments)} found no plan: {done.stderr[-1000:]}")
     try:
-        check(objects, plan := dict(json.loads(done.stdout)))
+        check(
+            objects,
+            plan := dict(json.loads(done.stdout)),
+            rollouts="consolidate" in arguments and _FULL not in arguments,
+        )
     except BadPlan as error:
         raise SandboxError(f"the plan of berth {' '.join(arguments)} does not hold: {error}") from error
     return plan

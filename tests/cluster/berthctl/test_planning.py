@@ -11,6 +11,7 @@ from tests.support.read import cordoned, eventually, labels, name, node_of, phas
 
 GPU = make.FAKE
 SLOW = make.slow(ready=1)
+ALL_OUT = ("--allow-gap", "--keep-free=0")
 
 
 def place(cluster, apps):
@@ -68,14 +69,14 @@ def test_nodes_are_freed_as_planned_and_then_nothing_more_moves(cluster):
     cluster.guard(make.budget("web", minAvailable=1))
     cluster.enforce("!has(object.spec.hostPID)", make.pod("p", hostPID=True))
 
-    plan = cluster.berth_json("consolidate", "--dry-run")
-    report = cluster.berth_json("consolidate")
+    plan = cluster.berth_json("consolidate", *ALL_OUT, "--dry-run")
+    report = cluster.berth_json("consolidate", *ALL_OUT)
 
     assert_went_as_planned(cluster, plan, report, apps)
     assert closed(cluster) == plan["nodes"] == report["nodes"]
     assert (len(closed(cluster)), homes(cluster)["strict"]) == (3, "d")
     assert not set(homes(cluster).values()) & set(closed(cluster))
-    assert cluster.berth_json("consolidate")["pods"] == []
+    assert cluster.berth_json("consolidate", *ALL_OUT)["pods"] == []
 
 
 def test_when_a_stranger_takes_planned_room_the_rest_is_planned_again(cluster):
@@ -84,7 +85,7 @@ def test_when_a_stranger_takes_planned_room_the_rest_is_planned_again(cluster):
     apps = [(make.deployment(f"app-{n}", cpu=2, annotations=make.slow(ready=2)), node) for n, node in enumerate("abcd")]
     place(cluster, apps)
     command = subprocess.Popen(
-        cluster.berth_command("consolidate", "--replan-after=2s", "-o", "json"), stdout=subprocess.PIPE
+        cluster.berth_command("consolidate", "--keep-free=0", "--replan-after=2s", "-o", "json"), stdout=subprocess.PIPE
     )
     first = eventually(lambda: next(filter(node_of, cluster.list("PodMigrationJob")), None))
     (second,) = {move["destination"] for move in cluster.list("NodeDrain")[0]["spec"]["moves"]} - {node_of(first)}
@@ -105,7 +106,7 @@ def test_with_no_gap_and_loose_limits_a_set_keeps_serving_and_a_second_command_a
     cluster.add_nodes(a=2, b=8, c=1)
     db = make.workload("StatefulSet", "db", 2, spec={"podManagementPolicy": "Parallel"}, annotations=make.slow(ready=3))
     place(cluster, [(db, "a"), (make.deployment("large", cpu=4), "b")])
-    flags = ["consolidate", "--no-gap", "--nodes=1", "-l", f"{make.HOST} in (a,c)"]
+    flags = ["consolidate", "--no-gap", "--keep-free=0", "--nodes=1", "-l", f"{make.HOST} in (a,c)"]
     cluster.cordon("c")
     first = subprocess.Popen(cluster.berth_command(*flags))
     eventually(lambda: cluster.list("PodMigrationJob"))
@@ -115,6 +116,47 @@ def test_with_no_gap_and_loose_limits_a_set_keeps_serving_and_a_second_command_a
     report = cluster.berth_json(*flags)
 
     assert (report["nodes"], len(cluster.list("NodeDrain")), cluster.fewest_ready("db", 2)) == (["a"], 1, 1)
+
+
+def test_kube_systems_pods_move_as_planned_and_a_rollout_finishes_afterwards(cluster):
+    cluster.add_nodes(old=4)
+    dns = make.deployment("dns", 2, cpu="100m", priorityClassName="system-cluster-critical", annotations=SLOW)
+    cluster.run(dns, "kube-system")
+    cluster.cordon("old")
+    cluster.add_nodes(a=4, b=4, c=4, d=4)
+    web = cluster.create(make.deployment("web", 2, cpu="100m", affinity=make.apart_from("web")))
+    cluster.ready_pods("web", 2)
+    cluster.cordon("old", False)
+    spare = next(node for node in "abcd" if node not in map(node_of, cluster.pods("web")))
+
+    report = cluster.berth_json("consolidate", "-l", f"{make.HOST}!={spare}")
+
+    assert (len(report["nodes"]), "old" in report["nodes"], closed(cluster)) == (2, True, report["nodes"])
+    assert "old" not in map(node_of, cluster.ready_pods("dns", 2, "kube-system"))
+    assert {phase(job) for job in cluster.list("PodMigrationJob")} == {"Succeeded"}
+    cluster.patch(web, {"spec": {"template": {"metadata": {"labels": {"release": "2"}}}}})
+    eventually(lambda: [labels(pod).get("release") for pod in cluster.pods("web") if ready(pod)] == ["2", "2"])
+
+
+def test_a_killed_command_leaves_no_cordon_and_pods_are_not_piled_beyond_their_use(cluster):
+    cluster.add_nodes(a=4, b=4, c=4)
+    hungry = [(make.deployment(f"cache-{node}", requests={}, annotations=make.using(3)), node) for node in "bc"]
+    place(cluster, [(make.deployment("web", cpu="100m"), "a"), *hungry])
+    for node in "bc":  # No room can be held there.
+        cluster.patch(make.node(node), {"metadata": {"annotations": make.slow(pull="never")}})
+    command = subprocess.Popen(cluster.berth_command("consolidate", "--replan-after=1s"))
+    drain = eventually(lambda: cluster.list("NodeDrain"))[0]
+    command.kill()
+    command.wait()
+
+    cluster.until_phase(drain, "Failed")
+
+    assert drain["spec"]["nodeNames"] == ["a"]
+    assert any(map(cordoned, cluster.history.of(cluster.get(make.node("a")) | {"kind": "Node"})))
+    assert (closed(cluster), homes(cluster)["web"]) == ([], "a")
+    for node in "bc":
+        cluster.patch(make.node(node), {"metadata": {"annotations": dict.fromkeys(make.slow(pull="never"))}})
+    eventually(lambda: not cluster.holds())
 
 
 def gpu_cluster(cluster, gpus, **fields):

@@ -202,3 +202,11 @@ def test_the_benchmarks_checker_can_fail(sparse, change, fault):
     change(plan)
     with pytest.raises(BadPlan, match=fault):
         check(objects, plan)
+
+
+def test_the_benchmarks_checker_sees_a_wedged_rollout(stage):
+    stage.serving("web", cpu=3)
+    objects = [json.dumps(each) for each in stage.manifests()]
+    check(objects, planned(stage, "consolidate"), rollouts=True)
+    with pytest.raises(BadPlan, match="rollout"):
+        check(objects, planned(stage, "consolidate --keep-free 0"), rollouts=True)

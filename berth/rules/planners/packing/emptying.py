@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.api.pod import Pod
+from berth.rules.placement.fit import footprint
 from berth.rules.planners.packing.gaps import Ints
 from berth.rules.planners.packing.keeping import Keeping
 from berth.rules.planners.packing.rehousing import Move, Planner
@@ -136,11 +137,17 @@ class _Search:
             self._best, self._crowding = Emptying(nodes, moves), crowding
 
     def _to_take(self, coming: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
-        """More nodes each time; first those that most of these pods could use, and then the dearest to empty."""
-        sizes = self._planner.sizes
-        uses = np.bincount(np.concatenate([sizes.gaps_for(sizes.shape_of(p)) for p in coming]), None, len(sizes.nodes))
-        ranked = sorted(nodes, key=lambda node: (-uses[sizes.place_of[node]], -self._cost_of[node]))
-        return set(ranked[: max(2**rounds // 2, 1)])
+        """One for each of these pods, shared where it can be. If that has not helped, the dearest to empty too."""
+        sizes, ranked = self._planner.sizes, sorted(nodes, key=lambda node: -self._cost_of[node])
+        places, taken = [sizes.place_of[node] for node in ranked], set[str]()
+        rooms = (sizes.unrequested[places] >= sizes.of(footprint([pod])) for pod in coming)
+        fits = np.array(
+            [room.all(axis=1) & sizes.open_to(pod)[places] for pod, room in zip(coming, rooms, strict=True)]
+        )
+        while fits.any():
+            taken.add(ranked[best := int(fits.sum(axis=0).argmax())])
+            fits = fits[~fits[:, best]]
+        return taken.union(ranked[: max(2**rounds // 4, not taken)])
 
     def _to_keep(self, homeless: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
         """About as many as would take the homeless pods, and more each time; first those that have most of them."""

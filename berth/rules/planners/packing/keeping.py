@@ -41,6 +41,11 @@ class _Wanted:
     def lasting(self) -> bool:
         return self.need.lasting and not self.alone
 
+    @property
+    def plain(self) -> bool:
+        """Whether any gap that is large enough will do, and others can share that."""
+        return not (self.lasting or self.particular or self.need.instead_of)
+
 
 _Places = Mapping[_Wanted, int]
 
@@ -59,6 +64,7 @@ class Keeping:
         self._selectors: dict[str, list[LabelSelector]] = defaultdict(list)
         self._kept: _Places = {}
         self._tries = 0
+        self._homeless: Sequence[Pod] = ()
         spent = planner.effort.spent
         self._wanted = self._with_room_now([self._want(need) for need in needs])
         planner.effort.spent = spent  # That was no part of the search.
@@ -71,15 +77,16 @@ class Keeping:
         """What has kept a set of nodes from being emptied, in the order in which it did."""
 
     def rehouse(self, pods: Sequence[Pod], closed: Collection[str]) -> Rehousing:
-        """If every pod has room but a need has none, the answer has the needs, as `crowded_out`."""
+        """The `homeless` may be so for the sake of a need. Needs for which no room could be set aside are named."""
         found, self._kept = self._planner.rehouse(pods, closed), {}
         if found.homeless or not (unmet := self._unmet(found.moves, closed, {})):
             return found
         self._tries = _TRIES_FOR_FEW if len(pods) <= _FEW_PODS else _TRIES_FOR_MANY
+        self._homeless = ()
         if better := self._setting_aside(unmet, found, pods, closed, {}):
             return better
         self.costly |= dict.fromkeys(each.need.what for each in unmet)
-        return Rehousing(crowded_out=[each.need.pod for each in unmet])
+        return Rehousing(homeless=self._homeless, crowded_out=[each.need.pod for each in unmet])
 
     def holds_after(self, moves: Sequence[Move], closed: Collection[str]) -> bool:
         """For other destinations of the pods that were last rehoused."""
@@ -87,7 +94,9 @@ class Keeping:
 
     def left_beside_them(self, moves: Sequence[Move], closed: Collection[str]) -> Ints:
         """By node and resource, what is unrequested after the moves and one way of meeting the needs."""
-        return self._free_after(moves, closed) - self._room(self._places(moves, closed, self._kept), moves)
+        return self._free_after(moves, closed) - self._room(
+            self._places(moves, closed, self._kept), self._margin(moves)
+        )
 
     def limits(self, pods_on: Mapping[str, Sequence[Pod]]) -> Iterator[Limit]:
         """What no set of emptied nodes can exceed, if the needs are to be met."""
@@ -141,14 +150,13 @@ class Keeping:
         alone = self._places((), (), {})
         lesser = (each.need.otherwise for each in self._wanted if each not in alone)
         self._wanted = self._distinct(replace(self._want(need), alone=True) for need in lesser if need)
-        return self._distinct((*met, *alone, *self._places((), (), {})))
+        return _without_the_implied(self._distinct((*met, *alone, *self._places((), (), {}))))
 
     def _distinct(self, wanted: Iterable[_Wanted]) -> list[_Wanted]:
         """The hardest to place first, without those that another stands for or that no plan can hurt."""
         found: dict[object, _Wanted] = {}
         for each in (each for each in wanted if not self._keeps_its_own_room(each)):
-            plain = not (each.lasting or each.particular or each.need.instead_of)
-            found.setdefault((each.shape, each.alone) if plain else each, each)
+            found.setdefault((each.shape, each.alone) if each.plain else each, each)
         return sorted(found.values(), key=lambda each: (int(each.allowed.sum()), -self._bulk(each)))
 
     def _keeps_its_own_room(self, wanted: _Wanted) -> bool:
@@ -168,7 +176,7 @@ class Keeping:
         """A node for each need that has one after the moves."""
         free, found = self._free_after(moves, closed), {}
         unsteered, margin = self._planner.unsteered(moves), self._margin(moves)
-        spoken_for = self._room({each: gap for each, gap in kept.items() if not each.lasting}, ())
+        spoken_for = self._room({each: gap for each, gap in kept.items() if not each.lasting}, 0)
         with self._planner.after(self._that_matter(moves), closed if self._is_particular() else ()):
             for each in sorted(self._wanted, key=lambda each: (not each.alone, not each.lasting, each not in kept)):
                 room = free - spoken_for if each.lasting and each not in kept else free
@@ -222,18 +230,22 @@ class Keeping:
         self, unmet: list[_Wanted], last: Rehousing, pods: Sequence[Pod], closed: Collection[str], kept: _Places
     ) -> Rehousing | None:
         """Tries each node for the hardest of the needs, with the likeliest one for each of the others."""
-        left = self._free_after(last.moves, closed)
+        at_rest, left = self._free_after((), closed), self._free_after(last.moves, closed)
+        margin = self._margin(last.moves)
         with self._planner.after(self._that_matter(last.moves), closed if self._is_particular() else ()):
             roomy = {each: np.flatnonzero(self._fitting(each, self._sizes.unrequested)).tolist() for each in unmet}
             welcome = {each: set(self._passing_its_rules(each, gaps)) for each, gaps in roomy.items()}
 
         def choices(wanted: _Wanted, places: _Places) -> list[int]:
             """Those first from which the least would have to go elsewhere."""
-            before = self._room(places, last.moves)
+            before = self._room(places, margin)
+            beneath = self._room({each: gap for each, gap in places.items() if each.lasting}, 0) + margin
             after = (
-                before + wanted.size if wanted.lasting else np.maximum(before, self._base(places, last) + wanted.size)
+                np.maximum(before, margin) + wanted.size
+                if wanted.lasting
+                else np.maximum(before, beneath + wanted.size)
             )
-            fits = wanted.allowed & (after <= self._free_after((), closed)).all(axis=1)
+            fits = wanted.allowed & (after <= at_rest).all(axis=1)
             displaced = (np.maximum(after - left, 0) - np.maximum(before - left, 0)) @ self._scale
             gaps = np.flatnonzero(fits)
             gaps = gaps[np.lexsort(((after - before)[gaps] @ self._scale, displaced[gaps]))].tolist()
@@ -250,7 +262,8 @@ class Keeping:
             # These keep pods away that would bar the need. One that only counts for a skew would distort it.
             guards = (e for e in places if e.particular and (_repels(e) or places[e] not in welcome.get(e, ())))
             company = [self._without_size(each, places[each]) for each in guards]
-            found = self._planner.rehouse(pods, closed, self._room(places, last.moves), company)
+            found = self._planner.rehouse(pods, closed, self._room(places, margin), company)
+            self._homeless = self._homeless or found.homeless
             # No move may count on the company of a pod that is not there.
             if found.homeless or (company and not self._planner.can_make(found.moves, closed)):
                 continue
@@ -261,10 +274,7 @@ class Keeping:
                 return better
         return None
 
-    def _base(self, places: _Places, last: Rehousing) -> Ints:
-        return self._room({each: gap for each, gap in places.items() if each.lasting}, ()) + self._margin(last.moves)
-
-    def _room(self, places: _Places, moves: Sequence[Move]) -> Ints:
+    def _room(self, places: _Places, margin: Ints | int) -> Ints:
         """Pending pods add up, and rollouts share."""
         lasting, shared = np.zeros_like(self._sizes.unrequested), np.zeros_like(self._sizes.unrequested)
         for each, gap in places.items():
@@ -273,7 +283,7 @@ class Keeping:
             elif not each.need.instead_of or self._name(gap) != each.need.instead_of.node:
                 shared[gap] = np.maximum(shared[gap], each.size)
         room = lasting + shared
-        return np.asarray(room + self._margin(moves) * room.any(axis=1, keepdims=True))
+        return np.asarray(room + margin * room.any(axis=1, keepdims=True))
 
     def _margin(self, moves: Sequence[Move]) -> Ints:
         """By node, what the replacements without a gate would take if they came there instead."""
@@ -295,6 +305,20 @@ class Keeping:
 
     def _name(self, gap: int) -> str:
         return self._sizes.nodes[gap].name
+
+
+def _without_the_implied(wanted: Sequence[_Wanted]) -> list[_Wanted]:
+    """Room for one pod is room for a smaller one that may use the same nodes. The hardest come first."""
+
+    def implies(hard: _Wanted, easy: _Wanted) -> bool:
+        larger = hard.alone <= easy.alone and (hard.size >= easy.size).all()
+        return bool(larger and not (hard.allowed & ~easy.allowed).any())
+
+    plain: list[_Wanted] = []
+    for each in (each for each in wanted if each.plain):
+        if not any(implies(other, each) for other in plain):
+            plain.append(each)
+    return [each for each in wanted if not each.plain or each in plain]
 
 
 def _repels(wanted: _Wanted) -> bool:
