@@ -10,9 +10,11 @@ from berth.api.config import PROTECTION_NAMES, Protections
 from berth.api.pod import Pod, PodStatus
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim
+from berth.rules.placement.topology import own_node_rules
 from berth.rules.placement.volumes import storage_of
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import is_part_of_its_node, local_data, protections
+from berth.rules.workloads.rollouts import without_pods
 
 _NAME = "metadata.name"
 _AREAS = ("zone", "region")
@@ -27,7 +29,7 @@ class NodeData:
         """Sets of nodes, such as a zone's, of which one must stay for a volume to be usable."""
         self._labelled: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._reaches: dict[NodeSelector, frozenset[str]] = {}
-        for node in snapshot.nodes if len(snapshot.volumes) else ():
+        for node in snapshot.nodes:
             for label in (*node.labels.items(), (_NAME, node.name)):
                 self._labelled[label].append(node.name)
         claims = {claim.spec.volume_name: claim for claim in snapshot[PersistentVolumeClaim]}
@@ -36,6 +38,10 @@ class NodeData:
             scratch = bool(claim and claim.controller and claim.controller.kind == "Pod")
             if (claim or volume.spec.claim_ref) and not (scratch and scratch_may_go):  # Or it has never held data.
                 self._note(volume, claim, "; use --delete-emptydir-data" * scratch)
+        for workload, pod in without_pods(snapshot):
+            if why := left_behind_by(pod, snapshot, config):
+                for node in self._named_by(pod):
+                    self._pins[node].append(f"{workload.kind} {workload.key} is scaled to 0, but {why}")
 
     def pins(self, node: str) -> Iterator[str]:
         """Why it must not be emptied. `left_behind_by` answers for the pods that run there."""
@@ -61,6 +67,13 @@ class NodeData:
                 self._pins[min(nodes)].append(f"No other node can reach {what}{remedy}")
         for node in holders:
             self._pins[node].append(f"It holds the data of {what}{remedy}")
+
+    def _named_by(self, pod: Pod) -> Collection[str]:
+        """The nodes that a template ties its pods to."""
+        if pod.node or (rules := own_node_rules(pod)) is None:
+            return [pod.node] if pod.node else ()
+        nodes = self._reach(rules)
+        return nodes if len(nodes) == 1 or all(map(self._names_nodes, rules.node_selector_terms)) else ()
 
     def _names_nodes(self, term: NodeTerm) -> bool:
         """Each CSI driver has a label of its own for that, so any label counts that no two nodes share."""

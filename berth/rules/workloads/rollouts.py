@@ -70,6 +70,13 @@ def missing_replicas(snapshot: Snapshot) -> Iterator[Missing]:
             yield Missing(_reference(workload), model, count)
 
 
+def without_pods(snapshot: Snapshot) -> Iterator[tuple[Reference, Pod]]:
+    """The workloads that are scaled to 0, each with the pod that it would make."""
+    for workload in _all(snapshot, Deployment, StatefulSet, ReplicationController):
+        if workload.spec.replicas == 0:
+            yield _reference(workload), _from_its_template(workload)
+
+
 def _all(snapshot: Snapshot, *kinds: type[Workload]) -> Iterator[Workload]:
     for kind in (kind for kind in kinds if snapshot.has(kind)):
         yield from sorted((each for each in snapshot[kind] if not each.terminating), key=lambda each: each.key)
