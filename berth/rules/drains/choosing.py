@@ -43,6 +43,7 @@ def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
         spec.parallel,
         lets_jobs_finish=bool(duration_in(spec.wait_for_jobs)),
         planned=spec.moves,
+        only_planned=spec.only_planned,
     )
 
 

@@ -19,6 +19,7 @@ from berth.api.workloads import Job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import no_handover
 from berth.rules.planners.reserved_room import keeps_reserved_room, name_of_reservation
+from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.protections import importance, local_data
 
@@ -41,6 +42,7 @@ class DrainOptions:
     group: str = ""
     """Names the moves that `parallel` counts together."""
     planned: tuple[PlannedMove, ...] = ()
+    only_planned: bool = False
 
     @cached_property
     def plan(self) -> dict[str, PlannedMove]:
@@ -69,6 +71,7 @@ class Item:
     treatment: Treatment
     why: str = ""
     job: Json | None = None
+    ungated: bool = False
 
     @property
     def unheld(self) -> bool:
@@ -113,13 +116,14 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
         return Item(pod, Treatment.LET_FINISH, why)
     if objections := _needs_consent(pod, options, config):
         return Item(pod, Treatment.REFUSE, "; ".join(objections))
+    ungated = bool(gets_no_gate(pod.namespace, snapshot))
     why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
-    return Item(pod, Treatment.MOVE, why, _job(pod, EVICT_DIRECTLY if why else options.mode, options))
+    return Item(pod, Treatment.MOVE, why, _job(pod, EVICT_DIRECTLY if why else options.mode, options, ungated), ungated)
 
 
 def job_with_room(item: Item, options: DrainOptions, rather: str = "") -> Json:
     """Its job in the drain's own mode, perhaps with a node to prefer."""
-    return _job(item.pod, options.mode, options, rather)
+    return _job(item.pod, options.mode, options, item.ungated, rather)
 
 
 def as_job(manifest: Json) -> PodMigrationJob:
@@ -136,6 +140,8 @@ def _left_to_finish(pod: Pod, options: DrainOptions) -> str:
         return ""
     if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "wait-completed":
         return f"it is left to finish, being labelled {keys.DRAIN_BEHAVIOUR}=wait-completed"
+    if options.only_planned and pod.key not in options.plan:
+        return "it has come since the moves were planned"
     of_a_job = pod.controller is not None and workload_kind(pod.controller) is Job
     return "it is left to finish, within waitForJobs" if of_a_job and options.lets_jobs_finish else ""
 
@@ -151,7 +157,7 @@ def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list
     return objections
 
 
-def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
+def _job(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: str = "") -> Json:
     # What kubectl would evict with these flags is not protected from this drain. What somebody has asked to keep is.
     annotations = {keys.WAIVE: "barePods,daemonSetPods,localStorage,systemCriticalPods"}
     if pod.finished:
@@ -167,9 +173,10 @@ def _job(pod: Pod, mode: str, options: DrainOptions, rather: str = "") -> Json:
     grace = {"gracePeriodSeconds": options.grace_period} if options.grace_period >= 0 else None
     elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
     if mode != EVICT_DIRECTLY and (planned := options.plan.get(pod.key)):
-        mode, rather = planned.mode or mode, ""
+        # The scheduler places a replacement without a gate, perhaps on the node that was planned for the next one.
+        mode, rather = planned.mode or mode, planned.destination if ungated else ""
         annotations |= {keys.NO_GAP: "true"} if planned.no_gap else {}
-        elsewhere = intersect((elsewhere, NodeSelector.named("In", planned.destination)))
+        elsewhere = intersect((elsewhere, None if ungated else NodeSelector.named("In", planned.destination)))
         annotations[keys.PLANNED_NODE] = planned.destination
     return job_for(
         pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather
