@@ -16,12 +16,13 @@ from berth.rules.placement.fit import Misfits, needs_more_than_room, place
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import namespaces_of, selector_of, selects
 from berth.rules.planners.needs import Need
-from berth.rules.planners.packing.gaps import Flags, Ints
+from berth.rules.planners.packing.gaps import Flags, Ints, solve
 from berth.rules.planners.packing.rehousing import Move, Planner, Rehousing
 from berth.rules.planners.packing.selection import Limit
 from berth.rules.workloads.replacement import container_for
 
 _FEW_PODS = 30
+_FEW_WAITING = 8
 _TRIES_FOR_FEW, _TRIES_FOR_MANY = 16, 3
 _FOR_A_FIT = 3e-4
 
@@ -62,17 +63,19 @@ class Keeping:
         self._free_after = partial(planner.free_after, by_requests=True)
         self._scale = 1 / np.maximum(self._sizes.allocatable.max(axis=0, initial=0), 1)
         self._selectors: dict[str, list[LabelSelector]] = defaultdict(list)
+        """By namespace, those of the needs' rules."""
         self._kept: _Places = {}
         self._tries = 0
         self._homeless: Sequence[Pod] = ()
-        spent = planner.effort.spent
-        self._wanted = self._with_room_now([self._want(need) for need in needs])
-        planner.effort.spent = spent  # That was no part of the search.
+        self._wanted = [self._want(need) for need in needs]
         for pod in (each.need.pod for each in self._wanted if each.particular):
             for rule in (*pod.spec.attractions, *pod.spec.repulsions):
                 for namespace in namespaces_of(rule, pod, self._world):
                     self._selectors[namespace] += filter(None, [selector_of(rule, pod)])
             self._selectors[pod.namespace] += filter(None, (selector_of(each, pod) for each in pod.spec.hard_spreads))
+        spent = planner.effort.spent
+        self._wanted = self._with_room_now(self._wanted)
+        planner.effort.spent = spent  # That was no part of the search.
         self.costly: dict[str, None] = {}
         """What has kept a set of nodes from being emptied, in the order in which it did."""
 
@@ -83,7 +86,11 @@ class Keeping:
             return found
         self._tries = _TRIES_FOR_FEW if len(pods) <= _FEW_PODS else _TRIES_FOR_MANY
         self._homeless = ()
-        if better := self._setting_aside(unmet, found, pods, closed, {}):
+        if sum(each.lasting and not each.particular for each in unmet) > _FEW_WAITING:
+            better = self._packing_together(pods, closed)
+        else:
+            better = self._setting_aside(unmet, found, pods, closed, {})
+        if better:
             return better
         self.costly |= dict.fromkeys(each.need.what for each in unmet)
         return Rehousing(homeless=self._homeless, crowded_out=[each.need.pod for each in unmet])
@@ -226,6 +233,32 @@ class Keeping:
 
         return [move for move in moves if matters(move.pod)] if self._is_particular() else []
 
+    def _packing_together(self, pods: Sequence[Pod], closed: Collection[str]) -> Rehousing | None:
+        """For a queue of waiting pods. They get their nodes in one packing with the pods that move."""
+        waiting = [each for each in self._wanted if each.lasting and not each.particular]
+        puzzle = self._sizes.puzzle([*map(self._planner.shape, pods), *(each.shape for each in waiting)], closed)
+        if len((packing := solve(puzzle, self._planner.effort)).unplaced):
+            return None
+        return self._with_room_for(dict(zip(waiting, packing.gap_of[len(pods) :].tolist(), strict=True)), pods, closed)
+
+    def _with_room_for(
+        self,
+        places: _Places,
+        pods: Sequence[Pod],
+        closed: Collection[str],
+        margin: Ints | int = 0,
+        company: Sequence[Pod] = (),
+    ) -> Rehousing | None:
+        found = self._planner.rehouse(pods, closed, self._room(places, margin), company)
+        self._homeless = self._homeless or found.homeless
+        # No move may count on the company of a pod that is not there.
+        if found.homeless or (company and not self._planner.can_make(found.moves, closed)):
+            return None
+        if unmet := self._unmet(found.moves, closed, places):
+            return self._setting_aside(unmet, found, pods, closed, places)
+        self._kept = places
+        return found
+
     def _setting_aside(
         self, unmet: list[_Wanted], last: Rehousing, pods: Sequence[Pod], closed: Collection[str], kept: _Places
     ) -> Rehousing | None:
@@ -238,6 +271,7 @@ class Keeping:
 
         def choices(wanted: _Wanted, places: _Places) -> list[int]:
             """Those first from which the least would have to go elsewhere."""
+            self._planner.effort.spend(2e-4 + 5e-6 * len(places))
             before = self._room(places, margin)
             beneath = self._room({each: gap for each, gap in places.items() if each.lasting}, 0) + margin
             after = (
@@ -262,16 +296,8 @@ class Keeping:
             # These keep pods away that would bar the need. One that only counts for a skew would distort it.
             guards = (e for e in places if e.particular and (_repels(e) or places[e] not in welcome.get(e, ())))
             company = [self._without_size(each, places[each]) for each in guards]
-            found = self._planner.rehouse(pods, closed, self._room(places, margin), company)
-            self._homeless = self._homeless or found.homeless
-            # No move may count on the company of a pod that is not there.
-            if found.homeless or (company and not self._planner.can_make(found.moves, closed)):
-                continue
-            if not (more := self._unmet(found.moves, closed, places)):
-                self._kept = places
+            if found := self._with_room_for(places, pods, closed, margin, company):
                 return found
-            if better := self._setting_aside(more, found, pods, closed, places):
-                return better
         return None
 
     def _room(self, places: _Places, margin: Ints | int) -> Ints:

@@ -248,6 +248,15 @@ def test_pending_pods_and_declared_replicas_that_had_room_still_have_it(stage, w
     assert (len(plan(stage).nodes), len(plan(stage, keep_free=0).nodes)) == (freed, 3)
 
 
+def test_a_long_queue_is_packed_together_with_the_pods_that_move(stage):
+    for name in "cd":
+        stage.add_node(name)
+    stage.serving("web", replicas=4, node=[*"abcd"], cpu="100m")
+    for number in range(20):
+        stage.add(make.pod(f"queued-{number}", "500m", **GATED))
+    assert len(plan(stage).nodes) == 1
+
+
 def test_the_command_says_what_room_is_kept_for_and_what_can_no_longer_be_drained(stage):
     stage.add_node("c")
     stage.serving("web", replicas=2, node=["a", "b"], affinity=make.apart_from("web"))
