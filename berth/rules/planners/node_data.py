@@ -40,8 +40,8 @@ class NodeData:
                 self._note(volume, claim, "; use --delete-emptydir-data" * scratch)
         for workload, pod in without_pods(snapshot):
             if why := left_behind_by(pod, snapshot, config):
-                for node in self._named_by(pod):
-                    self._pins[node].append(f"{workload.kind} {workload.key} is scaled to 0, but {why}")
+                for name in self._named_by(pod):
+                    self._pins[name].append(f"{workload.kind} {workload.key} is scaled to 0, but {why}")
 
     def pins(self, node: str) -> Iterator[str]:
         """Why it must not be emptied. `left_behind_by` answers for the pods that run there."""
