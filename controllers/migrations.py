@@ -23,6 +23,7 @@ from berth.rules.jobs.marking import plan_marks, plan_neighbours
 from berth.rules.jobs.previewing import awaiting_preview, may_change, preview_by_its_drain, spent_previews
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.jobs.release import plan_released_pod
+from berth.rules.moves.callers import waits_for_a_person
 from berth.rules.moves.eligibility import target
 from berth.rules.moves.template import makes_its_own, reservation_of
 from berth.rules.wakeups import Change
@@ -69,7 +70,7 @@ def _sources(change: Change) -> list[str]:
 
 
 def _claim_on_its_pod(job: PodMigrationJob) -> object:
-    return job.under_way, job.ended, job.spec.paused, job.move.mode, job.annotations.get(keys.LAST_MOMENT)
+    return job.under_way, job.ended, waits_for_a_person(job), job.move.mode, job.annotations.get(keys.LAST_MOMENT)
 
 
 def _destinations(change: Change) -> Iterator[str]:

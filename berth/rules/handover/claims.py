@@ -16,7 +16,7 @@ from berth.rules import wakeups
 from berth.rules.handover.gates import kept_apart_until, let_go
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Announce, Delete, Plan, annotate, counting_on, without_figures
+from berth.rules.plan import Announce, Delete, Plan, Refresh, annotate, counting_on, without_figures
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.reservations.owed import is_owed
@@ -108,9 +108,9 @@ def _plan_gated(
 
 
 def _wait(pod: Pod, waiting: Waiting) -> Plan:
-    if pod.waiting and _gist(pod.waiting) == _gist(waiting):
-        return Plan()
     record = annotate(pod, {keys.WAITING_FOR: annotations.write(waiting)})
+    if pod.waiting and _gist(pod.waiting) == _gist(waiting):
+        return Plan([] if pod.waiting == waiting else [Refresh(record)])
     return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)]) + counting_on(waiting.reservation)
 
 

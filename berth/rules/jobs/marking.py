@@ -20,7 +20,7 @@ from berth.api.reservation import Reservation
 from berth.api.times import FAR_FUTURE, parse_duration, read_time
 from berth.rules import wakeups
 from berth.rules.jobs.report import Report
-from berth.rules.moves.callers import EMPTYING, is_being_emptied
+from berth.rules.moves.callers import EMPTYING, is_being_emptied, waits_for_a_person
 from berth.rules.moves.doom import last_moment
 from berth.rules.plan import Plan, annotate, independently
 from berth.rules.snapshot import Snapshot
@@ -113,7 +113,7 @@ def _limit(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -
     """Karpenter need not ask to evict a marked pod, so the marks must end once its eviction would be let through."""
     node = snapshot.nodes.get(pod.node) or Node()
     doom = last_moment(pod, node, None, config.interception)
-    paused = job.created + config.interception.deadline if job.spec.paused else None
+    paused = job.created + config.interception.deadline if waits_for_a_person(job) else None
     limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused)
     return min((limit for limit in limits if limit), default=FAR_FUTURE)
 

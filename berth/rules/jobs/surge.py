@@ -4,6 +4,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 
+from berth.api import keys
 from berth.api.config import Config, MigrationConfig
 from berth.api.job import BOUND_POD_READY, EVICTION, RELEASE, RESERVATION_BOUND
 from berth.api.meta import find_condition
@@ -110,6 +111,9 @@ def _finish_forward(
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
         return clock.pause(report)
+    if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # It may have become a leader meanwhile.
+        waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
+        return Plan(withdraw_request(report.job, pod), gap.waits, gap.due) + waiting
     nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
     attempt = attempt_eviction(report, pod, config, [*_replacements(report, snapshot), *nodes], verdict.budget)
     return attempt + Plan(due=bound if stop else None)

@@ -38,6 +38,11 @@ def asked_at(job: PodMigrationJob) -> datetime | None:
     return read_time(job.annotations.get(keys.ASKED_AT, ""))
 
 
+def waits_for_a_person(job: PodMigrationJob) -> bool:
+    """Paused by itself or with its drain. Its clock then stands still, but a caller's must not."""
+    return job.spec.paused or bool(job.drain_uid and job.status.reason == "Paused" and not job.move.clock_since)
+
+
 def unwanted(job: PodMigrationJob, snapshot: Snapshot, patience: timedelta) -> tuple[datetime, str] | None:
     """From when nobody wants a move that has not touched its pod, unless something changes; and why."""
     pod = snapshot.pods.get(job.spec.pod_ref.key)

@@ -23,6 +23,7 @@ from berth.rules.moves.callers import (
     asked_at,
     is_being_emptied,
     is_intercepted,
+    waits_for_a_person,
 )
 from berth.rules.moves.doom import last_moment
 from berth.rules.moves.eligibility import forbiddance
@@ -181,7 +182,7 @@ def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: st
 
 def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> timedelta:
     """Time behind other moves does not count, or a long queue would let healthy pods through."""
-    if job.spec.paused or not job.status.phase:
+    if waits_for_a_person(job) or not job.status.phase:
         return now - job.created
     if job.under_way or job.status.reason != "UnavailablePerWorkloadLimit":
         return job.move.time_used(now)

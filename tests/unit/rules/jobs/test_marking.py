@@ -1,6 +1,7 @@
 """No autoscaler adds a node for a pod that is being moved off one that it is removing."""
 
 from datetime import timedelta
+from random import Random
 
 import pytest
 
@@ -102,6 +103,26 @@ def test_the_users_own_values_come_back(own, ending):
     ENDINGS[ending](stage, old, job)
 
     assert stage[old].annotations == own
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_the_user_writes_meanwhile_no_node_is_added_and_the_last_value_stays(seed):
+    rng, own = Random(seed), {}
+    stage, old = scaling_down(rng.choice(list(TAINTS)))
+    job = stage.with_room(old, mode="Surge", ttl="0s")
+    autoscaler, stage.autoscaler = stage.autoscaler, ""
+    for _ in range(10):
+        key = rng.choice([keys.DO_NOT_DISRUPT, keys.SCALE_UP_DELAY])
+        own[key] = rng.choice([None, "1s", "2h", "false"])
+        stage.patch(old, metadata={"annotations": {key: own[key]}})
+        stage.advance(rng.randrange(900))
+        pods = [each for each in stage.manifests() if each["kind"] == "Pod"]
+        assert (stage[job].status.phase, launches_for(autoscaler, "a", {"b": 4}, pods, stage.now)) == ("Running", [])
+
+    stage.patch(job, spec={"abort": True})
+    stage.stop_holds()
+
+    assert stage[old].annotations == {key: value for key, value in own.items() if value}
 
 
 def test_uninstall_gives_them_back_too():

@@ -183,3 +183,17 @@ def test_a_surge_that_cannot_begin_takes_no_quota_from_one_that_can(stage):
         stage.with_room(pod, name, mode="Surge")
 
     assert (stage[first].released, stage[second].released) == (False, True)
+
+
+def test_a_surge_that_must_leave_no_gap_does_not_evict_a_pod_that_has_become_a_services_only_one(stage):
+    leader = {"role": "leader"}
+    stage.add(make.service("writes", leader))
+    old, new, _ = surging(stage, annotations={keys.NO_GAP: "true"})
+    stage.patch(old, metadata={"labels": leader})
+
+    stage.make_ready(new)
+    stage.advance(60)
+    assert stage.evictions == []
+
+    stage.patch(new, metadata={"labels": leader})
+    assert stage.evictions == [60]

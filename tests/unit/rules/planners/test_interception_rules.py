@@ -9,6 +9,7 @@ from berth.api.config import CertificateConfig, Config, InterceptionConfig, Limi
 from berth.api.times import format_second
 from berth.rules.jobs.queue import back_to_the_queue
 from berth.rules.planners.interception import Attempt, reply_to
+from tests.support import make
 from tests.support.cast import Cast
 from tests.support.objects import NOW
 
@@ -235,6 +236,15 @@ def test_somebody_elses_job_is_not_dropped_when_the_caller_gives_up():
     ask(stage, pod)
     stage.advance(300)
     assert stage[job].status.phase == "Pending"
+
+
+def test_a_paused_drains_job_holds_a_caller_off_only_until_the_deadline():
+    stage = stage_with({})
+    pod = stage.serving()
+    stage.patch(stage.add(make.drain("a")), spec={"paused": True})
+    assert ask(stage, pod) == "hold_off Moving"
+    stage.advance(600)
+    assert (len(stage.snapshot.jobs), ask(stage, pod)) == (1, "let_through Deadline")
 
 
 def moved(stage, old, job):
