@@ -17,7 +17,7 @@ spec:
     - name: berth
       expression: request.userInfo.username == "system:serviceaccount:berth-system:berth-controllers"
     - name: new-pod-or-image # Nothing else that is checked here can be changed later.
-      expression: >-
+      expression: |-
         request.operation == "CREATE" ||
         object.spec.containers.map(c, c.image) != oldObject.spec.containers.map(c, c.image) ||
         object.spec.?initContainers.orValue([]).map(c, c.image) !=
@@ -26,14 +26,14 @@ spec:
     - name: container
       expression: dyn(object.spec.containers[0])
     - name: contexts
-      expression: >-
+      expression: |-
         [dyn(object.spec).?securityContext.orValue({}), variables.container.?securityContext.orValue({})]
     - name: images # The controllers may not change the namespace.
-      expression: >-
+      expression: |-
         namespaceObject.metadata.?annotations[?"berth.dev/hold-images"].orValue("").split(",")
         .map(each, each.trim()).filter(each, each != "")
     - name: privileged
-      expression: >-
+      expression: |-
         !variables.contexts[0].?runAsNonRoot.orValue(false) ||
         !variables.contexts[0].?seccompProfile.hasValue() ||
         variables.contexts[1].?allowPrivilegeEscalation.orValue(true) ||
@@ -46,7 +46,7 @@ spec:
           c.?appArmorProfile.?type.orValue("") == "Unconfined" ||
           !(c.?seLinuxOptions.?type.orValue("") in ["", "container_t"]))
     - name: excess
-      expression: >-
+      expression: |-
         size(object.spec.containers) > 1 || has(object.spec.initContainers) ? "another container" :
         has(variables.container.command) || has(variables.container.args) ? "a command" :
         has(variables.container.lifecycle) || has(variables.container.livenessProbe) ||
@@ -64,7 +64,7 @@ spec:
     - expression: request.operation == "CREATE"
       message: Berth may not change the image of a hold
       reason: Forbidden
-    - expression: >-
+    - expression: |-
         object.metadata.?labels[?"berth.dev/hold"].orValue("") in ["seeker", "keeper"] ||
         (has(request.dryRun) && request.dryRun == true && object.metadata.?labels[?"berth.dev/probe"].hasValue())
       message: In berth-holds, Berth may create only holds, and this pod lacks their label
@@ -75,7 +75,7 @@ spec:
         ". If a mutating webhook adds that, exempt the namespace berth-holds from it"
       message: In berth-holds, Berth may create only holds
       reason: Forbidden
-    - expression: >-
+    - expression: |-
         size(variables.images) > 0 ? variables.container.image in variables.images :
         variables.container.image.matches("(^|[/-])pause(:[^/]*|@[^/]*)?$")
       messageExpression: >-

@@ -10,8 +10,10 @@ from berth.rules.plan import Delete, Plan
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.snapshot import Snapshot
+from berth.rules.workloads.awaited import pods_awaiting_their_turn
 
 _RESTART = timedelta(seconds=12)  # A Job makes its next pod after ten seconds.
+_RESTART_IN_TURN = timedelta(minutes=10)
 _LATELY = timedelta(minutes=1)
 
 
@@ -27,16 +29,21 @@ def wait_for_restarts(ledger: Ledger, node: str, snapshot: Snapshot, now: dateti
     if seeker is None or not had_none or host.created > seeker.created:  # No pod has left a new node.
         return None
     bound = find_condition(seeker.status.dated_conditions(), "PodScheduled").last_transition_time
-    if bound and now < bound + _RESTART:
-        message = f"Room has come free on node {node}, and is left for a moment to a pod that may be restarting"
-        return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=bound + _RESTART)
-    if any(_is_kept_out(pod, seeker, snapshot, now) for pod in snapshot.unschedulable_pods()):
-        return Plan([Delete(seeker)])
-    return None
+    if bound and (due := _left_open_until(bound, seeker, snapshot, now)):
+        message = f"Room has come free on node {node}, and is left for now to a pod that may be restarting"
+        return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
+    # One that may not preempt. An older pod has had its chance, so something else must be in its way.
+    new = (pod for pod in snapshot.unschedulable_pods() if not pod.hold_role and now < pod.created + _LATELY)
+    return Plan([Delete(seeker)]) if any(_needs_the_room(pod, seeker, snapshot) for pod in new) else None
 
 
-def _is_kept_out(pod: Pod, seeker: Pod, snapshot: Snapshot, now: datetime) -> bool:
-    """As one that may not preempt is. An older pod has had its chance, so something else must be in its way."""
-    if pod.hold_role or now >= pod.created + _LATELY:
-        return False
-    return not misfit(pod, seeker.node, snapshot, Assuming(gone={seeker.uid}))
+def _left_open_until(bound: datetime, seeker: Pod, snapshot: Snapshot, now: datetime) -> datetime | None:
+    if now < bound + _RESTART:
+        return bound + _RESTART
+    awaited = pods_awaiting_their_turn(snapshot) if now < bound + _RESTART_IN_TURN else ()
+    return now + _RESTART if any(_needs_the_room(pod, seeker, snapshot) for pod in awaited) else None
+
+
+def _needs_the_room(pod: Pod, seeker: Pod, snapshot: Snapshot) -> bool:
+    beside_it, without_it = (misfit(pod, seeker.node, snapshot, Assuming(gone=gone)) for gone in (set(), {seeker.uid}))
+    return bool(beside_it) and not without_it

@@ -1,10 +1,12 @@
 """Standing headroom and gangs, among strangers that would take any free room."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from berth.cluster.errors import ApiError
 from tests.support import make
-from tests.support.read import eventually, name, node_of, phase, unschedulable
+from tests.support.read import eventually, name, node_of, phase, uid, unschedulable
 
 
 def until_held(cluster, headroom, count, wanted=None):
@@ -85,6 +87,32 @@ def test_places_are_shaped_by_admission_survive_a_full_quota_and_go_with_the_wor
 
     cluster.delete(db)
     eventually(lambda: not cluster.holds() and not cluster.list("Reservation"))
+
+
+@pytest.mark.parametrize(
+    "scene",
+    ["another's place", *(pytest.param(each, marks=pytest.mark.soak) for each in ("controllers", "webhook", "paused"))],
+)
+def test_a_pod_that_restarts_on_a_full_cluster_comes_back(cluster, scene):
+    cluster.add_nodes(a=1)
+    (old,) = cluster.run(make.workload("StatefulSet", "db", annotations=make.slow(stop=2)))
+    cluster.create(make.deployment("web", 0))
+    whose = ("web", "Deployment") if scene == "another's place" else ("db", "StatefulSet")
+    cluster.until(cluster.create(make.headroom(*whose, replicas=1)), lambda obj: "Insufficient" in str(obj))
+    if scene in ("webhook", "paused"):  # It would get the room, so the place takes that over for the replacement.
+        cluster.until(cluster.create(make.pod("stranger")), unschedulable)
+
+    with ExitStack() as stack:
+        if scene == "webhook":
+            stack.enter_context(cluster.down("webhook"))
+        cluster.delete(old)
+        if scene == "controllers":
+            stack.enter_context(cluster.down("controllers"))
+        if scene == "paused":
+            eventually(lambda: any(hold["status"].get("nominatedNodeName") for hold in cluster.holds()))
+            cluster.berth("pause")
+
+        eventually(lambda: any(uid(pod) != uid(old) for pod in running(cluster, "db")))
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])

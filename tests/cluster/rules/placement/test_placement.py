@@ -233,6 +233,10 @@ def test_a_hold_takes_nothing_else_from_the_template(cluster):
     restricted = cluster.add_namespace(
         f"{cluster.namespace}-strict", {"pod-security.kubernetes.io/enforce": "restricted"}
     )
-    spec = {key: value for key, value in hold["spec"].items() if key != "nodeName"}
+    spec = {
+        key: value
+        for key, value in hold["spec"].items()
+        if key not in ("nodeName", "priorityClassName", "priority", "preemptionPolicy")
+    }
     cluster.create({"kind": "Pod", "metadata": {"name": "copy"}, "spec": spec}, restricted, dryRun="All")
     assert allocated(cluster.run(make.deployment("owner"))[0]) == "room"

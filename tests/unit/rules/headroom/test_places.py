@@ -235,6 +235,24 @@ def test_room_that_comes_free_is_kept_only_once_a_restarting_pod_has_had_its_cha
     assert (keepers(), any(hold.node for hold in stage.holds() if hold.hold_role == "seeker")) == (later, False)
 
 
+@pytest.mark.parametrize(
+    ("kind", "cpu", "kept_at_once"), [("StatefulSet", 2, False), ("Deployment", 2, False), ("StatefulSet", 5, True)]
+)
+def test_room_is_left_longer_to_a_pod_that_is_made_in_its_turn_and_would_fit(stage, kind, cpu, kept_at_once):
+    stage.serving(cpu=4)
+    stage.add_node("c", 10)
+    first = stage.serving("db", kind, 2, ["c"], {"strategy": {"type": "Recreate"}}, cpu=cpu)
+    stage.delete(first)
+    stage.add(make.headroom(replicas=1))
+    stage.find_no_room(places(stage)[0])
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stage.now}
+    stage.patch(*stage.holds(), spec={"nodeName": "b"}, status={"conditions": [bound]})
+    stage.advance(60)
+    assert bool(places(stage)[0].node) == kept_at_once
+    stage.advance(600)
+    assert places(stage)[0].node == "b"
+
+
 def test_no_place_is_kept_for_pods_that_could_not_take_it(stage):
     stage.serving(labels={keys.RESERVATION_IGNORED: "true"})
     assert (figures(stage, stage.add(make.headroom(replicas=1))), places(stage)) == ((0, 0, "ReservationsIgnored"), [])
