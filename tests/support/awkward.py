@@ -1,4 +1,4 @@
-"""Small awkward clusters, each from a seed, and what serves in them. The node to drain is called `old`."""
+"""Small awkward clusters, each from a seed, and what serves in them."""
 
 import random
 from collections import Counter
@@ -115,6 +115,18 @@ def _system(dice, app, pod):
     return App(manifest, namespace="kube-system")
 
 
+def _with_a_primary(dice, app, pod):
+    def promote(cluster, _, pods):
+        cluster.patch(pods[0], {"metadata": {"labels": {"primary": app}}})
+        cluster.create(make.service(app, {"primary": app}))
+
+    return App(make.workload(dice.choice(["Deployment", "StatefulSet"]), app, 2, **pod), 2, afterwards=[promote])
+
+
+def _unsized(_dice, app, _pod):
+    return App(make.deployment(app, requests={}, annotations=make.using("500m")))
+
+
 _KINDS = (
     *(_deployment, _deployment, _recreated, _served_by_hash, _plain_controller, _stateful, _outdated, _outdated),
     *(_with_a_helper, _privileged, _job, _spread, _spread, _apart, _protected, _system),
@@ -122,31 +134,46 @@ _KINDS = (
 
 
 def set_up(cluster, seed):
-    """Returns once nothing changes any more."""
+    """With a node to drain, called `old`. Returns once nothing changes any more."""
     dice = random.Random(seed)
     apps = [_app(dice, number) for number in range(dice.randint(3, 4))]
     others = _other_nodes(dice)
     cluster.add_nodes(make.node("old", 32, {make.ZONE: "a", "system": ""}), *others)
     made = [cluster.create(app.manifest, app.namespace) for app in apps]
 
-    def running(app):
-        return cluster.ready_pods(name(app.manifest), app.pods, app.namespace)
-
     for app in (app for app in apps if not app.spreads):
-        running(app)
+        cluster.ready_pods(name(app.manifest), app.pods, app.namespace)
     for node in others:
         cluster.cordon(name(node), cordoned=False)
     eventually(lambda: not any("unschedulable" in str(node["spec"]) for node in cluster.list("Node")))
-    for app, workload, pods in zip(apps, made, list(map(running, apps)), strict=True):
+    _settle(cluster, dice, apps, made, "old")
+
+
+def scatter(cluster, seed):
+    """For the planners: the scheduler spreads the pods over nodes that are too many for them."""
+    dice = random.Random(seed)
+    kinds = (*_KINDS, _deployment, _deployment, _deployment, _apart, _with_a_primary, _with_a_primary, _unsized)
+    apps = [_app(dice, number, kinds) for number in range(dice.randint(4, 5))]
+    zones = ["a", "b", *(dice.choice("ab") for _ in range(dice.randint(2, 3)))]
+    nodes = (
+        make.node(f"n{n}", dice.choice([4, 5, 6]), {make.ZONE: zone, "system": ""}) for n, zone in enumerate(zones)
+    )
+    cluster.add_nodes(*nodes)
+    _settle(cluster, dice, apps, [cluster.create(app.manifest, app.namespace) for app in apps], "n0")
+
+
+def _settle(cluster, dice, apps, made, node):
+    running = [cluster.ready_pods(name(app.manifest), app.pods, app.namespace) for app in apps]
+    for app, workload, pods in zip(apps, made, running, strict=True):
         for change in app.afterwards:
             change(cluster, workload, pods)
         if app.namespace is None and workload["kind"] != "Job" and dice.random() < 0.3:
             _add_budget(cluster, dice, name(workload))
-    _add_house_rules(cluster, dice)
+    _add_house_rules(cluster, dice, node)
 
 
-def _app(dice, number):
-    kind = dice.choice(_KINDS)
+def _app(dice, number, kinds=_KINDS):
+    kind = dice.choice(kinds)
     pod = {"cpu": dice.choice(["500m", 1, 1, 2]), "tolerations": dice.choice([[], _TOLERANT])}
     return kind(dice, f"{kind.__name__.strip('_').replace('_', '-')}-{number}", pod)
 
@@ -172,11 +199,11 @@ def _add_budget(cluster, dice, app):
     cluster.until(budget, lambda b: b["status"].get("observedGeneration") and b["status"]["currentHealthy"] == healthy)
 
 
-def _add_house_rules(cluster, dice):
+def _add_house_rules(cluster, dice, node):
     if dice.random() < 0.3:
         cluster.until(cluster.create(make.pod("too-large", 99)), unschedulable)
     if dice.random() < 0.2:
-        cluster.patch(cluster.run(make.pod("done", 0, nodeName="old")), {"status": {"phase": "Succeeded"}}, "status")
+        cluster.patch(cluster.run(make.pod("done", 0, nodeName=node)), {"status": {"phase": "Succeeded"}}, "status")
     if dice.random() < 0.4:
         cluster.create(make.limit_range(defaultRequest={"cpu": "750m"}))
         eventually(lambda: "750m" in str(cluster.create(make.pod("p", requests={}), dryRun="All")))
