@@ -23,7 +23,8 @@ def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
         or pod.namespace in keys.UNGATED_NAMESPACES
     ):
         return []
-    usable = candidates(pod, snapshot)
+    # No pod waits for a spare place that has no room, and a gate would strand it if the controllers had just died.
+    usable = [each for each in candidates(pod, snapshot) if each.node or not each.headroom or snapshot.job_using(each)]
     if snapshot.paused:
         usable = [each for each in usable if _may_have_disturbed(snapshot.job_using(each))]
     if not usable and (snapshot.paused or not pod.demand):
