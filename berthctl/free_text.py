@@ -21,7 +21,6 @@ _OVER_QUOTA = re.compile(r"exceeded quota(?:: ([^\s,]+),)?")
 # What follows the count of nodes is about preemption, and quotes a webhook that has refused to let a victim go.
 _NO_NODE = re.compile(r"0/\d+ nodes are available.*?(?:\.(?= |$)|$)")
 _UNTYPED_VOLUMES = {field.encode_name for field in msgspec.structs.fields(Volume) if field.type == Json | None}
-_NAMES_A_DISK = ("pdName", "volumeID", "iqn", "pool", "image", "monitors", "diskName", "readOnly")
 _LISTS_OF_NAMES = (keys.WAIVE, keys.SAFE_VOLUMES)
 _WITH_THE_USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "selector")
 
@@ -57,7 +56,7 @@ def _scrubbed(value: Any, key: str = "") -> Any:
     if key == "annotations":  # Others hold whole manifests.
         return {name: _annotation(name, text) for name, text in value.items() if keys.is_read(name)}
     if key in _UNTYPED_VOLUMES:
-        return {_OMITTED: True} | {name: _digest(value[name]) for name in _NAMES_A_DISK if name in value}
+        return {_OMITTED: True} | ({} if key == "hostPath" else _digest(value))
     return {name: _scrubbed(part, name) for name, part in value.items()}
 
 
@@ -69,6 +68,8 @@ def _annotation(name: str, text: str) -> Any:
 
 def _digest(value: Any) -> Any:
     """It still shows which pods name the same disk."""
+    if isinstance(value, dict):
+        return {name: _digest(part) for name, part in value.items()}
     if isinstance(value, list):
         return list(map(_digest, value))
     return digest(value.encode()) if isinstance(value, str) else value

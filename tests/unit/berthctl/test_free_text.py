@@ -3,7 +3,10 @@ import json
 import pytest
 
 from berth.api import keys
+from berth.rules.placement.disks import disk_conflict
 from berthctl.free_text import without_free_text
+from tests.support import make
+from tests.support.objects import typed
 
 SAID = 'admission webhook "x" denied the request: use a Secret for hunter2'
 NO_NODE = "0/2 nodes are available: 1 Insufficient example.com/gpu, 1 node(s) were unschedulable."
@@ -48,3 +51,11 @@ def test_annotations_that_rules_read_keep_their_meaning():
     given = {keys.WAIVE: "barePods, localStorage", keys.WAITING_FOR: '{"reason": "for some room", "reservation": "r"}'}
     kept = without_free_text({"kind": "Pod", "metadata": {"annotations": given}}, ())["metadata"]["annotations"]
     assert kept == given | {keys.WAITING_FOR: '{"reason":"omitted","reservation":"r"}'}
+
+
+def test_pods_that_name_the_same_disk_still_do():
+    def user_of(lun):
+        volume = {"name": "disk", "fc": {"targetWWNs": ["500a0982991b8dc5"], "lun": lun}}
+        return typed(without_free_text(make.pod("p", volumes=[volume]), ()))
+
+    assert [bool(disk_conflict(user_of(1), [user_of(lun)])) for lun in (1, 2)] == [True, False]
