@@ -129,9 +129,10 @@ def test_kube_systems_pods_move_as_planned_and_a_rollout_finishes_afterwards(clu
     cluster.cordon("old", False)
     spare = next(node for node in "abcd" if node not in map(node_of, cluster.pods("web")))
 
-    report = cluster.berth_json("consolidate", "-l", f"{make.HOST}!={spare}")
+    assert cluster.berth_json("consolidate", "-l", f"{make.HOST} in (old,{spare})")["nodes"] == [spare, "old"]
+    assert cluster.berth_json("consolidate")["nodes"] == []
 
-    assert (len(report["nodes"]), "old" in report["nodes"], closed(cluster)) == (2, True, report["nodes"])
+    assert closed(cluster) == [spare, "old"]
     assert "old" not in map(node_of, cluster.ready_pods("dns", 2, "kube-system"))
     assert {phase(job) for job in cluster.list("PodMigrationJob")} == {"Succeeded"}
     cluster.patch(web, {"spec": {"template": {"metadata": {"labels": {"release": "2"}}}}})
