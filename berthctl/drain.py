@@ -56,6 +56,7 @@ def spec_from_flags(
     timeout: timedelta,
     give_up_after: timedelta,
     wait_for_jobs: timedelta = timedelta(),
+    ttl: timedelta | None = None,
     **same_in_the_spec: Any,
 ) -> DrainSpec:
     return DrainSpec(
@@ -67,6 +68,7 @@ def spec_from_flags(
         timeout=format_duration(timeout) if timeout else "",
         give_up_after=format_duration(give_up_after),
         wait_for_jobs=format_duration(wait_for_jobs) if wait_for_jobs else "",
+        ttl="" if ttl is None else format_duration(ttl),
         keep_cordoned=True,
         **same_in_the_spec,
     )

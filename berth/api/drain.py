@@ -56,6 +56,8 @@ class DrainSpec(Struct, frozen=True):
     grace_period: int = -1
     pod_selector: LabelSelector | None = None
     parallel: int | None = None
+    ttl: str = ""
+    """Of each job."""
     timeout: str = ""
     give_up_after: str = ""
     wait_for_jobs: str = ""

@@ -15,6 +15,7 @@ from berthctl.terminal.signals import interrupt_once
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
 
+_ttl = click.option("--ttl", type=Duration(), help="How long each job may run.")
 _timeout = click.option(
     "--timeout", type=Duration(), default="0", help="Abort what is unfinished after this long. By default, never."
 )
@@ -26,11 +27,16 @@ _timeout = click.option(
 @options.mode_option()
 @click.option("--ignore-daemonsets", is_flag=True, help="Leave DaemonSets' pods where they are.")
 @click.option("--delete-emptydir-data", is_flag=True, help="Go on even if pods lose the data in an emptyDir.")
-@click.option("--force", is_flag=True, help="Evict pods that have no controller, and so will not come back.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Evict pods that have no controller, or for which no room can be held, and give up reserved room.",
+)
 @click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
 @click.option("--pod-selector", type=Selector(), help="Move only the pods with these labels.")
 @click.option("--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Nodes emptied at a time.")
 @click.option("--parallel", type=click.IntRange(min=1), help="Moves at a time, within the cluster's own limits.")
+@_ttl
 @_timeout
 @click.option(
     "--give-up-after",
@@ -99,7 +105,7 @@ def drain(
 @click.option("--to", metavar="NODE", shell_complete=names_of("node"), help="The destination.")
 @click.option("--to-selector", type=Selector(), help="The labels that the destination must have.")
 @options.mode_option()
-@click.option("--ttl", type=Duration(), help="How long each job may run.")
+@_ttl
 @click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
 @_timeout
 @options.dry_run_option()

@@ -97,7 +97,7 @@ spec:
                   description: Go on even if pods lose the data in an emptyDir.
                   type: boolean
                 force:
-                  description: Evict pods that have no controller, and so will not come back.
+                  description: Evict pods that have no controller, or for which no room can be held, and give up reserved room.
                   type: boolean
                 gracePeriod:
                   description: Seconds for each pod to stop. By default, its own.
@@ -131,10 +131,14 @@ spec:
                   description: Abort what is unfinished after this long, such as 4h, not counting time paused.
                   type: string
                   pattern: &duration '^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$'
+                ttl:
+                  description: How long each of its PodMigrationJobs may run.
+                  type: string
+                  pattern: *duration
                 giveUpAfter:
                   description: >-
                     Leave a node's remaining pods once none has made headway for this long, or at once if only a person
-                    could help. Without it, the drain keeps trying.
+                    could help. Without it, or with 0, the drain keeps trying.
                   type: string
                   pattern: *duration
                 waitForJobs:

@@ -30,6 +30,7 @@ class _Spec(Lenient):
     pod_selector = fields.Nested(LabelSelector, data_key="podSelector")
     parallel = whole(1)
     timeout = Duration()
+    ttl = Duration()
     give_up_after = Duration(data_key="giveUpAfter")
     wait_for_jobs = Duration(data_key="waitForJobs")
     window = fields.Nested(Window)

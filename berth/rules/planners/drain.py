@@ -34,6 +34,7 @@ class DrainOptions:
     grace_period: int = -1
     pod_selector: LabelSelector | None = None
     parallel: int | None = None
+    ttl: str = ""
     lets_jobs_finish: bool = False
     closed: tuple[str, ...] = ()
     """The nodes of other drains."""
@@ -178,6 +179,5 @@ def _job(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: str 
         annotations |= {keys.NO_GAP: "true"} if planned.no_gap else {}
         elsewhere = intersect((elsewhere, None if ungated else NodeSelector.named("In", planned.destination)))
         annotations[keys.PLANNED_NODE] = planned.destination
-    return job_for(
-        pod, keys.FROM_DRAIN, {"mode": mode, "deleteOptions": grace}, annotations, to=elsewhere, rather=rather
-    )
+    spec = {"mode": mode, "deleteOptions": grace, "ttl": options.ttl or None}
+    return job_for(pod, keys.FROM_DRAIN, spec, annotations, to=elsewhere, rather=rather)

@@ -33,6 +33,16 @@ def test_a_move_that_outlasts_the_ttl_and_ends_well_is_reported_as_moved(stage, 
     assert (stage[job].status.phase == "Succeeded") == (starts_in == 1)
 
 
+def test_a_drains_ttl_is_that_of_its_jobs(stage):
+    pod = stage.serving()
+    stage.add(make.drain("a", ttl="2h"))
+    job = stage.snapshot.open_job_for(pod)
+    stage.advance(HOUR)
+    assert not stage[job].ended
+    stage.advance(HOUR + 1)
+    assert stage[job].status.reason == "Timeout"
+
+
 def test_waiting_at_another_controllers_gate_is_no_headway(stage):
     old = stage.serving()
     drain = stage.add(make.drain("a", giveUpAfter="5m"))
