@@ -98,6 +98,8 @@ def run_drain(session: Session, spec: DrainSpec) -> Result:
     try:
         return _Following(session, InCluster(session, spec)).to_the_end()
     except NoPlace as why:
+        if spec.uncordon_on_failure:  # Only the controllers can do that for a command that is killed.
+            raise click.ClickException(f"this needs a NodeDrain, but {why}") from None
         say(f"The drain runs in this command, and ends with it, since {why}", aside=True)
     return _Following(session, InCommand(session, spec)).to_the_end()
 

@@ -56,6 +56,14 @@ def assert_went_as_planned(cluster, plan, report, apps):
     eventually(lambda: not cluster.holds())
 
 
+def test_nothing_is_cordoned_for_a_user_whose_drain_could_not_outlive_the_command(cluster):
+    cluster.add_nodes(a=1, b=1)
+    groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "scheduling.koordinator.sh"]
+    user = cluster.kubeconfig_with({"apiGroups": groups, "resources": ["*"], "verbs": ["*"]})
+    assert "needs a NodeDrain" in cluster.berth("consolidate", kubeconfig=user, status=1).stderr
+    assert closed(cluster) == []
+
+
 def test_nodes_are_freed_as_planned_and_then_nothing_more_moves(cluster):
     cluster.add_nodes(**dict.fromkeys("abcde", 4))
     apps = [
