@@ -12,7 +12,7 @@ from berth.api.podspec import PodTemplate
 from berth.api.pulse import Pulse
 from berth.api.storage import PersistentVolumeClaim
 from berth.cluster.errors import Forbidden, NotFound
-from berth.cluster.kinds import collection_path, decode, resource_path, type_fields
+from berth.cluster.kinds import collection_path, decode, of_interest, resource_path, type_fields
 from berth.engine.pulses import add_pulses
 from berth.rules.snapshot import Snapshot
 from berthctl.dumps import FORMAT_VERSION, SNAPSHOT
@@ -62,12 +62,12 @@ def write_snapshot(session: Session, out: BinaryIO) -> None:
     out.write(msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n")
 
 
-def _items(session: Session, path: str) -> Iterator[msgspec.Raw]:
-    return (item for page in session.client.pages(path, {}) for item in page.items or ())
+def _items(session: Session, path: str, **query: str) -> Iterator[msgspec.Raw]:
+    return (item for page in session.client.pages(path, query) for item in page.items or ())
 
 
 def _bodies(session: Session, kind: type[Object]) -> Iterator[Json]:
-    for item in _items(session, collection_path(kind)):
+    for item in _items(session, collection_path(kind), **of_interest(kind)):
         body: Json = to_json(decode(kind, item))
         if kind.__name__ in RESERVABLE:
             body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_Workload).spec)

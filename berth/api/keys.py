@@ -165,6 +165,7 @@ TEMPLATE_HASH = "pod-template-hash"
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 REVISION_HASH = "controller-revision-hash"
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+SERVICE_NAME = "kubernetes.io/service-name"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 from msgspec import field
+from msgspec.structs import replace
 
-from berth.api.meta import Object, Struct
+from berth.api import keys
+from berth.api.meta import Object, Reference, Struct
 from berth.api.selectors import LabelSelector
 
 
@@ -20,6 +22,25 @@ class Service(Object, frozen=True):
         """Kubernetes ignores the selector of an ExternalName, and takes an empty one for none."""
         selector = self.spec.selector
         return bool(selector) and self.spec.type != "ExternalName" and selector.items() <= labels.items()
+
+
+class Endpoint(Struct, frozen=True):
+    target_ref: Reference = Reference()
+
+
+class EndpointSlice(Object, frozen=True):
+    """Of a Service without a selector, which an operator such as Patroni points at a pod."""
+
+    endpoints: tuple[Endpoint, ...] | None = None
+
+    @property
+    def service(self) -> str:
+        return self.labels.get(keys.SERVICE_NAME, "")
+
+    @property
+    def pods(self) -> list[Reference]:
+        targets = (endpoint.target_ref for endpoint in self.endpoints or () if endpoint.target_ref.kind == "Pod")
+        return [replace(target, namespace=target.namespace or self.namespace) for target in targets]
 
 
 class Peer(Struct, frozen=True):

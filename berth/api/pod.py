@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ SEEKER = "seeker"
 KEEPER = "keeper"
 ANY_NAMESPACE = "*"
 
+_LONGEST_GRACE_SECONDS = 10**9
 _STARTING = ("ContainerCreating", "PodInitializing")
 _ROOMS = Memo(most=8192)
 
@@ -110,6 +111,12 @@ class Pod(Object, frozen=True):
     @property
     def active(self) -> bool:
         return not self.finished and not self.terminating
+
+    @property
+    def deleted_at(self) -> datetime:
+        """For one that is terminating. Its deletionTimestamp is the end of its grace period."""
+        grace = timedelta(seconds=min(self.spec.termination_grace_period_seconds, _LONGEST_GRACE_SECONDS))
+        return max((self.metadata.deletion_timestamp or self.created) - grace, self.created)
 
     @property
     def unscheduled(self) -> bool:

@@ -19,7 +19,7 @@ from kubernetes.client import Configuration
 from berth.api.meta import Json, Object, Struct
 from berth.cluster.credentials import Credentials, find_credentials
 from berth.cluster.errors import Conflict, NotFound, Unreachable, error_from
-from berth.cluster.kinds import collection_path, decode, object_path, resource_path, type_fields
+from berth.cluster.kinds import collection_path, decode, object_path, of_interest, resource_path, type_fields
 from berth.cluster.transport import Transport
 
 T = TypeVar("T", bound=Object)
@@ -151,7 +151,7 @@ class Client:
         return [*self.each(kind, namespace, **query)]
 
     def each(self, kind: type[T], namespace: str = "", **query: str) -> Iterator[T]:
-        pages = self.pages(collection_path(kind, namespace), query)
+        pages = self.pages(collection_path(kind, namespace), of_interest(kind) | query)
         return (decode(kind, item) for page in pages for item in page.items or ())
 
     def get(self, kind: type[T], key: str) -> T | None:

@@ -39,6 +39,7 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     storage.CSIStorageCapacity: ("storage.k8s.io/v1", "csistoragecapacities"),
     storage.VolumeAttachment: ("storage.k8s.io/v1", "volumeattachments"),
     network.Service: ("v1", "services"),
+    network.EndpointSlice: ("discovery.k8s.io/v1", "endpointslices"),
     network.NetworkPolicy: ("networking.k8s.io/v1", "networkpolicies"),
     workloads.ReplicationController: ("v1", "replicationcontrollers"),
     workloads.DaemonSet: ("apps/v1", "daemonsets"),
@@ -65,6 +66,12 @@ _WRITTEN_BY_PEOPLE = {
 
 def type_fields(kind: type[Object]) -> dict[str, str]:
     return {"apiVersion": _RESOURCES[kind][0], "kind": kind.__name__}
+
+
+def of_interest(kind: type[Object]) -> dict[str, str]:
+    """The query for lists and watches. The slices that follow from a selector say nothing new, and change often."""
+    derived = "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io"
+    return {"labelSelector": derived} if kind is network.EndpointSlice else {}
 
 
 def collection_path(kind: type[Object], namespace: str = "") -> str:

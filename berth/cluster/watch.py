@@ -11,7 +11,7 @@ from berth.api.autoscalers import AutoscalerStatus
 from berth.api.meta import Object, Struct, object_key
 from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Forbidden, Gone, NotFound, error_from
-from berth.cluster.kinds import collection_path, decode
+from berth.cluster.kinds import collection_path, decode, of_interest
 from berth.rules.snapshot import OPTIONAL
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,9 @@ class Watch:
         self._refused = False
         self._client = client
         self._path = collection_path(kind, namespace)
-        self._query: dict[str, str | int] = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._query: dict[str, str | int] = (
+            {"fieldSelector": f"metadata.name={name}"} if name else {**of_interest(kind)}
+        )
 
     def run(self, sink: Sink) -> None:
         listed, failures = False, 0

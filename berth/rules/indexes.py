@@ -9,7 +9,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
-from berth.api.network import NetworkPolicy, Service
+from berth.api.network import EndpointSlice, NetworkPolicy, Service
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.setback import Setback
@@ -128,6 +128,8 @@ def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
 def _service_entries(service: Service) -> Iterator[Entry]:
     if selector := service.spec.selector:
         yield "label", service.namespace, *min(selector.items())
+    elif service.spec.type != "ExternalName" and service.key != "default/kubernetes":
+        yield "no selector", service.namespace
     if keys.TEMPLATE_HASH in selector:
         yield "hash", service.namespace
 
@@ -150,6 +152,7 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
     ReplicaSet: _replica_set_entries,
     Service: _service_entries,
+    EndpointSlice: lambda part: [("service", part.namespace, part.service), *(("pod", pod.key) for pod in part.pods)],
     NetworkPolicy: _policy_entries,
     Setback: lambda setback: [("waiting", uid) for uid in setback.waiting],
     **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),

@@ -12,7 +12,7 @@ from berth.api.headroom import Headroom, Shape
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.meta import Object, Reference, object_key, oldest_first
-from berth.api.network import NetworkPolicy, Service
+from berth.api.network import EndpointSlice, NetworkPolicy, Service
 from berth.api.outlook import Outlook
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.preview import Preview
@@ -47,6 +47,7 @@ OPTIONAL: tuple[type[Object], ...] = (
     ReplicationController,
     DaemonSet,
     Service,
+    EndpointSlice,
     NetworkPolicy,
     VolumeAttachment,
     CSIDriver,

@@ -120,6 +120,13 @@ def service(name, labels):
     return _object("v1", "Service", name, spec={"selector": labels, "clusterIP": "None"})
 
 
+def endpoints(service, *pods):
+    """As an operator writes them for a Service without a selector. A name stands in for the pod's address."""
+    labels = {"kubernetes.io/service-name": service, "endpointslice.kubernetes.io/managed-by": "operator"}
+    each = [{"addresses": [f"{pod}.example.invalid"], "targetRef": {"kind": "Pod", "name": pod}} for pod in pods]
+    return _object("discovery.k8s.io/v1", "EndpointSlice", service, labels, addressType="FQDN", endpoints=each)
+
+
 def admission_policy(name, expression, namespaces=()):
     """On new pods, with its binding."""
     group, pods = "admissionregistration.k8s.io/v1", {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}

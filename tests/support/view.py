@@ -34,6 +34,7 @@ NAMESPACED = {
     "Service": "v1",
     "LimitRange": "v1",
     "CSIStorageCapacity": "storage.k8s.io/v1",
+    "EndpointSlice": "discovery.k8s.io/v1",
     "NetworkPolicy": "networking.k8s.io/v1",
 }
 CLUSTER_WIDE = {

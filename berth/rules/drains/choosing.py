@@ -42,6 +42,7 @@ def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
         spec.pod_selector,
         spec.parallel,
         lets_jobs_finish=bool(duration_in(spec.wait_for_jobs)),
+        rolls=spec.strategy != REPLACE,
         ttl=spec.ttl,
         planned=spec.moves,
         only_planned=spec.only_planned,

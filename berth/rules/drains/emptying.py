@@ -31,13 +31,14 @@ from berth.rules.drains.safety import (
     departure_of,
     left_its_replacement,
     safety_waits,
+    service_still_down,
 )
 from berth.rules.drains.stopping import FOR_MOVES_TO_END, GAVE_UP, aborts, is_closing
 from berth.rules.moves.eligibility import forbiddance
 from berth.rules.moves.slots import idle_from
 from berth.rules.plan import Create, Delete, Plan, independently
 from berth.rules.planners.drain import DrainOptions, Item, Treatment
-from berth.rules.planners.reserved_room import name_of_reservation
+from berth.rules.planners.reserved_room import is_seeking, name_of_reservation
 from berth.rules.reservations.offers import STUCK_AFTER
 from berth.rules.reservations.reservation_status import shortcoming
 from berth.rules.snapshot import Snapshot
@@ -174,7 +175,9 @@ def _ask(item: Item, state: NodeState, census: Census, found: _Findings, scene: 
         return last_words or "it is on its way back from a surge"
     if not tries:
         turns.to_come.add(pod.uid)
-    if not scene.may_ask or state.stop_time or (not tries and turns.holds_back(pod.uid)):
+    # Reserved room goes first, as in the forecast.
+    behind = item.unheld and any(is_seeking(other.pod, scene.snapshot) for other in census.items)
+    if not scene.may_ask or state.stop_time or (not tries and (turns.holds_back(pod.uid) or behind)):
         found.headway |= not (found.moving or tries)  # What it waits for is another node's to give up on.
         return last_words or WAITS_ITS_TURN
     note = CAME_LATE if came_late(pod, state) else item.why
@@ -211,6 +214,8 @@ def _unsafe(state: NodeState, census: Census, found: _Findings, scene: Scene) ->
     node = node_of(scene.drain, state.name, snapshot)
     if node and (volumes := attached_to(node, snapshot)):
         return f"the volume {volumes[0]} is still attached"
+    if service := next(filter(None, (service_still_down(job, snapshot) for job in jobs)), None):
+        return f"Service {service.key} has no Ready pod"
     if missing := sorted(pod for pod, waits, plan in awaited if waits or plan.actions):
         return f"{NO_REPLACEMENT} {missing[0]} is not available"
     return "it is not cordoned yet" if node and state.cordon not in (OWN, FOUND) else ""

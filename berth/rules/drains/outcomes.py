@@ -13,10 +13,13 @@ from berth.api.times import FAR_FUTURE
 from berth.rules.drains.census import Census
 from berth.rules.drains.rows import of_job
 from berth.rules.drains.stopping import GAVE_UP, WAITED_IN_VAIN
+from berth.rules.jobs.gap import SERVICE_DOWN
 from berth.rules.planners.drain import Treatment
 from berth.rules.snapshot import Snapshot
 
 WAITS_ITS_TURN = "it has not had its turn"
+
+_LATE = {"Timeout": "it took longer than its job's TTL", SERVICE_DOWN: "its Service was slow to get another pod"}
 
 
 def rows_on(
@@ -49,14 +52,14 @@ def rows_on(
 
 
 def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
-    """For a node that is drained, so that a replacement which outlasted its job's TTL is available after all."""
+    """For a node that is drained, so that what a job has waited for in vain has come after all."""
     job = snapshot.jobs.get(row.job)
-    if row.result != outcome.FAILED or job is None or job.status.reason != "Timeout":
+    if row.result != outcome.FAILED or job is None or job.status.reason not in _LATE:
         return row
     new = snapshot.pod(job.status.pod_ref) if job.status.pod_ref else None
     if new is None or not new.ready:
         return row
-    return replace(row, result=outcome.MOVED, destination=new.node, reason="it took longer than its job's TTL")
+    return replace(row, result=outcome.MOVED, destination=new.node, reason=_LATE[job.status.reason])
 
 
 def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str:

@@ -9,11 +9,12 @@ from berth.api.core import Node
 from berth.api.drain import Departure, NodeDrain
 from berth.api.job import EVICT_DIRECTLY, SUCCEEDED, PodMigrationJob
 from berth.api.meta import find_condition
+from berth.api.network import Service
 from berth.api.pod import Pod
 from berth.api.storage import PersistentVolumeClaim, VolumeAttachment
 from berth.api.times import format_time, whole_second
 from berth.rules import wakeups
-from berth.rules.jobs.gap import serving_since
+from berth.rules.jobs.gap import SERVICE_DOWN, empty_service, serving_since
 from berth.rules.plan import Plan, annotate, independently
 from berth.rules.planners.drain import DrainOptions, Treatment, items_on
 from berth.rules.reservations.offers import succeeds
@@ -21,12 +22,12 @@ from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.availability import available_from, is_available
 from berth.rules.workloads.controllers import controllers_in, pods_in, workload_of
+from berth.rules.workloads.services import endpoint_waits
 from berth.rules.workloads.succession import makes_no_more_pods
 
 PODS_REMAIN = "PodsRemain"
 NO_REPLACEMENT = "the replacement of pod"
 
-_LONGEST_GRACE_SECONDS = 10**9
 _NOT_REPLACED = ("", "DaemonSet", "Node")
 # Of a controller that Berth does not know, only time can tell that it makes no replacement.
 _FOR_A_STRANGE_CONTROLLER = timedelta(seconds=30)
@@ -79,16 +80,24 @@ def await_replacement(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -
     move = job.move
     departure = Departure(move.pod.key, move.workload, move.evict_time or now)
     waits, plan = _await(departure, lambda pod: succeeds(pod, job, snapshot), snapshot, now)
+    if job.status.reason == SERVICE_DOWN:
+        plan += Plan(waits=[*endpoint_waits(move.pod.namespace), wakeups.on(Service)])
     if move.down_since and keys.SERVED_AGAIN_AT not in job.annotations and (since := serving_since(job, snapshot, now)):
         plan += Plan(independently(annotate(job, {keys.SERVED_AGAIN_AT: format_time(since)})))
     return waits, plan
+
+
+def service_still_down(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
+    """After such a job, for as long as its workload runs."""
+    failed = job.status.reason == SERVICE_DOWN and any(pod.ready for pod in pods_in(job.move.workload, snapshot))
+    return empty_service(job, snapshot) if failed else None
 
 
 def departure_of(pod: Pod, snapshot: Snapshot) -> Departure | None:
     """If it is stopping, and its workload will miss it."""
     served = find_condition(pod.status.conditions, "Ready").status == "True"
     missed = pod.terminating and served and pod.controller and pod.controller.kind not in _NOT_REPLACED
-    return Departure(pod.key, workload_of(pod, snapshot), _deleted_at(pod)) if missed else None
+    return Departure(pod.key, workload_of(pod, snapshot), pod.deleted_at) if missed else None
 
 
 def departure_in(job: PodMigrationJob) -> Departure | None:
@@ -120,11 +129,6 @@ def _await(departure: Departure, is_new: Callable[[Pod], bool], snapshot: Snapsh
         return now < due, plan + Plan(due=due if now < due else None)
     moments = [moment for pod in pods if (moment := available_from(pod, snapshot)) and moment > now]
     return not new or not all(_is_up(pod, snapshot, now) for pod in new), plan + Plan(due=min(moments, default=None))
-
-
-def _deleted_at(pod: Pod) -> datetime:
-    grace = timedelta(seconds=min(pod.spec.termination_grace_period_seconds, _LONGEST_GRACE_SECONDS))
-    return max((pod.metadata.deletion_timestamp or pod.created) - grace, pod.created)
 
 
 def _is_up(pod: Pod, snapshot: Snapshot, now: datetime) -> bool:

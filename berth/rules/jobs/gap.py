@@ -58,7 +58,7 @@ def serving_since(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> da
 
 def _services(job: PodMigrationJob, snapshot: Snapshot) -> list[Service]:
     keys = (object_key(job.move.pod.namespace, name) for name in job.move.services if snapshot.has(Service))
-    return [service for key in keys if (service := snapshot[Service].get(key)) and service.spec.selector]
+    return [service for key in keys if (service := snapshot[Service].get(key))]
 
 
 def _first_ready(pods: Iterable[Pod], now: datetime) -> datetime:

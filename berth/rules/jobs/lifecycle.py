@@ -56,6 +56,7 @@ from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in
 from berth.rules.workloads.replacement import as_recreated, replacement_of
+from berth.rules.workloads.services import endpoint_waits
 
 
 def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -203,6 +204,9 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     note_unchecked(report, verdict)
     attempt = copy(report)
     note_services(attempt, pod, snapshot)
+    if job.checks_replacement:  # From now on, no Reservation is placed in that room.
+        attempt.set(node_name=verdict.fitting[0])
+        stakes = [*stakes, verdict.fitting[0]]
     if verdict.gap and not job.move.gap:
         set_mode(attempt, verdict.mode, pod, snapshot)
     if verdict.mode == SURGE:
@@ -216,6 +220,8 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
 
 def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) -> Plan:
     report.remember(aside_for=None)
+    if report.job.checks_replacement:
+        report.set(node_name="")
     if obstacle.reason in SLOT_LIMITS:
         clock.stop_clock(report)  # As in the queue.
     if not (obstacle.reason == HOLD_NOT_RUNNING and obstacle.due):
@@ -241,7 +247,7 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     if job.checks_replacement and not move.evict_time:
         yield from (wakeups.on_room(), wakeups.on(Node))
     if move.services:
-        yield wakeups.on_readiness(move.pod.namespace)
+        yield from endpoint_waits(move.pod.namespace)
     if job.status.pod_ref:
         yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
     elif job.has_disturbed:

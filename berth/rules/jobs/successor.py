@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from berth.api.config import MigrationConfig
-from berth.api.job import BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, RESERVATION_BOUND, PodMigrationJob
+from berth.api.job import BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, RESERVATION_BOUND, SURGE, PodMigrationJob
 from berth.api.meta import Reference, find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -66,10 +66,13 @@ def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None,
     if old:
         return report.finish(stop) if stop else report.plan()
     gone_at = find_condition(report.status.conditions, EVICTION).last_transition_time or report.now
-    if job.checks_replacement and not stop and report.now < (due := gone_at + _TO_BE_BOUND):
-        new = newcomers(job, snapshot)
-        if not new or not all(pod.node for pod in new):
+    new = newcomers(job, snapshot)
+    if job.checks_replacement and not (new and all(pod.node for pod in new)):
+        if not stop and report.now < (due := gone_at + _TO_BE_BOUND):
             return report.plan(due=due)
+        if stranded := next((pod for pod in new if pod.scheduler_complaint), None):
+            message = f"The replacement {stranded.key} has no node: {stranded.scheduler_complaint}"
+            return report.set(pod_ref=stranded.reference).finish(failure("Timeout", message))
     return report.finish(success(f"Pod {job.move.pod.key} is evicted"))
 
 
@@ -144,6 +147,8 @@ def _while_unbound(
         report.remember(aside_for=stranded.spec.priority)
     if gated := next((pod for pod in coming if pod.other_gates), None):
         message = f"Waiting for somebody else to lift the gate {gated.other_gates[0]} of the replacement {gated.key}"
+        if job.move.mode == SURGE:
+            message += ". If a queue has no quota for a second copy, mode ReservationFirst needs none"
         report.waiting(POD_BOUND_RESERVATION, REPLACEMENT_GATED, message)
         return None
     causes = (pod.waiting.reason if pod.waiting else pod.scheduler_complaint or pod.unheard for pod in coming)

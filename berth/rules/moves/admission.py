@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.meta import Object, find_condition
-from berth.api.network import Service
+from berth.api.network import EndpointSlice, Service
 from berth.api.pod import Pod
 from berth.api.storage import CSIDriver, CSIStorageCapacity, VolumeAttachment
 from berth.rules.moves.obstacle import NOT_RELEASED, REFUSED, UNWRITABLE, Obstacle
@@ -47,6 +47,7 @@ def write_obstacle(pod: Pod, snapshot: Snapshot, now: datetime, *, second_copy: 
 def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     preview = snapshot.preview_of(pod)
     needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else (Service,))]
+    needed += [EndpointSlice] if snapshot.known_under(Service, "no selector", pod.namespace) else []
     needed += [VolumeAttachment] if pod.volume_claims else []
     needed += [CSIDriver, CSIStorageCapacity] if any(volume.ephemeral for volume in pod.spec.volumes) else []
     notes = [*(preview.unchecked if preview else ())]

@@ -22,6 +22,7 @@ from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in, left_without_a_pod, pods_in, replicas_of, workload_of
+from berth.rules.workloads.services import endpoint_waits, service_left_empty, services_of
 
 _PER_NODE = 2
 
@@ -154,7 +155,7 @@ def unavailability(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, 
     pod = snapshot.pod(move.pod)
     if pod is None or not pod.ready or not move.workload.uid:
         return None
-    gap = _gap(move, pod, flights, snapshot) if keys.NO_GAP in move.job.annotations else None
+    gap = (_gap if keys.NO_GAP in move.job.annotations else _gap_by_overlap)(move, pod, flights, snapshot)
     return gap or (None if move.mode == SURGE else _too_many_unavailable(move, flights, snapshot, limits))
 
 
@@ -165,9 +166,29 @@ def _gap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot: Snapshot) 
     if (left := left_without_a_pod(pod, snapshot, gone, surge=surge)) is None:
         return None
     waits = [*_waits(move.workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in others)]
-    waits += [wakeups.on_readiness(pod.namespace), wakeups.on(Service, left.key)]
+    waits += [*endpoint_waits(pod.namespace), wakeups.on(Service, left.key)]
     message = f"Waiting for another Ready pod of {left.kind} {left.key}, so as to leave no gap"
     return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
+
+
+def _gap_by_overlap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot: Snapshot) -> Obstacle | None:
+    """A Service can have pods of several workloads, whose limits do not keep them from being moved at the same time."""
+    nearby = (
+        each for each in flights if each.pod.namespace == pod.namespace and each.workload.uid != move.workload.uid
+    )
+    others = [flight for flight in nearby if flight.mode != SURGE and not flight.replaced]
+    if move.mode == SURGE or not others:
+        return None
+    service = service_left_empty(pod, snapshot, {each.pod.uid for each in others} | _unproven(others), surge=False)
+    for flight in others if service else ():
+        old = snapshot.pod(flight.pod)
+        if service and (
+            service.name in flight.job.move.services or (old and old.ready and service in services_of(old, snapshot))
+        ):
+            message = f"Waiting for job {flight.job.name}, which moves the other pod of Service {service.key}"
+            waits = [wakeups.on_job(flight.job.uid), *endpoint_waits(pod.namespace)]
+            return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
+    return None
 
 
 def _too_many_unavailable(

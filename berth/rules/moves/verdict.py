@@ -30,7 +30,7 @@ from berth.rules.moves.template import makes_its_own
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
-from berth.rules.workloads.controllers import left_without_a_pod, workload_of
+from berth.rules.workloads.controllers import left_without_a_pod
 from berth.rules.workloads.replacement import as_recreated
 from berth.rules.workloads.services import services_of
 from berth.rules.workloads.succession import Removal, lack_of_successor
@@ -135,7 +135,7 @@ def judge(
         room=None if job.evicts_unchecked else no_room,
         fitting=fitting,
         gap=leaves_a_gap(move.mode, pod, snapshot),
-        stakes=[*quotas, *_retries(move), *_last_pods(job, pod, snapshot)],
+        stakes=[*quotas, *_retries(move), *_last_pods(move, pod, snapshot)],
         unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _may_return(pod, snapshot),
         spare=spare.name if spare else "",
     )
@@ -209,7 +209,7 @@ def _way_back(move: Flight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     heeds_cordons = bool(untolerated([CORDON], new.spec.tolerations))
     if move.mode == SURGE:
         # A surge only risks an undo, so it is tried unless the node is being emptied, and so is the scheduler's choice.
-        fits_beside = not new.room.ports and Search(pod, snapshot, _UNSTEERED, surge=True).allows_any([node])
+        fits_beside = not Search(pod, snapshot, _UNSTEERED, surge=True).why_not(node)
         if not (node.spec.unschedulable and fits_beside):
             return None
     state = "is not cordoned" if heeds_cordons else "has no taint that keeps it away"
@@ -235,11 +235,12 @@ def _retries(move: Flight) -> list[str]:
     return [move.workload.uid] if workload_kind(move.workload) is Job else []
 
 
-def _last_pods(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> list[str]:
-    """Two moves that must leave no gap could each count on the other's pod."""
-    if keys.NO_GAP not in job.annotations:
+def _last_pods(move: Flight, pod: Pod, snapshot: Snapshot) -> list[str]:
+    """Two moves could each count on the other's pod to keep a workload or a Service up."""
+    no_gap = keys.NO_GAP in move.job.annotations
+    if not move.job.under_way or (move.mode == SURGE and not no_gap):
         return []
-    return [workload_of(pod, snapshot).uid, *(service.uid for service in services_of(pod, snapshot))]
+    return [*([move.workload.uid] if no_gap else []), *(service.uid for service in services_of(pod, snapshot))]
 
 
 def _room(

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import Node
+from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity, parse_quantity
+from berth.api.reservation import Reservation
 from berth.api.storage import CSIDriver, CSINode, CSIStorageCapacity, VolumeAttachment, in_tree_driver
 from berth.rules.placement.disks import inline_disks
 from berth.rules.placement.restriction import Assuming
@@ -18,6 +21,8 @@ from berth.rules.snapshot import Snapshot
 
 def driver_misfit(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming) -> str:
     """Why the node could not give the pod its volumes; empty if it could."""
+    if node.name in assuming.starting:
+        return _attach_limit_exceeded(pod, node.name, snapshot, assuming)
     return (
         _missing_driver(pod, node.name, snapshot)
         or _attach_limit_exceeded(pod, node.name, snapshot, assuming)
@@ -81,15 +86,24 @@ def _lack_of_space(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming)
     """The scheduler checks each new volume alone. Here they must also fit together, and beside those of other moves."""
     sizes = list(_new_volumes(pod, snapshot))
     wanted = _by_class(sizes)
-    for reservation in snapshot.reservations_on(node.name) if sizes else ():
-        if reservation.uid != pod.uid and not any(
-            hold.uid in assuming.gone for hold in snapshot.holds(reservation.uid)
-        ):
-            wanted += _by_class(list(_new_volumes(reservation.template_pod, snapshot)))
+    for reservation in _ahead_on(node, pod, snapshot, assuming) if sizes else ():
+        wanted += _by_class(list(_new_volumes(reservation.template_pod, snapshot)))
     for name, size in sizes:
         if not any(_has_space(pool, size, wanted[name]) for pool in _pools(name, node, snapshot)):
             return f"StorageClass {name} has no capacity there for a volume of {format_quantity('storage', size)}"
     return ""
+
+
+def _ahead_on(node: Node, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Reservation]:
+    """Those whose volumes are yet to be made, and come before the pod's: first for evicted pods, then the oldest."""
+
+    def turn(reservation: Reservation) -> tuple[bool, object]:
+        job = snapshot.job_using(reservation)
+        return not (job and job.move.intent_time), oldest_first(reservation)
+
+    own = (assuming.reservation, pod.uid, pod.claim and pod.claim.reservation)
+    ahead = takewhile(lambda each: each.uid not in own, sorted(snapshot.reservations_on(node.name), key=turn))
+    return (each for each in ahead if not any(owner.node for owner in snapshot.claimants(each.uid)))
 
 
 def capacities_after(pod: Pod, node: Node, snapshot: Snapshot) -> Iterator[CSIStorageCapacity]:

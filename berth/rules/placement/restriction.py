@@ -27,6 +27,11 @@ class Assuming:
     making_way: Set[str] = frozenset()
     """The UIDs of pods that other moves are taking away. They may still be there when this one arrives."""
 
+    reservation: str = ""
+    """The UID of the Reservation whose room the pod is to get."""
+    starting: Set[str] = frozenset()
+    """New nodes, whose CSI drivers will have registered and published their capacity."""
+
     def present(self, pods: Iterable[Pod]) -> Iterator[Pod]:
         """As they will be when the pod arrives."""
         old = self.overlapping.uid if self.overlapping else None

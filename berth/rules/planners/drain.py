@@ -18,7 +18,7 @@ from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolera
 from berth.api.workloads import Job
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.eligibility import no_handover
-from berth.rules.planners.reserved_room import keeps_reserved_room, name_of_reservation
+from berth.rules.planners.reserved_room import is_seeking, is_spare, keeps_reserved_room, name_of_reservation
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.protections import importance, local_data
@@ -34,6 +34,7 @@ class DrainOptions:
     grace_period: int = -1
     pod_selector: LabelSelector | None = None
     parallel: int | None = None
+    rolls: bool = False
     ttl: str = ""
     lets_jobs_finish: bool = False
     closed: tuple[str, ...] = ()
@@ -105,10 +106,7 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
             return Item(pod, Treatment.IGNORE, "a DaemonSet's pod")
         return Item(pod, Treatment.REFUSE, "it belongs to a DaemonSet; use --ignore-daemonsets")
     if pod.hold_role:
-        treatment = (
-            Treatment.RELOCATE if keeps_reserved_room(pod, snapshot) and not options.force else Treatment.RELEASE
-        )
-        return Item(pod, treatment, f"a hold of Reservation {name_of_reservation(pod)}")
+        return _hold(pod, snapshot, options)
     if snapshot.open_job_for(pod):
         return Item(pod, Treatment.MOVE)
     if pod.terminating:
@@ -120,6 +118,19 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
     ungated = bool(gets_no_gate(pod.namespace, snapshot))
     why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
     return Item(pod, Treatment.MOVE, why, _job(pod, EVICT_DIRECTLY if why else options.mode, options, ungated), ungated)
+
+
+def may_give_up(hold: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
+    """If no other node has its room. A spare place is held again when a rolling drain hands the node back."""
+    return options.force or (options.rolls and is_spare(hold, snapshot))
+
+
+def _hold(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> Item:
+    why, dispensable = f"a hold of Reservation {name_of_reservation(pod)}", may_give_up(pod, snapshot, options)
+    stands = is_seeking(pod, snapshot) if dispensable else keeps_reserved_room(pod, snapshot)
+    if dispensable and keeps_reserved_room(pod, snapshot):
+        why += ", given up if no other node has the room"
+    return Item(pod, Treatment.RELOCATE if stands else Treatment.RELEASE, why)
 
 
 def job_with_room(item: Item, options: DrainOptions, rather: str = "") -> Json:

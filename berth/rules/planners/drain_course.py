@@ -14,7 +14,7 @@ from berth.rules.moves.forecast import CHOICES, Forecast
 from berth.rules.moves.spares import places_for
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import footprint, needs_more_than_room, used_on
-from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on
+from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, may_give_up
 from berth.rules.planners.reserved_room import relocate
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
@@ -68,8 +68,9 @@ def foresee_on(
     staying = relocate(forecast, nodes, closed)
     batches = _in_batches(nodes, snapshot, forecast, options, config, carry_on=carry_on or bool(staying))
     verdicts = {step.pod.uid: step.verdict for _, steps in batches for step in steps}
-    if staying and not options.force:
-        verdicts |= {uid: Verdict("", room=obstacle) for uid, obstacle in relocate(forecast, nodes, closed).items()}
+    for hold, obstacle in relocate(forecast, nodes, closed) if staying else ():
+        if not may_give_up(hold, snapshot, options):
+            verdicts[hold.uid] = Verdict("", room=obstacle)
     return verdicts
 
 

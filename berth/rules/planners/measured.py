@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from berth.api.pod import Pod
-from berth.api.quantity import Amounts, parse_amounts
+from berth.api.podspec import Resources
+from berth.api.quantity import Amounts
 from berth.api.room import Room
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
@@ -30,7 +31,7 @@ class MeasuredUse:
         """Why nobody can tell where its replacement would fit; empty if one can."""
         if pod.key in self.figures or _has_requests(pod) or _has_requests(as_recreated(pod, snapshot)):
             return ""
-        return f"Pod {pod.key} has no requests, and metrics-server has not measured its use, so its size is unknown"
+        return f"Pod {pod.key} has a container with no requests and no measured use, so its size is unknown"
 
 
 def needs_measuring(snapshot: Snapshot) -> bool:
@@ -38,15 +39,15 @@ def needs_measuring(snapshot: Snapshot) -> bool:
 
 
 def _has_requests(pod: Pod) -> bool:
-    return any(name != "ephemeral-storage" for name in (pod.room - Room.of(_overhead(pod))).amounts)
+    """A sidecar's say nothing about the container beside it."""
 
+    def asks(resources: Resources) -> bool:
+        return any(name != "ephemeral-storage" for name in (*resources.requests, *resources.limits))
 
-def _overhead(pod: Pod) -> Amounts:
-    return parse_amounts(pod.spec.overhead) if pod.spec.overhead else {}
+    return asks(pod.spec.resources) or all(asks(container.resources) for container in pod.spec.containers)
 
 
 def _not_requested(pod: Pod) -> list[str]:
-    """A sidecar's requests say nothing about the container beside it."""
     spec, room = pod.spec, pod.room
     lasting = [each.resources for each in (*spec.containers, *(c for c in spec.init_containers if c.is_sidecar))]
 

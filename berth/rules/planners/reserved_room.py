@@ -13,6 +13,7 @@ from berth.rules.moves.obstacle import RESERVED_ROOM, Obstacle
 from berth.rules.moves.search import Search
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger, share
+from berth.rules.reservations.reservation_status import PASSING, shortcoming
 from berth.rules.reservations.standin import StandIn, stand_in_for
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import container_for, replacement_of
@@ -26,20 +27,31 @@ def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:
     return reservation is None or (reservation.live and not (reservation.maker_uid or snapshot.job_using(reservation)))
 
 
+def is_seeking(hold: Pod, snapshot: Snapshot) -> bool:
+    """For a hold on a cordoned node: whether it is yet to turn out if another node has the room."""
+    reservation = snapshot.reservation_by_uid(hold.holds_for) if keeps_reserved_room(hold, snapshot) else None
+    if reservation is None or snapshot.claimants(reservation.uid):
+        return False
+    return (cause := shortcoming(reservation)) is None or cause.reason in PASSING
+
+
+def is_spare(hold: Pod, snapshot: Snapshot) -> bool:
+    reservation = snapshot.reservation_by_uid(hold.holds_for)
+    return reservation is not None and bool(reservation.headroom)
+
+
 def name_of_reservation(hold: Pod) -> str:
     return hold.controller.name if hold.controller else hold.holds_for
 
 
-def relocate(forecast: Forecast, nodes: Iterable[str], closed: Container[str]) -> dict[str, Obstacle]:
-    """Moves the nodes' reserved room to nodes that are not `closed`. Gives the holds that stay, by UID."""
-    world, staying = forecast.world, dict[str, Obstacle]()
+def relocate(forecast: Forecast, nodes: Iterable[str], closed: Container[str]) -> list[tuple[Pod, Obstacle]]:
+    """Moves the nodes' reserved room to nodes that are not `closed`. Gives the holds that stay, and why."""
+    world, staying = forecast.world, list[tuple[Pod, Obstacle]]()
     holds = (pod for node in nodes for pod in world.pods_on(node) if keeps_reserved_room(pod, world))
     for hold in sorted({hold.holds_for: hold for hold in holds}.values(), key=name_of_reservation):
         if why := _relocate(hold, forecast, closed):
             message = f"Reservation {name_of_reservation(hold)} {why}. --force gives its room up"
-            staying |= dict.fromkeys(
-                (each.uid for each in world.holds(hold.holds_for)), Obstacle(RESERVED_ROOM, message)
-            )
+            staying += ((each, Obstacle(RESERVED_ROOM, message)) for each in world.holds(hold.holds_for))
     return staying
 
 

@@ -135,4 +135,4 @@ def beside_reserved_room(ledgers: Sequence[Ledger], joining: tuple[Reservation, 
         ledger.spoken_for([joining[1]] if joining and joining[0].uid == ledger.reservation.uid else [])
         for ledger in ledgers
     )
-    return Assuming(gone=gone, beside=Room.total(rooms))
+    return Assuming(gone=gone, beside=Room.total(rooms), reservation=joining[0].uid if joining else "")

@@ -25,7 +25,7 @@ from berth.rules.reservations.preallocation import plan_adoption
 from berth.rules.reservations.resizing import obstacle_to_its_keeper, stopping_holds
 from berth.rules.reservations.restarts import wait_for_restarts
 from berth.rules.reservations.seeking import plan_seeking
-from berth.rules.reservations.standin import StandIn, stand_in_for, victim_awaiting
+from berth.rules.reservations.standin import StandIn, allowing_for_new_nodes, stand_in_for, victim_awaiting
 from berth.rules.snapshot import Snapshot
 
 _SHUN_FOR = timedelta(seconds=30)
@@ -92,7 +92,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     if not reservation.gang_state.step and not ledger.claimants:
         report = status.report_unplaced(ledger, status.WAITING_FOR_GANG, reservation.gang_state.why, now, _GIVEN_UP)
         return Plan([*report, *(Delete(hold) for hold in ledger.holds if not hold.terminating)])
-    stand_in = stand_in_for(ledger, snapshot)
+    stand_in, started = allowing_for_new_nodes(stand_in_for(ledger, snapshot), reservation, snapshot, now)
     cleared = _being_cleared_for(reservation, snapshot)
     known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {
@@ -108,7 +108,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.claimants
     waits = [*(wakeups.on(Node, name) for name in known), *map(wakeups.on_room, () if securing else known)]
     waits += [wakeups.on(NodeDrain)] if minds_drains(reservation, stand_in, snapshot) else []
-    plan = Plan(waits=[*waits, *stand_in.waits(snapshot)]) + _forget_rejections(ledger, now)
+    plan = Plan(waits=[*waits, *stand_in.waits(snapshot)], due=started) + _forget_rejections(ledger, now)
     if node and (waiting := wait_for_restarts(ledger, node, snapshot, now)):
         return plan + waiting
     if node and node != reservation.node:

@@ -21,7 +21,7 @@ from berth.rules.plan import Create, Delete, Plan, counting_on
 from berth.rules.reservations import holds
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on
-from berth.rules.reservations.owed import is_owed
+from berth.rules.reservations.owed import counted_on, is_owed
 from berth.rules.reservations.standin import StandIn
 from berth.rules.snapshot import Snapshot
 
@@ -66,7 +66,7 @@ def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -
     # An owner may have been let in beside its hold, which the scheduler counts until it has stopped.
     in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
     others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
-    gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others
+    gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others + counted_on(node, snapshot)
     return not misfit(
         stand_in.pod, node, snapshot, replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
     )

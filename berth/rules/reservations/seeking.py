@@ -42,6 +42,7 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *_unfit_for_volumes(stand_in, snapshot)]
     rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(rejections.items())]
     waits = [wait for node in doubtful for wait in (wakeups.on(Node, node), wakeups.on_room(node))]
+    waits += [wakeups.on_job(job.uid) for node in rejections for job in snapshot.jobs_bound_for(node)]
     if minds_drains(reservation, stand_in, snapshot):
         rules += _drained_nodes(snapshot)
     if any(rule.reason == _NO_VOLUMES for rule in rules):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from dataclasses import replace as replace_field
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -22,6 +24,8 @@ from berth.rules.reservations.ungated import still_stopping
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.replacement import as_recreated
+
+_FOR_DRIVERS = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,19 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
         making_way=_making_way(job, snapshot) if job and pod.spec.hard_spreads else frozenset(),
     )
     return StandIn(pod, assuming)
+
+
+def allowing_for_new_nodes(
+    stand_in: StandIn, reservation: Reservation, snapshot: Snapshot, now: datetime
+) -> tuple[StandIn, datetime | None]:
+    """With the time at which that ends for one. A node is Ready before its CSI drivers are.
+
+    To turn down the node that an autoscaler has added for the Reservation would make it add another.
+    """
+    nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
+    new = [node for node in nodes if reservation.created < node.created and now < node.created + _FOR_DRIVERS]
+    assuming = replace_field(stand_in.assuming, starting={node.name for node in new})
+    return StandIn(stand_in.pod, assuming), min((node.created + _FOR_DRIVERS for node in new), default=None)
 
 
 def _making_way(job: PodMigrationJob, snapshot: Snapshot) -> set[str]:

@@ -28,14 +28,22 @@ def pods_in(workload: Reference, snapshot: Snapshot) -> list[Pod]:
 
 
 def replicas_of(workload: Reference, snapshot: Snapshot) -> int:
-    """For a kind without `replicas`, or one that Berth does not watch, the pods that it has.
-
-    One that is stopping counts, since its controller may make the replacement only once it has gone.
-    """
+    """For a kind without `replicas`, or one that Berth does not watch: its ReplicaSets', or else its pods."""
     found = snapshot.workload(workload.namespace, workload)
     if found and found.spec.replicas is not None:
         return found.spec.replicas
-    return sum(not pod.finished for pod in pods_in(workload, snapshot))
+    if declared := sum(each.spec.replicas or 0 for each in snapshot.replica_sets_of(workload.uid)):
+        return declared
+    pods = pods_in(workload, snapshot)
+    # A pod that is stopping counts until it has a successor, which its controller may make only once it has gone.
+    made = sorted(pod.created for pod in pods if pod.active)
+    count, stopping = len(made), (pod for pod in pods if pod.terminating and not pod.finished)
+    for pod in sorted(stopping, key=lambda pod: pod.deleted_at, reverse=True):
+        if made and made[-1] >= pod.deleted_at and made[-1] > pod.created:
+            made.pop()
+        else:
+            count += 1
+    return count
 
 
 def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:

@@ -13,21 +13,27 @@ def rows(cluster, *flags, status=0):
     return sorted(cluster.berth_json("drain", "a", *flags, status=status)["pods"], key=lambda row: row["pod"])
 
 
-def test_a_primarys_outage_is_foreseen_and_measured(cluster):
+@pytest.mark.parametrize("selector", [PRIMARY, {}], ids=["by label", "by endpoints"])
+def test_a_primarys_outage_is_foreseen_and_measured(cluster, selector):
+    def promote(pod):
+        cluster.patch(pod, {"metadata": {"labels": PRIMARY}})
+        cluster.patch(endpoints, {"endpoints": make.endpoints("writes", name(pod))["endpoints"]})
+
     cluster.add_nodes(a=1)
     database = cluster.create(make.workload("StatefulSet", "db"))
     (primary,) = cluster.ready_pods("db", 1)
     cluster.add_nodes(b=2)
     cluster.patch(database, {"spec": {"replicas": 2}})
     _, standby = cluster.ready_pods("db", 2)
-    cluster.patch(primary, {"metadata": {"labels": PRIMARY}})
-    cluster.create(make.service("writes", PRIMARY))
+    cluster.create(make.service("writes", selector))
+    endpoints = cluster.create(make.endpoints("writes"))
+    promote(primary)
     assert rows(cluster, "--dry-run")[0]["gap"]
 
     drain = cluster.create(make.drain("a"))
     cluster.until_gone(primary)
     cluster.pass_time(2)
-    cluster.patch(standby, {"metadata": {"labels": PRIMARY}})
+    promote(standby)
 
     (row,) = cluster.until_phase(drain, "Succeeded")["status"]["pods"]
     assert (row["result"], row["gap"], cluster.fewest_ready("db", after=2)) == ("moved", True, 1)

@@ -77,6 +77,39 @@ def test_it_goes_once_there_is_room_and_the_next_only_once_that_is_taken(stage):
     assert len(stage.evictions) == 2
 
 
+def test_the_room_that_it_counts_on_goes_to_no_reservation(stage):
+    pod = stage.serving("db", "StatefulSet", cpu=3, **IGNORED)
+    late = stage.add(make.reservation("late", cpu=2))
+    stage.add(make.drain("a"))
+    assert stage[pod].terminating
+
+    stage.bind(stage.holds()[0], "b")
+    stage.stop_holds()
+
+    assert (stage[late].node, [hold.node for hold in stage.holds()]) == ("", [""])
+
+
+def test_reserved_room_on_its_node_goes_first_as_in_the_forecast(stage):
+    pod, room = stage.serving(cpu=2, **IGNORED), stage.place(stage.add(make.reservation("room", cpu=2)), "a")
+    stage.add(make.pod("other", nodeName="b"))
+    assert "No room" in forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)[1].reason
+    stage.add(make.drain("a"))
+    stage.place(room, "b")
+    stage.advance(60)
+    assert stage[pod].active
+
+
+def test_a_replacement_that_finds_no_node_after_all_is_no_success(stage):
+    old = stage.serving(kind="StatefulSet", **IGNORED)
+    stage.add(make.drain("a"))
+    job = stage.snapshot.open_job_for(old)
+    stage.remove(old)
+    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
+    stage.patch(stage.replace(old, gated=False), status={"conditions": [said]})
+    stage.advance(60)
+    assert (stage[job].status.phase, "no cpu" in stage[job].status.message) == ("Failed", True)
+
+
 def test_the_forecast_of_a_forced_eviction_says_that_the_replacement_may_come_back(stage):
     stage.serving(**IGNORED, **TOLERATES_ALL)
     assert "comes back to node a" in forecast(stage, force=True).unchecked
@@ -89,6 +122,7 @@ def test_the_forecast_of_a_forced_eviction_says_that_the_replacement_may_come_ba
         (TOLERATES_ALL, "blocked"),
         (TOLERATES_ALL | {"affinity": make.apart_from("web")}, "would move"),
         (TOLERATES_ALL | {"ports": [80]}, "would move"),
+        (TOLERATES_ALL | {"cpu": 3}, "would move"),
     ],
 )
 def test_a_surge_without_a_gate_is_not_promised_if_the_replacement_can_come_back(stage, fields, result):

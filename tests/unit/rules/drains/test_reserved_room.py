@@ -23,6 +23,11 @@ def seeker(stage):
     return hold
 
 
+def find_no_room(stage):
+    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
+    stage.patch(seeker(stage), status={"conditions": [said]})
+
+
 @pytest.mark.parametrize(("taken", "result", "audited"), [(1, "released", "fine"), (2, "blocked", "stranded")])
 def test_the_forecast_and_the_audit_look_for_other_room(stage, taken, result, audited):
     stage.place(stage.add(make.reservation("room", cpu=3)), "a")
@@ -70,11 +75,27 @@ def test_the_hold_stands_until_a_keeper_does_elsewhere(stage, tolerations):
 def test_without_other_room_only_force_gives_it_up(stage, force, phase, held):
     stage.place(stage.add(make.reservation("room")), "a")
     drain = stage.add(make.drain("a", giveUpAfter="10s", force=force))
+    assert held_on(stage) == ["a"]
+    find_no_room(stage)
     stage.stop_holds()
     stage.advance(60)
 
     assert (stage[drain].status.phase, held_on(stage)) == (phase, held)
     assert ("--force" in stage[drain].status.pods[0].reason) != force
+
+
+@pytest.mark.parametrize(("strategy", "result"), [("Rolling", "released"), ("Replace", "blocked")])
+def test_a_spare_place_does_not_stop_a_drain_whose_node_comes_back(stage, strategy, result):
+    stage.serving(node="b", cpu=3)
+    stage.add(make.headroom(replicas=1))
+    stage.place(stage.snapshot.places_of("default/web")[0], "a")
+    assert forecast(stage, rolls=strategy == "Rolling") == [result]
+
+    drain = stage.add(make.drain("a", strategy=strategy))
+    find_no_room(stage)
+    stage.stop_holds()
+
+    assert (stage[drain].status.phase == "Succeeded") == (result == "released")
 
 
 def test_a_gang_keeps_all_its_room_while_a_cordoned_node_has_some(stage):

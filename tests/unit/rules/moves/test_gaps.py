@@ -50,6 +50,41 @@ def test_the_forecast_and_the_audit_see_a_service_that_has_only_this_pod(stage, 
     assert ("Service writes" in finding.reason) == gap
 
 
+@pytest.mark.parametrize(("pods", "gap"), [(["db-0"], True), (["db-1"], False), (["db-0", "db-1"], False)])
+def test_a_service_without_a_selector_has_the_pods_that_its_endpoints_name(stage, pods, gap):
+    with_a_primary(stage, selector={})
+    stage.add(make.endpoints("writes", *pods))
+    assert forecast(stage).gap == gap
+
+
+def test_a_drain_moves_the_two_pods_of_a_service_in_turn(stage):
+    stage.add(make.service("writes", PRIMARY))
+    firsts = [stage.serving(name, "StatefulSet", 2, ["a", "b"], cpu="500m") for name in ("blue", "green")]
+    firsts = [stage.patch(pod, metadata={"labels": PRIMARY}) for pod in firsts]
+    stage.add(make.drain("a"))
+    first, second = sorted(map(stage.snapshot.open_job_for, firsts), key=lambda job: not job.under_way)
+    old = stage.snapshot.pod_of(first)
+
+    stage.place(stage.reservation_of(first))
+    stage.remove(old)
+    new = stage.patch(stage.hand_over(stage.replace(old)), metadata={"labels": PRIMARY})
+    assert (stage[second].under_way, "Service default/writes" in stage[second].status.message) == (False, True)
+    stage.make_ready(new)
+    assert stage[second].under_way
+
+
+def test_a_node_is_not_drained_while_a_service_that_had_its_pod_is_down(stage):
+    old = with_a_primary(stage)
+    drain = stage.add(make.drain("a"))
+    stage.play_out(stage.snapshot.open_job_for(old))
+    stage.advance(100)
+    assert "Service default/writes has no Ready pod" in stage[drain].status.message
+
+    promote(stage)
+    (row,) = stage[drain].status.pods
+    assert (stage[drain].status.phase, row.result, row.gap_seconds) == ("Succeeded", "moved", 100)
+
+
 def test_a_pod_of_another_workload_keeps_the_service_up(stage):
     with_a_primary(stage)
     stage.serving("other", node="b", labels=PRIMARY)
@@ -109,3 +144,15 @@ def test_no_second_pod_goes_down_while_a_sibling_is_stopping(stage, api_version)
     *_, last = (stage.patch(pod, metadata={"ownerReferences": [owner]}) for pod in list(stage.snapshot.pods))
     stage.delete(last)
     assert "1 of the 3 pods" in stage.move(stage[first]).status.message
+
+
+@pytest.mark.parametrize("kind", ["Job", "Operator"])
+def test_a_pod_that_never_stops_holds_nothing_up_once_it_is_replaced(stage, kind):
+    first = stage.serving("db", "Job", 3, ["a", "b", "b"])
+    last = stage.delete(stage.snapshot.pods.get("default/db-2"))
+    stage.advance(1)
+    stage.make_ready(stage.bind(stage.replace(last, gated=False), "b"))
+    owner = {"apiVersion": "batch/v1", "kind": kind, "name": "db", "uid": "db", "controller": True}
+    for pod in list(stage.snapshot.pods):
+        stage.patch(pod, metadata={"ownerReferences": [owner]})
+    assert stage.move(stage[first]).under_way

@@ -136,3 +136,28 @@ def test_two_moves_do_not_count_on_the_same_capacity(stage):
     assert (stage[pods[0]].terminating, may_go_to_b()) == (True, False)
     stage.patch(pool, capacity="1Ti")
     assert may_go_to_b()
+
+
+def test_when_capacity_shrinks_the_later_move_gives_way(stage):
+    pool = with_capacity(stage, capacity="1100Gi")
+    pods = [stage.serving(name, "StatefulSet", volumes=make.scratch("lvm", "500Gi")) for name in ("one", "two")]
+    jobs = [stage.with_room(pod, pod.name) for pod in pods]
+    stage.patch(pool, capacity="600Gi")
+    assert [stage.reservation_of(job).node for job in jobs] == ["b", ""]
+
+
+@pytest.mark.parametrize("registers", [True, False])
+def test_a_node_that_was_added_for_the_move_has_time_for_its_driver(stage, registers):
+    add_volume(stage)
+    pod = stage.serving(kind="StatefulSet", volumes=mounting())
+    room = stage.reservation_of(stage.move(pod))
+    stage.advance(60)
+    stage.add_node("new")
+    drivers = stage.add({"kind": "CSINode", "metadata": {"name": "new"}, "spec": {"drivers": []}})
+    assert (stage.place(room, "new").node, stage[pod].active) == ("new", True)
+
+    if registers:
+        stage.patch(drivers, spec={"drivers": [{"name": DRIVER}]})
+    stage.advance(301)
+
+    assert (stage[room].node, stage[pod].active) == (("new", False) if registers else ("", True))

@@ -354,6 +354,12 @@ def test_a_pod_without_requests_is_as_large_as_its_use_or_stays(stage, measured,
     assert going(cycle(stage, measured=measured, RemovePodsViolatingNodeTaints={})).get("x-0") == to
 
 
+def test_a_sidecars_requests_do_not_tell_a_pods_size(stage):
+    stage.serving("x", containers=[make.container(), make.container({"cpu": "10m"}, "proxy")])
+    stage.serving("there", node="b", annotations=KEPT)
+    assert "size is unknown" in pins(plan(stage, {}, keep_free=0))["a"]
+
+
 def test_a_sidecars_requests_do_not_stand_for_the_whole_pod(stage):
     stage.serving("x", containers=[make.container({"cpu": "10m"}, "proxy"), make.container()])
     anchor(stage, "b", 2)
