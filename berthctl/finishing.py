@@ -53,8 +53,8 @@ class Finisher:
     def step_in(self, moves: Sequence[Unfinished], *, at_once: bool = False) -> None:
         """The controllers know more, so they get a few seconds to make each handover themselves."""
         for move in moves:
-            if move.replacement and move.actions:
-                since = self._possible_since.setdefault(move.replacement.uid, time.monotonic())
+            if move.actions and (subject := move.replacement or move.job):
+                since = self._possible_since.setdefault(subject.uid, time.monotonic())
                 if at_once or time.monotonic() >= since + _FOR_THE_CONTROLLERS_SECONDS:
                     self._writer.apply(move.actions)
 
@@ -64,7 +64,7 @@ class Finisher:
 
     def _read(self, gated: list[Pod]) -> Snapshot:
         client, gated_in = self._client, {pod.namespace for pod in gated}
-        jobs = [job for job in list_own(client, PodMigrationJob) if job.move.intent_time]
+        jobs = [job for job in list_own(client, PodMigrationJob) if job.move.intent_time or job.under_way]
         namespaces = {job.move.pod.namespace for job in jobs if job.under_way or job.move.pod.namespace in gated_in}
         objects: list[Object] = [*jobs, *(pod for pod in gated if pod.namespace not in namespaces)]
         if namespaces or gated:

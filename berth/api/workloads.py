@@ -25,6 +25,14 @@ class Template(Struct, frozen=True):
     metadata: TemplateMetadata = TemplateMetadata()
 
 
+class Named(Struct, frozen=True):
+    name: str = ""
+
+
+class SetClaimTemplate(Struct, frozen=True):
+    metadata: Named = Named()
+
+
 class Ordinals(Struct, frozen=True):
     start: int = 0
 
@@ -50,11 +58,15 @@ class WorkloadSpec(Struct, frozen=True):
     strategy: Strategy = Strategy()
     update_strategy: Strategy = Strategy()
     min_ready_seconds: int = 0
+    # A Deployment's.
+    paused: bool = False
     # A StatefulSet's.
+    volume_claim_templates: tuple[SetClaimTemplate, ...] = ()
     pod_management_policy: str = ""
     ordinals: Ordinals = Ordinals()
     # A Job's.
     suspend: bool = False
+    parallelism: int = 1
     completions: int | None = None
     backoff_limit: int | None = None
     backoff_limit_per_index: int | None = None

@@ -57,12 +57,12 @@ def _trimmed(obj: Object) -> Object:
 
 
 def _trimmed_workload(workload: Workload) -> Object:
-    # Only a pod's own controller has its template read. Most ReplicaSets are history, and have no pods.
-    history = isinstance(workload, ReplicaSet) and workload.spec.replicas == 0
+    # Most ReplicaSets are history, and have no pods.
+    history = isinstance(workload, ReplicaSet) and workload.spec.replicas == 0 and workload.controller is not None
     makes_pods = not history and not isinstance(workload, Deployment | DaemonSet)
-    # A hostPath's data stays on its node while a Deployment is scaled to 0.
-    has_data = isinstance(workload, Deployment) and any(each.host_path for each in workload.spec.template.spec.volumes)
-    template = _needs_of(workload) if makes_pods or has_data else _NO_TEMPLATE
+    # Any other Deployment's template is in a ReplicaSet that has pods.
+    idle = isinstance(workload, Deployment) and (workload.spec.replicas == 0 or workload.spec.paused)
+    template = _needs_of(workload) if makes_pods or idle else _NO_TEMPLATE
     # A ReplicaSet that has pods may have to take a released one back.
     adopts = _may_adopt(workload) or (isinstance(workload, ReplicaSet) and not history)
     spec = replace(workload.spec, template=template, selector=workload.spec.selector if adopts else None)
@@ -108,12 +108,10 @@ def _needs_of(workload: Workload) -> Template:
     """What gives its pods' room, and where they may run."""
     spec = workload.spec.template.spec
     containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
-    paths = tuple(volume for volume in spec.volumes if volume.host_path)
-    kept = PodSpec(containers, init, spec.resources, spec.overhead, host_network=spec.host_network, volumes=paths)
-    rules = ("affinity", "tolerations", "topology_spread_constraints") if workload.may_outdate_its_pods else ()
-    kept = replace(kept, **{field: getattr(spec, field) for field in ("node_name", "node_selector", *rules)})
-    # Labels are read only to learn which Services a surge's replacement will serve.
-    return Template(kept, workload.spec.template.metadata) if isinstance(workload, ReplicaSet) else Template(kept)
+    data = tuple(volume for volume in spec.volumes if volume.host_path or volume.persistent_volume_claim)
+    kept = PodSpec(containers, init, spec.resources, spec.overhead, host_network=spec.host_network, volumes=data)
+    rules = ("node_name", "node_selector", "affinity", "tolerations", "topology_spread_constraints")
+    return Template(replace(kept, **{field: getattr(spec, field) for field in rules}), workload.spec.template.metadata)
 
 
 def _shared(value: Any, model: Any) -> Any:

@@ -51,11 +51,13 @@ from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
 from berth.rules.plan import Confirm, Patch, Plan, counting_on
 from berth.rules.reservations.lifecycle import plan_collection
+from berth.rules.reservations.offers import is_replaced_anyway
 from berth.rules.reservations.reservation_status import HOLD_NOT_RUNNING
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.controllers import controllers_in
 from berth.rules.workloads.replacement import as_recreated, replacement_of
+from berth.rules.workloads.scale_down import is_scaled_down
 from berth.rules.workloads.services import endpoint_waits
 
 
@@ -129,11 +131,24 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     if paused and not stop:
-        return Plan(withdraw_request(job, pod)) + clock.pause(report.remember(aside_for=None))
+        return Plan(withdraw_request(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
     if ending := _placed(report, pod) if placed else stop or needless(job, pod, snapshot):
         return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
     return _go_on(report, pod, snapshot, config)
+
+
+def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
+    """A paused job keeps its room, except where that would do harm."""
+    job, reservation = report.job, reservation_of(report.job, snapshot)
+    if is_replaced_anyway(job, pod):
+        why = f"Pod {pod.key} has finished or left its controller, so its replacement needs the room"
+        return wind_down(report, failure("MissingPod", why), snapshot)
+    alone = reservation and reservation.maker_uid == job.uid and not job.status.preempted_pods_ref
+    if snapshot.paused and alone and is_scaled_down(snapshot.nodes.get(pod.node)):
+        why = f"Berth is paused, and an autoscaler that is removing node {pod.node} needs the room"
+        return back_to_the_queue(job, "Paused", why, report.now)
+    return clock.pause(report) + Plan(waits=[wakeups.on_node_state(pod.node)])
 
 
 def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:

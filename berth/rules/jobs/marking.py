@@ -20,8 +20,9 @@ from berth.api.reservation import Reservation
 from berth.api.times import FAR_FUTURE, parse_duration, read_time
 from berth.rules import wakeups
 from berth.rules.jobs.report import Report
-from berth.rules.moves.callers import EMPTYING, is_being_emptied, waits_for_a_person
+from berth.rules.moves.callers import EMPTYING, blocks, is_being_emptied, waits_for_a_person
 from berth.rules.moves.doom import last_moment
+from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan, annotate, independently
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import is_part_of_its_node
@@ -42,6 +43,10 @@ def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> P
         return Plan()
     moves = wakeups.on(Pod, key) if job else wakeups.on_moves_from(pod.node)
     plan = Plan(waits=[wakeups.on_node_state(pod.node), wakeups.on_pause(), moves])
+    if job:
+        plan += Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
+    if job and snapshot.paused and not pod.released and _holds_room_in_a_scale_down(job, pod, snapshot):
+        return plan  # The job is giving its room back.
     if not (job and job.under_way) and (giving_back := _while_room_is_given_back(pod, snapshot, now)):
         return plan + giving_back
     term = max(config.interception.deadline, _SHORTEST_TERM)
@@ -90,10 +95,15 @@ def _unmarked_neighbours(node: str, snapshot: Snapshot) -> list[Pod]:
 
 def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
     """cluster-autoscaler still gives a marked pod room in its simulation, and may then find none for a neighbour."""
-    if not cluster_autoscaler_removes(snapshot.nodes.get(pod.node)) or snapshot.paused:
+    if not cluster_autoscaler_removes(snapshot.nodes.get(pod.node)):
         return False
     counted = pod.active and not pod.hold_role and not is_part_of_its_node(pod)
     return counted and any(job.under_way and job.move.reservation for job in snapshot.jobs_from(pod.node))
+
+
+def _holds_room_in_a_scale_down(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    reservation = snapshot.reservations.get(job.reservation_name)
+    return bool(reservation and reservation.maker_uid == job.uid) and is_scaled_down(snapshot.nodes.get(pod.node))
 
 
 def _wanted(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collection[str]:
@@ -114,7 +124,12 @@ def _limit(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -
     node = snapshot.nodes.get(pod.node) or Node()
     doom = last_moment(pod, node, None, config.interception)
     paused = job.created + config.interception.deadline if waits_for_a_person(job) else None
-    limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused)
+    reservation, since = reservation_of(job, snapshot), job.move.clock_since
+    roomless = job.under_way and not job.has_disturbed and not (reservation and reservation.node)
+    overdue = None
+    if since and roomless and not blocks(pod.namespace, snapshot):
+        overdue = since + config.interception.deadline - timedelta(seconds=job.move.seconds_used)
+    limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused, overdue)
     return min((limit for limit in limits if limit), default=FAR_FUTURE)
 
 

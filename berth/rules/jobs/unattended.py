@@ -17,7 +17,7 @@ from berth.rules.jobs.successor import SETTLE, follow_successor
 from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Action, Delete, LiftGate
 from berth.rules.reservations import podwrites
-from berth.rules.reservations.offers import has_left, must_not_overlap, newcomers
+from berth.rules.reservations.offers import has_left, is_replaced_anyway, must_not_overlap, newcomers
 from berth.rules.reservations.resizing import stopping_holds
 from berth.rules.snapshot import Snapshot
 
@@ -50,6 +50,10 @@ def unfinished_moves(snapshot: Snapshot, now: datetime) -> list[Unfinished]:
 
 def _unfinished(job: PodMigrationJob, taken: set[str], snapshot: Snapshot, now: datetime) -> Unfinished | None:
     move, reservation, old = job.move, reservation_of(job, snapshot), snapshot.pod_of(job)
+    if reservation and reservation.maker_uid == job.uid and not move.intent_time and is_replaced_anyway(job, old):
+        deletions = [Delete(hold) for hold in snapshot.holds(reservation.uid) if hold.active]
+        why = f"pod {move.pod.key} has gone by itself, and its move still holds room"
+        return Unfinished(why, None, deletions, job) if deletions else None
     if not (move.source_node and move.intent_time and reservation and reservation.live and has_left(job, snapshot)):
         return None
     new = [pod for pod in newcomers(job, snapshot) if pod.uid not in taken]

@@ -18,6 +18,11 @@ EMPTYING = "emptying"
 UNCORDONED = "uncordoned"
 DESCHEDULING = "descheduling"
 
+# Kubernetes sets these by itself, and wants no pod gone by them.
+_BY_CONDITION = {
+    f"node.kubernetes.io/{name}" for name in ("memory-pressure", "disk-pressure", "pid-pressure", "network-unavailable")
+}
+
 # The webhook may have heard of a cordon before this process has.
 _LAG = timedelta(seconds=2)
 
@@ -26,7 +31,17 @@ def is_being_emptied(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether somebody with rights over the pod's node has marked it so."""
     node = snapshot.nodes.get(pod.node) or Node()
     marked = node.spec.unschedulable or node.terminating or is_scaled_down(node)
-    return marked or untolerated(node.taints, pod.spec.tolerations) is not None
+    taints = [taint for taint in node.taints if taint.key not in _BY_CONDITION]
+    return marked or untolerated(taints, pod.spec.tolerations) is not None
+
+
+def fails_closed(namespace: str, snapshot: Snapshot) -> bool:
+    return snapshot.namespace_labels(namespace).get(keys.FAIL_CLOSED) == "true"
+
+
+def blocks(namespace: str, snapshot: Snapshot) -> bool:
+    """Whether an eviction there is refused even if the pod cannot be moved."""
+    return snapshot.namespace_labels(namespace).get(keys.ON_FAILED_MOVE) == "block" or fails_closed(namespace, snapshot)
 
 
 def is_intercepted(job: PodMigrationJob) -> bool:

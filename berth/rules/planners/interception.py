@@ -21,6 +21,8 @@ from berth.rules.moves.callers import (
     NO_LONGER_ASKED,
     UNCORDONED,
     asked_at,
+    blocks,
+    fails_closed,
     is_being_emptied,
     is_intercepted,
     waits_for_a_person,
@@ -102,19 +104,9 @@ def reply_to(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config
 
 def reply_to_trouble(namespace: str, snapshot: Snapshot, reason: str, trouble: str) -> Reply:
     """When it is Berth that does not work."""
-    if _fails_closed(namespace, snapshot):
+    if fails_closed(namespace, snapshot):
         return Reply(Answer.HOLD_OFF, reason, f"{_blocks_it(namespace)}: {trouble}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
-
-
-def _fails_closed(namespace: str, snapshot: Snapshot) -> bool:
-    return snapshot.namespace_labels(namespace).get(keys.FAIL_CLOSED) == "true"
-
-
-def _blocks(namespace: str, snapshot: Snapshot) -> bool:
-    return snapshot.namespace_labels(namespace).get(keys.ON_FAILED_MOVE) == "block" or _fails_closed(
-        namespace, snapshot
-    )
 
 
 def _blocks_it(namespace: str) -> str:
@@ -175,7 +167,7 @@ def memory_span(config: Config) -> timedelta:
 
 def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
     """A pod that is part of its node needs no room, and to refuse it would only keep the node."""
-    if _blocks(pod.namespace, snapshot) and not is_part_of_its_node(pod):
+    if blocks(pod.namespace, snapshot) and not is_part_of_its_node(pod):
         return Reply(Answer.HOLD_OFF, "Blocked", f"{_blocks_it(pod.namespace)}: {trouble}. {remedy}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
 
@@ -196,7 +188,7 @@ def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime,
     name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
     spec = {
         "mode": AUTO,
-        "ttl": None if _blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
+        "ttl": None if blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
         "deleteOptions": None
         if attempt.grace_seconds is None
         else {"gracePeriodSeconds": max(attempt.grace_seconds, 0)},

@@ -25,7 +25,7 @@ from berth.rules.placement.topology import selects
 from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.planners.harm import CONSENT
 from berth.rules.planners.measured import MeasuredUse
-from berth.rules.planners.node_data import left_behind_by
+from berth.rules.planners.node_data import left_behind_by, scratch_lost_by
 from berth.rules.planners.packing.clearing import Clearing, clear_room, outranks
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.rehousing import Move, Planner
@@ -152,7 +152,7 @@ def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -
         return f"Pod {pod.key} would not be replaced on another node"
     if why := gets_no_gate(pod.namespace, snapshot):
         return f"The replacement of pod {pod.key} could not be steered: {why}"
-    if why := left_behind_by(pod, snapshot, config.protections):
+    if why := left_behind_by(pod, snapshot, config.protections) or scratch_lost_by(pod, snapshot, config.protections):
         return f"Pod {pod.key} stays: {why}"
     return use.unknown_size(pod, snapshot)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from berth.api.pod import Pod
 from berth.api.podspec import Resources
-from berth.api.quantity import Amounts
+from berth.api.quantity import Amounts, parse_quantity
 from berth.api.room import Room
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
@@ -31,7 +31,7 @@ class MeasuredUse:
         """Why nobody can tell where its replacement would fit; empty if one can."""
         if pod.key in self.figures or _has_requests(pod) or _has_requests(as_recreated(pod, snapshot)):
             return ""
-        return f"Pod {pod.key} has a container with no requests and no measured use, so its size is unknown"
+        return f"Pod {pod.key} has a container with no CPU or memory request or measured use, so its size is unknown"
 
 
 def needs_measuring(snapshot: Snapshot) -> bool:
@@ -42,7 +42,8 @@ def _has_requests(pod: Pod) -> bool:
     """A sidecar's say nothing about the container beside it."""
 
     def asks(resources: Resources) -> bool:
-        return any(name != "ephemeral-storage" for name in (*resources.requests, *resources.limits))
+        given = resources.limits | resources.requests
+        return any(parse_quantity(name, given[name]) for name in _MEASURED if name in given)
 
     return asks(pod.spec.resources) or all(asks(container.resources) for container in pod.spec.containers)
 

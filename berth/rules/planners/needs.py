@@ -12,7 +12,7 @@ from berth.api.room import Room
 from berth.rules.placement.fit import footprint
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.protections import is_part_of_its_node
-from berth.rules.workloads.replacement import as_recreated, replacement_of
+from berth.rules.workloads.replacement import as_recreated, at_least, replacement_of
 from berth.rules.workloads.rollouts import Rollout, missing_replicas, rollouts, surging_daemons
 
 Rule = TypeVar("Rule", PodTerm, Spread)
@@ -55,8 +55,10 @@ def room_for_daemons(world: Snapshot) -> dict[str, list[Room]]:
 
 
 def _for_a_rollout(rollout: Rollout, world: Snapshot) -> Need:
-    workload, old, surges = rollout
+    workload, old, surges, paused_at = rollout
     new = as_recreated(old, world)
+    if paused_at:
+        new = replace(new, spec=at_least(new.spec, paused_at))
     pod = _of_the_next_revision(_stand_in(new, workload.uid))
     in_place = Need(f"a rollout of {workload.kind} {workload.key}", pod, instead_of=old)
     return in_place._replace(instead_of=None, otherwise=in_place) if surges else in_place

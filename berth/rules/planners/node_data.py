@@ -41,7 +41,7 @@ class NodeData:
         for workload, pod in without_pods(snapshot):
             if why := left_behind_by(pod, snapshot, config):
                 for name in self._named_by(pod):
-                    self._pins[name].append(f"{workload.kind} {workload.key} is scaled to 0, but {why}")
+                    self._pins[name].append(f"{workload.kind} {workload.key} has no pod, but {why}")
 
     def pins(self, node: str) -> Iterator[str]:
         """Why it must not be emptied. `left_behind_by` answers for the pods that run there."""
@@ -111,6 +111,20 @@ def left_behind_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Co
     if not any(volume.host_path and volume.name in local_data(pod, config) for volume in pod.spec.volumes):
         return ""
     return "; ".join(protections(pod, snapshot, config, set(PROTECTION_NAMES) - {"localStorage"}))
+
+
+def scratch_lost_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = ()) -> str:
+    """A generic ephemeral volume that only its node can reach is an emptyDir by another name."""
+    if "localStorage" in waived or not config.local_storage:
+        return ""
+    for name in (v.name for v in pod.spec.volumes if v.ephemeral and v.name not in config.disposable_volumes):
+        claim = snapshot[PersistentVolumeClaim].get(f"{pod.key}-{name}")
+        if volume := snapshot.volumes.get(claim.spec.volume_name) if claim else None:
+            required = volume.spec.node_affinity.required
+            others = (node for node in snapshot.nodes if node.name != pod.node)
+            if _is_a_directory(volume) or (required and not any(required.matches(n.name, n.labels) for n in others)):
+                return f"it would lose the local data in {name} (localStorage)"
+    return ""
 
 
 def _is_a_directory(volume: PersistentVolume) -> bool:

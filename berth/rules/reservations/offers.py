@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from berth.api.job import SURGE, PodMigrationJob
-from berth.api.meta import oldest_first
+from berth.api.meta import Reference, oldest_first
 from berth.api.pod import Pod
 from berth.api.quantity import format_quantity
 from berth.api.reservation import AVAILABLE, HELD, Reservation
@@ -159,6 +159,13 @@ def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
     pod = snapshot.pod_of(job)
     return pod is None or not pod.active or pod.released
+
+
+def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
+    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
+    if not (job.move.source_node and job.move.reservation):
+        return False
+    return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid
 
 
 def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:

@@ -18,30 +18,36 @@ _LATELY = timedelta(minutes=1)
 
 
 def wait_for_restarts(ledger: Ledger, node: str, snapshot: Snapshot, now: datetime) -> Plan | None:
-    """For a place that had found no room until its seeker was bound. A pod can preempt a seeker, but not a keeper."""
+    """For a place whose seeker has just been bound. A pod can preempt a seeker, but not a keeper."""
     place, host = ledger.reservation, snapshot.nodes.get(node)
     if not place.headroom or place.node or snapshot.victims_for(place) or host is None:
         return None
     seeker = next(
         (hold for hold in ledger.holds if hold.hold_role == SEEKER and hold.active and hold.node == node), None
     )
-    had_none = find_condition(place.status.conditions, status.SCHEDULED).reason == status.UNSCHEDULABLE
-    if seeker is None or not had_none or host.created > seeker.created:  # No pod has left a new node.
+    bound = seeker and find_condition(seeker.status.dated_conditions(), "PodScheduled").last_transition_time
+    if seeker is None or host.created > max(seeker.created, (bound or now) - _LATELY):  # No pod has left a new node.
         return None
-    bound = find_condition(seeker.status.dated_conditions(), "PodScheduled").last_transition_time
-    if bound and (due := _left_open_until(bound, seeker, snapshot, now)):
+    had_none = find_condition(place.status.conditions, status.SCHEDULED).reason == status.UNSCHEDULABLE
+    if bound and (due := _left_open_until(bound, seeker, snapshot, now, just_freed=had_none)):
         message = f"Room has come free on node {node}, and is left for now to a pod that may be restarting"
         return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
     # One that may not preempt. An older pod has had its chance, so something else must be in its way.
     new = (pod for pod in snapshot.unschedulable_pods() if not pod.hold_role and now < pod.created + _LATELY)
-    return Plan([Delete(seeker)]) if any(_needs_the_room(pod, seeker, snapshot) for pod in new) else None
+    return Plan([Delete(seeker)]) if had_none and any(_needs_the_room(pod, seeker, snapshot) for pod in new) else None
 
 
-def _left_open_until(bound: datetime, seeker: Pod, snapshot: Snapshot, now: datetime) -> datetime | None:
-    if now < bound + _RESTART:
+def _left_open_until(
+    bound: datetime, seeker: Pod, snapshot: Snapshot, now: datetime, *, just_freed: bool
+) -> datetime | None:
+    if just_freed and now < bound + _RESTART:
         return bound + _RESTART
-    awaited = pods_awaiting_their_turn(snapshot) if now < bound + _RESTART_IN_TURN else ()
-    return now + _RESTART if any(_needs_the_room(pod, seeker, snapshot) for pod in awaited) else None
+    for pod in pods_awaiting_their_turn(snapshot) if now < bound + _RESTART_IN_TURN else ():
+        if _needs_the_room(pod, seeker, snapshot) and (
+            just_freed or all(misfit(pod, node.name, snapshot) for node in snapshot.nodes)
+        ):
+            return now + _RESTART
+    return None
 
 
 def _needs_the_room(pod: Pod, seeker: Pod, snapshot: Snapshot) -> bool:

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from berth.api.meta import Metadata, Reference
 from berth.api.pod import Pod
+from berth.api.podspec import ClaimSource, PodSpec, Volume
 from berth.api.workloads import (
     DaemonSet,
     Deployment,
+    Job,
     ReplicaSet,
     ReplicationController,
     StatefulSet,
@@ -27,6 +29,8 @@ class Rollout(NamedTuple):
     """One of those that it would replace."""
     surges: bool
     """Whether a new pod starts before an old one has gone."""
+    paused_at: PodSpec | None = None
+    """The template of a paused Deployment, which no pod may have yet."""
 
 
 class Missing(NamedTuple):
@@ -41,7 +45,8 @@ def rollouts(snapshot: Snapshot) -> Iterator[Rollout]:
         pods = [pod for pod in pods_in(reference, snapshot) if pod.active and pod.node]
         surges = strategy.type != "Recreate" and strategy.rolling_update.max_surge not in _NO_SURGE
         if pods and isinstance(workload, Deployment):
-            yield Rollout(reference, max(pods, key=_newest), surges)
+            waiting = workload.spec.template.spec if workload.spec.paused else None
+            yield Rollout(reference, max(pods, key=_newest), surges, waiting)
         elif pods:  # It begins with the highest ordinal.
             yield Rollout(reference, max(pods, key=lambda pod: (len(pod.name), pod.name)), False)
     for replica_set in _all(snapshot, ReplicaSet):
@@ -64,17 +69,21 @@ def missing_replicas(snapshot: Snapshot) -> Iterator[Missing]:
     for workload in _all(snapshot, ReplicaSet, StatefulSet, ReplicationController):
         pods = [pod for pod in snapshot.children(workload.uid) if pod.active]
         if (count := (workload.spec.replicas or 0) - len(pods)) > 0:
-            model = max(pods, key=_newest) if pods else _from_its_template(workload)
+            model = max(pods, key=_newest) if pods else from_its_template(workload)
             if isinstance(workload, StatefulSet):  # Each of its pods has claims of its own.
                 model = replace(model, spec=replace(model.spec, volumes=()))
             yield Missing(_reference(workload), model, count)
 
 
 def without_pods(snapshot: Snapshot) -> Iterator[tuple[Reference, Pod]]:
-    """The workloads that are scaled to 0, each with the pod that it would make."""
-    for workload in _all(snapshot, Deployment, StatefulSet, ReplicationController):
-        if workload.spec.replicas == 0:
-            yield _reference(workload), _from_its_template(workload)
+    """The workloads that are scaled to 0 or suspended, each with the first pod that it would make."""
+    for workload in _all(snapshot, Deployment, StatefulSet, ReplicationController, ReplicaSet, Job):
+        history = isinstance(workload, ReplicaSet) and workload.controller
+        if (workload.spec.replicas == 0 or workload.spec.suspend) and not history:
+            pod, first = from_its_template(workload), f"{workload.name}-{workload.spec.ordinals.start}"
+            names = (claim.metadata.name for claim in workload.spec.volume_claim_templates)
+            own = (Volume(name, persistent_volume_claim=ClaimSource(f"{name}-{first}")) for name in names)
+            yield _reference(workload), replace(pod, spec=replace(pod.spec, volumes=(*pod.spec.volumes, *own)))
 
 
 def _all(snapshot: Snapshot, *kinds: type[Workload]) -> Iterator[Workload]:
@@ -86,7 +95,7 @@ def _reference(workload: Workload) -> Reference:
     return Reference("", type(workload).__name__, workload.namespace, workload.name, workload.uid)
 
 
-def _from_its_template(workload: Workload) -> Pod:
+def from_its_template(workload: Workload) -> Pod:
     template = workload.spec.template
     return Pod(Metadata(namespace=workload.namespace, labels=template.metadata.labels), template.spec)
 

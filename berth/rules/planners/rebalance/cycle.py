@@ -26,7 +26,7 @@ from berth.rules.placement.fit import used_on
 from berth.rules.planners.drain import as_job
 from berth.rules.planners.harm import CONSENT, harm_of
 from berth.rules.planners.measured import MeasuredUse
-from berth.rules.planners.node_data import NodeData, left_behind_by
+from berth.rules.planners.node_data import NodeData, left_behind_by, scratch_lost_by
 from berth.rules.planners.rebalance import filters
 from berth.rules.planners.rebalance.gauge import Gauge
 from berth.rules.planners.rebalance.strategies import propose, remark, why_idle, would_undo
@@ -177,8 +177,9 @@ class Cycle:
         if pod.active and pod.node and (why := gets_no_gate(pod.namespace, self._world)):
             return f"The replacement of pod {pod.key} could not be steered: {why}"
         waived = filters.waivers(profile.evictor)
-        if pod.active and pod.node and (why := left_behind_by(pod, self._world, self._config.protections, waived)):
-            return f"Pod {pod.key} stays: {why}"
+        for data_of in (left_behind_by, scratch_lost_by) if pod.active and pod.node else ():
+            if why := data_of(pod, self._world, self._config.protections, waived):
+                return f"Pod {pod.key} stays: {why}"
         workload = workload_of(pod, self._world).uid
         for job in self._failures:
             if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):

@@ -215,7 +215,10 @@ def test_a_restarting_pod_is_left_its_room_unless_a_stranger_would_get_that(stag
     assert [hold.hold_role for hold in stage.holds()] == [role]
 
 
-@pytest.mark.parametrize(("scene", "at_once", "later"), [("", 0, 1), ("new node", 1, 1), ("may not preempt", 0, 0)])
+@pytest.mark.parametrize(
+    ("scene", "at_once", "later"),
+    [("", 0, 1), ("new node", 1, 1), ("node from since", 0, 1), ("may not preempt", 0, 0)],
+)
 def test_room_that_comes_free_is_kept_only_once_a_restarting_pod_has_had_its_chance(stage, scene, at_once, later):
     def keepers():
         return sum(hold.hold_role == "keeper" for hold in stage.holds())
@@ -224,7 +227,8 @@ def test_room_that_comes_free_is_kept_only_once_a_restarting_pod_has_had_its_cha
     stage.add(make.headroom(replicas=1))
     stage.find_no_room(places(stage)[0])
     stage.advance(100)
-    node = stage.add_node("c").name if scene == "new node" else "b"
+    node = stage.add_node("c").name if "node" in scene else "b"
+    stage.advance(100 * (scene == "node from since"))
     bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stage.now}
     stage.patch(*stage.holds(), spec={"nodeName": node}, status={"conditions": [bound]})
     if scene == "may not preempt":
@@ -251,6 +255,20 @@ def test_room_is_left_longer_to_a_pod_that_is_made_in_its_turn_and_would_fit(sta
     assert bool(places(stage)[0].node) == kept_at_once
     stage.advance(600)
     assert places(stage)[0].node == "b"
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Job"])
+@pytest.mark.parametrize(("other_room", "kept_at_once"), [(False, False), (True, True)])
+def test_a_new_place_does_not_take_the_only_room_of_a_pod_that_is_due(stage, kind, other_room, kept_at_once):
+    stage.serving(cpu=4)
+    stage.add(make.workload(kind, "db", None if kind == "Job" else 1, cpu=2), {"failed": 1})
+    stage.add_node("c", 2 if other_room else 1)
+    stage.advance(100)
+    stage.add(make.headroom(replicas=1))
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stage.now}
+    stage.patch(*stage.holds(), spec={"nodeName": "b"}, status={"conditions": [bound]})
+    stage.advance(60)
+    assert any(hold.hold_role == "keeper" for hold in stage.holds()) == kept_at_once
 
 
 def test_no_place_is_kept_for_pods_that_could_not_take_it(stage):

@@ -54,7 +54,7 @@ def scaling_down(autoscaler, config=None, **fields):
 def test_no_node_is_added_at_any_step(autoscaler, kind, mode):
     stage, old = scaling_down(autoscaler, kind=kind)
     job = stage.move(old, mode=mode)
-    stage.advance(900)
+    stage.advance(500)
     stage.place(stage.reservation_of(job))
     stage.stop_holds()
     stage.advance(20)
@@ -207,3 +207,27 @@ def test_a_seeker_that_waits_for_a_moment_gets_no_node_from_cluster_autoscaler()
     stage.move(old)
     seeker, later = manifest_of(stage, *stage.holds()), (stage.now + timedelta(seconds=s) for s in (10, 31))
     assert [cluster_autoscaler_waits_for(seeker, now) for now in later] == [True, False]
+
+
+@pytest.mark.parametrize("autoscaler", TAINTS)
+def test_in_a_pause_the_room_goes_before_the_marks(autoscaler):
+    stage, old = scaling_down(autoscaler)
+    stage.doubt = "the webhook is down"
+    job = stage.with_room(old, mode="ReservationFirst")
+
+    stage.add(PAUSE)
+    stage.stop_holds()
+
+    assert (stage.launched_for, stage.holds(), stage[old].annotations) == (set(), [], {})
+    assert (stage[job].status.phase, stage[job].status.reason) == ("Pending", "Paused")
+
+
+@pytest.mark.parametrize(("labels", "marked"), [({}, False), ({keys.ON_FAILED_MOVE: "block"}, True)])
+def test_a_move_without_room_keeps_karpenter_off_only_until_the_deadline(labels, marked):
+    stage, old = scaling_down("karpenter")
+    stage.add({"kind": "Namespace", "metadata": {"name": "default", "labels": labels}})
+    stage.find_no_room(stage.reservation_of(stage.move(old, ttl="0s")))
+    stage.advance(599)
+    assert keys.DO_NOT_DISRUPT in stage[old].annotations
+    stage.advance(2)
+    assert (keys.DO_NOT_DISRUPT in stage[old].annotations) == marked

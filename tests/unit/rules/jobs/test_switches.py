@@ -59,15 +59,27 @@ def test_in_a_pause_a_recreate_deployment_does_not_run_twice(stage, created, mea
     assert stage[new].status.nominated_node_name == ("" if meanwhile in ("room deleted", "another gate") else "b")
 
 
-def test_a_paused_moves_hold_does_not_keep_out_the_replacement_of_a_pod_that_somebody_else_evicts(stage):
+GOINGS = {
+    "evicted": lambda stage, old: stage.delete(old),
+    "failed": lambda stage, old: stage.patch(old, status={"phase": "Failed"}),
+    "relabelled": lambda stage, old: stage.orphan(old),
+}
+
+
+@pytest.mark.parametrize("controllers", [True, False])
+@pytest.mark.parametrize("going", GOINGS)
+def test_a_paused_moves_hold_does_not_keep_out_the_replacement_of_a_pod_that_goes_by_itself(stage, going, controllers):
     old = stage.serving()
     job = stage.move(old)
     stage.add(PAUSE)
     stage.place(stage.reservation_of(job))
+    if not controllers:
+        without_controllers(stage)
 
-    stage.delete(old)
+    GOINGS[going](stage, old)
 
-    assert (stage[job].status.reason, stage.holds()) == ("MissingPod", [])
+    assert controllers or not unattended(stage)
+    assert (stage[job].status.reason, stage.holds()) == ("MissingPod" if controllers else "Paused", [])
 
 
 def without_controllers(stage):

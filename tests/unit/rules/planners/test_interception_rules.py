@@ -8,6 +8,7 @@ from berth.api.autoscalers import NodeClaim
 from berth.api.config import CertificateConfig, Config, InterceptionConfig, Limits
 from berth.api.times import format_second
 from berth.rules.jobs.queue import back_to_the_queue
+from berth.rules.moves.callers import is_being_emptied
 from berth.rules.planners.interception import Attempt, reply_to
 from tests.support import make
 from tests.support.cast import Cast
@@ -300,3 +301,10 @@ def test_a_successor_that_is_meant_is_moved(case):
     new = moved(stage, old, job)
     stage.patch(stage.snapshot.nodes.get("b"), spec={"unschedulable": case == "cordoned"})
     assert ask(stage, new, names_uid=case == "by its UID") == "hold_off Moving"
+
+
+@pytest.mark.parametrize(("taint", "emptied"), [("node.kubernetes.io/disk-pressure", False), ("example.com/old", True)])
+def test_a_node_under_pressure_is_not_taken_for_one_that_is_being_emptied(stage, taint, emptied):
+    pod = stage.serving()
+    stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [{"key": taint, "effect": "NoSchedule"}]})
+    assert is_being_emptied(pod, stage.snapshot) == emptied

@@ -9,6 +9,7 @@ from berth.api.config import Config, RebalanceConfig
 from berth.api.job import PodMigrationJob
 from berth.api.load import Figures, Reading
 from berth.api.schemas.policy import read_policy
+from berth.api.workloads import Deployment
 from berth.cluster.kinds import type_fields
 from berth.rules.placement.restriction import Assuming
 from berth.rules.planners.consolidation import Wishes, consolidate, planned_moves
@@ -248,6 +249,22 @@ def test_pending_pods_and_declared_replicas_that_had_room_still_have_it(stage, w
     assert (len(plan(stage).nodes), len(plan(stage, keep_free=0).nodes)) == (freed, 3)
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_replicas_of_which_none_exists_keep_the_only_node_that_their_template_allows(stage, kind):
+    anchor(stage, "a")
+    stage.patch(stage.snapshot.nodes.get("b"), spec={"taints": [{"key": "gpu", "effect": "NoSchedule"}]})
+    rules = {"affinity": make.only_on(make.HOST, "b"), "tolerations": [{"key": "gpu", "operator": "Exists"}]}
+    stage.remove(stage.serving("model", kind, node="b", **rules))
+    assert (list(plan(stage).nodes), plan(stage, keep_free=0).nodes) == ([], ["b"])
+
+
+@pytest.mark.parametrize(("cpu", "freed"), [(1, ["b"]), (4, [])])
+def test_a_paused_deployment_keeps_room_for_the_template_that_waits(stage, cpu, freed):
+    stage.serving("web", annotations=KEPT)
+    stage.patch(stage.snapshot[Deployment].get("default/web"), spec={"paused": True, "template": make.template(cpu)})
+    assert list(plan(stage).nodes) == freed
+
+
 def test_a_long_queue_is_packed_together_with_the_pods_that_move(stage):
     for name in "cd":
         stage.add_node(name)
@@ -354,6 +371,12 @@ def test_a_pod_without_requests_is_as_large_as_its_use_or_stays(stage, measured,
     assert going(cycle(stage, measured=measured, RemovePodsViolatingNodeTaints={})).get("x-0") == to
 
 
+@pytest.mark.parametrize("requests", [{"cpu": 0, "memory": "0"}, {make.FAKE: 1}])
+def test_nor_do_requests_of_nothing_or_for_a_device_tell_its_size(stage, requests):
+    stage.serving("x", requests=requests)
+    assert "size is unknown" in pins(plan(stage, {}, keep_free=0))["a"]
+
+
 def test_a_sidecars_requests_do_not_tell_a_pods_size(stage):
     stage.serving("x", containers=[make.container(), make.container({"cpu": "10m"}, "proxy")])
     stage.serving("there", node="b", annotations=KEPT)
@@ -441,6 +464,19 @@ def test_no_planner_takes_a_pod_from_a_host_path_behind_its_claim(stage):
     assert "hostPath" in pins(plan(stage))["a"]
     assert list(room_for(stage, pod("big", cpu=4)).nodes) == []
     assert "hostPath" in cycle(stage, HighNodeUtilization={"thresholds": {"cpu": 30}})["x-0"].refusal
+
+
+@pytest.mark.parametrize(("where", "moved"), [((make.HOST, "a"), False), (None, True)])
+def test_nor_from_an_ephemeral_volume_on_its_nodes_disk(stage, where, moved):
+    stage.add(make.storage_class("disk", "WaitForFirstConsumer"))
+    stage.add(make.volume("scratch", "disk", where))
+    stage.add(make.claim("x-0-v0", "disk", volumeName="scratch"), {"phase": "Bound"})
+    stage.serving("x", volumes=make.scratch("disk", "1Gi"))
+    anchor(stage, "b", 2)
+    stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [{"key": "old", "effect": "NoSchedule"}]})
+
+    assert bool(room_for(stage, pod("big", cpu=4, tolerations=[{"operator": "Exists"}])).nodes) == moved
+    assert bool(going(cycle(stage, RemovePodsViolatingNodeTaints={}))) == moved
 
 
 def test_a_finished_pods_host_path_pins_its_node_for_both_that_empty_nodes(stage):
