@@ -45,8 +45,8 @@ def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> P
     plan = Plan(waits=[wakeups.on_node_state(pod.node), wakeups.on_pause(), moves])
     if job:
         plan += Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
-    if job and snapshot.paused and not pod.released and _holds_room_in_a_scale_down(job, pod, snapshot):
-        return plan  # The job is giving its room back.
+    if job and snapshot.paused and not pod.released and (holds := _holds_in_a_scale_down(job, pod, snapshot)):
+        return plan + Plan(waits=[wakeups.on(Pod, hold.key) for hold in holds])  # The job is giving its room back.
     if not (job and job.under_way) and (giving_back := _while_room_is_given_back(pod, snapshot, now)):
         return plan + giving_back
     term = max(config.interception.deadline, _SHORTEST_TERM)
@@ -101,9 +101,11 @@ def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
     return counted and any(job.under_way and job.move.reservation for job in snapshot.jobs_from(pod.node))
 
 
-def _holds_room_in_a_scale_down(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
-    reservation = snapshot.reservations.get(job.reservation_name)
-    return bool(reservation and reservation.maker_uid == job.uid) and is_scaled_down(snapshot.nodes.get(pod.node))
+def _holds_in_a_scale_down(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> list[Pod]:
+    holds = (
+        snapshot.pods.under("namespace", keys.HOLDS_NAMESPACE) if is_scaled_down(snapshot.nodes.get(pod.node)) else ()
+    )
+    return [hold for hold in holds if hold.node and hold.controller and hold.controller.name == job.reservation_name]
 
 
 def _wanted(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collection[str]:
