@@ -86,7 +86,7 @@ def _drain(live: Live, tool: str, crowd: _Crowd) -> Result:
     def settled() -> bool:
         pods = live.pods()
         return len(pods) == crowd.pods and all(
-            (pod.ready and pod.node != _FULL) or pod.scheduler_complaint for pod in pods
+            (pod.ready and pod.node != _FULL) or pod.unschedulable_message for pod in pods
         )
 
     live.until("the pods to settle", settled)

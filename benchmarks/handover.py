@@ -32,7 +32,7 @@ def _round(live: Live, prefix: str) -> tuple[list[float], list[float]]:
     results = alternate(
         _PAIRS, partial(_time_to_bind, live, iter(owners)), partial(_time_to_bind, live, iter(strangers))
     )
-    if (claimed := sum(pod.claim is not None for pod in live.pods())) != _PAIRS:
+    if (claimed := sum(pod.allocation is not None for pod in live.pods())) != _PAIRS:
         raise SandboxError(f"only {claimed} of {_PAIRS} owners got their Reservation")
     live.remove_pods()
     return results

@@ -1,4 +1,4 @@
-"""`berth abort`."""
+"""`berth abort_all`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,7 +40,7 @@ def _named(session: Session, text: str, drains: Sequence[NodeDrain]) -> Abortabl
     return session.named(PodMigrationJob, name)
 
 
-def abort(session: Session, jobs: Sequence[Abortable]) -> None:
+def abort_all(session: Session, jobs: Sequence[Abortable]) -> None:
     for each in jobs:
         if each.status.phase == SUCCEEDED:
             raise click.ClickException(

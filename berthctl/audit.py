@@ -1,4 +1,4 @@
-"""`berth audit`."""
+"""`berth audit_nodes`."""
 
 import gc
 import sys
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.api.core import Namespace
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
-from berth.rules.audit.auditing import audit
+from berth.rules.audit.auditing import audit_nodes
 from berth.rules.audit.findings import STRANDED, Audit
 from berth.rules.snapshot import Snapshot
 from berthctl.audit_summary import by_workload, summary_of
@@ -38,7 +38,7 @@ def examine(
         unchecked += _add_previews(source, snapshot, (pod for node in nodes for pod in snapshot.pods_on(node)))
     for what in unchecked:
         say(f"Warning: not checked: {what}", aside=True)
-    found = _within(audit(snapshot, nodes, source.now(), source.config(), together=together), namespace)
+    found = _within(audit_nodes(snapshot, nodes, source.now(), source.config(), together=together), namespace)
     return replace(found, unchecked=unchecked + [_ADMISSION] * (not admission))
 
 

@@ -26,8 +26,8 @@ _PATIENCE = timedelta(seconds=20)
 def extender_is_called(session: Session) -> bool | None:
     """The webhook leaves Berth's own namespace alone, so only the extender can hold back a pod that demands."""
     with _existing(session.client, Pod, _pod(session, keys.SYSTEM_NAMESPACE)) as pod:
-        pod = _until(session.client, pod, lambda pod: pod.node or pod.scheduler_complaint)
-    return True if keys.FENCE_MARKER in pod.scheduler_complaint else False if pod.node else None
+        pod = _until(session.client, pod, lambda pod: pod.node or pod.unschedulable_message)
+    return True if keys.FENCE_MARKER in pod.unschedulable_message else False if pod.node else None
 
 
 def hand_over(session: Session) -> tuple[bool, str]:
@@ -50,7 +50,7 @@ def hand_over(session: Session) -> tuple[bool, str]:
             if not pod.gated:
                 return False, f"a canary pod in namespace {pod.namespace} got no gate; choose another with -n"
             pod = _until(client, pod, lambda pod: pod.node)
-    if pod.node != node or not pod.claim:
+    if pod.node != node or not pod.allocation:
         return False, f"a canary pod with room on {node} went to {pod.node or 'no node'}; try `steering: pin`"
     if sum(not other.taints for other in client.list(Node)) < 2:
         return True, f"a canary pod got its room on {node}; with one usable node, steering is not put to the test"

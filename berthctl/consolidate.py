@@ -1,4 +1,4 @@
-"""`berth consolidate`."""
+"""`berth plan_consolidation`."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,8 +21,8 @@ from berth.rules.planners.consolidation import (
     Consolidation,
     Wishes,
     as_it_leaves,
-    consolidate,
     judged_again,
+    plan_consolidation,
     planned_moves,
 )
 from berth.rules.planners.drainable import no_longer_drainable
@@ -135,7 +135,7 @@ def _plan(
 
     def plan(untried: Mapping[str, str]) -> Consolidation:
         asked = replace(wishes, left_alone={**untried, **wishes.left_alone})
-        return consolidate(snapshot, asked, now, config, replace(effort, spent=0), measured)
+        return plan_consolidation(snapshot, asked, now, config, replace(effort, spent=0), measured)
 
     return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, wishes, now, config))
 

@@ -63,7 +63,7 @@ def _round(box: Sandbox, witness: Witness, scene: Scene, tool: str) -> list[str]
     say(f"exit status {done.returncode}")
 
     def settled(pods: Collection[Pod]) -> bool:
-        return len(pods) == len(before) and all(pod.ready or pod.scheduler_complaint for pod in pods)
+        return len(pods) == len(before) and all(pod.ready or pod.unschedulable_message for pod in pods)
 
     box.processes.wait_for("the pods to settle", lambda: settled(witness.pods()))
     pods, down = witness.pods(), len(witness.went_down)

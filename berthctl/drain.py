@@ -39,7 +39,7 @@ _ABORT_PATIENCE = FOR_MOVES_TO_END + timedelta(seconds=5)
 _Home = InCluster | InCommand
 
 
-class Result(NamedTuple):
+class DrainResult(NamedTuple):
     rows: list[Outcome]
     complete: bool = True
     """False can have a reason that is in no row, such as a volume that is still attached."""
@@ -74,11 +74,11 @@ def spec_from_flags(
     )
 
 
-def rehearse(source: Source, spec: DrainSpec, nodes: Sequence[str]) -> Result:
+def rehearse(source: Source, spec: DrainSpec, nodes: Sequence[str]) -> DrainResult:
     options, snapshot = pod_options(spec, nodes), source.read_to_empty(nodes)
     source.add_previews(snapshot, to_be_replaced(nodes, snapshot, options))
     rolling_by = spec.max_nodes if spec.strategy == ROLLING else 0
-    return Result(forecast_drain(snapshot, options, source.config(), rolling_by, source.now()))
+    return DrainResult(forecast_drain(snapshot, options, source.config(), rolling_by, source.now()))
 
 
 def detach(session: Session, spec: DrainSpec, output: str | None) -> None:
@@ -93,7 +93,7 @@ def detach(session: Session, spec: DrainSpec, output: str | None) -> None:
         say(f"nodedrain/{drain.name}")
 
 
-def run_drain(session: Session, spec: DrainSpec) -> Result:
+def run_drain(session: Session, spec: DrainSpec) -> DrainResult:
     _look_before(session, spec)
     try:
         return _Following(session, InCluster(session, spec)).to_the_end()
@@ -118,7 +118,7 @@ class _Following:
         self._view = DrainView(home.drain, home.cache, self._progress)
         self._checked_at = self._heard_at = time.monotonic()
 
-    def to_the_end(self) -> Result:
+    def to_the_end(self) -> DrainResult:
         home = self._home
         with self._progress:
             try:
@@ -135,7 +135,7 @@ class _Following:
         drain = home.drain
         if not _is_drained(drain) and (drain.status.message or home.gone):
             say("The drain was deleted" if home.gone and not drain.ended else drain.status.message, aside=True)
-        return Result(self._view.rows(drain, self._session), _is_complete(drain), drain)
+        return DrainResult(self._view.rows(drain, self._session), _is_complete(drain), drain)
 
     def _look(self) -> bool:
         """Whether there is nothing more to follow."""

@@ -56,12 +56,12 @@ def explain_node(node: Node, snapshot: Snapshot, now: datetime, config: Config) 
     state = "Drained, and safe to power off" if drained else "Cordoned" if node.spec.unschedulable else "In service"
     told = Explanation(f"Node {node.name}", state if drained else f"{state}, and not drained")
     for drain in sorted(snapshot.drains(), key=oldest_first):
-        if (place := drain.states.get(node.name)) and (place.cordon or not drain.ended):
+        if (entry := drain.states.get(node.name)) and (entry.cordon or not drain.ended):
             reason = f" ({drain.spec.reason})" if drain.spec.reason else ""
             told.why.append(
-                f"In NodeDrain {drain.name}{reason} it is {place.phase}{': ' * bool(place.message)}{place.message}."
+                f"In NodeDrain {drain.name}{reason} it is {entry.phase}{': ' * bool(entry.message)}{entry.message}."
             )
-            if drained and drain.rolls and place.phase == DRAINED:
+            if drained and drain.rolls and entry.phase == DRAINED:
                 told.unblock.append(_ADVICE["AwaitingHandBack"])
     told.why += [f"The volume {volume} is still attached." for volume in attached_to(node, snapshot)]
     _if_it_were_drained(told, node, snapshot, now, config)

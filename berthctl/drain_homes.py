@@ -18,7 +18,7 @@ from berth.cluster.events import Recorder
 from berth.engine.executor import Executor, is_outdated
 from berth.engine.outlooks import look_ahead
 from berth.rules.drains.lifecycle import next_step
-from berth.rules.plan import Announce
+from berth.rules.plan import RecordEvent
 from berth.rules.wakeups import Change
 from berthctl.session import Session
 from berthctl.source import FOR_MOVES
@@ -119,7 +119,7 @@ class InCommand:
         with self.cache.reading() as snapshot:
             status, plan = next_step(self.drain, snapshot, datetime.now(UTC), self._config)
         self.drain = replace(self.drain, status=status)
-        self._executor.apply([action for action in plan.actions if not isinstance(action, Announce)])
+        self._executor.apply([action for action in plan.actions if not isinstance(action, RecordEvent)])
 
     def abort(self, cause: str) -> None:
         metadata = replace(self.drain.metadata, annotations={keys.ABORTED_BECAUSE: cause})

@@ -63,9 +63,9 @@ class DrainView:
             listed = {(row.node, row.key) for row in rows}
             every = (*_still_there(drain, session), *(of_job(job, job.from_node) for job in jobs))
             rows += {(row.node, row.key): row for row in every if (row.node, row.key) not in listed}.values()
-        places = {name: place for place, name in enumerate(drain.states)}
+        indexes = {name: index for index, name in enumerate(drain.states)}
         starts = {job.name: job.move.start_time for job in jobs}
-        return sorted(rows, key=lambda row: (places.get(row.node, 0), starts.get(row.job) or FAR_FUTURE, not row.job))
+        return sorted(rows, key=lambda row: (indexes.get(row.node, 0), starts.get(row.job) or FAR_FUTURE, not row.job))
 
 
 def _of_node(state: NodeState, to_go: int) -> tuple[str, str]:

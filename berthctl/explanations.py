@@ -21,7 +21,7 @@ from berth.rules.moves.obstacle import REMEDIES
 from berth.rules.moves.slots import REPLACEMENT_FAILING
 from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import Verdict, judge
-from berth.rules.placement.fit import Misfits
+from berth.rules.placement.fit import FitChecker
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import offer
@@ -70,7 +70,7 @@ class Explanation(msgspec.Struct):
 
 def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _DEFAULTS) -> Explanation:
     told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
-    reservation = snapshot.reservation_by_uid(pod.claim.reservation if pod.claim else pod.holds_for)
+    reservation = snapshot.reservation_by_uid(pod.allocation.reservation if pod.allocation else pod.holds_for)
     if reservation:
         verb = "holds" if pod.hold_role else "has" if pod.node else "is being handed"
         told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
@@ -104,8 +104,8 @@ def _why_unscheduled(told: Explanation, pod: Pod, snapshot: Snapshot, now: datet
         told.unblock.append(f"Provide a Reservation with room for it, or remove its annotation {keys.AFFINITY}.")
     elif pod.gated:
         told.unblock.append("Wait: Berth lets it go at the gate timeout. `berth pause` lifts all gates now.")
-    if pod.scheduler_complaint:
-        told.why.append(f"The scheduler says: {pod.scheduler_complaint}")
+    if pod.unschedulable_message:
+        told.why.append(f"The scheduler says: {pod.unschedulable_message}")
         _nodes(told, pod, snapshot, Assuming())
 
 
@@ -119,8 +119,8 @@ def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explana
         told.why.append(condition.message)
         told.unblock += filter(None, [ADVICE.get(condition.reason)])
     if status.phase == AVAILABLE:
-        told.why.append(f"It keeps {ledger.remainder(ledger.claimants) or 'nothing more'} for its owners.")
-        told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.claimants]
+        told.why.append(f"It keeps {ledger.remainder(ledger.allocated_pods) or 'nothing more'} for its owners.")
+        told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.allocated_pods]
     if reservation.headroom:
         told.why.append(f"It is a spare place of Headroom {reservation.headroom}.")
     if reservation.live and reservation.spec.unschedulable:
@@ -132,14 +132,14 @@ def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explana
 
 
 def explain_headroom(headroom: Headroom, snapshot: Snapshot) -> Explanation:
-    status, places = headroom.status, [place for place in snapshot.places_of(headroom.key) if place.live]
+    status, spares = headroom.status, [spare for spare in snapshot.spares_of(headroom.key) if spare.live]
     state = "Not looked at yet" if status.wanted is None else f"{status.held} of {status.wanted} places held"
     told = Explanation(f"Headroom {headroom.key}", state, [status.message] if status.message else [])
     told.unblock += filter(None, (_FOR_A_HEADROOM.get(condition.reason) for condition in status.conditions))
-    for place in (place for place in places if place.status.phase == AVAILABLE):
-        user = f", which job {job.name} is taking" if (job := snapshot.job_using(place)) else ""
-        told.why.append(f"Reservation {place.name} holds {place.room} on node {place.node}{user}.")
-    if lacking := next((place for place in places if place.status.phase != AVAILABLE), None):
+    for spare in (spare for spare in spares if spare.status.phase == AVAILABLE):
+        user = f", which job {job.name} is taking" if (job := snapshot.job_using(spare)) else ""
+        told.why.append(f"Reservation {spare.name} holds {spare.room} on node {spare.node}{user}.")
+    if lacking := next((spare for spare in spares if spare.status.phase != AVAILABLE), None):
         _include(told, explain_reservation(lacking, snapshot))
     return told
 
@@ -190,7 +190,7 @@ def _include(told: Explanation, other: Explanation) -> None:
 
 
 def _nodes(told: Explanation, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> None:
-    why_not = Misfits(pod, snapshot, assuming)
+    why_not = FitChecker(pod, snapshot, assuming)
     reasons = {node.name: why_not(node) for node in sorted(snapshot.nodes, key=lambda node: node.name)}
     for reason, count in Counter(filter(None, reasons.values())).most_common(5):
         names = [name for name in reasons if reasons[name] == reason]

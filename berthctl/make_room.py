@@ -19,7 +19,7 @@ from berth.rules.drains.rows import of_job
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.eligibility import no_handover
 from berth.rules.moves.slots import idle_from
-from berth.rules.planners.making_room import ENOUGH, RoomPlan, jobs_for, judged_again, make_room
+from berth.rules.planners.making_room import ENOUGH, RoomPlan, jobs_for, judged_again, plan_room
 from berth.rules.snapshot import Snapshot
 from berthctl import planning
 from berthctl.following import Follower
@@ -116,7 +116,7 @@ def _plan(
 
     def plan(untried: Mapping[str, str]) -> RoomPlan:
         afresh, barred = replace(effort, spent=0), {**untried, **left_alone}
-        return make_room(pods, snapshot, now, config, afresh, barred, allow_gap=allow_gap, measured=measured)
+        return plan_room(pods, snapshot, now, config, afresh, barred, allow_gap=allow_gap, measured=measured)
 
     return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, now, config))
 

@@ -63,7 +63,7 @@ def _part(deployment: Json, pods: list[Pod]) -> Part:
     counts = {status.get(count, 0) for count in ("replicas", "updatedReplicas", "availableReplicas")}
     causes = [
         *(condition["message"] for condition in status.get("conditions", ()) if condition["type"] == "ReplicaFailure"),
-        *(pod.scheduler_complaint for pod in own),
+        *(pod.unschedulable_message for pod in own),
         *(container.state.reason for pod in own for container in pod.status.containers()),
     ]
     return Part(

@@ -1,4 +1,4 @@
-"""`berth pause` and `berth resume`. They need nothing of Berth to be running."""
+"""`berth pause_berth` and `berth resume_berth`. They need nothing of Berth to be running."""
 
 import time
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def switch_on(client: Client) -> bool:
     return True
 
 
-def pause(client: Client, timeout: timedelta) -> None:
+def pause_berth(client: Client, timeout: timedelta) -> None:
     try:
         switch_on(client)
     except NotFound:
@@ -95,7 +95,7 @@ class _Leader:
         return self._renewed
 
 
-def resume(client: Client) -> bool:
+def resume_berth(client: Client) -> bool:
     """False if Berth was not paused."""
     switch = client.get(ConfigMap, keys.PAUSE_KEY)
     if switch:

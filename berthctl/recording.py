@@ -14,7 +14,7 @@ from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Metadata, Object, Struct, object_key
 from berth.api.pod import Pod
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.reservation import Reservation
 from berth.api.schemas.kinds import without_nulls
 from berth.api.times import EPOCH
@@ -49,7 +49,7 @@ class _Beats(Struct, frozen=True):
     conditions: tuple[_Beat, ...] | None = None
 
 
-class _Dated(Object, frozen=True):
+class _DatedObject(Object, frozen=True):
     status: _Beats | None = None
 
     @property
@@ -149,7 +149,7 @@ class Recording(Source):
         self._taken_at = head.taken_at and head.taken_at.replace(tzinfo=head.taken_at.tzinfo or UTC)
         self._present.update(head.kinds)
         for name in head.silent_nodes:
-            self._snapshot.put(Pulse(Metadata(name), silent=True))
+            self._snapshot.put(StaleLease(Metadata(name), silent=True))
 
     def _take_object(self, raw: msgspec.Raw, version: str, name: str, *, checked: bool) -> None:
         try:
@@ -163,9 +163,9 @@ class Recording(Source):
         kind = _kind_named(version, name)
         if kind is None and (name, version) not in RESERVABLE.items():
             return
-        dated = _Dated()
+        dated = _DatedObject()
         try:
-            dated = msgspec.json.decode(raw, type=_Dated)
+            dated = msgspec.json.decode(raw, type=_DatedObject)
             if self._manifests is not None and (name, version) in RESERVABLE.items():
                 key = name, object_key(dated.namespace or self.namespace, dated.name)
                 self._manifests[key] = bytes(raw) if dated.uid else self._manifests.get(key, bytes(raw))

@@ -23,7 +23,7 @@ from berth.runtime.documents import read_documents
 from berthctl.applying import apply_all
 from berthctl.following import wait_for
 from berthctl.session import Session
-from berthctl.source import Source as Cluster
+from berthctl.source import Source
 from berthctl.terminal.output import is_data, print_manifests, say
 
 _LONGEST_GANG_STEM = 50
@@ -36,7 +36,7 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class Reservable:
     name: str
     template: Json
     owner: Owner
@@ -52,14 +52,14 @@ def named(reference: str, namespace: str) -> Reference:
     return Reference(_KINDS[kind][0], kind, namespace, name)
 
 
-def from_cluster(session: Cluster, reference: str) -> Source:
+def from_cluster(session: Source, reference: str) -> Reservable:
     workload = named(reference, session.namespace)
     if manifest := session.manifest_of(workload.api_version, workload.kind, workload.name):
         return _from_workload(manifest, session.namespace)
     raise click.ClickException(f"there is no {workload.kind} {workload.name!r} in namespace {session.namespace}")
 
 
-def from_file(path: Path, namespace: str) -> Source:
+def from_file(path: Path, namespace: str) -> Reservable:
     workloads = [d for d in read_documents(path) if isinstance(d, dict) and str(d.get("kind")) in _KINDS]
     if len(workloads) != 1:
         raise click.ClickException(f"{path}: must have one of {', '.join(_KINDS)}, and has {len(workloads)}")
@@ -70,7 +70,7 @@ def from_file(path: Path, namespace: str) -> Source:
         raise click.ClickException(f"{path}: not a complete {workloads[0]['kind']}: {cause}") from error
 
 
-def _from_workload(workload: Json, namespace: str) -> Source:
+def _from_workload(workload: Json, namespace: str) -> Reservable:
     kind, metadata, spec = workload["kind"], workload["metadata"], without_nulls(workload["spec"])
     spec = spec["jobTemplate"]["spec"] if kind == "CronJob" else spec
     namespace = metadata.get("namespace", namespace)
@@ -79,10 +79,10 @@ def _from_workload(workload: Json, namespace: str) -> Source:
     # No UID, so that it holds for a workload that is created, or created again, later.
     owner = Owner(controller=Reference(_KINDS[kind][0], kind, namespace, metadata["name"]))
     workers = min(spec.get("parallelism", 1), spec.get("completions", spec.get("parallelism", 1)))
-    return Source(metadata["name"], template, owner, max(workers, 1))
+    return Reservable(metadata["name"], template, owner, max(workers, 1))
 
 
-def from_requests(requests: str, selector: LabelSelector, namespace: str) -> Source:
+def from_requests(requests: str, selector: LabelSelector, namespace: str) -> Reservable:
     pairs = [part.partition("=") for part in requests.split(",")]
     if not all(resource.strip() and quantity.strip() for resource, _, quantity in pairs):
         raise click.UsageError(f"--requests {requests!r} is not like cpu=2,memory=4Gi")
@@ -91,10 +91,10 @@ def from_requests(requests: str, selector: LabelSelector, namespace: str) -> Sou
     container = {"resources": {"requests": {resource.strip(): quantity.strip() for resource, _, quantity in pairs}}}
     template = {"metadata": {"namespace": namespace, "labels": labels}, "spec": {"containers": [container]}}
     owner = Owner(object=Reference(namespace=namespace), label_selector=LabelSelector(labels, others))
-    return Source("-".join(labels.values()).lower().replace("_", "-") or "headroom", template, owner)
+    return Reservable("-".join(labels.values()).lower().replace("_", "-") or "headroom", template, owner)
 
 
-def manifests_for(source: Source, name: str, count: int, spec: Json, *, gang: bool = False) -> list[Json]:
+def manifests_for(source: Reservable, name: str, count: int, spec: Json, *, gang: bool = False) -> list[Json]:
     """One Reservation for each pod, so that the first to arrive does not spend the room of the rest."""
     spec = {"owners": [to_json(source.owner)], **spec}
     if problems := check_reservation({"spec": spec | {"template": source.template}}):
@@ -115,7 +115,7 @@ def _gang_name(name: str, count: int) -> str:
     return f"{name[:_LONGEST_GANG_STEM]}-{digest(f'{name} {count}'.encode())[:6]}"
 
 
-def submit(session: Cluster, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
+def submit(session: Source, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
     """What a dry run prints is not marked as Berth's own: it is headed for Git, so it must not be collected."""
     verbs = ["created (dry run)"] * len(manifests)
     if isinstance(session, Session) and not dry_run:

@@ -22,7 +22,7 @@ from berth.cluster.compacting import compact
 from berth.cluster.errors import Forbidden, NotFound
 from berth.cluster.kinds import collection_path, resource_path
 from berth.engine.previews import add_previews
-from berth.engine.pulses import add_pulses
+from berth.engine.pulses import add_stale_leases
 from berth.rules.snapshot import OPTIONAL, Snapshot
 from berthctl.following import wait_for
 from berthctl.source import FOR_MOVES, OURS, Source
@@ -124,7 +124,7 @@ class Session(Source):
     def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
         kinds = tuple(kinds)
         snapshot, forbidden = self._read(kinds, [kind for kind in kinds if kind not in ESSENTIAL])
-        add_pulses(snapshot, self.client)
+        add_stale_leases(snapshot, self.client)
         return snapshot, do_without(forbidden, snapshot, "may not be listed")
 
     def _read(

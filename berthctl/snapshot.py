@@ -9,11 +9,11 @@ import msgspec
 from berth.api import core, keys
 from berth.api.meta import Json, Object, Struct, to_json
 from berth.api.podspec import PodTemplate
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.storage import PersistentVolumeClaim
 from berth.cluster.errors import Forbidden, NotFound
 from berth.cluster.kinds import collection_path, decode, of_interest, resource_path, type_fields
-from berth.engine.pulses import add_pulses
+from berth.engine.pulses import add_stale_leases
 from berth.rules.snapshot import Snapshot
 from berthctl.dumps import FORMAT_VERSION, SNAPSHOT
 from berthctl.free_text import without_free_text
@@ -39,7 +39,7 @@ class _Workload(Object, frozen=True):
 
 def write_snapshot(session: Session, out: BinaryIO) -> None:
     """Nothing is written until all is read, so that a failure leaves no file that looks whole."""
-    taken_at, pulses = session.now(), Snapshot()
+    taken_at, leases = session.now(), Snapshot()
     lines, kinds, quotas = [], [], _quota_names(session)
     for kind in (kind for kind in RECORDED if kind is not core.ConfigMap):
         try:
@@ -56,9 +56,9 @@ def write_snapshot(session: Session, out: BinaryIO) -> None:
         )
         lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each), quotas) for each in cron_jobs]
     lines += [_line(type_fields(core.ConfigMap) | to_json(each), quotas) for each in _own_config_maps(session)]
-    add_pulses(pulses, session.client)
+    add_stale_leases(leases, session.client)
     head = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": SNAPSHOT, "formatVersion": FORMAT_VERSION}
-    head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [pulse.name for pulse in pulses[Pulse]]}
+    head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [stale.name for stale in leases[StaleLease]]}
     out.write(msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n")
 
 

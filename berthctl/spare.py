@@ -68,7 +68,7 @@ def _apply(session: Session, manifest: Json, old: Headroom | None) -> tuple[str,
     return "unchanged" if old.spec.replicas == count else "configured", stored
 
 
-def wait_until_held(session: Session, key: str, timeout: timedelta) -> None:
+def wait_for_spares(session: Session, key: str, timeout: timedelta) -> None:
     def lack() -> str:
         if (headroom := session.client.get(Headroom, key)) is None:
             return "it was deleted"

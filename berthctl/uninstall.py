@@ -1,4 +1,4 @@
-"""`berth uninstall`. Each step can be repeated, and none needs a part of Berth to be running."""
+"""`berth remove_berth`. Each step can be repeated, and none needs a part of Berth to be running."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from berth.cluster.kinds import collection_path, object_path, resource_path
 from berth.rules.drains.conditions import plan_node_conditions
 from berth.rules.jobs.evicting import withdraw_request
 from berth.rules.jobs.guarding import plan_destination
-from berth.rules.jobs.release import Fate, fate_of, leave_ownerless, plan_released_pod, restore_record
+from berth.rules.jobs.release import ReleaseFate, fate_of, leave_ownerless, plan_released_pod, restore_record
 from berth.rules.jobs.traces import erasure
 from berth.rules.jobs.unattended import Unfinished
 from berth.rules.moves.callers import asked_at
@@ -30,7 +30,7 @@ from berth.rules.snapshot import Snapshot
 from berthctl.finishing import Finisher, list_own
 from berthctl.following import wait_for
 from berthctl.own_pods import DEPLOYMENTS
-from berthctl.pause import QUIET_SECONDS, resume, switch_on
+from berthctl.pause import QUIET_SECONDS, resume_berth, switch_on
 from berthctl.terminal.output import Progress
 from berthctl.writing import ROUND_SECONDS, Writer
 from certs.secret import CONFIGURATIONS
@@ -54,7 +54,7 @@ _POLICIES_OF_THE_CHARTS_HOOK = tuple(
 )
 
 
-def uninstall(client: Client, timeout: timedelta, *, force: bool = False) -> Iterator[str]:
+def remove_berth(client: Client, timeout: timedelta, *, force: bool = False) -> Iterator[str]:
     """Yields a line for each step that is done. What is refused is left out, and named at the end."""
     writer = Writer(client, "berth uninstall")
     finisher = Finisher(client, writer)
@@ -92,7 +92,7 @@ def uninstall(client: Client, timeout: timedelta, *, force: bool = False) -> Ite
     marked = {pod.uid for pod in client.each(Pod) if erasure(pod)}
     left += writer.until_none_left(lambda: map(erasure, client.each(Pod)))
     yield f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if erasure(pod)})}"
-    resume(client)
+    resume_berth(client)
     nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
     yield f"holds deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed"
     if left:
@@ -111,7 +111,7 @@ def _finish_in_a_pause(client: Client, finisher: Finisher, timeout: timedelta, *
         _await_last_retries(client)
     except BaseException:
         if ours:
-            resume(client)
+            resume_berth(client)
         raise
 
 
@@ -137,7 +137,7 @@ def _finish(finisher: Finisher, timeout: timedelta, *, alone: bool = False) -> l
 
 def _can_be_undone(move: Unfinished, snapshot: Snapshot) -> bool:
     old = snapshot.pod_of(move.job) if move.job else None
-    return old is not None and old.active and fate_of(old, snapshot) is Fate.RETURNS
+    return old is not None and old.active and fate_of(old, snapshot) is ReleaseFate.RETURNS
 
 
 def _await_last_retries(client: Client) -> None:
@@ -201,7 +201,7 @@ def _undoings(client: Client) -> list[Sequence[Action]]:
 
 def _undoing(pod: Pod, snapshot: Snapshot) -> Sequence[Action]:
     """Nobody will be there to decide later."""
-    if pod.release and not pod.terminating and fate_of(pod, snapshot) is Fate.UNDECIDED:
+    if pod.release and not pod.terminating and fate_of(pod, snapshot) is ReleaseFate.UNDECIDED:
         return [leave_ownerless(pod, pod.release)]
     return plan_released_pod(pod.key, snapshot).actions
 

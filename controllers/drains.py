@@ -6,7 +6,7 @@ from functools import partial
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.cluster.cache import Cache
 from berth.engine.keys import each
 from berth.engine.loop import Controller
@@ -45,10 +45,10 @@ def _concerned_nodes(change: Change) -> Iterator[str]:
 def _look_afresh(config: Config, name: str, cache: Cache) -> None:
     with cache.reading() as snapshot:
         drain = snapshot[NodeDrain].get(name) if snapshot.has(NodeDrain) else None
-        outlook = snapshot[Outlook].get(name)
+        drain_plan = snapshot[DrainPlan].get(name)
     if drain is None or drain.ended:
-        if outlook:
-            cache.forget(outlook)
+        if drain_plan:
+            cache.forget(drain_plan)
     elif drain.status.start_time:
         look_ahead(drain, cache, config)
     else:  # The nodes are chosen once, and one may have been labelled a moment ago.

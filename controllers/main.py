@@ -33,7 +33,7 @@ from controllers.headrooms import HEADROOMS
 from controllers.migrations import migration_controllers
 from controllers.rebalancer import Rebalancer
 from controllers.room import room_controllers
-from controllers.setbacks import SETBACKS
+from controllers.setbacks import WRITE_FAILURES
 from controllers.state_metrics import StateCollector
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def run(settings: Settings) -> None:
         controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
         loops = [
             Loop(controller, cache, executor)
-            for controller in (*controllers, *drain_controllers(settings.config), HEADROOMS, SETBACKS)
+            for controller in (*controllers, *drain_controllers(settings.config), HEADROOMS, WRITE_FAILURES)
         ]
 
         def dispatch(change: Change) -> None:
@@ -86,7 +86,7 @@ def run(settings: Settings) -> None:
         cache.subscribe(dispatch)
         for loop in loops:
             loop.start()
-        executor.pulses.start()
+        executor.leases.start()
         Rebalancer(client, cache, recorder, lambda: election.leading, settings.config).start()
 
     election = Election(client, identity, lead, lambda: cache.fresh)

@@ -15,7 +15,7 @@ from berth.cluster.cache import Cache
 from berth.engine.clearances import look_for_victims
 from berth.engine.keys import all_at_once, each
 from berth.engine.loop import Controller
-from berth.engine.pacing import Pacing, culprit_in
+from berth.engine.pacing import Backoff, culprit_in
 from berth.engine.previews import has_a_preview, preview
 from berth.rules.jobs.guarding import is_guarded, plan_destination
 from berth.rules.jobs.lifecycle import plan_job
@@ -42,7 +42,7 @@ def migration_controllers(config: Config) -> list[Controller]:
             partial(plan_job, config=config),
             each(PodMigrationJob),
             workers=4,
-            double_check=partial(_look_afresh, config, Pacing()),
+            double_check=partial(_look_afresh, config, Backoff()),
             kind=PodMigrationJob,
         ),
         Controller(
@@ -58,18 +58,18 @@ def migration_controllers(config: Config) -> list[Controller]:
 
 def _moved_or_marked(change: Change) -> Iterator[str]:
     for obj in change.versions:
-        if isinstance(obj, PodMigrationJob) and change.alters(_claim_on_its_pod):
+        if isinstance(obj, PodMigrationJob) and change.alters(_stage_of):
             yield obj.spec.pod_ref.key
         elif isinstance(obj, Pod) and keys.SCALE_DOWN_MARKS in obj.annotations:
             yield obj.key
 
 
 def _sources(change: Change) -> list[str]:
-    started = change.kind is PodMigrationJob and change.alters(_claim_on_its_pod)
+    started = change.kind is PodMigrationJob and change.alters(_stage_of)
     return [job.from_node for job in change.versions if job.under_way] if started else []
 
 
-def _claim_on_its_pod(job: PodMigrationJob) -> object:
+def _stage_of(job: PodMigrationJob) -> object:
     return job.under_way, job.ended, waits_for_a_person(job), job.move.mode, job.annotations.get(keys.LAST_MOMENT)
 
 
@@ -85,7 +85,7 @@ def _bound_for(job: PodMigrationJob) -> object:
     return job.under_way and job.status.node_name
 
 
-def _look_afresh(config: Config, pacing: Pacing, name: str, cache: Cache) -> None:
+def _look_afresh(config: Config, backoff: Backoff, name: str, cache: Cache) -> None:
     _confirm(name, cache)
     look_for_victims(name, cache, config)
     with cache.reading() as snapshot:
@@ -98,12 +98,12 @@ def _look_afresh(config: Config, pacing: Pacing, name: str, cache: Cache) -> Non
         known = snapshot.preview_of(pod) if pod else None
     for old in spent:
         cache.forget(old)
-    if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and pacing.wait(Preview, job.uid)):
+    if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and backoff.wait(Preview, job.uid)):
         cache.note(fresh := preview(cache.client.retrying(0), pod, job.uid))
         if may_change(fresh):
-            pacing.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
+            backoff.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
         else:
-            pacing.succeeded(Preview, job.uid)
+            backoff.succeeded(Preview, job.uid)
 
 
 def _confirm(name: str, cache: Cache) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from berth.api.config import Config
-from berth.api.eviction import EvictionOptions, Outcome, Result
+from berth.api.eviction import EvictionOptions, EvictionOutcome, EvictionResult
 from berth.api.job import PodMigrationJob
 from berth.api.load import Figures
 from berth.api.policy import DeschedulerPolicy, MetricsUtilization
@@ -104,7 +104,11 @@ class Rebalancing:
         if candidate.job is None or candidate.prospect is None:
             outcome = self._evict(candidate, snapshot)
             decision.action = (
-                EVICT if outcome.pod_is_leaving else ERROR if outcome.result in (Result.ERROR, Result.REFUSED) else NONE
+                EVICT
+                if outcome.pod_is_leaving
+                else ERROR
+                if outcome.result in (EvictionResult.ERROR, EvictionResult.REFUSED)
+                else NONE
             )
             decision.refusal = "" if outcome.pod_is_leaving else outcome.message
         elif over_limit := self._evictor.count(candidate.pod):
@@ -123,11 +127,11 @@ class Rebalancing:
                 candidate.prospect.destination,
             )
 
-    def _evict(self, candidate: Candidate, snapshot: Snapshot) -> Outcome:
+    def _evict(self, candidate: Candidate, snapshot: Snapshot) -> EvictionOutcome:
         if not isinstance(self._evictor, Evictor):
             if budget := judge_eviction(candidate.pod, snapshot):
-                return Outcome(Result.BLOCKED_BY_BUDGET, budget.message)
-            return self._evictor.count(candidate.pod) or Outcome(Result.EVICTED, "")
+                return EvictionOutcome(EvictionResult.BLOCKED_BY_BUDGET, budget.message)
+            return self._evictor.count(candidate.pod) or EvictionOutcome(EvictionResult.EVICTED, "")
         options = EvictionOptions(
             f"profile {candidate.profile}", candidate.strategy, candidate.reason, dry_run=self._dry_run
         )

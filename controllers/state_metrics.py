@@ -36,12 +36,12 @@ class StateCollector(Collector):
         states: Counter[tuple[str, ...]] = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
         yield _gauge("berth_jobs", "PodMigrationJobs.", states, "phase", "reason")
         yield _gauge("berth_drains", "NodeDrains.", drains, "phase")
-        places: dict[tuple[str, ...], float] = {
+        spares: dict[tuple[str, ...], float] = {
             (each.namespace, each.name, state): count or 0
             for each in headrooms
             for state, count in (("wanted", each.status.wanted), ("held", each.status.held))
         }
-        yield _gauge("berth_headroom_places", "Spare places.", places, "namespace", "headroom", "state")
+        yield _gauge("berth_headroom_places", "Spare places.", spares, "namespace", "headroom", "state")
 
         waiting = (job for job in jobs if not job.ended and not job.spec.paused)
         longest = max(((datetime.now(UTC) - job.created).total_seconds() for job in waiting), default=0)

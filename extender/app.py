@@ -8,7 +8,7 @@ from berth.api.core import Namespace, Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.cluster.cache import Cache
-from berth.rules.handover.fence import claimed_node, fence_on, refusals, scores
+from berth.rules.handover.fence import allocated_node, fence_on, refusals, scores
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
@@ -39,7 +39,7 @@ def create_app(cache: Cache) -> Flask:
         pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
             # In a relist it may not know yet of the Reservation that a pod has claimed, or seeks for.
-            trusted = (pod.claim or pod.hold_role) and not cache.fresh
+            trusted = (pod.allocation or pod.hold_role) and not cache.fresh
             refused = {} if trusted else refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
 
@@ -60,7 +60,7 @@ def create_app(cache: Cache) -> Flask:
             abort(400, _NOT_NODE_CACHE_CAPABLE)
         with cache.reading() as snapshot:
             # A claimed owner's room is there already. Vetoing every candidate also keeps its nomination.
-            if claimed_node(args.pod, snapshot) or (args.pod.claim and not cache.fresh):
+            if allocated_node(args.pod, snapshot) or (args.pod.allocation and not cache.fresh):
                 return reply(PreemptionResult({}))
             refused = refusals(args.pod, candidates, snapshot, lambda n: fence_on(n, snapshot, _uids(candidates[n])))
         return reply(PreemptionResult({node: victims for node, victims in candidates.items() if node not in refused}))

@@ -51,7 +51,7 @@ class Fences:
 
     def _may_concern(self, pod: Pod) -> object:
         """Most pods are on no node that has a fence."""
-        return self._all.get(pod.node) or pod.status.nominated_node_name or pod.claim or pod.hold_role
+        return self._all.get(pod.node) or pod.status.nominated_node_name or pod.allocation or pod.hold_role
 
     def on(self, node: str, snapshot: Snapshot) -> Fence | None:
         return self.of(snapshot)(node)

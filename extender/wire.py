@@ -32,12 +32,12 @@ class HostPriority(Envelope, frozen=True):
     score: int
 
 
-class Victim(Envelope, frozen=True):
+class MetaPod(Envelope, frozen=True):
     uid: str = msgspec.field(name="UID")
 
 
 class Victims(Envelope, frozen=True):
-    pods: list[Victim] | None = None
+    pods: list[MetaPod] | None = None
     violations: int = msgspec.field(default=0, name="NumPDBViolations")
 
 

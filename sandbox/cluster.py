@@ -124,5 +124,5 @@ def _wait_for_kubernetes(client: Client, processes: Supervisor) -> None:
     manifest = probe("", HoldConfig())
     manifest["spec"]["nodeSelector"] = {keys.PROBE: "nowhere"}
     canary = client.create(Pod, manifest)
-    processes.wait_for("the scheduler", lambda: (client.get(Pod, canary.key) or canary).scheduler_complaint)
+    processes.wait_for("the scheduler", lambda: (client.get(Pod, canary.key) or canary).unschedulable_message)
     client.delete(canary)

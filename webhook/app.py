@@ -27,7 +27,7 @@ from berth.runtime.settings import Settings
 from certs.server import serve
 from webhook.gating import annotation_patch, annotation_warnings, gate_patch, preview_patch
 from webhook.interception import Eviction, Interceptor
-from webhook.leader import LeaderPulse
+from webhook.leader import LeaderLease
 from webhook.review import Request, Review, allow, deny
 from webhook.validation import Identity, objections, remarks
 
@@ -50,7 +50,7 @@ def run(settings: Settings) -> None:
 
 def create_app(cache: Cache, client: Client, config: Config) -> Flask:
     app = json_application(__name__)
-    leader = LeaderPulse()
+    leader = LeaderLease()
     cache.subscribe(leader.follow)
     _SEES_LEADER.set_function(lambda: leader.alive)
     interceptor = Interceptor(cache, client, leader, config)

@@ -22,7 +22,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import ClusterError, Conflict, Forbidden
 from berth.cluster.events import Recorder
 from berth.rules.moves.callers import asked_at
-from berth.rules.moves.doom import claim_name
+from berth.rules.moves.doom import node_claim_name
 from berth.rules.planners.interception import (
     Answer,
     Attempt,
@@ -36,14 +36,14 @@ from berth.rules.planners.interception import (
 from berth.rules.wakeups import Change
 from certs import paths
 from certs.secret import CALLER_TOKEN, SECRET_KEY
-from webhook.leader import LeaderPulse
+from webhook.leader import LeaderLease
 from webhook.review import Request, allow, deny
 
 log = logging.getLogger(__name__)
 
 _INTERCEPTED = Counter("berth_intercepted_evictions", "Answers to other tools' evictions.", ["answer", "reason"])
 _OBSERVED = Counter("berth_observed_evictions", "What the answers would have been.", ["answer", "reason"])
-_STRANGERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
+_REFUSED_CALLERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
 _WOULD = {Answer.HOLD_OFF: "refused it", Answer.LET_THROUGH: "let it through", Answer.GONE: "answered with 404"}
 
 
@@ -59,7 +59,7 @@ class Eviction(Struct, frozen=True):
 
 
 class Interceptor:
-    def __init__(self, cache: Cache, client: Client, leader: LeaderPulse, config: Config) -> None:
+    def __init__(self, cache: Cache, client: Client, leader: LeaderLease, config: Config) -> None:
         self._cache = cache
         self._client = client.retrying(1)  # The API server waits for the answer.
         self._leader = leader
@@ -83,7 +83,7 @@ class Interceptor:
 
     def is_api_server(self, token: str) -> bool:
         valid = paths.is_valid(token, self._key(), datetime.now(UTC))
-        _STRANGERS.inc(not valid)
+        _REFUSED_CALLERS.inc(not valid)
         return valid
 
     def has_expired(self, token: str) -> bool:
@@ -107,7 +107,9 @@ class Interceptor:
             names_uid, user = bool(options.preconditions.uid), request.user_info.username
             requester = eviction.metadata.annotations.get(keys.REQUESTED_BY, "")
             reply = self._act_on(
-                Attempt(pod, user, names_uid, options.grace_period_seconds, requester, self._claim_of(pod), expired)
+                Attempt(
+                    pod, user, names_uid, options.grace_period_seconds, requester, self._node_claim_of(pod), expired
+                )
             )
         except ClusterError as error:
             log.warning("cannot intercept an eviction", extra={"pod": request.name, "error": str(error)})
@@ -115,11 +117,11 @@ class Interceptor:
                 reply = reply_to_trouble(request.namespace, snapshot, "Error", str(error))
         return self._announce(request, pod, reply)
 
-    def _claim_of(self, pod: Pod) -> NodeClaim | None:
+    def _node_claim_of(self, pod: Pod) -> NodeClaim | None:
         """None if it cannot be read just now. Where there is none to be had, the node itself shows an interruption."""
         with self._cache.reading() as snapshot:
             node = snapshot.nodes.get(pod.node)
-            name = claim_name(node) if node and (intercepts(pod, snapshot) or observes(pod, snapshot)) else ""
+            name = node_claim_name(node) if node and (intercepts(pod, snapshot) or observes(pod, snapshot)) else ""
         try:
             return (self._client.get(NodeClaim, name) if name else None) or NodeClaim()
         except Forbidden:

@@ -10,7 +10,7 @@ from berth.rules.wakeups import Change
 _SUCCESSION_SECONDS = 5
 
 
-class LeaderPulse:
+class LeaderLease:
     """Follows the leader's Lease. If the watch dies, the Lease looks stale too, which is the safe side."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ _CHECKS: dict[str, tuple[Callable[[Json], list[str]], Callable[[Json, Json], lis
 _PRIORITY_LABEL = "koordinator.sh/priority"
 
 
-class _Metadata(Struct, frozen=True):
+class _LooseMetadata(Struct, frozen=True):
     uid: str | None = None
     labels: dict[str, str | None] | None = None
     annotations: dict[str, str | None] | None = None
@@ -26,7 +26,7 @@ class _Metadata(Struct, frozen=True):
 class Identity(Struct, frozen=True):
     """What the checks take for granted, since the API server sees to it."""
 
-    metadata: _Metadata = _Metadata()
+    metadata: _LooseMetadata = _LooseMetadata()
     kind: str = ""
 
 

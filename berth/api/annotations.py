@@ -21,7 +21,7 @@ class _Dated(Struct, frozen=True):
             raise ValueError("a time is out of range")
 
 
-class Claim(_Dated, frozen=True):
+class Allocation(_Dated, frozen=True):
     """Berth's record that a pod is getting, or got, a Reservation's room.
 
     It repeats the pod's UID, which nobody knows before the pod exists, so a copied or forged claim is void.
@@ -50,7 +50,7 @@ class Waiting(_Dated, frozen=True):
     """Since when its room has been all but ready."""
 
 
-class Shunned(_Dated, frozen=True):
+class AvoidedNodes(_Dated, frozen=True):
     """The nodes that the scheduler has chosen for a Reservation, and that Berth had to turn down."""
 
     nodes: tuple[str, ...]

@@ -11,7 +11,7 @@ class Victim(Struct, frozen=True):
     """Whether its job is to wait rather than leave a gap in service."""
 
 
-class Clearance(Object, frozen=True):
+class PreemptionPlan(Object, frozen=True):
     """What the planner has found for a preemption. It is kept in memory only, under the job's name and UID."""
 
     victims: tuple[Victim, ...] = ()

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from berth.api.meta import Json
 
 
-class Policy(StrEnum):
+class EvictionPolicy(StrEnum):
     EVICTION = "Eviction"
     DELETE = "Delete"
     """Pays no heed to PodDisruptionBudgets."""
@@ -20,7 +20,7 @@ class EvictionOptions:
     reason: str
     """One word, since it becomes a metric's label."""
     detail: str = ""
-    policy: Policy = Policy.EVICTION
+    policy: EvictionPolicy = EvictionPolicy.EVICTION
     dry_run: bool = False
     delete_options: Json = field(default_factory=dict)
 
@@ -34,7 +34,7 @@ class EvictionLimits:
     per_namespace: int | None = None
 
 
-class Result(StrEnum):
+class EvictionResult(StrEnum):
     EVICTED = auto()
     ALREADY_GONE = auto()
     BLOCKED_BY_BUDGET = auto()
@@ -49,8 +49,8 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    result: Result
+class EvictionOutcome:
+    result: EvictionResult
     message: str
     budget: str = ""
     """The name of the PodDisruptionBudget that blocks the eviction."""
@@ -58,9 +58,9 @@ class Outcome:
 
     @property
     def pod_is_leaving(self) -> bool:
-        return self.result in (Result.EVICTED, Result.ALREADY_GONE)
+        return self.result in (EvictionResult.EVICTED, EvictionResult.ALREADY_GONE)
 
     @property
     def may_pass(self) -> bool:
         """Whether trying again could help without somebody changing the cluster's configuration."""
-        return self.result not in (Result.SEVERAL_BUDGETS, Result.REFUSED)
+        return self.result not in (EvictionResult.SEVERAL_BUDGETS, EvictionResult.REFUSED)

@@ -7,7 +7,7 @@ from berth.api.window import Window
 
 SCALABLE = {"Deployment": "apps", "StatefulSet": "apps", "ReplicaSet": "apps", "ReplicationController": ""}
 """The kinds that it can name, with their API groups."""
-MOST_PLACES = 1000
+MOST_SPARES = 1000
 READY = "Ready"
 
 
@@ -47,7 +47,7 @@ class Headroom(Object, frozen=True):
         return Reference("apps/v1" if SCALABLE.get(given.kind) else "v1", given.kind, self.namespace, given.name)
 
 
-class Shape(Object, frozen=True):
+class TemplatePreview(Object, frozen=True):
     """What a workload's next pod would need. It is kept in memory only, under its Headroom's name and UID."""
 
     workload_uid: str = ""

@@ -50,7 +50,7 @@ class JobSpec(Struct, frozen=True):
     reservation_options: ReservationOptions = ReservationOptions()
 
 
-class Move(Struct, frozen=True):
+class MoveStatus(Struct, frozen=True):
     """What a job must remember of its pod and its own steps, to go on after the pod is gone or Berth restarts."""
 
     mode: str = ""
@@ -122,7 +122,7 @@ class JobStatus(Struct, frozen=True):
     pod_ref: Reference | None = None
     preempted_pods_ref: tuple[Reference, ...] = ()
     preempted_pods_reservation: tuple[PreemptedReservation, ...] = ()
-    move: Move = Move()
+    move: MoveStatus = MoveStatus()
     completion_time: datetime | None = None
 
 
@@ -133,7 +133,7 @@ class PodMigrationJob(Object, frozen=True):
     """Not an API field: why the spec could not be read. The spec is then empty."""
 
     @property
-    def move(self) -> Move:
+    def move(self) -> MoveStatus:
         return self.status.move
 
     @property

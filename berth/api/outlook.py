@@ -4,7 +4,7 @@ from berth.api.meta import Object
 from berth.api.preview import Preview
 
 
-class Outlook(Object, frozen=True):
+class DrainPlan(Object, frozen=True):
     """All by the pod's UID."""
 
     occasions: frozenset[str] = frozenset()

@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from berth.api import annotations, keys
-from berth.api.annotations import Claim, ExactMatch, Release, ReservationAffinity, Waiting
+from berth.api.annotations import Allocation, ExactMatch, Release, ReservationAffinity, Waiting
 from berth.api.memo import Memo
 from berth.api.meta import Condition, Object, Struct, find_condition, object_key
 from berth.api.podspec import PodSpec, Resources
@@ -136,7 +136,7 @@ class Pod(Object, frozen=True):
         return [gate.name for gate in self.spec.scheduling_gates if gate.name != keys.GATE]
 
     @property
-    def scheduler_complaint(self) -> str:
+    def unschedulable_message(self) -> str:
         """Why the scheduler last failed to place it; empty if it has not."""
         if not self.unscheduled or self.spec.scheduling_gates:
             return ""
@@ -147,7 +147,7 @@ class Pod(Object, frozen=True):
     @property
     def unheard(self) -> str:
         """For a pod that no scheduler has said a word on, whom it waits for, unless that is the usual scheduler."""
-        if not self.unscheduled or self.spec.scheduling_gates or self.scheduler_complaint:
+        if not self.unscheduled or self.spec.scheduling_gates or self.unschedulable_message:
             return ""
         name = self.spec.scheduler_name
         usual = name in ("", "default-scheduler")
@@ -216,9 +216,9 @@ class Pod(Object, frozen=True):
         return [object_key(self.namespace, name) for name in names]
 
     @property
-    def repels_from(self) -> set[str]:
+    def anti_affinity_namespaces(self) -> set[str]:
         """The namespaces that its required anti-affinity looks into, or ANY_NAMESPACE alone."""
-        terms = self.spec.repulsions
+        terms = self.spec.required_anti_affinity
         if any(term.namespace_selector is not None for term in terms):
             return {ANY_NAMESPACE}
         return {namespace for term in terms for namespace in term.namespaces or (self.namespace,)}
@@ -234,9 +234,9 @@ class Pod(Object, frozen=True):
         return self.labels.get(keys.HOLD_RESERVATION, "") if self.hold_role else ""
 
     @property
-    def claim(self) -> Claim | None:
-        claim = annotations.read(self.metadata.annotations.get(keys.CLAIM), Claim)
-        return claim if claim and claim.pod == self.uid else None
+    def allocation(self) -> Allocation | None:
+        found = annotations.read(self.metadata.annotations.get(keys.CLAIM), Allocation)
+        return found if found and found.pod == self.uid else None
 
     @property
     def release(self) -> Release | None:
@@ -265,7 +265,7 @@ class Pod(Object, frozen=True):
             return ""
         if self.hold_role == KEEPER:
             return self.annotations.get(keys.HOLD_NODE, "")
-        return self.claim.node if self.claim else ""
+        return self.allocation.node if self.allocation else ""
 
     @property
     def heading_for(self) -> str:

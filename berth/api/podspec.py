@@ -145,11 +145,11 @@ class PodSpec(Struct, frozen=True):
     active_deadline_seconds: Any = None
 
     @property
-    def attractions(self) -> tuple[PodTerm, ...]:
+    def required_affinity(self) -> tuple[PodTerm, ...]:
         return self.affinity.pod_affinity.required
 
     @property
-    def repulsions(self) -> tuple[PodTerm, ...]:
+    def required_anti_affinity(self) -> tuple[PodTerm, ...]:
         return self.affinity.pod_anti_affinity.required
 
     @property
@@ -158,7 +158,7 @@ class PodSpec(Struct, frozen=True):
 
     @property
     def depends_on_other_pods(self) -> bool:
-        return bool(self.attractions or self.repulsions or self.hard_spreads)
+        return bool(self.required_affinity or self.required_anti_affinity or self.hard_spreads)
 
 
 class PodTemplate(Struct, frozen=True):

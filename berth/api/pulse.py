@@ -3,6 +3,6 @@
 from berth.api.meta import Object
 
 
-class Pulse(Object, frozen=True):
+class StaleLease(Object, frozen=True):
     silent: bool = False
     """It has missed a further renewal, so the node is taken for dead, well before Kubernetes taints it."""

@@ -9,7 +9,7 @@ CREATE = "create"
 OPENING = "Berth's request to "
 
 
-class Setback(Object, frozen=True):
+class WriteFailure(Object, frozen=True):
     """Its creation is the first failure."""
 
     request: str = ""

@@ -22,7 +22,7 @@ _SLACK_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 2
 
 
-class _Event(Struct, frozen=True):
+class _WatchEvent(Struct, frozen=True):
     type: str
     object: msgspec.Raw
 
@@ -152,7 +152,7 @@ class Watch:
 
     def deliver(self, line: bytes, sink: Sink) -> None:
         """The cache takes a write's reply only if it is newer than `version`, so the order of these steps matters."""
-        event = msgspec.json.decode(line, type=_Event)
+        event = msgspec.json.decode(line, type=_WatchEvent)
         if event.type == "ERROR":
             raise error_from(bytes(event.object))
         obj = msgspec.json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._decode(event.object)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from berth.api import keys
 from berth.api.annotations import write
-from berth.api.eviction import EvictionLimits, EvictionOptions, Outcome, Policy, Result
+from berth.api.eviction import EvictionLimits, EvictionOptions, EvictionOutcome, EvictionPolicy, EvictionResult
 from berth.api.pod import Pod
 from berth.api.times import whole_second
 from berth.cluster.client import Client
@@ -29,7 +29,7 @@ class EvictionCounter:
         with self._lock:
             return self._allowance.node_is_spent(node)
 
-    def count(self, pod: Pod) -> Outcome | None:
+    def count(self, pod: Pod) -> EvictionOutcome | None:
         """Charges a pod that a job will evict later. The outcome, if any, is the limit that refuses it."""
         with self._lock:
             return self._allowance.take(pod)
@@ -45,25 +45,25 @@ class Evictor(EvictionCounter):
         self._client = client
         self._recorder = recorder
 
-    def evict(self, pod: Pod, options: EvictionOptions) -> Outcome:
+    def evict(self, pod: Pod, options: EvictionOptions) -> EvictionOutcome:
         """A dry run counts against the limits as a real one would, and leaves no event and no metric."""
         over_limit = self.count(pod)
         outcome = over_limit or self._attempt(pod, options)
-        if not over_limit and outcome.result is not Result.EVICTED:
+        if not over_limit and outcome.result is not EvictionResult.EVICTED:
             self.uncount(pod)
         if not options.dry_run:
             metrics.EVICTIONS.labels(outcome.result, options.reason).inc()
-            if outcome.result is Result.EVICTED:
+            if outcome.result is EvictionResult.EVICTED:
                 self._recorder.record(pod, "Descheduled", outcome.message)
         return outcome
 
-    def _attempt(self, pod: Pod, options: EvictionOptions) -> Outcome:
+    def _attempt(self, pod: Pod, options: EvictionOptions) -> EvictionOutcome:
         why = f"{options.reason}: {options.detail}" if options.detail else options.reason
         try:
             self._remove(pod, options, why)
         except ClusterError as error:
             return outcome_of(error, pod)
-        return Outcome(Result.EVICTED, f"{options.policy} by {options.requester}. Reason: {why}")
+        return EvictionOutcome(EvictionResult.EVICTED, f"{options.policy} by {options.requester}. Reason: {why}")
 
     def _remove(self, pod: Pod, options: EvictionOptions, why: str) -> None:
         path = object_path(Pod, pod.key)
@@ -72,13 +72,13 @@ class Evictor(EvictionCounter):
         if options.dry_run:
             delete_options["dryRun"] = ["All"]
         match options.policy:
-            case Policy.EVICTION:
+            case EvictionPolicy.EVICTION:
                 metadata = {"name": pod.name, "namespace": pod.namespace}
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
                 self._client.request("POST", f"{path}/eviction", eviction | {"deleteOptions": delete_options})
-            case Policy.DELETE:
+            case EvictionPolicy.DELETE:
                 self._client.request("DELETE", path, delete_options)
-            case Policy.SOFT_EVICTION if not options.dry_run:
+            case EvictionPolicy.SOFT_EVICTION if not options.dry_run:
                 timestamp = whole_second(datetime.now(UTC))
                 request = {"timestamp": timestamp, "deleteOptions": delete_options, "initiator": options.requester}
                 self._client.patch(
@@ -86,22 +86,27 @@ class Evictor(EvictionCounter):
                 )
 
 
-def outcome_of(error: ClusterError, pod: Pod) -> Outcome:
+def outcome_of(error: ClusterError, pod: Pod) -> EvictionOutcome:
     if isinstance(error, NotFound) or (
         isinstance(error, Conflict | Invalid) and re.search(r"UID|metadata\.uid", str(error))
     ):
-        return Outcome(Result.ALREADY_GONE, f"Pod {pod.key} is already gone")
+        return EvictionOutcome(EvictionResult.ALREADY_GONE, f"Pod {pod.key} is already gone")
     if isinstance(error, ApiError):
         for cause in error.status.details.causes:
             if cause.reason == "DisruptionBudget":
                 name = match[1] if (match := _BUDGET_NAME.search(cause.message)) else ""
-                return Outcome(Result.BLOCKED_BY_BUDGET, f"Pod {pod.key} cannot be evicted: {cause.message}", name)
+                return EvictionOutcome(
+                    EvictionResult.BLOCKED_BY_BUDGET, f"Pod {pod.key} cannot be evicted: {cause.message}", name
+                )
         if "more than one PodDisruptionBudget" in str(error):
-            return Outcome(
-                Result.SEVERAL_BUDGETS, f"Pod {pod.key} cannot be evicted: more than one PodDisruptionBudget selects it"
+            return EvictionOutcome(
+                EvictionResult.SEVERAL_BUDGETS,
+                f"Pod {pod.key} cannot be evicted: more than one PodDisruptionBudget selects it",
             )
         if error.status.code == 429:
             message = f"The eviction of pod {pod.key} was put off: {error}"
-            return Outcome(Result.THROTTLED, message, retry_after=error.retry_after)
+            return EvictionOutcome(EvictionResult.THROTTLED, message, retry_after=error.retry_after)
     wrong = isinstance(error, Invalid) and not error.by_admission
-    return Outcome(Result.REFUSED if wrong else Result.ERROR, f"Evicting pod {pod.key} failed: {error}")
+    return EvictionOutcome(
+        EvictionResult.REFUSED if wrong else EvictionResult.ERROR, f"Evicting pod {pod.key} failed: {error}"
+    )

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.eviction import Outcome, Policy, Result
+from berth.api.eviction import EvictionOutcome, EvictionPolicy, EvictionResult
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.preview import Preview
@@ -21,8 +21,8 @@ from berth.engine.alterations import lost_from_creation, lost_from_patch
 from berth.engine.evictor import Evictor
 from berth.engine.preflight import doubt_about
 from berth.engine.previews import has_a_preview, preview
-from berth.engine.pulses import Pulses
-from berth.engine.turns import Turns
+from berth.engine.pulses import NodeLeases
+from berth.engine.turns import Locks
 from berth.rules import plan
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
 from berth.rules.plan import Action
@@ -51,8 +51,8 @@ class Executor:
         self._leading = leading
         self._config = config
         self._evictor = Evictor(client, recorder)
-        self.turns = Turns()
-        self.pulses = Pulses(client, cache)
+        self.locks = Locks()
+        self.leases = NodeLeases(client, cache)
 
     @classmethod
     def for_command(cls, client: Client, name: str) -> "Executor":
@@ -77,7 +77,7 @@ class Executor:
                 self._report(action.if_refused(str(error)), versions)
             raise
 
-    def announce(self, event: plan.Announce) -> None:
+    def announce(self, event: plan.RecordEvent) -> None:
         self._recorder.record(event.subject, event.reason, event.message, warning=event.warning)
 
     def _report(self, actions: Sequence[Action], versions: dict[str, str]) -> None:
@@ -124,7 +124,7 @@ class Executor:
 
     def _note(self, action: Action) -> None:
         match action:
-            case plan.Announce():
+            case plan.RecordEvent():
                 self.announce(action)
             case plan.Refresh():
                 pass  # The loop makes these, in its own time.
@@ -196,27 +196,31 @@ class Executor:
         current = self._cache.refresh(type(target), target.key)
         if current is None or version_of(current) != version_of(target):
             raise Behind(f"{type(target).__name__} {target.key} has changed")
-        if isinstance(target, Node) and self.pulses.is_late(target.name):
+        if isinstance(target, Node) and self.leases.is_late(target.name):
             raise Behind(f"the Lease of node {target.name} is late")
 
     def _evict(self, action: Evict) -> None:
         outcome = self._evictor.evict(action.pod, action.options)
-        if outcome.result is Result.EVICTED and self._is_still_there(action):
-            outcome = Outcome(Result.ERROR, f"Pod {action.pod.key} stays: {Altered('its eviction to a dry run')}")
+        if outcome.result is EvictionResult.EVICTED and self._is_still_there(action):
+            outcome = EvictionOutcome(
+                EvictionResult.ERROR, f"Pod {action.pod.key} stays: {Altered('its eviction to a dry run')}"
+            )
         if outcome.pod_is_leaving:
             return
         with self._cache.reading() as snapshot:
             job = snapshot.jobs.get(action.job.key)
         if job and job.uid == action.job.uid:
             self._report(after_attempt(job, outcome, datetime.now(UTC), action.budget).actions, {})
-        error = (ClusterError if outcome.result in (Result.ERROR, Result.THROTTLED) else PutOff)(outcome.message)
+        error = (ClusterError if outcome.result in (EvictionResult.ERROR, EvictionResult.THROTTLED) else PutOff)(
+            outcome.message
+        )
         error.retry_after = outcome.retry_after
         if action.budget is None or not isinstance(error, PutOff):  # Otherwise the rule waits for the budget itself.
             raise error
 
     def _is_still_there(self, action: Evict) -> bool:
         """Asked only if an earlier attempt has not removed it either."""
-        if not action.job.move.attempts or action.options.policy is Policy.SOFT_EVICTION:
+        if not action.job.move.attempts or action.options.policy is EvictionPolicy.SOFT_EVICTION:
             return False
         pod = self._client.get(Pod, action.pod.key)
         return pod is not None and pod.uid == action.pod.uid and not pod.terminating

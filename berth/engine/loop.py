@@ -15,7 +15,7 @@ from berth.cluster.errors import ClusterError
 from berth.engine import metrics
 from berth.engine.executor import Executor, is_outdated
 from berth.engine.queue import WorkQueue
-from berth.engine.setbacks import Setbacks
+from berth.engine.setbacks import Retrier
 from berth.engine.waiters import Waiters
 from berth.rules.plan import REFRESH_EVERY, Action, Plan, Refresh
 from berth.rules.snapshot import Snapshot
@@ -56,10 +56,10 @@ class Loop:
         self._executor = executor
         self._queue = WorkQueue()
         self._waiters = Waiters()
-        self._setbacks = Setbacks(controller.name, cache, executor)
+        self._retrier = Retrier(controller.name, cache, executor)
         self._failures: dict[str, int] = {}
         self._refreshed_until: dict[str, float] = {}
-        self._stakes: dict[str, frozenset[str]] = {}
+        self._held_locks: dict[str, frozenset[str]] = {}
         """Those of each waiting key's last plan."""
         metrics.QUEUE_DEPTH.labels(controller.name).set_function(self._queue.__len__)
 
@@ -110,7 +110,7 @@ class Loop:
             with self._cache.reading() as snapshot:
                 subject = snapshot[self._controller.kind].get(key) if self._controller.kind else None
             try:
-                self._setbacks.note_failure(key, subject, error)
+                self._retrier.note_failure(key, subject, error)
             except Exception:
                 log.exception("cannot tell of a failure", extra=context)
             self._retry(key, "error")
@@ -124,9 +124,9 @@ class Loop:
         """Returns the seconds until the next pass, unless something wakes the key before."""
         controller = self._controller
         self._cache.wait_until_fresh()
-        turns, who, wake = self._executor.turns, (controller.name, key), partial(self._queue.add, key)
+        locks, who, wake = self._executor.locks, (controller.name, key), partial(self._queue.add, key)
         # Each write of the plan before it would only wake it again.
-        if turns.join_line(who, self._stakes.get(key, frozenset()), wake):
+        if locks.join_line(who, self._held_locks.get(key, frozenset()), wake):
             raise _NotItsTurn
         waiting = False
         try:
@@ -134,13 +134,13 @@ class Loop:
             with self._cache.reading() as snapshot:
                 plan = controller.plan(key, snapshot, now := datetime.now(UTC))
                 self._waiters.replace(key, plan.waits)
-                waiting = bool(plan.actions and plan.stakes) and not turns.take(who, plan.stakes, wake)
-            self._stakes.pop(key, None)
-            if plan.stakes and (plan.waits or waiting):
-                self._stakes[key] = plan.stakes
+                waiting = bool(plan.actions and plan.locks) and not locks.take(who, plan.locks, wake)
+            self._held_locks.pop(key, None)
+            if plan.locks and (plan.waits or waiting):
+                self._held_locks[key] = plan.locks
             if waiting:
                 raise _NotItsTurn
-            retry_in = self._setbacks.carry_out(key, [each for each in plan.actions if not isinstance(each, Refresh)])
+            retry_in = self._retrier.carry_out(key, [each for each in plan.actions if not isinstance(each, Refresh)])
             refresh_in = self._refresh(key, plan.actions)
             metrics.RECONCILES.labels(controller.name, "error" if retry_in else "done").inc()
             # What is overdue stays so until the write goes through.
@@ -148,7 +148,7 @@ class Loop:
             moments = (retry_in, refresh_in, (due - datetime.now(UTC)).total_seconds() if due else None)
             return min((seconds for seconds in moments if seconds is not None), default=None)
         finally:
-            turns.leave(who, stays_in_line=waiting)
+            locks.leave(who, stays_in_line=waiting)
 
     def _refresh(self, key: str, actions: Sequence[Action]) -> float | None:
         """Brings figures up to date, unless that was done lately. Then it returns the seconds to wait."""

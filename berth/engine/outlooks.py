@@ -9,7 +9,7 @@ from berth.cluster.cache import Cache
 from berth.cluster.client import Client
 from berth.engine.previews import add_previews
 from berth.rules.drains.choosing import options_of
-from berth.rules.drains.outlooks import emptying, lacks_an_outlook, make_outlook
+from berth.rules.drains.outlooks import emptying, make_drain_plan, needs_a_drain_plan
 from berth.rules.planners.drain import DrainOptions, to_be_replaced
 from berth.rules.snapshot import Snapshot
 
@@ -22,8 +22,8 @@ def with_previews(snapshot: Snapshot, client: Client, options: DrainOptions, nod
 def look_ahead(drain: NodeDrain, cache: Cache, config: Config) -> None:
     now = datetime.now(UTC)
     with cache.reading() as live:
-        if not lacks_an_outlook(drain, live, now):
+        if not needs_a_drain_plan(drain, live, now):
             return
         snapshot = live.copy()
     with_previews(snapshot, cache.client, options_of(drain, snapshot), emptying(drain))
-    cache.note(make_outlook(drain, snapshot, now, config))
+    cache.note(make_drain_plan(drain, snapshot, now, config))

@@ -33,7 +33,7 @@ def culprit_in(refusal: str) -> str:
     return match[1] if match else ""
 
 
-class Pacing:
+class Backoff:
     """At first each attempt has a growing pause of its own. Then those of one sort and culprit take turns.
 
     So any number of them costs one try in ten seconds, and when one succeeds, all may try at once.

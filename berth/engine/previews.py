@@ -22,7 +22,7 @@ from berth.cluster.client import Client
 from berth.cluster.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
 from berth.cluster.kinds import collection_path, object_path
 from berth.engine.alterations import lost_from_patch
-from berth.engine.pulses import add_pulses
+from berth.engine.pulses import add_stale_leases
 from berth.rules.moves.eligibility import target
 from berth.rules.snapshot import Snapshot, workload_kind
 from berth.rules.workloads.estimate import estimate
@@ -42,7 +42,7 @@ _OVER_QUOTA = re.compile(r"^exceeded quota: (\S+), requested: (\S+), used: (\S+)
 
 def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Snapshot:
     """For a command's own snapshot. The pods of open jobs get one too, since a forecast starts from those."""
-    add_pulses(snapshot, client)
+    add_stale_leases(snapshot, client)
     jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
     moving = (pod for job in jobs if not job.evicts_unchecked and (pod := target(job, snapshot)))
     wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}

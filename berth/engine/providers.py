@@ -35,7 +35,7 @@ class ProviderDown(Exception):
     """It cannot be reached, refuses, or answers with something else than figures."""
 
 
-class _Container(Struct, frozen=True):
+class _ContainerMetrics(Struct, frozen=True):
     usage: dict[str, Quantity] = {}
 
 
@@ -43,7 +43,7 @@ class _Metrics(Object, frozen=True):
     timestamp: datetime | None = None
     window: str = "0"
     usage: dict[str, Quantity] = {}
-    containers: tuple[_Container, ...] | None = None
+    containers: tuple[_ContainerMetrics, ...] | None = None
 
 
 class _Sample(Struct, frozen=True):

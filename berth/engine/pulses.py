@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from berth.api import keys
 from berth.api.core import Lease
 from berth.api.meta import Metadata, object_key
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.times import EPOCH
 from berth.cluster.cache import Cache
 from berth.cluster.client import Client
@@ -28,14 +28,14 @@ _SILENT_AFTER_LATE = 1.0
 
 
 @dataclass
-class _Hearing:
+class _Observation:
     """One node's Lease as this process has seen it. A renewal that it has witnessed needs no trust in another clock."""
 
     renewal: datetime | None = None
     heard_at: datetime | None = None
     late_since: datetime | None = None
 
-    def pulse(self, lease: Lease, now: datetime) -> Pulse | None:
+    def stale(self, lease: Lease, now: datetime) -> StaleLease | None:
         renewal = lease.spec.renew_time or lease.created
         if self.heard_at is None or renewal != self.renewal:
             self.heard_at = now if self.renewal else min(renewal, now)
@@ -43,14 +43,14 @@ class _Hearing:
         if now - self.heard_at <= _LATE * _interval(lease):
             return None
         self.late_since = self.late_since or now
-        return Pulse(Metadata(lease.name), silent=now - self.late_since > _SILENT_AFTER_LATE * _interval(lease))
+        return StaleLease(Metadata(lease.name), silent=now - self.late_since > _SILENT_AFTER_LATE * _interval(lease))
 
 
-class Pulses:
+class NodeLeases:
     def __init__(self, client: Client, cache: Cache) -> None:
         self._client = client
         self._cache = cache
-        self._hearings: dict[str, _Hearing] = {}
+        self._observations: dict[str, _Observation] = {}
 
     def start(self) -> None:
         threading.Thread(target=self._poll, name="pulses", daemon=True).start()
@@ -62,15 +62,17 @@ class Pulses:
         except Forbidden:
             lease = None
         with self._cache.reading():
-            pulse = self._hearings.setdefault(node, _Hearing()).pulse(lease, datetime.now(UTC)) if lease else None
-            self._note(node, pulse)
-        return pulse is not None
+            stale = (
+                self._observations.setdefault(node, _Observation()).stale(lease, datetime.now(UTC)) if lease else None
+            )
+            self._note(node, stale)
+        return stale is not None
 
-    def _note(self, node: str, pulse: Pulse | None) -> None:
+    def _note(self, node: str, stale: StaleLease | None) -> None:
         with self._cache.reading() as snapshot:
-            if pulse:
-                self._cache.note(pulse)
-            elif old := snapshot[Pulse].get(node):
+            if stale:
+                self._cache.note(stale)
+            elif old := snapshot[StaleLease].get(node):
                 self._cache.forget(old)
 
     def _poll(self) -> None:
@@ -78,8 +80,8 @@ class Pulses:
             time.sleep(_POLL_SECONDS)
             with self._cache.reading() as snapshot:
                 wanted = {name for name in _of_interest(snapshot) if snapshot.nodes.get(name)}
-                for node in self._hearings.keys() - wanted:
-                    del self._hearings[node]
+                for node in self._observations.keys() - wanted:
+                    del self._observations[node]
                     self._note(node, None)
             for node in wanted:
                 try:
@@ -89,20 +91,20 @@ class Pulses:
 
 
 def _of_interest(snapshot: Snapshot) -> Iterable[str]:
-    yield from (pulse.name for pulse in snapshot[Pulse])
+    yield from (stale.name for stale in snapshot[StaleLease])
     for job in snapshot.jobs_under_way():
         reservation = snapshot.reservations.get(job.move.reservation)
         yield from (job.status.node_name, reservation.node if reservation else "")
 
 
-def add_pulses(snapshot: Snapshot, client: Client) -> None:
+def add_stale_leases(snapshot: Snapshot, client: Client) -> None:
     """For a command's own snapshot. It looks once, and goes by the latest renewal in case its own clock is fast."""
     with suppress(Forbidden):
         leases = [lease for lease in client.list(Lease, keys.NODE_LEASES) if lease.spec.renew_time]
         now = min(datetime.now(UTC), max((each.spec.renew_time or each.created for each in leases), default=EPOCH))
         for lease in leases:
             if now - (lease.spec.renew_time or now) > (_LATE + _SILENT_AFTER_LATE) * _interval(lease):
-                snapshot.put(Pulse(Metadata(lease.name), silent=True))
+                snapshot.put(StaleLease(Metadata(lease.name), silent=True))
 
 
 def _interval(lease: Lease) -> timedelta:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from berth.api.meta import Metadata, Object
-from berth.api.setback import CREATE, WRITE_REFUSED, Setback
+from berth.api.setback import CREATE, WRITE_REFUSED, WriteFailure
 from berth.cluster.cache import Cache
 from berth.cluster.errors import ClusterError
 from berth.engine import metrics
 from berth.engine.executor import Executor, PutOff, is_outdated
-from berth.engine.pacing import Pacing, culprit_in
+from berth.engine.pacing import Backoff, culprit_in
 from berth.engine.writes import Write, waiting_for, write_in
-from berth.rules.plan import Action, Announce, LiftGate, without_figures
+from berth.rules.plan import Action, LiftGate, RecordEvent, without_figures
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +28,18 @@ class _Failing:
     since: datetime
     tried: set[int] = field(default_factory=set)
     """The gists of the write and of those that led up to it."""
-    told: Setback | None = None
+    told: WriteFailure | None = None
     told_at: datetime | None = None
 
 
-class Setbacks:
+class Retrier:
     """Those of one controller. A key is with one worker at a time."""
 
     def __init__(self, controller: str, cache: Cache, executor: Executor) -> None:
         self._controller = controller
         self._cache = cache
         self._executor = executor
-        self._pacing = Pacing()
+        self._backoff = Backoff()
         self._failing: dict[str, dict[str, _Failing]] = {}
 
     def carry_out(self, key: str, actions: Sequence[Action]) -> float | None:
@@ -51,12 +51,12 @@ class Setbacks:
         waits: list[float] = []
         stuck: set[str] = set()
         versions: dict[str, str] = {}
-        for place, (action, write) in enumerate(zip(actions, writes, strict=True)):
+        for index, (action, write) in enumerate(zip(actions, writes, strict=True)):
             if write is None:
-                if not (isinstance(action, Announce) and action.subject.uid in stuck):
+                if not (isinstance(action, RecordEvent) and action.subject.uid in stuck):
                     self._executor.step(action, versions)
             elif write.target.uid not in stuck or isinstance(action, LiftGate):
-                lead_up = [] if write.independent else [earlier for earlier in writes[:place] if earlier]
+                lead_up = [] if write.independent else [earlier for earlier in writes[:index] if earlier]
                 if wait := self._attempt(key, action, write, lead_up, versions):
                     waits.append(wait)
                     stuck.add(write.target.uid or write.identity)
@@ -73,13 +73,13 @@ class Setbacks:
 
     def _hold_back(self, key: str, writes: list[Write]) -> float:
         """What only leads up to a write that must wait, such as the record of an attempt, waits with it."""
-        for place, write in enumerate(writes):
-            if not write.independent and (wait := self._wait(key, write, writes[:place])):
+        for index, write in enumerate(writes):
+            if not write.independent and (wait := self._wait(key, write, writes[:index])):
                 return wait
         return 0
 
     def _wait(self, key: str, write: Write, lead_up: Sequence[Write]) -> float:
-        wait = self._pacing.wait(write.sort, (key, write.identity))
+        wait = self._backoff.wait(write.sort, (key, write.identity))
         failing = self._failing.get(key, {}).get(write.identity)
         if wait and failing and len(failing.tried) < _MOST_GISTS:
             return wait if all(each.gist in failing.tried for each in (*lead_up, write)) else 0
@@ -94,14 +94,14 @@ class Setbacks:
             if is_outdated(error, creating=write.verb == CREATE):
                 raise
             self._failed(key, write, lead_up, error)
-            return max(self._pacing.wait(write.sort, (key, write.identity)), _LEAST_WAIT)
-        self._pacing.succeeded(write.sort, (key, write.identity))
+            return max(self._backoff.wait(write.sort, (key, write.identity)), _LEAST_WAIT)
+        self._backoff.succeeded(write.sort, (key, write.identity))
         self._keep_only(key, self._failing.get(key, {}).keys() - {write.identity})
         return 0
 
     def _failed(self, key: str, write: Write, lead_up: Sequence[Write], error: ClusterError) -> None:
         now = datetime.now(UTC)
-        failures = self._pacing.failed(write.sort, (key, write.identity), error.retry_after, culprit_in(str(error)))
+        failures = self._backoff.failed(write.sort, (key, write.identity), error.retry_after, culprit_in(str(error)))
         failing = self._failing.setdefault(key, {}).setdefault(write.identity, _Failing(now))
         failing.tried |= {each.gist for each in (*lead_up, write)}
         if isinstance(error, PutOff):
@@ -116,13 +116,13 @@ class Setbacks:
         with self._cache.reading() as snapshot:
             waiting = waiting_for(write.target, snapshot)
         identity, before = Metadata(name, creation_timestamp=failing.since), failing.told
-        failing.told = Setback(identity, str(write), cause, tuple(each.uid for each in waiting))
+        failing.told = WriteFailure(identity, str(write), cause, tuple(each.uid for each in waiting))
         self._cache.note(failing.told)
         is_news = before is None or without_figures(before.cause) != without_figures(cause)
         if is_news or now >= (failing.told_at or now) + _REMIND_AFTER:
             failing.told_at = now
             for each in waiting:
-                self._executor.announce(Announce(each, WRITE_REFUSED, failing.told.message, warning=True))
+                self._executor.announce(RecordEvent(each, WRITE_REFUSED, failing.told.message, warning=True))
 
     def _keep_only(self, key: str, identities: set[str]) -> None:
         """The pacing remembers for a while longer, since a rule may have a pause of its own between two tries."""

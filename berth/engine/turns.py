@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Set
 
 
-class Turns:
+class Locks:
     """Nobody waits in here. A plan that has to is dropped, and made again once the one before it is in the cache."""
 
     def __init__(self) -> None:
@@ -12,20 +12,20 @@ class Turns:
         self._writing: dict[Hashable, Set[str]] = {}
         self._line: dict[Hashable, tuple[Set[str], Callable[[], None]]] = {}
 
-    def join_line(self, who: Hashable, stakes: Set[str], wake: Callable[[], None]) -> bool:
+    def join_line(self, who: Hashable, locks: Set[str], wake: Callable[[], None]) -> bool:
         """Only if a plan with one of the stakes is being written. `wake` is then called when the turn has come."""
         with self._lock:
-            if contested := any(not stakes.isdisjoint(held) for held in self._writing.values()):
-                self._line[who] = stakes, wake
+            if contested := any(not locks.isdisjoint(held) for held in self._writing.values()):
+                self._line[who] = locks, wake
             return contested
 
-    def take(self, who: Hashable, stakes: Set[str], wake: Callable[[], None]) -> bool:
+    def take(self, who: Hashable, locks: Set[str], wake: Callable[[], None]) -> bool:
         """Call it with the snapshot still as the plan saw it. If it fails, the caller has joined the line."""
         with self._lock:
-            if self.join_line(who, stakes, wake):
+            if self.join_line(who, locks, wake):
                 return False
             self._line.pop(who, None)
-            self._writing[who] = stakes
+            self._writing[who] = locks
             return True
 
     def leave(self, who: Hashable, *, stays_in_line: bool = False) -> None:
@@ -37,7 +37,7 @@ class Turns:
             if not self._line:
                 return
             spoken_for = set[str]().union(*self._writing.values())
-            for stakes, wake in self._line.values():
-                if spoken_for.isdisjoint(stakes):
-                    spoken_for |= stakes
+            for locks, wake in self._line.values():
+                if spoken_for.isdisjoint(locks):
+                    spoken_for |= locks
                     wake()

@@ -88,9 +88,9 @@ def _reservations(target: Object, snapshot: Snapshot) -> Iterator[Reservation | 
     if not isinstance(target, Pod):
         return
     if target.hold_role and target.uid:  # A node's handovers go as one batch.
-        claims = (pod.claim for pod in snapshot.incoming(target.node or target.destination))
-        yield from (snapshot.reservation_by_uid(claim.reservation) for claim in claims if claim)
-    if uid := target.holds_for or (target.claim and target.claim.reservation):
+        allocations = (pod.allocation for pod in snapshot.incoming(target.node or target.destination))
+        yield from (snapshot.reservation_by_uid(allocation.reservation) for allocation in allocations if allocation)
+    if uid := target.holds_for or (target.allocation and target.allocation.reservation):
         yield snapshot.reservation_by_uid(uid)
     elif target.unscheduled:
         for reservation in candidates(target, snapshot):

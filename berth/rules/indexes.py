@@ -12,7 +12,7 @@ from berth.api.meta import Object
 from berth.api.network import EndpointSlice, NetworkPolicy, Service
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
-from berth.api.setback import Setback
+from berth.api.setback import WriteFailure
 from berth.api.storage import CSINode, CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
@@ -34,17 +34,17 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
         yield from (("node", spec.node_name), ("namespace", pod.namespace))
         if spec.volumes:
             yield from (("volume", claim) for claim in pod.volume_claims)
-        if spec.repulsions:
-            yield from (("repels",), *(("repels", namespace) for namespace in pod.repels_from))
-        if spec.attractions:
+        if spec.required_anti_affinity:
+            yield from (("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces))
+        if spec.required_affinity:
             yield ("follows",)
     else:
         yield "unplaced in", pod.namespace
         yield from [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
     if pod.holds_for:
         yield "hold", pod.holds_for
-    if claim := pod.claim:
-        yield "claim", claim.reservation
+    if allocation := pod.allocation:
+        yield "allocation", allocation.reservation
     if controller := pod.controller:
         yield "controller", controller.uid
 
@@ -60,7 +60,7 @@ def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
         yield "line", waiting.reservation
     if pod.gated and not pod.hold_role:
         yield ("gated",)
-    if pod.scheduler_complaint:
+    if pod.unschedulable_message:
         yield ("unschedulable",)
 
 
@@ -154,6 +154,6 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Service: _service_entries,
     EndpointSlice: lambda part: [("service", part.namespace, part.service), *(("pod", pod.key) for pod in part.pods)],
     NetworkPolicy: _policy_entries,
-    Setback: lambda setback: [("waiting", uid) for uid in setback.waiting],
+    WriteFailure: lambda refused_write: [("waiting", uid) for uid in refused_write.waiting],
     **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
 }

@@ -115,7 +115,7 @@ class Confirm(Action):
 
 
 @dataclass(frozen=True)
-class Announce(Action):
+class RecordEvent(Action):
     subject: Object
     reason: str
     message: str
@@ -140,7 +140,7 @@ class Plan:
     actions: Sequence[Action] = ()
     waits: Sequence[Wait] = ()
     due: datetime | None = None
-    stakes: frozenset[str] = frozenset()
+    locks: frozenset[str] = frozenset()
     """What its actions count on. Until they are in the cache, no other plan with one of these stakes is carried out."""
 
     @classmethod
@@ -148,15 +148,15 @@ class Plan:
         actions = [action for plan in plans for action in plan.actions]
         waits = [wait for plan in plans for wait in plan.waits]
         due = min((plan.due for plan in plans if plan.due), default=None)
-        return cls(actions, waits, due, frozenset[str]().union(*(plan.stakes for plan in plans)))
+        return cls(actions, waits, due, frozenset[str]().union(*(plan.locks for plan in plans)))
 
     def __add__(self, other: "Plan") -> "Plan":
         return Plan.of(self, other)
 
 
-def counting_on(*stakes: str) -> Plan:
+def locking(*locks: str) -> Plan:
     """A stake is a node's name for the room on it, a Reservation's UID for its accounts, or any other word."""
-    return Plan(stakes=frozenset(filter(None, stakes)))
+    return Plan(locks=frozenset(filter(None, locks)))
 
 
 def independently(*actions: Action) -> list[Action]:

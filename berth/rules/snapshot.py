@@ -5,20 +5,20 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from berth.api import keys
-from berth.api.clearance import Clearance
+from berth.api.clearance import PreemptionPlan
 from berth.api.core import ConfigMap, Namespace, Node
 from berth.api.drain import NodeDrain
-from berth.api.headroom import Headroom, Shape
+from berth.api.headroom import Headroom, TemplatePreview
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.meta import Object, Reference, object_key, oldest_first
 from berth.api.network import EndpointSlice, NetworkPolicy, Service
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.preview import Preview
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.reservation import Reservation
-from berth.api.setback import Setback
+from berth.api.setback import WriteFailure
 from berth.api.storage import CSIDriver, CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
@@ -56,7 +56,7 @@ OPTIONAL: tuple[type[Object], ...] = (
     Headroom,
 )
 """Berth does without these where it may not read them, and a verdict then says what it has not checked."""
-_FINDINGS: tuple[type[Object], ...] = (Preview, Pulse, Setback, Outlook, Clearance, Shape)
+_FINDINGS: tuple[type[Object], ...] = (Preview, StaleLease, WriteFailure, DrainPlan, PreemptionPlan, TemplatePreview)
 """No API objects, but what this process has found out by asking."""
 
 
@@ -166,15 +166,15 @@ class Snapshot:
     def placed_in(self, namespace: str) -> Collection[Pod]:
         return self.pods.under("namespace", namespace)
 
-    def repelling_pods(self) -> Collection[Pod]:
+    def pods_with_anti_affinity(self) -> Collection[Pod]:
         """The placed pods that have required anti-affinity."""
         return self.pods.under("repels")
 
-    def pods_repelling_from(self, namespace: str) -> list[Pod]:
-        """Those of `repelling_pods` whose terms may reach into the namespace."""
+    def pods_with_anti_affinity_to(self, namespace: str) -> list[Pod]:
+        """Those of `pods_with_anti_affinity` whose terms may reach into the namespace."""
         return [pod for reach in (namespace, ANY_NAMESPACE) for pod in self.pods.under("repels", reach)]
 
-    def following_pods(self) -> Collection[Pod]:
+    def pods_with_affinity(self) -> Collection[Pod]:
         """The placed pods that have required affinity."""
         return self.pods.under("follows")
 
@@ -217,8 +217,8 @@ class Snapshot:
     def holds(self, reservation_uid: str) -> list[Pod]:
         return sorted(self.pods.under("hold", reservation_uid), key=oldest_first)
 
-    def claimants(self, reservation_uid: str) -> list[Pod]:
-        return sorted(self.pods.under("claim", reservation_uid), key=oldest_first)
+    def allocated_pods(self, reservation_uid: str) -> list[Pod]:
+        return sorted(self.pods.under("allocation", reservation_uid), key=oldest_first)
 
     def in_line_for(self, reservation_uid: str) -> Collection[Pod]:
         return self.pods.under("line", reservation_uid)
@@ -239,11 +239,11 @@ class Snapshot:
         entries += [("child", owner.uid) for owner in pod.metadata.owner_references]
         return list({r.uid: r for entry in entries for r in self.reservations.under(*entry)}.values())
 
-    def places_of(self, headroom_key: str) -> list[Reservation]:
+    def spares_of(self, headroom_key: str) -> list[Reservation]:
         """With those that are spent, and those of an earlier Headroom of that name."""
         return sorted(self.reservations.under("headroom", headroom_key), key=oldest_first)
 
-    def spare_places_in(self, namespace: str) -> Collection[Reservation]:
+    def spares_in(self, namespace: str) -> Collection[Reservation]:
         """Those that have a node."""
         return self.reservations.under("spare in", namespace)
 
@@ -337,9 +337,9 @@ class Snapshot:
         controller = self.workload(pod.namespace, pod.controller) if pod.controller and not preview.passes else None
         return None if controller and controller.metadata.generation > preview.generation else preview
 
-    def setbacks_of(self, uid: str) -> list[Setback]:
+    def write_failures_of(self, uid: str) -> list[WriteFailure]:
         """The failing writes that an object waits for."""
-        return sorted(self[Setback].under("waiting", uid), key=oldest_first)
+        return sorted(self[WriteFailure].under("waiting", uid), key=oldest_first)
 
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self[Namespace].get(name)

@@ -16,9 +16,9 @@ from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.reservation import Reservation
-from berth.api.setback import Setback
+from berth.api.setback import WriteFailure
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 Topic = tuple[str, str]
@@ -76,8 +76,8 @@ def on_readiness(namespace: str) -> Wait:
     return Wait(("readiness", namespace))
 
 
-def on_repellers(concerns: Callable[[Pod], object], namespace: str = "") -> Wait:
-    """A pod with required anti-affinity comes or goes. Given a namespace, only if that is in its `repels_from`."""
+def on_anti_affinity(concerns: Callable[[Pod], object], namespace: str = "") -> Wait:
+    """A pod with required anti-affinity comes or goes. Given a namespace, only if its terms reach into that."""
     return Wait(("repellers of", namespace) if namespace else ("repellers", ANY), concerns)
 
 
@@ -126,7 +126,7 @@ def on_halt_of(drain_uid: str) -> Wait:
     return Wait(("halt of", drain_uid))
 
 
-def on_setbacks_of(uid: str) -> Wait:
+def on_write_failures_of(uid: str) -> Wait:
     return Wait(("setbacks of", uid))
 
 
@@ -145,9 +145,9 @@ def topics(change: Change) -> set[Topic]:
             found.add((ROOM, obj.status.node_name))
             if change.alters(lambda reservation: (reservation.node, reservation.labels)):
                 found.add(("stand-ins", ANY))
-        elif isinstance(obj, Setback):
+        elif isinstance(obj, WriteFailure):
             found |= {("setbacks of", uid) for uid in obj.waiting}
-        elif isinstance(obj, Pulse):
+        elif isinstance(obj, StaleLease):
             found.add(("Node", obj.name))
         elif isinstance(obj, PodMigrationJob):
             found.add(("job", obj.uid))
@@ -181,15 +181,22 @@ def _pod_topics(change: Change) -> Iterator[Topic]:
             yield "children", pod.controller.uid
         if moved and pod.node:
             yield from ((ROOM, pod.node), (ROOM, ANY), ("placement", pod.namespace), ("placement", ANY))
-            if pod.spec.repulsions:
-                yield from (("repellers", ANY), *(("repellers of", namespace) for namespace in pod.repels_from))
+            if pod.spec.required_anti_affinity:
+                yield from (
+                    ("repellers", ANY),
+                    *(("repellers of", namespace) for namespace in pod.anti_affinity_namespaces),
+                )
         if moved or handed:
             nodes = (pod.destination, pod.heading_for, "" if pod.node else pod.status.nominated_node_name)
-            uids = (pod.holds_for, pod.claim and pod.claim.reservation, pod.waiting and pod.waiting.reservation)
+            uids = (
+                pod.holds_for,
+                pod.allocation and pod.allocation.reservation,
+                pod.waiting and pod.waiting.reservation,
+            )
             yield from ((ROOM, node) for node in nodes if node)
             yield from (("members", uid) for uid in uids if uid)
-            if pod.claim:
-                yield ROOM, pod.claim.node
+            if pod.allocation:
+                yield ROOM, pod.allocation.node
 
 
 def _footprint(pod: Pod) -> object:
@@ -197,8 +204,8 @@ def _footprint(pod: Pod) -> object:
 
 
 def _handover_state(pod: Pod) -> object:
-    steps = pod.claim, pod.waiting, pod.spec.scheduling_gates, pod.status.nominated_node_name
-    return steps, pod.scheduler_complaint, pod.hold_role and pod.not_running
+    steps = pod.allocation, pod.waiting, pod.spec.scheduling_gates, pod.status.nominated_node_name
+    return steps, pod.unschedulable_message, pod.hold_role and pod.not_running
 
 
 def _without_version(obj: Object) -> object:

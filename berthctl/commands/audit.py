@@ -24,7 +24,7 @@ def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
 
 @click.command()
 @click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
-@click.option("-l", "--selector", type=options.Selector(), help="Judge the nodes with these labels.")
+@click.option("-l", "--selector", type=options.SelectorType(), help="Judge the nodes with these labels.")
 @click.option("--together", is_flag=True, help="Judge the nodes as leaving at once, and not each alone.")
 @click.option("--admission", is_flag=True, help="Also ask, by dry runs, whether each workload's next pod is admitted.")
 @click.option(

@@ -1,4 +1,4 @@
-"""`berth manifests` and `berth uninstall`."""
+"""`berth manifests` and `berth remove_berth`."""
 
 from datetime import timedelta
 
@@ -30,7 +30,7 @@ def manifests(image: str, extender: bool) -> None:
 @click.command()
 @click.option(
     "--timeout",
-    type=options.Duration(),
+    type=options.DurationType(),
     default="90s",
     show_default=True,
     help="How long to wait for the replacements of pods that have been evicted. 0 is no limit.",
@@ -48,7 +48,7 @@ def uninstall(timeout: timedelta, force: bool) -> None:
       berth uninstall && kubectl delete -k manifests/extender --ignore-not-found
     """
     interrupt_once()
-    from berthctl.uninstall import uninstall as remove
+    from berthctl.uninstall import remove_berth
 
-    for step in remove(connect().client, timeout, force=force):
+    for step in remove_berth(connect().client, timeout, force=force):
         click.echo(step)

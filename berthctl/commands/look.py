@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("-l", "--selector", type=options.Selector(), help="Only the nodes with these labels.")
+@click.option("-l", "--selector", type=options.SelectorType(), help="Only the nodes with these labels.")
 @options.output_option()
 @cluster_options
 def status(selector: "LabelSelector | None", output: str | None) -> None:

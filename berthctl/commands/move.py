@@ -9,21 +9,21 @@ import click
 
 from berthctl.commands.cluster import cluster_options, connect, for_acting, from_option, names_of, source
 from berthctl.terminal import options
-from berthctl.terminal.options import Duration, Selector
+from berthctl.terminal.options import DurationType, SelectorType
 from berthctl.terminal.signals import interrupt_once
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
 
-_ttl = click.option("--ttl", type=Duration(), help="How long each job may run.")
+_ttl = click.option("--ttl", type=DurationType(), help="How long each job may run.")
 _timeout = click.option(
-    "--timeout", type=Duration(), default="0", help="Abort what is unfinished after this long. By default, never."
+    "--timeout", type=DurationType(), default="0", help="Abort what is unfinished after this long. By default, never."
 )
 
 
 @click.command()
 @click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
-@click.option("-l", "--selector", type=Selector(), help="Drain the nodes with these labels.")
+@click.option("-l", "--selector", type=SelectorType(), help="Drain the nodes with these labels.")
 @options.mode_option()
 @click.option("--ignore-daemonsets", is_flag=True, help="Leave DaemonSets' pods where they are.")
 @click.option("--delete-emptydir-data", is_flag=True, help="Go on even if pods lose the data in an emptyDir.")
@@ -33,14 +33,14 @@ _timeout = click.option(
     help="Evict pods that have no controller, or for which no room can be held, and give up reserved room.",
 )
 @click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
-@click.option("--pod-selector", type=Selector(), help="Move only the pods with these labels.")
+@click.option("--pod-selector", type=SelectorType(), help="Move only the pods with these labels.")
 @click.option("--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Nodes emptied at a time.")
 @click.option("--parallel", type=click.IntRange(min=1), help="Moves at a time, within the cluster's own limits.")
 @_ttl
 @_timeout
 @click.option(
     "--give-up-after",
-    type=Duration(),
+    type=DurationType(),
     default="5m",
     show_default=True,
     help="Leave a node's remaining pods once none has made headway for this long; 0 is never.",
@@ -53,7 +53,9 @@ _timeout = click.option(
     help="Replace cordons all the nodes at once. Rolling starts the next when one has rebooted or is uncordoned.",
 )
 @click.option("--reason", default="", help="Why, to be shown on the nodes.")
-@click.option("--wait-for-jobs", type=Duration(), default="0", help="Leave Jobs' pods to finish, for up to this long.")
+@click.option(
+    "--wait-for-jobs", type=DurationType(), default="0", help="Leave Jobs' pods to finish, for up to this long."
+)
 @click.option("--detach", is_flag=True, help="Create the NodeDrain, print its name, and do not follow it.")
 @options.dry_run_option()
 @from_option
@@ -101,9 +103,9 @@ def drain(
 
 @click.command()
 @click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
-@click.option("-l", "--selector", type=Selector(), help="Move the pods with these labels.")
+@click.option("-l", "--selector", type=SelectorType(), help="Move the pods with these labels.")
 @click.option("--to", metavar="NODE", shell_complete=names_of("node"), help="The destination.")
-@click.option("--to-selector", type=Selector(), help="The labels that the destination must have.")
+@click.option("--to-selector", type=SelectorType(), help="The labels that the destination must have.")
 @options.mode_option()
 @_ttl
 @click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
@@ -157,7 +159,7 @@ def migrate(
 
 @click.command()
 @click.argument("jobs", nargs=-1, metavar="[JOB | drain/NAME]...", shell_complete=names_of("job"))
-@click.option("-l", "--selector", type=Selector(), help="Abort the unfinished jobs and drains with these labels.")
+@click.option("-l", "--selector", type=SelectorType(), help="Abort the unfinished jobs and drains with these labels.")
 @cluster_options
 def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
     """Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.
@@ -174,4 +176,4 @@ def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
 
     session = connect()
     session.require_berth()
-    aborting.abort(session, aborting.named_or_selected(session, jobs, selector))
+    aborting.abort_all(session, aborting.named_or_selected(session, jobs, selector))

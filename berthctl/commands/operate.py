@@ -16,7 +16,7 @@ _drains = click.argument("drains", nargs=-1, metavar="[drain/NAME]...", shell_co
 @_drains
 @click.option(
     "--timeout",
-    type=options.Duration(),
+    type=options.DurationType(),
     default="90s",
     show_default=True,
     help="How long to wait for moves that no controller is there to finish. 0 is no limit.",
@@ -38,7 +38,7 @@ def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
     if drains:
         switch.set_paused(connect(), drains, paused=True)
     else:
-        switch.pause(connect().client, timeout)
+        switch.pause_berth(connect().client, timeout)
 
 
 @click.command()
@@ -57,13 +57,13 @@ def resume(drains: tuple[str, ...] = ()) -> None:
     if drains:
         switch.set_paused(connect(), drains, paused=False)
     else:
-        click.echo("Berth is resumed" if switch.resume(connect().client) else "Berth was not paused")
+        click.echo("Berth is resumed" if switch.resume_berth(connect().client) else "Berth was not paused")
 
 
 @click.command()
 @click.option(
     "--timeout",
-    type=options.Duration(),
+    type=options.DurationType(),
     default="2m",
     show_default=True,
     help="How long Berth's pods may take to start.",

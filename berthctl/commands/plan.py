@@ -10,18 +10,18 @@ import click
 
 from berthctl.commands.cluster import cluster_options, for_acting, from_option, names_of, source
 from berthctl.terminal import options
-from berthctl.terminal.options import Duration, F, Selector
+from berthctl.terminal.options import DurationType, F, SelectorType
 from berthctl.terminal.signals import interrupt_once
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
 
 _plan_for = click.option(
-    "--plan-for", type=Duration(), help="Search for this long at most, and take the best plan found."
+    "--plan-for", type=DurationType(), help="Search for this long at most, and take the best plan found."
 )
 _replan_after = click.option(
     "--replan-after",
-    type=Duration(),
+    type=DurationType(),
     default="30s",
     show_default=True,
     help="Plan the rest again once a move has made no headway for this long; 0 is never.",
@@ -58,7 +58,7 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 
 
 @click.command()
-@click.option("-l", "--selector", type=Selector(), help="Free only nodes with these labels. Pods may go to any.")
+@click.option("-l", "--selector", type=SelectorType(), help="Free only nodes with these labels. Pods may go to any.")
 @click.option("--nodes", type=click.IntRange(1, 10**6), help="Free this many, or else move nothing.")
 @click.option("--max-moves", type=click.IntRange(0, 10**9), help="Move at most this many pods.")
 @click.option(
@@ -100,7 +100,7 @@ def consolidate(
 
 @click.command("make-room")
 @click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
-@click.option("-l", "--selector", type=Selector(), help="Make room for the Pending pods with these labels.")
+@click.option("-l", "--selector", type=SelectorType(), help="Make room for the Pending pods with these labels.")
 @_planning_options
 def make_room(
     pods: tuple[str, ...],

@@ -9,7 +9,7 @@ import click
 from berthctl.commands import cluster
 from berthctl.commands.cluster import cluster_options, from_option
 from berthctl.terminal import options
-from berthctl.terminal.options import Duration, Selector
+from berthctl.terminal.options import DurationType, SelectorType
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 @click.argument("workload", required=False, metavar="[TYPE/NAME]")
 @click.option("-f", "--filename", type=Path, help="A workload's manifest, for one that does not exist yet.")
 @click.option("--requests", metavar="cpu=2,...", help="The room for each pod; needs --selector.")
-@click.option("-l", "--selector", type=Selector(), help="With --requests: the pods in the namespace that may use it.")
+@click.option(
+    "-l", "--selector", type=SelectorType(), help="With --requests: the pods in the namespace that may use it."
+)
 @click.option("--name", help="By default, the workload's.")
 @click.option(
     "--count", type=click.IntRange(1, 5000), help="Pods to keep room for. By default 1, or a Job's parallelism."
@@ -32,10 +34,10 @@ if TYPE_CHECKING:
     help="Always keep room for so many more replicas, by a Headroom. 0 removes it.",
 )
 @click.option("--all-or-nothing", is_flag=True, help="Keep no room unless there is some for every pod.")
-@click.option("--ttl", type=Duration(), help="How long to keep it. By default 24h; 0 is for ever.")
+@click.option("--ttl", type=DurationType(), help="How long to keep it. By default 24h; 0 is for ever.")
 @click.option("--until", metavar="TIME", help="Keep it until 23:30, say, or until 2030-01-31T23:30:00Z.")
 @click.option("--wait", is_flag=True, help="Fail unless all the room is held within --timeout.")
-@click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For --wait.")
+@click.option("--timeout", type=DurationType(), default="5m", show_default=True, help="For --wait.")
 @options.dry_run_option()
 @from_option
 @options.output_option()
@@ -117,7 +119,7 @@ def _keep_spare(
     dry_run: bool,
 ) -> None:
     from berthctl import reserve as reserving
-    from berthctl.spare import keep_spare, wait_until_held
+    from berthctl.spare import keep_spare, wait_for_spares
 
     if isinstance(given, Path):
         workload = reserving.from_file(given, source.namespace).owner.controller
@@ -128,4 +130,4 @@ def _keep_spare(
     assert workload is not None
     key = keep_spare(source, workload, name, count, output, dry_run=dry_run)
     if count and timeout is not None and not dry_run:
-        wait_until_held(cluster.for_acting(source), key, timeout)
+        wait_for_spares(cluster.for_acting(source), key, timeout)

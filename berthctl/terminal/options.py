@@ -29,7 +29,7 @@ def dry_run_option() -> Callable[[F], F]:
     return click.option("--dry-run", is_flag=True, help="Change nothing, and show what would happen.")
 
 
-class Duration(click.ParamType[timedelta]):
+class DurationType(click.ParamType[timedelta]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> timedelta:
@@ -41,7 +41,7 @@ class Duration(click.ParamType[timedelta]):
             self.fail(str(error), param, ctx)
 
 
-class Selector(click.ParamType["LabelSelector"]):
+class SelectorType(click.ParamType["LabelSelector"]):
     name = "selector"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> "LabelSelector":

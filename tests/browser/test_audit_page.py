@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from berth.api.config import Config
-from berth.rules.audit.auditing import audit
+from berth.rules.audit.auditing import audit_nodes
 from berth.rules.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, NodeFinding, PodFinding
 from berthctl.audit_page import render
 from tests.browser.chromium import chromium
@@ -48,7 +48,7 @@ def small():
     stage.serving("lone")
     stage.serving("calm", replicas=2, node=["a", "c"])
     stage.make_ready(stage.add(make.pod("bare", nodeName="b"), namespace="lab"))
-    return audit(stage.snapshot, "abc", stage.now, Config())
+    return audit_nodes(stage.snapshot, "abc", stage.now, Config())
 
 
 def of_every_outcome(nodes, pods):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from berth.api.config import Config
 from berth.api.drain import NodeDrain
-from berth.api.eviction import Outcome, Result
+from berth.api.eviction import EvictionOutcome, EvictionResult
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import to_json
@@ -20,14 +20,14 @@ from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.cluster.compacting import compact
 from berth.cluster.kinds import type_fields
-from berth.engine.clearances import clearance_for
-from berth.engine.shapes import shape_of
+from berth.engine.clearances import plan_preemption
+from berth.engine.shapes import template_preview
 from berth.engine.waiters import Waiters
 from berth.rules import plan
-from berth.rules.drains.outlooks import lacks_an_outlook, make_outlook
-from berth.rules.headroom.wanting import lacks_a_shape, workload_for
+from berth.rules.drains.outlooks import make_drain_plan, needs_a_drain_plan
+from berth.rules.headroom.wanting import needs_a_template_preview, workload_for
 from berth.rules.jobs.evicting import Evict, Verify, after_attempt
-from berth.rules.jobs.preemption import needs_a_clearance
+from berth.rules.jobs.preemption import needs_a_preemption_plan
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Change, topics
 from controllers.drains import drain_controllers
@@ -57,7 +57,7 @@ class Stage:
         self.now = NOW
         self.doubt = ""
         """What the last look before a destructive step finds."""
-        self.eviction = Result.EVICTED
+        self.eviction = EvictionResult.EVICTED
         """How evictions are answered."""
         self.evictions = []
         """The time of each attempt, in seconds."""
@@ -116,8 +116,8 @@ class Stage:
             if controller.kind is Headroom:
                 self._look_at_the_template(self.snapshot[Headroom].get(key))
             job = self.snapshot.jobs.get(key) if controller.kind is PodMigrationJob else None
-            if job and needs_a_clearance(job, self.snapshot, self.now):
-                self.snapshot.put(clearance_for(job, self.snapshot, lambda: self.now, self.config))
+            if job and needs_a_preemption_plan(job, self.snapshot, self.now):
+                self.snapshot.put(plan_preemption(job, self.snapshot, lambda: self.now, self.config))
             made = controller.plan(key, self.snapshot, self.now)
             self._loops[controller].replace(key, made.waits)
             if made.due:
@@ -135,14 +135,14 @@ class Stage:
                 self._apply(patches)
 
     def _look_ahead(self, drain):
-        if drain and not drain.ended and lacks_an_outlook(drain, self.snapshot, self.now):
-            self.snapshot.put(make_outlook(drain, self.snapshot, self.now, self.config))
+        if drain and not drain.ended and needs_a_drain_plan(drain, self.snapshot, self.now):
+            self.snapshot.put(make_drain_plan(drain, self.snapshot, self.now, self.config))
 
     def _look_at_the_template(self, headroom):
         workload = headroom and workload_for(headroom, self.snapshot)
-        if workload and lacks_a_shape(headroom, self.snapshot, self.now):
+        if workload and needs_a_template_preview(headroom, self.snapshot, self.now):
             body = self._bodies[type(workload), workload.key]
-            self.snapshot.put(shape_of(headroom, body, _admitted, self.now))
+            self.snapshot.put(template_preview(headroom, body, _admitted, self.now))
 
     def _apply(self, actions):
         for action in actions:
@@ -163,7 +163,7 @@ class Stage:
                     self._json_patch(pod, action.operations)
                 case Evict():
                     self._evict(action)
-                case plan.Announce(subject, reason):
+                case plan.RecordEvent(subject, reason):
                     self.events.append((type(subject), reason))
                 case _:
                     assert isinstance(
@@ -172,9 +172,9 @@ class Stage:
 
     def _evict(self, action):
         self.evictions.append((self.now - NOW).total_seconds())
-        if self.eviction is Result.EVICTED:
+        if self.eviction is EvictionResult.EVICTED:
             self._delete(action.pod)
-        outcome = Outcome(self.eviction, f"The answer was {self.eviction}")
+        outcome = EvictionOutcome(self.eviction, f"The answer was {self.eviction}")
         self._apply(after_attempt(self[action.job], outcome, self.now, action.budget).actions)
 
     # The objects

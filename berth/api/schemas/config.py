@@ -8,7 +8,7 @@ import msgspec
 from marshmallow import ValidationError, fields, validate
 
 from berth.api.config import Config, Protections
-from berth.api.eviction import Policy
+from berth.api.eviction import EvictionPolicy
 from berth.api.schemas.fields import Duration, Labels, Selector, Strict, choice, describe, flag, section, strings, whole
 
 
@@ -60,7 +60,7 @@ _CONFIG = Strict.from_dict(
             alwaysSeek=flag(),
         ),
         "garbageCollection": section(after=_period(), scope=choice("created", "all")),
-        "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*Policy)),
+        "migration": section(defaultTTL=_period(), successorTimeout=_period(), evictionPolicy=choice(*EvictionPolicy)),
         "interception": section(
             deadline=_period(),
             doomedTaints=strings(),

@@ -4,7 +4,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validate, validates_schema
 
-from berth.api.headroom import MOST_PLACES, SCALABLE, Headroom, HeadroomSpec
+from berth.api.headroom import MOST_SPARES, SCALABLE, Headroom, HeadroomSpec
 from berth.api.meta import Json
 from berth.api.schemas.fields import (
     OBJECT_NAME,
@@ -40,7 +40,7 @@ class _Limits(Quantities):
 
 class _Spec(Lenient):
     workload = fields.Nested(_ScalableRef, data_key="scalableRef", required=True)
-    replicas = whole(0, MOST_PLACES)
+    replicas = whole(0, MOST_SPARES)
     percentage = whole(0)
     limits = _Limits()
     window = fields.Nested(Window)

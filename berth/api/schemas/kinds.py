@@ -8,7 +8,7 @@ from marshmallow import ValidationError, fields, validate, validates, validates_
 
 from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
-from berth.api.eviction import Policy
+from berth.api.eviction import EvictionPolicy
 from berth.api.job import PodMigrationJob
 from berth.api.memo import Memo
 from berth.api.meta import Json, Object
@@ -168,8 +168,10 @@ def check_job(body: Json) -> list[str]:
     waived = metadata.get("annotations", {}).get(keys.WAIVE, "").replace(",", " ").split()
     if unknown := [name for name in waived if name not in PROTECTION_NAMES]:
         return [f"metadata.annotations[{keys.WAIVE}]: {unknown[0]!r} is not one of {', '.join(PROTECTION_NAMES)}"]
-    if (policy := metadata.get("labels", {}).get(keys.EVICT_POLICY, Policy.EVICTION)) not in list(Policy):
-        return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(Policy)}"]
+    if (policy := metadata.get("labels", {}).get(keys.EVICT_POLICY, EvictionPolicy.EVICTION)) not in list(
+        EvictionPolicy
+    ):
+        return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(EvictionPolicy)}"]
     partial = body["spec"].get("reservationOptions", {}).get("template", {}).get("spec", {})
     return type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
 

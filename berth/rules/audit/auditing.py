@@ -31,7 +31,9 @@ from berth.rules.workloads.protections import local_data
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 
 
-def audit(snapshot: Snapshot, nodes: Sequence[str], now: datetime, config: Config, *, together: bool = False) -> Audit:
+def audit_nodes(
+    snapshot: Snapshot, nodes: Sequence[str], now: datetime, config: Config, *, together: bool = False
+) -> Audit:
     auditor = _Auditor(snapshot, now, config)
     for group in [nodes] if together else ([node] for node in nodes):
         auditor.judge(group)

@@ -104,19 +104,21 @@ def _more_room(pod: Pod, forecast: Forecast, lacking: Room) -> str:
     search = Search(pod, world)
     allowed = (node for node in forecast.emptiest_first.for_pod(pod) if search.allows_any([node]))
     needs = Room(room.amounts) + slots(1)
-    gaps = [(needs - (node.allocatable - used_on(node.name, world)), node) for node in islice(allowed, _NEAREST_AMONG)]
-    if not gaps and pod.spec.attractions:
+    shortages = [
+        (needs - (node.allocatable - used_on(node.name, world)), node) for node in islice(allowed, _NEAREST_AMONG)
+    ]
+    if not shortages and pod.spec.required_affinity:
         return f"Add a node with room for {room} and for the pods that it must be near, or loosen its affinity."
-    if not gaps:
+    if not shortages:
         return f"Add a node that its taints, affinity, spread and volumes allow, with room for {room}; or loosen those."
-    feasible = [(gap, node.name) for gap, node in gaps if needs <= node.allocatable]
-    gap, node = min(feasible, key=lambda each: _share(each[0], needs), default=(Room(), ""))
-    if gap and lacking <= room:
-        return f"Free {gap} on node {node}, or add a node with room for {room}."
+    feasible = [(short, node.name) for short, node in shortages if needs <= node.allocatable]
+    short, node = min(feasible, key=lambda each: _share(each[0], needs), default=(Room(), ""))
+    if short and lacking <= room:
+        return f"Free {short} on node {node}, or add a node with room for {room}."
     return (
         f"Add room for {room}." if lacking <= room else f"Add room for {room}; the stranded pods need {lacking} in all."
     )
 
 
-def _share(gap: Room, needs: Room) -> float:
-    return sum(amount / needs[resource] for resource, amount in gap.amounts.items())
+def _share(short: Room, needs: Room) -> float:
+    return sum(amount / needs[resource] for resource, amount in short.amounts.items())

@@ -8,7 +8,7 @@ from berth.api import keys
 from berth.api.drain import NodeDrain
 from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, PodMigrationJob
 from berth.api.meta import Json
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.jobs.successor import REPLACEMENT_GATED
 from berth.rules.moves.slots import REPLACEMENT_FAILING, holds_a_slot
@@ -16,9 +16,9 @@ from berth.rules.planners.drain import DrainOptions, Item, job_with_room
 from berth.rules.reservations.holds import digest
 
 # Whatever did that may well not do it again.
-_MISHAPS = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "ReservationExpired", "DestinationLost")
+_TRANSIENT = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "ReservationExpired", "DestinationLost")
 _AFTER_A_RELEASE = ("NoReplacement", "ReplacementElsewhere", "FailedCreateReplacement")
-_MOST_MISHAPS = 5
+_MOST_TRANSIENT_TRIES = 5
 _FIRST_PAUSE, _FIRST_LONG_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=10), timedelta(minutes=10)
 _LONGEST_NAME = 200
 
@@ -33,29 +33,29 @@ def makes_headway(job: PodMigrationJob, now: datetime | None = None) -> bool:
 
 
 @dataclass
-class Turns:
+class MoveOrder:
     """One pass over the pods of all the nodes that are being emptied, in the outlook's order. All by the pod's UID."""
 
-    outlook: Outlook
+    drain_plan: DrainPlan
     now: datetime
     moving: dict[str, PodMigrationJob] = field(default_factory=dict)
     to_come: set[str] = field(default_factory=set)
     """Those whose first job is being made, or is held back."""
 
     def holds_back(self, uid: str) -> bool:
-        return any(self._is_ahead(earlier, uid) for earlier in self.outlook.after.get(uid, ()))
+        return any(self._is_ahead(earlier, uid) for earlier in self.drain_plan.after.get(uid, ()))
 
     def _is_ahead(self, earlier: str, uid: str) -> bool:
         if (job := self.moving.get(earlier)) is None:
             return earlier in self.to_come
-        has_its_room = uid in self.outlook.without_room and job.move.intent_time
+        has_its_room = uid in self.drain_plan.without_room and job.move.intent_time
         return not job.under_way or (makes_headway(job, self.now) and not has_its_room)
 
 
-def was_a_mishap(tries: Sequence[PodMigrationJob]) -> bool:
+def failed_transiently(tries: Sequence[PodMigrationJob]) -> bool:
     last = tries[-1]
     undone = last.status.reason in _AFTER_A_RELEASE and last.move.release_time
-    return bool(last.status.reason in _MISHAPS or undone) and len(tries) < _MOST_MISHAPS
+    return bool(last.status.reason in _TRANSIENT or undone) and len(tries) < _MOST_TRANSIENT_TRIES
 
 
 def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
@@ -63,21 +63,26 @@ def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
     last = tries[-1]
     if last.status.phase == ABORTED or last.status.completion_time is None:
         return None
-    pause = (_FIRST_PAUSE if was_a_mishap(tries) else _FIRST_LONG_PAUSE) * (1 << min(len(tries) - 1, 10))
+    pause = (_FIRST_PAUSE if failed_transiently(tries) else _FIRST_LONG_PAUSE) * (1 << min(len(tries) - 1, 10))
     return last.status.completion_time + min(pause, _LONGEST_PAUSE)
 
 
 def job_for_item(
-    item: Item, drain: NodeDrain, options: DrainOptions, outlook: Outlook, tries: Sequence[PodMigrationJob], note: str
+    item: Item,
+    drain: NodeDrain,
+    options: DrainOptions,
+    drain_plan: DrainPlan,
+    tries: Sequence[PodMigrationJob],
+    note: str,
 ) -> Json:
     """Its name follows from what exists, so that a write whose reply was lost makes no second job."""
-    pod, rather = item.pod, outlook.destinations.get(item.pod.uid, "")
+    pod, rather = item.pod, drain_plan.destinations.get(item.pod.uid, "")
     manifest = item.job if item.job and not rather else job_with_room(item, options, rather)
     stem = f"{keys.FROM_DRAIN}-{pod.name[:_LONGEST_NAME].rstrip('.-')}"
     names = (f"{stem}-{digest(f'{drain.uid} {pod.uid} {n}'.encode())[:8]}" for n in range(len(tries) + 1))
     notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
     if not tries and keys.PLANNED_NODE not in manifest["metadata"]["annotations"]:
-        notes[keys.PLANNED_NODE] = outlook.estimates.get(pod.uid, "")
+        notes[keys.PLANNED_NODE] = drain_plan.estimates.get(pod.uid, "")
     metadata = {
         "name": next(name for name in names if name not in {job.name for job in tries}),
         "labels": manifest["metadata"]["labels"] | {keys.DRAIN_UID: drain.uid},

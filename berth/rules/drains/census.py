@@ -18,7 +18,7 @@ CAME_LATE = "it came to the node in spite of the cordon"
 
 
 @dataclass(frozen=True)
-class Census:
+class NodePods:
     items: list[Item]
     jobs: dict[str, PodMigrationJob]
     """By the pod's UID: the one that is open, or else the last."""
@@ -36,7 +36,7 @@ class Census:
         snapshot: Snapshot,
         now: datetime,
         config: Config,
-    ) -> "Census":
+    ) -> "NodePods":
         start = state.start_time or now
         until = start + duration_in(drain.spec.wait_for_jobs)
         options = replace(options, lets_jobs_finish=now < until)

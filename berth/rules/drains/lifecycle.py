@@ -13,26 +13,26 @@ from berth.api.core import Node
 from berth.api.drain import DRAINED, DRAINING, INTENDED, DrainStatus, NodeDrain, NodeState, Record
 from berth.api.job import FAILED, PENDING, RUNNING
 from berth.api.outcome import Outcome
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.api.setback import WRITE_REFUSED
 from berth.api.storage import VolumeAttachment
 from berth.rules import wakeups
 from berth.rules.drains import summary
-from berth.rules.drains.asking import Turns
+from berth.rules.drains.asking import MoveOrder
 from berth.rules.drains.choosing import chosen_by, leaves_no_node, opening_of, options_of
 from berth.rules.drains.cordons import follow_cordon, has_cordons_to_lift, uncordoning, with_cordon
-from berth.rules.drains.emptying import Scene, empty_node
-from berth.rules.drains.outlooks import lacks_an_outlook, outlook_of
+from berth.rules.drains.emptying import DrainPass, empty_node
+from berth.rules.drains.outlooks import drain_plan_of, needs_a_drain_plan
 from berth.rules.drains.safety import pod_left_on
 from berth.rules.drains.stopping import NOT_STARTED, deadline, reason_to_stop, refused_cordon
-from berth.rules.plan import Action, Announce, Patch, Plan, counting_on, independently, write_status
+from berth.rules.plan import Action, Patch, Plan, RecordEvent, independently, locking, write_status
 from berth.rules.planners.drain import Treatment, in_queue_order, items_on
 from berth.rules.reservations.lifecycle import plan_collection
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
 
-_STAKE = "drains"
+_LOCK = "drains"
 _ROWS_EVERY = timedelta(seconds=2)
 
 
@@ -48,14 +48,14 @@ def plan_drain(name: str, snapshot: Snapshot, now: datetime, config: Config) -> 
         return Plan()
     held = keys.DRAIN_FINALIZER in drain.metadata.finalizers
     if drain.terminating and (drain.ended or not held):
-        return _let_go(drain, snapshot) + counting_on(_STAKE) if held else Plan()
+        return _let_go(drain, snapshot) + locking(_LOCK) if held else Plan()
     needs_holding = not (drain.ended and (drain.spec.keep_cordoned or not any(s.cordon for s in drain.status.nodes)))
     if held != needs_holding and not drain.terminating:
         return Plan([_with_finalizer(drain, needs_holding)])
     status, plan = next_step(drain, snapshot, now, config)
     if drain.ended and not any(state.cordon for state in status.nodes):  # Its cordons and conditions would go with it.
         plan += plan_collection(drain, drain.status.completion_time, now, config.garbage_collection)
-    return _storing(drain, status, now) + plan + counting_on(_STAKE)
+    return _storing(drain, status, now) + plan + locking(_LOCK)
 
 
 def _storing(drain: NodeDrain, status: DrainStatus, now: datetime) -> Plan:
@@ -67,7 +67,7 @@ def _storing(drain: NodeDrain, status: DrainStatus, now: datetime) -> Plan:
     if now < due and old == replace(status, pods=old.pods, counts=old.counts, omitted_pods=old.omitted_pods):
         return Plan(due=due)
     writes = write_status(drain, replace(status, record=replace(status.record, update_time=now)))
-    return Plan([*writes, *summary.events(drain, status)])
+    return Plan([*writes, *summary.status_events(drain, status)])
 
 
 def _with_finalizer(drain: NodeDrain, held: bool) -> Action:
@@ -124,7 +124,7 @@ def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> Step:
     warning = leaves_no_node(drain.spec, snapshot.nodes)
     return Step(
         _with_clock(status, now, runs=True),
-        Plan([Announce(drain, "AllNodesSelected", warning, True)] if warning else []),
+        Plan([RecordEvent(drain, "AllNodesSelected", warning, True)] if warning else []),
     )
 
 
@@ -195,21 +195,21 @@ def _has_a_newcomer(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> b
 def _work(
     drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime, config: Config, *, paused: bool
 ) -> Step:
-    informed = not lacks_an_outlook(drain, snapshot, now)
+    informed = not needs_a_drain_plan(drain, snapshot, now)
     may_ask = informed and not paused and not any(state.cordon == INTENDED for state in status.nodes)
-    turns = Turns(outlook_of(drain, snapshot), now)
-    scene = Scene(drain, options_of(drain, snapshot), turns, snapshot, now, config, may_ask, informed)
+    order = MoveOrder(drain_plan_of(drain, snapshot), now)
+    this = DrainPass(drain, options_of(drain, snapshot), order, snapshot, now, config, may_ask, informed)
     if any(gets_no_gate(namespace, snapshot) for namespace in {move.namespace for move in drain.spec.moves}):
         # Those pods wait for the others of every node, so each node is looked at once before any move is asked for.
         for state in (state for state in status.nodes if state.working):
-            empty_node(state, dataclasses.replace(scene, may_ask=False))
+            empty_node(state, dataclasses.replace(this, may_ask=False))
     plans = [Plan(due=None if informed else now + _ROWS_EVERY)]
     states: list[NodeState] = []
     closed: list[Outcome] = []
     live: list[Outcome] = []
     for state in status.nodes:
         if state.working:
-            state, rows, plan = empty_node(state, scene)
+            state, rows, plan = empty_node(state, this)
             (live if state.working else closed).extend(rows)
             plans.append(plan)
         states.append(state)
@@ -219,7 +219,9 @@ def _work(
         closed += _unreached(drain, states, status.record.stop_cause, snapshot, config)
     status = summary.with_rows(replace(status, nodes=tuple(states)), drain, closed, live)
     return Step(
-        summary.ended(drain, status, snapshot, now) if over else summary.running(drain, status, snapshot, now),
+        summary.final_status(drain, status, snapshot, now)
+        if over
+        else summary.running_status(drain, status, snapshot, now),
         Plan.of(*plans),
     )
 
@@ -244,4 +246,4 @@ def _waits(drain: NodeDrain) -> Iterator[Wait]:
         wakeups.on(VolumeAttachment, concerns=lambda each: each.spec.node_name in drain.states),
     )
     if not drain.ended:
-        yield from (wakeups.on(Outlook, drain.name), wakeups.on_setbacks_of(drain.uid))
+        yield from (wakeups.on(DrainPlan, drain.name), wakeups.on_write_failures_of(drain.uid))

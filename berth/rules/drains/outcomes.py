@@ -8,9 +8,9 @@ from berth.api import outcome
 from berth.api.drain import NodeState
 from berth.api.job import ABORTED, PodMigrationJob
 from berth.api.outcome import Outcome
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.api.times import FAR_FUTURE
-from berth.rules.drains.census import Census
+from berth.rules.drains.census import NodePods
 from berth.rules.drains.rows import of_job
 from berth.rules.drains.stopping import GAVE_UP, WAITED_IN_VAIN
 from berth.rules.jobs.gap import SERVICE_DOWN
@@ -23,30 +23,30 @@ _LATE = {"Timeout": "it took longer than its job's TTL", SERVICE_DOWN: "its Serv
 
 
 def rows_on(
-    state: NodeState, census: Census, reasons: Mapping[str, str], outlook: Outlook, *, final: bool
+    state: NodeState, node_pods: NodePods, reasons: Mapping[str, str], drain_plan: DrainPlan, *, final: bool
 ) -> list[Outcome]:
     """In the order of moving. `reasons` are for the pods that are still there and have no open job, by UID."""
     rows = []
-    for uid, job in sorted(census.jobs.items(), key=lambda entry: entry[1].move.start_time or FAR_FUTURE):
+    for uid, job in sorted(node_pods.jobs.items(), key=lambda entry: entry[1].move.start_time or FAR_FUTURE):
         row = of_job(job, state.name)
-        row.mode = row.mode or outlook.modes.get(uid, "")
+        row.mode = row.mode or drain_plan.modes.get(uid, "")
         if uid in reasons and job.move.evict_time:
             row.result, row.reason = outcome.UNFINISHED, reasons[uid]
         elif uid in reasons:
             row.result = outcome.STAYED if final else outcome.UNFINISHED
-            row.reason = _why_it_stayed(state, outlook.obstacles.get(uid, ""), job) if final else reasons[uid]
+            row.reason = _why_it_stayed(state, drain_plan.obstacles.get(uid, ""), job) if final else reasons[uid]
         elif row.result == outcome.STAYED:
             row.result, row.reason = outcome.STOPPED, "it was removed by somebody else"
         rows.append(row)
-    for item in (item for item in census.items if item.pod.uid not in census.jobs):
+    for item in (item for item in node_pods.items if item.pod.uid not in node_pods.jobs):
         pod, why = item.pod, reasons.get(item.pod.uid, "")
         if item.treatment is Treatment.IGNORE:
             rows += [] if state.reopened else [Outcome.of(pod.reference, state.name, outcome.IGNORED, item.why)]
             continue
         if final and why == WAITS_ITS_TURN:
-            why = (state.message in WAITED_IN_VAIN and outlook.obstacles.get(pod.uid)) or state.message
+            why = (state.message in WAITED_IN_VAIN and drain_plan.obstacles.get(pod.uid)) or state.message
         rows.append(Outcome.of(pod.reference, state.name, outcome.STAYED if final else outcome.UNFINISHED, why))
-        rows[-1].mode = outlook.modes.get(pod.uid, "")
+        rows[-1].mode = drain_plan.modes.get(pod.uid, "")
     listed = {row.key for row in rows}
     return rows + [row for row in state.leaving if row.key not in listed]
 

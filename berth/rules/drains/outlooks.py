@@ -6,7 +6,7 @@ from berth.api.config import Config
 from berth.api.drain import DRAINING, INTENDED, NodeDrain, NodeState
 from berth.api.job import PENDING
 from berth.api.meta import Metadata
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.api.preview import Preview
 from berth.rules.drains.choosing import options_of
 from berth.rules.drains.stopping import WAITED_IN_VAIN, is_closing
@@ -14,23 +14,23 @@ from berth.rules.planners.drain_course import course_for
 from berth.rules.snapshot import Snapshot
 
 
-def outlook_of(drain: NodeDrain, snapshot: Snapshot) -> Outlook:
-    outlook = snapshot[Outlook].get(drain.key)
-    return outlook if outlook and outlook.uid == drain.uid else Outlook()
+def drain_plan_of(drain: NodeDrain, snapshot: Snapshot) -> DrainPlan:
+    drain_plan = snapshot[DrainPlan].get(drain.key)
+    return drain_plan if drain_plan and drain_plan.uid == drain.uid else DrainPlan()
 
 
-def lacks_an_outlook(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> bool:
-    return not _occasions(drain, snapshot, now) <= outlook_of(drain, snapshot).occasions
+def needs_a_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> bool:
+    return not _occasions(drain, snapshot, now) <= drain_plan_of(drain, snapshot).occasions
 
 
 def emptying(drain: NodeDrain) -> list[str]:
     return [state.name for state in drain.status.nodes if state.phase == DRAINING]
 
 
-def make_outlook(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> Outlook:
+def make_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainPlan:
     waiting = [state.name for state in drain.status.nodes if state.phase == PENDING and state.cordon]
     course = course_for(emptying(drain), snapshot, options_of(drain, snapshot), config, now, waiting)
-    return Outlook(
+    return DrainPlan(
         Metadata(drain.name, uid=drain.uid),
         _occasions(drain, snapshot, now),
         course.destinations,

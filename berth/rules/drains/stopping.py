@@ -42,9 +42,12 @@ class Refusal(NamedTuple):
 
 def refused_cordon(drain: NodeDrain, snapshot: Snapshot) -> Refusal | None:
     """If the drain is to give up on it. No pod is asked to move meanwhile, so no node would."""
-    patience, setback = duration_in(drain.spec.give_up_after), next(iter(snapshot.setbacks_of(drain.uid)), None)
-    if patience and setback and any(state.cordon == INTENDED for state in drain.status.nodes):
-        return Refusal(setback.message, setback.created + patience)
+    patience, refused_write = (
+        duration_in(drain.spec.give_up_after),
+        next(iter(snapshot.write_failures_of(drain.uid)), None),
+    )
+    if patience and refused_write and any(state.cordon == INTENDED for state in drain.status.nodes):
+        return Refusal(refused_write.message, refused_write.created + patience)
     return None
 
 

@@ -16,7 +16,7 @@ from berth.rules.drains.choosing import opening_of
 from berth.rules.drains.rows import MOST_ROWS, trouble_first
 from berth.rules.drains.safety import relapse_of
 from berth.rules.drains.stopping import NOT_STARTED
-from berth.rules.plan import Announce, with_condition
+from berth.rules.plan import RecordEvent, with_condition
 from berth.rules.snapshot import Snapshot
 
 _MOST_NAMED = 10
@@ -51,14 +51,14 @@ def held_up(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: date
     return _saying(status, "OutsideWindow", f"Waiting for the window, which opens on {opening:%A at %H:%M} UTC", now)
 
 
-def running(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
+def running_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     working = [state for state in status.nodes if state.working]
     if status.record.stop_cause:
         return _saying(status, "Stopping", f"Waiting for its moves to end, as {status.record.stop_cause}", now)
     if drain.spec.paused or snapshot.paused:
         return held_up(drain, status, snapshot, now)
-    if setback := next(iter(snapshot.setbacks_of(drain.uid)), None):
-        return _saying(status, WRITE_REFUSED, setback.message, now)
+    if refused_write := next(iter(snapshot.write_failures_of(drain.uid)), None):
+        return _saying(status, WRITE_REFUSED, refused_write.message, now)
     if working and all(state.phase == SETTLING for state in working):
         return _saying(status, SETTLING, f"Node {working[0].name} is empty, but {working[0].message}", now)
     away = [state.name for state in status.nodes if state.phase == DRAINED and drain.rolls]
@@ -69,7 +69,7 @@ def running(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: date
     return _saying(status, "Moving", f"Emptying {_some([state.name for state in working]) or 'the next node'}", now)
 
 
-def ended(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
+def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     record, status = status.record, replace(status, completion_time=whole_second(now))
     if all(state.emptied for state in status.nodes):
         return after_the_end(drain, replace(status, phase=SUCCEEDED), snapshot, now)
@@ -104,13 +104,13 @@ def after_the_end(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now
     return _saying(status, "DrainCompleted", message, now)
 
 
-def events(drain: NodeDrain, status: DrainStatus) -> Iterator[Announce]:
+def status_events(drain: NodeDrain, status: DrainStatus) -> Iterator[RecordEvent]:
     for state in status.nodes:
         if (old := drain.states.get(state.name)) and old.phase != state.phase and state.phase != SETTLING:
             detail = f": {state.message}" if state.message else ""
-            yield Announce(drain, f"Node{state.phase}", f"Node {state.name}{detail}", warning=state.phase == FAILED)
+            yield RecordEvent(drain, f"Node{state.phase}", f"Node {state.name}{detail}", warning=state.phase == FAILED)
     if status.completion_time and not drain.status.completion_time:
-        yield Announce(drain, status.phase, status.message, warning=status.phase == FAILED)
+        yield RecordEvent(drain, status.phase, status.message, warning=status.phase == FAILED)
 
 
 def _saying(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:

@@ -16,7 +16,7 @@ from berth.rules import wakeups
 from berth.rules.handover.gates import kept_apart_until, let_go
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Announce, Delete, Plan, Refresh, annotate, counting_on, without_figures
+from berth.rules.plan import Delete, Plan, RecordEvent, Refresh, annotate, locking, without_figures
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.offers import STUCK_AFTER, Offer, When, offer
 from berth.rules.reservations.owed import is_owed
@@ -30,24 +30,24 @@ _USUAL_WAIT = timedelta(seconds=3)
 def needs_decision(pod: Pod) -> bool:
     if pod.hold_role:
         return False
-    if pod.claim:
-        return pod.node not in ("", pod.claim.node)
-    return pod.unscheduled and (pod.gated or bool(pod.scheduler_complaint))
+    if pod.allocation:
+        return pod.node not in ("", pod.allocation.node)
+    return pod.unscheduled and (pod.gated or bool(pod.unschedulable_message))
 
 
 def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     pod = snapshot.pods.get(key)
     if pod is None or not needs_decision(pod):
         return Plan()
-    if pod.claim:
-        reservation = snapshot.reservation_by_uid(pod.claim.reservation)
-        undo = podwrites.undo_claim(pod, reservation, f"it was bound to node {pod.node} instead", now)
-        return Plan(undo) + counting_on(pod.claim.reservation, pod.claim.node)
+    if pod.allocation:
+        reservation = snapshot.reservation_by_uid(pod.allocation.reservation)
+        undo = podwrites.undo_allocation(pod, reservation, f"it was bound to node {pod.node} instead", now)
+        return Plan(undo) + locking(pod.allocation.reservation, pod.allocation.node)
 
     if (node := pod.annotations.get(keys.PINNED_TO)) and pod.controller and not snapshot.nodes.get(node):
         # A pin cannot be removed, so only a new pod can run.
         return Plan(
-            [Delete(pod), Announce(pod, "PinnedNodeGone", f"Deleted: it was pinned to node {node}", warning=True)]
+            [Delete(pod), RecordEvent(pod, "PinnedNodeGone", f"Deleted: it was pinned to node {node}", warning=True)]
         )
 
     offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
@@ -70,8 +70,8 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
         pause = config.handover_timeout * 2 ** min(undone.count - 1, 7) if undone else timedelta()
         if not undone or undone.node != best.reservation.node or now - undone.last >= pause:
-            claim = podwrites.record_claim(pod, best.reservation, best.reservation.node, now)
-            return Plan([claim]) + counting_on(best.reservation.uid, best.reservation.node)
+            record = podwrites.record_allocation(pod, best.reservation, best.reservation.node, now)
+            return Plan([record]) + locking(best.reservation.uid, best.reservation.node)
         plan += Plan(due=min(undone.last, now) + pause)
         once = undone.count == 1 and undone.last <= now
         best = replace(best, when=When.SOON if once else When.WHEN_READY, reason="its last handover was undone")
@@ -111,7 +111,7 @@ def _wait(pod: Pod, waiting: Waiting) -> Plan:
     record = annotate(pod, {keys.WAITING_FOR: annotations.write(waiting)})
     if pod.waiting and _gist(pod.waiting) == _gist(waiting):
         return Plan([] if pod.waiting == waiting else [Refresh(record)])
-    return Plan([record, Announce(pod, "WaitingForReservation", waiting.reason)]) + counting_on(waiting.reservation)
+    return Plan([record, RecordEvent(pod, "WaitingForReservation", waiting.reason)]) + locking(waiting.reservation)
 
 
 def _gist(waiting: Waiting) -> object:

@@ -59,7 +59,7 @@ def fence_on(node_name: str, snapshot: Snapshot, victims: Set[str] = frozenset()
     if node is None or not ledgers:
         return None
     # A victim's room goes back to its Reservation, not to the preemptor.
-    after = [replace(each, claimants=[p for p in each.claimants if p.uid not in victims]) for each in ledgers]
+    after = [replace(each, allocated_pods=[p for p in each.allocated_pods if p.uid not in victims]) for each in ledgers]
     assuming = beside_reserved_room(after)
     used = taken(node, snapshot, replace(assuming, gone=assuming.gone | victims))
     ajar = [ledger.reservation for ledger in ledgers if any(hold.stands_aside for hold in ledger.arriving)]
@@ -72,7 +72,7 @@ def refusals(
     """The nodes on which the pod must not be placed, each with the reason."""
     if pod.hold_role == KEEPER:
         return {}
-    if claimed := claimed_node(pod, snapshot):
+    if claimed := allocated_node(pod, snapshot):
         return {node: NOT_ITS_NODE for node in nodes if node != claimed}
     refused = {}
     if pod.demand and not pod.ignores_reservations:
@@ -95,9 +95,11 @@ def _owned_by(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
     return [reservation for reservation in candidates(pod, snapshot) if owns(pod, reservation, snapshot) is Match.YES]
 
 
-def claimed_node(pod: Pod, snapshot: Snapshot) -> str:
-    reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
-    valid = pod.claim and reservation and reservation.node == pod.claim.node and owns(pod, reservation, snapshot)
+def allocated_node(pod: Pod, snapshot: Snapshot) -> str:
+    reservation = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
+    valid = (
+        pod.allocation and reservation and reservation.node == pod.allocation.node and owns(pod, reservation, snapshot)
+    )
     return reservation.node if reservation and valid else ""
 
 
@@ -105,7 +107,7 @@ def _repelled_domains(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
     """A hold does not wear its owner's labels, so the scheduler cannot see whom this pod would shut out."""
     return {
         (term.topology_key, domain)
-        for term in (() if pod.hold_role else pod.spec.repulsions)
+        for term in (() if pod.hold_role else pod.spec.required_anti_affinity)
         for namespace in namespaces_of(term, pod, snapshot)
         for reservation in snapshot.reservations_placed_for(namespace)
         if (owner := future_owner(reservation))
@@ -118,7 +120,9 @@ def _repelled_domains(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
 def scores(pod: Pod, snapshot: Snapshot) -> dict[str, int]:
     """Draws an owner to its Reservations: the lowest order label first, then the tightest fit."""
     ledgers = [Ledger.of(r, snapshot) for r in _owned_by(pod, snapshot) if r.status.phase == AVAILABLE]
-    ledgers = [ledger for ledger in ledgers if not exhausted(ledger.reservation, pod, ledger.claimants)]
-    ledgers.sort(key=lambda each: (each.reservation.order, -fullness(pod, each.reservation, used_by(each.claimants))))
+    ledgers = [ledger for ledger in ledgers if not exhausted(ledger.reservation, pod, ledger.allocated_pods)]
+    ledgers.sort(
+        key=lambda each: (each.reservation.order, -fullness(pod, each.reservation, used_by(each.allocated_pods)))
+    )
     nodes = dict.fromkeys(ledger.reservation.node for ledger in ledgers)
-    return {node: max(TOP_SCORE - place, 1) for place, node in enumerate(nodes)}
+    return {node: max(TOP_SCORE - index, 1) for index, node in enumerate(nodes)}

@@ -7,7 +7,7 @@ from berth.api.config import Config
 from berth.api.pod import Pod
 from berth.api.times import EPOCH, later
 from berth.rules import wakeups
-from berth.rules.plan import Action, Announce, LiftGate, Plan, annotate
+from berth.rules.plan import Action, LiftGate, Plan, RecordEvent, annotate
 from berth.rules.reservations.offers import must_not_overlap, succeeds
 from berth.rules.reservations.owners import candidates
 from berth.rules.reservations.podwrites import nominate
@@ -24,19 +24,19 @@ def plan_gate(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
     pod = snapshot.pods.get(key)
     if pod is None or not may_be_let_go(pod):
         return Plan()
-    concerned = [pod.uid, *([pod.claim.reservation] if pod.claim else [])]
-    waits = list(map(wakeups.on_setbacks_of, concerned))
-    setback = next((each for uid in concerned for each in snapshot.setbacks_of(uid)), None)
-    if setback is None:
+    concerned = [pod.uid, *([pod.allocation.reservation] if pod.allocation else [])]
+    waits = list(map(wakeups.on_write_failures_of, concerned))
+    refused_write = next((each for uid in concerned for each in snapshot.write_failures_of(uid)), None)
+    if refused_write is None:
         return Plan(waits=waits)
-    timeout = pod.claim.since + config.handover_timeout if pod.claim else pod.created + config.gate_timeout
+    timeout = pod.allocation.since + config.handover_timeout if pod.allocation else pod.created + config.gate_timeout
     if now < (due := max(timeout, kept_apart_until(pod, snapshot, config))):
         return Plan(waits=waits, due=due)
-    return let_go(pod, setback.message) + Plan(waits=waits)
+    return let_go(pod, refused_write.message) + Plan(waits=waits)
 
 
 def let_go(pod: Pod, why: str) -> Plan:
-    return Plan([LiftGate(pod), Announce(pod, "NoReservation", f"Scheduling without a Reservation: {why}")])
+    return Plan([LiftGate(pod), RecordEvent(pod, "NoReservation", f"Scheduling without a Reservation: {why}")])
 
 
 def kept_apart_until(pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
@@ -57,9 +57,9 @@ def must_stop_first(pod: Pod, snapshot: Snapshot) -> list[Pod]:
 
 def lift_at_once(pod: Pod, snapshot: Snapshot, now: datetime) -> list[Action]:
     """For a pod that is no move's replacement. Empty for the moment that its hold takes to stop."""
-    holds = [hold for hold in snapshot.holds(pod.claim.reservation) if hold.node] if pod.claim else []
+    holds = [hold for hold in snapshot.holds(pod.allocation.reservation) if hold.node] if pod.allocation else []
     if any(hold.active for hold in holds):  # A claim would only tie the pod to a node where it cannot fit.
-        unclaim = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
-        return [nominate(pod, None), unclaim, LiftGate(pod)]
+        deallocation = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
+        return [nominate(pod, None), deallocation, LiftGate(pod)]
     deletions = filter(None, (hold.metadata.deletion_timestamp for hold in holds))
     return [] if any(now < at + _FOR_A_HOLD_TO_STOP for at in deletions) else [LiftGate(pod)]

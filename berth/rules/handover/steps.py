@@ -14,9 +14,9 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.setback import CREATE
 from berth.rules import wakeups
-from berth.rules.placement.fit import footprint, misfit
+from berth.rules.placement.fit import fit_error, footprint
 from berth.rules.placement.restriction import Assuming
-from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, counting_on, independently
+from berth.rules.plan import Action, Create, Delete, LiftGate, Plan, independently, locking
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.owed import is_owed
 from berth.rules.reservations.planned import can_lose_its_room
@@ -47,16 +47,16 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     due = min((moment for moment in moments if moment > now or not actions), default=None)
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
     waits += [wakeups.on_user_of(resize.ledger.reservation.name, _has_its_keeper_aside) for resize in batch.resizes]
-    waits += [wakeups.on_setbacks_of(resize.ledger.reservation.uid) for resize in batch.resizes if resize.keeper]
-    return Plan([*actions, *retries], waits, due) + counting_on(node)
+    waits += [wakeups.on_write_failures_of(resize.ledger.reservation.uid) for resize in batch.resizes if resize.keeper]
+    return Plan([*actions, *retries], waits, due) + locking(node)
 
 
 def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tuple[Batch, list[Action]]:
     """A Reservation whose keeper cannot be created keeps the holds that it has, and tries on its own."""
     resizes, retries = [], []
     for resize in batch.resizes:
-        setbacks = snapshot.setbacks_of(resize.ledger.reservation.uid)
-        refused = not resize.ledger.incoming and any(each.request.startswith(CREATE) for each in setbacks)
+        write_failures = snapshot.write_failures_of(resize.ledger.reservation.uid)
+        refused = not resize.ledger.incoming and any(each.request.startswith(CREATE) for each in write_failures)
         creation = _creations([resize], now) if refused else []
         retries += independently(*creation)
         resizes.append(Resize(resize.ledger) if creation else resize)
@@ -89,9 +89,9 @@ def _undo_hopeless(
             why = f"its Reservation no longer has room on node {node}"
         elif not why:
             gone = {hold.uid for hold in (*ledger.holds, *batch.outgoing, *stopping_holds(node, snapshot))}
-            why = misfit(pod, node, snapshot, Assuming(gone=gone, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY))
+            why = fit_error(pod, node, snapshot, Assuming(gone=gone, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY))
         if why:
-            actions += podwrites.undo_claim(pod, ledger.reservation if ledger else None, why, now)
+            actions += podwrites.undo_allocation(pod, ledger.reservation if ledger else None, why, now)
     return actions
 
 
@@ -127,19 +127,21 @@ def _advance(
 
 def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
     """For planned surges that fit beside their holds, with as much again to spare. A hold takes a second to stop."""
-    claimed = [snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None for pod in incoming]
+    claimed = [snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None for pod in incoming]
     planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in claimed)
     if config.holds.always_seek or not (claimed and planned):
         return False
     spare = Assuming(beside=footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)]))
-    return not any(misfit(pod, node, snapshot, spare) for pod in incoming)
+    return not any(fit_error(pod, node, snapshot, spare) for pod in incoming)
 
 
 def _unaided_from(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
     """If it cannot be nominated, a pod whose predecessor has gone does better to race for its room than to wait."""
-    reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim and not _nominated(pod) else None
-    if pod.claim and reservation and is_owed(reservation, snapshot):
-        return pod.claim.since + config.handover_timeout / 2
+    reservation = (
+        snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation and not _nominated(pod) else None
+    )
+    if pod.allocation and reservation and is_owed(reservation, snapshot):
+        return pod.allocation.since + config.handover_timeout / 2
     return None
 
 
@@ -148,7 +150,7 @@ def _nominated(pod: Pod) -> bool:
 
 
 def _last_touched(pod: Pod) -> datetime:
-    start = pod.claim.since if pod.claim else pod.created
+    start = pod.allocation.since if pod.allocation else pod.created
     return max(start, podwrites.nudged_at(pod) or start)
 
 
@@ -159,11 +161,12 @@ def _next_nudge(pod: Pod) -> datetime:
 def _deadline(pod: Pod, batch: Batch, snapshot: Snapshot, config: Config) -> datetime | None:
     """Each step has its own time, so that an outage of the controllers gives no room away."""
     if not pod.gated:
-        provisioning = pod.volume_claims and not pod.scheduler_complaint
+        provisioning = pod.volume_claims and not pod.unschedulable_message
         return _last_touched(pod) + config.handover_timeout + (_PROVISIONING if provisioning else timedelta())
-    if pod.claim is None:
+    if pod.allocation is None:
         return None
     deletions = [
-        hold.metadata.deletion_timestamp or pod.claim.since for hold in stopping_holds(pod.claim.node, snapshot)
+        hold.metadata.deletion_timestamp or pod.allocation.since
+        for hold in stopping_holds(pod.allocation.node, snapshot)
     ]
-    return max((pod.claim.since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None
+    return max((pod.allocation.since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None

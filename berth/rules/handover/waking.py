@@ -8,7 +8,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
 from berth.rules.handover.fence import CLOSED, RESERVED, fence_on, refusals
-from berth.rules.placement.fit import Misfits, misfit
+from berth.rules.placement.fit import FitChecker, fit_error
 from berth.rules.placement.restriction import Assuming
 from berth.rules.plan import Plan
 from berth.rules.reservations import podwrites
@@ -18,7 +18,7 @@ _LEAST_PAUSE = timedelta(seconds=1)
 
 
 def was_fenced(pod: Pod) -> bool:
-    return keys.FENCE_MARKER in pod.scheduler_complaint and not pod.destination
+    return keys.FENCE_MARKER in pod.unschedulable_message and not pod.destination
 
 
 def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
@@ -28,7 +28,7 @@ def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
         return Plan()
     refused = refusals(pod, [node.name for node in snapshot.nodes], snapshot, partial(fence_on, snapshot=snapshot))
     waits = [wakeups.on(Reservation), *(wakeups.on_room(n) for n, why in refused.items() if why in (CLOSED, RESERVED))]
-    why_not = Misfits(pod, snapshot)
+    why_not = FitChecker(pod, snapshot)
     if all(node.name in refused or why_not(node) for node in snapshot.nodes):
         return Plan(waits=waits)
     # The scheduler may have a reason that Berth does not know, so the pauses grow with the pod's age.
@@ -42,7 +42,7 @@ def plan_vetoed_preemptors(node: str, snapshot: Snapshot, now: datetime) -> Plan
 
     def could_preempt(pod: Pod) -> bool:
         victims = {other.uid for other in snapshot.pods_on(node) if other.spec.priority < pod.spec.priority}
-        return bool(victims) and not misfit(pod, node, snapshot, Assuming(gone=victims))
+        return bool(victims) and not fit_error(pod, node, snapshot, Assuming(gone=victims))
 
     waiting = (pod for pod in snapshot.unschedulable_pods() if not pod.status.nominated_node_name)
     return Plan([podwrites.nudge(p, now) for p in waiting if p.spec.preemption_policy != "Never" and could_preempt(p)])

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from berth.api.core import ResourceQuota
-from berth.api.headroom import Headroom, Shape
+from berth.api.headroom import Headroom, TemplatePreview
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
-from berth.rules.headroom.places import Places
+from berth.rules.headroom.places import Spares
 from berth.rules.snapshot import Snapshot
 from berth.rules.wakeups import Wait
 from berth.rules.workloads.quotas import QuotaUse, quotas_in
 
 
 class Affordable(NamedTuple):
-    places: Places
+    spares: Spares
     """Those that it may keep."""
     new: int
     """How many more it may make."""
@@ -23,33 +23,37 @@ class Affordable(NamedTuple):
     """Why that is fewer than it wants."""
 
 
-def affordable(headroom: Headroom, places: Places, wanted: int, shape: Shape, snapshot: Snapshot) -> Affordable:
+def affordable(
+    headroom: Headroom, spares: Spares, wanted: int, template: TemplatePreview, snapshot: Snapshot
+) -> Affordable:
     """Held places come first. Outdated ones go as current ones are held, so those that still seek do not crowd them."""
     by_pods = QuotaUse.by_pods_in(headroom.namespace, snapshot)
     if not by_pods.used:
-        return Affordable(places, wanted - len(places.current), "")
+        return Affordable(spares, wanted - len(spares.current), "")
     neighbours = (each for each in snapshot.headrooms() if each.namespace == headroom.namespace and each != headroom)
-    given = (*places.in_use, *(place for each in neighbours for place in snapshot.places_of(each.key)))
-    others = [place for place in given if place.live and not any(pod.node for pod in snapshot.claimants(place.uid))]
+    given = (*spares.in_use, *(spare for each in neighbours for spare in snapshot.spares_of(each.key)))
+    others = [
+        spare for spare in given if spare.live and not any(pod.node for pod in snapshot.allocated_pods(spare.uid))
+    ]
     # To have all the pods that a quota allows is no reason to give up the room into which one of them could move.
-    use = by_pods.sizes_only().holding(place.template_pod for place in others if place.node)
-    held, use = _within(use, [place for place in places.current if place.node])
-    outdated, _ = _within(use, places.outdated)
-    use = by_pods.holding(place.template_pod for place in (*others, *held))
-    seeking, use = _within(use, [place for place in places.current if not place.node])
-    new, lacking, pod = 0, wanted - len(held) - len(seeking), Pod(spec=shape.needs.spec)
+    use = by_pods.sizes_only().holding(spare.template_pod for spare in others if spare.node)
+    held, use = _within(use, [spare for spare in spares.current if spare.node])
+    outdated, _ = _within(use, spares.outdated)
+    use = by_pods.holding(spare.template_pod for spare in (*others, *held))
+    seeking, use = _within(use, [spare for spare in spares.current if not spare.node])
+    new, lacking, pod = 0, wanted - len(held) - len(seeking), Pod(spec=template.needs.spec)
     while new < lacking and not use.refusal(pod):
         new, use = new + 1, use.holding([pod])
-    kept = places._replace(current=[*held, *seeking], outdated=outdated)
+    kept = spares._replace(current=[*held, *seeking], outdated=outdated)
     return Affordable(kept, new, use.refusal(pod) if new < lacking else "")
 
 
-def _within(use: QuotaUse, places: Sequence[Reservation]) -> tuple[list[Reservation], QuotaUse]:
+def _within(use: QuotaUse, spares: Sequence[Reservation]) -> tuple[list[Reservation], QuotaUse]:
     kept = []
-    for place in places:
-        if not use.refusal(place.template_pod):
-            kept.append(place)
-            use = use.holding([place.template_pod])
+    for spare in spares:
+        if not use.refusal(spare.template_pod):
+            kept.append(spare)
+            use = use.holding([spare.template_pod])
     return kept, use
 
 
@@ -57,4 +61,4 @@ def quota_waits(namespace: str, snapshot: Snapshot) -> Iterator[Wait]:
     yield wakeups.on(ResourceQuota, concerns=lambda quota: quota.namespace == namespace)
     if quotas_in(namespace, snapshot):
         yield wakeups.on_placement(namespace, lambda _: True)
-        yield wakeups.on(Reservation, concerns=lambda place: place.headroom.startswith(f"{namespace}/"))
+        yield wakeups.on(Reservation, concerns=lambda spare: spare.headroom.startswith(f"{namespace}/"))

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from berth.api.headroom import MOST_PLACES, Headroom, HeadroomSpec, Shape
+from berth.api.headroom import MOST_SPARES, Headroom, HeadroomSpec, TemplatePreview
 from berth.api.pod import Pod
 from berth.api.quantity import parse_amounts
 from berth.api.times import format_second, parse_duration
@@ -17,7 +17,7 @@ _AFTER_A_REFUSAL = timedelta(seconds=30)
 
 
 class Wish(NamedTuple):
-    places: int
+    spares: int
     reason: str = ""
     """Of the condition, if something keeps the count at nought."""
     why: str = ""
@@ -31,31 +31,31 @@ def workload_for(headroom: Headroom, snapshot: Snapshot) -> Workload | None:
     return found if found and not found.terminating else None
 
 
-def shape_for(headroom: Headroom, snapshot: Snapshot) -> Shape | None:
+def template_preview_of(headroom: Headroom, snapshot: Snapshot) -> TemplatePreview | None:
     """None once the workload's spec has changed."""
-    shape, workload = snapshot[Shape].get(headroom.key), workload_for(headroom, snapshot)
-    same = shape and workload and (shape.uid, shape.workload_uid) == (headroom.uid, workload.uid)
-    return shape if shape and workload and same and shape.generation >= workload.metadata.generation else None
+    template, workload = snapshot[TemplatePreview].get(headroom.key), workload_for(headroom, snapshot)
+    same = template and workload and (template.uid, template.workload_uid) == (headroom.uid, workload.uid)
+    return template if template and workload and same and template.generation >= workload.metadata.generation else None
 
 
-def lacks_a_shape(headroom: Headroom, snapshot: Snapshot, now: datetime) -> bool:
-    return (shape := shape_for(headroom, snapshot)) is None or now >= _stale_at(shape)
+def needs_a_template_preview(headroom: Headroom, snapshot: Snapshot, now: datetime) -> bool:
+    return (template := template_preview_of(headroom, snapshot)) is None or now >= _stale_at(template)
 
 
-def _stale_at(shape: Shape) -> datetime:
-    return shape.created + (_AFTER_A_REFUSAL if shape.refusal else _ASK_AGAIN_AFTER)
+def _stale_at(template: TemplatePreview) -> datetime:
+    return template.created + (_AFTER_A_REFUSAL if template.refusal else _ASK_AGAIN_AFTER)
 
 
-def wish_of(spec: HeadroomSpec, replicas: int, shape: Shape, now: datetime) -> Wish:
-    if Pod(shape.needs.metadata).ignores_reservations:
+def wish_of(spec: HeadroomSpec, replicas: int, template: TemplatePreview, now: datetime) -> Wish:
+    if Pod(template.needs.metadata).ignores_reservations:
         return Wish(0, "ReservationsIgnored", "Its pods ignore Reservations, so none of them could take a place")
-    wish = _count(spec, replicas, Pod(spec=shape.needs.spec))._replace(due=_stale_at(shape))
+    wish = _count(spec, replicas, Pod(spec=template.needs.spec))._replace(due=_stale_at(template))
     if spec.window is None:
         return wish
     start, end = spec.window.next_span(now)
     if now < (early := start - parse_duration(spec.lead_time)):
         return Wish(0, "OutsideWindow", f"No room is kept until {format_second(early)}", early)
-    return wish._replace(due=min(end, _stale_at(shape)))
+    return wish._replace(due=min(end, _stale_at(template)))
 
 
 def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
@@ -69,5 +69,5 @@ def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
         caps.insert(0, (max(spec.replicas or 0, -(-(spec.percentage or 0) * replicas // 100)), ""))
     elif not caps:
         return Wish(0, "NothingLimited", "Its pods request nothing that spec.limits names, so that gives no number")
-    count, why = min([*caps, (MOST_PLACES, f"no Headroom keeps more than {MOST_PLACES}")], key=lambda cap: cap[0])
+    count, why = min([*caps, (MOST_SPARES, f"no Headroom keeps more than {MOST_SPARES}")], key=lambda cap: cap[0])
     return Wish(count, why=why) if count or not why else Wish(0, "LimitTooLow", f"One pod needs {pod.room}, and {why}")

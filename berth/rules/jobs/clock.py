@@ -20,7 +20,7 @@ def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
     return parse_duration(job.spec.ttl) if job.spec.ttl else config.default_ttl
 
 
-def deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
+def ttl_deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
     ttl, since = ttl_of(job, config), job.move.clock_since
     return since + ttl - timedelta(seconds=job.move.seconds_used) if ttl and since else None
 
@@ -42,7 +42,7 @@ def run_clock(report: Report) -> Report:
     return report.remember(clock_since=report.status.move.clock_since or report.now)
 
 
-def pause(report: Report) -> Plan:
+def report_pause(report: Report) -> Plan:
     job = report.job
     master = ", or with its preemptor" if job.parent_uid else ", or with its NodeDrain" if job.drain_uid else ""
     cause = "spec.paused" if job.spec.paused else f"`berth pause`{master}"
@@ -63,6 +63,6 @@ def reason_to_stop(
         return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
     if job.move.refused_for_good:
         return failure("FailedEvict", job.condition(EVICTION).message)
-    if (due := deadline(job, config)) and now >= due and not job.spec.paused:
+    if (due := ttl_deadline(job, config)) and now >= due and not job.spec.paused:
         return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{last}")
     return None

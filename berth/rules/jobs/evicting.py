@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import MigrationConfig
-from berth.api.eviction import EvictionOptions, Outcome, Policy, Result
+from berth.api.eviction import EvictionOptions, EvictionOutcome, EvictionPolicy, EvictionResult
 from berth.api.job import EVICTION, SURGE, PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
@@ -98,12 +98,16 @@ def attempt_eviction(
     report: Report,
     pod: Pod,
     config: MigrationConfig,
-    counting_on: Sequence[Object] = (),
+    relied_on: Sequence[Object] = (),
     budget: Obstacle | None = None,
 ) -> Plan:
-    """`counting_on` are the pods and the node that make the eviction safe."""
+    """`relied_on` are the pods and the node that make the eviction safe."""
     job, options = report.job, options_for(report.job, pod, config)
-    if options.policy is Policy.SOFT_EVICTION and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations:
+    if (
+        options.policy is EvictionPolicy.SOFT_EVICTION
+        and job.move.attempt_time
+        and keys.SOFT_EVICTION in pod.annotations
+    ):
         return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
     due = next_attempt(job)
     if budget and job.move.attempt_time and job.move.attempts >= _TRIES_AGAINST_A_BUDGET:
@@ -115,7 +119,7 @@ def attempt_eviction(
     unready = not pod.ready and (job.move.unready or not job.move.release_time)
     report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
     # After an attempt, every pass begins by reading the pod, in case the reply was lost.
-    unread = counting_on if job.move.attempt_time and not job.move.evict_time else (pod, *counting_on)
+    unread = relied_on if job.move.attempt_time and not job.move.evict_time else (pod, *relied_on)
     return Plan([*map(Confirm, unread)]) + report.plan(Evict(job, pod, options, budget))
 
 
@@ -133,11 +137,13 @@ def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
     return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []
 
 
-def after_attempt(job: PodMigrationJob, outcome: Outcome, now: datetime, budget: Obstacle | None = None) -> Plan:
+def after_attempt(
+    job: PodMigrationJob, outcome: EvictionOutcome, now: datetime, budget: Obstacle | None = None
+) -> Plan:
     """Only refusals are reported here. That a pod has left is read off the pod, so a lost reply loses nothing."""
     if outcome.pod_is_leaving:
         return Plan()
-    foreseen = outcome.result in (Result.BLOCKED_BY_BUDGET, Result.SEVERAL_BUDGETS)
+    foreseen = outcome.result in (EvictionResult.BLOCKED_BY_BUDGET, EvictionResult.SEVERAL_BUDGETS)
     message = budget.message if budget and foreseen else outcome.message
     report = Report(job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
     return report.remember(refused_for_good=not outcome.may_pass).plan()

@@ -8,17 +8,17 @@ from berth.api.meta import Reference
 from berth.rules.snapshot import Snapshot
 
 # Reasons of the condition Preemption.
-READY = "WaitForGang"
-MOVING = "MovingVictims"
+WAIT_FOR_GANG = "WaitForGang"
+MOVING_VICTIMS = "MovingVictims"
 
 
-def is_ready(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+def gang_is_ready(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """For one that is ready itself."""
     gang, size = snapshot.gang_of(job), annotations.gang_size(job)
     return len(gang) >= size and all(other.uid == job.uid or _has_its_room(other) for other in gang)
 
 
-def breakdown(job: PodMigrationJob, remaining: Sequence[Reference], snapshot: Snapshot) -> str:
+def gang_failure(job: PodMigrationJob, remaining: Sequence[Reference], snapshot: Snapshot) -> str:
     """Why the job is to stop for the sake of its gang; empty if it is not."""
     gang = snapshot.gang_of(job) if job.gang else ()
     if failed := next((other for other in gang if other.ended and other.status.phase != SUCCEEDED), None):
@@ -34,4 +34,4 @@ def breakdown(job: PodMigrationJob, remaining: Sequence[Reference], snapshot: Sn
 
 def _has_its_room(job: PodMigrationJob) -> bool:
     held = job.status.phase == SUCCEEDED or job.condition(RESERVATION_SCHEDULED).status == "True"
-    return held or job.condition(PREEMPTION).reason in (READY, MOVING, "PreemptComplete")
+    return held or job.condition(PREEMPTION).reason in (WAIT_FOR_GANG, MOVING_VICTIMS, "PreemptComplete")

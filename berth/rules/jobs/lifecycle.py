@@ -41,7 +41,7 @@ from berth.rules.jobs.successor import follow_after_eviction, follow_direct_evic
 from berth.rules.jobs.surge import begin_surge, follow_surge
 from berth.rules.jobs.ungated import needs_its_keeper_aside, stand_aside
 from berth.rules.moves.callers import NO_LONGER_ASKED, unwanted
-from berth.rules.moves.eligibility import forbiddance, missing_pod, target
+from berth.rules.moves.eligibility import missing_pod, refusal_to_move, target
 from berth.rules.moves.limits import ahead_of, slot_to_disturb
 from berth.rules.moves.obstacle import BUDGET, NOT_RELEASED, Obstacle
 from berth.rules.moves.slots import SLOT_LIMITS
@@ -49,7 +49,7 @@ from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import asked_by, judge
 from berth.rules.placement.topology import topology_waits
 from berth.rules.placement.volumes import volume_waits
-from berth.rules.plan import Confirm, Patch, Plan, counting_on
+from berth.rules.plan import Confirm, Patch, Plan, locking
 from berth.rules.reservations.lifecycle import plan_collection
 from berth.rules.reservations.offers import is_replaced_anyway
 from berth.rules.reservations.reservation_status import HOLD_NOT_RUNNING
@@ -75,7 +75,7 @@ def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
     if lapse and now >= lapse:
         stop = stop or Ending(ABORTED, NO_LONGER_ASKED, why)
     plan = (_advance if job.under_way else _await_start)(report, stop, snapshot, config)
-    due = None if stop or job.spec.paused else clock.deadline(job, config.migration)
+    due = None if stop or job.spec.paused else clock.ttl_deadline(job, config.migration)
     plan += Plan(due=clock.grace_ends(job, snapshot.pod_of(job), now))
     return plan + Plan(due=None if stop else lapse) + Plan(waits=list(_waits(job, snapshot)), due=due)
 
@@ -98,11 +98,13 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
         return report.plan() + Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
     if not job.spec.paused:
         # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
-        refusal = forbiddance(job, pod, snapshot, report.now, config.protections) if pod else missing_pod(job, snapshot)
+        refusal = (
+            refusal_to_move(job, pod, snapshot, report.now, config.protections) if pod else missing_pod(job, snapshot)
+        )
         return report.finish(blocked_by(refusal)) if refusal else Plan()
     if pod:
         report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
-    return clock.pause(clock.stop_clock(report).set(phase=PENDING))
+    return clock.report_pause(clock.stop_clock(report).set(phase=PENDING))
 
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
@@ -148,7 +150,7 @@ def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     if snapshot.paused and alone and is_scaled_down(snapshot.nodes.get(pod.node)):
         why = f"Berth is paused, and an autoscaler that is removing node {pod.node} needs the room"
         return back_to_the_queue(job, "Paused", why, report.now)
-    return clock.pause(report) + Plan(waits=[wakeups.on_node_state(pod.node)])
+    return clock.report_pause(report) + Plan(waits=[wakeups.on_node_state(pod.node)])
 
 
 def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
@@ -207,7 +209,7 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     aside = room if needs_its_keeper_aside(job, pod, snapshot) else None
     # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
     obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
-    no_slot, stakes = (None, []) if obstacle else slot_to_disturb(job, snapshot, config.limits, report.now)
+    no_slot, locks = (None, []) if obstacle else slot_to_disturb(job, snapshot, config.limits, report.now)
     # A slot that only another refused attempt has taken is free again in a moment.
     taken = no_slot and not verdict.budget and any(other.has_disturbed for other in snapshot.jobs_under_way())
     if no_slot and not taken and job.condition(EVICTION).reason == BUDGET:
@@ -221,14 +223,14 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     note_services(attempt, pod, snapshot)
     if job.checks_replacement:  # From now on, no Reservation is placed in that room.
         attempt.set(node_name=verdict.fitting[0])
-        stakes = [*stakes, verdict.fitting[0]]
+        locks = [*locks, verdict.fitting[0]]
     if verdict.gap and not job.move.gap:
         set_mode(attempt, verdict.mode, pod, snapshot)
     if verdict.mode == SURGE:
         plan = begin_surge(attempt, pod)
     else:
         plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
-    plan += counting_on(*verdict.stakes, *stakes)
+    plan += locking(*verdict.locks, *locks)
     disturbs = attempt.status.move.intent_time != report.status.move.intent_time
     return verified(plan, report, room, snapshot) if room and disturbs else plan
 
@@ -267,7 +269,7 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
         yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
     elif job.has_disturbed:
         yield from (
-            wakeups.on_setbacks_of(pod.uid) for pod in snapshot.children(move.controller.uid) if pod.unscheduled
+            wakeups.on_write_failures_of(pod.uid) for pod in snapshot.children(move.controller.uid) if pod.unscheduled
         )
     reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
     # The fit is checked from when the room is held until the pod has left. Many jobs may share the node.

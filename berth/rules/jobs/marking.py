@@ -25,7 +25,7 @@ from berth.rules.moves.doom import last_moment
 from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan, annotate, independently
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import is_part_of_its_node
+from berth.rules.workloads.protections import belongs_to_its_node
 from berth.rules.workloads.scale_down import cluster_autoscaler_removes, is_scaled_down, marks_on, users_value
 
 _MARKS = (keys.DO_NOT_DISRUPT, keys.SCALE_UP_DELAY)
@@ -97,7 +97,7 @@ def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
     """cluster-autoscaler still gives a marked pod room in its simulation, and may then find none for a neighbour."""
     if not cluster_autoscaler_removes(snapshot.nodes.get(pod.node)):
         return False
-    counted = pod.active and not pod.hold_role and not is_part_of_its_node(pod)
+    counted = pod.active and not pod.hold_role and not belongs_to_its_node(pod)
     return counted and any(job.under_way and job.move.reservation for job in snapshot.jobs_from(pod.node))
 
 

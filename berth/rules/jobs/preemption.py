@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from berth.api import annotations, keys
-from berth.api.clearance import Clearance, Victim
+from berth.api.clearance import PreemptionPlan, Victim
 from berth.api.config import Config
 from berth.api.job import (
     AUTO,
@@ -31,7 +31,7 @@ from berth.rules.jobs.endings import Ending, failure
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import without_room_since
 from berth.rules.moves.template import reservation_for, reservation_of
-from berth.rules.placement.fit import misfit
+from berth.rules.placement.fit import fit_error
 from berth.rules.plan import Create, Patch, Plan
 from berth.rules.reservations import reservation_status
 from berth.rules.reservations.holds import controller_reference
@@ -74,25 +74,25 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
     return report.waiting(PREEMPTION, "Preempting", message).plan()
 
 
-def needs_a_clearance(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> bool:
+def needs_a_preemption_plan(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> bool:
     """Planning takes long, so it is done beforehand, on a copy, and put into the snapshot."""
     if job.spec.reservation_options.preemption_options is None or keys.VICTIMS in job.annotations:
         return False
-    reservation, known = reservation_of(job, snapshot), _clearance_of(job, snapshot)
+    reservation, known = reservation_of(job, snapshot), _preemption_plan_of(job, snapshot)
     seeking = job.under_way and reservation is not None and not reservation.node and without_room_since(job)
     stale = known is None or now >= known.created + _PLAN_AGAIN_AFTER
     return bool(seeking) and not job.status.preempted_pods_ref and now >= _next_try(job) and stale
 
 
-def _clearance_of(job: PodMigrationJob, snapshot: Snapshot) -> Clearance | None:
-    found = snapshot[Clearance].get(job.name)
+def _preemption_plan_of(job: PodMigrationJob, snapshot: Snapshot) -> PreemptionPlan | None:
+    found = snapshot[PreemptionPlan].get(job.name)
     return found if found and found.uid == job.uid and found.created >= _next_try(job) else None
 
 
 def _victims_of(job: PodMigrationJob, snapshot: Snapshot) -> Sequence[Victim] | None:
     if keys.VICTIMS in job.annotations:
         return annotations.read(job.annotations[keys.VICTIMS], list[Victim]) or ()
-    return found.victims if (found := _clearance_of(job, snapshot)) else None
+    return found.victims if (found := _preemption_plan_of(job, snapshot)) else None
 
 
 def _next_try(job: PodMigrationJob) -> datetime:
@@ -110,7 +110,7 @@ def wind_down(report: Report, ending: Ending, snapshot: Snapshot) -> Plan:
 
 def preemption_waits(job: PodMigrationJob) -> Iterator[Wait]:
     if job.spec.reservation_options.preemption_options is not None:
-        yield wakeups.on(Clearance, job.name)
+        yield wakeups.on(PreemptionPlan, job.name)
     if job.gang:
         yield wakeups.on(PodMigrationJob, concerns=lambda other: other.gang == job.gang)
     yield from (wakeups.on(Reservation, entry.name) for entry in job.status.preempted_pods_reservation)
@@ -165,7 +165,7 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     children = {child.name: child for child in snapshot.jobs_started_by(job)}
     ours = [entry for entry in _mirror(report, snapshot) if snapshot.pod(entry.preempted_pod_ref)]
     remaining = [victim for victim in job.status.preempted_pods_ref if snapshot.pod(victim)]
-    if why := _why_some_stay(ours, children) or gangs.breakdown(job, remaining, snapshot):
+    if why := _why_some_stay(ours, children) or gangs.gang_failure(job, remaining, snapshot):
         return wind_down(report, failure("FailedPreemption", why), snapshot)
     housed = (c.status.completion_time or c.condition(RESERVATION_BOUND).status == "True" for c in children.values())
     if not remaining and all(housed):
@@ -173,16 +173,16 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     ledger = Ledger.of(own, snapshot)
     stand_in = stand_in_for(ledger, snapshot)
     standing_by = own.node == node and ledger.standing_by
-    if not children and own.node != node and (own.node or misfit(stand_in.pod, node, snapshot, stand_in.assuming)):
+    if not children and own.node != node and (own.node or fit_error(stand_in.pod, node, snapshot, stand_in.assuming)):
         return _call_off(report, f"The room is no longer to be had on node {node}", snapshot)
-    if job.gang and not children and job.condition(PREEMPTION).reason != gangs.MOVING:
+    if job.gang and not children and job.condition(PREEMPTION).reason != gangs.MOVING_VICTIMS:
         if not standing_by:
             return report.waiting(PREEMPTION, "Preempting", f"Standing by on node {node}").plan()
-        if not gangs.is_ready(job, snapshot):
-            return report.waiting(PREEMPTION, gangs.READY, "Waiting until its whole gang has room").plan()
+        if not gangs.gang_is_ready(job, snapshot):
+            return report.waiting(PREEMPTION, gangs.WAIT_FOR_GANG, "Waiting until its whole gang has room").plan()
     unstarted = [entry for entry in ours if entry.name not in children] if standing_by else []
     creations = (Create(PodMigrationJob, _job_for(entry, job), lambda _: ()) for entry in unstarted)
-    reason = gangs.MOVING if job.gang else "Preempting"
+    reason = gangs.MOVING_VICTIMS if job.gang else "Preempting"
     return report.waiting(PREEMPTION, reason, f"Moving {len(remaining)} pods off node {node}").plan(*creations)
 
 

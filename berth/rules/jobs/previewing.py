@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.job import CHECKED, SURGE, PodMigrationJob
-from berth.api.outlook import Outlook
+from berth.api.outlook import DrainPlan
 from berth.api.pod import Pod
 from berth.api.preview import Preview
 from berth.rules.jobs.report import Report
 from berth.rules.moves.admission import ASK_AGAIN_AFTER
-from berth.rules.moves.search import misfit_in
+from berth.rules.moves.search import fit_error_in
 from berth.rules.moves.template import digest_for, reservation_of
 from berth.rules.moves.verdict import Verdict
 from berth.rules.plan import with_condition
@@ -35,7 +35,7 @@ def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) ->
 def preview_by_its_drain(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> Preview | None:
     """Will do for choosing room, if it is recent and found nothing amiss."""
     drain = snapshot.drain_by_uid(job.drain_uid)
-    found = (snapshot[Outlook].get(drain.key) or Outlook()).previews.get(pod.uid) if drain else None
+    found = (snapshot[DrainPlan].get(drain.key) or DrainPlan()).previews.get(pod.uid) if drain else None
     clean = found and found.admitted and not may_change(found) and now < found.created + _RECENT
     return replace(found, job=job.uid) if found and clean and not snapshot[Preview].get(pod.key) else None
 
@@ -70,4 +70,4 @@ def has_the_wrong_room(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bo
     if digest == digest_for(job, needs):
         return False
     large_enough = reservation.node and needs.room <= reservation.room
-    return not large_enough or bool(misfit_in(reservation, pod, snapshot, surge=job.move.mode == SURGE))
+    return not large_enough or bool(fit_error_in(reservation, pod, snapshot, surge=job.move.mode == SURGE))

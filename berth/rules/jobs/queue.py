@@ -4,7 +4,7 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, Move, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, MoveStatus, PodMigrationJob
 from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
@@ -13,7 +13,7 @@ from berth.rules.jobs.endings import blocked_by
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.reserving import naming, without_room_since
 from berth.rules.moves.eligibility import target
-from berth.rules.moves.limits import Flight
+from berth.rules.moves.limits import MoveInFlight
 from berth.rules.moves.obstacle import Obstacle
 from berth.rules.moves.slots import PATIENCE, TOTAL_LIMIT, idle_from, may_yield
 from berth.rules.moves.verdict import Verdict, judge
@@ -24,7 +24,7 @@ from berth.rules.workloads.protections import importance
 
 
 def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
-    flights = {job.uid: Flight.of(job) for job in snapshot.jobs_under_way()}
+    flights = {job.uid: MoveInFlight.of(job) for job in snapshot.jobs_under_way()}
     # A job that waits for its victims to move must not keep them from moving.
     preempting = {job.uid for job in snapshot.jobs_under_way() if job.move.preemption_node and not job.move.intent_time}
     stuck = sorted(filter(may_yield, snapshot.jobs_under_way()), key=oldest_first)
@@ -56,11 +56,11 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             report.headline("Queued", blocked.reason, blocked.message)
             notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
             continue
-        flights[job.uid] = Flight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
+        flights[job.uid] = MoveInFlight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
         starts += _start(flights[job.uid], pod, snapshot, now)
     pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
-    setbacks = (wakeups.on_setbacks_of(job.uid) for job in snapshot.jobs_not_started())
-    return Plan.of(starts, *notes, *endings, Plan(waits=[wakeups.on_pause(), *pods, *setbacks]))
+    write_failures = (wakeups.on_write_failures_of(job.uid) for job in snapshot.jobs_not_started())
+    return Plan.of(starts, *notes, *endings, Plan(waits=[wakeups.on_pause(), *pods, *write_failures]))
 
 
 def _pause_for(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle | None:
@@ -80,10 +80,10 @@ def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[P
         and not is_clearing_up(job, pod, snapshot)
     ]
 
-    def place(job: PodMigrationJob, pod: Pod) -> tuple[object, ...]:
-        return bool(snapshot.setbacks_of(job.uid)), job.move.yields, *importance(pod), oldest_first(job)
+    def rank(job: PodMigrationJob, pod: Pod) -> tuple[object, ...]:
+        return bool(snapshot.write_failures_of(job.uid)), job.move.yields, *importance(pod), oldest_first(job)
 
-    return sorted(ready, key=lambda entry: place(*entry))
+    return sorted(ready, key=lambda entry: rank(*entry))
 
 
 def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
@@ -91,7 +91,7 @@ def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
     return bool(job.move.yields and (pod.release or snapshot.reservations.get(job.reservation_name)))
 
 
-def _start(move: Flight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
+def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
     job = move.job
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     run_clock(report).remember(
@@ -130,7 +130,7 @@ def _turn_of(
     job: PodMigrationJob,
     pod: Pod,
     stuck: list[PodMigrationJob],
-    flights: dict[str, Flight],
+    flights: dict[str, MoveInFlight],
     snapshot: Snapshot,
     now: datetime,
     config: Config,
@@ -147,5 +147,5 @@ def _turn_of(
 def back_to_the_queue(job: PodMigrationJob, reason: str, message: str, now: datetime) -> Plan:
     """Its Reservation goes, and it makes a new one on its next turn. Its TTL runs until it is ready for that."""
     used = stop_clock(Report(job, now)).status.move.seconds_used
-    move = Move(pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1)
+    move = MoveStatus(pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1)
     return Plan(write_status(job, JobStatus(PENDING, "Queued", reason, message, move=move)))

@@ -57,7 +57,7 @@ def replica_set_for(pod: Pod, snapshot: Snapshot) -> ReplicaSet | None:
     return found if found and not found.terminating else None
 
 
-class Fate(Enum):
+class ReleaseFate(Enum):
     """Of a released pod that is not to be evicted after all."""
 
     RETURNS = "goes back to its ReplicaSet"
@@ -67,24 +67,24 @@ class Fate(Enum):
     DELETED = "is deleted"
 
 
-def fate_of(pod: Pod, snapshot: Snapshot) -> Fate:
+def fate_of(pod: Pod, snapshot: Snapshot) -> ReleaseFate:
     """Without its ReplicaSet it does as that one's other pods: `--cascade=orphan` asks to keep them."""
     if pod.release is None:
-        return Fate.RETURNS
+        return ReleaseFate.RETURNS
     home = replica_set_for(pod, snapshot)
     if _is_taken(pod, pod.release, home):
-        return Fate.TAKEN
+        return ReleaseFate.TAKEN
     if home:
-        return Fate.RETURNS
+        return ReleaseFate.RETURNS
     dying = snapshot[ReplicaSet].get(object_key(pod.namespace, pod.release.replica_set))
     peers = _peers(pod, snapshot)
     if (dying and "orphan" in dying.metadata.finalizers) or any(peer.controller is None for peer in peers):
-        return Fate.ORPHANED
+        return ReleaseFate.ORPHANED
     deployment = snapshot[Deployment].get(_deployment_key(pod.namespace, pod.release))
     # It will make the ReplicaSet again, unless it has moved on to another template.
     wants_pods = deployment and not deployment.terminating and deployment.spec.replicas != 0
     unserved = deployment and wants_pods and not any(other.ready for other in pods_in(deployment.reference, snapshot))
-    return Fate.UNDECIDED if peers or unserved else Fate.DELETED
+    return ReleaseFate.UNDECIDED if peers or unserved else ReleaseFate.DELETED
 
 
 def _is_taken(pod: Pod, release: Release, home: ReplicaSet | None) -> bool:
@@ -112,13 +112,13 @@ def give_back(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list
     if pod.release is None or pod.terminating:
         return []
     match fate_of(pod, snapshot):
-        case Fate.DELETED:
+        case ReleaseFate.DELETED:
             return [Delete(pod)]  # Nothing would adopt it, and its budget would refuse an eviction.
-        case Fate.ORPHANED:
+        case ReleaseFate.ORPHANED:
             return [leave_ownerless(pod, pod.release)]
-        case Fate.TAKEN:
+        case ReleaseFate.TAKEN:
             return [annotate(pod, traces_of(pod.release), exact=True)]
-        case Fate.RETURNS if pod.released:
+        case ReleaseFate.RETURNS if pod.released:
             marks = {keys.DELETION_COST: LOWEST_COST, keys.EXPENDABLE: pod.uid}
             restore = Patch(pod, {"metadata": {"labels": {keys.TEMPLATE_HASH: pod.release.template_hash}}})
             return [*independently(*(annotate(new, {**marks}) for new in replacements)), restore]
@@ -143,7 +143,7 @@ def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
     waits = [wakeups.on_movers_of(pod.key), wakeups.on(ReplicaSet, home)]
     if (job := snapshot.job_moving(pod)) and (job.name == pod.release.job or job.move.release_time):
         return Plan(waits=waits)
-    if fate_of(pod, snapshot) is Fate.UNDECIDED:
+    if fate_of(pod, snapshot) is ReleaseFate.UNDECIDED:
         return Plan(waits=[*waits, *_while_undecided(pod, pod.release, snapshot)])
     if (actions := give_back(pod, (), snapshot)) or pod.controller is None:
         return Plan(actions, waits)

@@ -10,7 +10,7 @@ from berth.api.meta import find_condition
 from berth.api.setback import OPENING, WRITE_REFUSED, WRITES_ACCEPTED
 from berth.api.times import whole_second
 from berth.rules.jobs.endings import COMPLETE, Ending
-from berth.rules.plan import Action, Announce, CountJob, Plan, is_news, with_condition, write_status
+from berth.rules.plan import Action, CountJob, Plan, RecordEvent, is_news, with_condition, write_status
 
 
 class Report:
@@ -50,7 +50,7 @@ class Report:
         return self.set(status=status, reason=reason, message=message)
 
     def announce(self, reason: str, message: str, *, warning: bool = False) -> Self:
-        self._afterwards += (Announce(self.job, reason, message, warning),)
+        self._afterwards += (RecordEvent(self.job, reason, message, warning),)
         return self
 
     def finish(self, ending: Ending) -> Plan:
@@ -69,14 +69,14 @@ class Report:
         return self.plan()
 
     def actions(self) -> list[Action]:
-        writes = write_status(self.job, _with_its_setback(self.status))
+        writes = write_status(self.job, _with_write_failure(self.status))
         return [*writes, *self._afterwards] if is_news(writes) else writes
 
     def plan(self, *then: Action, due: datetime | None = None) -> Plan:
         return Plan([*self.actions(), *then], due=due)
 
 
-def _with_its_setback(status: JobStatus) -> JobStatus:
+def _with_write_failure(status: JobStatus) -> JobStatus:
     """A failing write is added to the message, and does not replace it: the job may wait for something else too."""
     if status.completion_time:
         return status

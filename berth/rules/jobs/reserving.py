@@ -68,7 +68,7 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
             RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}"
         )
         return True
-    cause = reservation_status.shortcoming(reservation)
+    cause = reservation_status.unmet_condition(reservation)
     passing = cause is None or cause.reason in reservation_status.PASSING
     if cause and (not passing or report.status.node_name or without_room_since(report.job)):
         report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
@@ -89,7 +89,7 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
         return failure(reason, f"{name} has failed: {ready.message}")
     if reservation.problem:
         return failure("FailedCreateReservation", f"{name} is invalid: {reservation.problem}")
-    others = [other for other in Ledger.of(reservation, snapshot).claimants if other.uid != pod.uid]
+    others = [other for other in Ledger.of(reservation, snapshot).allocated_pods if other.uid != pod.uid]
     if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others):
         return forbidden(f"{name} has no room for the pod: {why}")
     left = reservation.room - used_by(others)

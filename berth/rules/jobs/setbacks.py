@@ -17,7 +17,7 @@ from berth.rules.snapshot import Snapshot
 _ENOUGH_TO_TELL = 200
 
 
-def plan_telling(uid: str, snapshot: Snapshot, now: datetime) -> Plan:
+def plan_failure_condition(uid: str, snapshot: Snapshot, now: datetime) -> Plan:
     if job := snapshot.job_by_uid(uid):
         plan, wait = Report(job, now).set(conditions=_conditions(job, snapshot, now)).plan(), wakeups.on_job(uid)
     elif reservation := snapshot.reservation_by_uid(uid):
@@ -28,7 +28,7 @@ def plan_telling(uid: str, snapshot: Snapshot, now: datetime) -> Plan:
         plan, wait = Plan(write_status(drain, record)), wakeups.on(NodeDrain, drain.name)
     else:
         return Plan()
-    return plan + Plan(waits=[wait] if snapshot.setbacks_of(uid) else [])
+    return plan + Plan(waits=[wait] if snapshot.write_failures_of(uid) else [])
 
 
 def _conditions(
@@ -37,8 +37,8 @@ def _conditions(
     """Some refusals have a condition of their own, which is then enough."""
     others = tuple(each for each in waiting.status.conditions if each.type != WRITES_ACCEPTED)
     told = without_figures(" ".join(each.message for each in others if each.status == "False"))
-    for setback in snapshot.setbacks_of(waiting.uid):
-        if without_figures(setback.cause)[:_ENOUGH_TO_TELL] not in told:
+    for refused_write in snapshot.write_failures_of(waiting.uid):
+        if without_figures(refused_write.cause)[:_ENOUGH_TO_TELL] not in told:
             conditions = waiting.status.conditions
-            return with_condition(conditions, WRITES_ACCEPTED, False, WRITE_REFUSED, setback.message, now)
+            return with_condition(conditions, WRITES_ACCEPTED, False, WRITE_REFUSED, refused_write.message, now)
     return others

@@ -14,7 +14,7 @@ from berth.rules.jobs.report import Report
 from berth.rules.jobs.rescue import move_on
 from berth.rules.jobs.reserving import follow_placement
 from berth.rules.jobs.ungated import placed_successor
-from berth.rules.moves.destination import death_of, lateness
+from berth.rules.moves.destination import death_of, stale_lease_of
 from berth.rules.moves.slots import REPLACEMENT_FAILING
 from berth.rules.moves.template import reservation_of
 from berth.rules.plan import Plan
@@ -49,7 +49,7 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
     # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
     old = snapshot.pod_of(job)
     overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
-    available = (move.unready or is_available(found, snapshot, report.now)) and not lateness(found.node, snapshot)
+    available = (move.unready or is_available(found, snapshot, report.now)) and not stale_lease_of(found.node, snapshot)
     if found.status.phase == "Succeeded":
         return report.finish(success(f"Pod {found.key} has run to its end on node {found.node}"))
     if available and (stop or report.now >= overdue):
@@ -70,8 +70,8 @@ def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None,
     if job.checks_replacement and not (new and all(pod.node for pod in new)):
         if not stop and report.now < (due := gone_at + _TO_BE_BOUND):
             return report.plan(due=due)
-        if stranded := next((pod for pod in new if pod.scheduler_complaint), None):
-            message = f"The replacement {stranded.key} has no node: {stranded.scheduler_complaint}"
+        if stranded := next((pod for pod in new if pod.unschedulable_message), None):
+            message = f"The replacement {stranded.key} has no node: {stranded.unschedulable_message}"
             return report.set(pod_ref=stranded.reference).finish(failure("Timeout", message))
     return report.finish(success(f"Pod {job.move.pod.key} is evicted"))
 
@@ -125,7 +125,7 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
 def _new_owner(job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> Reference | None:
     owners = reservation.status.current_owners
     if not reservation.spec.allocate_once:
-        new = {pod.uid for pod in snapshot.claimants(reservation.uid) if succeeds(pod, job, snapshot)}
+        new = {pod.uid for pod in snapshot.allocated_pods(reservation.uid) if succeeds(pod, job, snapshot)}
         owners = tuple(owner for owner in owners if owner.uid in new)
     return owners[0] if owners else None
 
@@ -140,10 +140,10 @@ def _while_unbound(
     follow_placement(report, reservation, snapshot)
     siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
     new = [pod for pod in siblings if succeeds(pod, job, snapshot)]
-    coming = [pod for pod in new if not pod.node or (pod.claim and pod.claim.reservation == reservation.uid)]
+    coming = [pod for pod in new if not pod.node or (pod.allocation and pod.allocation.reservation == reservation.uid)]
     if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
         return ending
-    if stranded := next((pod for pod in coming if _cannot_claim(pod, snapshot)), None):
+    if stranded := next((pod for pod in coming if _cannot_be_allocated(pod, snapshot)), None):
         report.remember(aside_for=stranded.spec.priority)
     if gated := next((pod for pod in coming if pod.other_gates), None):
         message = f"Waiting for somebody else to lift the gate {gated.other_gates[0]} of the replacement {gated.key}"
@@ -151,15 +151,15 @@ def _while_unbound(
             message += ". If a queue has no quota for a second copy, mode ReservationFirst needs none"
         report.waiting(POD_BOUND_RESERVATION, REPLACEMENT_GATED, message)
         return None
-    causes = (pod.waiting.reason if pod.waiting else pod.scheduler_complaint or pod.unheard for pod in coming)
+    causes = (pod.waiting.reason if pod.waiting else pod.unschedulable_message or pod.unheard for pod in coming)
     detail = next((f": {why}" for why in causes if why), "")
     report.waiting(POD_BOUND_RESERVATION, "WaitForPodBindReservation", f"Waiting for the replacement{detail}")
     return None
 
 
-def _cannot_claim(pod: Pod, snapshot: Snapshot) -> bool:
+def _cannot_be_allocated(pod: Pod, snapshot: Snapshot) -> bool:
     """It has been let go for want of a write, so its room must be opened to it as to a pod that gets no gate."""
-    return pod.unscheduled and not pod.gated and not pod.claim and bool(snapshot.setbacks_of(pod.uid))
+    return pod.unscheduled and not pod.gated and not pod.allocation and bool(snapshot.write_failures_of(pod.uid))
 
 
 def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:
@@ -180,5 +180,5 @@ def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapsho
 
 
 def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
-    reservation = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
+    reservation = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
     return reservation is not None and bool(reservation.maker_uid)

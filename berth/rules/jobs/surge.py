@@ -14,15 +14,15 @@ from berth.rules.jobs import clock
 from berth.rules.jobs.endings import Ending, blocked_by, failure
 from berth.rules.jobs.evicting import attempt_eviction, withdraw_request
 from berth.rules.jobs.queue import back_to_the_queue
-from berth.rules.jobs.release import Fate, fate_of, give_back, release, replica_set_for
+from berth.rules.jobs.release import ReleaseFate, fate_of, give_back, release, replica_set_for
 from berth.rules.jobs.report import Report
 from berth.rules.jobs.rescue import DESTINATION_LOST
 from berth.rules.jobs.successor import SETTLE, follow_successor
-from berth.rules.moves.destination import closure_to, death_of, lateness
+from berth.rules.moves.destination import closure_to, death_of, stale_lease_of
 from berth.rules.moves.obstacle import NOT_RELEASED
 from berth.rules.moves.template import reservation_of
 from berth.rules.moves.verdict import Verdict, judge
-from berth.rules.plan import Action, Announce, Confirm, Plan
+from berth.rules.plan import Action, Confirm, Plan, RecordEvent
 from berth.rules.reservations.offers import succeeds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.availability import available_from, has_crashed, is_available
@@ -60,11 +60,11 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
     # Only if it still serves no one: a pod may have been starting.
     no_loss = job.move.unready and not pod.ready
     if found and pod.released and (is_available(found, snapshot, report.now) or (no_loss and not stop)):
-        if (late := lateness(found.node, snapshot)) is None:
+        if (late := stale_lease_of(found.node, snapshot)) is None:
             return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
         report.waiting(EVICTION, late.reason, late.message, warning=True)
     bound = since + config.migration.successor_timeout
-    if stop and not found and report.now < bound and fate_of(pod, snapshot) is Fate.TAKEN:
+    if stop and not found and report.now < bound and fate_of(pod, snapshot) is ReleaseFate.TAKEN:
         return report.plan(due=bound)  # The pod will not go back, so its replacement still needs the room.
     if stop := stop or _failure(report, pod, found, replica_set, snapshot):
         return _undo(report, pod, stop, snapshot)
@@ -98,7 +98,7 @@ def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Pl
         return _undo(report, pod, failure(DESTINATION_LOST, f"The destination is lost: {lost}"), snapshot)
     message = f"The surge is undone, to choose another destination: {lost}"
     again = back_to_the_queue(job, DESTINATION_LOST, message, report.now)
-    return _take_back(report, pod, snapshot) + again + Plan([Announce(job, DESTINATION_LOST, message, warning=True)])
+    return _take_back(report, pod, snapshot) + again + Plan([RecordEvent(job, DESTINATION_LOST, message, warning=True)])
 
 
 def _finish_forward(
@@ -110,7 +110,7 @@ def _finish_forward(
     if stop and report.now >= bound:
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
-        return clock.pause(report)
+        return clock.report_pause(report)
     if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # It may have become a leader meanwhile.
         waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
         return Plan(withdraw_request(report.job, pod), gap.waits, gap.due) + waiting
@@ -136,4 +136,4 @@ def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
         return [pod] if pod.active else []
     ours = reservation.uid if (reservation := snapshot.reservations.get(job.reservation_name)) else ""
     new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
-    return [pod for pod in new if pod.claim is None or pod.claim.reservation == ours]
+    return [pod for pod in new if pod.allocation is None or pod.allocation.reservation == ours]

@@ -57,14 +57,16 @@ def _unfinished(job: PodMigrationJob, taken: set[str], snapshot: Snapshot, now: 
     if not (move.source_node and move.intent_time and reservation and reservation.live and has_left(job, snapshot)):
         return None
     new = [pod for pod in newcomers(job, snapshot) if pod.uid not in taken]
-    claimants = [pod for pod in new if pod.claim and pod.claim.reservation == reservation.uid]
-    if job.condition(RESERVATION_BOUND).status == "True" or any(pod.node for pod in claimants):
+    allocated_pods = [pod for pod in new if pod.allocation and pod.allocation.reservation == reservation.uid]
+    if job.condition(RESERVATION_BOUND).status == "True" or any(pod.node for pod in allocated_pods):
         return None
-    pod = min(claimants or [pod for pod in new if not pod.node and not pod.claim], key=oldest_first, default=None)
+    pod = min(
+        allocated_pods or [pod for pod in new if not pod.node and not pod.allocation], key=oldest_first, default=None
+    )
     if pod is None:
         serves_on = old and old.active and now >= move.intent_time + SETTLE
-        at_stake = _holds(reservation, snapshot) or must_not_overlap(job, snapshot)
-        if serves_on or not at_stake or follow_successor(Report(job, now), move.intent_time, snapshot):
+        matters = _holds(reservation, snapshot) or must_not_overlap(job, snapshot)
+        if serves_on or not matters or follow_successor(Report(job, now), move.intent_time, snapshot):
             return None
         return Unfinished(f"pod {move.pod.key} is leaving, and its replacement is yet to be created", job=job)
     may_collide = move.in_place or pod.volume_claims or pod.spec.depends_on_other_pods
@@ -87,15 +89,15 @@ def _hand_over(
     job: PodMigrationJob, pod: Pod, reservation: Reservation, snapshot: Snapshot, now: datetime
 ) -> Unfinished | None:
     node, holds = reservation.node, _holds(reservation, snapshot)
-    if not holds and not (pod.claim and pod.claim.node == node):
+    if not holds and not (pod.allocation and pod.allocation.node == node):
         return Unfinished(f"pod {pod.key} is gated", pod, [LiftGate(pod)], job) if pod.gated else None
     nominated = pod.status.nominated_node_name == node
     if not holds and not pod.gated:
         # A nominee keeps its room by itself while it waits for somebody else's gate.
-        since = max(podwrites.nudged_at(pod) or pod.created, pod.claim.since if pod.claim else pod.created)
+        since = max(podwrites.nudged_at(pod) or pod.created, pod.allocation.since if pod.allocation else pod.created)
         if (nominated and pod.other_gates) or now >= since + _TO_BE_BOUND:
             return None
-    actions: list[Action] = [] if pod.claim else [podwrites.record_claim(pod, reservation, node, now)]
+    actions: list[Action] = [] if pod.allocation else [podwrites.record_allocation(pod, reservation, node, now)]
     actions += [] if nominated else [podwrites.nominate(pod, node)]
     actions += [Delete(hold) for hold in holds if hold.active]
     stopping = (hold.metadata.deletion_timestamp or now for hold in stopping_holds(node, snapshot))

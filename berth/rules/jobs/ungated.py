@@ -11,7 +11,7 @@ from berth.rules import wakeups
 from berth.rules.jobs.evicting import next_attempt
 from berth.rules.jobs.report import Report
 from berth.rules.placement.topology import own_node_rules
-from berth.rules.plan import Plan, counting_on
+from berth.rules.plan import Plan, locking
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import newcomers
 from berth.rules.reservations.ungated import gets_no_gate, would_preempt
@@ -19,7 +19,7 @@ from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import as_recreated
 from berth.rules.workloads.scale_down import counts_while_it_stops
 
-_STAKE = "keepers that stand aside"
+_LOCK = "keepers that stand aside"
 # The keeper is only nominated, but keeps its priority: the room is handed over as usual.
 _FOR_NOBODY = keys.SYSTEM_CRITICAL_PRIORITY
 
@@ -46,7 +46,7 @@ def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot)
             return report.waiting(EVICTION, "WaitForUngatedMove", message).plan() + Plan(
                 waits=[wakeups.on_job(other.uid)]
             )
-        return report.remember(aside_for=as_recreated(pod, snapshot).spec.priority).plan() + counting_on(_STAKE)
+        return report.remember(aside_for=as_recreated(pod, snapshot).spec.priority).plan() + locking(_LOCK)
     holds = [hold for hold in Ledger.of(room, snapshot).holds if not hold.finished]
     if holds and all(hold.stands_aside and hold.status.nominated_node_name for hold in holds):
         return None

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from berth.api.core import Node
 from berth.api.keys import NOT_READY_TAINTS
 from berth.api.pod import Pod
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.reservation import Reservation
 from berth.api.selectors import untolerated
 from berth.rules import wakeups
@@ -18,12 +18,12 @@ from berth.rules.snapshot import Snapshot
 _USUAL_START = timedelta(seconds=5)
 
 
-def lack_of_life(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:
+def not_alive(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:
     """A keeper that runs proves that the kubelet can start pods. One in mid-pull could not even be stopped.
 
     The obstacle has a time for as long as the wait is usual, and not worth a word.
     """
-    if late := lateness(reservation.node, snapshot):
+    if late := stale_lease_of(reservation.node, snapshot):
         return late
     for keeper in Ledger.of(reservation, snapshot).keepers:
         if keeper.not_running:
@@ -35,16 +35,18 @@ def lack_of_life(reservation: Reservation, snapshot: Snapshot, now: datetime) ->
     return None
 
 
-def lateness(node: str, snapshot: Snapshot) -> Obstacle | None:
+def stale_lease_of(node: str, snapshot: Snapshot) -> Obstacle | None:
     message = f"The pod stays for now: node {node} has not renewed its Lease in time"
-    return Obstacle(DESTINATION_LATE, message, waits=[wakeups.on(Node, node)]) if snapshot[Pulse].get(node) else None
+    return (
+        Obstacle(DESTINATION_LATE, message, waits=[wakeups.on(Node, node)]) if snapshot[StaleLease].get(node) else None
+    )
 
 
 def death_of(name: str, snapshot: Snapshot) -> str:
-    node, pulse = snapshot.nodes.get(name), snapshot[Pulse].get(name)
+    node, stale = snapshot.nodes.get(name), snapshot[StaleLease].get(name)
     if node is None:
         return f"node {name} is gone"
-    if pulse and pulse.silent:
+    if stale and stale.silent:
         return f"node {name} has stopped renewing its Lease"
     return next((f"node {name} has the taint {taint}" for taint in node.taints if taint.key in NOT_READY_TAINTS), "")
 

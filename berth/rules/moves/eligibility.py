@@ -5,7 +5,7 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import MigrationConfig, Protections
-from berth.api.eviction import Policy
+from berth.api.eviction import EvictionPolicy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector, Requirement
@@ -37,11 +37,11 @@ def mode_for(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
     return job.spec.mode or RESERVATION_FIRST
 
 
-def policy_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> Policy:
+def policy_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionPolicy:
     if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
-        return Policy.EVICTION  # Whoever asked could not have passed a budget.
+        return EvictionPolicy.EVICTION  # Whoever asked could not have passed a budget.
     chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
-    return next(Policy(name) for name in chosen if name and name in list(Policy))
+    return next(EvictionPolicy(name) for name in chosen if name and name in list(EvictionPolicy))
 
 
 def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
@@ -51,7 +51,7 @@ def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
     return Obstacle("MissingPod", f"Pod {key} {state}", passes=False)
 
 
-def forbiddance(
+def refusal_to_move(
     job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
 ) -> Obstacle | None:
     # A job that is yet to be made would also come after one that is queued.

@@ -22,7 +22,7 @@ from berth.rules.moves.eligibility import target
 from berth.rules.moves.quota import quotas_after_replacing
 from berth.rules.moves.verdict import Verdict, judge
 from berth.rules.placement.drivers import capacities_after
-from berth.rules.placement.fit import displace, place, used_on
+from berth.rules.placement.fit import add_pod, remove_pod, used_on
 from berth.rules.placement.ranking import Ranking
 from berth.rules.placement.shortlists import Lineup, Shortlists
 from berth.rules.reservations.offers import has_left
@@ -158,7 +158,7 @@ class Forecast:
             for capacity in list(capacities_after(replacement_of(new), node, world)) if new.spec.volumes else ():
                 world.put(capacity)
             spec = structs.replace(new.spec, node_name=destination)
-            place(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())), world)
+            add_pod(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())), world)
             self._note_change(destination)
             return
         self.charge_budgets(pod)
@@ -167,7 +167,7 @@ class Forecast:
         """For holds, which no budget or quota counts."""
         for pod in old:
             self._remove(pod)
-        place(new, self.world)
+        add_pod(new, self.world)
         self._note_change(new.node)
 
     def charge_budgets(self, pod: Pod) -> None:
@@ -178,7 +178,7 @@ class Forecast:
 
     def _remove(self, pod: Pod) -> None:
         if present := self.world.pods.get(pod.key):
-            displace(present, self.world)
+            remove_pod(present, self.world)
         self._note_change((present or pod).node)
 
     def _note_change(self, node: str) -> None:

@@ -27,7 +27,7 @@ from berth.rules.workloads.services import endpoint_waits, service_left_empty, s
 _PER_NODE = 2
 
 
-class Flight(NamedTuple):
+class MoveInFlight(NamedTuple):
     """A move that is in flight, or asks to be."""
 
     pod: Reference
@@ -37,11 +37,11 @@ class Flight(NamedTuple):
     job: PodMigrationJob
 
     @classmethod
-    def of(cls, job: PodMigrationJob) -> "Flight":
+    def of(cls, job: PodMigrationJob) -> "MoveInFlight":
         return cls(job.move.pod, job.move.source_node, job.move.workload, job.move.mode, job)
 
     @classmethod
-    def asked_by(cls, job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> "Flight":
+    def asked_by(cls, job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> "MoveInFlight":
         return cls(pod.reference, pod.node, workload_of(pod, snapshot), mode_for(job, pod, snapshot), job)
 
     @property
@@ -54,14 +54,14 @@ class Flight(NamedTuple):
         return self.job.condition(BOUND_POD_READY).status == "True"
 
 
-def ahead_of(job: PodMigrationJob, snapshot: Snapshot) -> list[Flight]:
+def ahead_of(job: PodMigrationJob, snapshot: Snapshot) -> list[MoveInFlight]:
     """For a job that is under way. Of two that have both tried to evict, the older goes on, or neither would."""
 
     def is_ahead(other: PodMigrationJob) -> bool:
         tried = other.move.attempt_time and (not job.move.attempt_time or oldest_first(other) < oldest_first(job))
         return bool(other.move.release_time or other.move.evict_time or tried)
 
-    return [Flight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid and is_ahead(other)]
+    return [MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid and is_ahead(other)]
 
 
 def allowance(limit: Limit, size: int) -> int:
@@ -74,7 +74,7 @@ def allowance(limit: Limit, size: int) -> int:
 
 
 def over_a_limit(
-    move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits, now: datetime = EPOCH
+    move: MoveInFlight, flights: Sequence[MoveInFlight], snapshot: Snapshot, limits: Limits, now: datetime = EPOCH
 ) -> Obstacle | None:
     """The first limit that the move would exceed."""
     if move.only_waits:
@@ -87,7 +87,10 @@ def slot_to_disturb(
     job: PodMigrationJob, snapshot: Snapshot, limits: Limits, now: datetime
 ) -> tuple[Obstacle | None, list[str]]:
     """A job that has waited may have lost its slot to another. Gives the limit to wait for, and the stakes."""
-    move, others = Flight.of(job), [Flight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid]
+    move, others = (
+        MoveInFlight.of(job),
+        [MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid],
+    )
     if not _no_slot(move, others, others, snapshot, limits):
         return None, []
     ahead = [flight for flight in others if is_disturbing(flight.job, now)]
@@ -97,23 +100,29 @@ def slot_to_disturb(
     return replace(obstacle, waits=waits, due=now + PATIENCE), []
 
 
-def _counted(flights: Sequence[Flight], snapshot: Snapshot, now: datetime) -> tuple[list[Flight], list[Flight]]:
+def _counted(
+    flights: Sequence[MoveInFlight], snapshot: Snapshot, now: datetime
+) -> tuple[list[MoveInFlight], list[MoveInFlight]]:
     """Those that have a slot; and with them, those that only wait but count for their workloads."""
 
-    def counts(flight: Flight) -> bool:
+    def counts(flight: MoveInFlight) -> bool:
         # What holds a healthy pod back holds its siblings too, and each would take room only to wait in it.
         has_room = flight.job.status.node_name and (snapshot.pod(flight.pod) or Pod()).ready
         return bool(flight.job.has_disturbed or has_room)
 
-    working: list[Flight] = []
-    idle: list[Flight] = []
+    working: list[MoveInFlight] = []
+    idle: list[MoveInFlight] = []
     for flight in (flight for flight in flights if not flight.only_waits):
         (working if holds_a_slot(flight.job, now) else idle).append(flight)
     return working, [*working, *filter(counts, idle)]
 
 
 def _no_slot(
-    move: Flight, flights: Sequence[Flight], felt: Sequence[Flight], snapshot: Snapshot, limits: Limits
+    move: MoveInFlight,
+    flights: Sequence[MoveInFlight],
+    felt: Sequence[MoveInFlight],
+    snapshot: Snapshot,
+    limits: Limits,
 ) -> Obstacle | None:
     namespace, workload = move.pod.namespace, move.workload
     scopes = [("total", limits.total, "in all", flights, len(snapshot.pods))]
@@ -141,7 +150,7 @@ def _no_slot(
     return _beyond_its_pace(move.job, flights)
 
 
-def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Obstacle | None:
+def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[MoveInFlight]) -> Obstacle | None:
     """A drain's `--parallel`. It is enforced here so that its jobs can yield to one another."""
     group, most = job.annotations.get(keys.GROUP), job.annotations.get(keys.PARALLEL, "")
     count = sum(flight.job.annotations.get(keys.GROUP) == group for flight in flights)
@@ -150,7 +159,9 @@ def _beyond_its_pace(job: PodMigrationJob, flights: Sequence[Flight]) -> Obstacl
     return None
 
 
-def unavailability(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits) -> Obstacle | None:
+def unavailability(
+    move: MoveInFlight, flights: Sequence[MoveInFlight], snapshot: Snapshot, limits: Limits
+) -> Obstacle | None:
     """Moving a pod that is not Ready takes no Ready pod away."""
     pod = snapshot.pod(move.pod)
     if pod is None or not pod.ready or not move.workload.uid:
@@ -159,7 +170,7 @@ def unavailability(move: Flight, flights: Sequence[Flight], snapshot: Snapshot, 
     return gap or (None if move.mode == SURGE else _too_many_unavailable(move, flights, snapshot, limits))
 
 
-def _gap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot: Snapshot) -> Obstacle | None:
+def _gap(move: MoveInFlight, pod: Pod, flights: Sequence[MoveInFlight], snapshot: Snapshot) -> Obstacle | None:
     surge, others = move.mode == SURGE, [flight for flight in flights if flight.pod.namespace == pod.namespace]
     gone = {flight.pod.uid for flight in others if surge or not _still_serves(flight, snapshot)}
     gone |= set() if surge else _unproven(others)
@@ -171,7 +182,9 @@ def _gap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot: Snapshot) 
     return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
 
 
-def _gap_by_overlap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot: Snapshot) -> Obstacle | None:
+def _gap_by_overlap(
+    move: MoveInFlight, pod: Pod, flights: Sequence[MoveInFlight], snapshot: Snapshot
+) -> Obstacle | None:
     """A Service can have pods of several workloads, whose limits do not keep them from being moved at the same time."""
     nearby = (
         each for each in flights if each.pod.namespace == pod.namespace and each.workload.uid != move.workload.uid
@@ -192,7 +205,7 @@ def _gap_by_overlap(move: Flight, pod: Pod, flights: Sequence[Flight], snapshot:
 
 
 def _too_many_unavailable(
-    move: Flight, flights: Sequence[Flight], snapshot: Snapshot, limits: Limits
+    move: MoveInFlight, flights: Sequence[MoveInFlight], snapshot: Snapshot, limits: Limits
 ) -> Obstacle | None:
     workload = move.workload
     siblings = [flight for flight in flights if flight.workload.uid == workload.uid]
@@ -213,11 +226,11 @@ def _too_many_unavailable(
     return Obstacle(_reason("unavailablePerWorkload"), message, waits=waits)
 
 
-def _still_serves(flight: Flight, snapshot: Snapshot) -> bool:
+def _still_serves(flight: MoveInFlight, snapshot: Snapshot) -> bool:
     return flight.mode == SURGE and not flight.replaced and (snapshot.pod(flight.pod) or Pod()).ready
 
 
-def _unproven(flights: Sequence[Flight]) -> set[str]:
+def _unproven(flights: Sequence[MoveInFlight]) -> set[str]:
     """The UIDs of replacements that may be Ready, but have yet to stay so."""
     return {new.uid for flight in flights if (new := flight.job.status.pod_ref) and not flight.replaced}
 

@@ -17,7 +17,7 @@ from berth.api.preview import Preview
 from berth.api.workloads import ReplicaSet, ReplicationController, Workload
 from berth.rules import wakeups
 from berth.rules.moves.callers import DESCHEDULING, UNCORDONED
-from berth.rules.moves.limits import Flight
+from berth.rules.moves.limits import MoveInFlight
 from berth.rules.moves.obstacle import QUOTA, Obstacle
 from berth.rules.reservations.offers import has_left, newcomers
 from berth.rules.snapshot import Snapshot
@@ -58,12 +58,14 @@ def _obstacle(quota: ResourceQuota, pod: Pod, snapshot: Snapshot, *, second_copy
     return None
 
 
-def hold_over_quota(job: PodMigrationJob, pod: Pod, beside: Sequence[Flight], snapshot: Snapshot) -> Obstacle | None:
+def hold_over_quota(
+    job: PodMigrationJob, pod: Pod, beside: Sequence[MoveInFlight], snapshot: Snapshot
+) -> Obstacle | None:
     """Whoever may edit a namespace can start moves by evicting its pods, so their room counts against its quotas."""
     if job.under_way or not _anybody_may_start(job):
         return None
-    places = (place.template_pod for place in snapshot.spare_places_in(pod.namespace))
-    use, new = QuotaUse.by_pods_in(pod.namespace, snapshot).sizes_only().holding(places), as_recreated(pod, snapshot)
+    spares = (spare.template_pod for spare in snapshot.spares_in(pod.namespace))
+    use, new = QuotaUse.by_pods_in(pod.namespace, snapshot).sizes_only().holding(spares), as_recreated(pod, snapshot)
     if why := use.refusal(new):
         message = f"No room is held for pod {pod.key}, whose node is not being emptied, beyond its quota: {why}"
         return Obstacle(QUOTA, message, passes=False)
@@ -79,7 +81,7 @@ def _anybody_may_start(job: PodMigrationJob) -> bool:
     return job.annotations.get(keys.OCCASION) in (UNCORDONED, DESCHEDULING)
 
 
-def quota_stakes(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
+def quota_locks(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     """The quotas of which the move takes more, or less, than the pod has."""
     quotas = quotas_in(pod.namespace, snapshot) if second_copy else quotas_after_replacing(pod, snapshot)
     return [quota.uid for quota in quotas]

@@ -13,7 +13,7 @@ from berth.api.reservation import Reservation
 from berth.rules.moves.obstacle import NO_ROOM, Obstacle
 from berth.rules.moves.template import seeking_pod
 from berth.rules.placement.disks import inline_disks
-from berth.rules.placement.fit import AS_IT_IS, Misfits, footprint
+from berth.rules.placement.fit import AS_IT_IS, FitChecker, footprint
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.shortlists import Lineup
 from berth.rules.placement.volumes import volumes_not_ready
@@ -49,17 +49,17 @@ class Search:
         else:
             company = (*assuming.company, *still_stopping(pod, snapshot))
             assuming = replace(assuming, gone=assuming.gone | {pod.uid}, company=company)
-        self._misfits = Misfits(self.replacement, snapshot, replace(assuming, spread_like=new))
+        self._checker = FitChecker(self.replacement, snapshot, replace(assuming, spread_like=new))
         self._reasons: Counter[str] = Counter()
 
     def why_not(self, node: Node) -> str:
         planned = [other for other in self._company if other.node == node.name]
-        return self._unready or (self._misfits(node, footprint(planned)) if planned else self._misfits(node))
+        return self._unready or (self._checker(node, footprint(planned)) if planned else self._checker(node))
 
     def among(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """Those that have room, read only as far as needed."""
         if isinstance(nodes, Lineup) and not self._company:
-            nodes = nodes.sifted(self._misfits, self._reasons)
+            nodes = nodes.sifted(self._checker, self._reasons)
         for node in () if self._unready else nodes:
             if node.name != self._leaving:
                 if reason := self.why_not(node):
@@ -69,7 +69,7 @@ class Search:
 
     def allows_any(self, nodes: Iterable[Node]) -> bool:
         """Whether one would do if it had room."""
-        return any(node.name != self._leaving and not self._misfits.barred_from(node) for node in nodes)
+        return any(node.name != self._leaving and not self._checker.barred_from(node) for node in nodes)
 
     def no_room(self) -> Obstacle:
         """After `among` has found nothing: the three most common reasons, by the number of nodes."""
@@ -80,7 +80,7 @@ class Search:
         return Obstacle(NO_ROOM, self._unready or f"No room: {'; '.join(parts) or 'there is no other node'}")
 
 
-def misfit_in(
+def fit_error_in(
     reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool, job: PodMigrationJob = _ANY_JOB
 ) -> str:
     """Why the replacement could not run in room that is held. A hold shows neither its labels nor its volumes."""

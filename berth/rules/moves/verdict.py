@@ -9,7 +9,7 @@ from itertools import islice
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import CORDON, Node
-from berth.api.eviction import Policy
+from berth.api.eviction import EvictionPolicy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.meta import Metadata
 from berth.api.pod import Pod
@@ -19,12 +19,12 @@ from berth.api.workloads import Job
 from berth.rules import wakeups
 from berth.rules.moves.admission import admission_obstacle, unchecked, write_obstacle
 from berth.rules.moves.budgets import budget_obstacle
-from berth.rules.moves.destination import lack_of_life
-from berth.rules.moves.eligibility import forbiddance, policy_for
-from berth.rules.moves.limits import Flight, over_a_limit, unavailability
+from berth.rules.moves.destination import not_alive
+from berth.rules.moves.eligibility import policy_for, refusal_to_move
+from berth.rules.moves.limits import MoveInFlight, over_a_limit, unavailability
 from berth.rules.moves.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
-from berth.rules.moves.quota import hold_over_quota, quota_obstacle, quota_stakes
-from berth.rules.moves.search import Search, misfit_in
+from berth.rules.moves.quota import hold_over_quota, quota_locks, quota_obstacle
+from berth.rules.moves.search import Search, fit_error_in
 from berth.rules.moves.spares import spare_for
 from berth.rules.moves.template import makes_its_own
 from berth.rules.placement.restriction import Assuming
@@ -54,7 +54,7 @@ class Verdict:
     """Some of the nodes that have room, the likeliest first."""
     gap: bool = False
     """Whether its workload, or a Service that selects it, would be without a Ready pod for a time."""
-    stakes: Sequence[str] = ()
+    locks: Sequence[str] = ()
     """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
     unchecked: Sequence[str] = ()
     """What it had to take on trust."""
@@ -92,7 +92,7 @@ def judge(
     now: datetime,
     config: Config,
     *,
-    beside: Sequence[Flight] = (),
+    beside: Sequence[MoveInFlight] = (),
     among: Iterable[Node] | Reservation | None = None,
     most: int = 1,
     or_spare: bool = False,
@@ -102,8 +102,8 @@ def judge(
     Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
     Whoever offers all the nodes says `or_spare`.
     """
-    move = Flight.of(job) if job.under_way else asked_by(job, pod, snapshot)
-    if refusal := forbiddance(job, pod, snapshot, now, config.protections):
+    move = MoveInFlight.of(job) if job.under_way else asked_by(job, pod, snapshot)
+    if refusal := refusal_to_move(job, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
     if over := hold_over_quota(job, pod, beside, snapshot):
         return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
@@ -114,7 +114,7 @@ def judge(
 
     replaced = not job.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
     second_copy = replaced and move.mode == SURGE
-    heeds_budgets = policy_for(job, pod, config.migration) is Policy.EVICTION
+    heeds_budgets = policy_for(job, pod, config.migration) is EvictionPolicy.EVICTION
     fitting, no_room = _room(move, pod, snapshot, among, most)
     if (
         spare := spare_for(job, pod, move.mode, snapshot)
@@ -123,10 +123,10 @@ def judge(
     ):
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
-        no_room = no_room or lack_of_life(among, snapshot, now)
+        no_room = no_room or not_alive(among, snapshot, now)
     # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
     frees_budget = second_copy and (pod.ready or job.spec.mode == SURGE)
-    quotas = quota_stakes(pod, snapshot, second_copy=second_copy) if replaced else []
+    quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
     return Verdict(
         move.mode,
         successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
@@ -135,7 +135,7 @@ def judge(
         room=None if job.evicts_unchecked else no_room,
         fitting=fitting,
         gap=leaves_a_gap(move.mode, pod, snapshot),
-        stakes=[*quotas, *_retries(move), *_last_pods(move, pod, snapshot)],
+        locks=[*quotas, *_retries(move), *_last_pods(move, pod, snapshot)],
         unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _may_return(pod, snapshot),
         spare=spare.name if spare else "",
     )
@@ -161,9 +161,9 @@ def judge_aftermath(
     )
 
 
-def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Flight:
+def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> MoveInFlight:
     """The move as it would be if it started now."""
-    move = Flight.asked_by(job, pod, snapshot)
+    move = MoveInFlight.asked_by(job, pod, snapshot)
     if move.mode == SURGE and job.spec.mode == AUTO:
         quota = quota_obstacle(pod, snapshot, second_copy=True)
         if quota and not quota.passes:
@@ -175,7 +175,7 @@ def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
     return left_without_a_pod(pod, snapshot, surge=mode == SURGE) is not None
 
 
-def _successor(move: Flight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+def _successor(move: MoveInFlight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
     """A job always waits for its workload and that one's pods."""
     return _first(
         _lack(pod, snapshot, removal),
@@ -198,7 +198,7 @@ def _lack(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
     )
 
 
-def _way_back(move: Flight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+def _way_back(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     """Only a gate lets Berth steer the replacement. Without one, it would take the room on the pod's own node."""
     why = "no room is held for it" if move.mode == EVICT_DIRECTLY else gets_no_gate(pod.namespace, snapshot)
     if not why or move.job.may_return or (node := snapshot.nodes.get(pod.node)) is None:
@@ -231,11 +231,11 @@ def _may_return(pod: Pod, snapshot: Snapshot) -> list[str]:
     ]
 
 
-def _retries(move: Flight) -> list[str]:
+def _retries(move: MoveInFlight) -> list[str]:
     return [move.workload.uid] if workload_kind(move.workload) is Job else []
 
 
-def _last_pods(move: Flight, pod: Pod, snapshot: Snapshot) -> list[str]:
+def _last_pods(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> list[str]:
     """Two moves could each count on the other's pod to keep a workload or a Service up."""
     no_gap = keys.NO_GAP in move.job.annotations
     if not move.job.under_way or (move.mode == SURGE and not no_gap):
@@ -244,7 +244,7 @@ def _last_pods(move: Flight, pod: Pod, snapshot: Snapshot) -> list[str]:
 
 
 def _room(
-    move: Flight, pod: Pod, snapshot: Snapshot, among: Iterable[Node] | Reservation | None, most: int
+    move: MoveInFlight, pod: Pod, snapshot: Snapshot, among: Iterable[Node] | Reservation | None, most: int
 ) -> tuple[list[str], Obstacle | None]:
     if among is None:
         return [], None
@@ -253,7 +253,7 @@ def _room(
         if among is None or not among.node:
             return [], None
     if isinstance(among, Reservation):
-        if why := misfit_in(among, pod, snapshot, surge=move.mode == SURGE):
+        if why := fit_error_in(among, pod, snapshot, surge=move.mode == SURGE):
             message = f"The pod stays for now: its replacement could not run on node {among.node}, as {why}"
             return [], Obstacle(HOLD_UNFIT, message)
         return [among.node], None

@@ -19,7 +19,7 @@ from berth.rules.placement.volumes import storage_of
 from berth.rules.snapshot import Snapshot
 
 
-def driver_misfit(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming) -> str:
+def driver_error(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming) -> str:
     """Why the node could not give the pod its volumes; empty if it could."""
     if node.name in assuming.starting:
         return _attach_limit_exceeded(pod, node.name, snapshot, assuming)
@@ -101,9 +101,9 @@ def _ahead_on(node: Node, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
         job = snapshot.job_using(reservation)
         return not (job and job.move.intent_time), oldest_first(reservation)
 
-    own = (assuming.reservation, pod.uid, pod.claim and pod.claim.reservation)
+    own = (assuming.reservation, pod.uid, pod.allocation and pod.allocation.reservation)
     ahead = takewhile(lambda each: each.uid not in own, sorted(snapshot.reservations_on(node.name), key=turn))
-    return (each for each in ahead if not any(owner.node for owner in snapshot.claimants(each.uid)))
+    return (each for each in ahead if not any(owner.node for owner in snapshot.allocated_pods(each.uid)))
 
 
 def capacities_after(pod: Pod, node: Node, snapshot: Snapshot) -> Iterator[CSIStorageCapacity]:

@@ -6,13 +6,13 @@ from functools import partial
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.quantity import format_quantity
 from berth.api.reservation import Reservation
 from berth.api.room import Room, slots
 from berth.api.selectors import NodeSelector, untolerated
 from berth.rules.placement.disks import disk_conflict, inline_disks
-from berth.rules.placement.drivers import driver_misfit
+from berth.rules.placement.drivers import driver_error
 from berth.rules.placement.restriction import Assuming, Restriction
 from berth.rules.placement.topology import own_node_rules, selects, topology_restrictions
 from berth.rules.placement.volumes import needs_a_driver, volume_restrictions
@@ -23,14 +23,14 @@ _NOTHING = Room()
 _SILENT = "the kubelet has stopped renewing its Lease"
 
 
-def misfit(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> str:
+def fit_error(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> str:
     """Why the pod cannot run on the node; empty if it can."""
     node = snapshot.nodes.get(node_name)
-    return Misfits(pod, snapshot, assuming)(node) if node else f"node {node_name} is gone"
+    return FitChecker(pod, snapshot, assuming)(node) if node else f"node {node_name} is gone"
 
 
-class Misfits:
-    """`misfit` for many nodes: what does not depend on the node is worked out once."""
+class FitChecker:
+    """`fit_error` for many nodes: what does not depend on the node is worked out once."""
 
     def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
         floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
@@ -49,7 +49,7 @@ class Misfits:
             return why
         if conflict := disk_conflict(pod, assuming.present(snapshot.pods_on(node.name))):
             return f"pod {conflict[1].key} has its disk {conflict[0].name}"
-        return driver_misfit(pod, node, snapshot, assuming)
+        return driver_error(pod, node, snapshot, assuming)
 
     def volumes_aside(self, node: Node, planned: Room = _NOTHING) -> str:
         """Whatever volumes the node has attached, or could provide."""
@@ -81,7 +81,7 @@ def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restr
 
 def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
     """Those that do not depend on where other pods are."""
-    own, silent = own_node_rules(pod), sorted(pulse.name for pulse in snapshot[Pulse] if pulse.silent)
+    own, silent = own_node_rules(pod), sorted(stale.name for stale in snapshot[StaleLease] if stale.silent)
     return [
         *([Restriction(NodeSelector.named("NotIn", *silent), _SILENT)] if silent else []),
         *([] if own is None else [Restriction(own, "its node selector or affinity does not match")]),
@@ -98,8 +98,8 @@ def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
         or any(map(needs_a_driver, pod.spec.volumes))
     ):
         return True
-    repellers = snapshot.pods_repelling_from(pod.namespace)
-    return any(selects(term, other, pod, snapshot) for other in repellers for term in other.spec.repulsions)
+    repellers = snapshot.pods_with_anti_affinity_to(pod.namespace)
+    return any(selects(term, other, pod, snapshot) for other in repellers for term in other.spec.required_anti_affinity)
 
 
 def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
@@ -138,15 +138,15 @@ def used_on(node_name: str, snapshot: Snapshot) -> Room:
     return snapshot.memo_on(node_name).once("used", lambda: footprint(pods)) if pods else _NOTHING
 
 
-def place(pod: Pod, snapshot: Snapshot) -> None:
+def add_pod(pod: Pod, snapshot: Snapshot) -> None:
     """For a snapshot of the caller's own. Unlike `put`, it spares the node's other pods being added up again."""
     used = used_on(pod.node, snapshot) + footprint([pod])
     snapshot.put(pod)
     snapshot.memo_on(pod.node).once("used", lambda: used)
 
 
-def displace(pod: Pod, snapshot: Snapshot) -> None:
-    """The reverse of `place`. A host port cannot be subtracted, as a pod that stays may have it too."""
+def remove_pod(pod: Pod, snapshot: Snapshot) -> None:
+    """The reverse of `add_pod`. A host port cannot be subtracted, as a pod that stays may have it too."""
     used, freed = used_on(pod.node, snapshot), footprint([] if pod.finished else [pod])
     snapshot.pods.remove(pod.key)
     if not freed.ports:

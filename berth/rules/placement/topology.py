@@ -63,7 +63,7 @@ def selected_by(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming)
 
 def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     yield from _affinity(pod, snapshot, assuming)
-    if assuming.overlapping and pod.spec.attractions:
+    if assuming.overlapping and pod.spec.required_affinity:
         yield from _affinity(pod, snapshot, replace(assuming, gone=assuming.gone | {assuming.overlapping.uid}))
     yield from _keeping_apart(pod, snapshot, assuming)
     if crowded := _closed_by_nominees(pod, snapshot, assuming):
@@ -75,7 +75,7 @@ def _closed_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> lis
     floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
     rivals: dict[str, list[Pod]] = {}
     for other in assuming.present(snapshot.all_nominees()):
-        matters = pod.spec.depends_on_other_pods or other.spec.repulsions
+        matters = pod.spec.depends_on_other_pods or other.spec.required_anti_affinity
         if matters and other.spec.priority >= floor and other.uid != pod.uid:
             node = other.status.nominated_node_name
             rivals.setdefault(node, []).append(structs.replace(other, spec=structs.replace(other.spec, node_name=node)))
@@ -103,10 +103,10 @@ def has_its_company(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> bool:
 
 def topology_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
     def repels(other: Pod) -> bool:
-        return any(selects(term, other, pod, snapshot) for term in other.spec.repulsions)
+        return any(selects(term, other, pod, snapshot) for term in other.spec.required_anti_affinity)
 
-    yield from (wakeups.on_repellers(repels, namespace) for namespace in (pod.namespace, ANY_NAMESPACE))
-    terms = pod.spec.attractions + pod.spec.repulsions
+    yield from (wakeups.on_anti_affinity(repels, namespace) for namespace in (pod.namespace, ANY_NAMESPACE))
+    terms = pod.spec.required_affinity + pod.spec.required_anti_affinity
 
     def counts(other: Pod) -> bool:
         spreads = [selector_of(spread, pod) for spread in pod.spec.hard_spreads if other.namespace == pod.namespace]
@@ -128,7 +128,7 @@ def _domains(pods: Iterable[Pod], topology_key: str, snapshot: Snapshot) -> tupl
 
 
 def _affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
-    terms = pod.spec.attractions
+    terms = pod.spec.required_affinity
     if not terms:
         return
     # The scheduler counts only the pods that satisfy every term, and lets the first of a group start anywhere.
@@ -145,7 +145,7 @@ def _affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Rest
 
 
 def _anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
-    for term in pod.spec.repulsions:
+    for term in pod.spec.required_anti_affinity:
         if taken := _domains(selected_by(term, pod, snapshot, assuming), term.topology_key, snapshot):
             yield Restriction(
                 NodeSelector.labelled(Requirement(term.topology_key, "NotIn", taken)),
@@ -161,9 +161,9 @@ def can_carry(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming) -
 
 def _others_anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     repelling: dict[str, list[Pod]] = {}
-    for other in (*snapshot.pods_repelling_from(pod.namespace), *assuming.company):
+    for other in (*snapshot.pods_with_anti_affinity_to(pod.namespace), *assuming.company):
         if other.uid not in assuming.gone and other.uid != pod.uid:
-            for term in other.spec.repulsions:
+            for term in other.spec.required_anti_affinity:
                 if selects(term, other, pod, snapshot):
                     repelling.setdefault(term.topology_key, []).append(other)
     for key, others in sorted(repelling.items()):

@@ -32,7 +32,7 @@ from berth.rules.planners.packing.sizes import Sizes
 from berth.rules.reservations.offers import STUCK_AFTER
 from berth.rules.reservations.ungated import gets_no_gate
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import is_part_of_its_node, wish_to_be_kept
+from berth.rules.workloads.protections import belongs_to_its_node, wish_to_be_kept
 from berth.rules.workloads.replacement import as_recreated
 
 
@@ -67,7 +67,7 @@ class Consolidation(NamedTuple):
     """What more nodes might be freed without."""
 
 
-def consolidate(
+def plan_consolidation(
     snapshot: Snapshot,
     wishes: Wishes,
     now: datetime,
@@ -137,7 +137,7 @@ def planned_moves(moves: Sequence[Move]) -> tuple[PlannedMove, ...]:
 
 def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
     items = items_on(node, snapshot, options, config.protections)
-    return [item for item in items if item.pod.active and not is_part_of_its_node(item.pod)]
+    return [item for item in items if item.pod.active and not belongs_to_its_node(item.pod)]
 
 
 def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: datetime) -> Iterator[str]:
@@ -163,7 +163,7 @@ def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config
             or _could_stray(pod, planner)
         ):
             yield obstacle
-        elif not planner.has_a_gap(pod):
+        elif not planner.has_room_elsewhere(pod):
             slack, unrequested = " beyond --keep-free" * bool(wishes.keep_free), planner.sizes.use.beyond_requests(pod)
             size = f"{pod.room + unrequested}{' by its measured use' * bool(unrequested)}"
             yield f"Pod {pod.key} needs {size}, and no other node that it may use has that free{slack}"
@@ -179,7 +179,7 @@ def _could_stray(pod: Pod, planner: Planner) -> str:
         return f"Pod {pod.key} tolerates a cordon, and nothing could keep its replacement off the freed nodes: {why}"
     if unrequested := sizes.use.beyond_requests(new):
         admitted = sizes.allowed_for(planner.shape(pod)) & (sizes.unrequested >= sizes.of(new.room)).all(axis=1)
-        admitted[sizes.place_of[pod.node]] = False
+        admitted[sizes.index_of[pod.node]] = False
         too_full = admitted & (np.maximum(sizes.allocatable - sizes.used, 0) < sizes.of(unrequested)).any(axis=1)
         if too_full.any():
             node = sizes.nodes[int(too_full.argmax())].name
@@ -203,21 +203,21 @@ def _to_be_left(
     among: Flags, pods_on: Mapping[str, Sequence[Pod]], planner: Planner, keep_free: float
 ) -> Iterator[Limit]:
     sizes = planner.sizes
-    places, in_use = [sizes.place_of[node] for node in pods_on], among.astype(float)
-    yield Limit(in_use[places], max(in_use.sum() - 1, 0))
+    indexes, in_use = [sizes.index_of[node] for node in pods_on], among.astype(float)
+    yield Limit(in_use[indexes], max(in_use.sum() - 1, 0))
     if keep_free:
         spare = ((1 - keep_free) * sizes.allocatable - sizes.used) * in_use[:, None]
         moved = np.array([sizes.total(map(planner.shape, pods)) for pods in pods_on.values()])
         for column in (n for n, name in enumerate(sizes.resources) if name in ("cpu", "memory") or "/" in name):
             if sizes.allocatable[among, column].any():
-                weights = (spare[places] + moved.reshape(spare[places].shape))[:, column]
+                weights = (spare[indexes] + moved.reshape(spare[indexes].shape))[:, column]
                 yield Limit(weights, max(spare[:, column].sum(), 0))
 
 
 def _one_of_each(groups: Collection[frozenset[str]], candidates: Collection[str], sizes: Sizes) -> Iterator[Limit]:
     """Of each group of nodes, one stays open."""
     for group in sorted(groups, key=sorted):
-        open_ = {name for name in group if name in sizes.place_of and sizes.takes_pods[sizes.place_of[name]]}
+        open_ = {name for name in group if name in sizes.index_of and sizes.takes_pods[sizes.index_of[name]]}
         if open_ and all(name in candidates for name in open_):
             yield Limit(np.array([name in open_ for name in candidates], float), len(open_) - 1)
 

@@ -11,7 +11,7 @@ from berth.api.core import ResourceQuota
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.rules.moves.forecast import CHOICES, Forecast
-from berth.rules.moves.spares import places_for
+from berth.rules.moves.spares import spares_for
 from berth.rules.moves.verdict import Verdict
 from berth.rules.placement.fit import footprint, needs_more_than_room, used_on
 from berth.rules.planners.drain import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, may_give_up
@@ -165,7 +165,7 @@ def _in_batches(
 def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
     items = in_queue_order(items_on(node, snapshot, options, config.protections))
     moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
-    return sorted(moving, key=lambda item: (item.unheld, bool(places_for(item.pod, snapshot))))
+    return sorted(moving, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
 
 
 def _carry_out(forecast: Forecast, steps: list[_Step]) -> None:
@@ -177,8 +177,8 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
     """Each pod takes the emptiest node in its turn, unless the planner finds room for more of them."""
 
     def tried(groups: list[list[Item]], destinations: Mapping[str, str]) -> list[_Step]:
-        places = {key: place for place, key in enumerate(destinations)}
-        groups = [sorted(items, key=lambda item: places.get(item.pod.key, len(places))) for items in groups]
+        indexes = {key: index for index, key in enumerate(destinations)}
+        groups = [sorted(items, key=lambda item: indexes.get(item.pod.key, len(indexes))) for items in groups]
         with forecast.trial():
             return [step for items in groups for step in _play(forecast, items, options, destinations)]
 

@@ -37,8 +37,8 @@ class _Drains:
         pods = [item.pod for item in items if item.job and not planner.obstacle(item.pod)]
         shapes = list(map(planner.shape, pods))
         # Arithmetic settles most nodes of a large cluster, and is much quicker than a packing.
-        elsewhere = sizes.free[sizes.takes_pods].sum(axis=0) - sizes.free[sizes.place_of[node]]
-        if not all(map(planner.has_a_gap, pods)) or (pods and (sizes.total(shapes) > elsewhere.clip(0)).any()):
+        elsewhere = sizes.free[sizes.takes_pods].sum(axis=0) - sizes.free[sizes.index_of[node]]
+        if not all(map(planner.has_room_elsewhere, pods)) or (pods and (sizes.total(shapes) > elsewhere.clip(0)).any()):
             return False
-        ample = all(len(sizes.gaps_for(shape)) > max(len(pods), _AMPLE_NODES) for shape in set(shapes))
+        ample = all(len(sizes.targets_for(shape)) > max(len(pods), _AMPLE_NODES) for shape in set(shapes))
         return ample or not planner.rehouse(pods, [node]).homeless

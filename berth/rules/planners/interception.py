@@ -28,9 +28,9 @@ from berth.rules.moves.callers import (
     waits_for_a_person,
 )
 from berth.rules.moves.doom import last_moment
-from berth.rules.moves.eligibility import forbiddance
+from berth.rules.moves.eligibility import refusal_to_move
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import is_part_of_its_node
+from berth.rules.workloads.protections import belongs_to_its_node
 
 # Longer than any evicting tool waits between two attempts.
 _RETRY_WINDOW = timedelta(seconds=60)
@@ -69,7 +69,7 @@ class Attempt:
     grace_seconds: int | None = None
     requested_by: str = ""
     """As the Eviction's annotation has it."""
-    claim: NodeClaim | None = None
+    node_claim: NodeClaim | None = None
     """That of the pod's node."""
     expired: bool = False
     """It came by a path that no longer vouches for it, so it starts no move."""
@@ -120,12 +120,12 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
     if snapshot.paused:
         return Reply(Answer.LET_THROUGH, "Paused", "Berth is paused")
     node = snapshot.nodes.get(pod.node)
-    doom = last_moment(pod, node, attempt.claim, config.interception) if node else None
+    doom = last_moment(pod, node, attempt.node_claim, config.interception) if node else None
     if doom and now >= doom[0]:
         return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {doom[1]}")
-    if not has_leader and not is_part_of_its_node(pod):
+    if not has_leader and not belongs_to_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
-    if attempt.expired and not is_part_of_its_node(pod):
+    if attempt.expired and not belongs_to_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
     return _by_its_move(attempt, doom[0] if doom else None, snapshot, now, config)
 
@@ -167,7 +167,7 @@ def memory_span(config: Config) -> timedelta:
 
 def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
     """A pod that is part of its node needs no room, and to refuse it would only keep the node."""
-    if blocks(pod.namespace, snapshot) and not is_part_of_its_node(pod):
+    if blocks(pod.namespace, snapshot) and not belongs_to_its_node(pod):
         return Reply(Answer.HOLD_OFF, "Blocked", f"{_blocks_it(pod.namespace)}: {trouble}. {remedy}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
 
@@ -198,7 +198,7 @@ def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime,
     manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
     exempt = f"Label the pod {keys.INTERCEPT}=false to evict it all the same"
     # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
-    if obstacle := forbiddance(read_job(manifest), pod, snapshot, now, config.protections):
+    if obstacle := refusal_to_move(read_job(manifest), pod, snapshot, now, config.protections):
         return _unmoved(pod, snapshot, "Unmovable", obstacle.message, exempt)
     if closed := next((cap for cap in caps if not cap.most), None):
         return _unmoved(pod, snapshot, "Capped", f"interception.{closed.key} is 0", exempt)

@@ -19,7 +19,7 @@ from berth.api.room import Room, slots
 from berth.api.selectors import NodeSelector
 from berth.rules.moves.asking import job_for
 from berth.rules.moves.forecast import Forecast
-from berth.rules.placement.fit import footprint, misfit
+from berth.rules.placement.fit import fit_error, footprint
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import selects
 from berth.rules.placement.volumes import volumes_not_ready
@@ -51,7 +51,7 @@ class RoomPlan(NamedTuple):
     why: Sequence[str]
 
 
-def make_room(
+def plan_room(
     pods: Sequence[Pod],
     snapshot: Snapshot,
     now: datetime,
@@ -143,7 +143,7 @@ def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort, use: Measur
 
 def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -> str:
     """To its making way, beyond what the verdict says of any move."""
-    home = snapshot.reservation_by_uid(pod.claim.reservation) if pod.claim else None
+    home = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
     if pod.hold_role or pod.demand or (home and home.live):
         return f"The room of pod {pod.key} belongs to a Reservation"
     if snapshot.pods.get(pod.key) is not pod or not pod.active or snapshot.open_job_for(pod):
@@ -174,18 +174,20 @@ def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
 
 
 def _too_few_domains(pod: Pod, pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
-    for term in pod.spec.repulsions:
-        apart = [p for p in pods if term in p.spec.repulsions and selects(term, pod, p, planner.forecast.world)]
+    for term in pod.spec.required_anti_affinity:
+        apart = [
+            p for p in pods if term in p.spec.required_anti_affinity and selects(term, pod, p, planner.forecast.world)
+        ]
         if len(apart) > 1 and pod is apart[0]:
             allowed = np.flatnonzero(np.any([planner.sizes.open_to(each) for each in apart], axis=0))
-            domains = {planner.sizes.nodes[gap].labels.get(term.topology_key) for gap in allowed}
+            domains = {planner.sizes.nodes[target].labels.get(term.topology_key) for target in allowed}
             if None not in domains and len(domains) < len(apart):
                 each = f"each need a {term.topology_key} of their own, and there are {len(domains)}"
                 yield f"The cluster lacks nodes: {len(apart)} pods {each}"
 
 
 def _open(pod: Pod, sizes: Sizes) -> list[Node]:
-    return [sizes.nodes[gap] for gap in np.flatnonzero(sizes.open_to(pod))]
+    return [sizes.nodes[target] for target in np.flatnonzero(sizes.open_to(pod))]
 
 
 def _free_of(pods: Sequence[Pod], sizes: Sizes) -> Room:
@@ -211,5 +213,5 @@ def _near_misses(pod: Pod, planner: Planner, objection: Callable[[Pod], str]) ->
     for node in sorted(large, key=lambda node: len(world.pods_on(node.name)))[:_MOST_NODES_TO_EXPLAIN]:
         there = sorted(world.pods_on(node.name), key=lambda other: (-other.room["cpu"], other.key))
         pins = {other.uid: why for other in there if (why := pin(other))}
-        if misfit(pod, node.name, world, Assuming({other.uid for other in there if other.uid not in pins})) and pins:
+        if fit_error(pod, node.name, world, Assuming({other.uid for other in there if other.uid not in pins})) and pins:
             yield f"On node {node.name}: {next(iter(pins.values()))}"

@@ -11,7 +11,7 @@ from berth.api.podspec import PodTerm, Spread
 from berth.api.room import Room
 from berth.rules.placement.fit import footprint
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import is_part_of_its_node
+from berth.rules.workloads.protections import belongs_to_its_node
 from berth.rules.workloads.replacement import as_recreated, at_least, replacement_of
 from berth.rules.workloads.rollouts import Rollout, missing_replicas, rollouts, surging_daemons
 
@@ -36,7 +36,7 @@ class Need(NamedTuple):
 def needs_in(world: Snapshot) -> Iterator[Need]:
     for pod in sorted((pod for pod in world.pods if pod.unscheduled), key=lambda pod: pod.key):
         # Nominees are counted on their nodes already, and so is the room of a pod that has claimed a Reservation.
-        if not (pod.status.nominated_node_name or pod.claim or pod.demand or is_part_of_its_node(pod)):
+        if not (pod.status.nominated_node_name or pod.allocation or pod.demand or belongs_to_its_node(pod)):
             yield Need(f"Pending pod {pod.key}", _stand_in(pod, pod.key), lasting=True)
     for workload, model, count in missing_replicas(world):
         what, new = f"the missing replicas of {workload.kind} {workload.key}", as_recreated(model, world)
@@ -85,8 +85,10 @@ def _of_the_next_revision(pod: Pod) -> Pod:
     if spec.depends_on_other_pods:
         affinity = replace(
             spec.affinity,
-            pod_affinity=replace(spec.affinity.pod_affinity, required=tuple(map(renewed, spec.attractions))),
-            pod_anti_affinity=replace(spec.affinity.pod_anti_affinity, required=tuple(map(renewed, spec.repulsions))),
+            pod_affinity=replace(spec.affinity.pod_affinity, required=tuple(map(renewed, spec.required_affinity))),
+            pod_anti_affinity=replace(
+                spec.affinity.pod_anti_affinity, required=tuple(map(renewed, spec.required_anti_affinity))
+            ),
         )
         spec = replace(spec, affinity=affinity, topology_spread_constraints=tuple(map(renewed, spec.hard_spreads)))
     return Pod(replace(pod.metadata, labels=pod.labels | marks), spec)

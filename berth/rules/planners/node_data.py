@@ -13,7 +13,7 @@ from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.rules.placement.topology import own_node_rules
 from berth.rules.placement.volumes import storage_of
 from berth.rules.snapshot import Snapshot
-from berth.rules.workloads.protections import is_part_of_its_node, local_data, protections
+from berth.rules.workloads.protections import belongs_to_its_node, local_data, protections
 from berth.rules.workloads.rollouts import without_pods
 
 _NAME = "metadata.name"
@@ -47,7 +47,7 @@ class NodeData:
         """Why it must not be emptied. `left_behind_by` answers for the pods that run there."""
         yield from self._pins.get(node, ())
         for pod in self._snapshot.all_pods_on(node):
-            if pod.finished and not is_part_of_its_node(pod):  # A CronJob's next run will look for the data.
+            if pod.finished and not belongs_to_its_node(pod):  # A CronJob's next run will look for the data.
                 why = left_behind_by(replace(pod, status=PodStatus()), self._snapshot, self._config)
                 yield from [f"Pod {pod.key} has finished, but {why}"] if why else ()
 

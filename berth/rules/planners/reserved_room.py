@@ -13,7 +13,7 @@ from berth.rules.moves.obstacle import RESERVED_ROOM, Obstacle
 from berth.rules.moves.search import Search
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations.ledger import Ledger, share
-from berth.rules.reservations.reservation_status import PASSING, shortcoming
+from berth.rules.reservations.reservation_status import PASSING, unmet_condition
 from berth.rules.reservations.standin import StandIn, stand_in_for
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.replacement import container_for, replacement_of
@@ -30,9 +30,9 @@ def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:
 def is_seeking(hold: Pod, snapshot: Snapshot) -> bool:
     """For a hold on a cordoned node: whether it is yet to turn out if another node has the room."""
     reservation = snapshot.reservation_by_uid(hold.holds_for) if keeps_reserved_room(hold, snapshot) else None
-    if reservation is None or snapshot.claimants(reservation.uid):
+    if reservation is None or snapshot.allocated_pods(reservation.uid):
         return False
-    return (cause := shortcoming(reservation)) is None or cause.reason in PASSING
+    return (cause := unmet_condition(reservation)) is None or cause.reason in PASSING
 
 
 def is_spare(hold: Pod, snapshot: Snapshot) -> bool:

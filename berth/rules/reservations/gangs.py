@@ -21,7 +21,7 @@ from berth.api.room import Room, slots
 from berth.api.storage import PersistentVolumeClaim
 from berth.api.times import EPOCH
 from berth.rules import wakeups
-from berth.rules.placement.fit import Misfits, footprint
+from berth.rules.placement.fit import FitChecker, footprint
 from berth.rules.placement.volumes import volumes_not_ready
 from berth.rules.plan import Action, Plan, Refresh, annotate, independently, without_figures
 from berth.rules.reservations import reservation_status as status
@@ -94,13 +94,13 @@ def _awaits_a_drain(members: _Gang, snapshot: Snapshot) -> bool:
 
 def _has_started(members: _Gang, snapshot: Snapshot) -> bool:
     """The other workers are then on their way, and need what is left."""
-    return any(member.status.phase == SUCCEEDED or snapshot.claimants(member.uid) for member in members)
+    return any(member.status.phase == SUCCEEDED or snapshot.allocated_pods(member.uid) for member in members)
 
 
 def _longest_stuck(members: _Gang) -> tuple[datetime, str] | None:
     """Since when and why one has gone without room that it seemed to have. Time spent out of turn does not count."""
     turn = max(member.gang_state.since or EPOCH for member in members)
-    causes = ((member, status.shortcoming(member)) for member in members if member.gang_state.step)
+    causes = ((member, status.unmet_condition(member)) for member in members if member.gang_state.step)
     return min(
         (
             (max(cause.last_transition_time or EPOCH, turn), f"Reservation {member.name}: {cause.message}")
@@ -136,7 +136,7 @@ class _Seats:
 
     def find(self, member: Reservation, count: int) -> str:
         """For so many like it. Returns why not."""
-        stand_in, nodes, place = stand_in_for(Ledger.of(member, self._snapshot), self._snapshot), self._nodes, 0
+        stand_in, nodes, index = stand_in_for(Ledger.of(member, self._snapshot), self._snapshot), self._nodes, 0
         pod, why_not = stand_in.pod, None
         if why := volumes_not_ready(pod, self._snapshot):
             return why
@@ -145,14 +145,14 @@ class _Seats:
                 # A seeker outranks no pod that is nominated.
                 company = (*stand_in.assuming.company, *self.taken)
                 assuming = replace(stand_in.assuming, gone=self._gone, company=company, rivals_from=None)
-                why_not = Misfits(pod, self._snapshot, assuming)
-            onwards = (n % len(nodes) for n in range(place, place + len(nodes)))
-            if (place := next((n for n in onwards if not why_not(nodes[n], self._planned[nodes[n].name])), -1)) < 0:
+                why_not = FitChecker(pod, self._snapshot, assuming)
+            onwards = (n % len(nodes) for n in range(index, index + len(nodes)))
+            if (index := next((n for n in onwards if not why_not(nodes[n], self._planned[nodes[n].name])), -1)) < 0:
                 last = nodes and f"on node {nodes[0].name}, {why_not(nodes[0], self._planned[nodes[0].name])}"
                 return last or "there is no node"
             identity = structs.replace(pod.metadata, uid=f"{pod.uid}-{number}")
-            self.taken.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[place].name)))
-            self._planned[nodes[place].name] += footprint([pod])
+            self.taken.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[index].name)))
+            self._planned[nodes[index].name] += footprint([pod])
         return ""
 
 

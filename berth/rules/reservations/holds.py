@@ -47,12 +47,12 @@ def seeker(
 ) -> Json:
     """The hold that looks for a node, at a priority that outranks nobody."""
     pod, reservation = stand_in.pod, ledger.reservation
-    carried = [term for term in pod.spec.repulsions if can_carry(term, pod, snapshot, stand_in.assuming)]
+    carried = [term for term in pod.spec.required_anti_affinity if can_carry(term, pod, snapshot, stand_in.assuming)]
     affinity = Affinity(
         NodeAffinity(nodes, pod.spec.affinity.node_affinity.preferred if preferred is None else preferred),
         PodAffinity(preferred=_preferences(pod.spec.affinity.pod_affinity.preferred, pod)),
         PodAffinity(
-            _repulsions(carried, pod.spec.repulsions, pod, snapshot),
+            _anti_affinity(carried, pod.spec.required_anti_affinity, pod, snapshot),
             _preferences((*pod.spec.affinity.pod_anti_affinity.preferred, *_soft_spread(pod)), pod),
         ),
     )
@@ -74,8 +74,8 @@ def keeper(
     """The hold that only system-critical pods can preempt. It takes room over, or free room on a `planned` node."""
     pod, node = stand_in.pod, planned or ledger.reservation.node
     # An owner brings its own anti-affinity, and a keeper's would repel the owner.
-    terms = () if ledger.staying else pod.spec.repulsions
-    gone = {other.uid for other in (*ledger.holds, *ledger.claimants)}
+    terms = () if ledger.staying else pod.spec.required_anti_affinity
+    gone = {other.uid for other in (*ledger.holds, *ledger.allocated_pods)}
     present = replace(stand_in.assuming, gone=gone, overlapping=None)
 
     def satisfied(term: PodTerm) -> bool:
@@ -86,7 +86,7 @@ def keeper(
     carried = [term for term in terms if satisfied(term)]
     affinity = Affinity(
         NodeAffinity(NodeSelector.named("In", node)),
-        pod_anti_affinity=PodAffinity(_repulsions(carried, carried, pod, snapshot)),
+        pod_anti_affinity=PodAffinity(_anti_affinity(carried, carried, pod, snapshot)),
     )
     manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
     manifest["spec"] |= {
@@ -124,7 +124,7 @@ def probe(reservation_uid: str, config: HoldConfig) -> Json:
 
 def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Json:
     reservation = ledger.reservation
-    place = 1 + max((int(n) for hold in ledger.holds if (n := hold.name.rpartition("-")[2]).isdecimal()), default=-1)
+    index = 1 + max((int(n) for hold in ledger.holds if (n := hold.name.rpartition("-")[2]).isdecimal()), default=-1)
     labels = {_mirrored(key): value for key, value in pod.labels.items()}
     labels |= {keys.HOLD_ROLE: role, keys.HOLD_RESERVATION: reservation.uid, keys.HOLD_OWNER_NAMESPACE: pod.namespace}
     spec = _pause(room, config) | {"affinity": to_json(affinity), "tolerations": to_json(pod.spec.tolerations)}
@@ -132,7 +132,7 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
     if pod.spec.scheduler_name and (pod.spec.scheduler_name != "koord-scheduler" or reservation.maker_uid):
         spec["schedulerName"] = pod.spec.scheduler_name
     metadata = {
-        "name": f"hold-{reservation.uid}-{place}",
+        "name": f"hold-{reservation.uid}-{index}",
         "namespace": keys.HOLDS_NAMESPACE,
         "labels": config.labels | labels,
         "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts), keys.HOLD_IMAGE: config.image},
@@ -166,7 +166,7 @@ def _user(config: HoldConfig) -> Json:
     return {"runAsUser": _NOBODY if config.run_as_user == "auto" else config.run_as_user}
 
 
-def _repulsions(
+def _anti_affinity(
     against_pods: Sequence[PodTerm], against_holds: Sequence[PodTerm], pod: Pod, snapshot: Snapshot
 ) -> tuple[PodTerm, ...]:
     terms = [_explicit(term, pod) for term in against_pods]

@@ -28,25 +28,27 @@ def used_by(pods: Iterable[Pod]) -> Room:
 class Ledger:
     reservation: Reservation
     holds: Sequence[Pod]
-    claimants: Sequence[Pod]
+    allocated_pods: Sequence[Pod]
     """Its owners, and the pods on their way to becoming owners."""
 
     @classmethod
     def of(cls, reservation: Reservation, snapshot: Snapshot) -> "Ledger":
-        claimants = [pod for pod in snapshot.claimants(reservation.uid) if _counts(pod, reservation, snapshot)]
-        return cls(reservation, snapshot.holds(reservation.uid), claimants)
+        allocated_pods = [
+            pod for pod in snapshot.allocated_pods(reservation.uid) if _counts(pod, reservation, snapshot)
+        ]
+        return cls(reservation, snapshot.holds(reservation.uid), allocated_pods)
 
     @property
     def owners(self) -> list[Pod]:
-        return [pod for pod in self.claimants if pod.node]
+        return [pod for pod in self.allocated_pods if pod.node]
 
     @property
     def incoming(self) -> list[Pod]:
-        return [pod for pod in self.claimants if not pod.node]
+        return [pod for pod in self.allocated_pods if not pod.node]
 
     @property
     def staying(self) -> list[Pod]:
-        return [pod for pod in self.claimants if not pod.terminating]
+        return [pod for pod in self.allocated_pods if not pod.terminating]
 
     @property
     def standing(self) -> list[Pod]:
@@ -72,14 +74,16 @@ class Ledger:
         """The keepers that are in place, or are nominated to be."""
         return self.keepers + [hold for hold in self.arriving if hold.status.nominated_node_name]
 
-    def remainder(self, claimants: Sequence[Pod]) -> Room | None:
+    def remainder(self, allocated_pods: Sequence[Pod]) -> Room | None:
         """The room to hold beside these claimants, or None if no hold is needed."""
-        if not claimants:
+        if not allocated_pods:
             return self.reservation.room
-        return None if self.reservation.spec.allocate_once else (self.reservation.room - used_by(claimants)) or None
+        return (
+            None if self.reservation.spec.allocate_once else (self.reservation.room - used_by(allocated_pods)) or None
+        )
 
     def covered_by(self, holds: Sequence[Pod]) -> bool:
-        wanted = self.remainder(self.claimants)
+        wanted = self.remainder(self.allocated_pods)
         return wanted is None or (bool(holds) and wanted <= Room.total(map(share, holds)))
 
     @property
@@ -89,18 +93,18 @@ class Ledger:
         if status.phase != AVAILABLE or self.covered_by(holds):
             return False
         # Room that an owner has only just given back was never held, so it cannot have been lost.
-        owner_left = bool({owner.uid for owner in status.current_owners} - {pod.uid for pod in self.claimants})
+        owner_left = bool({owner.uid for owner in status.current_owners} - {pod.uid for pod in self.allocated_pods})
         unallocated = Room(self.reservation.room.amounts) - Room.of(parse_amounts(status.allocated))
         return not owner_left or not unallocated <= Room.total(map(share, holds)) + used_by(self.incoming)
 
     def spoken_for(self, joining: Sequence[Pod] = ()) -> Room:
         """The room that it needs beyond its running owners, whether or not a hold covers that."""
-        remainder = self.remainder([*self.claimants, *joining])
+        remainder = self.remainder([*self.allocated_pods, *joining])
         return footprint(self.incoming) + (Room() if remainder is None else remainder + slots(1))
 
 
 def _counts(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> bool:
-    node = pod.claim.node if pod.claim else ""
+    node = pod.allocation.node if pod.allocation else ""
     if snapshot.nodes.get(node) is None or reservation.status.node_name not in ("", node):
         return False
     # A single-use Reservation is spent by an owner that has already finished, too.

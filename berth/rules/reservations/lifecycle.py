@@ -14,12 +14,12 @@ from berth.api.selectors import untolerated
 from berth.api.times import format_time
 from berth.rules import wakeups
 from berth.rules.placement.volumes import volumes_not_ready
-from berth.rules.plan import Action, Delete, Plan, counting_on
+from berth.rules.plan import Action, Delete, Plan, locking
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.holds import why_not_running
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.offers import expiry_of
-from berth.rules.reservations.owed import minds_drains, misfit_on
+from berth.rules.reservations.owed import fit_error_on, minds_drains
 from berth.rules.reservations.planned import is_untried, plan_keeper
 from berth.rules.reservations.preallocation import plan_adoption
 from berth.rules.reservations.resizing import obstacle_to_its_keeper, stopping_holds
@@ -28,7 +28,7 @@ from berth.rules.reservations.seeking import plan_seeking
 from berth.rules.reservations.standin import StandIn, allowing_for_new_nodes, stand_in_for, victim_awaiting
 from berth.rules.snapshot import Snapshot
 
-_SHUN_FOR = timedelta(seconds=30)
+_AVOID_FOR = timedelta(seconds=30)
 _USUAL_STOP = timedelta(seconds=4)
 _SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
 _GIVEN_UP = "it was given up, since not all of its gang have room"
@@ -40,7 +40,7 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
         return Plan()
     ledger = Ledger.of(reservation, snapshot)
     always = Plan(waits=[wakeups.on_members(reservation.uid), wakeups.on_user_of(name)])
-    always += counting_on(reservation.uid, reservation.node, *(hold.node or hold.destination for hold in ledger.holds))
+    always += locking(reservation.uid, reservation.node, *(hold.node or hold.destination for hold in ledger.holds))
     if reservation.maker_uid:
         always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
         # One that is spent is kept with its job, unless that has gone back to the queue and needs the name again.
@@ -89,7 +89,7 @@ def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
 
 def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     reservation = ledger.reservation
-    if not reservation.gang_state.step and not ledger.claimants:
+    if not reservation.gang_state.step and not ledger.allocated_pods:
         report = status.report_unplaced(ledger, status.WAITING_FOR_GANG, reservation.gang_state.why, now, _GIVEN_UP)
         return Plan([*report, *(Delete(hold) for hold in ledger.holds if not hold.terminating)])
     stand_in, started = allowing_for_new_nodes(stand_in_for(ledger, snapshot), reservation, snapshot, now)
@@ -98,21 +98,21 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     unfit = {
         node: ledger.rejections.get(node)
         or volumes_not_ready(stand_in.pod, snapshot)
-        or misfit_on(node, reservation, stand_in, snapshot)
-        for node in ([] if ledger.claimants else known)
+        or fit_error_on(node, reservation, stand_in, snapshot)
+        for node in ([] if ledger.allocated_pods else known)
     }
-    claimed = [pod.node or pod.destination for pod in ledger.claimants]
+    claimed = [pod.node or pod.destination for pod in ledger.allocated_pods]
     node = next(iter(claimed or [node for node in known if not unfit[node]]), "")
 
     # While its first keeper is on its way, the handover minds the node's room, and that keeper's fate wakes this.
-    securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.claimants
+    securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.allocated_pods
     waits = [*(wakeups.on(Node, name) for name in known), *map(wakeups.on_room, () if securing else known)]
     waits += [wakeups.on(NodeDrain)] if minds_drains(reservation, stand_in, snapshot) else []
     plan = Plan(waits=[*waits, *stand_in.waits(snapshot)], due=started) + _forget_rejections(ledger, now)
     if node and (waiting := wait_for_restarts(ledger, node, snapshot, now)):
         return plan + waiting
     if node and node != reservation.node:
-        plan += counting_on(node, *stand_in.company_stakes(snapshot))
+        plan += locking(node, *stand_in.affinity_locks(snapshot))
     if node:
         return plan + _plan_placed(ledger, stand_in, node, snapshot, now, config)
     if reservation.node:
@@ -137,7 +137,7 @@ def _being_cleared_for(reservation: Reservation, snapshot: Snapshot) -> str:
 
 def _forget_rejections(ledger: Ledger, now: datetime) -> Plan:
     """A hold that its kubelet has failed stays for a while, and keeps the Reservation off that node meanwhile."""
-    failed = [(hold, hold.created + _SHUN_FOR) for hold in ledger.holds if hold.finished and not hold.terminating]
+    failed = [(hold, hold.created + _AVOID_FOR) for hold in ledger.holds if hold.finished and not hold.terminating]
     return Plan.of(*(Plan([Delete(hold)]) if now >= due else Plan(due=due) for hold, due in failed))
 
 

@@ -11,12 +11,12 @@ from berth.api.pod import Pod
 from berth.api.quantity import format_quantity
 from berth.api.reservation import AVAILABLE, HELD, Reservation
 from berth.api.times import whole_second
-from berth.rules.placement.fit import misfit
+from berth.rules.placement.fit import fit_error
 from berth.rules.placement.volumes import exclusive_volume_in_use, volumes_not_ready
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger, beside_neighbours, ledgers_on, used_by
 from berth.rules.reservations.owners import Match, fullness, owns
-from berth.rules.reservations.resizing import batch_is_closed, is_being_inherited, stopping_holds
+from berth.rules.reservations.resizing import batch_is_closed, is_being_reclaimed, stopping_holds
 from berth.rules.snapshot import Snapshot
 from berth.rules.workloads.overlap import never_overlaps
 
@@ -46,7 +46,7 @@ class Offer:
 def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime) -> Offer:
     ledger, job = Ledger.of(reservation, snapshot), snapshot.job_using(reservation)
     when, reason = _availability(ledger, job, pod, snapshot, now)
-    full = fullness(pod, reservation, used_by(ledger.claimants))
+    full = fullness(pod, reservation, used_by(ledger.allocated_pods))
     return Offer(reservation, when, reason, (when not in (When.NOW, When.SOON), job is None, reservation.order, -full))
 
 
@@ -79,7 +79,7 @@ def _availability(
 def _not_held(ledger: Ledger) -> str:
     reservation = ledger.reservation
     if reservation.status.phase != AVAILABLE or ledger.overstates:
-        cause = status.shortcoming(reservation)
+        cause = status.unmet_condition(reservation)
         return f"it is not Available yet{f': {cause.message}' if cause else ''}"
     return "" if reservation.gang_state.step == HELD else "not all of its gang have room yet"
 
@@ -108,18 +108,20 @@ def _on_its_node(
     if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
         return When.LATER, f"a hold on node {node} is not stopping"
     outranked = snapshot.keepers_heading_for(node) and not (job and job.move.mode == SURGE)
-    busy = batch_is_closed(node, snapshot) or is_being_inherited(node, snapshot)
+    busy = batch_is_closed(node, snapshot) or is_being_reclaimed(node, snapshot)
     if outranked or busy or (ledger.incoming and pod.spec.depends_on_other_pods):
         return When.SOON, f"a handover on node {node} must finish first"
     neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
 
     def obstacle(stopped: set[str]) -> str:
-        claimants = [other for other in ledger.claimants if other.uid not in stopped]
-        assuming = beside_neighbours([replace(ledger, claimants=claimants), *neighbours], snapshot, (reservation, pod))
+        allocated_pods = [other for other in ledger.allocated_pods if other.uid not in stopped]
+        assuming = beside_neighbours(
+            [replace(ledger, allocated_pods=allocated_pods), *neighbours], snapshot, (reservation, pod)
+        )
         assuming = replace(assuming, gone=assuming.gone | stopped)
         return (
-            exhausted(reservation, pod, claimants)
-            or misfit(pod, node, snapshot, assuming)
+            exhausted(reservation, pod, allocated_pods)
+            or fit_error(pod, node, snapshot, assuming)
             or exclusive_volume_in_use(pod, snapshot, assuming)
         )
 
@@ -139,8 +141,8 @@ def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
         return pod.uid == move.pod.uid
     if not move.intent_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
         return False
-    if pod.claim and pod.claim.since >= move.intent_time:
-        claimed = snapshot.reservation_by_uid(pod.claim.reservation)
+    if pod.allocation and pod.allocation.since >= move.intent_time:
+        claimed = snapshot.reservation_by_uid(pod.allocation.reservation)
         if claimed and claimed.name == job.reservation_name:
             return True
     sibling = pod.controller is not None and pod.controller.uid == move.controller.uid

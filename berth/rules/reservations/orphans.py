@@ -5,7 +5,7 @@ from berth.api.config import HoldConfig
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import Reservation
 from berth.rules import wakeups
-from berth.rules.plan import Action, Announce, Delete, Plan, annotate
+from berth.rules.plan import Action, Delete, Plan, RecordEvent, annotate
 from berth.rules.reservations.holds import marks_for_autoscalers
 from berth.rules.snapshot import Snapshot
 
@@ -22,7 +22,7 @@ def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig | None = None) ->
     name = hold.controller.name if hold.controller else wakeups.ANY  # `--cascade=orphan` removes the reference.
     actions: list[Action] = [Delete(hold)] if is_orphan(hold, snapshot) else []
     if not actions and (why := _defect(hold, config)):
-        actions = [Delete(hold), Announce(hold, "HoldReplaced", f"Deleted, to be made again: {why}", warning=True)]
+        actions = [Delete(hold), RecordEvent(hold, "HoldReplaced", f"Deleted, to be made again: {why}", warning=True)]
     return Plan(actions or (_mark(hold, snapshot, config) if config else []), [wakeups.on(Reservation, name)])
 
 

@@ -8,7 +8,7 @@ from berth.api.pod import SEEKER
 from berth.api.reservation import Reservation
 from berth.api.room import Room
 from berth.api.selectors import untolerated
-from berth.rules.placement.fit import footprint, misfit
+from berth.rules.placement.fit import fit_error, footprint
 from berth.rules.reservations.ledger import Ledger, beside_neighbours
 from berth.rules.reservations.offers import has_left, newcomers
 from berth.rules.reservations.standin import StandIn
@@ -39,7 +39,7 @@ def minds_drains(reservation: Reservation, stand_in: StandIn, snapshot: Snapshot
     return not of_a_job and not untolerated([CORDON], stand_in.pod.spec.tolerations)
 
 
-def misfit_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:
+def fit_error_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:
     """Why the Reservation cannot have its room there. A seeker that has slipped into owed room does not get it."""
     if is_being_drained(node, snapshot) and minds_drains(reservation, stand_in, snapshot):
         return "the node is being drained"
@@ -51,4 +51,4 @@ def misfit_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: 
         placed = {other.uid for other in here}
         seekers = {pod.uid for pod in snapshot.pods_on(node) if pod.hold_role == SEEKER and pod.holds_for not in placed}
         assuming = replace(assuming, gone=assuming.gone | seekers)
-    return misfit(stand_in.pod, node, snapshot, assuming)
+    return fit_error(stand_in.pod, node, snapshot, assuming)

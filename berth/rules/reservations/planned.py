@@ -16,8 +16,8 @@ from berth.api.reservation import Reservation
 from berth.api.room import slots
 from berth.api.selectors import NodeSelector
 from berth.rules import wakeups
-from berth.rules.placement.fit import footprint, misfit, needs_more_than_room
-from berth.rules.plan import Create, Delete, Plan, counting_on
+from berth.rules.placement.fit import fit_error, footprint, needs_more_than_room
+from berth.rules.plan import Create, Delete, Plan, locking
 from berth.rules.reservations import holds
 from berth.rules.reservations import reservation_status as status
 from berth.rules.reservations.ledger import Ledger, beside_reserved_room, ledgers_on
@@ -42,13 +42,13 @@ def plan_keeper(
     reservation, pod, node = ledger.reservation, stand_in.pod, ledger.reservation.planned_node
     may_try = is_untried(reservation) and _is_safe(node, ledger, stand_in, snapshot)
     if pending := next((hold for hold in ledger.holds if hold.heading_for), None):
-        if may_try and not pending.scheduler_complaint and now < pending.created + PATIENCE:
+        if may_try and not pending.unschedulable_message and now < pending.created + PATIENCE:
             return Plan(waits=[wakeups.on_room(node)], due=pending.created + PATIENCE)
         return Plan([Delete(pending), *status.report_unplaced(ledger, status.SEEKING, "Looking for a node", now)])
     if not may_try or ledger.holds or config.always_seek or _is_for_the_scheduler(node, ledger, pod, snapshot):
         return None
     manifest = holds.keeper(ledger, stand_in, pod.room - slots(pod.room["pods"]), snapshot, config, node)
-    return Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))]) + counting_on(node)
+    return Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))]) + locking(node)
 
 
 def can_lose_its_room(reservation: Reservation, snapshot: Snapshot) -> bool:
@@ -67,7 +67,7 @@ def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -
     in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
     others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
     gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others + counted_on(node, snapshot)
-    return not misfit(
+    return not fit_error(
         stand_in.pod, node, snapshot, replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
     )
 
@@ -95,5 +95,5 @@ def _is_for_the_scheduler(node: str, ledger: Ledger, pod: Pod, snapshot: Snapsho
         or keys.PREEMPT in ledger.reservation.annotations
         or needs_more_than_room(pod, snapshot)
         or len(waiting) > _MOST_WAITING_PODS
-        or not all(misfit(other, node, snapshot) for other in waiting)
+        or not all(fit_error(other, node, snapshot) for other in waiting)
     )

@@ -4,32 +4,34 @@ from dataclasses import replace
 from datetime import datetime
 
 from berth.api import annotations, keys
-from berth.api.annotations import Claim, Undone
+from berth.api.annotations import Allocation, Undone
 from berth.api.meta import to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector
 from berth.api.times import format_time, read_time
-from berth.rules.plan import Action, Announce, CountHandover, Patch, annotate
+from berth.rules.plan import Action, CountHandover, Patch, RecordEvent, annotate
 
 
-def record_claim(pod: Pod, reservation: Reservation, node: str, now: datetime) -> Patch:
-    claim = Claim(pod.uid, reservation.uid, node, now)
+def record_allocation(pod: Pod, reservation: Reservation, node: str, now: datetime) -> Patch:
+    allocation = Allocation(pod.uid, reservation.uid, node, now)
     allocated = {"name": reservation.name, "uid": reservation.uid}
-    changes = {keys.CLAIM: annotations.write(claim), keys.ALLOCATED: annotations.write(allocated)}
+    changes = {keys.CLAIM: annotations.write(allocation), keys.ALLOCATED: annotations.write(allocated)}
     return annotate(pod, {**changes, keys.WAITING_FOR: None}, exact=True)
 
 
-def undo_claim(pod: Pod, reservation: Reservation | None, why: str, now: datetime) -> list[Action]:
+def undo_allocation(pod: Pod, reservation: Reservation | None, why: str, now: datetime) -> list[Action]:
     """One step at a time: the nomination goes first, since nothing would lead back to it once the claim is gone."""
     if pod.destination and pod.status.nominated_node_name == pod.destination:
         return [nominate(pod, None)]
     before = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
-    undone = Undone(before.count + 1 if before else 1, now, pod.claim.node if pod.claim else "")
+    undone = Undone(before.count + 1 if before else 1, now, pod.allocation.node if pod.allocation else "")
     changes = {keys.CLAIM: None, keys.ALLOCATED: None, keys.UNDONE: annotations.write(undone)}
     message = f"The handover to pod {pod.key} is undone: {why}"
-    events = [Announce(subject, "HandoverUndone", message, warning=True) for subject in (pod, reservation) if subject]
+    events = [
+        RecordEvent(subject, "HandoverUndone", message, warning=True) for subject in (pod, reservation) if subject
+    ]
     return [annotate(pod, changes, exact=True), *events, CountHandover("lost")]
 
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.rules import wakeups
-from berth.rules.placement.fit import misfit
-from berth.rules.plan import Announce, Plan, counting_on
+from berth.rules.placement.fit import fit_error
+from berth.rules.plan import Plan, RecordEvent, locking
 from berth.rules.reservations import podwrites
 from berth.rules.reservations.ledger import Ledger, used_by
 from berth.rules.reservations.owners import Match, may_use, owns
@@ -21,7 +21,7 @@ def plan_adoption(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: da
     reservation = ledger.reservation
 
     def adoptable(pod: Pod) -> bool:
-        claimed = pod.claim and (other := snapshot.reservation_by_uid(pod.claim.reservation)) and other.live
+        claimed = pod.allocation and (other := snapshot.reservation_by_uid(pod.allocation.reservation)) and other.live
         running = bool(pod.node) and pod.active and not claimed
         return running and owns(pod, reservation, snapshot) is Match.YES and may_use(pod, reservation, snapshot)
 
@@ -31,10 +31,12 @@ def plan_adoption(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: da
     for node, pods in by_node.items():
         adopted = _that_fit(ledger, pods)
         assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in adopted})
-        if adopted and not misfit(stand_in.pod, node, snapshot, assuming):
-            event = Announce(reservation, "Adopted", f"Adopted {', '.join(pod.key for pod in adopted)} on node {node}")
-            claims = [podwrites.record_claim(pod, reservation, node, now) for pod in adopted]
-            return Plan([*claims, event]) + counting_on(node)
+        if adopted and not fit_error(stand_in.pod, node, snapshot, assuming):
+            event = RecordEvent(
+                reservation, "Adopted", f"Adopted {', '.join(pod.key for pod in adopted)} on node {node}"
+            )
+            allocations = [podwrites.record_allocation(pod, reservation, node, now) for pod in adopted]
+            return Plan([*allocations, event]) + locking(node)
     return Plan(waits=[wakeups.on_placement(wakeups.ANY, adoptable), *map(wakeups.on_room, by_node)])
 
 

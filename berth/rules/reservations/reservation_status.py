@@ -8,7 +8,7 @@ from berth.api.meta import Condition, find_condition
 from berth.api.quantity import format_amounts
 from berth.api.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED, WAITING, Reservation, ReservationStatus
 from berth.api.room import Room
-from berth.rules.plan import Action, Announce, CountHandover, is_news, with_condition, write_status
+from berth.rules.plan import Action, CountHandover, RecordEvent, is_news, with_condition, write_status
 from berth.rules.reservations.ledger import Ledger, used_by
 
 SCHEDULED = "Scheduled"
@@ -25,7 +25,7 @@ WAITING_FOR_GANG = "WaitingForGang"
 PASSING = (SEEKING, SECURING)
 
 
-def shortcoming(reservation: Reservation) -> Condition | None:
+def unmet_condition(reservation: Reservation) -> Condition | None:
     """The condition that tells why it is not Available."""
     found = (find_condition(reservation.status.conditions, type_) for type_ in (SCHEDULED, READY))
     return next((condition for condition in found if condition.status == "False"), None)
@@ -39,9 +39,9 @@ def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lo
     if reservation.node:
         lost = f"The room on node {reservation.node} is lost: {lost}"
         conditions = with_condition(conditions, READY, False, ROOM_LOST, lost, now)
-        events.append(Announce(reservation, ROOM_LOST, lost, warning=True))
+        events.append(RecordEvent(reservation, ROOM_LOST, lost, warning=True))
     if reason != SEEKING:
-        events.append(Announce(reservation, "FailedScheduling", message, warning=True))
+        events.append(RecordEvent(reservation, "FailedScheduling", message, warning=True))
     writes = write_status(reservation, ReservationStatus(PENDING, conditions))
     return [*writes, *events] if is_news(writes) else writes
 
@@ -61,14 +61,14 @@ def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: 
     usual = reason == SECURING or (available and reservation.maker_uid)  # Its job tells of that.
     if reason != find_condition(reservation.status.conditions, READY).reason and not usual:
         text = f"Holding {room} on node {node}" if available else message
-        actions.append(Announce(reservation, SCHEDULED if available else reason, text, warning=not available))
+        actions.append(RecordEvent(reservation, SCHEDULED if available else reason, text, warning=not available))
     return actions
 
 
 def report_refusal(ledger: Ledger, now: datetime, cause: str) -> list[Action]:
     reservation, message = ledger.reservation, f"The API server refused its hold: {cause}"
     if reservation.node and ledger.covered_by(ledger.keepers):
-        return [Announce(reservation, HOLD_REFUSED, message, warning=True)]  # The hold to be replaced still stands.
+        return [RecordEvent(reservation, HOLD_REFUSED, message, warning=True)]  # The hold to be replaced still stands.
     if reservation.node:
         return report_placed(ledger, reservation.node, reservation.room, now, HOLD_REFUSED, message)
     return report_unplaced(ledger, HOLD_REFUSED, message, now)
@@ -89,7 +89,7 @@ def report_failed(ledger: Ledger, reason: str, message: str, now: datetime) -> l
     status = replace(
         reservation.status, phase=FAILED, conditions=with_condition(others, READY, False, reason, message, now)
     )
-    return [*write_status(reservation, status), Announce(reservation, reason, message, warning=True)]
+    return [*write_status(reservation, status), RecordEvent(reservation, reason, message, warning=True)]
 
 
 def _with_owners(ledger: Ledger, status: ReservationStatus) -> list[Action]:

@@ -10,7 +10,7 @@ from berth.api.config import HoldConfig
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.room import Room, slots
-from berth.rules.placement.fit import footprint, misfit
+from berth.rules.placement.fit import fit_error, footprint
 from berth.rules.placement.restriction import Assuming
 from berth.rules.reservations import holds
 from berth.rules.reservations.ledger import Ledger, ledgers_on, share
@@ -59,15 +59,20 @@ def batch_is_closed(node: str, snapshot: Snapshot) -> bool:
     return any(begun) or bool(stopping_holds(node, snapshot))
 
 
-def is_being_inherited(node: str, snapshot: Snapshot) -> bool:
+def is_being_reclaimed(node: str, snapshot: Snapshot) -> bool:
     """Whether a hold there has been given up for a standby, which must not give way before it has that room."""
-    victims = (pod for heir in snapshot.reservations_on(node) if heir.headroom for pod in snapshot.victims_for(heir))
+    victims = (
+        pod
+        for reclaimer in snapshot.reservations_on(node)
+        if reclaimer.headroom
+        for pod in snapshot.victims_for(reclaimer)
+    )
     return any(pod.hold_role and is_orphan(pod, snapshot) for pod in victims)
 
 
 def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
     ledgers = ledgers_on(node, snapshot)
-    resizes = _fitting([_resize(ledger, ledger.claimants, node, snapshot) for ledger in ledgers], snapshot, config)
+    resizes = _fitting([_resize(ledger, ledger.allocated_pods, node, snapshot) for ledger in ledgers], snapshot, config)
     busy = any(r.outgoing or r.missing is not None or r.ledger.incoming for r in resizes)
     leaving = {pod.uid for ledger in ledgers for pod in ledger.owners if pod.terminating}
     leaving |= {pod.uid for ledger in ledgers for pod in snapshot.victims_for(ledger.reservation)}
@@ -82,15 +87,15 @@ def obstacle_to_its_keeper(ledger: Ledger, snapshot: Snapshot, config: HoldConfi
     """Each Reservation on a busy node asks at each change there, so the batch is worked out only for one in doubt."""
     node, uid = ledger.reservation.node, ledger.reservation.uid
     in_hand = ledger.arriving or (ledger.standing and batch_is_closed(node, snapshot))
-    resizes = () if in_hand and not ledger.claimants else batch_on(node, snapshot, config).resizes
+    resizes = () if in_hand and not ledger.allocated_pods else batch_on(node, snapshot, config).resizes
     return next((resize.obstacle for resize in resizes if resize.ledger.reservation.uid == uid), "")
 
 
-def _resize(ledger: Ledger, claimants: Sequence[Pod], node: str, snapshot: Snapshot) -> Resize:
+def _resize(ledger: Ledger, allocated_pods: Sequence[Pod], node: str, snapshot: Snapshot) -> Resize:
     spent = ledger.reservation.spec.allocate_once and ledger.owners
     if spent or ledger.overstates:  # The status must tell of a loss before the loss is made good.
         return Resize(ledger)
-    wanted, aside = ledger.remainder(claimants), aside_for(ledger.reservation, snapshot) is not None
+    wanted, aside = ledger.remainder(allocated_pods), aside_for(ledger.reservation, snapshot) is not None
     kept: list[Pod] = []
     held = Room()
     for hold in ledger.keepers:
@@ -105,7 +110,7 @@ def _resize(ledger: Ledger, claimants: Sequence[Pod], node: str, snapshot: Snaps
 
 
 def _suits(hold: Pod, ledger: Ledger, *, aside: bool) -> bool:
-    return hold.stands_aside == aside and not (hold.spec.repulsions and ledger.staying)
+    return hold.stands_aside == aside and not (hold.spec.required_anti_affinity and ledger.staying)
 
 
 def _fitting(
@@ -122,7 +127,7 @@ def _fitting(
             keeper = holds.keeper(ledger, stand_in_for(ledger, snapshot), resize.missing, snapshot, config)
             assuming = Assuming(gone=gone, beside=beside, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY)
             node = ledger.reservation.node
-            if obstacle := ledger.rejections.get(node) or misfit(
+            if obstacle := ledger.rejections.get(node) or fit_error(
                 msgspec.convert(keeper, Pod), node, snapshot, assuming
             ):
                 result.append(Resize(ledger, resize.outgoing if ledger.incoming else (), obstacle=obstacle))

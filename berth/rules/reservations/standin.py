@@ -12,7 +12,7 @@ from berth.api.core import RuntimeClass
 from berth.api.job import SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
-from berth.api.pulse import Pulse
+from berth.api.pulse import StaleLease
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, intersect
 from berth.rules import wakeups
@@ -35,13 +35,13 @@ class StandIn:
 
     def waits(self, snapshot: Snapshot) -> Iterator[Wait]:
         """The changes that can alter where it may run, apart from those to one node."""
-        yield wakeups.on(Pulse)
+        yield wakeups.on(StaleLease)
         yield from volume_waits(self.pod, snapshot)
         yield from topology_waits(self.pod, snapshot)
         if self.pod.spec.runtime_class_name:
             yield wakeups.on(RuntimeClass, self.pod.spec.runtime_class_name)
 
-    def company_stakes(self, snapshot: Snapshot) -> list[str]:
+    def affinity_locks(self, snapshot: Snapshot) -> list[str]:
         """Two that count for each other's affinity or spread must be placed in turn, even on different nodes."""
         seen = _looks_into(self.pod, snapshot)
         return [f"stand-ins/{namespace}" for namespace in (*seen, self.pod.namespace)] if seen else []
@@ -147,6 +147,6 @@ def _company(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod
 
 def _looks_into(pod: Pod, snapshot: Snapshot) -> list[str]:
     """The namespaces whose pods have a say in where it may run."""
-    terms = pod.spec.attractions + pod.spec.repulsions
+    terms = pod.spec.required_affinity + pod.spec.required_anti_affinity
     namespaces = {namespace for term in terms for namespace in namespaces_of(term, pod, snapshot)}
     return sorted(namespaces | ({pod.namespace} if pod.spec.hard_spreads else set()))

@@ -27,7 +27,12 @@ def would_preempt(pod: Pod, snapshot: Snapshot) -> bool:
 def still_stopping(pod: Pod, snapshot: Snapshot) -> list[Pod]:
     """The evicted pod, if its anti-affinity must be reckoned with: a replacement that may preempt waits for nothing."""
     at_once = pod.controller is not None and pod.controller.kind != "StatefulSet"
-    if not (pod.spec.repulsions and at_once and gets_no_gate(pod.namespace, snapshot) and would_preempt(pod, snapshot)):
+    if not (
+        pod.spec.required_anti_affinity
+        and at_once
+        and gets_no_gate(pod.namespace, snapshot)
+        and would_preempt(pod, snapshot)
+    ):
         return []
     return [replace(pod, metadata=replace(pod.metadata, uid=f"stopping {pod.uid}", deletion_timestamp=pod.created))]
 

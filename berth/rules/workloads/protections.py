@@ -89,7 +89,7 @@ def wish_to_be_kept(node: Node, snapshot: Snapshot) -> str:
     return "it has reserved room" if snapshot.reservations_on(node.name) else ""
 
 
-def is_part_of_its_node(pod: Pod) -> bool:
+def belongs_to_its_node(pod: Pod) -> bool:
     return keys.MIRROR in pod.annotations or any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
 
 

@@ -84,8 +84,8 @@ def _with_late_rules(new: Pod, pod: Pod) -> PodSpec:
     node_affinity = replace(spec.affinity.node_affinity, required=intersect((required, _beyond(required, pod))))
     affinity = Affinity(
         node_affinity,
-        (spec if spec.attractions else old).affinity.pod_affinity,
-        (spec if spec.repulsions else old).affinity.pod_anti_affinity,
+        (spec if spec.required_affinity else old).affinity.pod_affinity,
+        (spec if spec.required_anti_affinity else old).affinity.pod_anti_affinity,
     )
     selector = old.node_selector | spec.node_selector
     # A toleration opens nodes, so it is counted on only beside a rule that it may have come with.

@@ -17,7 +17,7 @@ _SIGNALLED = {137, 143}  # The exit codes after SIGKILL and SIGTERM.
 _FATAL = ("FailJob", "FailIndex")
 
 
-class Lack(NamedTuple):
+class NoSuccessor(NamedTuple):
     """Why no successor would come."""
 
     why: str
@@ -31,16 +31,16 @@ class Removal(NamedTuple):
     """By the eviction API, which alone marks the pod as disrupted."""
 
 
-def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> Lack | None:
+def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> NoSuccessor | None:
     """A controller that Berth does not know is taken to replace its pods, unless they are made to run once."""
     if pod.node and (owner := unknown_controller(pod)) and _runs_once(pod):
         once = f"it is made to run once (restartPolicy {pod.spec.restart_policy})"
-        return Lack(f"{once}, and Berth cannot tell whether {owner.kind} {owner.name} would try again")
+        return NoSuccessor(f"{once}, and Berth cannot tell whether {owner.kind} {owner.name} would try again")
     controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
     if controller is None:
         return None
     if why := makes_no_more_pods(controller):
-        return Lack(why)
+        return NoSuccessor(why)
     rule = _RULES.get(type(controller))
     return rule(pod, controller, snapshot, removal) if rule else None
 
@@ -81,40 +81,40 @@ def after_losing(pod: Pod, snapshot: Snapshot) -> list[Workload]:
     return [replace(job, status=replace(job.status, failed=job.status.failed + 1))] if isinstance(job, Job) else []
 
 
-def _in_a_stateful_set(pod: Pod, controller: Workload, snapshot: Snapshot, removal: Removal) -> Lack | None:
+def _in_a_stateful_set(pod: Pod, controller: Workload, snapshot: Snapshot, removal: Removal) -> NoSuccessor | None:
     spec, suffix = controller.spec, pod.name.rpartition("-")[2]
     if not suffix.isdecimal() or spec.replicas is None:
         return None
     if int(suffix) not in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
-        return Lack(f"StatefulSet {controller.name} is being scaled down past it")
+        return NoSuccessor(f"StatefulSet {controller.name} is being scaled down past it")
     for ordinal in range(spec.ordinals.start, int(suffix)) if spec.pod_management_policy != "Parallel" else ():
         name = f"{controller.name}-{ordinal}"
         since = available_from(peer, snapshot) if (peer := snapshot.pods.get(object_key(pod.namespace, name))) else None
         if since is None or removal.now < since:
             why = f"StatefulSet {controller.name} makes its pods in order, and {name} is not available"
-            return Lack(why, passes=True, until=since)
+            return NoSuccessor(why, passes=True, until=since)
     return None
 
 
-def _in_a_job(pod: Pod, job: Workload, snapshot: Snapshot, removal: Removal) -> Lack | None:
+def _in_a_job(pod: Pod, job: Workload, snapshot: Snapshot, removal: Removal) -> NoSuccessor | None:
     spec = job.spec
     action = next((rule.action for rule in spec.pod_failure_policy.rules if _may_apply(rule, removal)), "Count")
     if action == "Ignore":
         return None
     if action in _FATAL:
-        return Lack(f"the podFailurePolicy of Job {job.name} may answer its end with {action}")
+        return NoSuccessor(f"the podFailurePolicy of Job {job.name} may answer its end with {action}")
     earlier = pod.annotations.get(keys.INDEX_FAILURES, "0")
     if (
         spec.backoff_limit_per_index is not None
         and earlier.isdecimal()
         and int(earlier) >= spec.backoff_limit_per_index
     ):
-        return Lack(f"its index in Job {job.name} has no retry left (backoffLimitPerIndex)")
+        return NoSuccessor(f"its index in Job {job.name} has no retry left (backoffLimitPerIndex)")
     # Pods that are stopping may be in the count already, or not yet.
     stopping = sum(other.terminating and other.uid != pod.uid for other in snapshot.children(job.uid))
     if spec.backoff_limit is not None and job.status.failed + stopping >= spec.backoff_limit:
         why = f"Job {job.name} has no retry left (backoffLimit {spec.backoff_limit}), and would fail"
-        return Lack(why, passes=job.status.failed < spec.backoff_limit)
+        return NoSuccessor(why, passes=job.status.failed < spec.backoff_limit)
     return None
 
 
@@ -126,7 +126,7 @@ def _may_apply(rule: FailureRule, removal: Removal) -> bool:
     return removal.evicts and any((c.type, c.status) == ("DisruptionTarget", "True") for c in rule.on_pod_conditions)
 
 
-_RULES: dict[type[Workload], Callable[[Pod, Workload, Snapshot, Removal], Lack | None]] = {
+_RULES: dict[type[Workload], Callable[[Pod, Workload, Snapshot, Removal], NoSuccessor | None]] = {
     StatefulSet: _in_a_stateful_set,
     Job: _in_a_job,
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.api.eviction import EvictionLimits, EvictionOptions, Policy, Result
+from berth.api.eviction import EvictionLimits, EvictionOptions, EvictionPolicy, EvictionResult
 from berth.api.pod import Pod
 from berth.cluster.errors import error_from
 from berth.cluster.events import Recorder
@@ -23,27 +23,30 @@ def running(cluster, name, **fields):
     return cluster.sandbox.client.get(Pod, f"{cluster.namespace}/{name}")
 
 
-@pytest.mark.parametrize("policy", Policy)
+@pytest.mark.parametrize("policy", EvictionPolicy)
 def test_it_never_hits_a_later_pod_of_the_same_name(cluster, policy):
     cluster.add_nodes(a=4)
     first, options = running(cluster, "p"), EvictionOptions("a test", "Testing", policy=policy)
     cluster.delete(make.pod("p"), gracePeriodSeconds=0)
-    assert evictor(cluster).evict(first, options).result is Result.ALREADY_GONE
+    assert evictor(cluster).evict(first, options).result is EvictionResult.ALREADY_GONE
 
     running(cluster, "p")
 
-    assert evictor(cluster).evict(first, options).result is Result.ALREADY_GONE
+    assert evictor(cluster).evict(first, options).result is EvictionResult.ALREADY_GONE
     second = cluster.get(make.pod("p"))
     assert (ready(second), annotations(second)) == (True, {})
 
 
-@pytest.mark.parametrize("policy", Policy)
+@pytest.mark.parametrize("policy", EvictionPolicy)
 def test_a_dry_run_changes_nothing_but_counts(cluster, policy):
     cluster.add_nodes(a=4)
     pod, before = running(cluster, "p"), cluster.get(make.pod("p"))
     limited, options = evictor(cluster, total=1), EvictionOptions("a test", "Testing", policy=policy, dry_run=True)
 
-    assert [limited.evict(pod, options).result for _ in range(2)] == [Result.EVICTED, Result.TOTAL_LIMIT]
+    assert [limited.evict(pod, options).result for _ in range(2)] == [
+        EvictionResult.EVICTED,
+        EvictionResult.TOTAL_LIMIT,
+    ]
     assert cluster.get(before) == before
 
 
@@ -57,16 +60,16 @@ def test_budgets_and_limits(cluster):
     limited = evictor(cluster, per_node=1, per_namespace=1)
 
     blocked = limited.evict(guarded, OPTIONS)
-    assert (blocked.result, blocked.budget, blocked.may_pass) == (Result.BLOCKED_BY_BUDGET, "strict", True)
+    assert (blocked.result, blocked.budget, blocked.may_pass) == (EvictionResult.BLOCKED_BY_BUDGET, "strict", True)
     cluster.create(make.budget("another", "web", minAvailable=0))
-    assert limited.evict(guarded, OPTIONS).result is Result.SEVERAL_BUDGETS
+    assert limited.evict(guarded, OPTIONS).result is EvictionResult.SEVERAL_BUDGETS
     assert not limited.node_is_spent("a")
 
     results = [limited.evict(pod, OPTIONS).result for pod in (first, second, third)]
-    assert results == [Result.EVICTED, Result.NODE_LIMIT, Result.NAMESPACE_LIMIT]
+    assert results == [EvictionResult.EVICTED, EvictionResult.NODE_LIMIT, EvictionResult.NAMESPACE_LIMIT]
     assert (limited.node_is_spent("a"), limited.node_is_spent("b")) == (True, False)
 
 
 def test_throttling_is_not_taken_for_a_budget():
     outcome = outcome_of(error_from(b"Too many requests, please try again later.\n", 429), typed_pod("p"))
-    assert (outcome.result, outcome.may_pass) == (Result.THROTTLED, True)
+    assert (outcome.result, outcome.may_pass) == (EvictionResult.THROTTLED, True)

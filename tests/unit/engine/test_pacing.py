@@ -1,23 +1,23 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.engine.pacing import Pacing, culprit_in
+from berth.engine.pacing import Backoff, culprit_in
 
 
 def run(attempts, seconds, mended_at=float("inf"), retry_after=0):
     """Each attempt asks again when it is told to. Returns the time and the name of each try."""
     now, tries = 0, []
-    pacing, due = Pacing(lambda: now), dict(attempts)
+    backoff, due = Backoff(lambda: now), dict(attempts)
     while due and (now := min(due.values())) < seconds:
         name = min(due, key=due.get)
-        if not pacing.wait("sort", name):
+        if not backoff.wait("sort", name):
             tries.append((now, name))
             if now >= mended_at:
-                pacing.succeeded("sort", name)
+                backoff.succeeded("sort", name)
                 del due[name]
                 continue
-            pacing.failed("sort", name, retry_after)
-        due[name] = now + max(pacing.wait("sort", name), 1e-6)
+            backoff.failed("sort", name, retry_after)
+        due[name] = now + max(backoff.wait("sort", name), 1e-6)
     return tries
 
 
@@ -50,11 +50,11 @@ def test_retry_after_is_honoured():
 
 def test_one_culprits_line_does_not_hold_up_anothers():
     now = 0
-    pacing = Pacing(lambda: now)
+    backoff = Backoff(lambda: now)
     refusals = {"a": "ValidatingAdmissionPolicy 'x' denied a", "b": "ValidatingAdmissionPolicy 'x' denied b"}
     for now in (0, 9):  # noqa: B007
         for name, refusal in (refusals | {"c": 'admission webhook "y" denied the request'}).items():
-            pacing.failed("sort", name, culprit=culprit_in(refusal))
+            backoff.failed("sort", name, culprit=culprit_in(refusal))
     now = 20
 
-    assert [pacing.wait("sort", name) == 0 for name in "abc"] == [True, False, True]
+    assert [backoff.wait("sort", name) == 0 for name in "abc"] == [True, False, True]

@@ -3,17 +3,17 @@ from datetime import timedelta
 import pytest
 
 from berth.api.core import Lease, LeaseSpec
-from berth.engine.pulses import _Hearing
+from berth.engine.pulses import _Observation
 from tests.support.objects import NOW
 
 
 def listen(skew, dies_at):
     """What is made of a node every two seconds. It renews every ten."""
-    hearing, states = _Hearing(), ""
+    hearing, states = _Observation(), ""
     for second in range(0, 60, 2):
         renewed = NOW + timedelta(seconds=min(second, dies_at) // 10 * 10 + skew)
-        pulse = hearing.pulse(Lease(spec=LeaseSpec("", 40, renewed)), NOW + timedelta(seconds=second))
-        states += "." if pulse is None else "X" if pulse.silent else "?"
+        stale = hearing.stale(Lease(spec=LeaseSpec("", 40, renewed)), NOW + timedelta(seconds=second))
+        states += "." if stale is None else "X" if stale.silent else "?"
     return states
 
 

@@ -3,14 +3,14 @@ from functools import partial
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.engine.turns import Turns
+from berth.engine.turns import Locks
 
 
 def test_only_plans_with_a_stake_in_common_wait_and_they_are_woken_one_by_one():
-    turns, woken = Turns(), []
+    turns, woken = Locks(), []
 
-    def take(who, *stakes):
-        return turns.take(who, set(stakes), partial(woken.append, who))
+    def take(who, *locks):
+        return turns.take(who, set(locks), partial(woken.append, who))
 
     assert [take(1, "a"), take(2, "b"), take(3, "a", "r"), take(4, "a")] == [True, True, False, False]
     turns.leave(2)
@@ -23,7 +23,7 @@ def test_only_plans_with_a_stake_in_common_wait_and_they_are_woken_one_by_one():
 
 @given(st.lists(st.sets(st.sampled_from("abc"), min_size=1), max_size=8), st.randoms())
 def test_in_any_order_no_stake_is_shared_and_everybody_gets_a_turn(plans, random):
-    turns, ready, writing, done = Turns(), set(range(len(plans))), set(), set()
+    turns, ready, writing, done = Locks(), set(range(len(plans))), set(), set()
 
     while ready or writing:
         who = random.choice(sorted(ready | writing))

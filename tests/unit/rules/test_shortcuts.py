@@ -13,7 +13,7 @@ from berth.api.pod import Pod
 from berth.api.room import HostPort, Room
 from berth.rules.handover.fence import Fence, fence_on, refusals
 from berth.rules.moves.forecast import Forecast
-from berth.rules.placement.fit import displace, footprint, misfit, place, shortage, taken, used_on
+from berth.rules.placement.fit import add_pod, fit_error, footprint, remove_pod, shortage, taken, used_on
 from berth.rules.placement.ranking import Ranking
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import selects, topology_waits
@@ -113,22 +113,22 @@ def test_anti_affinity_is_found_and_wakes_across_namespaces(ours, theirs, listed
     web, snapshot = pod("web", metadata={"namespace": ours}, labels={"app": "web"}), Snapshot([node("a"), repeller])
     change = Change(None, repeller)
 
-    repelled = selects(repeller.spec.repulsions[0], repeller, web, snapshot)
+    repelled = selects(repeller.spec.required_anti_affinity[0], repeller, web, snapshot)
 
-    assert bool(misfit(web, "a", snapshot)) == repelled
+    assert bool(fit_error(web, "a", snapshot)) == repelled
     assert any(w.topic in topics(change) and w.ended_by(change) for w in topology_waits(web, snapshot)) == repelled
 
 
 def test_spread_sees_a_node_that_comes_or_changes():
     web = {"labels": {"app": "web"}, "topologySpreadConstraints": make.spread("web", make.ZONE)}
     snapshot = Snapshot([node("a", labels={make.ZONE: "1"}), pod("first", "a", **web)])
-    assert not misfit(pod("second", **web), "a", snapshot)
+    assert not fit_error(pod("second", **web), "a", snapshot)
 
     snapshot.put(node("b", labels={make.ZONE: "2"}))
-    assert "maxSkew" in misfit(pod("second", **web), "a", snapshot)
+    assert "maxSkew" in fit_error(pod("second", **web), "a", snapshot)
 
     snapshot.put(node("b", labels={make.ZONE: "1"}))
-    assert not misfit(pod("second", **web), "a", snapshot)
+    assert not fit_error(pod("second", **web), "a", snapshot)
 
 
 def test_a_memo_forgets_when_it_has_too_many_answers_or_too_large_questions():
@@ -182,10 +182,10 @@ def test_a_trial_is_taken_back_whole(steps):
             stack, expected = trials.pop()
             stack.close()
         elif name in expected:
-            displace(expected.pop(name), snapshot)
+            remove_pod(expected.pop(name), snapshot)
         elif step == "place":
             expected[name] = pod(name, where, cpu=size, ports=[80] * (size % 2))
-            place(expected[name], snapshot)
+            add_pod(expected[name], snapshot)
         assert {each.name: each for each in snapshot.pods} == expected
         assert all(used_on(on, snapshot) == footprint(p for p in expected.values() if p.node == on) for on in "abc")
     for stack, _ in reversed(trials):

@@ -16,7 +16,7 @@ def take_turns(stage, *rules_and_keys):
     first, second = (rule(key, stage.snapshot, stage.now, stage.config) for rule, key in rules_and_keys)
     assert first.actions
     assert second.actions
-    return not first.stakes.isdisjoint(second.stakes)
+    return not first.locks.isdisjoint(second.locks)
 
 
 def unnoticed_owner(stage, name, app):

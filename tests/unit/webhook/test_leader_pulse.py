@@ -4,18 +4,18 @@ import pytest
 
 from berth.api.core import Lease, LeaseSpec
 from berth.rules.wakeups import Change
-from webhook.leader import LeaderPulse
+from webhook.leader import LeaderLease
 
 
 @pytest.mark.parametrize(("holder", "lasts"), [("leader", 15), ("", 5)])
 def test_gating_outlasts_a_resignation_only_briefly(monkeypatch, holder, lasts):
     def at(seconds):
         monkeypatch.setattr("webhook.leader.time.monotonic", lambda: seconds)
-        return pulse.alive
+        return stale.alive
 
-    pulse, old = LeaderPulse(), Lease(spec=LeaseSpec("leader", 15, datetime.now(UTC)))
+    stale, old = LeaderLease(), Lease(spec=LeaseSpec("leader", 15, datetime.now(UTC)))
     at(100)
-    pulse.follow(Change(None, old))
-    pulse.follow(Change(old, Lease(spec=LeaseSpec(holder, 15, datetime.now(UTC)))))
+    stale.follow(Change(None, old))
+    stale.follow(Change(old, Lease(spec=LeaseSpec(holder, 15, datetime.now(UTC)))))
 
     assert (at(99 + lasts), at(101 + lasts)) == (True, False)

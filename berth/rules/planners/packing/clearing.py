@@ -13,7 +13,7 @@ from msgspec import structs
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.podspec import PodAffinity
-from berth.rules.placement.fit import footprint, misfit, needs_more_than_room, place
+from berth.rules.placement.fit import add_pod, fit_error, footprint, needs_more_than_room
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import has_its_company
 from berth.rules.planners.packing.gaps import Ints
@@ -36,7 +36,7 @@ class Clearing(NamedTuple):
 
 
 class _Option(NamedTuple):
-    gap: int
+    target: int
     victims: tuple[Pod, ...]
 
 
@@ -52,7 +52,7 @@ def clear_room(waiting: Sequence[StandIn], planner: Planner, may_move: Callable[
     order = sorted(range(len(waiting)), key=lambda n: _hardest_first(waiting[n].pod, planner))
 
     def search(most_outages: int) -> Clearing:
-        return _Search([waiting[n] for n in order], planner, may_move, most_outages).run()
+        return _VictimSearch([waiting[n] for n in order], planner, may_move, most_outages).run()
 
     def outages(plan: Clearing) -> int:
         return sum(bool(planner.harm(move.pod)) for move in plan.moves)
@@ -77,7 +77,7 @@ def _hardest_first(pod: Pod, planner: Planner) -> tuple[float, int]:
     return -shares.max(), int(sizes.open_to(pod).sum())
 
 
-class _Search:
+class _VictimSearch:
     def __init__(
         self, waiting: Sequence[StandIn], planner: Planner, may_move: Callable[[Pod], bool], most_outages: int
     ) -> None:
@@ -91,7 +91,7 @@ class _Search:
             [
                 pod
                 for pod in self._world.pods_on(node.name)
-                if may_move(pod) and planner.has_a_gap(pod) and (most_outages or not planner.harm(pod))
+                if may_move(pod) and planner.has_room_elsewhere(pod) and (most_outages or not planner.harm(pod))
             ]
             if wanted
             else []
@@ -134,29 +134,29 @@ class _Search:
         """For the next pod, those with the fewest further victims first."""
         short = self._needs[len(path)] - self._sizes.unrequested
         freed = np.zeros_like(short)
-        for need, (gap, victims) in zip(self._needs, path, strict=False):
-            short[gap] += need
-            freed[gap] += self._total(victims)
-        already = np.bincount([gap for gap, victims in path for _ in victims] or [], minlength=len(short))
+        for need, (target, victims) in zip(self._needs, path, strict=False):
+            short[target] += need
+            freed[target] += self._total(victims)
+        already = np.bincount([target for target, victims in path for _ in victims] or [], minlength=len(short))
         least = np.where(self._open[len(path)], np.maximum(self._fewest_for(short) - already, 0), _NEVER)
         self._planner.effort.spend(2e-4 + 2e-8 * self._most_freed.size)
-        first = np.isin(np.arange(len(short)), list(favoured - Counter(gap for gap, _ in path)))
+        first = np.isin(np.arange(len(short)), list(favoured - Counter(target for target, _ in path)))
         for among in (first, ~first):
             for count in range(self._most_freed.shape[1]):
-                gaps = np.flatnonzero(among & (least <= count))
-                gaps = gaps[np.argsort(least[gaps], kind="stable")]
-                for start in range(0, len(gaps), _NODES_TO_COMPARE):
+                targets = np.flatnonzero(among & (least <= count))
+                targets = targets[np.argsort(least[targets], kind="stable")]
+                for start in range(0, len(targets), _NODES_TO_COMPARE):
                     if self._best and already.sum() + count >= len(self._best.moves):
                         break
-                    yield from self._compared(path, gaps[start : start + _NODES_TO_COMPARE], short - freed, count)
+                    yield from self._compared(path, targets[start : start + _NODES_TO_COMPARE], short - freed, count)
 
-    def _compared(self, path: _Path, gaps: Ints, short: Ints, count: int) -> Iterator[_Option]:
+    def _compared(self, path: _Path, targets: Ints, short: Ints, count: int) -> Iterator[_Option]:
         """Each node's first set, the least harmful first; and then their other sets."""
-        sets = {int(gap): self._sets(path, int(gap), short[gap], count) for gap in gaps}
-        firsts = [_Option(gap, first) for gap, each in sets.items() if (first := next(each, None)) is not None]
+        sets = {int(target): self._sets(path, int(target), short[target], count) for target in targets}
+        firsts = [_Option(target, first) for target, each in sets.items() if (first := next(each, None)) is not None]
         firsts.sort(key=self._harm)
         yield from firsts
-        yield from (_Option(gap, victims) for gap, _ in firsts for victims in sets[gap])
+        yield from (_Option(target, victims) for target, _ in firsts for victims in sets[target])
 
     def _harm(self, option: _Option) -> tuple[int, int, float]:
         bulk = (self._total(option.victims) / self._all_free).sum()
@@ -165,24 +165,24 @@ class _Search:
     def _outages(self, pods: Iterable[Pod]) -> int:
         return sum(bool(self._planner.harm(pod)) for pod in pods)
 
-    def _sets(self, path: _Path, gap: int, short: Ints, count: int) -> Iterator[tuple[Pod, ...]]:
+    def _sets(self, path: _Path, target: int, short: Ints, count: int) -> Iterator[tuple[Pod, ...]]:
         if not self._planner.effort.lasts(3):
             return
         gone = {pod.uid for pod in _victims_in(path)}
-        waiting, pods = self._waiting[len(path)].pod, self._movable(gap) if count else []
+        waiting, pods = self._waiting[len(path)].pod, self._movable(target) if count else []
         pods = [pod for pod in pods if pod.uid not in gone and not (outranks(pod, waiting) and self._planner.harm(pod))]
-        if len(pods) < count or not self._may_fit(path, gap, pods):
+        if len(pods) < count or not self._may_fit(path, target, pods):
             return
         # With such rules, a pod may have to go that frees nothing which is short.
         picky = needs_more_than_room(waiting, self._world)
-        forced = [pod for pod in pods if picky and not self._may_fit(path, gap, [p for p in pods if p is not pod])]
+        forced = [pod for pod in pods if picky and not self._may_fit(path, target, [p for p in pods if p is not pod])]
         rest = [pod for pod in pods if pod not in forced]
         short = short - self._total(forced)
         outages = self._most_outages - self._outages((*_victims_in(path), *forced))
         if len(forced) > count or outages < 0:
             return
         more = self._covers(rest, short.tolist(), count - len(forced), picky, outages)
-        yield from (each for some in islice(more, _MOST_SETS) if self._fits(path, gap, each := (*forced, *some)))
+        yield from (each for some in islice(more, _MOST_SETS) if self._fits(path, target, each := (*forced, *some)))
 
     def _covers(
         self, pods: Sequence[Pod], short: list[int], count: int, picky: bool, outages: int
@@ -205,24 +205,24 @@ class _Search:
                 covers = self._covers(pods[position + 1 :], left, count - 1, picky, outages - harm)
                 yield from ((pod, *rest) for rest in covers)
 
-    def _may_fit(self, path: _Path, gap: int, movable: Sequence[Pod]) -> bool:
+    def _may_fit(self, path: _Path, target: int, movable: Sequence[Pod]) -> bool:
         """Once some of these have left. More leaving only helps, unless it must be near one of them."""
-        if self._fits(path, gap, movable):
+        if self._fits(path, target, movable):
             return True
-        pod, node = self._waiting[len(path)].pod, self._sizes.nodes[gap].name
+        pod, node = self._waiting[len(path)].pod, self._sizes.nodes[target].name
         return (
-            bool(pod.spec.attractions)
-            and has_its_company(_on(node, pod), self._world, self._assuming(path, gap, ()))
-            and not misfit(_unattracted(pod), node, self._world, self._assuming(path, gap, movable))
+            bool(pod.spec.required_affinity)
+            and has_its_company(_on(node, pod), self._world, self._assuming(path, target, ()))
+            and not fit_error(_unattracted(pod), node, self._world, self._assuming(path, target, movable))
         )
 
-    def _fits(self, path: _Path, gap: int, leaving: Sequence[Pod]) -> bool:
-        pod, node = self._waiting[len(path)].pod, self._sizes.nodes[gap].name
-        return not misfit(pod, node, self._world, self._assuming(path, gap, leaving))
+    def _fits(self, path: _Path, target: int, leaving: Sequence[Pod]) -> bool:
+        pod, node = self._waiting[len(path)].pod, self._sizes.nodes[target].name
+        return not fit_error(pod, node, self._world, self._assuming(path, target, leaving))
 
-    def _assuming(self, path: _Path, gap: int, leaving: Sequence[Pod]) -> Assuming:
+    def _assuming(self, path: _Path, target: int, leaving: Sequence[Pod]) -> Assuming:
         self._planner.effort.spend(_FOR_A_FIT + 4e-6 * len(path))
-        stand_in, node = self._waiting[len(path)], self._sizes.nodes[gap].name
+        stand_in, node = self._waiting[len(path)], self._sizes.nodes[target].name
         earlier = [
             _on(self._sizes.nodes[at].name, each.pod) for each, (at, _) in zip(self._waiting, path, strict=False)
         ]
@@ -240,28 +240,28 @@ class _Search:
             for move in moves:
                 self._planner.forecast.carry_out(move.pod, move.destination)
             for each, node in zip(self._waiting, self._nodes_in(path), strict=True):
-                if misfit(each.pod, node, self._world, each.assuming):
+                if fit_error(each.pod, node, self._world, each.assuming):
                     return False
-                place(_on(node, each.pod), self._world)
+                add_pod(_on(node, each.pod), self._world)
         return True
 
-    def _movable_on(self, gap: int) -> list[Pod]:
-        pods = (pod for pod in self._residents[gap] if not self._planner.obstacle(pod))
+    def _movable_on(self, target: int) -> list[Pod]:
+        pods = (pod for pod in self._residents[target] if not self._planner.obstacle(pod))
         return sorted(pods, key=lambda pod: (self._outages([pod]), *_least_missed(pod)))
 
     def _total(self, pods: Sequence[Pod]) -> Ints:
         return sum((np.array(self._size_of[pod.uid]) for pod in pods), np.zeros(len(self._all_free), np.int64))
 
     def _nodes_in(self, path: _Path) -> list[str]:
-        return [self._sizes.nodes[gap].name for gap, _ in path]
+        return [self._sizes.nodes[target].name for target, _ in path]
 
     def _by_the_largest(self) -> Ints:
         """By node, number of pods and resource: the most that so many could free."""
         most = max(map(len, self._residents), default=0)
         sizes = np.zeros((len(self._residents), most + 1, len(self._sizes.resources)), np.int64)
-        for gap, pods in enumerate(self._residents):
+        for target, pods in enumerate(self._residents):
             if pods:
-                sizes[gap, 1 : len(pods) + 1] = -np.sort(-np.array([self._size_of[pod.uid] for pod in pods]), axis=0)
+                sizes[target, 1 : len(pods) + 1] = -np.sort(-np.array([self._size_of[pod.uid] for pod in pods]), axis=0)
         return np.cumsum(sizes, axis=1)
 
     def _fewest_for(self, short: Ints) -> Ints:
@@ -277,16 +277,16 @@ class _Search:
             for n in range(count)
         ]
         best, choices = np.array([0] + [_NEVER] * count), []
-        for gap in np.flatnonzero(costs[0] < _NEVER):
+        for target in np.flatnonzero(costs[0] < _NEVER):
             options = [best]
-            for pods in (pods for pods in range(1, count + 1) if costs[pods - 1][gap] < _NEVER):
-                options.append(np.concatenate((np.full(pods, _NEVER), best[:-pods] + costs[pods - 1][gap])))
-            choices.append((int(gap), np.argmin(options, axis=0)))
+            for pods in (pods for pods in range(1, count + 1) if costs[pods - 1][target] < _NEVER):
+                options.append(np.concatenate((np.full(pods, _NEVER), best[:-pods] + costs[pods - 1][target])))
+            choices.append((int(target), np.argmin(options, axis=0)))
             best = np.minimum(np.min(options, axis=0), _NEVER)
         promising, left = Counter[int](), count
-        for gap, choice in reversed(choices):
-            promising[gap] = int(choice[left])
-            left -= promising[gap]
+        for target, choice in reversed(choices):
+            promising[target] = int(choice[left])
+            left -= promising[target]
         alone = (
             np.where(self._open[n], self._fewest_for(need - self._sizes.unrequested), _NEVER)
             for n, need in enumerate(self._needs)

@@ -38,10 +38,10 @@ def empty_nodes(
     planner: Planner, pods_on: Mapping[str, Sequence[Pod]], wanted: int, strict: list[Limit], keeping: Keeping
 ) -> Emptying:
     """`pods_on` has the candidates, each with the pods that would have to move. `strict` limits are in its order."""
-    return _Search(planner, pods_on, strict, keeping).run(wanted) if pods_on and wanted > 0 else Emptying()
+    return _NodeSearch(planner, pods_on, strict, keeping).run(wanted) if pods_on and wanted > 0 else Emptying()
 
 
-class _Search:
+class _NodeSearch:
     """Sets are proposed in the order of their promise. While none packs, a growing margin asks for looser ones."""
 
     def __init__(
@@ -55,7 +55,7 @@ class _Search:
         self._cost_of = dict(zip(pods_on, costs.tolist(), strict=True))
         puzzle = planner.sizes.puzzle([planner.shape(pod) for pods in pods_on.values() for pod in pods])
         homes = np.repeat(np.arange(len(pods_on)), moves)
-        room = list(limits_of_room(puzzle, homes, np.array([planner.sizes.place_of[name] for name in pods_on])))
+        room = list(limits_of_room(puzzle, homes, np.array([planner.sizes.index_of[name] for name in pods_on])))
         tolerance = 0 if any(outages) else _TOLERANCE  # Beside an outage's cost, many moves would be within it.
         self._without_needs = partial(Selection, costs, room, strict, planner.effort, tolerance)
         self._for_needs = list(keeping.limits(pods_on))
@@ -139,10 +139,10 @@ class _Search:
     def _to_take(self, coming: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
         """One for each of these pods, shared where it can be. If that has not helped, the dearest to empty too."""
         sizes, ranked = self._planner.sizes, sorted(nodes, key=lambda node: -self._cost_of[node])
-        places, taken = [sizes.place_of[node] for node in ranked], set[str]()
-        rooms = (sizes.unrequested[places] >= sizes.of(footprint([pod])) for pod in coming)
+        indexes, taken = [sizes.index_of[node] for node in ranked], set[str]()
+        rooms = (sizes.unrequested[indexes] >= sizes.of(footprint([pod])) for pod in coming)
         fits = np.array(
-            [room.all(axis=1) & sizes.open_to(pod)[places] for pod, room in zip(coming, rooms, strict=True)]
+            [room.all(axis=1) & sizes.open_to(pod)[indexes] for pod, room in zip(coming, rooms, strict=True)]
         )
         while fits.any():
             taken.add(ranked[best := int(fits.sum(axis=0).argmax())])
@@ -152,7 +152,7 @@ class _Search:
     def _to_keep(self, homeless: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
         """About as many as would take the homeless pods, and more each time; first those that have most of them."""
         sizes = self._planner.sizes
-        typical = np.maximum(sizes.allocatable[[sizes.place_of[node] for node in nodes]].mean(axis=0), 1)
+        typical = np.maximum(sizes.allocatable[[sizes.index_of[node] for node in nodes]].mean(axis=0), 1)
         shares = np.array([sizes.of(pod.room) for pod in homeless]) / typical
         trouble: dict[str, float] = defaultdict(float)
         for pod, share in zip(homeless, shares.max(axis=1), strict=True):

@@ -15,18 +15,18 @@ class Followers:
     def __init__(self, world: Snapshot) -> None:
         self._world = world
         alike: dict[object, list[Pod]] = defaultdict(list)
-        for pod in (pod for pod in world.following_pods() if pod.active):
+        for pod in (pod for pod in world.pods_with_affinity() if pod.active):
             alike[pod.namespace, (pod.controller or pod).uid, *pod.labels.items()].append(pod)
         self._looking_into: dict[str, list[list[Pod]]] = defaultdict(list)
         for pods in alike.values():
             for namespace in {
-                name for term in pods[0].spec.attractions for name in namespaces_of(term, pods[0], world)
+                name for term in pods[0].spec.required_affinity for name in namespaces_of(term, pods[0], world)
             }:
                 self._looking_into[namespace].append(pods)
 
     def of(self, pod: Pod) -> list[Pod]:
         def follows(other: Pod) -> bool:
-            return all(selects(term, other, pod, self._world) for term in other.spec.attractions)
+            return all(selects(term, other, pod, self._world) for term in other.spec.required_affinity)
 
         return [each for pods in self._looking_into.get(pod.namespace, ()) if follows(pods[0]) for each in pods]
 

@@ -12,7 +12,7 @@ from msgspec import structs
 from berth.api.pod import Pod
 from berth.api.room import Room
 from berth.api.selectors import LabelSelector
-from berth.rules.placement.fit import Misfits, needs_more_than_room, place
+from berth.rules.placement.fit import FitChecker, add_pod, needs_more_than_room
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import namespaces_of, selector_of, selects
 from berth.rules.planners.needs import Need
@@ -69,7 +69,7 @@ class Keeping:
         self._homeless: Sequence[Pod] = ()
         self._wanted = [self._want(need) for need in needs]
         for pod in (each.need.pod for each in self._wanted if each.particular):
-            for rule in (*pod.spec.attractions, *pod.spec.repulsions):
+            for rule in (*pod.spec.required_affinity, *pod.spec.required_anti_affinity):
                 for namespace in namespaces_of(rule, pod, self._world):
                     self._selectors[namespace] += filter(None, [selector_of(rule, pod)])
             self._selectors[pod.namespace] += filter(None, (selector_of(each, pod) for each in pod.spec.hard_spreads))
@@ -102,7 +102,7 @@ class Keeping:
     def left_beside_them(self, moves: Sequence[Move], closed: Collection[str]) -> Ints:
         """By node and resource, what is unrequested after the moves and one way of meeting the needs."""
         return self._free_after(moves, closed) - self._room(
-            self._places(moves, closed, self._kept), self._margin(moves)
+            self._indexes(moves, closed, self._kept), self._margin(moves)
         )
 
     def limits(self, pods_on: Mapping[str, Sequence[Pod]]) -> Iterator[Limit]:
@@ -110,12 +110,12 @@ class Keeping:
         sizes, wanted = self._sizes, [each for each in self._wanted if not each.need.instead_of]
         if not wanted:
             return
-        places, free = [sizes.place_of[node] for node in pods_on], sizes.unrequested * sizes.takes_pods[:, None]
+        indexes, free = [sizes.index_of[node] for node in pods_on], sizes.unrequested * sizes.takes_pods[:, None]
         moved = np.array([sizes.total(map(self._shape, pods)) for pods in pods_on.values()])
         needed = sum((each.size for each in wanted if each.lasting), np.zeros_like(wanted[0].size))
         needed += np.max([each.size * (not each.lasting and not each.alone) for each in wanted], axis=0)
         for column in np.flatnonzero(needed):
-            yield Limit((free[places] + moved)[:, column].astype(float), float(free[:, column].sum() - needed[column]))
+            yield Limit((free[indexes] + moved)[:, column].astype(float), float(free[:, column].sum() - needed[column]))
         to_stay: dict[bytes, int] = {}
         for each in wanted:
             for among, count in (
@@ -124,8 +124,8 @@ class Keeping:
             ):
                 to_stay[among.tobytes()] = max(to_stay.get(among.tobytes(), 0), count)
         for flags, count in to_stay.items():
-            if (among := np.frombuffer(flags, bool))[places].sum() > among.sum() - count:
-                yield Limit(among[places].astype(float), float(among.sum() - count))
+            if (among := np.frombuffer(flags, bool))[indexes].sum() > among.sum() - count:
+                yield Limit(among[indexes].astype(float), float(among.sum() - count))
 
     def largest(self) -> str:
         """The need that takes the most room; empty if there is none."""
@@ -135,15 +135,15 @@ class Keeping:
     def _nodes_for_all_of(self, wanted: _Wanted) -> int:
         """For it and the pods like it that keep apart."""
         pod, world, most = wanted.need.pod, self._world, 1
-        for term in pod.spec.repulsions if not wanted.need.instead_of else ():
-            alike = (p for p in world.placed_in(pod.namespace) if p.active and term in p.spec.repulsions)
+        for term in pod.spec.required_anti_affinity if not wanted.need.instead_of else ():
+            alike = (p for p in world.placed_in(pod.namespace) if p.active and term in p.spec.required_anti_affinity)
             apart = [p for p in alike if selects(term, pod, p, world) and self._has_the_same_choice(p, wanted)]
             most = max(most, len({world.domain(p.node, term.topology_key) for p in apart} - {None}) + 1)
         return most
 
     def _has_the_same_choice(self, pod: Pod, wanted: _Wanted) -> bool:
-        place_ = self._sizes.place_of.get(pod.node)
-        return place_ is not None and bool(wanted.allowed[place_]) and self._shape(pod) == wanted.shape
+        index_ = self._sizes.index_of.get(pod.node)
+        return index_ is not None and bool(wanted.allowed[index_]) and self._shape(pod) == wanted.shape
 
     def _want(self, need: Need) -> _Wanted:
         shape = self._sizes.shape_of(need.pod)
@@ -152,12 +152,12 @@ class Keeping:
 
     def _with_room_now(self, wanted: list[_Wanted]) -> list[_Wanted]:
         self._wanted = self._distinct(wanted)
-        met = self._places((), (), {})
+        met = self._indexes((), (), {})
         self._wanted = self._distinct(replace(each, alone=True) for each in self._wanted if each not in met)
-        alone = self._places((), (), {})
+        alone = self._indexes((), (), {})
         lesser = (each.need.otherwise for each in self._wanted if each not in alone)
         self._wanted = self._distinct(replace(self._want(need), alone=True) for need in lesser if need)
-        return _without_the_implied(self._distinct((*met, *alone, *self._places((), (), {}))))
+        return _without_the_implied(self._distinct((*met, *alone, *self._indexes((), (), {}))))
 
     def _distinct(self, wanted: Iterable[_Wanted]) -> list[_Wanted]:
         """The hardest to place first, without those that another stands for or that no plan can hurt."""
@@ -168,54 +168,58 @@ class Keeping:
 
     def _keeps_its_own_room(self, wanted: _Wanted) -> bool:
         old = wanted.need.instead_of
-        if old is None or wanted.particular or old.node not in self._sizes.place_of:
+        if old is None or wanted.particular or old.node not in self._sizes.index_of:
             return False
-        return bool(wanted.allowed[self._sizes.place_of[old.node]]) and wanted.need.pod.room <= old.room
+        return bool(wanted.allowed[self._sizes.index_of[old.node]]) and wanted.need.pod.room <= old.room
 
     def _bulk(self, wanted: _Wanted) -> float:
         return float(wanted.size @ self._scale)
 
     def _unmet(self, moves: Sequence[Move], closed: Collection[str], kept: _Places) -> list[_Wanted]:
-        met = self._places(moves, closed, kept) if self._wanted else {}
+        met = self._indexes(moves, closed, kept) if self._wanted else {}
         return [each for each in self._wanted if each not in met]
 
-    def _places(self, moves: Sequence[Move], closed: Collection[str], kept: _Places) -> _Places:
+    def _indexes(self, moves: Sequence[Move], closed: Collection[str], kept: _Places) -> _Places:
         """A node for each need that has one after the moves."""
         free, found = self._free_after(moves, closed), {}
         unsteered, margin = self._planner.unsteered(moves), self._margin(moves)
-        spoken_for = self._room({each: gap for each, gap in kept.items() if not each.lasting}, 0)
+        spoken_for = self._room({each: target for each, target in kept.items() if not each.lasting}, 0)
         with self._planner.after(self._that_matter(moves), closed if self._is_particular() else ()):
             for each in sorted(self._wanted, key=lambda each: (not each.alone, not each.lasting, each not in kept)):
                 room = free - spoken_for if each.lasting and each not in kept else free
                 # A replacement without a gate may go to any node, and take the room there.
                 for left, count in ((room - margin, 1), (room, len(unsteered) + 1))[: 1 + bool(unsteered)]:
-                    if len(gaps := list(islice(self._gaps(each, left, closed, kept.get(each)), count))) == count:
-                        found[each] = gaps[0]
+                    if len(targets := list(islice(self._targets(each, left, closed, kept.get(each)), count))) == count:
+                        found[each] = targets[0]
                         break
                 if each.lasting and each in found:
                     free[found[each]] -= each.size
                     if each.particular or self._selectors.get(each.need.pod.namespace):
-                        place(self._without_size(each, found[each]), self._world)
+                        add_pod(self._without_size(each, found[each]), self._world)
         return found
 
-    def _gaps(self, wanted: _Wanted, free: Ints, closed: Collection[str], first: int | None) -> Iterator[int]:
+    def _targets(self, wanted: _Wanted, free: Ints, closed: Collection[str], first: int | None) -> Iterator[int]:
         """The tightest first."""
         sizes, old = self._sizes, wanted.need.instead_of
         self._planner.effort.spend(2e-5 + 2e-8 * len(free))
-        if old and (home := (self._world.pods.get(old.key) or old).node) in sizes.place_of and home not in closed:
-            free, first = free.copy(), sizes.place_of[home]
+        if old and (home := (self._world.pods.get(old.key) or old).node) in sizes.index_of and home not in closed:
+            free, first = free.copy(), sizes.index_of[home]
             free[first] = np.maximum(free[first], 0) + sizes.total([self._shape(old)])
-        gaps = np.flatnonzero(self._fitting(wanted, free))
-        gaps = gaps[np.lexsort((free[gaps] @ self._scale, gaps != first))]
-        return self._passing_its_rules(wanted, gaps.tolist())
+        targets = np.flatnonzero(self._fitting(wanted, free))
+        targets = targets[np.lexsort((free[targets] @ self._scale, targets != first))]
+        return self._passing_its_rules(wanted, targets.tolist())
 
-    def _passing_its_rules(self, wanted: _Wanted, gaps: Sequence[int]) -> Iterator[int]:
-        if not wanted.particular or not gaps:
-            return iter(gaps)
+    def _passing_its_rules(self, wanted: _Wanted, targets: Sequence[int]) -> Iterator[int]:
+        if not wanted.particular or not targets:
+            return iter(targets)
         self._planner.effort.spend(_FOR_A_FIT)
         old = wanted.need.instead_of
-        misfits = Misfits(wanted.need.pod, self._world, Assuming({old.uid} if old else frozenset()))
-        return (gap for gap in gaps if not misfits(self._world.nodes.get(self._name(gap)) or self._sizes.nodes[gap]))
+        checker = FitChecker(wanted.need.pod, self._world, Assuming({old.uid} if old else frozenset()))
+        return (
+            target
+            for target in targets
+            if not checker(self._world.nodes.get(self._name(target)) or self._sizes.nodes[target])
+        )
 
     def _fitting(self, wanted: _Wanted, free: Ints) -> Flags:
         return np.asarray(wanted.allowed & ((free >= wanted.size) | (wanted.size == 0)).all(axis=1))
@@ -239,24 +243,26 @@ class Keeping:
         puzzle = self._sizes.puzzle([*map(self._planner.shape, pods), *(each.shape for each in waiting)], closed)
         if len((packing := solve(puzzle, self._planner.effort)).unplaced):
             return None
-        return self._with_room_for(dict(zip(waiting, packing.gap_of[len(pods) :].tolist(), strict=True)), pods, closed)
+        return self._with_room_for(
+            dict(zip(waiting, packing.target_of[len(pods) :].tolist(), strict=True)), pods, closed
+        )
 
     def _with_room_for(
         self,
-        places: _Places,
+        indexes: _Places,
         pods: Sequence[Pod],
         closed: Collection[str],
         margin: Ints | int = 0,
         company: Sequence[Pod] = (),
     ) -> Rehousing | None:
-        found = self._planner.rehouse(pods, closed, self._room(places, margin), company)
+        found = self._planner.rehouse(pods, closed, self._room(indexes, margin), company)
         self._homeless = self._homeless or found.homeless
         # No move may count on the company of a pod that is not there.
         if found.homeless or (company and not self._planner.can_make(found.moves, closed)):
             return None
-        if unmet := self._unmet(found.moves, closed, places):
-            return self._setting_aside(unmet, found, pods, closed, places)
-        self._kept = places
+        if unmet := self._unmet(found.moves, closed, indexes):
+            return self._setting_aside(unmet, found, pods, closed, indexes)
+        self._kept = indexes
         return found
 
     def _setting_aside(
@@ -267,13 +273,13 @@ class Keeping:
         margin = self._margin(last.moves)
         with self._planner.after(self._that_matter(last.moves), closed if self._is_particular() else ()):
             roomy = {each: np.flatnonzero(self._fitting(each, self._sizes.unrequested)).tolist() for each in unmet}
-            welcome = {each: set(self._passing_its_rules(each, gaps)) for each, gaps in roomy.items()}
+            welcome = {each: set(self._passing_its_rules(each, targets)) for each, targets in roomy.items()}
 
-        def choices(wanted: _Wanted, places: _Places) -> list[int]:
+        def choices(wanted: _Wanted, indexes: _Places) -> list[int]:
             """Those first from which the least would have to go elsewhere."""
-            self._planner.effort.spend(2e-4 + 5e-6 * len(places))
-            before = self._room(places, margin)
-            beneath = self._room({each: gap for each, gap in places.items() if each.lasting}, 0) + margin
+            self._planner.effort.spend(2e-4 + 5e-6 * len(indexes))
+            before = self._room(indexes, margin)
+            beneath = self._room({each: target for each, target in indexes.items() if each.lasting}, 0) + margin
             after = (
                 np.maximum(before, margin) + wanted.size
                 if wanted.lasting
@@ -281,33 +287,33 @@ class Keeping:
             )
             fits = wanted.allowed & (after <= at_rest).all(axis=1)
             displaced = (np.maximum(after - left, 0) - np.maximum(before - left, 0)) @ self._scale
-            gaps = np.flatnonzero(fits)
-            gaps = gaps[np.lexsort(((after - before)[gaps] @ self._scale, displaced[gaps]))].tolist()
-            others = self._passing_its_rules(wanted, [gap for gap in gaps if gap not in welcome[wanted]])
-            return [*(gap for gap in gaps if gap in welcome[wanted]), *islice(others, _TRIES_FOR_FEW)]
+            targets = np.flatnonzero(fits)
+            targets = targets[np.lexsort(((after - before)[targets] @ self._scale, displaced[targets]))].tolist()
+            others = self._passing_its_rules(wanted, [target for target in targets if target not in welcome[wanted]])
+            return [*(target for target in targets if target in welcome[wanted]), *islice(others, _TRIES_FOR_FEW)]
 
         for first in choices(unmet[0], kept) if kept.keys().isdisjoint(unmet) else ():
-            places = {**kept, unmet[0]: first}
+            indexes = {**kept, unmet[0]: first}
             for each in unmet[1:]:
-                places |= dict(zip([each], choices(each, places), strict=False))
-            if self._tries <= 0 or len(places) < len(kept) + len(unmet):
+                indexes |= dict(zip([each], choices(each, indexes), strict=False))
+            if self._tries <= 0 or len(indexes) < len(kept) + len(unmet):
                 break
             self._tries -= 1
             # These keep pods away that would bar the need. One that only counts for a skew would distort it.
-            guards = (e for e in places if e.particular and (_repels(e) or places[e] not in welcome.get(e, ())))
-            company = [self._without_size(each, places[each]) for each in guards]
-            if found := self._with_room_for(places, pods, closed, margin, company):
+            guards = (e for e in indexes if e.particular and (_repels(e) or indexes[e] not in welcome.get(e, ())))
+            company = [self._without_size(each, indexes[each]) for each in guards]
+            if found := self._with_room_for(indexes, pods, closed, margin, company):
                 return found
         return None
 
-    def _room(self, places: _Places, margin: Ints | int) -> Ints:
+    def _room(self, indexes: _Places, margin: Ints | int) -> Ints:
         """Pending pods add up, and rollouts share."""
         lasting, shared = np.zeros_like(self._sizes.unrequested), np.zeros_like(self._sizes.unrequested)
-        for each, gap in places.items():
+        for each, target in indexes.items():
             if each.lasting:
-                lasting[gap] += each.size
-            elif not each.need.instead_of or self._name(gap) != each.need.instead_of.node:
-                shared[gap] = np.maximum(shared[gap], each.size)
+                lasting[target] += each.size
+            elif not each.need.instead_of or self._name(target) != each.need.instead_of.node:
+                shared[target] = np.maximum(shared[target], each.size)
         room = lasting + shared
         return np.asarray(room + margin * room.any(axis=1, keepdims=True))
 
@@ -318,19 +324,19 @@ class Keeping:
             shape = self._shape(move.pod)
             size = self._sizes.total([shape])
             possible = self._sizes.allowed_for(shape) & (self._sizes.unrequested >= size).all(axis=1)
-            possible[self._sizes.place_of[move.destination]] = False
+            possible[self._sizes.index_of[move.destination]] = False
             margin[possible] += size
         return margin
 
-    def _without_size(self, wanted: _Wanted, gap: int) -> Pod:
+    def _without_size(self, wanted: _Wanted, target: int) -> Pod:
         """On its node, for other pods' rules and ports. Its amounts are counted in numbers."""
         pod = wanted.need.pod
         containers = (container_for(Room({}, pod.room.ports), "room"),)
-        spec = structs.replace(pod.spec, node_name=self._name(gap), containers=containers, volumes=())
+        spec = structs.replace(pod.spec, node_name=self._name(target), containers=containers, volumes=())
         return Pod(structs.replace(pod.metadata, name=pod.uid), spec)
 
-    def _name(self, gap: int) -> str:
-        return self._sizes.nodes[gap].name
+    def _name(self, target: int) -> str:
+        return self._sizes.nodes[target].name
 
 
 def _without_the_implied(wanted: Sequence[_Wanted]) -> list[_Wanted]:
@@ -348,4 +354,4 @@ def _without_the_implied(wanted: Sequence[_Wanted]) -> list[_Wanted]:
 
 
 def _repels(wanted: _Wanted) -> bool:
-    return bool(wanted.need.pod.spec.repulsions or wanted.need.pod.room.ports)
+    return bool(wanted.need.pod.spec.required_anti_affinity or wanted.need.pod.room.ports)

@@ -13,7 +13,7 @@ from berth.api.pod import Pod
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.search import Search
 from berth.rules.moves.verdict import Verdict
-from berth.rules.placement.fit import needs_more_than_room, place
+from berth.rules.placement.fit import add_pod, needs_more_than_room
 from berth.rules.planners.harm import CONSENT, harm_of
 from berth.rules.planners.measured import MeasuredUse
 from berth.rules.planners.packing.effort import Effort
@@ -42,7 +42,7 @@ class Rehousing(NamedTuple):
     """Pods that are yet to come, and that the moves would leave without room. There are no moves then."""
 
 
-class _Profile(NamedTuple):
+class _Prospect(NamedTuple):
     verdict: Verdict
     """Room aside."""
     particular: bool
@@ -65,11 +65,11 @@ class Planner:
     at_once: bool = False
     """Whether room is to be held for all the pods before any has moved."""
     _beforehand: dict[str, Search] = field(default_factory=dict)
-    _profiles: dict[str, _Profile] = field(default_factory=dict)
-    _clear: dict[str, _Profile] = field(default_factory=dict)
+    _profiles: dict[str, _Prospect] = field(default_factory=dict)
+    _clear: dict[str, _Prospect] = field(default_factory=dict)
     _firsts: dict[Hashable, str] = field(default_factory=dict)
     _shapes: dict[Hashable, int] = field(default_factory=dict)
-    _some_gaps: dict[int, set[str]] = field(default_factory=dict)
+    _some_targets: dict[int, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._followers = Followers(self.forecast.world)
@@ -95,11 +95,11 @@ class Planner:
             shape = self._shapes[pod.uid, by_requests] = self._shapes[key]
         return shape
 
-    def has_a_gap(self, pod: Pod) -> bool:
+    def has_room_elsewhere(self, pod: Pod) -> bool:
         """Whether another node has room for it alone."""
-        if (shape := self.shape(pod)) not in self._some_gaps:
-            self._some_gaps[shape] = {self.sizes.nodes[gap].name for gap in self.sizes.gaps_for(shape)[:2]}
-        return bool(self._some_gaps[shape] - {pod.node})
+        if (shape := self.shape(pod)) not in self._some_targets:
+            self._some_targets[shape] = {self.sizes.nodes[target].name for target in self.sizes.targets_for(shape)[:2]}
+        return bool(self._some_targets[shape] - {pod.node})
 
     def is_particular(self, pod: Pod) -> bool:
         return self._profile(pod).particular
@@ -115,8 +115,8 @@ class Planner:
             arriving.setdefault(move.destination, []).append(self.shape(move.pod, by_requests=by_requests))
         free = (sizes.unrequested if by_requests else sizes.free).copy()
         for node, shapes in arriving.items():
-            free[sizes.place_of[node]] -= sizes.total(shapes)
-        free[[sizes.place_of[node] for node in closed if node in sizes.place_of]] = 0
+            free[sizes.index_of[node]] -= sizes.total(shapes)
+        free[[sizes.index_of[node] for node in closed if node in sizes.index_of]] = 0
         return free
 
     @contextmanager
@@ -161,7 +161,7 @@ class Planner:
             self._beforehand[pod.uid] = Search(pod, self.forecast.world)
         with self.forecast.trial(self._cordoned(closed)):
             for pod in company:
-                place(pod, self.forecast.world)
+                add_pod(pod, self.forecast.world)
             found = self._one_by_one(pods, particular, packing)
             if found.homeless and len(particular) <= _MOST_FOR_EVERY_ORDER:
                 return self._in_every_order(pods, particular, puzzle) or found
@@ -175,7 +175,7 @@ class Planner:
         verdict = self.forecast.consider(self.job_for(pod), pod, nodes, most)
         return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
 
-    def _profile(self, pod: Pod) -> _Profile:
+    def _profile(self, pod: Pod) -> _Prospect:
         if known := self._profiles.get(pod.uid):
             return known
         # An obstacle names its pod, so only the lack of one holds for the siblings too.
@@ -192,15 +192,15 @@ class Planner:
             first = self._firsts[pod.uid] = self._firsts.setdefault(likeness, pod.uid) if likeness else pod.uid
         return first
 
-    def _judge(self, pod: Pod) -> _Profile:
+    def _judge(self, pod: Pod) -> _Prospect:
         world = self.forecast.world
         verdict = self.forecast.room_aside(self.job_for(pod), pod)
         if verdict.obstacle and self.cordons:
             with self.forecast.trial([pod.node]):
                 verdict = self.forecast.room_aside(self.job_for(pod), pod)
         new = as_recreated(pod, world)
-        particular = bool(verdict.stakes) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
-        return _Profile(verdict, particular or bool(self._followers.of(pod)))
+        particular = bool(verdict.locks) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
+        return _Prospect(verdict, particular or bool(self._followers.of(pod)))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
         own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]
@@ -215,7 +215,7 @@ class Planner:
                 before = len(judged)
                 for item in (item for item in waiting if item not in judged):
                     if verdict := self._consider(pods[item], self._choices(item, pods, packing, judged)):
-                        packing.settle(item, self.sizes.place_of[verdict.fitting[0]])
+                        packing.settle(item, self.sizes.index_of[verdict.fitting[0]])
                         self.forecast.carry_out(pods[item], verdict.fitting[0])
                         judged[item] = verdict
         if not (refused := [item for item in waiting if item not in judged]):
@@ -228,16 +228,16 @@ class Planner:
         until = self.effort.spent + _MOST_VERDICTS_IN_ORDERS * _FOR_A_VERDICT
 
         def after(judged: dict[int, Verdict]) -> Rehousing | None:
-            if packing.gap_of.tobytes() in seen or self.effort.spent > until:
+            if packing.target_of.tobytes() in seen or self.effort.spent > until:
                 return None
-            seen.add(packing.gap_of.tobytes())
+            seen.add(packing.target_of.tobytes())
             if len(judged) == len(particular):
                 return Rehousing(self._moves(pods, packing, judged)) if _finishes(packing) else None
             for item in (item for item in particular if item not in judged):
                 nodes = list(dict.fromkeys(self._choices(item, pods, packing, judged)))
                 verdict = self._consider(pods[item], nodes, len(nodes)) or Verdict("")
                 for node in verdict.fitting:
-                    packing.settle(item, self.sizes.place_of[node])
+                    packing.settle(item, self.sizes.index_of[node])
                     with self.forecast.trial():
                         self.forecast.carry_out(pods[item], node)
                         if found := after(judged | {item: verdict}):
@@ -248,7 +248,7 @@ class Planner:
         return after({})
 
     def _choices(self, item: int, pods: Sequence[Pod], packing: Packing, moved: Container[int]) -> Iterator[str]:
-        pod, nodes = pods[item], (self.sizes.nodes[gap] for gap in packing.choices(item))
+        pod, nodes = pods[item], (self.sizes.nodes[target] for target in packing.choices(item))
         held = (node.name for node in nodes if not self.at_once or self._beforehand[pod.uid].allows_any([node]))
         others = {each.uid for n, each in enumerate(pods) if n not in moved} if self._followers.of(pod) else ()
         return self._parting_nobody(pod, held, others)
@@ -260,7 +260,9 @@ class Planner:
     def _moves(self, pods: Sequence[Pod], packing: Packing, judged: dict[int, Verdict]) -> list[Move]:
         """Those that were judged come first. For the others, only room was open."""
         verdicts = judged | {n: self._profile(pod).verdict for n, pod in enumerate(pods) if n not in judged}
-        return [Move(pods[item], self.sizes.nodes[packing.gap_of[item]].name, each) for item, each in verdicts.items()]
+        return [
+            Move(pods[item], self.sizes.nodes[packing.target_of[item]].name, each) for item, each in verdicts.items()
+        ]
 
 
 def _finishes(packing: Packing) -> bool:

@@ -28,7 +28,7 @@ class Sizes:
         self._snapshot = snapshot
         self.use = use = use or MeasuredUse()
         self.nodes = sorted(nodes, key=lambda node: node.name)
-        self.place_of = {node.name: place for place, node in enumerate(self.nodes)}
+        self.index_of = {node.name: index for index, node in enumerate(self.nodes)}
         self.resources = sorted({"pods", *(resource for node in nodes for resource in node.allocatable.amounts)})
         self.takes_pods: Flags = np.array(
             [not (node.spec.unschedulable or death_of(node.name, snapshot)) for node in self.nodes], bool
@@ -56,10 +56,10 @@ class Sizes:
 
     def set_aside(self, rooms: Mapping[str, Sequence[Room]]) -> None:
         """On each node, room for any one of those that fit there now."""
-        for name, place in ((name, self.place_of[name]) for name in rooms if name in self.place_of):
+        for name, index in ((name, self.index_of[name]) for name in rooms if name in self.index_of):
             sizes = self._table(rooms[name])
-            largest = sizes[(sizes <= self.unrequested[place]).all(axis=1)].max(axis=0, initial=0)
-            self.free[place] = np.minimum(self.free[place], self.unrequested[place] - largest)
+            largest = sizes[(sizes <= self.unrequested[index]).all(axis=1)].max(axis=0, initial=0)
+            self.free[index] = np.minimum(self.free[index], self.unrequested[index] - largest)
 
     def shape_of(self, pod: Pod, unrequested: Room = _NOTHING) -> int:
         """Pods of one shape are as large, and the rules that no move changes allow them the same nodes."""
@@ -78,7 +78,7 @@ class Sizes:
         rows = np.array([self._rows[shape] for shape in shapes], np.int64).reshape(-1, len(self.resources) + 1)
         return np.asarray(rows[:, 1:].sum(axis=0))
 
-    def gaps_for(self, shape: int) -> Ints:
+    def targets_for(self, shape: int) -> Ints:
         kind, *size = self._rows[shape]
         return np.flatnonzero(self._allowed[kind] & (self.free >= size).all(axis=1))
 
@@ -88,7 +88,7 @@ class Sizes:
         rows = np.array([self._rows[shape] for shape in present], np.int64).reshape(-1, len(self.resources) + 1)
         kinds, kind_of = np.unique(rows[:, 0], return_inverse=True)
         is_open = np.ones(len(self.nodes), bool)
-        is_open[[self.place_of[name] for name in closed if name in self.place_of]] = False
+        is_open[[self.index_of[name] for name in closed if name in self.index_of]] = False
         allowed = np.array([self._allowed[kind] for kind in kinds], bool).reshape(len(kinds), len(self.nodes)) & is_open
         free = np.clip(self.unrequested - kept, 0, self.free) * allowed.any(axis=0)[:, None]
         return Puzzle(items, rows[:, 1:], kind_of, allowed, free)

@@ -129,7 +129,7 @@ class _Layout:
     def send(self, number: int, node: str, verdict: Verdict | None = None) -> None:
         pod, old, earlier = self.moves[number]
         for name, sign in ((old, -1), (node, 1)):
-            self._free[self._sizes.place_of[name]] -= sign * self._size(pod)
+            self._free[self._sizes.index_of[name]] -= sign * self._size(pod)
             for group in self._groups_of(pod):
                 self._counts[group][group.domain(name)] += sign
         self._arrivals[old].remove(number)
@@ -139,8 +139,8 @@ class _Layout:
     def swap(self, number: int) -> None:
         """With the first pod for which that leaves fewer pods together."""
         move, costs = self.moves[number], self._costs(self.moves[number])
-        now = costs[self._sizes.place_of[move.destination]]
-        better = (self._sizes.nodes[gap].name for gap in np.argsort(costs, kind="stable") if costs[gap] < now)
+        now = costs[self._sizes.index_of[move.destination]]
+        better = (self._sizes.nodes[target].name for target in np.argsort(costs, kind="stable") if costs[target] < now)
         for other in list(islice((n for node in better for n in sorted(self._arrivals[node])), _MOST_SWAPS)):
             partner = self.moves[other]
             if self._planner.is_particular(partner.pod) or not (
@@ -162,13 +162,13 @@ class _Layout:
         if content := not by_load and not self.is_crowded(move):
             yield move.destination
         self._planner.effort.spend(1e-4 + 2e-7 * len(free))
-        own = np.arange(len(free)) == sizes.place_of[move.destination]
+        own = np.arange(len(free)) == sizes.index_of[move.destination]
         roomy = sizes.allowed_for(self._planner.shape(move.pod)) & ((free >= size) | (size == 0)).all(axis=1)
         left = (free - size * ~own[:, None]) / np.maximum(sizes.allocatable, 1)
         emptiness = left[:, [name in ("cpu", "memory") for name in sizes.resources]].sum(axis=1)
-        gaps = np.flatnonzero(roomy & ~own if content else roomy | own)
-        order = np.lexsort(((-emptiness if by_load else ~own)[gaps], self._costs(move)[gaps]))
-        yield from (sizes.nodes[gap].name for gap in gaps[order])
+        targets = np.flatnonzero(roomy & ~own if content else roomy | own)
+        order = np.lexsort(((-emptiness if by_load else ~own)[targets], self._costs(move)[targets]))
+        yield from (sizes.nodes[target].name for target in targets[order])
 
     def is_crowded(self, move: Move) -> bool:
         return any(self._counts[group][group.domain(move.destination)] > 1 for group in self._groups_of(move.pod))
@@ -184,9 +184,9 @@ class _Layout:
         return costs
 
     def _fits(self, coming: Move, going: Move) -> bool:
-        gap, growth = self._sizes.place_of[going.destination], self._size(coming.pod) - self._size(going.pod)
-        allowed = self._sizes.allowed_for(self._planner.shape(coming.pod))[gap]
-        return bool(allowed and (growth <= np.maximum(self._free[gap], 0)).all())
+        target, growth = self._sizes.index_of[going.destination], self._size(coming.pod) - self._size(going.pod)
+        allowed = self._sizes.allowed_for(self._planner.shape(coming.pod))[target]
+        return bool(allowed and (growth <= np.maximum(self._free[target], 0)).all())
 
     def _size(self, pod: Pod) -> Ints:
         return self._sizes.total([self._planner.shape(pod)])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.rules.audit.auditing import audit
+from berth.rules.audit.auditing import audit_nodes
 from berth.rules.moves.forecast import Forecast
 from berth.rules.planners.drain import DrainOptions
 from berth.rules.planners.drain_course import foresee
@@ -18,7 +18,7 @@ TOLERATES_ALL = [{"operator": "Exists"}]
 
 
 def audited(stage, nodes="a", **options):
-    return audit(stage.snapshot, list(nodes), stage.now, Config(), **options)
+    return audit_nodes(stage.snapshot, list(nodes), stage.now, Config(), **options)
 
 
 def outcomes(stage, nodes="a", **options):

@@ -11,7 +11,7 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import find_condition
 from berth.api.schemas.drain import check_drain
 from berth.rules.drains.lifecycle import next_step
-from berth.rules.drains.outlooks import make_outlook
+from berth.rules.drains.outlooks import make_drain_plan
 from berth.rules.drains.rows import MOST_ROWS
 from berth.rules.jobs.lifecycle import plan_job
 from berth.rules.snapshot import Snapshot
@@ -360,7 +360,7 @@ def test_the_status_stays_small_with_a_thousand_nodes():
     drain = typed(make.drain(pool="web", maxNodes=100, ignoreDaemonSets=True, timeout="1m"))
 
     while not drain.ended:
-        snapshot.put(make_outlook(drain, snapshot, now, Config()))
+        snapshot.put(make_drain_plan(drain, snapshot, now, Config()))
         drain = msgspec.structs.replace(drain, status=next_step(drain, snapshot, now, Config()).status)
         now, largest = now + timedelta(seconds=2), max(largest, len(msgspec.json.encode(drain.status)))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api.reservation import Reservation
-from berth.rules.audit.auditing import audit
+from berth.rules.audit.auditing import audit_nodes
 from berth.rules.planners.drain import DrainOptions
 from berthctl.drain_forecast import forecast_drain
 from tests.support import make
@@ -33,7 +33,7 @@ def test_the_forecast_and_the_audit_look_for_other_room(stage, taken, result, au
     stage.place(stage.add(make.reservation("room", cpu=3)), "a")
     stage.add(make.pod("other", taken, nodeName="b"))
 
-    (node,) = audit(stage.snapshot, ["a"], stage.now, stage.config).nodes
+    (node,) = audit_nodes(stage.snapshot, ["a"], stage.now, stage.config).nodes
 
     assert (forecast(stage), forecast(stage, force=True)) == ([result], ["released"])
     assert (node.pods[0].kubectl, node.can_be_lost) == (audited, audited == "fine")
@@ -88,7 +88,7 @@ def test_without_other_room_only_force_gives_it_up(stage, force, phase, held):
 def test_a_spare_place_does_not_stop_a_drain_whose_node_comes_back(stage, strategy, result):
     stage.serving(node="b", cpu=3)
     stage.add(make.headroom(replicas=1))
-    stage.place(stage.snapshot.places_of("default/web")[0], "a")
+    stage.place(stage.snapshot.spares_of("default/web")[0], "a")
     assert forecast(stage, rolls=strategy == "Rolling") == [result]
 
     drain = stage.add(make.drain("a", strategy=strategy))

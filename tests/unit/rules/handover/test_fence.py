@@ -6,7 +6,7 @@ from berth.api import keys
 from berth.api.core import Namespace, Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.rules.handover.fence import claimed_node, refusals, scores
+from berth.rules.handover.fence import allocated_node, refusals, scores
 from berth.rules.snapshot import Snapshot
 from tests.support import make
 from tests.support.objects import available, node, owned
@@ -41,4 +41,4 @@ def test_a_pod_that_only_might_match_is_a_stranger_until_it_is_claimed(wanted, p
     assert bool(scores(pod(), snapshot)) == owner
     for asking in (pod(annotations={keys.AFFINITY: "{}"}), pod(affinity=make.apart_from("x"))):
         assert bool(refusals(asking, ["a"], snapshot, lambda _: None)) != owner
-    assert bool(claimed_node(pod(annotations={keys.CLAIM: CLAIM}), snapshot)) == may_be_claimed
+    assert bool(allocated_node(pod(annotations={keys.CLAIM: CLAIM}), snapshot)) == may_be_claimed

@@ -52,7 +52,7 @@ def test_room_is_never_granted_twice(shapes, spare, sizes, random):
 
     needed = dict.fromkeys("ab", 0)
     for uid, (reservation, cpu) in rooms.items():
-        granted = [claimant.room["cpu"] // 1000 for claimant in snapshot.claimants(uid)]
+        granted = [claimant.room["cpu"] // 1000 for claimant in snapshot.allocated_pods(uid)]
         if reservation.spec.allocate_once:
             assert len(granted) <= 1
         if reservation.spec.allocate_policy == "Restricted":
@@ -63,4 +63,4 @@ def test_room_is_never_granted_twice(shapes, spare, sizes, random):
     assert all(needed[name] <= capacity[name] for name in "ab")
     # Granting nothing would be safe too.
     if min(sizes) <= max(cpu for _, cpu in rooms.values()):
-        assert any(snapshot.claimants(uid) for uid in rooms)
+        assert any(snapshot.allocated_pods(uid) for uid in rooms)

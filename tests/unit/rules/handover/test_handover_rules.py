@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from berth.api.config import Config
 from berth.rules.handover.claims import plan_pod
 from berth.rules.handover.steps import plan_handover
-from berth.rules.placement.fit import misfit
-from berth.rules.plan import Announce, Delete, LiftGate, Patch
+from berth.rules.placement.fit import fit_error
+from berth.rules.plan import Delete, LiftGate, Patch, RecordEvent
 from berth.rules.reservations.ledger import Ledger
 from berth.rules.reservations.lifecycle import plan_reservation
 from berth.rules.reservations.orphans import plan_hold
@@ -93,13 +93,13 @@ def test_failed_handovers_are_retried_ever_more_rarely(count, seconds):
 
 
 def test_a_cap_on_owners_takes_no_pod_slots():
-    assert misfit(pod("stand-in", requests={"cpu": 1, "pods": 500}), "a", Snapshot([node("a")])) == ""
+    assert fit_error(pod("stand-in", requests={"cpu": 1, "pods": 500}), "a", Snapshot([node("a")])) == ""
 
 
 def test_a_refused_remainder_leaves_the_status_alone_while_the_old_hold_stands():
     shared = available("room", "a", 2, allocateOnce=False)
     ledger = Ledger.of(shared, Snapshot([node("a"), shared, keeper(shared, 2), claimant("owner")]))
-    assert [type(action) for action in report_refusal(ledger, NOW, "quota")] == [Announce]
+    assert [type(action) for action in report_refusal(ledger, NOW, "quota")] == [RecordEvent]
 
 
 def test_a_hold_that_the_kubelet_rejects_gives_the_reason_and_is_not_retried_at_once():
@@ -135,7 +135,7 @@ def test_each_first_consumer_claim_needs_a_volume_that_it_can_bind(volumes, clai
         manifests.append(make.volume(f"v{n}", "local", (make.HOST, "a")))
         manifests[-1]["spec"] |= spec
     candidate = pod("p", volumes=make.mounts(*(f"c{n}" for n in range(claims))))
-    assert (misfit(candidate, "a", Snapshot([node("a"), *map(typed, manifests)])) == "") == fits
+    assert (fit_error(candidate, "a", Snapshot([node("a"), *map(typed, manifests)])) == "") == fits
 
 
 def test_a_standby_goes_only_after_the_owner_that_takes_its_room_is_nominated():

@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from berth.api.headroom import Shape
+from berth.api.headroom import TemplatePreview
 from berth.api.workloads import Deployment
 from tests.support import make
 
@@ -78,7 +78,9 @@ def test_a_place_goes_when_other_pods_use_the_quota_up_but_not_for_the_pod_that_
 
 def test_no_place_is_sought_for_a_pod_that_admission_refuses(stage):
     *_, headroom = held_one(stage, "9")
-    stage.snapshot.put(replace(stage.snapshot[Shape].get(headroom.key), refusal="maximum cpu usage per Pod is 500m"))
+    stage.snapshot.put(
+        replace(stage.snapshot[TemplatePreview].get(headroom.key), refusal="maximum cpu usage per Pod is 500m")
+    )
     status = stage.patch(headroom, spec={"replicas": 3}).status
     assert (sizes(stage), status.conditions[0].reason, "maximum cpu" in status.message) == ([1000], "PodRefused", True)
 

@@ -17,7 +17,7 @@ from tests.support.manual import ROOT
 
 
 def places(stage):
-    return stage.snapshot.places_of("default/web")
+    return stage.snapshot.spares_of("default/web")
 
 
 def kept(stage, nodes="b", **spec):
@@ -128,7 +128,7 @@ def test_a_takeover_and_a_handover_on_one_node_take_turns(stage, first, monkeypa
     stage.add_node("c", cpu=3)
     pod, headroom = kept(stage, "ccc")
     resize(stage, "1500m")
-    held, heir, _ = (place for place in places(stage) if not place.node)
+    held, reclaimer, _ = (place for place in places(stage) if not place.node)
     stage.find_no_room(held)
     stage.stop_holds()
     stage.bind(*stage.snapshot.holds(held.uid), "c")
@@ -137,13 +137,13 @@ def test_a_takeover_and_a_handover_on_one_node_take_turns(stage, first, monkeypa
     (victim,), delete = stage.snapshot.holds(old.uid), stage._delete
     slow_to_go = victim if first == "takeover" else old
     monkeypatch.setattr(stage, "_delete", lambda obj: obj.uid == slow_to_go.uid or delete(obj))
-    stage.find_no_room(heir)
+    stage.find_no_room(reclaimer)
     earlier = stage.snapshot.copy()
 
     new = stage.replace(pod)
 
-    assert bool(new.claim) == (first == "handover")
-    if new.claim:
+    assert bool(new.allocation) == (first == "handover")
+    if new.allocation:
         assert Delete(old) in plan_headroom(headroom.key, earlier, stage.now).actions
         earlier.put(replace(new, spec=PodSpec()))  # So small that it is not in the way itself.
         assert Delete(old) not in plan_headroom(headroom.key, earlier, stage.now).actions

@@ -6,7 +6,7 @@ import pytest
 
 from berth.api import keys
 from berth.api.config import Config, Limits
-from berth.api.eviction import Result
+from berth.api.eviction import EvictionResult
 from berth.api.workloads import ReplicaSet
 from tests.support import make
 from tests.support.cast import Cast
@@ -143,7 +143,7 @@ def test_a_ttl_of_zero_is_no_limit(stage):
 
 
 def test_a_refused_eviction_is_tried_ever_less_often_until_the_ttl(stage):
-    stage.eviction = Result.THROTTLED
+    stage.eviction = EvictionResult.THROTTLED
     job = stage.with_room(stage.serving(), ttl="40s")
 
     stage.advance(60)
@@ -153,7 +153,7 @@ def test_a_refused_eviction_is_tried_ever_less_often_until_the_ttl(stage):
 
 
 def test_an_eviction_that_can_never_pass_ends_the_job(stage):
-    stage.eviction = Result.REFUSED
+    stage.eviction = EvictionResult.REFUSED
     job = stage.with_room(stage.serving())
     assert (ending(stage, job), stage.evictions, stage.holds()) == (("Failed", "FailedEvict"), [0], [])
 
@@ -240,11 +240,11 @@ def test_a_job_that_waits_for_a_siblings_job_goes_on_when_that_ends():
     first, second, third = stage.snapshot.pods
     one, two = stage.move(first, "one"), stage.move(second, "two")
     stage.patch(third, status={"conditions": []})
-    stage.eviction = Result.THROTTLED
+    stage.eviction = EvictionResult.THROTTLED
     for job in (one, two):
         stage.place(stage.reservation_of(job))
     assert stage[two].status.reason == "UnavailablePerWorkloadLimit"
-    stage.eviction = Result.EVICTED
+    stage.eviction = EvictionResult.EVICTED
 
     stage.patch(one, spec={"abort": True})
 

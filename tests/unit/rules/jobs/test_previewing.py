@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api.core import QuotaStatus, ResourceQuota
-from berth.api.eviction import Result
+from berth.api.eviction import EvictionResult
 from berth.api.meta import Metadata
 from berth.api.preview import Preview
 from berth.api.workloads import ReplicaSet
@@ -140,7 +140,7 @@ def test_a_quota_that_only_the_refusal_tells_of(stage, used, phase):
 def test_two_replacements_that_grow_do_not_spend_the_same_quota(stage):
     first, second = (stage.serving(name, "StatefulSet") for name in ("first", "second"))
     stage.quota({"requests.cpu": "3"}, {"requests.cpu": "2"})
-    stage.eviction = Result.THROTTLED
+    stage.eviction = EvictionResult.THROTTLED
     jobs = [stage.preview(old, stage.move(old, old.name), cpu=2) for old in (first, second)]
 
     stage.place(stage.reservation_of(jobs[0]))

@@ -4,10 +4,10 @@ import pytest
 
 from berth.api import keys
 from berth.api.config import Config, Limits
-from berth.api.eviction import Result
+from berth.api.eviction import EvictionResult
 from berth.api.meta import Condition
 from berth.api.reservation import Reservation, ReservationStatus
-from berth.rules.placement.fit import misfit
+from berth.rules.placement.fit import fit_error
 from berth.rules.plan import is_news, write_status
 from berth.rules.planners.interception import Answer, Attempt, reply_to
 from tests.support import make
@@ -24,7 +24,7 @@ def stage():
 
 def blocked_by_a_budget(stage, app, **fields):
     pod, budget = stage.serving(app), stage.budget(app, healthy=1, desired=1)
-    stage.eviction = Result.BLOCKED_BY_BUDGET
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
     job = stage.with_room(pod, app, **fields)
     return pod, budget, job
 
@@ -35,7 +35,7 @@ def test_a_job_that_waits_frees_its_slot_and_disturbs_only_once_it_has_one_again
     stage.patch(waiting, spec={"paused": mode == "paused"})
     other = stage.move(second := stage.serving("second"), "second")
     stage.advance(9)
-    stage.eviction = Result.EVICTED
+    stage.eviction = EvictionResult.EVICTED
     stage.place(stage.reservation_of(other))
     assert stage[second].terminating
 
@@ -54,7 +54,7 @@ def test_a_budget_is_waited_for_and_not_polled(stage):
     stage.advance(290)
     assert stage.evictions == [0, 1, 3]
 
-    stage.eviction = Result.EVICTED
+    stage.eviction = EvictionResult.EVICTED
     stage.patch(budget, status={"desiredHealthy": 0, "disruptionsAllowed": 1})
     assert stage[pod].terminating
 
@@ -133,7 +133,7 @@ def test_a_node_that_berth_turns_down_is_not_tried_again_until_it_fits(stage):
 
 def test_a_resource_that_the_scheduler_ignores_can_be_held(stage):
     reservation = stage.add(make.reservation("room", pod={"requests": GPU}))
-    assert "example.com/gpu" in misfit(reservation.template_pod, "b", stage.snapshot)
+    assert "example.com/gpu" in fit_error(reservation.template_pod, "b", stage.snapshot)
 
     assert stage.place(reservation).status.phase == "Available"
 
@@ -143,7 +143,7 @@ def test_a_resource_from_dra_is_refused_by_name(stage):
     pod = stage.patch(stage.serving(requests=GPU), status={"extendedResourceClaimStatus": claim})
 
     assert "example.com/gpu comes from dynamic resource allocation" in stage.move(pod).status.message
-    assert "DRA" in misfit(pod, "b", stage.snapshot)
+    assert "DRA" in fit_error(pod, "b", stage.snapshot)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_waiting_for_a_slot_again_spends_no_ttl_and_says_so(stage):
     _, budget, waiting = blocked_by_a_budget(stage, "first", ttl="60s")
     other = stage.move(stage.serving("second", terminationGracePeriodSeconds=900), "second")
     stage.advance(9)
-    stage.eviction = Result.EVICTED
+    stage.eviction = EvictionResult.EVICTED
     stage.place(stage.reservation_of(other))
 
     stage.remove(budget)
@@ -180,7 +180,7 @@ def test_replicas_behind_one_budget_do_not_all_take_room():
     stage = Cast()
     stage.serving(replicas=3)
     stage.budget("web", healthy=3, desired=3)
-    stage.eviction = Result.BLOCKED_BY_BUDGET
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
     first, *others = stage.snapshot.pods.copy()
     stage.with_room(first)
     jobs = [stage.move(pod, pod.name) for pod in others]

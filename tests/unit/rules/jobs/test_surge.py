@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api import keys
-from berth.api.eviction import Result
+from berth.api.eviction import EvictionResult
 from berth.api.workloads import Deployment, ReplicaSet
 from tests.support import make
 
@@ -120,14 +120,14 @@ def test_it_serves_on_while_its_deployment_has_no_other_pod(stage):
 @pytest.mark.parametrize("passes", [True, False])
 def test_once_the_replacement_is_ready_an_abort_goes_on_for_the_successor_timeout(stage, passes):
     old, new, job = surging(stage)
-    stage.eviction = Result.BLOCKED_BY_BUDGET
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
     stage.make_ready(new)
     stage.patch(job, spec={"abort": True})
     stage.advance(590)
     assert stage[old].released
 
     if passes:
-        stage.eviction = Result.EVICTED
+        stage.eviction = EvictionResult.EVICTED
     stage.advance(10)
 
     assert stage[old].terminating == passes

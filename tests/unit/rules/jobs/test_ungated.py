@@ -4,7 +4,7 @@ import pytest
 
 from berth.api import keys
 from berth.api.config import Config, Limits
-from berth.api.eviction import Result
+from berth.api.eviction import EvictionResult
 from berth.api.job import PodMigrationJob
 from berth.rules.moves.verdict import judge
 from berth.rules.reservations.ungated import class_below
@@ -116,7 +116,7 @@ def test_a_replacement_that_may_preempt_must_fit_beside_the_stopping_pod(stage, 
 
 
 def test_the_keeper_returns_while_an_eviction_is_refused(stage):
-    stage.eviction = Result.THROTTLED
+    stage.eviction = EvictionResult.THROTTLED
     job = stage.with_room(stage.serving(priority=1000))
     assert (stage.evictions, job.move.aside_for, [hold.stands_aside for hold in stage.holds()]) == ([0], None, [False])
 

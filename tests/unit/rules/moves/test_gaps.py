@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api import keys
-from berth.rules.audit.auditing import audit
+from berth.rules.audit.auditing import audit_nodes
 from berth.rules.drains.rows import of_job
 from berth.rules.planners.drain import DrainOptions
 from berthctl.drain_forecast import forecast_drain
@@ -43,7 +43,7 @@ def forecast(stage):
 def test_the_forecast_and_the_audit_see_a_service_that_has_only_this_pod(stage, kind, selector, service, gap):
     with_a_primary(stage, kind, selector, **service)
 
-    (finding,) = audit(stage.snapshot, ["a"], stage.now, stage.config).nodes[0].pods
+    (finding,) = audit_nodes(stage.snapshot, ["a"], stage.now, stage.config).nodes[0].pods
 
     assert forecast(stage).gap == gap
     assert (finding.kubectl, finding.berth) == (("down", "gap") if gap else ("fine", "no gap"))

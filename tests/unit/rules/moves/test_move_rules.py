@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.api.config import Config, Limits, Protections
-from berth.api.eviction import EvictionLimits, Result
+from berth.api.eviction import EvictionLimits, EvictionResult
 from berth.api.schemas.config import read_config
 from berth.rules.jobs.queue import plan_queue
 from berth.rules.moves.allowance import Allowance
@@ -94,10 +94,14 @@ def test_an_evictors_limits():
         refusal = budget.take(pod("p", node, metadata={"namespace": namespace}))
         return refusal and refusal.result
 
-    assert [take("a"), take("a"), take(""), take("")] == [None, Result.NODE_LIMIT, None, None]
+    assert [take("a"), take("a"), take(""), take("")] == [None, EvictionResult.NODE_LIMIT, None, None]
     assert [budget.node_is_spent(name) for name in ("a", "b", "")] == [True, False, False]
-    assert [take("b"), take("b", "other"), take("c", "other")] == [Result.NAMESPACE_LIMIT, None, Result.TOTAL_LIMIT]
-    assert Allowance(EvictionLimits(total=0)).take(pod("p")).result is Result.TOTAL_LIMIT
+    assert [take("b"), take("b", "other"), take("c", "other")] == [
+        EvictionResult.NAMESPACE_LIMIT,
+        None,
+        EvictionResult.TOTAL_LIMIT,
+    ]
+    assert Allowance(EvictionLimits(total=0)).take(pod("p")).result is EvictionResult.TOTAL_LIMIT
 
 
 @given(st.permutations(range(4)))

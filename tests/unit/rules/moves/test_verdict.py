@@ -8,7 +8,7 @@ import webhook.app
 from berth.api import keys
 from berth.api.config import Config, Limits
 from berth.api.core import Node
-from berth.api.eviction import Result
+from berth.api.eviction import EvictionResult
 from berth.api.pod import Pod
 from berth.api.schemas.kinds import read_job
 from berth.api.schemas.policy import read_policy
@@ -53,7 +53,7 @@ def test_the_dry_run_explain_rebalancing_and_the_job_say_the_same(stage, scene):
     fields, arrange, reason = SCENES[scene]
     pod = stage.serving(**fields)
     arrange(stage)
-    stage.eviction = Result.BLOCKED_BY_BUDGET
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
     stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [{"key": "old", "effect": "NoSchedule"}]})
     policy = read_policy(make.policy(RemovePodsViolatingNodeTaints={}))
 

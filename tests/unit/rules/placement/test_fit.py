@@ -1,6 +1,6 @@
 import pytest
 
-from berth.rules.placement.fit import misfit
+from berth.rules.placement.fit import fit_error
 from berth.rules.placement.restriction import Assuming
 from berth.rules.snapshot import Snapshot
 from tests.support import make
@@ -75,19 +75,19 @@ CASES = {
 def test_where_a_pod_fits(case):
     fields, others, expected = CASES[case]
     snapshot = Snapshot([*NODES, *others])
-    assert "".join(n.name for n in NODES if not misfit(pod("p", **fields), n.name, snapshot)) == expected
+    assert "".join(n.name for n in NODES if not fit_error(pod("p", **fields), n.name, snapshot)) == expected
 
 
 def test_a_pod_that_is_assumed_gone_is_not_in_the_way():
     old = pod("old", "a", cpu=4, labels=WEB, affinity=make.apart_from("web"))
     new, snapshot = pod("new", labels=WEB, affinity=make.apart_from("web")), Snapshot([*NODES, old])
-    assert "anti-affinity" in misfit(new, "a", snapshot)
-    assert misfit(new, "a", snapshot, Assuming(gone={"old"})) == ""
+    assert "anti-affinity" in fit_error(new, "a", snapshot)
+    assert fit_error(new, "a", snapshot, Assuming(gone={"old"})) == ""
 
 
 def test_the_reason_gives_the_numbers():
     snapshot = Snapshot([*NODES, pod("x", "a", cpu="3500m")])
-    assert misfit(pod("p", cpu=2), "a", snapshot) == "it needs 2 cpu and 500m is free"
+    assert fit_error(pod("p", cpu=2), "a", snapshot) == "it needs 2 cpu and 500m is free"
 
 
 HASHED = WEB | {"pod-template-hash": "1"}
@@ -107,7 +107,7 @@ HASHED = WEB | {"pod-template-hash": "1"}
 def test_a_surge_must_fit_beside_the_released_pod_and_once_that_has_gone(rules, siblings, expected):
     old, new = pod("old", "a", labels=HASHED), pod("new", labels=HASHED, **rules)
     snapshot = Snapshot([*NODES, old, *(pod(at, at, labels=HASHED) for at in siblings)])
-    assert "".join(n.name for n in NODES if not misfit(new, n.name, snapshot, Assuming(overlapping=old))) == expected
+    assert "".join(n.name for n in NODES if not fit_error(new, n.name, snapshot, Assuming(overlapping=old))) == expected
 
 
 def test_two_moves_must_not_add_up_to_a_skew_that_neither_makes_alone():
@@ -115,7 +115,7 @@ def test_two_moves_must_not_add_up_to_a_skew_that_neither_makes_alone():
     pods = [pod(f"{at}{n}", at, labels=WEB) for at in "abc" for n in range(2)]
     new = pod("new", labels=WEB, topologySpreadConstraints=make.spread("web", maxSkew=2))
     other_move = Assuming(gone={"a0"}, company=[pod("coming", "b", labels=WEB)], making_way={"a1"})
-    assert [at for at in "abc" if not misfit(new, at, Snapshot([*nodes, *pods]), other_move)] == ["a"]
+    assert [at for at in "abc" if not fit_error(new, at, Snapshot([*nodes, *pods]), other_move)] == ["a"]
 
 
 def in_tree(name):
@@ -143,4 +143,4 @@ def test_attach_limits_count_migrated_volumes_and_lingering_attachments(others, 
     limit = {"drivers": [{"name": "ebs.csi.aws.com", "allocatable": {"count": 1}}]}
     csi_node = typed({"kind": "CSINode", "metadata": {"name": "a"}, "spec": limit})
     snapshot = Snapshot([*NODES, csi_node, *in_tree("ours"), *others])
-    assert ("attaches at most 1" in misfit(pod("p", volumes=make.mounts("ours")), "a", snapshot)) == full
+    assert ("attaches at most 1" in fit_error(pod("p", volumes=make.mounts("ours")), "a", snapshot)) == full

@@ -13,11 +13,11 @@ from berth.api.config import Config
 from berth.api.job import JobSpec, PodMigrationJob
 from berth.rules.moves.forecast import Forecast
 from berth.rules.moves.search import Search
-from berth.rules.placement.fit import misfit
+from berth.rules.placement.fit import fit_error
 from berth.rules.placement.restriction import Assuming
 from berth.rules.placement.topology import has_its_company
-from berth.rules.planners.consolidation import Wishes, consolidate
-from berth.rules.planners.making_room import make_room
+from berth.rules.planners.consolidation import Wishes, plan_consolidation
+from berth.rules.planners.making_room import plan_room
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.packing.gaps import Puzzle, solve
 from tests.support import make
@@ -68,7 +68,7 @@ def in_company(world):
         others = [zones[other.uid] for other in leaders if other is not each]
         return zones[each.uid] in others or (each in leaders and not others)
 
-    return {each.uid for each in world.pods if each.spec.attractions and has_company(each)}
+    return {each.uid for each in world.pods if each.spec.required_affinity and has_company(each)}
 
 
 def can_all_move(forecast, pods, closed, then=lambda: True, done=frozenset(), seen=None, held=lambda *_: True):
@@ -106,14 +106,16 @@ def can_roll_out(world):
     """The Deployments for whose next pod some node has room."""
     pods = (each for each in world.pods if each.controller.kind == "ReplicaSet")
     twins = (replace(each, metadata=replace(each.metadata, uid="next")) for each in pods)
-    return {each.labels["app"] for each in twins if any(not misfit(each, node, world) for node in NODES)}
+    return {each.labels["app"] for each in twins if any(not fit_error(each, node, world) for node in NODES)}
 
 
 def can_restart(world):
     """The workloads whose last pod would have a node once it was deleted."""
     last = {each.labels["app"]: each for each in sorted(world.pods, key=lambda each: each.name)}
     return {
-        app for app, each in last.items() if any(not misfit(each, node, world, Assuming({each.uid})) for node in NODES)
+        app
+        for app, each in last.items()
+        if any(not fit_error(each, node, world, Assuming({each.uid})) for node in NODES)
     }
 
 
@@ -131,13 +133,13 @@ def test_by_default_it_frees_the_most_nodes_that_it_can_with_no_outage_and_no_ro
         forecast, pods = Forecast(snapshot, now, Config(), nodes), [p for n in nodes for p in snapshot.pods_on(n)]
         return not outages(pods, snapshot) and can_all_move(forecast, pods, nodes, lambda: is_well(forecast.world))
 
-    plan = consolidate(snapshot, Wishes(NODES), now, Config(), Effort(6))
+    plan = plan_consolidation(snapshot, Wishes(NODES), now, Config(), Effort(6))
 
     replay(forecast := Forecast(snapshot, now, Config(), plan.nodes), plan.moves)
     assert is_well(forecast.world)
     assert not any(move.verdict.gap for move in plan.moves)
     # Where pods must follow others, the search may miss a plan.
-    if len(plan.nodes) < len(NODES) - 1 and not snapshot.following_pods():
+    if len(plan.nodes) < len(NODES) - 1 and not snapshot.pods_with_affinity():
         assert not any(map(can_be_freed, combinations(NODES, len(plan.nodes) + 1)))
 
 
@@ -155,7 +157,7 @@ def test_full_packing_frees_the_most_nodes_by_the_fewest_outages_and_then_moves(
         nodes for nodes in ranked if can_all_move(Forecast(snapshot, now, Config(), nodes), pods_on(nodes), nodes)
     )
 
-    plan = consolidate(snapshot, Wishes(NODES, allow_gap=True, keep_free=0), now, Config(), Effort(6))
+    plan = plan_consolidation(snapshot, Wishes(NODES, allow_gap=True, keep_free=0), now, Config(), Effort(6))
 
     assert outages(pods_on(plan.nodes), snapshot) == outages(pods_on(best), snapshot)
     assert (len(plan.nodes), len(plan.moves)) == (len(best), len(pods_on(best)))
@@ -164,14 +166,14 @@ def test_full_packing_frees_the_most_nodes_by_the_fewest_outages_and_then_moves(
     replay(forecast := Forecast(snapshot, now, Config(), plan.nodes), plan.moves)
     assert not any(forecast.world.pods_on(node) for node in plan.nodes)
     assert in_company(snapshot) <= in_company(forecast.world)
-    again = consolidate(forecast.world, Wishes(NODES), now, Config(), Effort(6))
+    again = plan_consolidation(forecast.world, Wishes(NODES), now, Config(), Effort(6))
     assert {move.destination for move in again.moves}.isdisjoint(plan.nodes)
 
 
 def all_fit(forecast, waiting, nodes):
     with forecast.trial():
         for each, node in zip(waiting, nodes, strict=True):
-            if misfit(each, node, forecast.world):
+            if fit_error(each, node, forecast.world):
                 return False
             forecast.world.put(replace(each, spec=replace(each.spec, node_name=node)))
     return True
@@ -219,8 +221,8 @@ def test_room_is_made_by_the_fewest_outages_and_then_moves(seed):
     frail = {each.uid for each in snapshot.pods if outages([each], snapshot)}
     best = next((cost for cost in product(range(len(frail) + 1), range(10)) if is_possible(*cost)), None)
 
-    plan = make_room(waiting, snapshot, now, Config(), Effort(6), {}, allow_gap=True)
-    careful = make_room(waiting, snapshot, now, Config(), Effort(6), {})
+    plan = plan_room(waiting, snapshot, now, Config(), Effort(6), {}, allow_gap=True)
+    careful = plan_room(waiting, snapshot, now, Config(), Effort(6), {})
 
     assert ((sum(move.verdict.gap for move in plan.moves), len(plan.moves)) if plan.nodes else None) == best
     assert ((0, len(careful.moves)) if careful.nodes else None) == (best if best and not best[0] else None)
@@ -240,7 +242,7 @@ def test_the_pod_that_a_waiting_one_must_be_near_stays(key, cpu, moved):
     stage.serving("web", "Deployment", 1, ["a"], cpu=2)
     waiting = pod("big", cpu=cpu, affinity=make.close_to("cache", key))
 
-    plan = make_room([waiting], stage.snapshot, stage.now, Config(), Effort(6), {})
+    plan = plan_room([waiting], stage.snapshot, stage.now, Config(), Effort(6), {})
 
     assert ([move.pod.labels["app"] for move in plan.moves] if plan.nodes else None) == moved
 
@@ -263,5 +265,5 @@ def test_items_are_packed_whenever_they_can_be(items, gaps):
 
     packing = solve(Puzzle(np.arange(len(items)), sizes, kinds, allowed, free), Effort(1))
 
-    assert holds(packing.gap_of)
+    assert holds(packing.target_of)
     assert (not len(packing.unplaced)) == any(map(holds, product(range(3), repeat=len(items))))

@@ -12,8 +12,8 @@ from berth.api.schemas.policy import read_policy
 from berth.api.workloads import Deployment
 from berth.cluster.kinds import type_fields
 from berth.rules.placement.restriction import Assuming
-from berth.rules.planners.consolidation import Wishes, consolidate, planned_moves
-from berth.rules.planners.making_room import choose_victims, jobs_for, make_room
+from berth.rules.planners.consolidation import Wishes, plan_consolidation, planned_moves
+from berth.rules.planners.making_room import choose_victims, jobs_for, plan_room
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.rebalance.cycle import Cycle
 from berth.rules.reservations.standin import StandIn
@@ -29,7 +29,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 def plan(stage, measured=None, only=None, **wishes):
     nodes = only or [node.name for node in stage.snapshot.nodes]
     use = {f"default/{name}": {"cpu": cpu} for name, cpu in (measured or {}).items()}
-    return consolidate(stage.snapshot, Wishes(nodes, **wishes), stage.now, Config(), Effort(6), use)
+    return plan_consolidation(stage.snapshot, Wishes(nodes, **wishes), stage.now, Config(), Effort(6), use)
 
 
 def moves(found):
@@ -45,7 +45,7 @@ def anchor(stage, node, cpu="1m"):
 
 
 def room_for(stage, *waiting, **how):
-    return make_room(waiting, stage.snapshot, stage.now, Config(), Effort(6), {}, **how)
+    return plan_room(waiting, stage.snapshot, stage.now, Config(), Effort(6), {}, **how)
 
 
 def cycle(stage, allow_gap=False, measured=None, figures=None, **strategies):

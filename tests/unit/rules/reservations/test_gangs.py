@@ -80,7 +80,7 @@ def test_no_worker_gets_room_before_all_have_it_and_then_the_rest_is_kept(stage)
     first, second = add(stage, "g", 2, 4)
     stage.place(first, "a")
     worker = stage.add(make.pod("worker", 4, {"app": "g"}, schedulingGates=[{"name": keys.GATE}]))
-    assert worker.claim is None
+    assert worker.allocation is None
     stage.place(second, "b")
     stage.hand_over(worker)
     assert len(stage.holds()) == 1

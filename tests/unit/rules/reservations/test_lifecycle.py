@@ -78,7 +78,7 @@ def test_an_owner_waits_for_the_gate_timeout_and_no_longer(stage):
     stage.advance(59)
     assert stage[pod].gated
     stage.advance(1)
-    assert (stage[pod].gated, stage[pod].claim) == (False, None)
+    assert (stage[pod].gated, stage[pod].allocation) == (False, None)
 
 
 def test_a_claim_that_is_not_bound_in_time_is_undone_and_the_room_is_held_again(stage):
@@ -87,9 +87,9 @@ def test_a_claim_that_is_not_bound_in_time_is_undone_and_the_room_is_held_again(
     stage.stop_holds()
 
     stage.advance(29)
-    assert stage[pod].claim
+    assert stage[pod].allocation
     stage.advance(1)
-    assert (stage[pod].claim, stage[pod].status.nominated_node_name) == (None, "")
+    assert (stage[pod].allocation, stage[pod].status.nominated_node_name) == (None, "")
     assert [hold.destination for hold in stage.holds()] == ["b"]
 
 

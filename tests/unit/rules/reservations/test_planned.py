@@ -103,7 +103,7 @@ def test_at_the_first_doubt_a_seeker_takes_over(stage, doubt):
 def test_it_keeps_clear_of_the_handover_to_a_pod_whose_predecessor_is_gone(stage, mode, role):
     pod = stage.serving("first")
     with_its_keeper(stage, pod, "first", mode=mode)
-    assert stage.replace(pod).claim
+    assert stage.replace(pod).allocation
 
     assert roles(stage, stage.move(stage.serving(), annotations=PLAN)) == [role]
 
@@ -119,7 +119,7 @@ def test_and_such_a_handover_waits_only_for_a_keeper_that_was_on_its_way(stage):
     new = stage.replace(pod)
 
     assert (roles(stage, later), stage.snapshot.keepers_heading_for("b")) == ([SEEKER], ())
-    assert new.claim
+    assert new.allocation
 
 
 @pytest.mark.parametrize("keeper_first", [True, False])

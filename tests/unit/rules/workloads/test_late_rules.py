@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api import keys
-from berth.rules.audit.auditing import audit
+from berth.rules.audit.auditing import audit_nodes
 from berth.rules.planners.drain import DrainOptions
 from berthctl.drain_forecast import forecast_drain
 from tests.support import make
@@ -56,7 +56,7 @@ def test_a_pod_that_kueue_has_placed_is_not_stranded_by_kubectl(stage):
     stage.patch(
         stage.serving(annotations={keys.KUEUE_REQUIRED_TOPOLOGY: "rack"}), spec={"nodeSelector": {make.HOST: "a"}}
     )
-    (finding,) = audit(stage.snapshot, ["a"], stage.now, stage.config).nodes[0].pods
+    (finding,) = audit_nodes(stage.snapshot, ["a"], stage.now, stage.config).nodes[0].pods
     assert (finding.kubectl, finding.berth) == ("down", "stays")
 
 

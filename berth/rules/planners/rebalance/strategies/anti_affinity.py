@@ -9,9 +9,9 @@ from berth.rules.placement.topology import selected_by
 from berth.rules.planners.rebalance.survey import Proposal, Survey, in_scope
 
 
-def propose(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey) -> Iterator[Proposal]:
+def propose_by_anti_affinity(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey) -> Iterator[Proposal]:
     nodes = {node.name for node in survey.nodes}
-    pods = in_scope((pod for pod in survey.snapshot.repelling_pods() if pod.node in nodes), args)
+    pods = in_scope((pod for pod in survey.snapshot.pods_with_anti_affinity() if pod.node in nodes), args)
     for pod in survey.harmless_first(pod for pod in pods if _conflict(args, survey, pod)):
         if reason := _conflict(args, survey, pod):
             yield Proposal(pod, reason)
@@ -19,7 +19,7 @@ def propose(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey) -> It
 
 def _conflict(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey, pod: Pod) -> str:
     snapshot = survey.snapshot
-    for term in pod.spec.repulsions:
+    for term in pod.spec.required_anti_affinity:
         here = snapshot.domain(pod.node, term.topology_key)
         others = selected_by(term, pod, snapshot, Assuming()) if here is not None else []
         if near := in_scope(

@@ -13,7 +13,7 @@ from berth.rules.planners.rebalance.survey import Proposal, Survey, owned_by
 from berth.rules.workloads.replacement import replacement_of
 
 
-def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
+def propose_duplicates(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
     groups: dict[Hashable, list[Pod]] = {}
     twinned = {uid for node in survey.nodes for uid in _repeated_controllers(survey.snapshot.pods_on(node.name))}
     for pod in survey.pods(args, lambda pod: (controller := pod.controller) and controller.uid in twinned):
@@ -32,7 +32,7 @@ def propose(args: RemoveDuplicates, survey: Survey) -> Iterator[Proposal]:
                 counts[survey.node_of(pod)] += 1
 
 
-def would_undo(args: RemoveDuplicates, survey: Survey, pod: Pod, node: Node) -> bool:
+def would_undo_duplicates(args: RemoveDuplicates, survey: Survey, pod: Pod, node: Node) -> bool:
     if pod.controller is None or owned_by(pod, args.exclude_owner_kinds):
         return False
     twins = [other for other in survey.snapshot.children(pod.controller.uid) if other.active and other.node]

@@ -6,7 +6,7 @@ from berth.api.policy import RemoveFailedPods
 from berth.rules.planners.rebalance.survey import Proposal, Survey, in_scope, owned_by
 
 
-def propose(args: RemoveFailedPods, survey: Survey) -> Iterator[Proposal]:
+def propose_failed_pods(args: RemoveFailedPods, survey: Survey) -> Iterator[Proposal]:
     for pod in (pod for node in survey.nodes for pod in in_scope(survey.snapshot.all_pods_on(node.name), args)):
         containers = pod.status.containers(init=args.including_init_containers)
         reasons = {pod.status.reason, *(container.state.reason for container in containers)}

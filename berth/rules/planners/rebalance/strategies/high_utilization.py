@@ -12,7 +12,7 @@ from berth.rules.moves.forecast import Forecast
 from berth.rules.planners.packing.effort import Effort
 from berth.rules.planners.rebalance.survey import Proposal, Survey
 from berth.rules.planners.rebalance.usage import bounds, exceeding, too_few
-from berth.rules.workloads.protections import is_part_of_its_node, wish_to_be_kept
+from berth.rules.workloads.protections import belongs_to_its_node, wish_to_be_kept
 
 if TYPE_CHECKING:
     from berth.rules.planners.packing.rehousing import Move
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SECONDS = 1
 
 
-def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
+def propose_high(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     from berth.rules.planners.packing.emptying import empty_nodes
     from berth.rules.planners.packing.keeping import Keeping
     from berth.rules.planners.packing.rehousing import Planner
@@ -48,7 +48,7 @@ def propose(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         yield from (Proposal(pod, f"node {node} is under-used", [], why) for pod in pods_on[node])
 
 
-def why_idle(args: HighNodeUtilization, survey: Survey) -> str:
+def why_idle_high(args: HighNodeUtilization, survey: Survey) -> str:
     under = sum(not exceeding(node, survey.snapshot, bounds(args.thresholds)) for node in survey.nodes)
     return too_few(args, under) or "no under-used node has a pod that it may move"
 
@@ -59,7 +59,7 @@ def _pin(node: Node, pods: list[Pod], survey: Survey) -> str:
 
 
 def _has_others(node: Node, survey: Survey) -> bool:
-    return any(not is_part_of_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
+    return any(not belongs_to_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
 
 
 def _node_by_node(moves: Sequence["Move"]) -> list["Move"]:
@@ -68,10 +68,10 @@ def _node_by_node(moves: Sequence["Move"]) -> list["Move"]:
     return sorted(moves, key=lambda move: (counts[move.pod.node], move.pod.node))
 
 
-def would_undo(args: HighNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
+def would_undo_high(args: HighNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
     return not exceeding(node, survey.snapshot, bounds(args.thresholds), pod)
 
 
 def _must_go(args: HighNodeUtilization, pod: Pod) -> bool:
     counts = not args.eviction_modes or any(pod.room[name] for name in args.thresholds)
-    return counts and not is_part_of_its_node(pod) and args.evictable_namespaces.admits(pod.namespace)
+    return counts and not belongs_to_its_node(pod) and args.evictable_namespaces.admits(pod.namespace)

@@ -10,7 +10,7 @@ from berth.api.policy import LowNodeUtilization
 from berth.rules.placement.ranking import Ranking
 from berth.rules.planners.rebalance.survey import Proposal, Survey
 from berth.rules.planners.rebalance.usage import Percentages, above, bounds, deviating, no_destination
-from berth.rules.workloads.protections import is_part_of_its_node
+from berth.rules.workloads.protections import belongs_to_its_node
 
 # A pod is not worth a move unless it takes away this part of the excess, and this many percent of the node.
 _LEAST_PART = 0.02
@@ -83,7 +83,7 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         return (other.name for other in coolest_first.for_pod(pod) if not heat.overloads(pod, other))
 
     for node in heat.hot():
-        pods = survey.pods_on(node, args, lambda pod: gauge.knows(pod) and not is_part_of_its_node(pod))
+        pods = survey.pods_on(node, args, lambda pod: gauge.knows(pod) and not belongs_to_its_node(pod))
         pods, moved = [pod for pod in pods if args.evictable_namespaces.admits(pod.namespace)], 0
         harmless = list(filter(survey.is_harmless, pods))
         while moved != most and (choice := heat.best_of(harmless, node) or heat.best_of(pods, node)):

@@ -9,7 +9,7 @@ from berth.api.policy import ConditionFilter, PodLifeTime
 from berth.rules.planners.rebalance.survey import Proposal, Survey, in_scope, owned_by
 
 
-def propose(args: PodLifeTime, survey: Survey) -> Iterator[Proposal]:
+def propose_old_pods(args: PodLifeTime, survey: Survey) -> Iterator[Proposal]:
     nodes = {"", *(node.name for node in survey.nodes)}
     for pod in sorted(in_scope((pod for pod in survey.snapshot.pods if pod.node in nodes), args), key=oldest_first):
         if reasons := _reasons(args, pod, survey.now):

@@ -19,7 +19,7 @@ from berth.rules.planners.rebalance.usage import (
 )
 
 
-def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
+def propose_low(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     snapshot, (low, target) = survey.snapshot, _bounds(args, survey)
     under = [node for node in survey.nodes if not node.spec.unschedulable and not exceeding(node, snapshot, low)]
     otherwise, under = no_destination(args, len(under)), under if len(under) > args.number_of_nodes else []
@@ -50,11 +50,11 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
                 moved += survey.has_moved(pod)
 
 
-def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
+def would_undo_low(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
     return bool(exceeding(node, survey.snapshot, _bounds(args, survey)[1], pod))
 
 
-def why_idle(args: LowNodeUtilization, survey: Survey) -> str:
+def why_idle_low(args: LowNodeUtilization, survey: Survey) -> str:
     target = _bounds(args, survey)[1]
     if over := next((node for node in survey.nodes if exceeding(node, survey.snapshot, target)), None):
         return f"node {over.name} is above targetThresholds, but none of the pods that it may move would help"

@@ -11,7 +11,7 @@ from berth.rules.placement.topology import own_node_rules
 from berth.rules.planners.rebalance.survey import Proposal, Survey
 
 
-def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[Proposal]:
+def propose_by_node_affinity(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[Proposal]:
     for node in survey.nodes:
         for pod in survey.pods_on(node, args):
             affinity, rules = pod.spec.affinity.node_affinity, own_node_rules(pod)
@@ -30,7 +30,7 @@ def propose(args: RemovePodsViolatingNodeAffinity, survey: Survey) -> Iterator[P
                     )
 
 
-def would_undo(args: RemovePodsViolatingNodeAffinity, survey: Survey, pod: Pod, node: Node) -> bool:
+def would_undo_node_affinity(args: RemovePodsViolatingNodeAffinity, survey: Survey, pod: Pod, node: Node) -> bool:
     home = survey.snapshot.nodes.get(pod.node)
     return keys.PREFERRED in args.node_affinity_type and home is not None and _liking(pod, node) < _liking(pod, home)
 

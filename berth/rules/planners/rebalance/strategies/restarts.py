@@ -7,7 +7,7 @@ from berth.api.policy import RemovePodsHavingTooManyRestarts
 from berth.rules.planners.rebalance.survey import Proposal, Survey
 
 
-def propose(args: RemovePodsHavingTooManyRestarts, survey: Survey) -> Iterator[Proposal]:
+def propose_restarting_pods(args: RemovePodsHavingTooManyRestarts, survey: Survey) -> Iterator[Proposal]:
     def restarts(pod: Pod) -> int:
         return sum(container.restart_count for container in pod.status.containers(init=args.including_init_containers))
 

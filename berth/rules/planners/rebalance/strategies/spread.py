@@ -14,7 +14,7 @@ from berth.rules.planners.rebalance.survey import Proposal, Survey
 from berth.rules.workloads.replacement import replacement_of
 
 
-def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
+def propose_by_spread(args: Arguments, survey: Survey) -> Iterator[Proposal]:
     # Only a pod that has the constraint, and counts for it, would be replaced by one that mends it.
     groups: dict[str, tuple[Spread, list[Pod]]] = {}
     for pod in survey.pods(args, lambda pod: pod.spec.topology_spread_constraints):
@@ -33,12 +33,12 @@ def propose(args: Arguments, survey: Survey) -> Iterator[Proposal]:
             emptier = _emptier(pod, domains, counts, survey)
             if soft := spread.when_unsatisfiable != "DoNotSchedule":  # Mending one constraint must not break another.
                 nodes = filter(None, map(survey.snapshot.nodes.get, emptier))
-                emptier = (node.name for node in filterfalse(partial(would_undo, args, survey, pod), nodes))
+                emptier = (node.name for node in filterfalse(partial(would_undo_spread, args, survey, pod), nodes))
             reason = f"the skew over {spread.topology_key} is {skew}, above {spread.max_skew}"
             yield Proposal(pod, reason, emptier, balances=True, optional=soft)
 
 
-def would_undo(args: Arguments, survey: Survey, pod: Pod, node: Node) -> bool:
+def would_undo_spread(args: Arguments, survey: Survey, pod: Pod, node: Node) -> bool:
     for spread in _constraints(args, pod):
         domains, before = _tally(spread, pod, survey)
         source, destination = (

@@ -9,7 +9,7 @@ from berth.api.selectors import Taint
 from berth.rules.planners.rebalance.survey import Proposal, Survey
 
 
-def propose(args: RemovePodsViolatingNodeTaints, survey: Survey) -> Iterator[Proposal]:
+def propose_by_taints(args: RemovePodsViolatingNodeTaints, survey: Survey) -> Iterator[Proposal]:
     for node in (node for node in survey.nodes if node.taints):
         for pod in survey.pods_on(node, args):
             if taint := _violated(args, pod, node):
@@ -19,7 +19,7 @@ def propose(args: RemovePodsViolatingNodeTaints, survey: Survey) -> Iterator[Pro
                 yield Proposal(pod, reason, clean, "every other node has such a taint too")
 
 
-def would_undo(args: RemovePodsViolatingNodeTaints, survey: Survey, pod: Pod, node: Node) -> bool:
+def would_undo_taints(args: RemovePodsViolatingNodeTaints, survey: Survey, pod: Pod, node: Node) -> bool:
     return _violated(args, pod, node) is not None
 
 
