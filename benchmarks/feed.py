@@ -14,8 +14,8 @@ from benchmarks.generated import Generated
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, ReplicaSet
-from berth.cluster.client import Client
-from berth.cluster.kinds import collection_path
+from berth.kube.client import Client
+from berth.kube.kinds import collection_path
 from sandbox.relay import Answer, Relay, Request
 
 FETCHING = "fetching the lists"

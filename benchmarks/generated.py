@@ -17,8 +17,8 @@ from berth.api.meta import Json, Object
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, PodDisruptionBudget, ReplicaSet
-from berth.cluster.kinds import type_fields
-from berth.rules.reservations.holds import controller_reference
+from berth.kube.kinds import type_fields
+from berth.reserve.holds import controller_reference
 
 SIZES = (5000, 500)
 SMALLER = "a tenth of the cluster"

@@ -11,9 +11,9 @@ from berth.api.core import Node
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
-from berth.cluster.errors import NotFound
-from berth.cluster.kinds import collection_path
-from berth.rules.wakeups import Change
+from berth.kube.errors import NotFound
+from berth.kube.kinds import collection_path
+from berth.model.wakeups import Change
 from sandbox.cluster import Sandbox
 from sandbox.errors import SandboxError
 from sandbox.witness import Witness

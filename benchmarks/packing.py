@@ -18,7 +18,7 @@ from benchmarks.traces import WAITING, as_list, trace_objects, traces_in, waitin
 from berth.api import keys
 from berth.api.meta import Json, Object, to_json
 from berth.api.reservation import Reservation
-from berth.cluster.kinds import decode, type_fields
+from berth.kube.kinds import decode, type_fields
 from sandbox.errors import SandboxError
 
 # By cluster and number of nodes or waiting pods: the proven fewest moves, and the target.

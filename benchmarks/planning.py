@@ -16,12 +16,12 @@ from benchmarks.objects import HOST
 from benchmarks.run import Run
 from berth.api.config import Config
 from berth.api.outcome import WOULD_MOVE
-from berth.cluster.cache import Cache
-from berth.cluster.client import Client
-from berth.rules.planners.rebalance.cycle import Cycle
-from berth.rules.snapshot import Snapshot
-from berth.runtime.policies import load_policy
-from berthctl.source import FOR_MOVES
+from berth.kube.cache import Cache
+from berth.kube.client import Client
+from berth.model.snapshot import Snapshot
+from berth.rebalance.cycle import Cycle
+from berth.rebalance.policy_file import load_policy
+from berthctl.sources.source import FOR_MOVES
 from sandbox.errors import SandboxError
 
 POLICY = Path(__file__).with_name("policy.yaml")

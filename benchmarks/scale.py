@@ -18,7 +18,7 @@ from benchmarks.figures import Figure, alternate, p99
 from benchmarks.generated import SIZES, SMALLER, Generated
 from benchmarks.run import Run
 from berth.api.meta import Json
-from berth.cluster.client import Client
+from berth.kube.client import Client
 from sandbox.errors import SandboxError
 
 _CALLS = 1000

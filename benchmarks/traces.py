@@ -14,7 +14,7 @@ from berth.api.core import Node
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, ReplicaSet
-from berth.cluster.kinds import type_fields
+from berth.kube.kinds import type_fields
 from sandbox.errors import SandboxError
 
 WAITING = "waiting"

@@ -8,13 +8,35 @@ import click
 from berth.api.drain import NodeDrain
 from berth.api.job import SUCCEEDED, PodMigrationJob
 from berth.api.selectors import LabelSelector
-from berth.cluster.errors import Forbidden, NotFound
-from berthctl.session import Session
-from berthctl.terminal.output import say
+from berth.kube.errors import Forbidden, NotFound
+from berthctl.options import SelectorType, cluster_options, connect, names_of
+from berthctl.render.terminal import say
+from berthctl.sources.session import Session
 
 Abortable = PodMigrationJob | NodeDrain
 
 _WORDS_FOR_A_DRAIN = ("drain", "nodedrain", "nodedrains", "nodedrain.berth.dev")
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, metavar="[JOB | drain/NAME]...", shell_complete=names_of("job"))
+@click.option("-l", "--selector", type=SelectorType(), help="Abort the unfinished jobs and drains with these labels.")
+@cluster_options
+def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
+    """Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.
+
+    \b
+    Examples:
+      berth abort move-web
+      berth abort drain/kernel-upgrade
+      berth abort -l berth.dev/origin=drain
+    """
+    if bool(jobs) == bool(selector):
+        raise click.UsageError("name the jobs, or give --selector, but not both")
+
+    session = connect()
+    session.require_berth()
+    abort_all(session, named_or_selected(session, jobs, selector))
 
 
 def named_or_selected(session: Session, names: Sequence[str], selector: LabelSelector | None) -> list[Abortable]:

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
 import click
 from msgspec.structs import replace
@@ -10,14 +11,70 @@ from msgspec.structs import replace
 from berth.api.core import Namespace
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
-from berth.rules.audit.auditing import audit_nodes
-from berth.rules.audit.findings import STRANDED, Audit
-from berth.rules.snapshot import Snapshot
-from berthctl.audit_summary import by_workload, summary_of
-from berthctl.source import FOR_MOVES, Source
-from berthctl.terminal.output import is_data, print_data, print_table, say
+from berth.model.snapshot import Snapshot
+from berth.plan.audit.auditing import audit_nodes
+from berth.plan.audit.findings import STRANDED, Audit
+from berthctl import options
+from berthctl.options import cluster_options, from_option, given_namespace, names_of, open_source
+from berthctl.render.audit import by_workload, summary_of
+from berthctl.render.terminal import is_data, print_data, print_table, say
+from berthctl.sources.source import FOR_MOVES, Source
+
+_TROUBLES = ("down", "stranded", "lost", "blocks", "gap", "stays", "preempts")
 
 _ADMISSION = "whether replacements would be admitted: --admission asks a cluster"
+
+
+def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
+    words = frozenset(word.strip().lower() for value in values for word in value.split(","))
+    if unknown := sorted(words.difference(_TROUBLES)):
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(_TROUBLES)}")
+    return words
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
+@click.option("-l", "--selector", type=options.SelectorType(), help="Judge the nodes with these labels.")
+@click.option("--together", is_flag=True, help="Judge the nodes as leaving at once, and not each alone.")
+@click.option("--admission", is_flag=True, help="Also ask, by dry runs, whether each workload's next pod is admitted.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    callback=_troubles,
+    metavar="OUTCOME,...",
+    help=f"Exit with 1 if a pod has one of: {', '.join(_TROUBLES)}.",
+)
+@from_option
+@options.output_option("json", "yaml", "wide", "html")
+@cluster_options
+def audit(
+    nodes: tuple[str, ...],
+    selector: "LabelSelector | None",
+    together: bool,
+    admission: bool,
+    fail_on: frozenset[str],
+    files: tuple[Path, ...],
+    output: str | None,
+) -> None:
+    """Tell what a drain would break, with kubectl and with Berth. It needs nothing installed, and writes nothing.
+
+    With --namespace, it shows only that namespace's pods.
+
+    \b
+    Examples:
+      berth audit
+      berth audit -l topology.kubernetes.io/zone=a --together
+      berth audit -o html > report.html
+      berth audit --from cluster.json --fail-on down,stranded
+    """
+    if nodes and selector:
+        raise click.UsageError("name the nodes, or give --selector, but not both")
+    if admission and files:
+        raise click.UsageError("--admission asks a cluster, so it does not go with --from")
+
+    found = examine(open_source(files), nodes, selector, given_namespace(), together=together, admission=admission)
+    show(found, output)
+    sys.exit(1 if has_any(found, fail_on) else 0)
 
 
 def examine(
@@ -88,7 +145,7 @@ def show(found: Audit, output: str | None) -> None:
         print_data(found, output)
         return
     if output == "html":
-        from berthctl.audit_page import render
+        from berthctl.render.audit import render
 
         sys.stdout.buffer.write(render(found).encode())
         return

@@ -1,8 +1,10 @@
-"""Tiny pods and a Reservation with which `berth doctor` tries the real thing. They are removed whatever happens."""
+"""What `berth doctor` looks at: Berth's own pods, and tiny pods that try the real thing and are then removed."""
 
+import json
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
@@ -12,15 +14,19 @@ from berth.api.meta import Json, Object, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.selectors import NodeSelector
-from berth.cluster.client import Client
-from berth.cluster.errors import Forbidden, Invalid, NotFound
-from berth.rules.reservations.holds import probe, why_not_running
-from berthctl.following import wait_for
-from berthctl.session import Session
+from berth.api.workloads import Deployment
+from berth.kube.client import Client
+from berth.kube.errors import Forbidden, Invalid, NotFound
+from berth.kube.kinds import object_path
+from berth.reserve.holds import probe, why_not_running
+from berthctl.render.terminal import Progress
+from berthctl.sources.session import Session, wait_for
 
 T = TypeVar("T", bound=Object)
 
 _PATIENCE = timedelta(seconds=20)
+
+DEPLOYMENTS = tuple(f"{keys.SYSTEM_NAMESPACE}/berth-{part}" for part in ("controllers", "webhook", "extender"))
 
 
 def extender_is_called(session: Session) -> bool | None:
@@ -107,3 +113,60 @@ def _existing(client: Client, kind: type[T], manifest: Json) -> Iterator[T]:
 def _until(client: Client, obj: T, done: Callable[[T], object]) -> T:
     wait_for(lambda: done(client.get(type(obj), obj.key) or obj), _PATIENCE)
     return client.get(type(obj), obj.key) or obj
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    wanted: int
+    ready: int
+    settled: bool
+    """All of its pods are Ready, and of the latest template."""
+    causes: tuple[str, ...]
+
+    @property
+    def progress(self) -> str:
+        return ", ".join((f"{self.ready} of {self.wanted} Ready", *self.causes))
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.progress}"
+
+
+def wait_for_parts(client: Client, timeout: timedelta) -> list[Part]:
+    """The parts that are meant to run, once they have settled or the time is up."""
+    parts: list[Part] = []
+    with Progress() as progress:
+
+        def settled() -> bool:
+            parts[:] = _parts(client)
+            progress.show({part.name: part.progress for part in parts if not part.settled})
+            return all(part.settled for part in parts)
+
+        wait_for(settled, timeout)
+    return parts
+
+
+def _parts(client: Client) -> list[Part]:
+    pods, parts = client.list(Pod, keys.SYSTEM_NAMESPACE), []
+    for key in DEPLOYMENTS:
+        with suppress(NotFound):  # As JSON, since Berth's type leaves out the counts, which change too often to cache.
+            parts.append(_part(json.loads(client.request("GET", object_path(Deployment, key))), pods))
+    return [part for part in parts if part.wanted]
+
+
+def _part(deployment: Json, pods: list[Pod]) -> Part:
+    metadata, spec, status = deployment["metadata"], deployment["spec"], deployment["status"]
+    own = [pod for pod in pods if pod.active and spec["selector"]["matchLabels"].items() <= pod.labels.items()]
+    counts = {status.get(count, 0) for count in ("replicas", "updatedReplicas", "availableReplicas")}
+    causes = [
+        *(condition["message"] for condition in status.get("conditions", ()) if condition["type"] == "ReplicaFailure"),
+        *(pod.unschedulable_message for pod in own),
+        *(container.state.reason for pod in own for container in pod.status.containers()),
+    ]
+    return Part(
+        metadata["name"],
+        spec["replicas"],
+        sum(pod.ready for pod in own),
+        status.get("observedGeneration") == metadata["generation"] and counts == {spec["replicas"]},
+        tuple(dict.fromkeys(filter(None, causes))),
+    )

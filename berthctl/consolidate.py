@@ -1,11 +1,16 @@
 """`berth plan_consolidation`."""
 
+import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import accumulate
+from pathlib import Path
+from typing import Any
 
+import click
 from msgspec import structs
 
 from berth.api import outcome
@@ -14,31 +19,79 @@ from berth.api.drain import OWN, DrainSpec, NodeDrain
 from berth.api.job import ABORTED, EVICT_DIRECTLY
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
-from berth.api.quantity import Amounts, format_amounts
-from berth.api.room import Room
+from berth.api.resources import Amounts, Room, format_amounts
+from berth.api.selectors import LabelSelector
 from berth.api.times import format_duration
-from berth.rules.planners.consolidation import (
+from berth.model.snapshot import Snapshot
+from berth.plan.consolidation import (
     Consolidation,
     Wishes,
     as_it_leaves,
     judged_again,
+    no_longer_drainable,
     plan_consolidation,
     planned_moves,
 )
-from berth.rules.planners.drainable import no_longer_drainable
-from berth.rules.snapshot import Snapshot
 from berthctl import planning
 from berthctl.drain import run_drain
-from berthctl.outcomes import report
-from berthctl.session import Session
-from berthctl.source import FOR_MOVES, Source
-from berthctl.terminal.output import is_data, say
+from berthctl.following import interrupt_once
+from berthctl.options import SelectorType, for_acting, open_source
+from berthctl.planning import planning_options
+from berthctl.render.outcomes import report
+from berthctl.render.terminal import is_data, say
+from berthctl.sources.session import Session
+from berthctl.sources.source import FOR_MOVES, Source
 
 _REASON = "Consolidation"
 _MOST_MOVES_AT_ONCE = 1000
 _MOST_NODES_AT_ONCE = 200
 _NEAR_MISSES = 10
 _PINS_SHOWN = 3
+
+
+def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"0|\d{1,2}(\.\d+)?%", text):
+        raise click.BadParameter(f"{text!r} is not a percentage under 100, such as 10%")
+    return float(text.removesuffix("%")) / 100
+
+
+@click.command()
+@click.option("-l", "--selector", type=SelectorType(), help="Free only nodes with these labels. Pods may go to any.")
+@click.option("--nodes", type=click.IntRange(1, 10**6), help="Free this many, or else move nothing.")
+@click.option("--max-moves", type=click.IntRange(0, 10**9), help="Move at most this many pods.")
+@click.option(
+    "--keep-free",
+    callback=_share,
+    metavar="PERCENT",
+    help="Leave this much slack, such as 10%. Room for rollouts and waiting pods is always kept, unless this is 0.",
+)
+@click.option("--delete-emptydir-data", is_flag=True, help="Also move pods that would lose the data in an emptyDir.")
+@planning_options
+def consolidate(
+    selector: "LabelSelector | None",
+    plan_for: timedelta | None,
+    replan_after: timedelta,
+    dry_run: bool,
+    files: tuple[Path, ...],
+    output: str | None,
+    **wished: Any,
+) -> None:
+    """Empty as many nodes as can be, by as few moves as can be. They are left cordoned, for you to remove.
+
+    \b
+    Examples:
+      berth consolidate --dry-run
+      berth consolidate -l pool=batch --nodes 3 --keep-free 10%
+    """
+    interrupt_once()
+
+    cluster = open_source(files, dry_run=dry_run)
+    wishes = Wishes({node.name for node in cluster.chosen(Node, (), selector or LabelSelector())}, **wished)
+    if dry_run:
+        sys.exit(not rehearse(cluster, wishes, plan_for, output))
+    sys.exit(not run(for_acting(cluster), wishes, plan_for, replan_after, output))
 
 
 def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output: str | None) -> bool:

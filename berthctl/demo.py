@@ -8,15 +8,33 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+import click
+
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, PodDisruptionBudget
-from berthctl.terminal.output import print_table, say
+from berthctl.following import interrupt_once
+from berthctl.render.terminal import print_table, say
+from berthctl.sandbox import kubernetes_option
 from sandbox.cluster import Options, Sandbox, running
 from sandbox.witness import Witness
 
 _CROWDED = "crowded"
 _SERVICES = 10
+
+
+@click.command()
+@kubernetes_option
+def demo(kubernetes: str) -> None:
+    """Empty the same crowded node in a sandbox, with `kubectl drain` and with `berth drain`.
+
+    \b
+    Example:
+      berth demo
+    """
+
+    interrupt_once()
+    run_demo(kubernetes)
 
 
 class Scene(NamedTuple):

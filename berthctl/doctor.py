@@ -1,23 +1,34 @@
 """`berth doctor`: checks an installation by trying it."""
 
 import json
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+import click
 import msgspec
 from cryptography import x509
 
 from berth.api import keys
 from berth.api.core import MutatingWebhookConfiguration, Secret, ValidatingWebhookConfiguration
 from berth.api.workloads import Deployment
-from berth.cluster.errors import ApiError
-from berth.cluster.kinds import resource_path
-from berth.engine.preflight import webhook_doubt
-from berthctl.canaries import extender_is_called, hand_over, refusal_of_a_privileged_hold, refusal_of_a_real_pod
-from berthctl.following import wait_for
-from berthctl.own_pods import Part, wait_for_parts
-from berthctl.session import Session
+from berth.kube.errors import ApiError
+from berth.kube.kinds import resource_path
+from berth.move.preflight import webhook_doubt
+from berthctl import options
+from berthctl.canaries import (
+    Part,
+    extender_is_called,
+    hand_over,
+    refusal_of_a_privileged_hold,
+    refusal_of_a_real_pod,
+    wait_for_parts,
+)
+from berthctl.following import interrupt_once
+from berthctl.options import cluster_options, connect
+from berthctl.render.terminal import is_data, print_data, print_table, say
+from berthctl.sources.session import Session, wait_for
 from certs import paths
 from certs.secret import CALLER_TOKEN, SECRET_KEY, tokens_in
 
@@ -36,6 +47,41 @@ _SIGTERM = (
 )
 
 Result = tuple[str, str]
+
+
+@click.command()
+@click.option(
+    "--timeout",
+    type=options.DurationType(),
+    default="2m",
+    show_default=True,
+    help="How long Berth's pods may take to start.",
+)
+@options.output_option()
+@cluster_options
+def doctor(timeout: timedelta, output: str | None) -> None:
+    """Check the installation by trying it, and tell which promises hold here.
+
+    It creates two tiny pods, one of them in the namespace, and a Reservation, and removes them again.
+
+    \b
+    Example:
+      berth doctor -n shop
+    """
+    interrupt_once()
+
+    findings = examine(connect(), timeout)
+    promised = promises(findings)
+    if is_data(output):
+        print_data({"checks": findings, "promises": promised}, output)
+    else:
+        print_table(("CHECK", "RESULT", "DETAIL"), ((f.check, f.result, f.detail) for f in findings))
+        say("")
+        print_table(("HOLDS", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promised))
+        for caveat in (promise.caveat for promise in promised if promise.holds and promise.caveat):
+            say("")
+            say(f"{caveat}.")
+    sys.exit(1 if any(finding.result == FAILED for finding in findings) else 0)
 
 
 class Finding(msgspec.Struct):

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import click
+
 from berth.api.config import Config
 from berth.api.core import Node, RuntimeClass
 from berth.api.drain import NodeDrain
@@ -11,26 +13,52 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.setback import WRITE_REFUSED
-from berth.cluster.client import Client
-from berth.cluster.errors import Forbidden
-from berth.cluster.events import latest_event
 from berth.engine.previews import add_previews
-from berth.rules.snapshot import Snapshot
+from berth.kube.client import Client
+from berth.kube.errors import Forbidden
+from berth.kube.events import latest_event
+from berth.model.lookups import WRITE_REFUSED
+from berth.model.snapshot import Snapshot
 from berth.runtime.documents import BadFile
-from berthctl.drain_explanations import explain_drain, explain_node
-from berthctl.explanations import (
+from berthctl import options
+from berthctl.options import cluster_options, connect, names_of
+from berthctl.render.explanations import (
     ADVICE,
     PAUSED,
     Explanation,
+    explain_drain,
     explain_headroom,
     explain_job,
+    explain_node,
     explain_pod,
     explain_reservation,
 )
-from berthctl.session import Session
-from berthctl.source import FOR_MOVES, KINDS_BY_WORD, NAMESPACED_WORDS
-from berthctl.terminal.output import is_data, print_data, say
+from berthctl.render.terminal import is_data, print_data, say
+from berthctl.sources.session import Session
+from berthctl.sources.source import FOR_MOVES, KINDS_BY_WORD, NAMESPACED_WORDS
+
+
+@click.command()
+@click.argument(
+    "kind", type=click.Choice(["pod", "reservation", "job", "node", "drain", "headroom"], case_sensitive=False)
+)
+@click.argument("name", shell_complete=names_of())
+@options.output_option()
+@cluster_options
+def explain(kind: str, name: str, output: str | None) -> None:
+    """Tell why a pod, a Reservation, a PodMigrationJob, a NodeDrain or a Headroom waits, and what would unblock it.
+
+    For a node, it tells whether it is safe to power off, and what a drain would leave on it.
+
+    \b
+    Examples:
+      berth explain pod web-5d9c7-x2x4k -n shop
+      berth explain job move-web
+      berth explain node node-1
+      berth explain drain kernel-upgrade
+    """
+
+    show_explanation(connect(), kind, name, output)
 
 
 def show_explanation(session: Session, word: str, name: str, output: str | None) -> None:

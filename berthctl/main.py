@@ -1,19 +1,80 @@
-"""The command tree. Commands import what they need when they run, so that `--help` is quick."""
+"""The command tree. Each command has a module of its name, which is imported only when it is needed."""
 
 import sys
+from importlib import import_module
+from typing import Any
 
 import click
 from click.shell_completion import ShellComplete
 
-from berthctl.commands import audit, install, look, move, operate, plan, rebalance, reserve, run, sandbox
-from berthctl.commands.cluster import cluster_options
-from berthctl.commands.completion import VARIABLE, completion
-from berthctl.terminal.errors import ClearErrors
+from berthctl.completion import VARIABLE
+from berthctl.options import cluster_options
 
+COMMANDS = {
+    "abort": "Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.",
+    "audit": "Tell what a drain would break, with kubectl and with Berth.",
+    "completion": "Print the shell's completion script.",
+    "consolidate": "Empty as many nodes as can be, by as few moves as can be.",
+    "demo": "Empty the same crowded node in a sandbox, with `kubectl drain` and with `berth drain`.",
+    "doctor": "Check the installation by trying it, and tell which promises hold here.",
+    "drain": "Cordon nodes and move their pods, room first.",
+    "explain": "Tell why something waits, and what would unblock it.",
+    "make-room": "Let Pending pods run, by the fewest moves of others.",
+    "manifests": "Print the manifests that install Berth.",
+    "migrate": "Move pods to another node, room first.",
+    "pause": "Stop gating, interception, drains and new moves, and lift Berth's gates.",
+    "rebalance": "Run one cycle of a descheduler policy, with a destination for every move.",
+    "reserve": "Keep room for a workload, or for any pods with some labels.",
+    "resume": "End a pause.",
+    "run": "Run one of Berth's three processes.",
+    "sandbox": "Run a real control plane on this machine, with simulated nodes and Berth installed.",
+    "snapshot": "Print what Berth's rules read of the cluster, for --from.",
+    "status": "Show each node's room, the Headrooms, the drains, and the moves in flight.",
+    "uninstall": "Stop Berth and undo all that it has done to pods and nodes.",
+}
 _NO_FILES = ":4"  # kubectl's directive.
 
 
-@click.group(cls=ClearErrors, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Berth(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Imports the command, and lets a switch be written as in kubectl: `--force=true`, `--dry-run=client`."""
+        name, _, rest = super().resolve_command(ctx, args)
+        if name is None:
+            return None, None, rest
+        function = name.replace("-", "_")
+        command = getattr(import_module(f"berthctl.{'pause' if name == 'resume' else function}"), function)
+        options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
+        spellings: dict[str, list[str]] = {}
+        for switch in (spelling for option in options if option.is_flag for spelling in option.opts):
+            on, off = (("client", "server"), ("none",)) if switch == "--dry-run" else ((), ())
+            spellings |= {f"{switch}={word}": [switch] for word in ("true", *on)}
+            spellings |= {f"{switch}={word}": [] for word in ("false", *off)}
+        return name, command, [word for arg in rest for word in spellings.get(arg, [arg])]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Turns a foreseen failure into one clear line."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except Exception as error:
+            from berth.kube.errors import ClusterError
+            from berth.runtime.documents import BadFile
+            from berthctl.render.terminal import printable
+            from sandbox.errors import SandboxError
+
+            if isinstance(error, ClusterError | BadFile | SandboxError):
+                raise click.ClickException("\n".join(map(printable, str(error).splitlines()))) from error
+            raise
+
+
+@click.group(
+    cls=_Berth,
+    commands=[click.Command(name, short_help=summary) for name, summary in COMMANDS.items()],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="kube-berth", message="%(version)s")
 @cluster_options
 def main() -> None:
@@ -26,24 +87,6 @@ def main() -> None:
       berth migrate web-5d9c7-x2x4k --to node-2 --wait
       berth explain pod web-5d9c7-x2x4k
     """
-
-
-for command in (
-    *(audit.audit, audit.snapshot, plan.consolidate, plan.make_room),
-    *(move.drain, move.migrate, move.abort, rebalance.rebalance, reserve.reserve, look.status, look.explain),
-    *(
-        operate.pause,
-        operate.resume,
-        operate.doctor,
-        install.manifests,
-        install.uninstall,
-        sandbox.demo,
-        sandbox.sandbox,
-        run.run,
-        completion,
-    ),
-):
-    main.add_command(command)
 
 
 def complete_for_kubectl() -> None:

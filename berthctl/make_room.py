@@ -1,8 +1,10 @@
 """`berth make-room`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -13,23 +15,58 @@ from berth.api.job import ABORTED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
-from berth.api.quantity import Amounts
-from berth.rules.drains.asking import makes_headway
-from berth.rules.drains.rows import of_job
-from berth.rules.jobs.reserving import without_room_since
-from berth.rules.moves.eligibility import no_handover
-from berth.rules.moves.slots import idle_from
-from berth.rules.planners.making_room import ENOUGH, RoomPlan, jobs_for, judged_again, plan_room
-from berth.rules.snapshot import Snapshot
+from berth.api.resources import Amounts
+from berth.api.selectors import LabelSelector
+from berth.drain.jobs import makes_headway
+from berth.drain.status import of_job
+from berth.model.snapshot import Snapshot
+from berth.move.steps.reserving import without_room_since
+from berth.move.verdict.eligibility import no_handover
+from berth.move.verdict.limits import idle_from
+from berth.plan.making_room import ENOUGH, RoomPlan, jobs_for, judged_again, plan_room
 from berthctl import planning
-from berthctl.following import Follower
-from berthctl.outcomes import report
-from berthctl.session import Session
-from berthctl.source import Source
-from berthctl.terminal.output import Progress, is_data, say
+from berthctl.following import Follower, interrupt_once
+from berthctl.options import SelectorType, for_acting, names_of, open_source
+from berthctl.planning import planning_options
+from berthctl.render.outcomes import report
+from berthctl.render.terminal import Progress, is_data, say
+from berthctl.sources.session import Session
+from berthctl.sources.source import Source
 
 _MOST_PODS = 256
 _FOR_A_SIBLING = "UnavailablePerWorkloadLimit"
+
+
+@click.command("make-room")
+@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
+@click.option("-l", "--selector", type=SelectorType(), help="Make room for the Pending pods with these labels.")
+@planning_options
+def make_room(
+    pods: tuple[str, ...],
+    selector: "LabelSelector | None",
+    plan_for: timedelta | None,
+    replan_after: timedelta,
+    dry_run: bool,
+    files: tuple[Path, ...],
+    output: str | None,
+    allow_gap: bool,
+) -> None:
+    """Let Pending pods run, by the fewest moves of others. Each is rehoused first, and it is all or nothing.
+
+    \b
+    Examples:
+      berth make-room train-0 -n ml --dry-run
+      berth make-room -l job-name=train -n ml
+    """
+    if bool(pods) == bool(selector):
+        raise click.UsageError("name the pods, or give --selector, but not both")
+    interrupt_once()
+
+    cluster = open_source(files, dry_run=dry_run)
+    chosen = list({pod.uid: pod for pod in cluster.chosen(Pod, pods, selector, cluster.namespace)}.values())
+    if dry_run:
+        sys.exit(not rehearse(cluster, chosen, plan_for, output, allow_gap=allow_gap))
+    sys.exit(not run(for_acting(cluster), chosen, plan_for, replan_after, output, allow_gap=allow_gap))
 
 
 class _Round(NamedTuple):

@@ -1,7 +1,9 @@
 """`berth migrate`."""
 
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 
 import click
 
@@ -13,17 +15,80 @@ from berth.api.pod import Pod
 from berth.api.schemas.kinds import read_job
 from berth.api.selectors import LabelSelector, NodeSelector
 from berth.api.times import format_duration
-from berth.cluster.kinds import type_fields
-from berth.rules.drains.rows import of_job
-from berth.rules.moves.asking import job_for
-from berth.rules.moves.forecast import Forecast
-from berthctl import outcomes
-from berthctl.following import Follower
-from berthctl.session import Session
-from berthctl.source import FOR_MOVES, Source
-from berthctl.terminal.output import Progress, is_data, print_manifests, say
+from berth.drain.status import of_job
+from berth.kube.kinds import type_fields
+from berth.move.verdict.request import job_for
+from berth.plan.forecast import Forecast
+from berthctl import options
+from berthctl.following import Follower, interrupt_once
+from berthctl.options import (
+    SelectorType,
+    cluster_options,
+    for_acting,
+    from_option,
+    names_of,
+    open_source,
+    timeout_option,
+    ttl_option,
+)
+from berthctl.render import outcomes
+from berthctl.render.terminal import Progress, is_data, print_manifests, say
+from berthctl.sources.session import Session
+from berthctl.sources.source import FOR_MOVES, Source
 
 Request = tuple[Pod, Json]
+
+
+@click.command()
+@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
+@click.option("-l", "--selector", type=SelectorType(), help="Move the pods with these labels.")
+@click.option("--to", metavar="NODE", shell_complete=names_of("node"), help="The destination.")
+@click.option("--to-selector", type=SelectorType(), help="The labels that the destination must have.")
+@options.mode_option()
+@ttl_option
+@click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
+@timeout_option
+@options.dry_run_option()
+@from_option
+@options.output_option()
+@cluster_options
+def migrate(
+    pods: tuple[str, ...],
+    selector: "LabelSelector | None",
+    to: str | None,
+    to_selector: "LabelSelector | None",
+    mode: str,
+    ttl: timedelta | None,
+    wait: bool,
+    timeout: timedelta,
+    dry_run: bool,
+    output: str | None,
+    files: tuple[Path, ...] = (),
+) -> None:
+    """Move pods to another node, room first.
+
+    \b
+    Examples:
+      berth migrate web-5d9c7-x2x4k --wait
+      berth migrate db-0 -n shop --to-selector disk=ssd --dry-run
+    """
+    if bool(pods) == bool(selector):
+        raise click.UsageError("name the pods, or give --selector, but not both")
+    if sum(map(bool, (to, to_selector, mode == "EvictDirectly"))) > 1:
+        raise click.UsageError("give only one of --to, --to-selector and --mode EvictDirectly")
+    interrupt_once()
+
+    cluster = open_source(files, dry_run=dry_run)
+    chosen = cluster.chosen(Pod, pods, selector, cluster.namespace)
+    requests = requests_for(cluster, chosen, to, to_selector, mode, ttl)
+    if dry_run:
+        well = rehearse(cluster, requests, output)
+    else:
+        (session := for_acting(cluster)).require_running()
+        well = (
+            start_and_wait(session, requests, timeout, output) if wait or timeout else start(session, requests, output)
+        )
+    sys.exit(0 if well else 1)
 
 
 def requests_for(

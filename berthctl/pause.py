@@ -11,17 +11,66 @@ from berth.api import keys
 from berth.api.core import ConfigMap, Lease
 from berth.api.drain import NodeDrain
 from berth.api.pod import Pod
-from berth.cluster.client import Client
-from berth.cluster.errors import Conflict, Forbidden, NotFound
-from berth.rules.handover.gates import lift_at_once
-from berthctl.finishing import Finisher
-from berthctl.session import Session
-from berthctl.terminal.output import Progress, say
-from berthctl.writing import ROUND_SECONDS, Writer
+from berth.kube.client import Client
+from berth.kube.errors import Conflict, Forbidden, NotFound
+from berth.reserve.gates import lift_at_once
+from berthctl import options
+from berthctl.finishing import ROUND_SECONDS, Finisher, Writer
+from berthctl.options import cluster_options, connect, names_of
+from berthctl.render.terminal import Progress, say
+from berthctl.sources.session import Session
+
+_drains = click.argument("drains", nargs=-1, metavar="[drain/NAME]...", shell_complete=names_of("drain"))
 
 # The webhook learns of the pause from a watch, and may gate a last pod meanwhile. A last eviction may be on its way.
 QUIET_SECONDS = 1
 _FOR_A_REFUSAL_SECONDS = 5
+
+
+@click.command()
+@_drains
+@click.option(
+    "--timeout",
+    type=options.DurationType(),
+    default="90s",
+    show_default=True,
+    help="How long to wait for moves that no controller is there to finish. 0 is no limit.",
+)
+@cluster_options
+def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
+    """Stop gating, interception, drains and new moves, and lift Berth's gates. Held room stays held.
+
+    A move that has evicted its pod still finishes. It works even with all of Berth down.
+    Given NodeDrains, it pauses only those.
+
+    \b
+    Examples:
+      berth pause
+      berth pause drain/kernel-upgrade
+    """
+
+    if drains:
+        set_paused(connect(), drains, paused=True)
+    else:
+        pause_berth(connect().client, timeout)
+
+
+@click.command()
+@_drains
+@cluster_options
+def resume(drains: tuple[str, ...] = ()) -> None:
+    """End a pause.
+
+    \b
+    Examples:
+      berth resume
+      berth resume drain/kernel-upgrade
+    """
+
+    if drains:
+        set_paused(connect(), drains, paused=False)
+    else:
+        click.echo("Berth is resumed" if resume_berth(connect().client) else "Berth was not paused")
 
 
 def switch_on(client: Client) -> bool:

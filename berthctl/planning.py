@@ -11,16 +11,34 @@ import click
 
 from berth.api.meta import object_key
 from berth.api.outcome import FAILED, STAYED, Outcome
-from berth.api.quantity import Amounts
-from berth.api.room import Room
-from berth.cluster.errors import ClusterError
-from berth.engine.providers import measured_use
-from berth.rules.planners.packing.effort import Effort
-from berth.rules.planners.packing.rehousing import Move
-from berth.rules.snapshot import Snapshot
-from berthctl.outcomes import of_verdict
-from berthctl.session import Session
-from berthctl.source import FOR_MOVES, Source
+from berth.api.resources import Amounts, Room
+from berth.kube.errors import ClusterError
+from berth.model.snapshot import Snapshot
+from berth.plan.lookups import measured_use
+from berth.plan.packing import Effort
+from berth.plan.packing.planner import Move
+from berthctl import options
+from berthctl.options import DurationType, F, cluster_options, from_option
+from berthctl.render.outcomes import of_verdict
+from berthctl.sources.session import Session
+from berthctl.sources.source import FOR_MOVES, Source
+
+_plan_for = click.option(
+    "--plan-for", type=DurationType(), help="Search for this long at most, and take the best plan found."
+)
+_replan_after = click.option(
+    "--replan-after",
+    type=DurationType(),
+    default="30s",
+    show_default=True,
+    help="Plan the rest again once a move has made no headway for this long; 0 is never.",
+)
+
+_allow_gap = click.option(
+    "--allow-gap/--no-gap",
+    default=False,
+    help="Whether a move may be a gap in service, or restart a Job's work. By default none may.",
+)
 
 MOST_TRIES_IN_VAIN = 3
 INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
@@ -29,6 +47,20 @@ INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
 _USUAL_SECONDS = 6
 _LEAST_SECONDS = 1
 _ROUNDS_OF_PREVIEWS = 3
+
+
+def planning_options(command: F) -> F:
+    for option in (
+        cluster_options,
+        options.output_option(),
+        from_option,
+        options.dry_run_option(),
+        _replan_after,
+        _plan_for,
+        _allow_gap,
+    ):
+        command = option(command)
+    return command
 
 
 class _Plan(Protocol):

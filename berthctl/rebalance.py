@@ -1,25 +1,72 @@
-"""`berth rebalance`: one cycle, and a line for every candidate."""
+"""`berth rebalance`."""
 
+import sys
 import time
 from collections import Counter
+from pathlib import Path
 from statistics import median_low
 
 import click
 from msgspec.structs import replace
 
 from berth.api.core import PriorityClass
-from berth.api.load import Figures
 from berth.api.policy import DeschedulerPolicy, MetricsUtilization
 from berth.api.times import format_duration
-from berth.cluster.events import Recorder
-from berth.engine.sampling import Sampler
-from berth.rules.planners.rebalance.filters import UnknownPriorityClass
-from berthctl.session import Session
-from berthctl.source import FOR_MOVES, Source
-from berthctl.terminal.output import is_data, print_data, print_table, say
-from controllers.rebalancing import ERROR, EVICT, MOVE, NONE, Decision, Rebalancing
+from berth.kube.events import Recorder
+from berth.model.lookups import Figures
+from berth.rebalance.controller import ERROR, EVICT, MOVE, NONE, Decision, Rebalancing
+from berth.rebalance.filters import UnknownPriorityClass
+from berth.rebalance.policy_file import load_policy
+from berth.rebalance.sampling import Sampler
+from berthctl import options
+from berthctl.options import cluster_options, from_option, open_source
+from berthctl.render.terminal import is_data, print_data, print_table, say
+from berthctl.sources.session import Session
+from berthctl.sources.source import FOR_MOVES, Source
 
 _MOST_ROUNDS_A_SAMPLE = 3
+
+
+@click.command()
+@click.option(
+    "--policy",
+    "path",
+    type=Path,
+    required=True,
+    help="A DeschedulerPolicy: bare, or in a ConfigMap, Helm values, a HelmRelease or an Application.",
+)
+@click.option(
+    "--samples",
+    type=click.IntRange(1, 100),
+    default=1,
+    show_default=True,
+    help="For measured use: how many readings a node must be hot in.",
+)
+@click.option(
+    "--allow-gap/--no-gap",
+    default=None,
+    help="Whether a balancing strategy's move may be a gap in service, or restart a Job's work. "
+    "By default as rebalance.allowGap says, which is no.",
+)
+@options.dry_run_option()
+@from_option
+@options.output_option()
+@cluster_options
+def rebalance(
+    path: Path, dry_run: bool, output: str | None, files: tuple[Path, ...], samples: int, allow_gap: bool | None
+) -> None:
+    """Run one cycle of a descheduler policy, with a destination for every move.
+
+    It creates the jobs and returns; `berth status` shows them in flight.
+
+    \b
+    Examples:
+      berth rebalance --policy policy.yaml --dry-run
+      berth rebalance --policy policy.yaml -o json
+    """
+
+    policy, cluster = load_policy(path), open_source(files, dry_run=dry_run)
+    sys.exit(0 if run_cycle(cluster, policy, output, dry_run=dry_run, samples=samples, allow_gap=allow_gap) else 1)
 
 
 def run_cycle(

@@ -1,26 +1,41 @@
 """`berth snapshot`. Objects pass through Berth's own types, which have no field for an environment or a command."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
+import click
 import msgspec
 
 from berth.api import core, keys
 from berth.api.meta import Json, Object, Struct, to_json
 from berth.api.podspec import PodTemplate
-from berth.api.pulse import StaleLease
 from berth.api.storage import PersistentVolumeClaim
-from berth.cluster.errors import Forbidden, NotFound
-from berth.cluster.kinds import collection_path, decode, of_interest, resource_path, type_fields
-from berth.engine.pulses import add_stale_leases
-from berth.rules.snapshot import Snapshot
-from berthctl.dumps import FORMAT_VERSION, SNAPSHOT
-from berthctl.free_text import without_free_text
-from berthctl.session import Session
-from berthctl.source import RECORDED, RESERVABLE
-from berthctl.terminal.output import say
-from berthctl.unread import ESSENTIAL
+from berth.engine.leases import add_stale_leases
+from berth.kube.errors import Forbidden, NotFound
+from berth.kube.kinds import collection_path, decode, of_interest, resource_path, type_fields
+from berth.model.lookups import StaleLease
+from berth.model.snapshot import Snapshot
+from berthctl.options import cluster_options, connect
+from berthctl.render.terminal import say
+from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT
+from berthctl.sources.free_text import without_free_text
+from berthctl.sources.session import Session
+from berthctl.sources.source import ESSENTIAL, RECORDED, RESERVABLE
+
+
+@click.command()
+@cluster_options
+def snapshot() -> None:
+    """Print what Berth's rules read of the cluster, for --from. It has no environment, command or Secret in it.
+
+    \b
+    Example:
+      berth snapshot > cluster.json
+    """
+
+    write_snapshot(connect(), sys.stdout.buffer)
 
 
 class _Reservable(Struct, frozen=True):

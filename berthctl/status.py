@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+import click
 from rich.text import Text
 
 from berth.api.config import LoadConfig
@@ -11,20 +12,44 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, oldest_first
-from berth.api.quantity import Amounts, format_quantity
+from berth.api.pod import Pod
+from berth.api.resources import Amounts, format_quantity
 from berth.api.selectors import LabelSelector
-from berth.engine.providers import ProviderDown, node_readings
-from berth.rules.placement.fit import footprint
-from berth.rules.reservations.ledger import beside_reserved_room, ledgers_on
-from berth.rules.snapshot import Snapshot
-from berthctl.session import Session
-from berthctl.terminal.output import Row, is_data, print_data, print_table, say
+from berth.fit.checks import footprint
+from berth.model.snapshot import Snapshot
+from berth.plan.lookups import ProviderDown, node_readings
+from berth.reserve.ledger import beside_reserved_room, ledgers_on
+from berthctl import options
+from berthctl.options import cluster_options, connect
+from berthctl.render.terminal import Row, is_data, print_data, print_table, say
+from berthctl.sources.session import Session
+from berthctl.sources.source import OURS
 
 _PARTS = {"used": ("#", "blue"), "reserved": ("=", "yellow"), "free": (".", "green")}
 _BAR_WIDTH = 20
 _USUAL = ("cpu", "memory")
 
 Split = dict[str, int]
+
+
+@click.command()
+@click.option("-l", "--selector", type=options.SelectorType(), help="Only the nodes with these labels.")
+@options.output_option()
+@cluster_options
+def status(selector: "LabelSelector | None", output: str | None) -> None:
+    """Show each node's used, reserved and free room, the Headrooms, the drains, and the moves in flight.
+
+    Used is what pods request. Where the metrics API answers, what they really take is shown beside it.
+
+    \b
+    Examples:
+      berth status
+      berth status -l pool=gpu -o wide
+    """
+
+    (session := connect()).require_berth()
+    snapshot = session.read((*OURS, NodeDrain, Headroom, Node, Pod))
+    show_status(snapshot, selector, output, measured_use(session))
 
 
 def measured_use(session: Session) -> dict[str, Amounts]:

@@ -14,25 +14,26 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
-from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, Forbidden, NotFound
-from berth.cluster.kinds import collection_path, object_path, resource_path
-from berth.rules.drains.conditions import plan_node_conditions
-from berth.rules.jobs.evicting import withdraw_request
-from berth.rules.jobs.guarding import plan_destination
-from berth.rules.jobs.release import ReleaseFate, fate_of, leave_ownerless, plan_released_pod, restore_record
-from berth.rules.jobs.traces import erasure
-from berth.rules.jobs.unattended import Unfinished
-from berth.rules.moves.callers import asked_at
-from berth.rules.plan import Action, Delete, LiftGate, Patch
-from berth.rules.reservations.exclusions import plan_node_ids
-from berth.rules.snapshot import Snapshot
-from berthctl.finishing import Finisher, list_own
-from berthctl.following import wait_for
-from berthctl.own_pods import DEPLOYMENTS
+from berth.drain.safety import plan_node_conditions
+from berth.kube.client import Client
+from berth.kube.errors import ApiError, Forbidden, NotFound
+from berth.kube.kinds import collection_path, object_path, resource_path
+from berth.model.plan import Action, Delete, LiftGate, Patch
+from berth.model.snapshot import Snapshot
+from berth.move.autoscalers import plan_destination
+from berth.move.steps.evicting import withdraw_request
+from berth.move.unattended import Unfinished, erasure
+from berth.move.verdict.callers import asked_at
+from berth.reserve.seeking import plan_node_ids
+from berth.workloads.release import ReleaseFate, fate_of, leave_ownerless, plan_released_pod, restore_record
+from berthctl import options
+from berthctl.canaries import DEPLOYMENTS
+from berthctl.finishing import ROUND_SECONDS, Finisher, Writer, list_own
+from berthctl.following import interrupt_once
+from berthctl.options import cluster_options, connect
 from berthctl.pause import QUIET_SECONDS, resume_berth, switch_on
-from berthctl.terminal.output import Progress
-from berthctl.writing import ROUND_SECONDS, Writer
+from berthctl.render.terminal import Progress
+from berthctl.sources.session import wait_for
 from certs.secret import CONFIGURATIONS
 
 _PATIENCE = timedelta(seconds=15)
@@ -52,6 +53,32 @@ _POLICIES_OF_THE_CHARTS_HOOK = tuple(
     for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies")
     for name in ("berth-holds-only-hook", "berth-dry-runs-only-hook")
 )
+
+
+@click.command()
+@click.option(
+    "--timeout",
+    type=options.DurationType(),
+    default="90s",
+    show_default=True,
+    help="How long to wait for the replacements of pods that have been evicted. 0 is no limit.",
+)
+@click.option("--force", is_flag=True, help="Go on after that, and give up the room that is held for them.")
+@cluster_options
+def uninstall(timeout: timedelta, force: bool) -> None:
+    """Stop Berth and undo all that it has done to pods and nodes, even with its controllers gone.
+
+    A move that has evicted its pod is finished first; if it cannot be, nothing is removed.
+    Reservations, jobs and the other manifests stay, without effect, for you to delete.
+
+    \b
+    Example:
+      berth uninstall && kubectl delete -k manifests/extender --ignore-not-found
+    """
+    interrupt_once()
+
+    for step in remove_berth(connect().client, timeout, force=force):
+        click.echo(step)
 
 
 def remove_berth(client: Client, timeout: timedelta, *, force: bool = False) -> Iterator[str]:

@@ -3,19 +3,23 @@
 import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urljoin
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from berth.api import keys
 from berth.api.config import CertificateConfig
 from berth.api.core import MutatingWebhookConfiguration, Secret, ValidatingWebhookConfiguration, Webhook
 from berth.api.meta import object_key, to_json
 from berth.api.times import EPOCH, whole_second
-from berth.rules import wakeups
-from berth.rules.plan import Action, JsonPatch, Patch, Plan
-from berth.rules.snapshot import Snapshot
+from berth.model import wakeups
+from berth.model.plan import Action, JsonPatch, Patch, Plan
+from berth.model.snapshot import Snapshot
 from certs import paths
-from certs.rotation import complete
+from certs.authority import KeyPair, issue, new_authority
 
 SECRET_KEY = object_key(keys.SYSTEM_NAMESPACE, keys.CERTIFICATE_SECRET)
 CONFIGURATIONS = (MutatingWebhookConfiguration, ValidatingWebhookConfiguration)
@@ -26,6 +30,13 @@ CALLER_TOKEN = "caller.token"
 
 # In an upgrade from the first release, its webhooks know no signed path, and take a while to be replaced.
 _ROLLOUT = timedelta(minutes=5)
+
+HOSTS = (*(f"berth-{part}.{keys.SYSTEM_NAMESPACE}.svc" for part in ("webhook", "extender")), "localhost", "127.0.0.1")
+
+# Fractions of a certificate's life.
+_ANNOUNCE_SUCCESSOR = 1 / 2
+_START_SIGNING = 1 / 6
+_RENEW = 2 / 3
 
 
 def plan_certificates(
@@ -81,3 +92,48 @@ def _corrections(webhook: Webhook, data: Mapping[str, bytes], token: str) -> Ite
         yield "caBundle", to_json(data["ca.crt"])
     if webhook.name in _FOR_EVICTIONS and not (client.url or client.service.path).endswith(path):
         yield ("url", urljoin(client.url, path)) if client.url else ("service/path", path)
+
+
+def complete(data: Mapping[str, bytes], now: datetime, config: CertificateConfig) -> tuple[dict[str, bytes], datetime]:
+    """The Secret's data with whatever was missing, damaged or old made anew, and when to look again."""
+
+    def stored(name: str) -> KeyPair | None:
+        pair = KeyPair.from_pem(data.get(f"{name}.crt", b""), data.get(f"{name}.key", b""))
+        return pair if pair and now < pair.expiry else None
+
+    authority, successor = stored("ca"), stored("next-ca")
+    if successor and (authority is None or now >= successor.aged(_START_SIGNING)):
+        authority, successor = successor, None
+    authority = authority or new_authority(f"berth {now:%Y%m%d%H%M%S}", now, config.authority_lifetime)
+    if successor is None and now >= authority.aged(_ANNOUNCE_SUCCESSOR):
+        successor = new_authority(f"berth {now:%Y%m%d%H%M%S}", now, config.authority_lifetime)
+
+    pairs = {"ca": authority} | ({"next-ca": successor} if successor else {})
+    dues = [successor.aged(_START_SIGNING) if successor else authority.aged(_ANNOUNCE_SUCCESSOR), authority.expiry]
+    # The scheduler reads its client certificate from a file that somebody has copied, so that one lasts as its CA does.
+    for name, hosts, lifetime in (("tls", HOSTS, config.lifetime), ("client", (), config.authority_lifetime)):
+        leaf = stored(name)
+        if leaf is None or now >= leaf.aged(_RENEW) or not leaf.issued_by(authority):
+            leaf = issue(authority, name, now, lifetime, hosts)
+        pairs[name] = leaf
+        dues.append(leaf.aged(_RENEW))
+
+    completed = {key: value for key, value in data.items() if not key.startswith("next-ca.")}
+    for name, pair in pairs.items():
+        completed |= {f"{name}.crt": pair.certificate_pem, f"{name}.key": pair.key_pem}
+    trusted = [
+        authority.certificate,
+        *([successor.certificate] if successor else []),
+        *certificates_in(data.get("ca.crt")),
+    ]
+    # The signing CA comes first, since that is the one which `ca.key` belongs to.
+    completed["ca.crt"] = b"".join(
+        dict.fromkeys(c.public_bytes(Encoding.PEM) for c in trusted if now < c.not_valid_after_utc)
+    )
+    return completed, min(dues)
+
+
+def certificates_in(bundle: bytes | None) -> list[x509.Certificate]:
+    with suppress(ValueError):
+        return x509.load_pem_x509_certificates(bundle or b"")
+    return []

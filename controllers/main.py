@@ -11,29 +11,26 @@ from datetime import UTC, datetime
 from prometheus_client import REGISTRY
 
 from berth.api import core, keys, storage, workloads
-from berth.api.autoscalers import AutoscalerStatus
+from berth.api.core import AutoscalerStatus
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.cluster.cache import Cache, Watched
-from berth.cluster.client import Client
-from berth.cluster.election import Election
-from berth.cluster.events import Recorder
+from berth.drain.controller import drain_controllers
 from berth.engine import metrics
 from berth.engine.executor import Executor
-from berth.engine.keys import all_at_once
-from berth.engine.loop import Controller, Loop
-from berth.rules.snapshot import OPTIONAL
-from berth.rules.wakeups import Change, topics
+from berth.engine.loop import Controller, Loop, all_at_once
+from berth.kube.cache import Cache, Watched
+from berth.kube.client import Client
+from berth.kube.election import Election
+from berth.kube.events import Recorder
+from berth.model.snapshot import OPTIONAL
+from berth.model.wakeups import Change, topics
+from berth.move.controller import WRITE_FAILURES, migration_controllers
+from berth.rebalance.controller import Rebalancer
+from berth.reserve.controller import HEADROOMS, room_controllers
 from berth.runtime.health import serve_health
 from berth.runtime.settings import Settings
 from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
-from controllers.drains import drain_controllers
-from controllers.headrooms import HEADROOMS
-from controllers.migrations import migration_controllers
-from controllers.rebalancer import Rebalancer
-from controllers.room import room_controllers
-from controllers.setbacks import WRITE_FAILURES
 from controllers.state_metrics import StateCollector
 
 log = logging.getLogger(__name__)

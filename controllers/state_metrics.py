@@ -8,11 +8,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from berth.api.core import Secret
-from berth.api.quantity import parse_amounts
-from berth.api.room import Room
-from berth.cluster.cache import Cache
-from certs.rotation import certificates_in
-from certs.secret import SECRET_KEY
+from berth.api.resources import Room, parse_amounts
+from berth.kube.cache import Cache
+from certs.secret import SECRET_KEY, certificates_in
 
 
 class StateCollector(Collector):

@@ -2,20 +2,65 @@
 
 from functools import lru_cache
 
+import msgspec
 from flask import Flask, Response, abort
 
 from berth.api.core import Namespace, Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.cluster.cache import Cache
-from berth.rules.handover.fence import allocated_node, fence_on, refusals, scores
+from berth.kube.cache import Cache
+from berth.reserve.fence import allocated_node, fence_on, refusals, scores
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
 from extender.fences import Fences
-from extender.wire import FilterResult, HostPriority, PreemptionArgs, PreemptionResult, RawArgs, Victims
 
 _NOT_NODE_CACHE_CAPABLE = "the request names no nodes; configure the extender with nodeCacheCapable: true"
+
+
+class Envelope(msgspec.Struct, frozen=True, rename="pascal"):
+    pass
+
+
+class Args(Envelope, frozen=True):
+    pod: Pod
+    node_names: list[str] | None = None
+
+
+class RawArgs(Envelope, frozen=True):
+    """`Args`, with the pod left as it came."""
+
+    pod: msgspec.Raw
+    node_names: list[str] | None = None
+
+
+class FilterResult(Envelope, frozen=True):
+    node_names: list[str]
+    failed_and_unresolvable_nodes: dict[str, str]
+    """Unlike `FailedNodes`, these are no candidates for preemption."""
+
+
+class HostPriority(Envelope, frozen=True):
+    host: str
+    score: int
+
+
+class MetaPod(Envelope, frozen=True):
+    uid: str = msgspec.field(name="UID")
+
+
+class Victims(Envelope, frozen=True):
+    pods: list[MetaPod] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class PreemptionArgs(Envelope, frozen=True):
+    pod: Pod
+    node_name_to_meta_victims: dict[str, Victims] | None = None
+
+
+class PreemptionResult(Envelope, frozen=True):
+    node_name_to_meta_victims: dict[str, Victims]
 
 
 def run(settings: Settings) -> None:

@@ -5,11 +5,11 @@ from functools import partial
 
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.api.room import Room
-from berth.rules import wakeups
-from berth.rules.handover.fence import Fence, fence_on
-from berth.rules.snapshot import Snapshot
-from berth.rules.wakeups import Change
+from berth.api.resources import Room
+from berth.model import wakeups
+from berth.model.snapshot import Snapshot
+from berth.model.wakeups import Change
+from berth.reserve.fence import Fence, fence_on
 
 _Lookup = Callable[[str], Fence | None]
 _MOST_SIZES = 32

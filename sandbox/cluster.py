@@ -14,10 +14,10 @@ from berth.api.config import HoldConfig
 from berth.api.core import Node
 from berth.api.meta import Json
 from berth.api.pod import Pod
-from berth.cluster.client import Client
-from berth.cluster.kinds import resource_path
-from berth.engine.preflight import webhook_doubt
-from berth.rules.reservations.holds import probe
+from berth.kube.client import Client
+from berth.kube.kinds import resource_path
+from berth.move.preflight import webhook_doubt
+from berth.reserve.holds import probe
 from berth.runtime.settings import load_config
 from sandbox import defaults
 from sandbox.binaries import control_plane

@@ -16,8 +16,8 @@ import yaml
 
 from berth.api import keys
 from berth.api.meta import Json, to_json
-from berth.cluster.client import Client
-from berth.cluster.kinds import resource_path
+from berth.kube.client import Client
+from berth.kube.kinds import resource_path
 from certs.authority import issue, new_authority
 from sandbox.errors import SandboxError
 from sandbox.kubeconfig import write_kubeconfig

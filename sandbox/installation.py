@@ -13,8 +13,8 @@ from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.core import Secret, ValidatingWebhookConfiguration
 from berth.api.meta import Json
-from berth.cluster.client import Client
-from berth.cluster.kinds import resource_path
+from berth.kube.client import Client
+from berth.kube.kinds import resource_path
 from berth.runtime.documents import read_documents
 from berth.runtime.settings import load_config
 from certs.secret import SECRET_KEY

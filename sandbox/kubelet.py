@@ -11,16 +11,16 @@ from pathlib import Path
 from berth.api.core import Lease, Node
 from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
-from berth.api.quantity import format_quantity
-from berth.cluster.cache import Cache
-from berth.cluster.client import Client
-from berth.cluster.errors import ClusterError
-from berth.cluster.kinds import object_path, type_fields
+from berth.api.resources import format_quantity
 from berth.engine.queue import WorkQueue
-from berth.rules.placement.fit import footprint
-from berth.rules.placement.topology import own_node_rules
-from berth.rules.wakeups import Change
-from berth.runtime.logs import configure_logs
+from berth.fit.checks import footprint
+from berth.fit.topology import own_node_rules
+from berth.kube.cache import Cache
+from berth.kube.client import Client
+from berth.kube.errors import ClusterError
+from berth.kube.kinds import object_path, type_fields
+from berth.model.wakeups import Change
+from berth.runtime.settings import configure_logs
 from sandbox import simulation
 from sandbox.simulation import PULL_AFTER, SILENT_AFTER, Script, condition, now, once_started, while_pulling
 

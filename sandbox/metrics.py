@@ -13,10 +13,9 @@ from werkzeug.serving import make_server
 from berth.api.core import Node
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
-from berth.api.quantity import format_amounts, parse_amounts
-from berth.api.room import Room
+from berth.api.resources import Room, format_amounts, parse_amounts
 from berth.api.times import format_time
-from berth.cluster.client import Client
+from berth.kube.client import Client
 from sandbox.processes import LOOPBACK
 from sandbox.simulation import METRICS_AGE, USAGE, Script, now
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from berth.cluster.errors import ClusterError
+from berth.kube.errors import ClusterError
 from sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
-from berth.cluster.client import Client
+from berth.kube.client import Client
 from sandbox.kubeconfig import write_kubeconfig
 from sandbox.processes import LOOPBACK
 

@@ -1,8 +1,8 @@
 """Watching a sandbox's services for outages."""
 
 from berth.api.pod import Pod
-from berth.cluster.cache import Cache
-from berth.rules.wakeups import Change
+from berth.kube.cache import Cache
+from berth.model.wakeups import Change
 from sandbox.cluster import Sandbox
 
 

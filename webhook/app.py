@@ -8,6 +8,7 @@ from flask import Flask, Response, abort
 from prometheus_client import Gauge
 
 from berth.api import keys
+from berth.api.admission import Eviction, Request, Review, allow, deny
 from berth.api.config import Config
 from berth.api.core import ConfigMap, Lease, Namespace, Node
 from berth.api.drain import NodeDrain
@@ -16,20 +17,19 @@ from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.schemas.drain import read_drain
+from berth.api.schemas.validation import Identity, objections, remarks
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.api.workloads import Job, ReplicaSet, StatefulSet
-from berth.cluster.cache import Cache, Watched
-from berth.cluster.client import Client
-from berth.rules.drains.choosing import leaves_no_node
-from berth.rules.snapshot import Snapshot
+from berth.drain.nodes import leaves_no_node
+from berth.intercept.interceptor import Interceptor
+from berth.kube.cache import Cache, Watched
+from berth.kube.client import Client
+from berth.kube.election import LeaderLease
+from berth.model.snapshot import Snapshot
+from berth.reserve.gates import annotation_patch, annotation_warnings, gate_patch, preview_patch
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
-from webhook.gating import annotation_patch, annotation_warnings, gate_patch, preview_patch
-from webhook.interception import Eviction, Interceptor
-from webhook.leader import LeaderLease
-from webhook.review import Request, Review, allow, deny
-from webhook.validation import Identity, objections, remarks
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from berth.api import keys
-from berth.api.meta import Object, Struct
+from berth.api.meta import Object, Reference, Struct
 from berth.api.selectors import NodeTerm, Toleration
 from berth.api.times import EPOCH, FAR_FUTURE
 
@@ -124,3 +124,11 @@ def gang_size(member: Object) -> int:
 
 def write(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+class Victim(Struct, frozen=True):
+    pod: Reference
+    destination: str = ""
+    """Empty if another job of the gang moves it."""
+    no_gap: bool = False
+    """Whether its job is to wait rather than leave a gap in service."""

@@ -1,16 +1,18 @@
-"""Nodes and the other built-in kinds that Berth watches."""
+"""Nodes, Services and the other kinds of which Berth reads only a few fields."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
 
 import msgspec
+from msgspec import field
+from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.meta import Condition, Json, Object, Struct
+from berth.api.meta import Condition, Json, Object, Reference, Struct
 from berth.api.podspec import Named
-from berth.api.quantity import Quantity, parse_amounts
-from berth.api.room import Room
-from berth.api.selectors import Taint, Toleration
+from berth.api.resources import Quantity, Room, parse_amounts
+from berth.api.selectors import LabelSelector, Taint, Toleration
 
 CORDON = Taint(keys.UNSCHEDULABLE_TAINT, "NoSchedule")
 
@@ -149,3 +151,79 @@ class MutatingWebhookConfiguration(Object, frozen=True):
 
 class ValidatingWebhookConfiguration(Object, frozen=True):
     webhooks: tuple[Webhook, ...] = ()
+
+
+class NodeClaimSpec(Struct, frozen=True):
+    expire_after: str = ""
+
+
+class NodeClaimStatus(Struct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class NodeClaim(Object, frozen=True):
+    spec: NodeClaimSpec = NodeClaimSpec()
+    status: NodeClaimStatus = NodeClaimStatus()
+
+
+class AutoscalerStatus(Object, frozen=True):
+    """The ConfigMap that cluster-autoscaler writes. Berth asks only whether there is one."""
+
+
+class ServiceSpec(Struct, frozen=True):
+    selector: dict[str, str] = {}
+    type: str = "ClusterIP"
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        """Kubernetes ignores the selector of an ExternalName, and takes an empty one for none."""
+        selector = self.spec.selector
+        return bool(selector) and self.spec.type != "ExternalName" and selector.items() <= labels.items()
+
+
+class Endpoint(Struct, frozen=True):
+    target_ref: Reference = Reference()
+
+
+class EndpointSlice(Object, frozen=True):
+    """Of a Service without a selector, which an operator such as Patroni points at a pod."""
+
+    endpoints: tuple[Endpoint, ...] | None = None
+
+    @property
+    def service(self) -> str:
+        return self.labels.get(keys.SERVICE_NAME, "")
+
+    @property
+    def pods(self) -> list[Reference]:
+        targets = (endpoint.target_ref for endpoint in self.endpoints or () if endpoint.target_ref.kind == "Pod")
+        return [replace(target, namespace=target.namespace or self.namespace) for target in targets]
+
+
+class Peer(Struct, frozen=True):
+    pod_selector: LabelSelector = LabelSelector()
+    namespace_selector: LabelSelector | None = None
+
+
+class TrafficRule(Struct, frozen=True):
+    sources: tuple[Peer, ...] = field(default=(), name="from")
+    to: tuple[Peer, ...] = ()
+
+
+class NetworkPolicySpec(Struct, frozen=True):
+    pod_selector: LabelSelector = LabelSelector()
+    ingress: tuple[TrafficRule, ...] = ()
+    egress: tuple[TrafficRule, ...] = ()
+
+
+class NetworkPolicy(Object, frozen=True):
+    spec: NetworkPolicySpec = NetworkPolicySpec()
+
+    @property
+    def selections(self) -> list[Peer]:
+        """The pods that it guards, and those that it lets them talk to."""
+        peers = (peer for rule in (*self.spec.ingress, *self.spec.egress) for peer in (*rule.sources, *rule.to))
+        return [Peer(self.spec.pod_selector), *peers]

@@ -1,8 +1,7 @@
 """The Headroom kind, and what is found out about its workload."""
 
 from berth.api.meta import Condition, Object, Reference, Struct
-from berth.api.podspec import PodTemplate
-from berth.api.quantity import Quantity
+from berth.api.resources import Quantity
 from berth.api.window import Window
 
 SCALABLE = {"Deployment": "apps", "StatefulSet": "apps", "ReplicaSet": "apps", "ReplicationController": ""}
@@ -45,17 +44,3 @@ class Headroom(Object, frozen=True):
         """Without a UID, so that it holds for one that is created, or created again, later."""
         given = self.spec.scalable_ref
         return Reference("apps/v1" if SCALABLE.get(given.kind) else "v1", given.kind, self.namespace, given.name)
-
-
-class TemplatePreview(Object, frozen=True):
-    """What a workload's next pod would need. It is kept in memory only, under its Headroom's name and UID."""
-
-    workload_uid: str = ""
-    generation: int = 0
-    """That of the workload."""
-    asked: PodTemplate = PodTemplate()
-    """By the template alone."""
-    needs: PodTemplate = PodTemplate()
-    """After admission, or else an estimate."""
-    admitted: bool = False
-    refusal: str = ""

@@ -9,12 +9,9 @@ from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.annotations import Allocation, ExactMatch, Release, ReservationAffinity, Waiting
-from berth.api.memo import Memo
-from berth.api.meta import Condition, Object, Struct, find_condition, object_key
-from berth.api.podspec import PodSpec, Resources
-from berth.api.quantity import Quantity, parse_amounts
-from berth.api.requests import effective_room
-from berth.api.room import Room
+from berth.api.meta import Condition, Memo, Object, Struct, find_condition, object_key
+from berth.api.podspec import PodSpec, Resources, effective_room
+from berth.api.resources import Quantity, Room, parse_amounts
 from berth.api.schemas.annotations import check_pod_annotation
 
 SEEKER = "seeker"

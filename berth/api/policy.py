@@ -10,6 +10,11 @@ from berth.api.meta import Reference, Struct
 from berth.api.podspec import Named
 from berth.api.selectors import LabelSelector
 
+METRICS_API = "KubernetesMetrics"
+PROMETHEUS = "Prometheus"
+METRIC_RESOURCE = "MetricResource"
+"""The descheduler's name for whatever a Prometheus query measures."""
+
 
 class Args(Struct, frozen=True):
     """Which pods a strategy looks at."""

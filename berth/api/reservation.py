@@ -10,8 +10,7 @@ from berth.api.annotations import GangState, RestrictedOptions
 from berth.api.meta import Condition, Object, Reference, Struct
 from berth.api.pod import Pod
 from berth.api.podspec import PodTemplate
-from berth.api.quantity import Quantity, parse_amounts
-from berth.api.room import Room
+from berth.api.resources import Quantity, Room, parse_amounts
 from berth.api.selectors import LabelSelector, Taint
 from berth.api.times import parse_duration
 

@@ -2,7 +2,7 @@
 
 from berth.api import keys
 from berth.api.meta import Object, Reference, Struct
-from berth.api.quantity import Quantity
+from berth.api.resources import Quantity
 from berth.api.selectors import LabelSelector, NodeSelector
 
 

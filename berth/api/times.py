@@ -1,8 +1,11 @@
-"""Durations and timestamps as Kubernetes writes them."""
+"""Durations, timestamps and backoff."""
 
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar, cast
+
+Span = TypeVar("Span", float, timedelta)
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FAR_FUTURE = EPOCH.replace(year=9000)
@@ -56,3 +59,8 @@ def read_time(text: str) -> datetime | None:
         moment = datetime.fromisoformat(text).astimezone(UTC)
         return moment if EPOCH <= moment < FAR_FUTURE else None
     return None
+
+
+def backoff(failures: int, first: Span, longest: Span, factor: int = 2) -> Span:
+    """The pause after so many failures in a row."""
+    return min(first * cast(int, factor ** min(max(failures - 1, 0), 16)), longest)

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from datetime import UTC, datetime
 
 from berth.api import keys
@@ -9,12 +10,11 @@ from berth.api.annotations import write
 from berth.api.eviction import EvictionLimits, EvictionOptions, EvictionOutcome, EvictionPolicy, EvictionResult
 from berth.api.pod import Pod
 from berth.api.times import whole_second
-from berth.cluster.client import Client
-from berth.cluster.errors import ApiError, ClusterError, Conflict, Invalid, NotFound
-from berth.cluster.events import Recorder
-from berth.cluster.kinds import object_path
 from berth.engine import metrics
-from berth.rules.moves.allowance import Allowance
+from berth.kube.client import Client
+from berth.kube.errors import ApiError, ClusterError, Conflict, Invalid, NotFound
+from berth.kube.events import Recorder
+from berth.kube.kinds import object_path
 
 _BUDGET_NAME = re.compile(r"disruption budget (\S+)")
 
@@ -110,3 +110,38 @@ def outcome_of(error: ClusterError, pod: Pod) -> EvictionOutcome:
     return EvictionOutcome(
         EvictionResult.REFUSED if wrong else EvictionResult.ERROR, f"Evicting pod {pod.key} failed: {error}"
     )
+
+
+class Allowance:
+    def __init__(self, limits: EvictionLimits) -> None:
+        self._limits = {
+            EvictionResult.TOTAL_LIMIT: limits.total,
+            EvictionResult.NODE_LIMIT: limits.per_node,
+            EvictionResult.NAMESPACE_LIMIT: limits.per_namespace,
+        }
+        self._counts: Counter[tuple[EvictionResult, str]] = Counter()
+
+    def node_is_spent(self, node: str) -> bool:
+        return bool(node) and self._spent(EvictionResult.NODE_LIMIT, f"on node {node}")
+
+    def take(self, pod: Pod) -> EvictionOutcome | None:
+        """Counts the pod, unless a limit refuses it."""
+        scopes = self._scopes(pod)
+        for limit, scope in scopes:
+            if self._spent(limit, scope):
+                return EvictionOutcome(limit, f"The limit of {self._limits[limit]} evictions {scope} is reached")
+        self._counts.update(scopes)
+        return None
+
+    def give_back(self, pod: Pod) -> None:
+        self._counts.subtract(self._scopes(pod))
+
+    def _spent(self, limit: EvictionResult, scope: str) -> bool:
+        most = self._limits[limit]
+        return most is not None and self._counts[limit, scope] >= most
+
+    def _scopes(self, pod: Pod) -> list[tuple[EvictionResult, str]]:
+        scopes = [(EvictionResult.TOTAL_LIMIT, "in all")]
+        scopes += [(EvictionResult.NODE_LIMIT, f"on node {pod.node}")] if pod.node else []
+        scopes += [(EvictionResult.NAMESPACE_LIMIT, f"in namespace {pod.namespace}")]
+        return [(limit, scope) for limit, scope in scopes if self._limits[limit] is not None]

@@ -8,18 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from typing import Any
 
 from berth.api.meta import Object
-from berth.cluster.cache import Cache
-from berth.cluster.errors import ClusterError
 from berth.engine import metrics
 from berth.engine.executor import Executor, is_outdated
-from berth.engine.queue import WorkQueue
-from berth.engine.setbacks import Retrier
-from berth.engine.waiters import Waiters
-from berth.rules.plan import REFRESH_EVERY, Action, Plan, Refresh
-from berth.rules.snapshot import Snapshot
-from berth.rules.wakeups import Change, Topic
+from berth.engine.failures import Retrier
+from berth.engine.queue import Waiters, WorkQueue
+from berth.kube.cache import Cache
+from berth.kube.errors import ClusterError
+from berth.model.plan import REFRESH_EVERY, Action, Plan, Refresh
+from berth.model.snapshot import Snapshot
+from berth.model.wakeups import Change, Topic
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ _LONGEST_BACKOFF_SECONDS = 10
 _STALL_SECONDS = 0.5
 _MOST_SPARE_THREADS = 16
 _wakeups = lru_cache(maxsize=None)(metrics.WAKEUPS.labels)  # Looked up by every loop, for every event.
+
+Keys = Callable[[Change], list[str]]
 
 
 @dataclass(frozen=True)
@@ -172,3 +174,15 @@ class Loop:
         metrics.RECONCILES.labels(self._controller.name, result).inc()
         pause = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS)
         self._queue.done(key, pause, backing_off=result == "error")
+
+
+def each(kind: type[Object], concerns: Callable[[Any], object] = lambda _: True) -> Keys:
+    """One key for each object of the kind. One that has just ceased to be a concern gets a last pass."""
+    return lambda change: (
+        [change.versions[0].key] if change.kind is kind and any(map(concerns, change.versions)) else []
+    )
+
+
+def all_at_once(*kinds: type[Object]) -> Keys:
+    """One key for everything."""
+    return lambda change: ["all"] if change.kind in kinds else []

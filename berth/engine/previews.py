@@ -15,18 +15,18 @@ from berth.api import keys
 from berth.api.core import LimitRange, PriorityClass, QuotaStatus, ResourceQuota
 from berth.api.meta import Json, Metadata, Object, Reference, object_key
 from berth.api.pod import Pod
-from berth.api.preview import Preview
-from berth.api.quantity import Quantity
+from berth.api.resources import Quantity
 from berth.api.workloads import ControllerRevision
-from berth.cluster.client import Client
-from berth.cluster.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
-from berth.cluster.kinds import collection_path, object_path
-from berth.engine.alterations import lost_from_patch
-from berth.engine.pulses import add_stale_leases
-from berth.rules.moves.eligibility import target
-from berth.rules.snapshot import Snapshot, workload_kind
-from berth.rules.workloads.estimate import estimate
-from berth.rules.workloads.templating import earlier_revision, from_itself, from_template
+from berth.engine.executor import lost_from_patch
+from berth.engine.leases import add_stale_leases
+from berth.kube.client import Client
+from berth.kube.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
+from berth.kube.kinds import collection_path, object_path
+from berth.model.lookups import Preview
+from berth.model.snapshot import Snapshot, workload_kind
+from berth.move.verdict.eligibility import target
+from berth.workloads.estimate import estimate
+from berth.workloads.templates import earlier_revision, from_itself, from_template
 
 T = TypeVar("T", bound=Object)
 

@@ -8,7 +8,7 @@ from flask import Flask, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from werkzeug.serving import make_server
 
-from berth.cluster.cache import Cache
+from berth.kube.cache import Cache
 
 _CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since the API server was last heard on the quietest watch.")
 _RELISTING = Gauge("berth_cache_relisting", "1 while a watch that had fallen too far behind lists its kind again.")

@@ -12,10 +12,11 @@ import msgspec
 from flask import Flask, Response, abort, request
 from flask.typing import ResponseReturnValue
 from gunicorn.app.base import BaseApplication
+from gunicorn.workers.gthread import ThreadWorker
 from prometheus_client import Histogram
 from werkzeug.exceptions import HTTPException
 
-from berth.api.quantity import NotAQuantity
+from berth.api.resources import NotAQuantity
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ _LATENCY = Histogram(
     ["route"],
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2),
 )
+
+_HANDSHAKE_SECONDS = 5
 
 
 class _Timed(Flask):
@@ -90,7 +93,7 @@ class Server(BaseApplication):  # type: ignore[misc]
         self._options: dict[str, Any] = {
             "bind": address,
             "workers": 1,
-            "worker_class": "berth.runtime.worker.Worker",
+            "worker_class": "berth.runtime.serving.Worker",
             "threads": _THREADS,
             "keepalive": _KEEP_ALIVE_SECONDS,
             "graceful_timeout": 5,
@@ -109,3 +112,22 @@ class Server(BaseApplication):  # type: ignore[misc]
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # Or a call would now and then wait while the collector visits all that was imported.
         return self._start()
+
+
+class Worker(ThreadWorker):  # type: ignore[misc]
+    """In a burst, Go dials spare connections, completes their handshakes and leaves them idle.
+
+    The stock worker would have a thread wait on each for its first request, until none is left to answer calls.
+    """
+
+    def handle(self, conn: Any) -> object:
+        if conn.initialized:
+            return super().handle(conn)
+        try:
+            if not conn.wait_for_data(_HANDSHAKE_SECONDS):
+                return False
+            conn.init()
+        except OSError:
+            return False
+        # True parks the connection with the kept-alive ones, until it has something to read.
+        return super().handle(conn) if conn.sock.pending() else True

@@ -1,8 +1,11 @@
-"""What a process is started with."""
+"""What a process is started with: its configuration, addresses and log format."""
 
+import json
+import logging
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,9 +13,12 @@ from msgspec.structs import replace
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.schemas.config import read_config
+from berth.api.times import format_time
 from berth.runtime.documents import BadFile, read_documents
 
 _UNCONFIGURED = {"rebalance": {"policyFile": "policy.yaml"}}
+
+_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 @dataclass(frozen=True)
@@ -47,3 +53,25 @@ def config_from(documents: Sequence[object], source: str) -> Config:
         return read_config(documents[0] if documents else {})
     except ValueError as error:
         raise BadFile.listing(source, error) from error
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": format_time(datetime.fromtimestamp(record.created, UTC)),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{key: value for key, value in vars(record).items() if key not in _BUILT_IN},
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+def configure_logs() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    for chatty in ("leaderelection", "werkzeug", "urllib3"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)

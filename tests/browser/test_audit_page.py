@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from berth.api.config import Config
-from berth.rules.audit.auditing import audit_nodes
-from berth.rules.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, NodeFinding, PodFinding
-from berthctl.audit_page import render
+from berth.plan.audit.auditing import audit_nodes
+from berth.plan.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, NodeFinding, PodFinding
+from berthctl.render.audit import render
 from tests.browser.chromium import chromium
 from tests.support import make
 from tests.support.cast import Cast

@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from berth.cluster.errors import ClusterError
+from berth.kube.errors import ClusterError
 from tests.e2e.scene import Scene
 from tests.e2e.target import Target, Unfit
 

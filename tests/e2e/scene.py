@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from berth.api.config import HoldConfig
-from berth.api.quantity import parse_amounts
+from berth.api.resources import parse_amounts
 from tests.support import make
 from tests.support.history import History
 from tests.support.read import eventually, labels, name, phase

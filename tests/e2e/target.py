@@ -14,7 +14,7 @@ import yaml
 
 import manifests
 from berth.api.core import Namespace
-from berth.cluster.client import Client
+from berth.kube.client import Client
 from tests.support.manual import commands_in
 from tests.support.read import eventually
 

@@ -7,7 +7,7 @@ import pytest
 from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.pod import Pod
-from berth.rules.reservations.holds import probe
+from berth.reserve.holds import probe
 from tests.e2e.scene import App
 from tests.support import make
 from tests.support.manual import commands_in

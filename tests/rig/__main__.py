@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from berthctl.terminal.signals import interrupt_once
+from berthctl.following import interrupt_once
 from sandbox import defaults
 from sandbox.binaries import control_plane
 from sandbox.errors import SandboxError

@@ -2,7 +2,7 @@
 
 from berth.api import keys
 from berth.api.meta import Metadata, to_json
-from berth.api.preview import Preview
+from berth.model.lookups import Preview
 from tests.support import make
 from tests.support.objects import typed
 from tests.support.stage import Stage

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 import yaml
 
 from benchmarks import usage
-from berth.cluster.client import MERGE_PATCH
-from berth.cluster.errors import ApiError, NotFound
+from berth.kube.client import MERGE_PATCH
+from berth.kube.errors import ApiError, NotFound
 from tests.support import make
 from tests.support.read import HOLDS, allocated, eventually, node_of, terminating, uid
 from tests.support.view import CLUSTER_WIDE, NAMESPACED, SHARED, View, path_of

@@ -10,9 +10,8 @@ import sys
 from pathlib import Path
 
 from berth.api.config import Config
-from berth.cluster.client import Client
-from berth.runtime.logs import configure_logs
-from berth.runtime.settings import Settings
+from berth.kube.client import Client
+from berth.runtime.settings import Settings, configure_logs
 from controllers.main import run
 
 _VARIABLE = re.compile(r'[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:.]+Z|"resourceVersion": "\d+"|"attempts": \d+')

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from berth.cluster.errors import ApiError
+from berth.kube.errors import ApiError
 from tests.support.read import eventually, name
 
 INTERCEPT = {"berth.dev/intercept-evictions": "true"}

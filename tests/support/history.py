@@ -4,7 +4,7 @@ import json
 import threading
 import time
 
-from berth.cluster.errors import ClusterError
+from berth.kube.errors import ClusterError
 from tests.support.read import eventually, uid, version
 
 

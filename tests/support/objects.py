@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from berth.api import core, network, storage, workloads
+from berth.api import core, storage, workloads
+from berth.api import core as network
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.cluster.kinds import decode
+from berth.kube.kinds import decode
 from tests.support import make
 from tests.support.view import NAMESPACED
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from berth.cluster.errors import ApiError
+from berth.kube.errors import ApiError
 from tests.support import make
 from tests.support.awkward import pods_of, serving
 from tests.support.read import labels, name, node_of, phase, ready, uid, unschedulable, version

@@ -17,23 +17,21 @@ from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import to_json
 from berth.api.pod import Pod
-from berth.api.preview import Preview
-from berth.cluster.compacting import compact
-from berth.cluster.kinds import type_fields
-from berth.engine.clearances import plan_preemption
-from berth.engine.shapes import template_preview
-from berth.engine.waiters import Waiters
-from berth.rules import plan
-from berth.rules.drains.outlooks import make_drain_plan, needs_a_drain_plan
-from berth.rules.headroom.wanting import needs_a_template_preview, workload_for
-from berth.rules.jobs.evicting import Evict, Verify, after_attempt
-from berth.rules.jobs.preemption import needs_a_preemption_plan
-from berth.rules.snapshot import Snapshot
-from berth.rules.wakeups import Change, topics
-from controllers.drains import drain_controllers
-from controllers.headrooms import HEADROOMS
-from controllers.migrations import migration_controllers
-from controllers.room import room_controllers
+from berth.drain.controller import drain_controllers
+from berth.drain.lifecycle import make_drain_plan, needs_a_drain_plan
+from berth.engine.queue import Waiters
+from berth.kube.compacting import compact
+from berth.kube.kinds import type_fields
+from berth.model import plan
+from berth.model.lookups import Preview
+from berth.model.snapshot import Snapshot
+from berth.model.wakeups import Change, topics
+from berth.move.controller import migration_controllers
+from berth.move.steps.evicting import Evict, Verify, after_attempt
+from berth.move.steps.preempting import needs_a_preemption_plan
+from berth.plan.lookups import plan_preemption
+from berth.reserve.controller import HEADROOMS, room_controllers, template_preview
+from berth.reserve.headroom import needs_a_template_preview, workload_for
 from tests.support.objects import NOW, stored, typed
 
 

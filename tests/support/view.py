@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import dropwhile
 
-from berth.cluster.client import MERGE_PATCH
-from berth.cluster.errors import NotFound
-from berth.cluster.kinds import resource_path
+from berth.kube.client import MERGE_PATCH
+from berth.kube.errors import NotFound
+from berth.kube.kinds import resource_path
 from tests.support import make
 from tests.support.read import HOLDS, drained, eventually, labels, name, node_of, phase, ready, terminating, uid
 

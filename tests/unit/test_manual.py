@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from berthctl.explanations import ADVICE
+from berthctl.render.explanations import ADVICE
 from tests.support.manual import DOCS, ROOT
 
 

@@ -15,13 +15,13 @@ from berth.api.core import ConfigMap, Lease, LeaseSpec, Namespace, Node, Secret
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata
 from berth.api.pod import Pod
-from berth.api.quantity import TOO_LARGE, format_quantity, parse_quantity
 from berth.api.reservation import Reservation
+from berth.api.resources import TOO_LARGE, format_quantity, parse_quantity
 from berth.api.schemas.kinds import check_job
 from berth.api.selectors import parse_selector
 from berth.api.times import FAR_FUTURE, format_duration, parse_duration
 from berth.api.workloads import ReplicaSet
-from berth.cluster.cache import Cache
+from berth.kube.cache import Cache
 from certs.secret import CALLER_TOKEN
 from extender import app as extender
 from tests.support import make, objects

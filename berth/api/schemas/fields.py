@@ -8,7 +8,7 @@ from typing import Any
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate, validates_schema
 
 from berth.api import selectors
-from berth.api.quantity import TOO_LARGE, parse_quantity
+from berth.api.resources import TOO_LARGE, parse_quantity
 from berth.api.times import parse_duration
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"

@@ -10,8 +10,7 @@ from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
 from berth.api.eviction import EvictionPolicy
 from berth.api.job import PodMigrationJob
-from berth.api.memo import Memo
-from berth.api.meta import Json, Object
+from berth.api.meta import Json, Memo, Object
 from berth.api.reservation import Reservation, ReservationSpec
 from berth.api.schemas.annotations import check_restricted_options
 from berth.api.schemas.fields import (

@@ -4,8 +4,8 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, post_load, validate, validates_schema
 
-from berth.api.load import METRIC_RESOURCE, METRICS_API, PROMETHEUS
 from berth.api.meta import Json
+from berth.api.policy import METRIC_RESOURCE, METRICS_API, PROMETHEUS
 from berth.api.schemas.fields import (
     Duration,
     Map,

@@ -9,9 +9,8 @@ from marshmallow import Schema, ValidationError, fields, validate, validates_sch
 
 from berth.api import policy
 from berth.api.eviction import EvictionLimits
-from berth.api.load import METRICS_API, PROMETHEUS
 from berth.api.meta import Json
-from berth.api.policy import DeschedulerPolicy, Profile
+from berth.api.policy import METRICS_API, PROMETHEUS, DeschedulerPolicy, Profile
 from berth.api.schemas import plugins
 from berth.api.schemas.fields import (
     OBJECT_NAME,

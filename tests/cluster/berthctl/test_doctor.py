@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from berth.api.meta import to_json
-from berth.cluster.client import MERGE_PATCH
+from berth.kube.client import MERGE_PATCH
 from certs.authority import issue, new_authority
 from tests.support import make
 from tests.support.view import path_of

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 import yaml
 
-from berth.cluster.client import MERGE_PATCH
+from berth.kube.client import MERGE_PATCH
 from tests.support import make
 from tests.support.faults import LEASE
 from tests.support.read import condition, drained, eventually, labels, name, node_of, phase, ready, terminating, uid

@@ -1,5 +1,5 @@
 from berth.api.pod import Pod
-from berth.cluster.events import Recorder
+from berth.kube.events import Recorder
 from tests.support import make
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from berth.api.eviction import EvictionLimits, EvictionOptions, EvictionPolicy, EvictionResult
 from berth.api.pod import Pod
-from berth.cluster.errors import error_from
-from berth.cluster.events import Recorder
 from berth.engine.evictor import Evictor, outcome_of
+from berth.kube.errors import error_from
+from berth.kube.events import Recorder
 from tests.support import make
 from tests.support.objects import pod as typed_pod
 from tests.support.read import annotations, ready

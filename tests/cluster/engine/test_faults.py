@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from berth.api.config import HoldConfig
-from berth.cluster.election import LEASE_SECONDS
-from berth.engine.preflight import webhook_doubt
+from berth.kube.election import LEASE_SECONDS
+from berth.move.preflight import webhook_doubt
 from tests.support import crashing, make
 from tests.support.faults import assert_nothing_is_left, frozen, is_ready, leader, other_controllers, send
 from tests.support.read import (

@@ -5,8 +5,8 @@ import json
 from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.pod import Pod
-from berth.cluster.errors import Forbidden
-from berth.rules.reservations.holds import probe
+from berth.kube.errors import Forbidden
+from berth.reserve.holds import probe
 from tests.support import make
 from tests.support.read import HOLDS, eventually, name
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from berth.api.core import Node
-from berth.cluster.client import Client
+from berth.kube.client import Client
 from tests.support.cast import Cast
 from tests.support.chart import rendered
 from tests.support.manual import ROOT

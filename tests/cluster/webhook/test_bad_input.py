@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.cluster.errors import ApiError
+from berth.kube.errors import ApiError
 from tests.support import make
 from tests.support.read import condition, message
 

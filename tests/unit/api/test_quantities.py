@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.api.quantity import format_quantity, parse_quantity
-from berth.api.room import HostPort, Room
+from berth.api.resources import HostPort, Room, format_quantity, parse_quantity
 from berth.api.times import format_duration, parse_duration
 
 amounts = st.integers(0, 2**62)

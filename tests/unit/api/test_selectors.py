@@ -7,8 +7,8 @@ from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation, ReservationSpec
 from berth.api.schemas.kinds import check_reservation
 from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Requirement, Taint, Toleration, untolerated
-from berth.rules.reservations.owners import owns
-from berth.rules.snapshot import Snapshot
+from berth.model.snapshot import Snapshot
+from berth.reserve.owners import owns
 from tests.support import make
 
 keys = st.sampled_from("ab")

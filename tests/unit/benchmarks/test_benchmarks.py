@@ -11,13 +11,13 @@ from benchmarks.figures import Figure, alternate
 from benchmarks.generated import Generated
 from berth.api.config import Config, HoldConfig
 from berth.api.pod import Pod
-from berth.cluster.kinds import decode
-from berth.rules.handover.steps import plan_handover
-from berth.rules.planners.rebalance.cycle import Cycle
-from berth.rules.reservations.lifecycle import plan_reservation
-from berth.rules.reservations.orphans import plan_hold
-from berth.rules.snapshot import Snapshot
-from berth.runtime.policies import load_policy
+from berth.kube.kinds import decode
+from berth.model.snapshot import Snapshot
+from berth.rebalance.cycle import Cycle
+from berth.rebalance.policy_file import load_policy
+from berth.reserve.handover import plan_handover
+from berth.reserve.holds import plan_hold
+from berth.reserve.lifecycle import plan_reservation
 from tests.support.objects import NOW
 
 

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from berth.api.selectors import LabelSelector, parse_selector
 from berthctl.doctor import judge_version
 from berthctl.main import main
+from berthctl.render.terminal import print_table
 from berthctl.reserve import moment
-from berthctl.terminal.output import print_table
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in main.commands if name != "sandbox"), ["sandbox", "up"]])

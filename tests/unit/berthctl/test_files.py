@@ -177,7 +177,7 @@ def test_every_dry_run_takes_a_file(stage, objects, tmp_path, command, status, s
 
 
 def test_an_audit_imports_nothing_that_is_only_for_linux_or_for_servers(objects):
-    script = "import sys, berthctl.main as m, berthctl.session, berthctl.snapshot\n"
+    script = "import sys, berthctl.main as m, berthctl.snapshot\n"
     script += "try: m.main('audit --from - -o html'.split())\nfinally: print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", script], input=json.dumps(objects), capture_output=True, text=True)
     loaded = set(done.stderr.split())

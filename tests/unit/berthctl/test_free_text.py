@@ -3,8 +3,8 @@ import json
 import pytest
 
 from berth.api import keys
-from berth.rules.placement.disks import disk_conflict
-from berthctl.free_text import without_free_text
+from berth.fit.volumes import disk_conflict
+from berthctl.sources.free_text import without_free_text
 from tests.support import make
 from tests.support.objects import typed
 

@@ -4,13 +4,13 @@ import pytest
 from cryptography import x509
 
 from berth.api.config import CertificateConfig
-from certs import rotation
+from certs import secret
 from certs.authority import KeyPair
 from tests.support.objects import NOW
 
 
 def complete(data, now):
-    return rotation.complete(data, now, CertificateConfig())
+    return secret.complete(data, now, CertificateConfig())
 
 
 FRESH, DUE = complete({}, NOW)

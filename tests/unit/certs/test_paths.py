@@ -6,8 +6,8 @@ from berth.api import keys
 from berth.api.config import CertificateConfig
 from berth.api.core import Secret, ValidatingWebhookConfiguration, Webhook, WebhookClient, WebhookService
 from berth.api.meta import Metadata
-from berth.rules.plan import JsonPatch
-from berth.rules.snapshot import Snapshot
+from berth.model.plan import JsonPatch
+from berth.model.snapshot import Snapshot
 from certs import paths
 from certs.secret import CALLER_TOKEN, plan_certificates
 from tests.support.objects import NOW

@@ -2,7 +2,7 @@ import pytest
 
 import manifests
 from berth.api.schemas.config import read_config
-from berth.rules.reservations.holds import probe
+from berth.reserve.holds import probe
 from berth.runtime.settings import bindable
 from manifests.rendering import render
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from berth.cluster.kubeconfig import BadKubeconfig, merge
+from berth.kube.credentials import BadKubeconfig, merge
+from berth.rebalance.policy_file import load_policy
 from berth.runtime.documents import BadFile, read_documents
-from berth.runtime.policies import load_policy
 from berth.runtime.settings import load_config
-from berthctl.recording import Recording
 from berthctl.reserve import from_file
+from berthctl.sources.recording import Recording
 
 
 def lists(depth):

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
+from berth.rebalance.policy_file import load_policy
 from berth.runtime.documents import BadFile
-from berth.runtime.policies import load_policy
 from tests.support import make
 
 POLICY = make.policy(RemoveDuplicates={})

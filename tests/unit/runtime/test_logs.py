@@ -1,7 +1,7 @@
 import json
 import logging
 
-from berth.runtime.logs import JsonFormatter
+from berth.runtime.settings import JsonFormatter
 
 
 def test_text_from_users_cannot_pass_for_a_record_or_reach_the_terminal():

@@ -1,0 +1,1 @@
+"""NodeDrains. Start with `lifecycle`."""

@@ -1,0 +1,163 @@
+"""The pods of a node that is being drained and their jobs: when each is asked for, and when again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import CORDON
+from berth.api.drain import NodeDrain, NodeState, duration_in
+from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, PodMigrationJob
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.selectors import untolerated
+from berth.api.times import EPOCH, whole_second
+from berth.drain.nodes import node_of
+from berth.model.lookups import DrainPlan
+from berth.model.snapshot import Snapshot
+from berth.move.steps.replacing import REPLACEMENT_GATED
+from berth.move.steps.reserving import without_room_since
+from berth.move.verdict.limits import REPLACEMENT_FAILING, holds_a_slot
+from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, job_with_room
+from berth.reserve.holds import digest
+
+CAME_LATE = "it came to the node in spite of the cordon"
+
+# Whatever did that may well not do it again.
+_TRANSIENT = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "ReservationExpired", "DestinationLost")
+_AFTER_A_RELEASE = ("NoReplacement", "ReplacementElsewhere", "FailedCreateReplacement")
+_MOST_TRANSIENT_TRIES = 5
+_FIRST_PAUSE, _FIRST_LONG_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=10), timedelta(minutes=10)
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class NodePods:
+    items: list[Item]
+    jobs: dict[str, PodMigrationJob]
+    """By the pod's UID: the one that is open, or else the last."""
+    tries: dict[str, list[PodMigrationJob]]
+    """Likewise: the drain's own, in the order in which they ended."""
+    options: DrainOptions
+    jobs_finish_until: datetime
+
+    @classmethod
+    def of(
+        cls,
+        drain: NodeDrain,
+        state: NodeState,
+        options: DrainOptions,
+        snapshot: Snapshot,
+        now: datetime,
+        config: Config,
+    ) -> "NodePods":
+        start = state.start_time or now
+        until = start + duration_in(drain.spec.wait_for_jobs)
+        options = replace(options, lets_jobs_finish=now < until)
+        exists = node_of(drain, state.name, snapshot) is not None
+        items = in_queue_order(items_on(state.name, snapshot, options, config.protections)) if exists else []
+        jobs: dict[str, PodMigrationJob] = {}
+        tries: dict[str, list[PodMigrationJob]] = {}
+        for job in sorted(snapshot.jobs_from(state.name), key=_by_end):
+            own, end = job.drain_uid == drain.uid, job.status.completion_time
+            if own:
+                tries.setdefault(job.pod_uid, []).append(job)
+            if end is None or (own and not state.reopened) or (end >= start and (own or job.move.evict_time)):
+                jobs[job.pod_uid] = job
+        jobs |= {item.pod.uid: moving for item in items if (moving := snapshot.open_job_for(item.pod))}
+        return cls(items, jobs, tries, options, until)
+
+    def has_come_back(self, pod: Pod, state: NodeState, snapshot: Snapshot) -> bool:
+        """Whether it has taken the place of one that the drain removed. It must not be chased for ever."""
+        if not _passes_cordons(pod, snapshot):
+            return False
+        if pod.hold_role:
+            return pod.created > (state.start_time or EPOCH)
+        earlier = (job.move for tries in self.tries.values() for job in tries if job.pod_uid != pod.uid)
+        controller = pod.controller.uid if pod.controller else None
+        times = (move.intent_time for move in earlier if move.controller.uid == controller)
+        return pod.uid not in self.tries and any(time and pod.created >= whole_second(time) for time in times)
+
+
+def came_late(pod: Pod, state: NodeState) -> bool:
+    return state.reopened or pod.created > (state.start_time or pod.created)
+
+
+def _passes_cordons(pod: Pod, snapshot: Snapshot) -> bool:
+    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
+    bypasses = not pod.hold_role and (controller is None or controller.spec.template.spec.node_name)
+    return bool(bypasses) or not untolerated([CORDON], pod.spec.tolerations)
+
+
+def _by_end(job: PodMigrationJob) -> tuple[bool, datetime, bool, datetime]:
+    end = job.status.completion_time
+    return end is None, end or EPOCH, job.move.evict_time is not None, job.move.start_time or EPOCH
+
+
+def makes_headway(job: PodMigrationJob, now: datetime | None = None) -> bool:
+    """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
+    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
+    failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
+    gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
+    idle = now is not None and not job.has_disturbed and not holds_a_slot(job, now)
+    return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)
+
+
+@dataclass
+class MoveOrder:
+    """One pass over the pods of all the nodes that are being emptied, in the outlook's order. All by the pod's UID."""
+
+    drain_plan: DrainPlan
+    now: datetime
+    moving: dict[str, PodMigrationJob] = field(default_factory=dict)
+    to_come: set[str] = field(default_factory=set)
+    """Those whose first job is being made, or is held back."""
+
+    def holds_back(self, uid: str) -> bool:
+        return any(self._is_ahead(earlier, uid) for earlier in self.drain_plan.after.get(uid, ()))
+
+    def _is_ahead(self, earlier: str, uid: str) -> bool:
+        if (job := self.moving.get(earlier)) is None:
+            return earlier in self.to_come
+        has_its_room = uid in self.drain_plan.without_room and job.move.intent_time
+        return not job.under_way or (makes_headway(job, self.now) and not has_its_room)
+
+
+def failed_transiently(tries: Sequence[PodMigrationJob]) -> bool:
+    last = tries[-1]
+    undone = last.status.reason in _AFTER_A_RELEASE and last.move.release_time
+    return bool(last.status.reason in _TRANSIENT or undone) and len(tries) < _MOST_TRANSIENT_TRIES
+
+
+def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
+    """None if somebody has aborted the last."""
+    last = tries[-1]
+    if last.status.phase == ABORTED or last.status.completion_time is None:
+        return None
+    pause = (_FIRST_PAUSE if failed_transiently(tries) else _FIRST_LONG_PAUSE) * (1 << min(len(tries) - 1, 10))
+    return last.status.completion_time + min(pause, _LONGEST_PAUSE)
+
+
+def job_for_item(
+    item: Item,
+    drain: NodeDrain,
+    options: DrainOptions,
+    drain_plan: DrainPlan,
+    tries: Sequence[PodMigrationJob],
+    note: str,
+) -> Json:
+    """Its name follows from what exists, so that a write whose reply was lost makes no second job."""
+    pod, rather = item.pod, drain_plan.destinations.get(item.pod.uid, "")
+    manifest = item.job if item.job and not rather else job_with_room(item, options, rather)
+    stem = f"{keys.FROM_DRAIN}-{pod.name[:_LONGEST_NAME].rstrip('.-')}"
+    names = (f"{stem}-{digest(f'{drain.uid} {pod.uid} {n}'.encode())[:8]}" for n in range(len(tries) + 1))
+    notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
+    if not tries and keys.PLANNED_NODE not in manifest["metadata"]["annotations"]:
+        notes[keys.PLANNED_NODE] = drain_plan.estimates.get(pod.uid, "")
+    metadata = {
+        "name": next(name for name in names if name not in {job.name for job in tries}),
+        "labels": manifest["metadata"]["labels"] | {keys.DRAIN_UID: drain.uid},
+        "annotations": manifest["metadata"]["annotations"] | {key: text for key, text in notes.items() if text},
+    }
+    return manifest | {"metadata": metadata}

@@ -1,0 +1,174 @@
+"""Which nodes a drain takes, cordoning them, and noticing when one is handed back."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from msgspec import structs
+
+from berth.api import keys
+from berth.api.core import Node
+from berth.api.drain import (
+    DRAINED,
+    DRAINING,
+    FOUND,
+    HANDED_BACK,
+    INTENDED,
+    OWN,
+    REMOVED,
+    REPLACE,
+    DrainSpec,
+    NodeDrain,
+    NodeState,
+    duration_in,
+)
+from berth.api.job import FAILED, PENDING
+from berth.api.meta import find_condition
+from berth.api.window import Window
+from berth.model.plan import Action, Patch
+from berth.model.snapshot import Snapshot
+from berth.plan.drain_pods import DrainOptions
+
+UNCORDONED = "the node was uncordoned before it was drained"
+
+
+def chosen_by(spec: DrainSpec, nodes: Iterable[Node]) -> list[str]:
+    if spec.node_selector is None:
+        return list(dict.fromkeys(spec.node_names))
+    return sorted(node.name for node in nodes if spec.node_selector.matches(node.labels))
+
+
+def leaves_no_node(spec: DrainSpec, nodes: Iterable[Node]) -> str:
+    """A warning; empty if there is no cause for it."""
+    nodes = list(nodes)
+    if spec.strategy != REPLACE or not nodes or not {node.name for node in nodes} <= set(chosen_by(spec, nodes)):
+        return ""
+    return "it selects every node, so under the strategy Replace no pod can move until a node is added"
+
+
+def opening_of(window: Window | None, now: datetime) -> datetime:
+    """When a node may next be started: now, if the window is open."""
+    return max(window.next_span(now)[0], now) if window else now
+
+
+def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
+    return DrainOptions(
+        tuple(nodes),
+        spec.mode,
+        spec.ignore_daemon_sets,
+        spec.delete_empty_dir_data,
+        spec.force,
+        spec.grace_period,
+        spec.pod_selector,
+        spec.parallel,
+        lets_jobs_finish=bool(duration_in(spec.wait_for_jobs)),
+        rolls=spec.strategy != REPLACE,
+        ttl=spec.ttl,
+        planned=spec.moves,
+        only_planned=spec.only_planned,
+    )
+
+
+def options_of(drain: NodeDrain, snapshot: Snapshot) -> DrainOptions:
+    """As the drain stands now, beside the others."""
+    others = [other for other in snapshot.drains() if other.uid != drain.uid]
+    closed = {state.name for other in others for state in other.status.nodes if state.cordon}
+    to_come = (state for each in (drain, *others) if not each.ended for state in each.status.nodes)
+    return replace(
+        pod_options(drain.spec, (state.name for state in drain.status.nodes if state.cordon)),
+        closed=tuple(sorted(closed)),
+        last_resort=frozenset(state.name for state in to_come if state.phase == PENDING and not state.cordon),
+        group=f"drain {drain.uid}",
+    )
+
+
+def node_of(drain: NodeDrain, name: str, snapshot: Snapshot) -> Node | None:
+    """The one that the drain chose, and not a later one of the same name."""
+    node, newest = snapshot.nodes.get(name), drain.status.record.newest_node
+    return node if node and not (newest and node.created > newest) else None
+
+
+def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeState:
+    """A cordon that another drain would lift is this one's too, so that the last of them to go lifts it."""
+    node = node_of(drain, state.name, snapshot)
+    if node is None or not node.spec.unschedulable:
+        return structs.replace(state, cordon=INTENDED if node else "")
+    others = _others_covering(drain, node, snapshot)
+    shared = any(
+        other.states[node.name].cordon != FOUND and (_has_passed(other) or not other.spec.keep_cordoned)
+        for other in others
+    )
+    return structs.replace(state, cordon=OWN if shared else FOUND)
+
+
+def follow_cordon(
+    drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime
+) -> tuple[NodeState, list[Action]]:
+    node = node_of(drain, state.name, snapshot)
+    if node is None:
+        return structs.replace(
+            state, cordon="", phase=REMOVED if state.phase in (PENDING, DRAINED) else state.phase
+        ), []
+    if state.cordon == INTENDED:
+        if node.spec.unschedulable:
+            return structs.replace(state, cordon=OWN), []
+        needless = drain.ended or drain.status.record.stop_cause
+        return (structs.replace(state, cordon=""), []) if needless else (state, [_cordon(node, True)])
+    if not state.cordon:
+        return state, []
+    if state.phase == DRAINED:
+        return _once_drained(drain, state, node, snapshot)
+    given_up = _is_given_up(drain, state)
+    if node.spec.unschedulable:
+        return state, uncordoning(drain, state, snapshot) if given_up else []
+    if given_up or drain.ended or state.stop_time or not (state.working or state.phase == PENDING):
+        return structs.replace(state, cordon=""), []
+    # Somebody wants the node back, and to cordon it again would only start a fight.
+    return NodeState(state.name, DRAINING, UNCORDONED, start_time=state.start_time or now, stop_time=now), []
+
+
+def has_cordons_to_lift(drain: NodeDrain, states: Iterable[NodeState], snapshot: Snapshot) -> bool:
+    """Whether nodes that it will not empty are yet to be handed back. It does not end before they are."""
+    return any(_is_given_up(drain, state) and uncordoning(drain, state, snapshot) for state in states)
+
+
+def _is_given_up(drain: NodeDrain, state: NodeState) -> bool:
+    unreached = state.phase == PENDING and bool(drain.status.record.stop_cause)
+    return drain.spec.uncordon_on_failure and (state.phase == FAILED or unreached)
+
+
+def _once_drained(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> tuple[NodeState, list[Action]]:
+    back = NodeState(state.name, HANDED_BACK)
+    if not node.spec.unschedulable:
+        # The next node's pods are to come here, so it must be fit for them first.
+        unfit = any(taint.key in (keys.UNSCHEDULABLE_TAINT, *keys.NOT_READY_TAINTS) for taint in node.taints)
+        return state if unfit and drain.rolls and not drain.ended else back, []
+    if not has_rebooted(drain, state, node) or drain.spec.abort or drain.spec.paused or snapshot.paused:
+        return state, []
+    ours = state.cordon == OWN and all(map(_has_passed, _others_covering(drain, node, snapshot)))
+    return (state, [_cordon(node, False)]) if ours else (back, [])
+
+
+def _has_passed(drain: NodeDrain) -> bool:
+    """It meant its nodes to come back, so a later drain may bring them."""
+    return drain.rolls and drain.ended
+
+
+def has_rebooted(drain: NodeDrain, state: NodeState, node: Node) -> bool:
+    ready = find_condition(node.status.conditions, "Ready").status == "True"
+    return drain.rolls and state.phase == DRAINED and ready and node.status.node_info.boot_id != state.boot_id
+
+
+def uncordoning(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> list[Action]:
+    node = node_of(drain, state.name, snapshot)
+    ours = node and node.spec.unschedulable and state.cordon in (INTENDED, OWN)
+    return [_cordon(node, False)] if node and ours and not _others_covering(drain, node, snapshot) else []
+
+
+def _others_covering(drain: NodeDrain, node: Node, snapshot: Snapshot) -> list[NodeDrain]:
+    others = (other for other in snapshot.drains_cordoning(node.name) if other.uid != drain.uid)
+    return [other for other in others if node_of(other, node.name, snapshot)]
+
+
+def _cordon(node: Node, cordoned: bool) -> Patch:
+    return Patch(node, {"spec": {"unschedulable": cordoned or None}})

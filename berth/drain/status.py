@@ -1,0 +1,237 @@
+"""A drain's status: its message, its events, and a row for each pod."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from berth.api import keys, outcome
+from berth.api.drain import DRAINED, HANDED_BACK, SETTLING, DrainStatus, NodeDrain, NodeState
+from berth.api.job import ABORTED, CHECKED, EVICT_DIRECTLY, FAILED, SUCCEEDED, PodMigrationJob
+from berth.api.outcome import Outcome
+from berth.api.times import FAR_FUTURE, whole_second
+from berth.drain.jobs import NodePods
+from berth.drain.nodes import opening_of
+from berth.drain.safety import left_its_replacement, relapse_of
+from berth.drain.stopping import GAVE_UP, NOT_STARTED, WAITED_IN_VAIN
+from berth.model.lookups import WRITE_REFUSED, DrainPlan
+from berth.model.plan import RecordEvent, with_condition
+from berth.model.snapshot import Snapshot
+from berth.move.steps.replacing import SERVICE_DOWN
+from berth.plan.drain_pods import Treatment
+
+_MOST_NAMED = 10
+
+MOST_ROWS = 200
+AS_REPORTED = {
+    Treatment.IGNORE: outcome.IGNORED,
+    Treatment.AWAIT: outcome.STOPPED,
+    Treatment.LET_FINISH: outcome.STOPPED,
+    Treatment.RELEASE: outcome.RELEASED,
+    Treatment.RELOCATE: outcome.RELEASED,
+    Treatment.REFUSE: outcome.BLOCKED,
+}
+
+WAITS_ITS_TURN = "it has not had its turn"
+
+_LATE = {"Timeout": "it took longer than its job's TTL", SERVICE_DOWN: "its Service was slow to get another pod"}
+
+
+def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], live: Sequence[Outcome]) -> DrainStatus:
+    """The rows of a node that is finished with are counted once, since its jobs will not be there for ever."""
+    fresh = {(row.node, row.key) for row in (*closed, *live)}
+
+    def stands(row: Outcome) -> bool:
+        state = drain.states.get(row.node)
+        earlier = state and state.reopened and row.result != outcome.UNFINISHED and (row.node, row.key) not in fresh
+        return bool(state and (not state.working or earlier))
+
+    closed_counts = Counter(status.record.closed_counts) + Counter(row.result for row in closed)
+    counts = closed_counts + Counter(row.result for row in live)
+    rows = trouble_first((*filter(stands, status.pods), *closed, *live))[:MOST_ROWS]
+    return replace(
+        status,
+        pods=tuple(rows),
+        counts=dict(counts),
+        omitted_pods=max(counts.total() - len(rows), 0),
+        nodes_drained=f"{sum(state.emptied for state in status.nodes)}/{len(status.nodes)}",
+        record=replace(status.record, closed_counts=dict(closed_counts)),
+    )
+
+
+def held_up(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
+    if drain.spec.paused or snapshot.paused:
+        return _saying(status, "Paused", f"Paused by {'spec.paused' if drain.spec.paused else '`berth pause`'}", now)
+    opening = opening_of(drain.spec.window, now)
+    return _saying(status, "OutsideWindow", f"Waiting for the window, which opens on {opening:%A at %H:%M} UTC", now)
+
+
+def running_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
+    working = [state for state in status.nodes if state.working]
+    if status.record.stop_cause:
+        return _saying(status, "Stopping", f"Waiting for its moves to end, as {status.record.stop_cause}", now)
+    if drain.spec.paused or snapshot.paused:
+        return held_up(drain, status, snapshot, now)
+    if refused_write := next(iter(snapshot.write_failures_of(drain.uid)), None):
+        return _saying(status, WRITE_REFUSED, refused_write.message, now)
+    if working and all(state.phase == SETTLING for state in working):
+        return _saying(status, SETTLING, f"Node {working[0].name} is empty, but {working[0].message}", now)
+    away = [state.name for state in status.nodes if state.phase == DRAINED and drain.rolls]
+    if not working and len(away) >= drain.spec.max_nodes:
+        return _saying(status, "AwaitingHandBack", f"Waiting for a reboot or an uncordon of {_some(away)}", now)
+    if not working and now < opening_of(drain.spec.window, now):
+        return held_up(drain, status, snapshot, now)
+    return _saying(status, "Moving", f"Emptying {_some([state.name for state in working]) or 'the next node'}", now)
+
+
+def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
+    record, status = status.record, replace(status, completion_time=whole_second(now))
+    if all(state.emptied for state in status.nodes):
+        return after_the_end(drain, replace(status, phase=SUCCEEDED), snapshot, now)
+    failed = next((state for state in status.nodes if state.phase == FAILED), None)
+    rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]
+    if record.stop_cause == NOT_STARTED and (first := next((row for row in rows if row.reason != NOT_STARTED), None)):
+        message = f"{NOT_STARTED}, because of pod {first.key}: {first.reason}"
+    else:
+        message = f"node {failed.name} is not drained: {failed.message}" if failed else record.stop_cause
+        count = sum(status.counts.get(result, 0) for result in outcome.SHORTFALLS)
+        message += f". Not moved: {_some([row.key for row in rows], count)}" if rows else ""
+    phase = ABORTED if record.stop_reason == ABORTED else FAILED
+    return _saying(replace(status, phase=phase), record.stop_reason or "PodsStayed", message, now)
+
+
+def ended_unstarted(status: DrainStatus, reason: str, cause: str, now: datetime) -> DrainStatus:
+    phase = ABORTED if reason == ABORTED else FAILED
+    return _saying(replace(status, phase=phase, completion_time=whole_second(now)), reason, cause, now)
+
+
+def after_the_end(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
+    """`Drained` holds only while the nodes that are still closed stay safe."""
+    if status.phase != SUCCEEDED:
+        return status
+    for state in (state for state in status.nodes if state.phase == DRAINED and state.cordon):
+        node = snapshot.nodes.get(state.name)
+        if node and node.spec.unschedulable and (relapse := relapse_of(node, drain, snapshot)):
+            return _saying(status, *relapse, now)
+    if not drain.rolls and (back := [state.name for state in status.nodes if state.phase == HANDED_BACK]):
+        return _saying(status, HANDED_BACK, f"Drained, and since uncordoned: {_some(back)}", now)
+    message = "Each node has been drained in its turn" if drain.rolls else "The nodes are drained"
+    return _saying(status, "DrainCompleted", message, now)
+
+
+def status_events(drain: NodeDrain, status: DrainStatus) -> Iterator[RecordEvent]:
+    for state in status.nodes:
+        if (old := drain.states.get(state.name)) and old.phase != state.phase and state.phase != SETTLING:
+            detail = f": {state.message}" if state.message else ""
+            yield RecordEvent(drain, f"Node{state.phase}", f"Node {state.name}{detail}", warning=state.phase == FAILED)
+    if status.completion_time and not drain.status.completion_time:
+        yield RecordEvent(drain, status.phase, status.message, warning=status.phase == FAILED)
+
+
+def _saying(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:
+    message = message if message.startswith("spec") else message[:1].upper() + message[1:]
+    conditions = with_condition(status.conditions, DRAINED, reason == "DrainCompleted", reason, message, now)
+    return replace(status, conditions=conditions, message=message)
+
+
+def _some(names: Sequence[str], count: int = 0) -> str:
+    more = max(count, len(names)) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def of_job(job: PodMigrationJob, node: str, why_direct: str = "") -> Outcome:
+    status, row = job.status, Outcome.of(job.spec.pod_ref, node, outcome.UNFINISHED, job.status.message)
+    row.mode, row.job, note = job.move.mode, job.name, why_direct or job.annotations.get(keys.DRAIN_NOTE, "")
+    if status.phase == SUCCEEDED and job.move.mode == EVICT_DIRECTLY:
+        row.result, row.reason = outcome.EVICTED, directly(note)
+    elif status.phase == SUCCEEDED:
+        row.result, row.reason, row.destination = outcome.MOVED, "" if why_direct else note, status.node_name
+    elif status.completion_time:
+        missing = status.reason == "MissingPod"
+        row.result = outcome.FAILED if job.move.evict_time else outcome.STOPPED if missing else outcome.STAYED
+    row.gap_seconds = _seconds_down(job)
+    row.gap = (job.move.gap and job.move.evict_time is not None) or bool(row.gap_seconds)
+    if job.move.evict_time:
+        row.unchecked = job.condition(CHECKED).message
+    if status.pod_ref and row.result != outcome.STAYED:
+        row.new_pod = status.pod_ref.name
+    return row
+
+
+def directly(why: str) -> str:
+    return f"directly, without room: {why}" if why else "directly, without room"
+
+
+def _seconds_down(job: PodMigrationJob) -> float | None:
+    move = job.move
+    if move.down_since is None:
+        return None if move.unready else move.seconds_down
+    end = None if left_its_replacement(job) or job.move.mode == EVICT_DIRECTLY else job.status.completion_time
+    with suppress(KeyError, ValueError, OverflowError):
+        end = datetime.fromisoformat(job.annotations[keys.SERVED_AGAIN_AT]).astimezone(UTC)
+    return round(move.seconds_down + max((end - move.down_since).total_seconds(), 0), 1) if end else None
+
+
+def trouble_first(rows: Iterable[Outcome]) -> list[Outcome]:
+    def rank(row: Outcome) -> tuple[bool, ...]:
+        final = row.result in outcome.SHORTFALLS and row.result != outcome.UNFINISHED
+        return not final, not row.gap, row.result != outcome.UNFINISHED, row.result == outcome.IGNORED
+
+    return sorted(rows, key=rank)
+
+
+def rows_on(
+    state: NodeState, node_pods: NodePods, reasons: Mapping[str, str], drain_plan: DrainPlan, *, final: bool
+) -> list[Outcome]:
+    """In the order of moving. `reasons` are for the pods that are still there and have no open job, by UID."""
+    rows = []
+    for uid, job in sorted(node_pods.jobs.items(), key=lambda entry: entry[1].move.start_time or FAR_FUTURE):
+        row = of_job(job, state.name)
+        row.mode = row.mode or drain_plan.modes.get(uid, "")
+        if uid in reasons and job.move.evict_time:
+            row.result, row.reason = outcome.UNFINISHED, reasons[uid]
+        elif uid in reasons:
+            row.result = outcome.STAYED if final else outcome.UNFINISHED
+            row.reason = _why_it_stayed(state, drain_plan.obstacles.get(uid, ""), job) if final else reasons[uid]
+        elif row.result == outcome.STAYED:
+            row.result, row.reason = outcome.STOPPED, "it was removed by somebody else"
+        rows.append(row)
+    for item in (item for item in node_pods.items if item.pod.uid not in node_pods.jobs):
+        pod, why = item.pod, reasons.get(item.pod.uid, "")
+        if item.treatment is Treatment.IGNORE:
+            rows += [] if state.reopened else [Outcome.of(pod.reference, state.name, outcome.IGNORED, item.why)]
+            continue
+        if final and why == WAITS_ITS_TURN:
+            why = (state.message in WAITED_IN_VAIN and drain_plan.obstacles.get(pod.uid)) or state.message
+        rows.append(Outcome.of(pod.reference, state.name, outcome.STAYED if final else outcome.UNFINISHED, why))
+        rows[-1].mode = drain_plan.modes.get(pod.uid, "")
+    listed = {row.key for row in rows}
+    return rows + [row for row in state.leaving if row.key not in listed]
+
+
+def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
+    """For a node that is drained, so that what a job has waited for in vain has come after all."""
+    job = snapshot.jobs.get(row.job)
+    if row.result != outcome.FAILED or job is None or job.status.reason not in _LATE:
+        return row
+    new = snapshot.pod(job.status.pod_ref) if job.status.pod_ref else None
+    if new is None or not new.ready:
+        return row
+    return replace(row, result=outcome.MOVED, destination=new.node, reason=_LATE[job.status.reason])
+
+
+def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str:
+    """The drain's own end is the reason, unless that only ended the wait for an obstacle."""
+    message = job.status.message
+    if job.status.phase != ABORTED or state.message not in message:
+        return message
+    last_words = message.partition("; last: ")[2] if job.move.start_time else ""
+    if obstacle and state.message in WAITED_IN_VAIN:
+        return obstacle
+    return (
+        f"{state.message}; last: {last_words}"
+        if last_words and state.message != GAVE_UP
+        else last_words or state.message
+    )

@@ -1,0 +1,1 @@
+"""Does this pod fit that node? Start with `checks`."""

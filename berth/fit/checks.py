@@ -1,0 +1,176 @@
+"""The one answer to "does this pod fit there?"."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.resources import Room, format_quantity, slots
+from berth.api.selectors import NodeSelector, untolerated
+from berth.fit.assumptions import Assuming, Restriction
+from berth.fit.drivers import driver_error
+from berth.fit.topology import own_node_rules, selects, topology_restrictions
+from berth.fit.volumes import disk_conflict, inline_disks, needs_a_driver, volume_restrictions
+from berth.model.lookups import StaleLease
+from berth.model.snapshot import Snapshot
+
+AS_IT_IS = Assuming()
+_NOTHING = Room()
+_SILENT = "the kubelet has stopped renewing its Lease"
+
+
+def fit_error(pod: Pod, node_name: str, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> str:
+    """Why the pod cannot run on the node; empty if it can."""
+    node = snapshot.nodes.get(node_name)
+    return FitChecker(pod, snapshot, assuming)(node) if node else f"node {node_name} is gone"
+
+
+class FitChecker:
+    """`fit_error` for many nodes: what does not depend on the node is worked out once."""
+
+    def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
+        floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
+        self._pod = pod
+        ignored, self._dynamic = _unlisted(pod.room, snapshot)
+        self._room = pod.room - Room.of({resource: pod.room[resource] for resource in ignored}) if ignored else pod.room
+        self._snapshot = snapshot
+        self._rules = restrictions(pod, snapshot, assuming)
+        self._assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
+
+    def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
+        """`planned` is room on this node that the caller has already counted on."""
+        pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
+        why = self.volumes_aside(node, planned)
+        if why or not pod.spec.volumes:
+            return why
+        if conflict := disk_conflict(pod, assuming.present(snapshot.pods_on(node.name))):
+            return f"pod {conflict[1].key} has its disk {conflict[0].name}"
+        return driver_error(pod, node, snapshot, assuming)
+
+    def volumes_aside(self, node: Node, planned: Room = _NOTHING) -> str:
+        """Whatever volumes the node has attached, or could provide."""
+        return self.barred_from(node) or self._dynamic or shortage(self._room, node, self._taken_on(node, planned))
+
+    @property
+    def question(self) -> Hashable:
+        """All that `volumes_aside` depends on, besides the node and which of its pods are there."""
+        room, beside, floor = self._room.key, self._assuming.beside.key, self._assuming.rivals_from
+        return room, beside, floor, self._pod.spec.tolerations, self._dynamic, *self._rules
+
+    def _taken_on(self, node: Node, planned: Room) -> Room:
+        room = taken(node, self._snapshot, self._assuming)
+        return room if planned is _NOTHING else room + planned
+
+    def barred_from(self, node: Node) -> str:
+        """Why it could not run there, however much room there were."""
+        if (taints := node.taints) and (taint := untolerated(taints, self._pod.spec.tolerations)):
+            return f"it does not tolerate the taint {taint}"
+        for rule in self._rules:
+            if not rule.nodes.matches(node.name, node.labels):
+                return rule.reason
+        return ""
+
+
+def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:
+    return [*fixed_restrictions(pod, snapshot), *topology_restrictions(pod, snapshot, assuming)]
+
+
+def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
+    """Those that do not depend on where other pods are."""
+    own, silent = own_node_rules(pod), sorted(stale.name for stale in snapshot[StaleLease] if stale.silent)
+    return [
+        *([Restriction(NodeSelector.named("NotIn", *silent), _SILENT)] if silent else []),
+        *([] if own is None else [Restriction(own, "its node selector or affinity does not match")]),
+        *volume_restrictions(pod, snapshot),
+    ]
+
+
+def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether other pods can keep it from a node other than by their size."""
+    if (
+        pod.spec.depends_on_other_pods
+        or pod.room.ports
+        or inline_disks(pod)
+        or any(map(needs_a_driver, pod.spec.volumes))
+    ):
+        return True
+    repellers = snapshot.pods_with_anti_affinity_to(pod.namespace)
+    return any(selects(term, other, pod, snapshot) for other in repellers for term in other.spec.required_anti_affinity)
+
+
+def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
+    """Of the extended resources that no node lists: those that the scheduler ignores, and why another cannot be held.
+
+    Its configuration cannot be read, but a pod or a hold that it has placed shows how it treats one.
+    """
+    extended = [resource for resource in room.amounts if "/" in resource]
+    if not extended or not snapshot.has(Pod, Reservation):
+        return [], ""
+    nodes = snapshot.nodes
+    listed = nodes.memo_of_gists().once(
+        "resources", lambda: {each for node in nodes for each in node.status.allocatable}
+    )
+    ignored, dynamic = [], ""
+    for resource in (resource for resource in extended if resource not in listed):
+        users = snapshot.pods.memo().once(("users", resource), partial(_users_of, resource, snapshot))
+        if any(resource in user.dynamic_resources for user in users):
+            dynamic = f"its resource {resource} comes from dynamic resource allocation (DRA), and cannot be held"
+        elif users or any(each.node and each.room[resource] for each in snapshot.reservations):
+            ignored.append(resource)
+    return ignored, dynamic
+
+
+def _users_of(resource: str, snapshot: Snapshot) -> list[Pod]:
+    return [pod for pod in snapshot.pods if not pod.finished and snapshot.nodes.get(pod.node) and pod.room[resource]]
+
+
+def footprint(pods: Iterable[Pod]) -> Room:
+    rooms = [pod.room for pod in pods]
+    return Room.total((*rooms, slots(len(rooms))))
+
+
+def used_on(node_name: str, snapshot: Snapshot) -> Room:
+    pods = snapshot.pods_on(node_name)
+    return snapshot.memo_on(node_name).once("used", lambda: footprint(pods)) if pods else _NOTHING
+
+
+def add_pod(pod: Pod, snapshot: Snapshot) -> None:
+    """For a snapshot of the caller's own. Unlike `put`, it spares the node's other pods being added up again."""
+    used = used_on(pod.node, snapshot) + footprint([pod])
+    snapshot.put(pod)
+    snapshot.memo_on(pod.node).once("used", lambda: used)
+
+
+def remove_pod(pod: Pod, snapshot: Snapshot) -> None:
+    """The reverse of `add_pod`. A host port cannot be subtracted, as a pod that stays may have it too."""
+    used, freed = used_on(pod.node, snapshot), footprint([] if pod.finished else [pod])
+    snapshot.pods.remove(pod.key)
+    if not freed.ports:
+        snapshot.memo_on(pod.node).once("used", lambda: used - freed)
+
+
+def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
+    floor = assuming.rivals_from
+    nominees = () if floor is None else snapshot.nominees(node.name)
+    rivals = [pod for pod in nominees if pod.spec.priority >= (floor or 0)] if nominees else []
+    present, used = snapshot.pods_on(node.name), used_on(node.name, snapshot)
+    uids = snapshot.memo_on(node.name).once("uids", lambda: tuple(pod.uid for pod in present))
+    if not assuming.gone.isdisjoint(uids):
+        freed = footprint(pod for pod in present if pod.uid in assuming.gone)
+        # Amounts can be subtracted, but a host port may be taken by a pod that stays as well.
+        used = footprint(pod for pod in present if pod.uid not in assuming.gone) if freed.ports else used - freed
+    if not (rivals or assuming.beside):
+        return used
+    return Room.total((used, footprint(pod for pod in rivals if pod.uid not in assuming.gone), assuming.beside))
+
+
+def shortage(room: Room, node: Node, used: Room) -> str:
+    """What a pod of this size lacks on a node of which so much is used; empty if nothing."""
+    whole, gone = node.allocatable.amounts, used.amounts
+    for resource, amount in {**room.amounts, "pods": 1}.items():
+        if amount > (free := whole.get(resource, 0) - gone.get(resource, 0)):
+            needed, left = format_quantity(resource, amount), format_quantity(resource, max(free, 0))
+            return f"it needs {needed} {resource} and {left} is free"
+    return next((f"{port} is taken" for port in sorted(room.ports) if used.blocks(port)), "") if room.ports else ""

@@ -1,0 +1,1 @@
+"""Turning other tools' evictions into moves."""

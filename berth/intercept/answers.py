@@ -1,0 +1,255 @@
+"""What to answer when another tool evicts a pod that is to be moved instead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import NodeClaim
+from berth.api.job import AUTO, PodMigrationJob
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.schemas.kinds import read_job
+from berth.api.times import format_duration, format_time
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.callers import (
+    DESCHEDULING,
+    EMPTYING,
+    NO_LONGER_ASKED,
+    UNCORDONED,
+    asked_at,
+    blocks,
+    fails_closed,
+    is_being_emptied,
+    is_intercepted,
+    last_moment,
+    waits_for_a_person,
+)
+from berth.move.verdict.eligibility import refusal_to_move
+from berth.move.verdict.request import job_for
+from berth.workloads.protections import belongs_to_its_node
+
+# Longer than any evicting tool waits between two attempts.
+_RETRY_WINDOW = timedelta(seconds=60)
+
+
+class Answer(StrEnum):
+    PASS = auto()
+    """Not Berth's concern."""
+    LET_THROUGH = auto()
+    HOLD_OFF = auto()
+    GONE = auto()
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Answer
+    reason: str = ""
+    message: str = ""
+    job: Json | None = None
+    """To be created."""
+    asked_again: PodMigrationJob | None = None
+    """To be told that a caller is waiting for it."""
+    last_moment: datetime | None = None
+    """For that job: from when the eviction would be let through, since the node is about to be lost."""
+    capped: bool = False
+    """Its job counts against a cap, so no other may be made between this decision and that job."""
+    observed: bool = False
+    """It is only what the answer would have been."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    pod: Pod
+    user: str
+    names_uid: bool = False
+    grace_seconds: int | None = None
+    requested_by: str = ""
+    """As the Eviction's annotation has it."""
+    node_claim: NodeClaim | None = None
+    """That of the pod's node."""
+    expired: bool = False
+    """It came by a path that no longer vouches for it, so it starts no move."""
+    deleted_jobs: Sequence[PodMigrationJob] = ()
+    """Those that have been deleted lately."""
+
+
+def intercepts(pod: Pod, snapshot: Snapshot) -> bool:
+    return _wish_of(pod, snapshot) == "true"
+
+
+def observes(pod: Pod, snapshot: Snapshot) -> bool:
+    return _wish_of(pod, snapshot) == "observe"
+
+
+def _wish_of(pod: Pod, snapshot: Snapshot) -> str:
+    """The pod's label wins over its namespace's."""
+    return (snapshot.namespace_labels(pod.namespace) | pod.labels).get(keys.INTERCEPT, "")
+
+
+def reply_to(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
+    if job := _moved_its_predecessor(attempt, snapshot, now, config):
+        gone = f"the pod {attempt.pod.name} that was to be evicted is gone: job {job.name} moved it"
+        return Reply(Answer.GONE, "Moved", gone)
+    if observes(attempt.pod, snapshot):
+        reply = _intercept(attempt, snapshot, now, config, has_leader=has_leader)
+        return Reply(reply.answer, reply.reason, "" if reply.job else reply.message, observed=True)
+    if intercepts(attempt.pod, snapshot):
+        return _intercept(attempt, snapshot, now, config, has_leader=has_leader)
+    return Reply(Answer.PASS)
+
+
+def reply_to_trouble(namespace: str, snapshot: Snapshot, reason: str, trouble: str) -> Reply:
+    """When it is Berth that does not work."""
+    if fails_closed(namespace, snapshot):
+        return Reply(Answer.HOLD_OFF, reason, f"{_blocks_it(namespace)}: {trouble}")
+    return Reply(Answer.LET_THROUGH, reason, trouble)
+
+
+def _blocks_it(namespace: str) -> str:
+    return f"Berth blocks this eviction, as namespace {namespace} asks"
+
+
+def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
+    pod = attempt.pod
+    if not pod.active or not pod.node:
+        return Reply(Answer.PASS)
+    if snapshot.paused:
+        return Reply(Answer.LET_THROUGH, "Paused", "Berth is paused")
+    node = snapshot.nodes.get(pod.node)
+    doom = last_moment(pod, node, attempt.node_claim, config.interception) if node else None
+    if doom and now >= doom[0]:
+        return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {doom[1]}")
+    if not has_leader and not belongs_to_its_node(pod):
+        return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
+    if attempt.expired and not belongs_to_its_node(pod):
+        return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
+    return _by_its_move(attempt, doom[0] if doom else None, snapshot, now, config)
+
+
+def _by_its_move(attempt: Attempt, end: datetime | None, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
+    pod, deadline = attempt.pod, config.interception.deadline
+    ours = [job for job in snapshot.jobs_naming(pod.key) if is_intercepted(job) and job.pod_uid == pod.uid]
+    # A failure long ago says nothing about today's chances, and a job that was dropped has not failed.
+    recent = [job for job in ours if now < (job.status.completion_time or now) + max(deadline, _RETRY_WINDOW)]
+    tried = [job for job in recent if job.status.reason != NO_LONGER_ASKED]
+    job = snapshot.open_job_for(pod) or next(reversed(tried), None)
+    if job is None:
+        reply = _start(attempt, {job.name for job in ours}, snapshot, now, config)
+        if reply.job and end:
+            reply.job["metadata"]["annotations"][keys.LAST_MOMENT] = format_time(end)
+        return reply
+    again = "Delete the job to try again"
+    if job.status.completion_time:
+        trouble = f"job {job.name} could not move the pod: {job.status.message}"
+        reply = _unmoved(pod, snapshot, "MoveFailed", trouble, again)
+    elif _time_spent(job, pod, snapshot, now) >= deadline:
+        trouble = f"job {job.name} has not moved the pod in {format_duration(deadline)}"
+        reply = _unmoved(pod, snapshot, "Deadline", trouble, again)
+    else:
+        reply = Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
+    asked = asked_at(job)  # One that is under way may go back to the queue.
+    news = asked is None or now >= asked + _noted_every(config) or (end and keys.LAST_MOMENT not in job.annotations)
+    return replace(reply, asked_again=job, last_moment=end) if news and reply.answer is Answer.HOLD_OFF else reply
+
+
+def _noted_every(config: Config) -> timedelta:
+    return config.interception.patience / 3
+
+
+def memory_span(config: Config) -> timedelta:
+    """For how long after the last note on a job its caller may still try again."""
+    return _noted_every(config) + _RETRY_WINDOW
+
+
+def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
+    """A pod that is part of its node needs no room, and to refuse it would only keep the node."""
+    if blocks(pod.namespace, snapshot) and not belongs_to_its_node(pod):
+        return Reply(Answer.HOLD_OFF, "Blocked", f"{_blocks_it(pod.namespace)}: {trouble}. {remedy}")
+    return Reply(Answer.LET_THROUGH, reason, trouble)
+
+
+def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> timedelta:
+    """Time behind other moves does not count, or a long queue would let healthy pods through."""
+    if waits_for_a_person(job) or not job.status.phase:
+        return now - job.created
+    if job.under_way or job.status.reason != "UnavailablePerWorkloadLimit":
+        return job.move.time_used(now)
+    siblings = (other for other in snapshot.jobs if pod.controller and other.move.controller.uid == pod.controller.uid)
+    return now - max((job.created, *(other.status.completion_time or now for other in siblings)))
+
+
+def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime, config: Config) -> Reply:
+    pod, (occasion, caps) = attempt.pod, _occasion_of(attempt, snapshot, config)
+    # The same for every retry and every replica, so that only one job is made.
+    name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
+    spec = {
+        "mode": AUTO,
+        "ttl": None if blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
+        "deleteOptions": None
+        if attempt.grace_seconds is None
+        else {"gracePeriodSeconds": max(attempt.grace_seconds, 0)},
+    }
+    annotations = {keys.WAIVE: "localStorage", keys.EVICT_REASON: f"requested by {attempt.user}"}
+    annotations |= {keys.OCCASION: occasion, keys.ASKED_AT: format_time(now)}
+    manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
+    exempt = f"Label the pod {keys.INTERCEPT}=false to evict it all the same"
+    # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
+    if obstacle := refusal_to_move(read_job(manifest), pod, snapshot, now, config.protections):
+        return _unmoved(pod, snapshot, "Unmovable", obstacle.message, exempt)
+    if closed := next((cap for cap in caps if not cap.most), None):
+        return _unmoved(pod, snapshot, "Capped", f"interception.{closed.key} is 0", exempt)
+    if full := next((cap for cap in caps if cap.is_reached(snapshot, now)), None):
+        why = f"interception.{full.key} allows {full.most} at a time, and {full.most} in a minute"
+        return Reply(Answer.HOLD_OFF, "Capped", f"Berth cannot move this pod yet: {why}. Try again")
+    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest, capped=bool(caps))
+
+
+class _Cap(NamedTuple):
+    key: str
+    most: int
+    occasions: tuple[str, ...]
+
+    def is_reached(self, snapshot: Snapshot, now: datetime) -> bool:
+        jobs = (job for occasion in self.occasions for job in snapshot.jobs_occasioned_by(occasion))
+        return sum(now < job.created + _RETRY_WINDOW or not job.ended for job in jobs) >= self.most
+
+
+def _occasion_of(attempt: Attempt, snapshot: Snapshot, config: Config) -> tuple[str, list[_Cap]]:
+    emptying, settings = is_being_emptied(attempt.pod, snapshot), config.interception
+    # Unless the node is marked, only the route's path vouches for the request and for who it says it is from.
+    trusted = emptying or config.certificates.authenticate_api_server
+    caps = [] if trusted else [_Cap("uncordonedMoves", settings.uncordoned_moves, (UNCORDONED, DESCHEDULING))]
+    # It counts no eviction that is refused, and goes on to the next pod. Older versions have only their account's name.
+    if "descheduler" in attempt.requested_by or "descheduler" in attempt.user.rpartition(":")[2]:
+        return DESCHEDULING, [*caps, _Cap("deschedulerMoves", settings.descheduler_moves, (DESCHEDULING,))]
+    return EMPTYING if emptying else UNCORDONED, caps
+
+
+def _moving(job_name: str, progress: str) -> str:
+    detail = f" ({progress})" if progress else ""
+    return f"Berth is moving this pod, room first, with PodMigrationJob {job_name}{detail}. Try again until it is gone"
+
+
+def _moved_its_predecessor(
+    attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config
+) -> PodMigrationJob | None:
+    """A retry names no UID, so it would hit a StatefulSet pod's successor, however the pod itself has gone."""
+    pod = attempt.pod
+    if attempt.names_uid or is_being_emptied(pod, snapshot):
+        return None  # If this node is being emptied too, the successor is meant.
+    deleted = (job for job in attempt.deleted_jobs if job.spec.pod_ref.key == pod.key)
+    for job in (*snapshot.jobs_naming(pod.key), *deleted):
+        if job.pod_uid in ("", pod.uid) or job.status.reason == NO_LONGER_ASKED:
+            continue
+        if job.under_way and job.move.intent_time and intercepts(pod, snapshot):
+            return job
+        if asked := asked_at(job):
+            ended = job.status.completion_time or now
+            # A caller whom a failed move has left blocked goes on asking after the job's end.
+            if now < ended + _RETRY_WINDOW or now < min(asked + memory_span(config), pod.created + _RETRY_WINDOW):
+                return job
+    return None

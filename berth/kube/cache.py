@@ -1,0 +1,297 @@
+"""A snapshot that lists and watches keep up to date."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from berth.api.core import AutoscalerStatus
+from berth.api.meta import Object, Struct, object_key
+from berth.kube.client import Client
+from berth.kube.compacting import compact
+from berth.kube.errors import ClusterError, Forbidden, Gone, NotFound, error_from
+from berth.kube.kinds import collection_path, decode, of_interest
+from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.model.wakeups import Change
+
+log = logging.getLogger(__name__)
+
+# The server is asked to end each watch within this time, so silence beyond it proves a dead connection.
+_WATCH_SECONDS = 30
+_SLACK_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 2
+
+T = TypeVar("T", bound=Object)
+Watched = type[Object] | tuple[type[Object], str]
+"""A whole kind, or a kind and the key of its one object to watch."""
+Listener = Callable[[Change], None]
+
+
+class _WatchEvent(Struct, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Stamp(Struct, frozen=True):
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = "0"
+
+
+class _Stamped(Struct, frozen=True):
+    """The little of an object that tells whether it has changed."""
+
+    metadata: _Stamp = _Stamp()
+
+
+class Sink(Protocol):
+    def versions(self, kind: type[Object]) -> dict[str, str]: ...
+
+    def put(self, obj: Object, outdated: str = "") -> None: ...
+
+    def drop(self, obj: Object) -> None: ...
+
+    def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None: ...
+
+    def set_read(self, kind: type[Object], read: bool) -> None: ...
+
+
+def version_of(obj: Object) -> int:
+    return int(obj.metadata.resource_version)
+
+
+class Watch:
+    def __init__(self, client: Client, kind: type[Object], key: str = "") -> None:
+        """With a key, only that object is watched, which RBAC can grant by name."""
+        namespace, _, name = key.rpartition("/")
+        self.kind = kind
+        self.version = 0
+        """Everything up to this resource version has been delivered."""
+        self.connected = False
+        self.relisting = False
+        """It has fallen too far behind without having been cut off, and is catching up."""
+        self.heard_at = time.monotonic()
+        self._in_touch = False
+        """Whether it has heard news since it was last cut off. Otherwise its objects may be of any age."""
+        self._refused = False
+        self._client = client
+        self._path = collection_path(kind, namespace)
+        self._query: dict[str, str | int] = (
+            {"fieldSelector": f"metadata.name={name}"} if name else {**of_interest(kind)}
+        )
+
+    def run(self, sink: Sink) -> None:
+        listed, failures = False, 0
+        while True:
+            try:
+                if not listed or (failures and self._has_gone_back()):
+                    listed = False
+                    self._list(sink)
+                    listed = True
+                self._follow(sink)
+                failures = 0
+            except Exception as error:
+                if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
+                    listed, failures = False, failures + 1
+                    self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
+                    continue
+                self._in_touch = self.relisting = self._in_touch and isinstance(error, Gone)
+                self.connected = False
+                # After anything unforeseen, an event may have been lost.
+                foreseen = isinstance(error, ClusterError)
+                listed = listed and foreseen and not isinstance(error, Gone)
+                log.warning(
+                    "watch broke", extra={"kind": self.kind.__name__, "error": str(error)}, exc_info=not foreseen
+                )
+                pause = random.uniform(0.5, 1) * min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_SECONDS)
+                time.sleep(max(pause, error.retry_after if isinstance(error, ClusterError) else 0))
+                failures += 1
+
+    def _do_without(self, sink: Sink, refusal: ClusterError, seconds: float) -> None:
+        """It is asked for again, since the right or the CRD may come at any time."""
+        if not self._refused:
+            log.warning("doing without a kind", extra={"kind": self.kind.__name__, "error": str(refusal)})
+            sink.set_read(self.kind, False)
+        self._refused, self.connected, self.heard_at = True, True, time.monotonic()
+        time.sleep(seconds)
+
+    def _has_gone_back(self) -> bool:
+        """As after etcd was restored. A watch from a version that is yet to come stays open, and says nothing."""
+        reply = self._client.retrying(0).request("GET", self._path, query=self._query | {"limit": 1})
+        return int(msgspec.json.decode(reply, type=_Stamped).metadata.resource_version) < self.version
+
+    def _list(self, sink: Sink) -> None:
+        """The list is newer than all that the sink had before it, even where versions have gone backwards."""
+        keys, version, before = set(), 0, sink.versions(self.kind)
+        for page in self._client.pages(self._path, self._query):
+            if self._refused:
+                self._refused = self.connected = False
+                sink.set_read(self.kind, True)
+            version = int(page.metadata.resource_version)
+            for item in page.items or ():
+                stamp = msgspec.json.decode(item, type=_Stamped).metadata if before else None
+                if stamp and before.get(key := object_key(stamp.namespace, stamp.name)) == stamp.resource_version:
+                    keys.add(key)
+                elif obj := self._decode(item):
+                    keys.add(obj.key)
+                    sink.put(obj, before.get(obj.key, ""))
+        self.version = version
+        sink.keep_only(self.kind, keys, version, before)
+        self._in_touch = True
+
+    def _follow(self, sink: Sink) -> None:
+        seconds = random.randint(_WATCH_SECONDS * 2 // 3, _WATCH_SECONDS)
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.version,
+            "timeoutSeconds": seconds,
+        }
+        # While the client waited to try again, the watch would pass for connected.
+        for line in self._client.retrying(0).stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
+            self.connected, self.relisting, self.heard_at = True, False, time.monotonic()
+            if line:
+                self.deliver(line, sink)
+                self._in_touch = True
+        self._in_touch = True
+
+    def deliver(self, line: bytes, sink: Sink) -> None:
+        """The cache takes a write's reply only if it is newer than `version`, so the order of these steps matters."""
+        event = msgspec.json.decode(line, type=_WatchEvent)
+        if event.type == "ERROR":
+            raise error_from(bytes(event.object))
+        obj = msgspec.json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._decode(event.object)
+        if obj is None:
+            return
+        if event.type == "DELETED":
+            self.version = version_of(obj)  # First, or a late reply could bring the object back.
+            sink.drop(obj)
+        elif event.type != "BOOKMARK":
+            sink.put(obj)  # First, or a reply could be discarded before the cache shows the write.
+        self.version = version_of(obj)
+
+    def _decode(self, data: msgspec.Raw) -> Object | None:
+        try:
+            return decode(self.kind, data)
+        except (msgspec.MsgspecError, RecursionError) as error:
+            key = msgspec.json.decode(data, type=Object).key
+            log.error("cannot read object", extra={"kind": self.kind.__name__, "key": key, "error": str(error)})
+            return None
+
+
+class Behind(ClusterError):
+    """The cache shows something that is no longer so. Its watch will catch up."""
+
+
+class Cache:
+    def __init__(self, client: Client, kinds: Iterable[Watched]) -> None:
+        watches = (Watch(client, *kind) if isinstance(kind, tuple) else Watch(client, kind) for kind in kinds)
+        self.watches = {watch.kind: watch for watch in watches}
+        self.client = client
+        self._snapshot = Snapshot(kinds=self.watches)
+        self._lock = threading.RLock()
+        self._listeners: list[Listener] = []
+
+    def start(self) -> None:
+        for kind, watch in self.watches.items():
+            threading.Thread(target=watch.run, args=(self,), name=f"watch {kind.__name__}", daemon=True).start()
+
+    @property
+    def fresh(self) -> bool:
+        return all(watch.connected for watch in self.watches.values())
+
+    @property
+    def usable(self) -> bool:
+        """Fresh, or in a relist. That updates the snapshot in place, so it is never worse than before."""
+        return all(watch.connected or watch.relisting for watch in self.watches.values())
+
+    def wait_until_fresh(self) -> None:
+        while not self.fresh:
+            time.sleep(0.02)
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """The snapshot, which stands still meanwhile. So do no I/O in here."""
+        with self._lock:
+            yield self._snapshot
+
+    def subscribe(self, listener: Listener) -> None:
+        """The listener first hears of every object there is. It is called with the snapshot standing still."""
+        with self._lock:
+            self._listeners.append(listener)
+            for kind in filter(self._snapshot.has, self.watches):
+                for obj in self._snapshot[kind]:
+                    listener(Change(None, obj))
+
+    def absorb(self, obj: Object | None) -> None:
+        """Takes in the reply to a request, so that the next decision sees this process's own writes."""
+        with self._lock:
+            if obj is not None and type(obj) in self.watches and version_of(obj) > self.watches[type(obj)].version:
+                self.put(obj)
+
+    def refresh(self, kind: type[T], key: str) -> T | None:
+        """Reads one object from the API server. Raises Behind if the cache has one that is gone."""
+        current = self.client.get(kind, key)
+        with self._lock:
+            self.absorb(current)
+            if current is None and self._snapshot[kind].get(key) is not None:
+                raise Behind(f"{kind.__name__} {key} is gone")
+        return current
+
+    def has_seen_the_end_of(self, obj: Object) -> bool:
+        with self._lock:
+            return self.watches[type(obj)].version > version_of(obj) and not self._snapshot[type(obj)].get(obj.key)
+
+    def versions(self, kind: type[Object]) -> dict[str, str]:
+        with self._lock:
+            objects = list(self._snapshot[kind]) if self._snapshot.has(kind) else []
+        return {obj.key: obj.metadata.resource_version for obj in objects}
+
+    def put(self, obj: Object, outdated: str = "") -> None:
+        """It replaces a lower version, or the one that is known to be `outdated`."""
+        with self._lock:
+            old = self._snapshot[type(obj)].get(obj.key)
+            if old is None or version_of(obj) > version_of(old) or old.metadata.resource_version == outdated:
+                obj = compact(obj, self._snapshot)
+                self._snapshot.put(obj)
+                self._tell(Change(old, obj))
+
+    def drop(self, obj: Object) -> None:
+        with self._lock:
+            old = self._snapshot[type(obj)].get(obj.key)
+            if old is not None and (old.uid == obj.uid or version_of(obj) >= version_of(old)):
+                self._snapshot[type(obj)].remove(obj.key)
+                self._tell(Change(old, None))
+
+    def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None:
+        """After a list. It cannot have had what a reply has brought since it began."""
+        with self._lock:
+            for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys]:
+                if version_of(obj) <= version or before.get(obj.key) == obj.metadata.resource_version:
+                    self.drop(obj)
+
+    def set_read(self, kind: type[Object], read: bool) -> None:
+        with self._lock:
+            self._snapshot.set_read(kind, read)
+
+    def note(self, finding: Object) -> None:
+        """Adds something that is no API object, such as a preview."""
+        with self._lock:
+            if (old := self._snapshot[type(finding)].get(finding.key)) != finding:
+                self._snapshot.put(finding)
+                self._tell(Change(old, finding))
+
+    def forget(self, finding: Object) -> None:
+        with self._lock:
+            if self._snapshot[type(finding)].get(finding.key) == finding:
+                self._snapshot[type(finding)].remove(finding.key)
+                self._tell(Change(finding, None))
+
+    def _tell(self, change: Change) -> None:
+        for listener in self._listeners:
+            listener(change)

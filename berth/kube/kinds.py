@@ -1,0 +1,94 @@
+"""Where each kind lives in the API, and how it is decoded."""
+
+from typing import TypeVar, cast
+from urllib.parse import quote
+
+import msgspec
+
+from berth.api import core, keys, storage, workloads
+from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Object
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.schemas.drain import read_drain
+from berth.api.schemas.headroom import read_headroom
+from berth.api.schemas.kinds import read_job, read_reservation
+
+T = TypeVar("T", bound=Object)
+
+_RESOURCES: dict[type[Object], tuple[str, str]] = {
+    Pod: ("v1", "pods"),
+    core.Node: ("v1", "nodes"),
+    core.Namespace: ("v1", "namespaces"),
+    core.ConfigMap: ("v1", "configmaps"),
+    core.ResourceQuota: ("v1", "resourcequotas"),
+    core.LimitRange: ("v1", "limitranges"),
+    core.Secret: ("v1", "secrets"),
+    core.PriorityClass: ("scheduling.k8s.io/v1", "priorityclasses"),
+    core.Lease: ("coordination.k8s.io/v1", "leases"),
+    core.RuntimeClass: ("node.k8s.io/v1", "runtimeclasses"),
+    core.MutatingWebhookConfiguration: ("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"),
+    core.ValidatingWebhookConfiguration: ("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations"),
+    storage.PersistentVolume: ("v1", "persistentvolumes"),
+    storage.PersistentVolumeClaim: ("v1", "persistentvolumeclaims"),
+    storage.StorageClass: ("storage.k8s.io/v1", "storageclasses"),
+    storage.CSINode: ("storage.k8s.io/v1", "csinodes"),
+    storage.CSIDriver: ("storage.k8s.io/v1", "csidrivers"),
+    storage.CSIStorageCapacity: ("storage.k8s.io/v1", "csistoragecapacities"),
+    storage.VolumeAttachment: ("storage.k8s.io/v1", "volumeattachments"),
+    core.Service: ("v1", "services"),
+    core.EndpointSlice: ("discovery.k8s.io/v1", "endpointslices"),
+    core.NetworkPolicy: ("networking.k8s.io/v1", "networkpolicies"),
+    workloads.ReplicationController: ("v1", "replicationcontrollers"),
+    workloads.DaemonSet: ("apps/v1", "daemonsets"),
+    workloads.ControllerRevision: ("apps/v1", "controllerrevisions"),
+    workloads.ReplicaSet: ("apps/v1", "replicasets"),
+    workloads.Deployment: ("apps/v1", "deployments"),
+    workloads.StatefulSet: ("apps/v1", "statefulsets"),
+    workloads.Job: ("batch/v1", "jobs"),
+    workloads.PodDisruptionBudget: ("policy/v1", "poddisruptionbudgets"),
+    core.NodeClaim: ("karpenter.sh/v1", "nodeclaims"),
+    core.AutoscalerStatus: ("v1", "configmaps"),
+    Reservation: (keys.GROUP_VERSION, "reservations"),
+    PodMigrationJob: (keys.GROUP_VERSION, "podmigrationjobs"),
+    NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),
+    Headroom: (keys.OWN_GROUP_VERSION, "headrooms"),
+}
+_WRITTEN_BY_PEOPLE = {
+    Reservation: read_reservation,
+    PodMigrationJob: read_job,
+    NodeDrain: read_drain,
+    Headroom: read_headroom,
+}
+
+
+def type_fields(kind: type[Object]) -> dict[str, str]:
+    return {"apiVersion": _RESOURCES[kind][0], "kind": kind.__name__}
+
+
+def of_interest(kind: type[Object]) -> dict[str, str]:
+    """The query for lists and watches. The slices that follow from a selector say nothing new, and change often."""
+    derived = "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io"
+    return {"labelSelector": derived} if kind is core.EndpointSlice else {}
+
+
+def collection_path(kind: type[Object], namespace: str = "") -> str:
+    return resource_path(*_RESOURCES[kind], namespace)
+
+
+def resource_path(group_version: str, plural: str, namespace: str = "") -> str:
+    root = "/api/v1" if group_version == "v1" else f"/apis/{group_version}"
+    return f"{root}/namespaces/{quote(namespace, safe='')}/{plural}" if namespace else f"{root}/{plural}"
+
+
+def object_path(kind: type[Object], key: str) -> str:
+    namespace, _, name = key.rpartition("/")
+    return f"{collection_path(kind, namespace)}/{quote(name, safe='')}"
+
+
+def decode(kind: type[T], data: bytes | msgspec.Raw) -> T:
+    if read := _WRITTEN_BY_PEOPLE.get(kind):
+        return cast(T, read(msgspec.json.decode(data)))
+    return msgspec.json.decode(data, type=kind)

@@ -1,0 +1,1 @@
+"""What rules read and return: a snapshot of the cluster, and a plan of writes."""

@@ -1,0 +1,347 @@
+"""The cluster as the rules see it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from berth.api import keys
+from berth.api.core import ConfigMap, EndpointSlice, Namespace, NetworkPolicy, Node, Service
+from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Memo, Object, Reference, object_key, oldest_first
+from berth.api.pod import ANY_NAMESPACE, Pod
+from berth.api.reservation import Reservation
+from berth.api.storage import CSIDriver, CSIStorageCapacity, PersistentVolume, VolumeAttachment
+from berth.api.workloads import (
+    DaemonSet,
+    Deployment,
+    Job,
+    PodDisruptionBudget,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+    Workload,
+)
+from berth.model.lookups import DrainPlan, PreemptionPlan, Preview, StaleLease, TemplatePreview, WriteFailure
+from berth.model.tables import INDEXES, Entry, Table
+
+T = TypeVar("T", bound=Object)
+
+_GROUPS: dict[type[Workload], str] = {
+    ReplicaSet: "apps",
+    Deployment: "apps",
+    StatefulSet: "apps",
+    Job: "batch",
+    ReplicationController: "v1",
+}
+WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
+OPTIONAL: tuple[type[Object], ...] = (
+    ReplicationController,
+    DaemonSet,
+    Service,
+    EndpointSlice,
+    NetworkPolicy,
+    VolumeAttachment,
+    CSIDriver,
+    CSIStorageCapacity,
+    NodeDrain,
+    Headroom,
+)
+"""Berth does without these where it may not read them, and a verdict then says what it has not checked."""
+_FINDINGS: tuple[type[Object], ...] = (Preview, StaleLease, WriteFailure, DrainPlan, PreemptionPlan, TemplatePreview)
+"""No API objects, but what this process has found out by asking."""
+
+
+def workload_kind(reference: Reference) -> type[Workload] | None:
+    """Other API groups have a StatefulSet or a Job of their own, which Berth does not watch."""
+    kind = WORKLOADS.get(reference.kind)
+    return kind if kind and reference.api_version.partition("/")[0] in ("", _GROUPS[kind]) else None
+
+
+class NotRead(LookupError):
+    """A rule asked for a kind that its process does not read. An empty list would pass for an answer."""
+
+
+class _Tables(dict[type[Object], Table[Any]]):
+    def __init__(self, kinds: Iterable[type[Object]] | None) -> None:
+        self.kinds = None if kinds is None else frozenset((*kinds, *_FINDINGS))
+
+    def __missing__(self, kind: type[Object]) -> Table[Any]:
+        if self.kinds is not None and kind not in self.kinds:
+            raise NotRead(f"the kind {kind.__name__} was not read")
+        return self.setdefault(kind, Table(INDEXES.get(kind, lambda _: ()), _gist_of_node if kind is Node else None))
+
+
+class Snapshot:
+    """Rules only read it. Whoever keeps it up to date must not do so while a rule runs."""
+
+    def __init__(self, objects: Iterable[Object] = (), kinds: Iterable[type[Object]] | None = None) -> None:
+        """`kinds` are those that were read. Without them, the objects are all that the cluster has."""
+        self._tables = _Tables(kinds)
+        for obj in objects:
+            self.put(obj)
+
+    @property
+    def pods(self) -> Table[Pod]:
+        return self._tables[Pod]
+
+    @property
+    def nodes(self) -> Table[Node]:
+        return self._tables[Node]
+
+    @property
+    def reservations(self) -> Table[Reservation]:
+        return self._tables[Reservation]
+
+    @property
+    def jobs(self) -> Table[PodMigrationJob]:
+        return self._tables[PodMigrationJob]
+
+    @property
+    def volumes(self) -> Table[PersistentVolume]:
+        return self._tables[PersistentVolume]
+
+    def __getitem__(self, kind: type[T]) -> Table[T]:
+        return self._tables[kind]
+
+    def has(self, *kinds: type[Object]) -> bool:
+        return self._tables.kinds is None or self._tables.kinds.issuperset(kinds)
+
+    def set_read(self, kind: type[Object], read: bool) -> None:
+        if (kinds := self._tables.kinds) is not None:
+            self._tables.kinds = kinds | {kind} if read else kinds - {kind}
+            self._tables.pop(kind, None)
+
+    def known_under(self, kind: type[T], *entry: str) -> Collection[T]:
+        """For one of the OPTIONAL kinds."""
+        return self[kind].under(*entry) if self.has(kind) else ()
+
+    def has_kind_of(self, workload: Reference) -> bool:
+        return (kind := workload_kind(workload)) is not None and self.has(kind)
+
+    def put(self, obj: Object) -> None:
+        self[type(obj)].put(obj)
+
+    def copy(self) -> "Snapshot":
+        """One that the caller may change, to ask "what if"."""
+        twin = Snapshot(kinds=self._tables.kinds)
+        twin._tables.update({kind: table.copy() for kind, table in self._tables.items()})
+        return twin
+
+    @contextmanager
+    def trial(self, *kinds: type[Object]) -> Iterator[None]:
+        """Asks "what if" without a copy: changes to objects of these kinds are taken back."""
+        with ExitStack() as stack:
+            for kind in kinds:
+                stack.enter_context(self[kind].trial())
+            yield
+
+    @property
+    def paused(self) -> bool:
+        """Whether `berth pause` is in force."""
+        return self[ConfigMap].get(keys.PAUSE_KEY) is not None
+
+    def nodes_with_an_id(self) -> Collection[Node]:
+        return self.nodes.under("has an ID")
+
+    def pods_on(self, node: str) -> Collection[Pod]:
+        """The pods that take up room there."""
+        return self.pods.under("node", node)
+
+    def memo_on(self, node: str) -> Memo:
+        """For what depends on `pods_on` alone."""
+        return self.pods.memo("node", node)
+
+    def all_pods_on(self, node: str) -> list[Pod]:
+        return [*self.pods_on(node), *self.pods.under("finished on", node)]
+
+    def placed_in(self, namespace: str) -> Collection[Pod]:
+        return self.pods.under("namespace", namespace)
+
+    def pods_with_anti_affinity(self) -> Collection[Pod]:
+        """The placed pods that have required anti-affinity."""
+        return self.pods.under("repels")
+
+    def pods_with_anti_affinity_to(self, namespace: str) -> list[Pod]:
+        """Those of `pods_with_anti_affinity` whose terms may reach into the namespace."""
+        return [pod for reach in (namespace, ANY_NAMESPACE) for pod in self.pods.under("repels", reach)]
+
+    def pods_with_affinity(self) -> Collection[Pod]:
+        """The placed pods that have required affinity."""
+        return self.pods.under("follows")
+
+    def unplaced_in(self, namespace: str) -> Collection[Pod]:
+        """Those that have no node yet, or have finished."""
+        return self.pods.under("unplaced in", namespace)
+
+    def users_of(self, volume_claim: str) -> Collection[Pod]:
+        return self.pods.under("volume", volume_claim)
+
+    def nominees(self, node: str) -> Collection[Pod]:
+        return self.pods.under("nominee", node)
+
+    def all_nominees(self) -> Collection[Pod]:
+        return self.pods.under("nominee")
+
+    def incoming(self, node: str) -> list[Pod]:
+        """The owners and keepers to which room on the node is being handed over."""
+        return sorted(self.pods.under("destination", node), key=oldest_first)
+
+    def keepers_heading_for(self, node: str) -> Collection[Pod]:
+        return self.pods.under("heading for", node)
+
+    def gated_pods(self) -> Collection[Pod]:
+        return self.pods.under("gated")
+
+    def unschedulable_pods(self) -> Collection[Pod]:
+        return self.pods.under("unschedulable")
+
+    def children(self, controller_uid: str) -> Collection[Pod]:
+        return self.pods.under("controller", controller_uid)
+
+    def replica_sets_of(self, deployment_uid: str) -> Collection[ReplicaSet]:
+        return self[ReplicaSet].under("controller", deployment_uid)
+
+    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
+        nearby = self[PodDisruptionBudget].under("namespace", pod.namespace)
+        return sorted((b for b in nearby if b.spec.selector and b.spec.selector.matches(pod.labels)), key=oldest_first)
+
+    def holds(self, reservation_uid: str) -> list[Pod]:
+        return sorted(self.pods.under("hold", reservation_uid), key=oldest_first)
+
+    def allocated_pods(self, reservation_uid: str) -> list[Pod]:
+        return sorted(self.pods.under("allocation", reservation_uid), key=oldest_first)
+
+    def in_line_for(self, reservation_uid: str) -> Collection[Pod]:
+        return self.pods.under("line", reservation_uid)
+
+    def reservation_by_uid(self, uid: str) -> Reservation | None:
+        return self.reservations.first("uid", uid)
+
+    def reservations_on(self, node: str) -> list[Reservation]:
+        return sorted(self.reservations.under("node", node), key=oldest_first)
+
+    def reservations_placed_for(self, namespace: str) -> Collection[Reservation]:
+        return self.reservations.under("namespace", namespace)
+
+    def reservations_near(self, pod: Pod) -> list[Reservation]:
+        """Every live Reservation that the pod may own, and few others."""
+        entries: list[Entry] = [("anyone",), ("within", pod.namespace), ("pod", pod.name)]
+        entries += [("label", *label) for label in pod.labels.items()]
+        entries += [("child", owner.uid) for owner in pod.metadata.owner_references]
+        return list({r.uid: r for entry in entries for r in self.reservations.under(*entry)}.values())
+
+    def spares_of(self, headroom_key: str) -> list[Reservation]:
+        """With those that are spent, and those of an earlier Headroom of that name."""
+        return sorted(self.reservations.under("headroom", headroom_key), key=oldest_first)
+
+    def spares_in(self, namespace: str) -> Collection[Reservation]:
+        """Those that have a node."""
+        return self.reservations.under("spare in", namespace)
+
+    def gang_members(self) -> Collection[Reservation]:
+        return self.reservations.under("in a gang")
+
+    def headrooms(self) -> Collection[Headroom]:
+        return self.known_under(Headroom, "all")
+
+    def job_using(self, reservation: Reservation) -> PodMigrationJob | None:
+        return min(self.jobs.under("reservation", reservation.name), key=oldest_first, default=None)
+
+    def job_by_uid(self, uid: str) -> PodMigrationJob | None:
+        return self.jobs.first("uid", uid)
+
+    def job_moving(self, pod: Pod) -> PodMigrationJob | None:
+        return self.jobs.first("pod", pod.uid)
+
+    def jobs_naming(self, pod_key: str) -> list[PodMigrationJob]:
+        """The jobs for any pod of this name, past and present."""
+        return sorted(self.jobs.under("name", pod_key), key=oldest_first)
+
+    def open_job_for(self, pod: Pod) -> PodMigrationJob | None:
+        """The job that is moving the pod, or is in the queue to."""
+        queued = (job for job in self.jobs_naming(pod.key) if not job.ended and not job.spec.paused)
+        return self.job_moving(pod) or next((job for job in queued if job.pod_uid in ("", pod.uid)), None)
+
+    def jobs_occasioned_by(self, occasion: str) -> Collection[PodMigrationJob]:
+        """Of intercepted evictions, past and present."""
+        return self.jobs.under("occasion", occasion)
+
+    def jobs_replaced_by(self, pod: Pod) -> Collection[PodMigrationJob]:
+        return self.jobs.under("successor", pod.uid)
+
+    def jobs_bound_for(self, node: str) -> Collection[PodMigrationJob]:
+        return self.jobs.under("destination", node)
+
+    def jobs_started_by(self, job: PodMigrationJob) -> Collection[PodMigrationJob]:
+        return self.jobs.under("parent", job.uid)
+
+    def gang_of(self, job: PodMigrationJob) -> Collection[PodMigrationJob]:
+        return self.jobs.under("gang", job.gang)
+
+    def jobs_from(self, node: str) -> Collection[PodMigrationJob]:
+        """Past and present. Of those that have not started, only a drain's."""
+        return self.jobs.under("from", node)
+
+    def drains(self) -> Collection[NodeDrain]:
+        return self.known_under(NodeDrain, "all")
+
+    def drain_by_uid(self, uid: str) -> NodeDrain | None:
+        return next(iter(self.known_under(NodeDrain, "uid", uid)), None)
+
+    def drains_cordoning(self, node: str) -> Collection[NodeDrain]:
+        return self.known_under(NodeDrain, "cordon", node)
+
+    def victims_for(self, reservation: Reservation) -> list[Pod]:
+        """The pods that are leaving to make room for it, and are still there."""
+        job = self.job_using(reservation)
+        references = job.status.preempted_pods_ref if job and job.move.preemption_node else reservation.making_way
+        if job and job.move.in_place:
+            references = (job.move.pod,)
+        return [pod for reference in references if (pod := self.pod(reference))]
+
+    def pod(self, reference: Reference) -> Pod | None:
+        """That very pod, and not a later one of the same name."""
+        pod = self.pods.get(reference.key)
+        return pod if pod and pod.uid == reference.uid else None
+
+    def jobs_under_way(self) -> Collection[PodMigrationJob]:
+        return self.jobs.under("under way")
+
+    def jobs_not_started(self) -> Collection[PodMigrationJob]:
+        return self.jobs.under("not started")
+
+    def pod_of(self, job: PodMigrationJob) -> Pod | None:
+        return self.pod(job.move.pod)
+
+    def workload(self, namespace: str, reference: Reference) -> Workload | None:
+        kind = workload_kind(reference)
+        if kind is None or (kind in OPTIONAL and not self.has(kind)):
+            return None
+        found = self[kind].get(object_key(namespace, reference.name))
+        return found if found and found.uid == reference.uid else None
+
+    def preview_of(self, pod: Pod) -> Preview | None:
+        """None once its controller's spec has changed."""
+        preview = self[Preview].get(pod.key)
+        if preview is None or preview.uid != pod.uid:
+            return None
+        controller = self.workload(pod.namespace, pod.controller) if pod.controller and not preview.passes else None
+        return None if controller and controller.metadata.generation > preview.generation else preview
+
+    def write_failures_of(self, uid: str) -> list[WriteFailure]:
+        """The failing writes that an object waits for."""
+        return sorted(self[WriteFailure].under("waiting", uid), key=oldest_first)
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        namespace = self[Namespace].get(name)
+        return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
+
+    def domain(self, node_name: str, topology_key: str) -> str | None:
+        node = self.nodes.get(node_name)
+        return node.labels.get(topology_key) if node else None
+
+
+def _gist_of_node(node: Any) -> object:
+    return node.labels, node.status.allocatable

@@ -1,0 +1,259 @@
+"""Objects of one kind by key and by index, and the indexes of each kind."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from berth.api import keys
+from berth.api.core import EndpointSlice, NetworkPolicy, Node, ResourceQuota, Service
+from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Memo, Object
+from berth.api.pod import Pod
+from berth.api.reservation import Owner, Reservation
+from berth.api.storage import CSINode, CSIStorageCapacity, PersistentVolume, VolumeAttachment
+from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController
+from berth.model.lookups import WriteFailure
+
+T = TypeVar("T", bound=Object)
+
+_GISTS = object()
+
+Entry = tuple[str, ...]
+
+
+class Table(Generic[T]):
+    def __init__(
+        self, entries: Callable[[T], Iterable[Hashable]] = lambda _: (), gist: Callable[[T], object] | None = None
+    ) -> None:
+        """`entries` names the index entries under which an object is filed. `gist` is for `memo_of_gists`."""
+        self._entries = entries
+        self._gist = gist
+        self._before: dict[str, T | None] | None = None
+        """During a trial, what each key that has changed had."""
+        self._lost_memos: dict[Hashable, Memo | None] = {}
+        self._objects: dict[str, T] = {}
+        self._index: dict[Hashable, dict[str, T]] = {}
+        self._shared: set[Hashable] = set()
+        """The entries that a copy has too. Whichever table changes one first makes its own."""
+        self._memos: dict[Hashable, Memo] = {}
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._objects.values())
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def copy(self) -> "Table[T]":
+        twin = Table(self._entries, self._gist)
+        twin._objects = self._objects.copy()
+        twin._index = self._index.copy()
+        self._shared, twin._shared = set(self._index), set(self._index)
+        return twin
+
+    def get(self, key: str) -> T | None:
+        return self._objects.get(key)
+
+    def under(self, *entry: str) -> Collection[T]:
+        filed = self._index.get(entry)
+        return filed.values() if filed else ()
+
+    def first(self, *entry: str) -> T | None:
+        return next(iter(self.under(*entry)), None)
+
+    def latest(self) -> T | None:
+        return next(reversed(self._objects.values()), None)
+
+    def memo(self, *entry: str) -> Memo:
+        """One that lasts until an object under the entry changes. With no entry, until any object does."""
+        if entry and entry not in self._index:
+            return Memo()
+        return self._memos.get(entry) or self._memos.setdefault(entry, Memo())
+
+    def memo_of_gists(self) -> Memo:
+        """One that lasts until an object comes or goes, or its gist changes."""
+        return self._memos.get(_GISTS) or self._memos.setdefault(_GISTS, Memo())
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Takes back whatever changes meanwhile. Unlike a copy, that costs only as much as the changes."""
+        outer, self._before, self._lost_memos = (self._before, self._lost_memos), {}, {}
+        try:
+            yield
+        finally:
+            before, memos, self._before, self._lost_memos = self._before, self._lost_memos, None, {}
+            for key, obj in before.items():
+                self.put(obj) if obj else self.remove(key)
+            self._memos.update((entry, memo) for entry, memo in memos.items() if memo)
+            self._before, self._lost_memos = outer
+
+    def put(self, obj: T) -> None:
+        key, entries = obj.key, set(self._entries(obj))
+        if not (self._memos or self._shared or key in self._objects) and self._before is None:  # As in a first list.
+            self._objects[key] = obj
+            for entry in entries:
+                self._index.setdefault(entry, {})[key] = obj
+            return
+        old, memo = self._objects.get(key), self._memos.get(_GISTS)
+        self.remove(key)
+        if memo and old and self._gist and self._gist(old) == self._gist(obj):
+            self._memos[_GISTS] = memo
+        self._objects[key] = obj
+        for entry in entries:
+            self._to_change(entry)[key] = obj
+
+    def remove(self, key: str) -> None:
+        obj = self._objects.pop(key, None)
+        if self._before is not None:
+            self._before.setdefault(key, obj)
+        self._memos.pop((), None)
+        self._memos.pop(_GISTS, None)
+        for entry in set(self._entries(obj)) if obj is not None else ():
+            del self._to_change(entry)[key]
+            if not self._index[entry]:
+                del self._index[entry]
+
+    def _to_change(self, entry: Hashable) -> dict[str, T]:
+        memo = self._memos.pop(entry, None)
+        if self._before is not None:
+            self._lost_memos.setdefault(entry, memo)
+        if entry in self._shared:
+            self._shared.remove(entry)
+            self._index[entry] = self._index[entry].copy()
+        return self._index.setdefault(entry, {})
+
+
+def _controller_uid(obj: Object) -> str:
+    return obj.controller.uid if obj.controller else ""
+
+
+def _pod_entries(pod: Pod) -> Iterator[Entry]:
+    spec = pod.spec
+    if spec.node_name and not pod.finished:
+        yield from (("node", spec.node_name), ("namespace", pod.namespace))
+        if spec.volumes:
+            yield from (("volume", claim) for claim in pod.volume_claims)
+        if spec.required_anti_affinity:
+            yield from (("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces))
+        if spec.required_affinity:
+            yield ("follows",)
+    else:
+        yield "unplaced in", pod.namespace
+        yield from [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
+    if pod.holds_for:
+        yield "hold", pod.holds_for
+    if allocation := pod.allocation:
+        yield "allocation", allocation.reservation
+    if controller := pod.controller:
+        yield "controller", controller.uid
+
+
+def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:
+    if pod.status.nominated_node_name:
+        yield from (("nominee", pod.status.nominated_node_name), ("nominee",))
+    if pod.destination:
+        yield "destination", pod.destination
+    if pod.heading_for:
+        yield "heading for", pod.heading_for
+    if (waiting := pod.waiting) and waiting.reservation:
+        yield "line", waiting.reservation
+    if pod.gated and not pod.hold_role:
+        yield ("gated",)
+    if pod.unschedulable_message:
+        yield ("unschedulable",)
+
+
+def _reservation_entries(reservation: Reservation) -> Iterator[Entry]:
+    yield "uid", reservation.uid
+    if reservation.node:
+        yield from (("node", reservation.node), ("namespace", reservation.template_pod.namespace))
+    if reservation.headroom:
+        yield "headroom", reservation.headroom
+        yield from [("spare in", reservation.template_pod.namespace)] if reservation.node else ()
+    if reservation.gang:
+        yield ("in a gang",)
+    if reservation.live:
+        yield from map(_owner_entry, reservation.spec.owners)
+
+
+def _owner_entry(owner: Owner) -> Entry:
+    """The narrowest thing that every pod which matches the owner must have."""
+    if owner.object and owner.object.name:
+        return "pod", owner.object.name
+    if owner.controller and owner.controller.uid and owner.controller.kind in ("ReplicaSet", "StatefulSet", "Job"):
+        return "child", owner.controller.uid
+    if owner.label_selector and owner.label_selector.match_labels:
+        return "label", *min(owner.label_selector.match_labels.items())
+    namespace = next((part.namespace for part in (owner.object, owner.controller) if part and part.namespace), "")
+    return ("within", namespace) if namespace else ("anyone",)
+
+
+def _job_entries(job: PodMigrationJob) -> Iterator[Entry]:
+    yield "uid", job.uid
+    yield "name", job.spec.pod_ref.key
+    if job.from_node:
+        yield "from", job.from_node
+    if job.gang:
+        yield "gang", job.gang
+    if occasion := job.annotations.get(keys.OCCASION):
+        yield "occasion", occasion
+    if job.parent_uid:
+        yield "parent", job.parent_uid
+    if job.status.pod_ref:
+        yield "successor", job.status.pod_ref.uid
+    if job.under_way:
+        yield from (("under way",), ("pod", job.move.pod.uid), ("destination", job.status.node_name))
+        yield "reservation", job.move.reservation
+    elif not job.ended:
+        yield ("not started",)
+
+
+def _drain_entries(drain: NodeDrain) -> list[Entry]:
+    return [("all",), ("uid", drain.uid), *(("cordon", state.name) for state in drain.status.nodes if state.cordon)]
+
+
+def _by_namespace(obj: Object) -> list[Entry]:
+    return [("namespace", obj.namespace)]
+
+
+def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
+    yield "controller", _controller_uid(replica_set)
+    if replica_set.selector and keys.TEMPLATE_HASH not in replica_set.selector.match_labels:
+        yield "no hash", replica_set.namespace
+    if replica_set.status.conditions:
+        yield "failing in", replica_set.namespace
+
+
+def _service_entries(service: Service) -> Iterator[Entry]:
+    if selector := service.spec.selector:
+        yield "label", service.namespace, *min(selector.items())
+    elif service.spec.type != "ExternalName" and service.key != "default/kubernetes":
+        yield "no selector", service.namespace
+    if keys.TEMPLATE_HASH in selector:
+        yield "hash", service.namespace
+
+
+def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
+    selected = {requirement.key for peer in policy.selections for requirement in peer.pod_selector.requirements}
+    return [("hash",)] if keys.TEMPLATE_HASH in selected else []
+
+
+INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
+    Pod: _pod_entries,
+    Node: lambda node: [("has an ID",)] if keys.NODE_ID in node.labels else [],
+    Reservation: _reservation_entries,
+    PodMigrationJob: _job_entries,
+    NodeDrain: _drain_entries,
+    Headroom: lambda _: [("all",)],
+    PersistentVolume: lambda volume: [("class", volume.spec.storage_class_name)],
+    CSINode: lambda node: [("driver", driver.name) for driver in node.spec.drivers or ()],
+    CSIStorageCapacity: lambda capacity: [("class", capacity.storage_class_name)],
+    VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
+    ReplicaSet: _replica_set_entries,
+    Service: _service_entries,
+    EndpointSlice: lambda part: [("service", part.namespace, part.service), *(("pod", pod.key) for pod in part.pods)],
+    NetworkPolicy: _policy_entries,
+    WriteFailure: lambda refused_write: [("waiting", uid) for uid in refused_write.waiting],
+    **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
+}

@@ -1,0 +1,1 @@
+"""PodMigrationJobs. `verdict` says whether a pod may move, and `steps` carries the move out."""

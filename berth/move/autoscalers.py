@@ -1,0 +1,212 @@
+"""Keeping autoscalers from adding a node for a pod that is being moved.
+
+Both seek room for each live pod on a node that they are removing. In a move, a hold and then the replacement have
+that room, so the pod would count twice. Each autoscaler has an annotation that makes it pass a pod over. Both take a
+duration, which Berth extends while the move lasts, so they lapse if Berth dies.
+"""
+
+import math
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from berth.api import annotations, keys
+from berth.api.annotations import ScaleDownMarks
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import FAR_FUTURE, parse_duration, read_time
+from berth.model import wakeups
+from berth.model.plan import Plan, annotate, independently
+from berth.model.snapshot import Snapshot
+from berth.move.steps.report import Report
+from berth.move.verdict.callers import EMPTYING, blocks, is_being_emptied, last_moment, waits_for_a_person
+from berth.move.verdict.request import reservation_of
+from berth.workloads.protections import (
+    belongs_to_its_node,
+    cluster_autoscaler_removes,
+    is_scaled_down,
+    marks_on,
+    users_value,
+)
+
+_MARKS = (keys.DO_NOT_DISRUPT, keys.SCALE_UP_DELAY)
+_SHORTEST_TERM = timedelta(seconds=10)
+_PATIENCE = timedelta(seconds=10)
+_TO_GIVE_ROOM_BACK = timedelta(minutes=1)
+
+_GUARDS = (keys.SCALE_DOWN_DISABLED, keys.DO_NOT_DISRUPT)
+
+
+def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    pod = snapshot.pods.get(key)
+    if pod is None or not pod.node or pod.terminating:
+        return Plan()
+    job = snapshot.open_job_for(pod)
+    if job is None and keys.SCALE_DOWN_MARKS not in pod.annotations and not _could_be_crowded_out(pod, snapshot):
+        return Plan()
+    moves = wakeups.on(Pod, key) if job else wakeups.on_moves_from(pod.node)
+    plan = Plan(waits=[wakeups.on_node_state(pod.node), wakeups.on_pause(), moves])
+    if job:
+        plan += Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
+    if job and snapshot.paused and not pod.released and (holds := _holds_in_a_scale_down(job, pod, snapshot)):
+        return plan + Plan(waits=[wakeups.on(Pod, hold.key) for hold in holds])  # The job is giving its room back.
+    if not (job and job.under_way) and (giving_back := _while_room_is_given_back(pod, snapshot, now)):
+        return plan + giving_back
+    term = max(config.interception.deadline, _SHORTEST_TERM)
+    limit = _limit(job, pod, snapshot, config) if job else FAR_FUTURE
+    wanted = _wanted(job, pod, snapshot) if now < limit else ()
+    if not wanted:
+        return plan + _write(pod, unmarking(pod))
+    marks = marks_on(pod)
+    lasting = marks and now < marks.until <= limit and (marks.until == limit or now < marks.until - term / 2)
+    until = marks.until if marks and lasting else min(now + term, limit)
+    return plan + _write(pod, _marking(pod, wanted, until)) + Plan(due=until if until == limit else until - term / 2)
+
+
+def plan_neighbours(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    """Gives the first marks to the pods that no job names. From then on each has a plan of its own."""
+    if not any(job.under_way for job in snapshot.jobs_from(node)):
+        return Plan()
+    plans = (plan_marks(pod.key, snapshot, now, config) for pod in _unmarked_neighbours(node, snapshot))
+    actions = independently(*(action for plan in plans for action in plan.actions))
+    return Plan(actions, [wakeups.on_node_state(node), wakeups.on_pause()])
+
+
+def wait_for_marks(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan | None:
+    """Before a job holds room. If the pod cannot be marked, a node too many is better than a pod that goes down."""
+    job = report.job
+    due = (job.move.start_time or report.now) + _PATIENCE
+    if report.now >= min(due, _limit(job, pod, snapshot, config)) or job.move.intent_time:
+        return None
+    ends = (_lasts_until(pod, key, pod.annotations.get(key)) for key in _wanted(job, pod, snapshot))
+    neighbours = _unmarked_neighbours(pod.node, snapshot)
+    if all(end > report.now for end in ends) and not neighbours:
+        return None
+    return report.plan(due=due) + Plan(waits=[wakeups.on(Pod, other.key) for other in neighbours])
+
+
+def unmarking(pod: Pod) -> dict[str, str | None]:
+    """The changes that give the pod its user's annotations back."""
+    return _changes(pod, {key: users_value(pod, key) for key in _MARKS} | {keys.SCALE_DOWN_MARKS: None})
+
+
+def _unmarked_neighbours(node: str, snapshot: Snapshot) -> list[Pod]:
+    pods = snapshot.pods_on(node) if cluster_autoscaler_removes(snapshot.nodes.get(node)) else ()
+    unmarked = (pod for pod in pods if not marks_on(pod) and not snapshot.open_job_for(pod))
+    return [pod for pod in unmarked if _could_be_crowded_out(pod, snapshot)]
+
+
+def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
+    """cluster-autoscaler still gives a marked pod room in its simulation, and may then find none for a neighbour."""
+    if not cluster_autoscaler_removes(snapshot.nodes.get(pod.node)):
+        return False
+    counted = pod.active and not pod.hold_role and not belongs_to_its_node(pod)
+    return counted and any(job.under_way and job.move.reservation for job in snapshot.jobs_from(pod.node))
+
+
+def _holds_in_a_scale_down(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> list[Pod]:
+    holds = (
+        snapshot.pods.under("namespace", keys.HOLDS_NAMESPACE) if is_scaled_down(snapshot.nodes.get(pod.node)) else ()
+    )
+    return [hold for hold in holds if hold.node and hold.controller and hold.controller.name == job.reservation_name]
+
+
+def _wanted(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collection[str]:
+    if job is None:
+        return (keys.SCALE_UP_DELAY,) if _could_be_crowded_out(pod, snapshot) else ()
+    # Whoever empties the node by evictions may be an autoscaler with a taint of its own.
+    asked = job.annotations.get(keys.OCCASION) == EMPTYING and is_being_emptied(pod, snapshot)
+    if not (asked or is_scaled_down(snapshot.nodes.get(pod.node))) or pod.finished:
+        return ()
+    if EVICT_DIRECTLY in (job.spec.mode, job.move.mode) or (snapshot.paused and not pod.released):
+        return ()
+    # Karpenter must go on counting a pod that has no room yet, or it would consolidate that room away.
+    return _MARKS if job.under_way else (keys.SCALE_UP_DELAY,)
+
+
+def _limit(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
+    """Karpenter need not ask to evict a marked pod, so the marks must end once its eviction would be let through."""
+    node = snapshot.nodes.get(pod.node) or Node()
+    doom = last_moment(pod, node, None, config.interception)
+    paused = job.created + config.interception.deadline if waits_for_a_person(job) else None
+    reservation, since = reservation_of(job, snapshot), job.move.clock_since
+    roomless = job.under_way and not job.has_disturbed and not (reservation and reservation.node)
+    overdue = None
+    if since and roomless and not blocks(pod.namespace, snapshot):
+        overdue = since + config.interception.deadline - timedelta(seconds=job.move.seconds_used)
+    limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused, overdue)
+    return min((limit for limit in limits if limit), default=FAR_FUTURE)
+
+
+def _while_room_is_given_back(pod: Pod, snapshot: Snapshot, now: datetime) -> Plan | None:
+    """The hold or the replacement of a move that was called off takes a moment to go."""
+    jobs = (job for job in snapshot.jobs_naming(pod.key) if job.pod_uid == pod.uid and job.status.completion_time)
+    job = max(jobs, key=lambda job: job.status.completion_time or now, default=None)
+    if job is None or not marks_on(pod) or not is_scaled_down(snapshot.nodes.get(pod.node)):
+        return None
+    due, node = (job.status.completion_time or now) + _TO_GIVE_ROOM_BACK, job.status.node_name
+    reservation = snapshot.reservations.get(job.reservation_name)
+    leaving = any(
+        (job.status.pod_ref and other.uid == job.status.pod_ref.uid)
+        or (other.hold_role and other.controller and other.controller.name == job.reservation_name)
+        for other in snapshot.pods_on(node)
+    )
+    if now >= due or not (leaving or (reservation and reservation.live and reservation.maker_uid == job.uid)):
+        return None
+    return Plan(waits=[wakeups.on_room(node), wakeups.on(Reservation, job.reservation_name)], due=due)
+
+
+def _marking(pod: Pod, wanted: Collection[str], until: datetime) -> dict[str, str | None]:
+    own = {key: users_value(pod, key) for key in _MARKS}
+    written = {
+        key: f"{max(math.ceil((until - _counted_from(pod, key)).total_seconds()), 1)}s"
+        for key in wanted
+        if _lasts_until(pod, key, own[key]) < until
+    }
+    record = ScaleDownMarks(pod.uid, until, written, {key: own[key] for key in written})
+    return _changes(pod, {**own, **written, keys.SCALE_DOWN_MARKS: annotations.write(record)})
+
+
+def _lasts_until(pod: Pod, key: str, value: str | None) -> datetime:
+    """As its autoscaler reads it."""
+    if key == keys.DO_NOT_DISRUPT and value == "true":
+        return FAR_FUTURE
+    with suppress(ValueError):
+        return _counted_from(pod, key) + parse_duration(value or "")
+    return pod.created
+
+
+def _counted_from(pod: Pod, key: str) -> datetime:
+    return (pod.status.start_time if key == keys.DO_NOT_DISRUPT else None) or pod.created
+
+
+def _changes(pod: Pod, wanted: dict[str, str | None]) -> dict[str, str | None]:
+    return {key: value for key, value in wanted.items() if pod.annotations.get(key) != value}
+
+
+def _write(pod: Pod, changes: dict[str, str | None]) -> Plan:
+    return Plan([annotate(pod, changes, exact=True)] if changes else [])
+
+
+def is_guarded(node: Node) -> bool:
+    """By Berth or by somebody else, whose guard may go while Berth still needs it."""
+    return any(key in node.annotations for key in (keys.GUARDED, *_GUARDS))
+
+
+def plan_destination(name: str, snapshot: Snapshot) -> Plan:
+    """Annotations that somebody else has set are left as they are, before and after."""
+    node = snapshot.nodes.get(name)
+    if node is None:
+        return Plan()
+    ours = [key for key in _GUARDS if key in node.annotations.get(keys.GUARDED, "").split(",")]
+    changes: dict[str, str | None] = {}
+    if snapshot.jobs_bound_for(name):
+        if missing := [key for key in _GUARDS if key not in node.annotations]:
+            changes = dict.fromkeys(missing, "true")
+            changes[keys.GUARDED] = ",".join(sorted({*ours, *missing}))
+    elif keys.GUARDED in node.annotations:
+        changes = dict.fromkeys((*ours, keys.GUARDED))
+    return Plan([annotate(node, changes, exact=True)] if changes else [])

@@ -1,0 +1,137 @@
+"""The controllers that run PodMigrationJobs."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import partial
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.drain import NodeDrain
+from berth.api.job import RELEASE, PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.engine.failures import Backoff, culprit_in
+from berth.engine.loop import Controller, all_at_once, each
+from berth.engine.previews import has_a_preview, preview
+from berth.kube.cache import Cache
+from berth.model.lookups import WRITES_ACCEPTED, Preview, WriteFailure
+from berth.model.wakeups import Change
+from berth.move.autoscalers import is_guarded, plan_destination, plan_marks, plan_neighbours
+from berth.move.failures import plan_failure_condition
+from berth.move.steps.machine import plan_job
+from berth.move.steps.queued import plan_queue
+from berth.move.steps.reserving import awaiting_preview, may_change, preview_by_its_drain, spent_previews
+from berth.move.verdict.callers import waits_for_a_person
+from berth.move.verdict.eligibility import target
+from berth.move.verdict.request import makes_its_own, reservation_of
+from berth.plan.lookups import look_for_victims
+from berth.workloads.release import plan_released_pod
+
+
+def migration_controllers(config: Config) -> list[Controller]:
+    return [
+        Controller(
+            "queue",
+            lambda _, snapshot, now: plan_queue(snapshot, now, config),
+            all_at_once(PodMigrationJob, Reservation),
+        ),
+        # Several workers, because an eviction can take the API server ten seconds.
+        Controller(
+            "jobs",
+            partial(plan_job, config=config),
+            each(PodMigrationJob),
+            workers=4,
+            double_check=partial(_look_afresh, config, Backoff()),
+            kind=PodMigrationJob,
+        ),
+        Controller(
+            "released-pods",
+            lambda key, snapshot, _: plan_released_pod(key, snapshot),
+            each(Pod, lambda pod: pod.release),
+        ),
+        Controller("destinations", lambda node, snapshot, _: plan_destination(node, snapshot), _destinations),
+        Controller("scale-down-marks", partial(plan_marks, config=config), _moved_or_marked),
+        Controller("scale-down-neighbours", partial(plan_neighbours, config=config), _sources),
+    ]
+
+
+def _moved_or_marked(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, PodMigrationJob) and change.alters(_stage_of):
+            yield obj.spec.pod_ref.key
+        elif isinstance(obj, Pod) and keys.SCALE_DOWN_MARKS in obj.annotations:
+            yield obj.key
+
+
+def _sources(change: Change) -> list[str]:
+    started = change.kind is PodMigrationJob and change.alters(_stage_of)
+    return [job.from_node for job in change.versions if job.under_way] if started else []
+
+
+def _stage_of(job: PodMigrationJob) -> object:
+    return job.under_way, job.ended, waits_for_a_person(job), job.move.mode, job.annotations.get(keys.LAST_MOMENT)
+
+
+def _destinations(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, PodMigrationJob) and obj.status.node_name and change.alters(_bound_for):
+            yield obj.status.node_name
+        elif isinstance(obj, Node) and is_guarded(obj):
+            yield obj.name
+
+
+def _bound_for(job: PodMigrationJob) -> object:
+    return job.under_way and job.status.node_name
+
+
+def _look_afresh(config: Config, backoff: Backoff, name: str, cache: Cache) -> None:
+    _confirm(name, cache)
+    look_for_victims(name, cache, config)
+    with cache.reading() as snapshot:
+        job, now = snapshot.jobs.get(name), datetime.now(UTC)
+        pod = awaiting_preview(job, snapshot, now) if job else None
+        if job and pod and (earlier := preview_by_its_drain(job, pod, snapshot, now)):
+            cache.note(earlier)
+            pod = awaiting_preview(job, snapshot, now)  # Its template may have changed since.
+        spent = spent_previews(snapshot) if job is None or job.ended else []
+        known = snapshot.preview_of(pod) if pod else None
+    for old in spent:
+        cache.forget(old)
+    if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and backoff.wait(Preview, job.uid)):
+        cache.note(fresh := preview(cache.client.retrying(0), pod, job.uid))
+        if may_change(fresh):
+            backoff.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
+        else:
+            backoff.succeeded(Preview, job.uid)
+
+
+def _confirm(name: str, cache: Cache) -> None:
+    """A job must not fail for want of something that was created with it, nor forget a write whose reply was lost."""
+    with cache.reading() as snapshot:
+        job = snapshot.jobs.get(name)
+        if job is None or job.status.completion_time or job.problem:
+            return
+        pod_unseen = not job.under_way and target(job, snapshot) is None
+        eviction_unseen = job.move.attempt_time and not job.move.evict_time
+        pod, noted = snapshot.pod_of(job), job.condition(RELEASE).status == "True"
+        release_unseen = job.move.release_time and pod and not pod.released and not (noted and pod.release)
+        successor = job.status.pod_ref if job.status.pod_ref and not snapshot.pod(job.status.pod_ref) else None
+        reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
+    if pod_unseen or eviction_unseen or release_unseen:
+        cache.refresh(Pod, job.spec.pod_ref.key)
+    if successor:
+        cache.refresh(Pod, successor.key)
+    if reservation_unseen:
+        cache.refresh(Reservation, job.reservation_name)
+
+
+def _concerned(change: Change) -> Iterator[str]:
+    for obj in change.versions:
+        if isinstance(obj, WriteFailure):
+            yield from obj.waiting
+        elif isinstance(obj, PodMigrationJob | Reservation | NodeDrain):
+            yield from (obj.uid for condition in obj.status.conditions if condition.type == WRITES_ACCEPTED)
+
+
+WRITE_FAILURES = Controller("setbacks", plan_failure_condition, _concerned)

@@ -1,0 +1,1 @@
+"""A job's steps, one file for each. Start with `machine`."""

@@ -1,0 +1,227 @@
+"""Evicting: the last checks, the record of intent, and the eviction."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import MigrationConfig
+from berth.api.eviction import EvictionOptions, EvictionOutcome, EvictionPolicy, EvictionResult
+from berth.api.job import EVICTION, RESERVATION_BOUND, SURGE, PodMigrationJob
+from berth.api.meta import Object, Reference
+from berth.api.pod import Pod
+from berth.api.podspec import effective_limits
+from berth.api.reservation import Reservation
+from berth.fit.topology import own_node_rules
+from berth.model import wakeups
+from berth.model.lookups import Preview
+from berth.model.plan import Action, Confirm, Plan, annotate, locking
+from berth.model.snapshot import Snapshot
+from berth.move.steps.report import Report
+from berth.move.verdict.eligibility import policy_for
+from berth.move.verdict.obstacle import Obstacle
+from berth.reserve.ledger import Ledger
+from berth.reserve.offers import newcomers
+from berth.reserve.standin import gets_no_gate, would_preempt
+from berth.workloads.protections import counts_while_it_stops
+from berth.workloads.replacement import as_recreated, replacement_of
+
+_FIRST_RETRY = timedelta(seconds=1)
+_LONGEST_RETRY = timedelta(seconds=10)
+_ONE_WORD = re.compile(r"[A-Za-z][\w-]{0,62}", re.ASCII)
+_TRIES_AGAINST_A_BUDGET = 3
+_DESPITE_A_BUDGET = timedelta(minutes=5)
+_RECHECK = timedelta(seconds=2)
+
+_LOCK = "keepers that stand aside"
+# The keeper is only nominated, but keeps its priority: the room is handed over as usual.
+_FOR_NOBODY = keys.SYSTEM_CRITICAL_PRIORITY
+
+
+@dataclass(frozen=True)
+class Verify(Action):
+    """Asks the API server, and not the cache, whether the holds stand and the webhook is being called."""
+
+    reservation: Reservation
+    holds: Sequence[Pod]
+    otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
+    """Takes the place of the rest of the plan."""
+    pod: Pod | None = None
+    job_uid: str = ""
+    relied_on: Preview | None = None
+    second_copy: bool = False
+    gated: bool = True
+
+    def agrees_with(self, fresh: Preview) -> bool:
+        """Whether the verdict that rested on the earlier preview still stands."""
+        return self.relied_on is not None and _gist(self.relied_on) == _gist(fresh)
+
+
+def _gist(preview: Preview) -> object:
+    """What a verdict reads of it. A webhook may give each pod a label or an annotation of its own."""
+    new = preview.replacement
+    needs = replacement_of(new).spec, effective_limits(new.spec), new.node, new.spec.resource_claims
+    objections = (*map(bool, (preview.refusal, preview.over_quota, preview.unwritable)), preview.admitted)
+    return needs, new.ignores_reservations, objections
+
+
+@dataclass(frozen=True)
+class Evict(Action):
+    job: PodMigrationJob
+    pod: Pod
+    options: EvictionOptions
+    budget: Obstacle | None = None
+    """What the verdict expects. The API server has the last word on an eviction, so it is asked all the same."""
+
+
+def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Snapshot) -> Plan:
+    """The plan, but only if the room can be handed over. `report` must not yet hold the plan's intent."""
+
+    def otherwise(why: str) -> list[Action]:
+        return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
+
+    job, pod = report.job, snapshot.pod_of(report.job)
+    check = Verify(
+        reservation,
+        Ledger.of(reservation, snapshot).standing_by,
+        otherwise,
+        pod,
+        job.uid,
+        relied_on=snapshot.preview_of(pod) if pod else None,
+        second_copy=job.move.mode == SURGE,
+        gated=not gets_no_gate(job.move.pod.namespace, snapshot),
+    )
+    destination = snapshot.nodes.get(reservation.node)
+    return Plan([check, *([Confirm(destination)] if destination else [])], due=report.now + _RECHECK) + plan
+
+
+def next_attempt(job: PodMigrationJob) -> datetime | None:
+    move = job.move
+    pause = min(_FIRST_RETRY * 2 ** min(move.attempts - 1, 10), _LONGEST_RETRY)
+    return move.attempt_time + pause if move.attempt_time else None
+
+
+def attempt_eviction(
+    report: Report,
+    pod: Pod,
+    config: MigrationConfig,
+    relied_on: Sequence[Object] = (),
+    budget: Obstacle | None = None,
+) -> Plan:
+    """`relied_on` are the pods and the node that make the eviction safe."""
+    job, options = report.job, options_for(report.job, pod, config)
+    if (
+        options.policy is EvictionPolicy.SOFT_EVICTION
+        and job.move.attempt_time
+        and keys.SOFT_EVICTION in pod.annotations
+    ):
+        return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
+    due = next_attempt(job)
+    if budget and job.move.attempt_time and job.move.attempts >= _TRIES_AGAINST_A_BUDGET:
+        # The API server has borne the verdict out, and a change of the budget wakes the job.
+        due = job.move.attempt_time + _DESPITE_A_BUDGET
+        report.waiting(EVICTION, budget.reason, budget.message, warning=True)
+    if due and report.now < due:
+        return report.plan(due=due) + Plan(waits=budget.waits if budget else ())
+    unready = not pod.ready and (job.move.unready or not job.move.release_time)
+    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
+    # After an attempt, every pass begins by reading the pod, in case the reply was lost.
+    unread = relied_on if job.move.attempt_time and not job.move.evict_time else (pod, *relied_on)
+    return Plan([*map(Confirm, unread)]) + report.plan(Evict(job, pod, options, budget))
+
+
+def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
+    policy = policy_for(job, pod, config)
+    reason, trigger = job.annotations.get(keys.EVICT_REASON, ""), job.annotations.get(keys.EVICT_TRIGGER, "")
+    word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
+    detail = "" if reason == word else reason
+    return EvictionOptions(f"PodMigrationJob {job.name}", word, detail, policy, False, job.spec.delete_options or {})
+
+
+def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
+    """A soft eviction must not outlast the room that was held for it."""
+    asked = pod and pod.active and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations
+    return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []
+
+
+def after_attempt(
+    job: PodMigrationJob, outcome: EvictionOutcome, now: datetime, budget: Obstacle | None = None
+) -> Plan:
+    """Only refusals are reported here. That a pod has left is read off the pod, so a lost reply loses nothing."""
+    if outcome.pod_is_leaving:
+        return Plan()
+    foreseen = outcome.result in (EvictionResult.BLOCKED_BY_BUDGET, EvictionResult.SEVERAL_BUDGETS)
+    message = budget.message if budget and foreseen else outcome.message
+    report = Report(job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
+    return report.remember(refused_for_good=not outcome.may_pass).plan()
+
+
+def note_eviction(report: Report, pod: Pod | None) -> None:
+    key = report.job.move.pod.key
+    if not report.status.move.evict_time:
+        report.remember(evict_time=report.now).waiting(EVICTION, "Evicting", f"Pod {key} is evicted, and is stopping")
+    if pod is None:
+        report.reached(EVICTION, f"Pod {key} is gone", reason="EvictComplete")
+
+
+def needs_its_keeper_aside(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    """Any other replacement waits for its claim, or finds room of its own."""
+    if job.move.reservation and counts_while_it_stops(pod, snapshot.nodes.get(pod.node)):
+        return True  # Karpenter does not count a nominee, so it finds that room free and adds no node.
+    ungated = bool(job.move.reservation and gets_no_gate(pod.namespace, snapshot))
+    return ungated and (job.move.aside_for is not None or would_preempt(as_recreated(pod, snapshot), snapshot))
+
+
+def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot) -> Plan | None:
+    """The next step, or None once the room is open to the replacement. One at a time, or they could swap rooms."""
+    retry = next_attempt(report.job)
+    if retry and report.now < retry and report.job.condition(EVICTION).reason == "FailedEvict":
+        return report.remember(aside_for=None).plan(due=retry)
+    gated = not gets_no_gate(pod.namespace, snapshot)
+    if report.job.move.aside_for is None and gated:
+        return report.remember(aside_for=_FOR_NOBODY).plan()
+    if report.job.move.aside_for is None:
+        if other := next(filter(_has_room_open, snapshot.jobs_under_way()), None):
+            message = f"Waiting for job {other.name}, whose replacement gets no gate either"
+            return report.waiting(EVICTION, "WaitForUngatedMove", message).plan() + Plan(
+                waits=[wakeups.on_job(other.uid)]
+            )
+        return report.remember(aside_for=as_recreated(pod, snapshot).spec.priority).plan() + locking(_LOCK)
+    holds = [hold for hold in Ledger.of(room, snapshot).holds if not hold.finished]
+    if holds and all(hold.stands_aside and hold.status.nominated_node_name for hold in holds):
+        return None
+    opening = f"Opening the room on node {room.node} to a replacement without a gate"
+    showing = f"Keeping the room on node {room.node} by nomination, so that Karpenter adds no node for the pod"
+    report.headline(EVICTION, "StandingAside", showing if gated else opening)
+    return report.plan() + Plan(waits=[wakeups.on_members(room.uid)])
+
+
+def _has_room_open(job: PodMigrationJob) -> bool:
+    return job.move.aside_for not in (None, _FOR_NOBODY) and job.condition(RESERVATION_BOUND).status != "True"
+
+
+def placed_successor(
+    job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot, *, settled: bool
+) -> Reference | None:
+    """The replacement, once the scheduler has put it on any node that the job allows."""
+    move = job.move
+    if move.aside_for is None and not gets_no_gate(move.pod.namespace, snapshot):
+        return None
+    siblings = [pod for pod in snapshot.children(move.controller.uid) if pod.active and not pod.released]
+    new = newcomers(job, snapshot)
+    # Creation times have whole seconds, so a sibling can pass for new. The count shows that the real one is there.
+    controller = snapshot.workload(move.pod.namespace, move.controller)
+    wanted = controller.spec.replicas if controller else None
+    if not new or not all(pod.node for pod in new) or not (settled or len(siblings) >= (wanted or 0)):
+        return None
+    pod = max(new, key=_newest)
+    node, rules = snapshot.nodes.get(pod.node), own_node_rules(reservation.template_pod)
+    allowed = node and (rules is None or rules.matches(node.name, node.labels))
+    if job.drain_uid:  # A drain's plan names a node only so that each pod has room. It wants the pod off its own.
+        allowed = allowed or (node and not snapshot.drains_cordoning(node.name))
+    return pod.reference if allowed and (job.may_return or pod.node != move.source_node) else None
+
+
+def _newest(pod: Pod) -> tuple[datetime, bool]:
+    return pod.created, not pod.ready

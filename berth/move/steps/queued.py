@@ -1,0 +1,148 @@
+"""Starting jobs. One loop decides for all of them, charging each start against the limits before the next."""
+
+from datetime import datetime
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, MoveStatus, PodMigrationJob
+from berth.api.meta import Json, Reference, oldest_first
+from berth.api.pod import Pod
+from berth.model import wakeups
+from berth.model.plan import Patch, Plan, independently, write_status
+from berth.model.snapshot import Snapshot
+from berth.move.steps.report import Report, blocked_by, reason_to_stop, run_clock, stop_clock
+from berth.move.steps.reserving import naming, without_room_since
+from berth.move.verdict.eligibility import target
+from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, MoveInFlight, idle_from, may_yield
+from berth.move.verdict.obstacle import Obstacle
+from berth.workloads.pods import left_without_a_pod, workload_of
+from berth.workloads.protections import importance
+
+
+def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    flights = {job.uid: MoveInFlight.of(job) for job in snapshot.jobs_under_way()}
+    # A job that waits for its victims to move must not keep them from moving.
+    preempting = {job.uid for job in snapshot.jobs_under_way() if job.move.preemption_node and not job.move.intent_time}
+    stuck = sorted(filter(may_yield, snapshot.jobs_under_way()), key=oldest_first)
+    # A slot can come free by time alone, and room can turn up for a job that another would yield to.
+    moments = [since for job in snapshot.jobs_under_way() if (since := idle_from(job)) and since > now]
+    look_again = min([*moments, *([now + PATIENCE] if stuck else [])], default=None)
+    starts, notes, endings, full = Plan(), [], [], None
+    for job, pod in _in_order(snapshot, now, config):
+        if any(flight.pod.uid == pod.uid for flight in flights.values()):
+            continue  # The pod has another job, which may have started in this very pass. This one will be refused.
+        counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
+        # Once the cluster's total is reached, each further job would be judged only to hear the same.
+        alike = not (job.parent_uid or job.gang)
+        verdict = full if full and alike else judge(job, pod, snapshot, now, config, beside=list(counted.values()))
+        full = verdict if alike and not stuck and verdict.limit and verdict.limit.reason == TOTAL_LIMIT else full
+        if verdict.refusal:
+            endings.append(Report(job, now).finish(blocked_by(verdict.refusal)))
+            continue
+        # Any other obstacle is the job's to wait for, with its TTL running: room may come only once it is asked for.
+        blocked = (pause := _pause_for(job, snapshot)) or verdict.limit
+        if blocked and not pause and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):
+            yielder, verdict = turn
+            why = f"Found no room, so gave its turn to job {job.name}: {yielder.status.message}"
+            starts += back_to_the_queue(yielder, "Yielded", why, now)
+            stuck.remove(yielder)
+            del flights[yielder.uid]
+        elif blocked:
+            report = stop_clock(Report(job, now)).set(phase=PENDING).remember(pod=pod.reference)
+            report.headline("Queued", blocked.reason, blocked.message)
+            notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
+            continue
+        flights[job.uid] = MoveInFlight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
+        starts += _start(flights[job.uid], pod, snapshot, now)
+    pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
+    write_failures = (wakeups.on_write_failures_of(job.uid) for job in snapshot.jobs_not_started())
+    return Plan.of(starts, *notes, *endings, Plan(waits=[wakeups.on_pause(), *pods, *write_failures]))
+
+
+def _pause_for(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle | None:
+    if (drain := snapshot.drain_by_uid(job.drain_uid)) and drain.spec.paused:
+        return Obstacle("Paused", f"Paused with NodeDrain {drain.name}", waits=[wakeups.on_halt_of(drain.uid)])
+    return Obstacle("Paused", "Paused by `berth pause`") if snapshot.paused else None
+
+
+def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[PodMigrationJob, Pod]]:
+    """The jobs that could start. Those that have yielded, or cannot be written to, go last; then by importance."""
+    ready = [
+        (job, pod)
+        for job in snapshot.jobs_not_started()
+        if (pod := target(job, snapshot))
+        and not job.spec.paused
+        and not reason_to_stop(job, now, config.migration, snapshot.drain_by_uid(job.drain_uid))
+        and not is_clearing_up(job, pod, snapshot)
+    ]
+
+    def rank(job: PodMigrationJob, pod: Pod) -> tuple[object, ...]:
+        return bool(snapshot.write_failures_of(job.uid)), job.move.yields, *importance(pod), oldest_first(job)
+
+    return sorted(ready, key=lambda entry: rank(*entry))
+
+
+def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    """After an earlier turn. It would take its Reservation's deletion for a loss, and a released pod for a bare one."""
+    return bool(job.move.yields and (pod.release or snapshot.reservations.get(job.reservation_name)))
+
+
+def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
+    job = move.job
+    report = Report(job, now).set(phase=RUNNING).headline("", "", "")
+    run_clock(report).remember(
+        pod=pod.reference,
+        source_node=pod.node,
+        controller=pod.controller or Reference(),
+        workload=move.workload,
+        reservation="" if move.mode == EVICT_DIRECTLY else job.reservation_name,
+        grace_seconds=pod.spec.termination_grace_period_seconds,
+        start_time=now,
+    )
+    return Plan(independently(*_take_charge(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))
+
+
+def set_mode(report: Report, mode: str, pod: Pod, snapshot: Snapshot) -> Report:
+    left = left_without_a_pod(pod, snapshot, surge=mode == SURGE)
+    if left and left.uid:
+        last = f"Pod {pod.key} is the last Ready pod of {left.kind} {left.name}"
+        report.announce("LastReadyPod", f"{last}, which will be down until another takes its place", warning=True)
+    return report.remember(mode=mode, gap=left is not None)
+
+
+def _take_charge(job: PodMigrationJob, mode: str) -> list[Patch]:
+    """Only once: if the status that follows is refused, each pass would repeat it."""
+    unnamed = job.terse and mode != EVICT_DIRECTLY and not job.spec.reservation_options.reservation_ref
+    if keys.FINALIZER in job.metadata.finalizers and not unnamed:
+        return []
+    metadata: Json = {"finalizers": list(dict.fromkeys((*job.metadata.finalizers, keys.FINALIZER)))}
+    if job.labels.get(keys.ORIGIN) in (keys.FROM_DRAIN, keys.FROM_REBALANCE, keys.FROM_EVICTION):
+        # Nobody applies such a job, and the API server spends less on each write once it tracks no field's owner.
+        metadata["managedFields"] = [{}]
+    return [Patch(job, {"metadata": metadata} | (naming(job.reservation_name) if unnamed else {}), exact=True)]
+
+
+def _turn_of(
+    job: PodMigrationJob,
+    pod: Pod,
+    stuck: list[PodMigrationJob],
+    flights: dict[str, MoveInFlight],
+    snapshot: Snapshot,
+    now: datetime,
+    config: Config,
+) -> tuple[PodMigrationJob, Verdict] | None:
+    """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
+    for other in (other for other in stuck if now >= (without_room_since(other) or now) + PATIENCE):
+        rest = [flight for uid, flight in flights.items() if uid != other.uid]
+        verdict = judge(job, pod, snapshot, now, config, beside=rest, among=snapshot.nodes, or_spare=True)
+        if not verdict.limit:
+            return None if verdict.obstacle else (other, verdict)
+    return None
+
+
+def back_to_the_queue(job: PodMigrationJob, reason: str, message: str, now: datetime) -> Plan:
+    """Its Reservation goes, and it makes a new one on its next turn. Its TTL runs until it is ready for that."""
+    used = stop_clock(Report(job, now)).status.move.seconds_used
+    move = MoveStatus(pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1)
+    return Plan(write_status(job, JobStatus(PENDING, "Queued", reason, message, move=move)))

@@ -1,0 +1,280 @@
+"""Replacing: following the replacement into the reserved room, and measuring the gap in service."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import MigrationConfig
+from berth.api.core import Service
+from berth.api.job import BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, RESERVATION_BOUND, SURGE, PodMigrationJob
+from berth.api.meta import Json, Reference, find_condition, object_key
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.times import format_duration, later
+from berth.model.plan import Create, Plan
+from berth.model.snapshot import Snapshot
+from berth.move.steps.evicting import placed_successor
+from berth.move.steps.report import Ending, Report, aborted, failure, success
+from berth.move.steps.reserving import follow_placement
+from berth.move.verdict.destination import Search, death_of, stale_lease_of
+from berth.move.verdict.limits import REPLACEMENT_FAILING
+from berth.move.verdict.request import job_for, reservation_of
+from berth.reserve.offers import STUCK_AFTER, newcomers, succeeds
+from berth.workloads.deployment import never_overlaps
+from berth.workloads.kinds import makes_no_more_pods
+from berth.workloads.pods import available_from, is_available, pods_in, ready_pods_of, services_of
+
+REPLACEMENT_GATED = "ReplacementGated"
+
+# Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
+SETTLE = timedelta(seconds=3)
+_TO_BE_BOUND = timedelta(seconds=15)
+_FOR_A_FAILOVER = timedelta(seconds=30)
+
+DESTINATION_LOST = "DestinationLost"
+
+_TRIGGER = "Rescue"
+
+SERVICE_DOWN = "ServiceDown"
+
+_PROMPT = timedelta(seconds=2)
+
+
+def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
+    job, move = report.job, report.status.move
+    found = follow_successor(report, move.evict_time or report.now, snapshot)
+    if isinstance(found, Ending):
+        return report.finish(found)
+    if found is None:
+        # The pod is gone, so giving the room up now would strand its replacement.
+        bound = later((move.evict_time or report.now) + config.successor_timeout, move.grace_seconds)
+        if stop and report.now >= bound:
+            waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
+            return report.finish(stop._replace(message=f"{stop.message}; {waited}"))
+        settled = (move.evict_time or report.now) + SETTLE
+        return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
+    if dead := "" if found.finished else death_of(found.node, snapshot):
+        return move_on(report, found, dead, stop, snapshot)
+    # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
+    old = snapshot.pod_of(job)
+    overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
+    available = (move.unready or is_available(found, snapshot, report.now)) and not stale_lease_of(found.node, snapshot)
+    if found.status.phase == "Succeeded":
+        return report.finish(success(f"Pod {found.key} has run to its end on node {found.node}"))
+    if available and (stop or report.now >= overdue):
+        return _complete_once_served(report, found, stop, snapshot)
+    if stop:
+        return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
+    due = overdue if available else available_from(found, snapshot)
+    return report.plan(due=due if due and due > report.now else None)
+
+
+def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    """One that has counted on free room lasts until that is taken, so that no later move counts on it too."""
+    job = report.job
+    if old:
+        return report.finish(stop) if stop else report.plan()
+    gone_at = find_condition(report.status.conditions, EVICTION).last_transition_time or report.now
+    new = newcomers(job, snapshot)
+    if job.checks_replacement and not (new and all(pod.node for pod in new)):
+        if not stop and report.now < (due := gone_at + _TO_BE_BOUND):
+            return report.plan(due=due)
+        if stranded := next((pod for pod in new if pod.unschedulable_message), None):
+            message = f"The replacement {stranded.key} has no node: {stranded.unschedulable_message}"
+            return report.set(pod_ref=stranded.reference).finish(failure("Timeout", message))
+    return report.finish(success(f"Pod {job.move.pod.key} is evicted"))
+
+
+def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    """A Service that selects by role has a pod again only once the application has failed over."""
+    service = empty_service(report.job, snapshot) if report.status.move.down_since else None
+    ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
+    if service and not stop and report.now < (due := ready_at + _FOR_A_FAILOVER):
+        message = f"Waiting for Service {service.key} to have a Ready pod again"
+        return report.waiting(POD_BOUND_RESERVATION, "WaitForService", message).plan(due=due)
+    if service:
+        message = f"Pod {successor.key} is Ready on node {successor.node}, but Service {service.key} has no Ready pod"
+        return report.finish(failure(SERVICE_DOWN, message))
+    return complete(report, successor)
+
+
+def complete(report: Report, successor: Pod) -> Plan:
+    message = f"Pod {successor.key} is Ready on node {successor.node}"
+    if not successor.ready:
+        message = f"Pod {successor.key} is on node {successor.node}. Like its predecessor, it is not Ready"
+    return report.reached(POD_BOUND_RESERVATION, message, event=None).finish(success(message))
+
+
+def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod | Ending | None:
+    """The replacement once it is bound in the reserved room, or why it never will be, or None while it may be."""
+    job = report.job
+    reservation = reservation_of(job, snapshot)
+    bound = job.condition(RESERVATION_BOUND).status == "True"
+    reference = job.status.pod_ref if bound else reservation and _new_owner(job, reservation, snapshot)
+    if reservation and not reference:
+        reference = placed_successor(job, reservation, snapshot, settled=report.now >= since + SETTLE)
+    if not reference:
+        return _while_unbound(report, reservation, since, snapshot)
+    report.set(pod_ref=reference)
+    pod = snapshot.pod(reference)
+    if pod is None or pod.terminating or pod.status.phase == "Failed":
+        detail = f": {why}" if pod and (why := pod.status.reason or pod.trouble) else ""
+        return failure("ReplacementVanished", f"The replacement {reference.key} has failed or is gone{detail}")
+    report.set(node_name=pod.node)
+    report.reached(RESERVATION_BOUND, f"Pod {pod.key} is bound to node {pod.node}", event=POD_BOUND_RESERVATION)
+    if is_available(pod, snapshot, report.now):
+        report.reached(BOUND_POD_READY, f"Pod {pod.key} is Ready")
+    else:
+        goal = "stay Ready for minReadySeconds" if pod.ready else "be Ready"
+        reason, detail = (REPLACEMENT_FAILING, f": {pod.trouble}") if pod.trouble else ("WaitForBoundPodReady", "")
+        report.waiting(BOUND_POD_READY, reason, f"Waiting for pod {pod.key} to {goal}{detail}", warning=bool(detail))
+    return pod
+
+
+def _new_owner(job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> Reference | None:
+    owners = reservation.status.current_owners
+    if not reservation.spec.allocate_once:
+        new = {pod.uid for pod in snapshot.allocated_pods(reservation.uid) if succeeds(pod, job, snapshot)}
+        owners = tuple(owner for owner in owners if owner.uid in new)
+    return owners[0] if owners else None
+
+
+def _while_unbound(
+    report: Report, reservation: Reservation | None, since: datetime, snapshot: Snapshot
+) -> Ending | None:
+    job = report.job
+    if reservation is None or reservation.ended:
+        reason, state = ("ReservationExpired", "ended") if reservation else ("MissingReservation", "was deleted")
+        return failure(reason, f"Reservation {job.reservation_name} {state} before the replacement was bound")
+    follow_placement(report, reservation, snapshot)
+    siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
+    new = [pod for pod in siblings if succeeds(pod, job, snapshot)]
+    coming = [pod for pod in new if not pod.node or (pod.allocation and pod.allocation.reservation == reservation.uid)]
+    if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
+        return ending
+    if stranded := next((pod for pod in coming if _cannot_be_allocated(pod, snapshot)), None):
+        report.remember(aside_for=stranded.spec.priority)
+    if gated := next((pod for pod in coming if pod.other_gates), None):
+        message = f"Waiting for somebody else to lift the gate {gated.other_gates[0]} of the replacement {gated.key}"
+        if job.move.mode == SURGE:
+            message += ". If a queue has no quota for a second copy, mode ReservationFirst needs none"
+        report.waiting(POD_BOUND_RESERVATION, REPLACEMENT_GATED, message)
+        return None
+    causes = (pod.waiting.reason if pod.waiting else pod.unschedulable_message or pod.unheard for pod in coming)
+    detail = next((f": {why}" for why in causes if why), "")
+    report.waiting(POD_BOUND_RESERVATION, "WaitForPodBindReservation", f"Waiting for the replacement{detail}")
+    return None
+
+
+def _cannot_be_allocated(pod: Pod, snapshot: Snapshot) -> bool:
+    """It has been let go for want of a write, so its room must be opened to it as to a pod that gets no gate."""
+    return pod.unscheduled and not pod.gated and not pod.allocation and bool(snapshot.write_failures_of(pod.uid))
+
+
+def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:
+    move = report.job.move
+    controller = snapshot.workload(move.pod.namespace, move.controller)
+    wanted = controller.spec.replicas if controller else 0 if snapshot.has_kind_of(move.controller) else None
+    elsewhere = next((pod for pod in new if not _moved_by_another_job(pod, snapshot)), None)
+    full = wanted is not None and len(siblings) >= wanted
+    if elsewhere and (full or wanted is None or move.controller.kind == "StatefulSet"):
+        report.set(pod_ref=elsewhere.reference)
+        message = f"The replacement {elsewhere.key} was bound to node {elsewhere.node} without the reserved room"
+        return failure("ReplacementElsewhere", message)
+    if full:
+        return failure("NoReplacement", f"{move.controller.kind} {move.controller.name} wants no more pods")
+    if controller and (why := makes_no_more_pods(controller)):
+        return failure("NoReplacement", why)
+    return None
+
+
+def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
+    reservation = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
+    return reservation is not None and bool(reservation.maker_uid)
+
+
+def move_on(report: Report, replacement: Pod, dead: str, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    job, message = report.job, f"The replacement {replacement.key} has lost its node: {dead}"
+    if stop:
+        return report.finish(stop._replace(message=f"{stop.message}. {message}"))
+    if why := _no_rescue(job, replacement, snapshot):
+        return report.finish(failure(DESTINATION_LOST, f"{message}. It stays there, as {why}"))
+    name = f"rescue-{job.uid}"
+    creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, _job(job, replacement, name), lambda _: ())]
+    return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it on"))
+
+
+def needless(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | None:
+    """Nobody has asked for a rescue, so it must not evict a pod whose node has come back."""
+    back = job.annotations.get(keys.EVICT_TRIGGER) == _TRIGGER and not death_of(pod.node, snapshot)
+    return aborted(f"Node {pod.node} is back, so pod {pod.key} stays") if back else None
+
+
+def _no_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
+    at_once = job.move.controller.kind in ("ReplicaSet", "ReplicationController")
+    if not at_once or never_overlaps(job.move.workload, snapshot):
+        return "a second copy must not start until that node has confirmed its end, or has been removed"
+    return "" if Search(pod, snapshot, job).allows_any(snapshot.nodes) else "the job allows no other node"
+
+
+def _job(job: PodMigrationJob, pod: Pod, name: str) -> Json:
+    """With the same policy, waivers and choice of nodes."""
+    template = job.spec.reservation_options.template
+    options = {"template": {"spec": template.spec}} if template and "template" in template.spec else None
+    spec = {"mode": job.spec.mode or None, "deleteOptions": job.spec.delete_options, "reservationOptions": options}
+    waivers = {key: job.annotations[key] for key in (keys.WAIVE, keys.EVICT_ANYWAY) if key in job.annotations}
+    manifest = job_for(pod, "rescue", spec, waivers | {keys.EVICT_TRIGGER: _TRIGGER}, name=name)
+    manifest["metadata"]["labels"] |= {
+        key: job.labels[key] for key in (keys.ORIGIN, keys.EVICT_POLICY) if key in job.labels
+    }
+    return manifest
+
+
+def observe_gap(report: Report, snapshot: Snapshot) -> None:
+    """Call it before the eviction is noted."""
+    move, old = report.status.move, snapshot.pod_of(report.job)
+    gone = old is None or old.terminating
+    if not (move.intent_time and (gone or (old and old.released))) or move.unready:
+        return
+    since = serving_since(report.job, snapshot, report.now)
+    if since is None and move.down_since is None:
+        report.remember(down_since=(move.attempt_time if gone and not move.evict_time else None) or report.now)
+    elif since and move.down_since:
+        down = max((since - move.down_since).total_seconds(), 0)
+        report.remember(down_since=None, seconds_down=round(move.seconds_down + down, 1))
+
+
+def note_services(report: Report, pod: Pod, snapshot: Snapshot) -> None:
+    """The pod's labels are gone with it."""
+    if pod.ready:
+        report.remember(services=tuple(service.name for service in services_of(pod, snapshot)))
+
+
+def empty_service(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
+    """One that had the pod, and has no Ready pod now."""
+    return next((each for each in _services(job, snapshot) if not any(ready_pods_of(each, snapshot))), None)
+
+
+def serving_since(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> datetime | None:
+    """Since when the workload and each of the pod's Services have had a Ready pod."""
+    own = [pod for pod in (*pods_in(job.move.workload, snapshot), snapshot.pod_of(job)) if pod and pod.ready]
+    if not own or empty_service(job, snapshot):
+        return None
+    since = _first_ready(own, now)
+    if down_since := job.move.down_since:
+        moments = (_first_ready(ready_pods_of(service, snapshot), now) for service in _services(job, snapshot))
+        since = max([since, *moments])
+        # All were Ready before the gap, so a change of labels has ended it, as in a failover. That leaves no time.
+        return now if job.move.services and since <= down_since else since
+    return since
+
+
+def _services(job: PodMigrationJob, snapshot: Snapshot) -> list[Service]:
+    keys = (object_key(job.move.pod.namespace, name) for name in job.move.services if snapshot.has(Service))
+    return [service for key in keys if (service := snapshot[Service].get(key))]
+
+
+def _first_ready(pods: Iterable[Pod], now: datetime) -> datetime:
+    """A kubelet's time has whole seconds and its own clock, so it counts only for what Berth comes to see late."""
+    first = min(find_condition(pod.status.dated_conditions(), "Ready").last_transition_time or now for pod in pods)
+    return first if first < now - _PROMPT else now

@@ -1,0 +1,173 @@
+"""A job's next status and events, its TTL, and the ways in which it ends."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.config import MigrationConfig
+from berth.api.drain import NodeDrain
+from berth.api.job import ABORTED, EVICTION, FAILED, SUCCEEDED, JobStatus, PodMigrationJob
+from berth.api.meta import find_condition
+from berth.api.pod import Pod
+from berth.api.times import format_duration, parse_duration, whole_second
+from berth.model.lookups import OPENING, WRITE_REFUSED, WRITES_ACCEPTED
+from berth.model.plan import Action, CountJob, Plan, RecordEvent, is_news, with_condition, write_status
+from berth.move.verdict.obstacle import FORBIDDEN, Obstacle
+
+COMPLETE = "Complete"
+
+_LONGEST_CAUSE = 200
+
+
+class Ending(NamedTuple):
+    phase: str
+    reason: str
+    message: str
+
+
+def failure(reason: str, message: str) -> Ending:
+    return Ending(FAILED, reason, message)
+
+
+def forbidden(message: str) -> Ending:
+    return failure(FORBIDDEN, message)
+
+
+def aborted(message: str) -> Ending:
+    return Ending(ABORTED, ABORTED, message)
+
+
+def success(message: str) -> Ending:
+    return Ending(SUCCEEDED, COMPLETE, message)
+
+
+def blocked_by(obstacle: Obstacle) -> Ending:
+    return failure(obstacle.reason, obstacle.message)
+
+
+class Report:
+    """Collects one pass's findings, so that they take one write."""
+
+    def __init__(self, job: PodMigrationJob, now: datetime) -> None:
+        self.job = job
+        self.now = now
+        self.status = job.status
+        self._afterwards: tuple[Action, ...] = ()
+
+    def set(self, **fields: Any) -> Self:
+        self.status = replace(self.status, **fields)
+        return self
+
+    def remember(self, **fields: Any) -> Self:
+        return self.set(move=replace(self.status.move, **fields))
+
+    def reached(self, type_: str, message: str, *, reason: str = "", event: str | None = "") -> Self:
+        """The event is named after the reason or the type, unless `event` gives another name or is None."""
+        return self._note(
+            type_, True, reason, message, "" if event is None else event or reason or type_, warning=False
+        )
+
+    def waiting(self, type_: str, reason: str, message: str, *, warning: bool = False) -> Self:
+        return self._note(type_, False, reason, message, reason, warning=warning)
+
+    def _note(self, type_: str, holds: bool, reason: str, message: str, event: str, *, warning: bool) -> Self:
+        old = find_condition(self.status.conditions, type_)
+        conditions = with_condition(self.status.conditions, type_, holds, reason, message, self.now)
+        if event and (old.status, old.reason) != (str(holds), reason) and (warning or not self.job.terse):
+            self.announce(event, message, warning=warning)
+        changed = conditions != self.status.conditions
+        return self.set(conditions=conditions).headline(type_, reason, message) if changed or not holds else self
+
+    def headline(self, status: str, reason: str, message: str) -> Self:
+        return self.set(status=status, reason=reason, message=message)
+
+    def announce(self, reason: str, message: str, *, warning: bool = False) -> Self:
+        self._afterwards += (RecordEvent(self.job, reason, message, warning),)
+        return self
+
+    def finish(self, ending: Ending) -> Plan:
+        """A final phase that somebody else has written stands."""
+        phase = self.status.phase if self.job.ended else ending.phase
+        done = phase == SUCCEEDED
+        self.set(phase=phase, completion_time=whole_second(self.now))
+        if not done and (refusal := self.job.condition(WRITES_ACCEPTED).message) not in ending.message:
+            ending = ending._replace(message=f"{ending.message}; {refusal}")
+        self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
+        if not (done and self.job.terse):
+            self.announce(ending.reason, ending.message, warning=phase == FAILED)
+        move = self.status.move
+        gap = move.seconds_down + (self.now - (move.down_since or self.now)).total_seconds()
+        self._afterwards += (CountJob(phase, ending.reason, gap if move.evict_time or move.release_time else None),)
+        return self.plan()
+
+    def actions(self) -> list[Action]:
+        writes = write_status(self.job, _with_write_failure(self.status))
+        return [*writes, *self._afterwards] if is_news(writes) else writes
+
+    def plan(self, *then: Action, due: datetime | None = None) -> Plan:
+        return Plan([*self.actions(), *then], due=due)
+
+
+def _with_write_failure(status: JobStatus) -> JobStatus:
+    """A failing write is added to the message, and does not replace it: the job may wait for something else too."""
+    if status.completion_time:
+        return status
+    refusal = find_condition(status.conditions, WRITES_ACCEPTED).message
+    message = "; ".join(filter(None, (status.message.partition(OPENING)[0].removesuffix("; "), refusal)))
+    own = "" if status.reason == WRITE_REFUSED else status.reason
+    return replace(status, reason=own or (WRITE_REFUSED if refusal else ""), message=message)
+
+
+def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
+    """Zero means no limit."""
+    return parse_duration(job.spec.ttl) if job.spec.ttl else config.default_ttl
+
+
+def ttl_deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
+    ttl, since = ttl_of(job, config), job.move.clock_since
+    return since + ttl - timedelta(seconds=job.move.seconds_used) if ttl and since else None
+
+
+def grace_ends(job: PodMigrationJob, pod: Pod | None, now: datetime) -> datetime | None:
+    """While the evicted pod is stopping within its grace period. That may be hours, and does not count for the TTL."""
+    end = pod.metadata.deletion_timestamp if pod and job.move.intent_time else None
+    return end if end and now < end else None
+
+
+def stop_clock(report: Report) -> Report:
+    move = report.status.move
+    if move.clock_since is None:
+        return report
+    return report.remember(clock_since=None, seconds_used=round(move.time_used(report.now).total_seconds(), 3))
+
+
+def run_clock(report: Report) -> Report:
+    return report.remember(clock_since=report.status.move.clock_since or report.now)
+
+
+def report_pause(report: Report) -> Plan:
+    job = report.job
+    master = ", or with its preemptor" if job.parent_uid else ", or with its NodeDrain" if job.drain_uid else ""
+    cause = "spec.paused" if job.spec.paused else f"`berth pause`{master}"
+    return report.headline("Paused", "Paused", f"Paused by {cause}").plan()
+
+
+def reason_to_stop(
+    job: PodMigrationJob, now: datetime, config: MigrationConfig, drain: NodeDrain | None = None
+) -> Ending | None:
+    last = f"; last: {job.status.message}" if job.status.message else ""
+    if job.terminating:
+        return aborted("The job was deleted")
+    with_its_drain = drain.aborted_because if drain else ""
+    if job.spec.abort or job.ended or with_its_drain:
+        because = job.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE] or with_its_drain
+        return aborted(f"The job was aborted: {because}{last}" if because else "The job was aborted")
+    if job.problem:
+        return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
+    if job.move.refused_for_good:
+        return failure("FailedEvict", job.condition(EVICTION).message)
+    if (due := ttl_deadline(job, config)) and now >= due and not job.spec.paused:
+        return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{last}")
+    return None

@@ -1,0 +1,184 @@
+"""Reserving: getting room for the replacement, and making sure that it will do."""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.job import CHECKED, RESERVATION_CREATED, RESERVATION_SCHEDULED, SURGE, PodMigrationJob
+from berth.api.meta import Json, find_condition
+from berth.api.pod import Pod
+from berth.api.reservation import AVAILABLE, FAILED, Reservation
+from berth.model import wakeups
+from berth.model.lookups import DrainPlan, Preview
+from berth.model.plan import Action, Create, Patch, Plan, locking, with_condition
+from berth.model.snapshot import Snapshot
+from berth.move.steps.report import Ending, Report, failure, forbidden
+from berth.move.verdict.destination import fit_error_in, spare_for, will_do
+from berth.move.verdict.eligibility import ASK_AGAIN_AFTER
+from berth.move.verdict.judge import Verdict
+from berth.move.verdict.request import digest_for, makes_its_own, reservation_for, reservation_of
+from berth.reserve import status as reservation_status
+from berth.reserve.ledger import Ledger, used_by
+from berth.reserve.offers import exhausted
+from berth.reserve.owners import may_use
+from berth.reserve.planned import PATIENCE, is_untried
+from berth.workloads.replacement import as_recreated
+
+_RECENT = timedelta(minutes=1)
+
+
+def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:
+    """The job's Reservation once it is Available and right for the pod; until then, what to do about it."""
+    job = report.job
+    reservation = reservation_of(job, snapshot)
+    if reservation is None:
+        if makes_its_own(job) and job.condition(RESERVATION_CREATED).status != "True":
+            manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
+            return report.plan(Create(Reservation, manifest, lambda why: _not_created(report, why)))
+        return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
+    if ending := _unusable(job, reservation, pod, snapshot):
+        return ending
+    if job.spec.reservation_options.reservation_ref is None and not job.move.spare:
+        return Plan([Patch(job, naming(reservation.name))])
+    if job.terse and is_untried(reservation) and report.now < reservation.created + PATIENCE:
+        return report.plan(due=reservation.created + PATIENCE)
+
+    report.reached(RESERVATION_CREATED, f"Reservation {reservation.name} exists")
+    if not follow_placement(report, reservation, snapshot):
+        if job.may_return and job.move.mode != SURGE and without_room_since(job):
+            report.remember(in_place=True)
+        return report.remember(aside_for=None).plan()
+    return reservation
+
+
+def naming(reservation: str) -> Json:
+    """The change to a job with which Berth tells which Reservation it has made."""
+    reference = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation}
+    return {"spec": {"reservationOptions": {"reservationRef": reference}}}
+
+
+def without_room_since(job: PodMigrationJob) -> datetime | None:
+    """Since when the job's Reservation has been known to fit nowhere."""
+    scheduled = job.condition(RESERVATION_SCHEDULED)
+    stuck = (
+        scheduled.status == "False" and scheduled.reason not in reservation_status.PASSING and not job.move.intent_time
+    )
+    return scheduled.last_transition_time if stuck else None
+
+
+def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:
+    """Mirrors the Reservation's state in the job's, and tells whether its room is held."""
+    ledger, move = Ledger.of(reservation, snapshot), report.job.move
+    # The pod's own room cannot be held while it is there, but a keeper can stand by for it.
+    in_place = move.in_place and reservation.node == move.source_node and ledger.standing_by
+    if in_place or (reservation.status.phase == AVAILABLE and not ledger.overstates):
+        report.set(node_name=reservation.node).reached(
+            RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}"
+        )
+        return True
+    cause = reservation_status.unmet_condition(reservation)
+    passing = cause is None or cause.reason in reservation_status.PASSING
+    if cause and (not passing or report.status.node_name or without_room_since(report.job)):
+        report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
+    return False
+
+
+def _not_created(report: Report, why: str) -> list[Action]:
+    return report.waiting(RESERVATION_CREATED, "FailedCreateReservation", why, warning=True).actions()
+
+
+def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot: Snapshot) -> Ending | None:
+    name, user = f"Reservation {reservation.name}", snapshot.job_using(reservation)
+    if reservation.maker_uid not in ("", job.uid, job.parent_uid) or (user and user.uid != job.uid):
+        return forbidden(f"{name} belongs to another job")
+    if reservation.status.phase == FAILED:
+        ready = find_condition(reservation.status.conditions, reservation_status.READY)
+        reason = "ReservationExpired" if ready.reason == "Expired" else "FailedCreateReservation"
+        return failure(reason, f"{name} has failed: {ready.message}")
+    if reservation.problem:
+        return failure("FailedCreateReservation", f"{name} is invalid: {reservation.problem}")
+    others = [other for other in Ledger.of(reservation, snapshot).allocated_pods if other.uid != pod.uid]
+    if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others):
+        return forbidden(f"{name} has no room for the pod: {why}")
+    left = reservation.room - used_by(others)
+    if pod.node and reservation.node and reservation.maker_uid != job.uid and (short := pod.room - left):
+        return forbidden(f"{name} is too small: the replacement of pod {pod.key} needs {short} more than it has free")
+    if pod.node and reservation.node == pod.node and not job.may_return:
+        return forbidden(f"{name} is on node {pod.node}, where the pod is already")
+    if (reservation.node or not pod.demand) and not may_use(pod, reservation, snapshot):
+        return forbidden(
+            f"The pod could not use {name}: see its owners and taints, and the pod's reservation annotations"
+        )
+    return None
+
+
+def borrow(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
+    """Without actions, if there is nothing to borrow. Its own Reservation goes once it no longer names that."""
+    job, own = report.job, reservation_of(report.job, snapshot)
+    if own is None or own.node or job.status.preempted_pods_ref or not without_room_since(job):
+        return Plan()
+    if (spare := spare_for(job, pod, job.move.mode, snapshot)) is None:
+        return Plan(waits=[wakeups.on(Reservation, concerns=lambda r: r.headroom.startswith(f"{pod.namespace}/"))])
+    message = f"There is no other room, so it takes the spare place {spare.name} of Headroom {spare.headroom}"
+    others = tuple(each for each in report.status.conditions if each.type != RESERVATION_SCHEDULED)
+    report.set(conditions=others).remember(reservation=spare.name, spare=True).announce("SparePlace", message)
+    return report.headline(RESERVATION_CREATED, "", message).plan() + locking(spare.uid)
+
+
+def has_lost_its_spare(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    """Unlike a Reservation of its own, a place does not move on for the job's sake."""
+    spare = reservation_of(job, snapshot) if job.move.spare else None
+    return job.move.spare and not (spare and will_do(spare, job, pod, job.move.mode, snapshot))
+
+
+def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> Pod | None:
+    """A job asks when it starts and when the template changes. The executor asks once more, at the last moment."""
+    stopping = job.spec.abort or job.terminating
+    pod = snapshot.pod_of(job) if job.under_way and not job.evicts_unchecked and not stopping else None
+    known = pod and snapshot.preview_of(pod)
+    if not known or known.job != job.uid:
+        return pod
+    # The executor's last look is at held room, so a direct eviction gets none.
+    return pod if (may_change(known) or job.checks_replacement) and now >= known.created + ASK_AGAIN_AFTER else None
+
+
+def preview_by_its_drain(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> Preview | None:
+    """Will do for choosing room, if it is recent and found nothing amiss."""
+    drain = snapshot.drain_by_uid(job.drain_uid)
+    found = (snapshot[DrainPlan].get(drain.key) or DrainPlan()).previews.get(pod.uid) if drain else None
+    clean = found and found.admitted and not may_change(found) and now < found.created + _RECENT
+    return replace(found, job=job.uid) if found and clean and not snapshot[Preview].get(pod.key) else None
+
+
+def may_change(preview: Preview) -> bool:
+    """Whether it tells of an obstacle whose end no watch would show."""
+    return bool(preview.refusal or preview.other_quota or preview.unwritable)
+
+
+def spent_previews(snapshot: Snapshot) -> list[Preview]:
+    return [each for each in snapshot[Preview] if not (job := snapshot.job_by_uid(each.job)) or job.ended]
+
+
+def note_unchecked(report: Report, verdict: Verdict) -> None:
+    """The condition appears only on a job that has something to say in it."""
+    words, old = "; ".join(verdict.unchecked), report.job.condition(CHECKED)
+    if words or old.type:
+        reason, conditions = "Unchecked" if words else "", report.status.conditions
+        report.set(conditions=with_condition(conditions, CHECKED, not words, reason, words, report.now))
+    if words and old.status != "False":
+        report.announce("Unchecked", f"Not checked: {words}", warning=True)
+
+
+def has_the_wrong_room(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether the replacement has changed since the job made its Reservation, and that will not do for the new one."""
+    reservation = reservation_of(job, snapshot)
+    if reservation is None or reservation.maker_uid != job.uid or job.status.preempted_pods_ref or not pod.node:
+        return False
+    needs = as_recreated(pod, snapshot)
+    if (digest := reservation.annotations.get(keys.HOLD_DIGEST)) is None:  # An earlier release has made it.
+        return not needs.room <= reservation.template_pod.room
+    if digest == digest_for(job, needs):
+        return False
+    large_enough = reservation.node and needs.room <= reservation.room
+    return not large_enough or bool(fit_error_in(reservation, pod, snapshot, surge=job.move.mode == SURGE))

@@ -1,0 +1,136 @@
+"""A surge, from the release of the pod until its eviction or its return."""
+
+from copy import copy
+from dataclasses import replace
+from datetime import timedelta
+
+from berth.api import keys
+from berth.api.config import Config, MigrationConfig
+from berth.api.job import BOUND_POD_READY, EVICTION, RELEASE, RESERVATION_BOUND
+from berth.api.meta import find_condition
+from berth.api.pod import Pod
+from berth.api.workloads import ReplicaSet
+from berth.model.plan import Action, Confirm, Plan, RecordEvent
+from berth.model.snapshot import Snapshot
+from berth.move.steps.evicting import attempt_eviction, withdraw_request
+from berth.move.steps.queued import back_to_the_queue
+from berth.move.steps.replacing import DESTINATION_LOST, SETTLE, follow_successor
+from berth.move.steps.report import Ending, Report, blocked_by, failure, report_pause
+from berth.move.verdict.destination import closure_to, death_of, stale_lease_of
+from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.obstacle import NOT_RELEASED
+from berth.move.verdict.request import reservation_of
+from berth.reserve.offers import succeeds
+from berth.workloads.pods import available_from, has_crashed, is_available
+from berth.workloads.release import ReleaseFate, fate_of, give_back, release, replica_set_for
+
+_RETRY = timedelta(seconds=2)
+
+
+def begin_surge(report: Report, pod: Pod) -> Plan:
+    if (tried := report.job.move.release_time) and report.now < tried + _RETRY:
+        return report.plan(due=tried + _RETRY)
+    # Whatever held the pod back has passed, and its eviction is still some way off.
+    report.set(conditions=tuple(condition for condition in report.status.conditions if condition.type != EVICTION))
+    report.remember(release_time=report.now, unready=not pod.ready)
+
+    def refused(why: str) -> list[Action]:
+        return copy(report).waiting(RELEASE, NOT_RELEASED, f"The pod cannot be released: {why}", warning=True).actions()
+
+    return report.plan(replace(release(pod, report.job), if_refused=refused))
+
+
+def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
+    job, since = report.job, report.job.move.release_time or report.now
+    replica_set = replica_set_for(pod, snapshot)
+    if replica_set is None:
+        return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
+    verdict = judge(job, pod, snapshot, report.now, config)
+    if verdict.refusal:
+        return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
+    report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
+    found = follow_successor(report, since, snapshot)
+    if not stop and (lost := _loss_of_its_destination(report, snapshot)):
+        return _choose_again(report, pod, lost, snapshot)
+    if isinstance(found, Ending):
+        return _undo(report, pod, found, snapshot)
+    # Only if it still serves no one: a pod may have been starting.
+    no_loss = job.move.unready and not pod.ready
+    if found and pod.released and (is_available(found, snapshot, report.now) or (no_loss and not stop)):
+        if (late := stale_lease_of(found.node, snapshot)) is None:
+            return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
+        report.waiting(EVICTION, late.reason, late.message, warning=True)
+    bound = since + config.migration.successor_timeout
+    if stop and not found and report.now < bound and fate_of(pod, snapshot) is ReleaseFate.TAKEN:
+        return report.plan(due=bound)  # The pod will not go back, so its replacement still needs the room.
+    if stop := stop or _failure(report, pod, found, replica_set, snapshot):
+        return _undo(report, pod, stop, snapshot)
+    moments = (since + SETTLE, found and available_from(found, snapshot))
+    return report.plan(due=min((moment for moment in moments if moment and moment > report.now), default=None))
+
+
+def _failure(report: Report, pod: Pod, new: Pod | None, replica_set: ReplicaSet, snapshot: Snapshot) -> Ending | None:
+    trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
+    if trouble.status == "True" and not _replacements(report, snapshot):
+        return failure("FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}")
+    if new and has_crashed(new) and not is_available(new, snapshot, report.now):
+        detail = f": {new.trouble}" if new.trouble else ""
+        return failure("ReplacementCrashed", f"The replacement {new.key} crashed before it was available{detail}")
+    # An undo was cut short, or somebody has put the label back.
+    return None if pod.released else failure("SurgeUndone", "The surge was given up")
+
+
+def _loss_of_its_destination(report: Report, snapshot: Snapshot) -> str:
+    """Until the replacement is bound, the Reservation finds another node by itself."""
+    if find_condition(report.status.conditions, RESERVATION_BOUND).status != "True" or not report.status.pod_ref:
+        return ""
+    new = snapshot.pod(report.status.pod_ref)
+    starting = new and not is_available(new, snapshot, report.now)
+    return death_of(report.status.node_name, snapshot) or (closure_to(new, snapshot) if new and starting else "")
+
+
+def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Plan:
+    job = report.job
+    if (reservation := reservation_of(job, snapshot)) and reservation.maker_uid != job.uid and not job.move.spare:
+        return _undo(report, pod, failure(DESTINATION_LOST, f"The destination is lost: {lost}"), snapshot)
+    message = f"The surge is undone, to choose another destination: {lost}"
+    again = back_to_the_queue(job, DESTINATION_LOST, message, report.now)
+    return _take_back(report, pod, snapshot) + again + Plan([RecordEvent(job, DESTINATION_LOST, message, warning=True)])
+
+
+def _finish_forward(
+    report: Report, pod: Pod, stop: Ending | None, verdict: Verdict, snapshot: Snapshot, config: MigrationConfig
+) -> Plan:
+    """With the replacement available, going back has risks of its own, so even a job that is told to stop goes on."""
+    ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
+    bound = ready_at + (timedelta() if report.job.move.refused_for_good else config.successor_timeout)
+    if stop and report.now >= bound:
+        return _undo(report, pod, stop, snapshot)
+    if report.job.spec.paused and not stop:
+        return report_pause(report)
+    if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # It may have become a leader meanwhile.
+        waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
+        return Plan(withdraw_request(report.job, pod), gap.waits, gap.due) + waiting
+    nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
+    attempt = attempt_eviction(report, pod, config, [*_replacements(report, snapshot), *nodes], verdict.budget)
+    return attempt + Plan(due=bound if stop else None)
+
+
+def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
+    message = f"{ending.message}; pod {pod.key} {fate_of(pod, snapshot).value}"
+    return _take_back(report, pod, snapshot) + report.finish(ending._replace(message=message))
+
+
+def _take_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
+    replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
+    checks = [Confirm(each) for each in (pod, *replacements)]
+    return Plan([*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)])
+
+
+def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
+    job, known = report.job, report.status.pod_ref
+    if known and (pod := snapshot.pod(known)):
+        return [pod] if pod.active else []
+    ours = reservation.uid if (reservation := snapshot.reservations.get(job.reservation_name)) else ""
+    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
+    return [pod for pod in new if pod.allocation is None or pod.allocation.reservation == ours]

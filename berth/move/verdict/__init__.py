@@ -1,0 +1,1 @@
+"""May this pod move, how, and where to? Start with `judge`."""

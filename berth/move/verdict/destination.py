@@ -1,0 +1,178 @@
+"""The search for a node on which a pod's replacement could run, and whether that node is alive."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from msgspec import structs
+
+from berth.api import keys
+from berth.api.core import Node
+from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.keys import NOT_READY_TAINTS
+from berth.api.meta import oldest_first
+from berth.api.pod import Pod
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.selectors import untolerated
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import AS_IT_IS, FitChecker, footprint
+from berth.fit.ranking import Lineup
+from berth.fit.volumes import inline_disks, volumes_not_ready
+from berth.model import wakeups
+from berth.model.lookups import StaleLease
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.obstacle import DESTINATION_LATE, NO_ROOM, Obstacle
+from berth.move.verdict.request import makes_its_own, seeking_pod
+from berth.reserve.holds import why_not_running
+from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on
+from berth.reserve.owners import may_use
+from berth.reserve.standin import still_stopping
+from berth.reserve.status import HOLD_NOT_RUNNING
+from berth.workloads.replacement import as_recreated, replacement_of
+
+_ANY_JOB = PodMigrationJob()
+
+_USUAL_START = timedelta(seconds=5)
+
+
+class Search:
+    def __init__(
+        self,
+        pod: Pod,
+        snapshot: Snapshot,
+        job: PodMigrationJob = _ANY_JOB,
+        *,
+        surge: bool = False,
+        assuming: Assuming = AS_IT_IS,
+    ) -> None:
+        """The job may confine the replacement. In a surge, the pod is still there when that arrives."""
+        new = as_recreated(pod, snapshot)
+        self.replacement = seeking_pod(job, new) if job.spec.reservation_options.template else replacement_of(new)
+        if disks := inline_disks(new):  # No Reservation can name them.
+            spec = structs.replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
+            self.replacement = Pod(self.replacement.metadata, spec)
+        self._leaving = "" if job.may_return else pod.node
+        self._company = assuming.company
+        self._unready = volumes_not_ready(self.replacement, snapshot)
+        if surge:
+            assuming = replace(assuming, overlapping=pod)
+        else:
+            company = (*assuming.company, *still_stopping(pod, snapshot))
+            assuming = replace(assuming, gone=assuming.gone | {pod.uid}, company=company)
+        self._checker = FitChecker(self.replacement, snapshot, replace(assuming, spread_like=new))
+        self._reasons: Counter[str] = Counter()
+
+    def why_not(self, node: Node) -> str:
+        planned = [other for other in self._company if other.node == node.name]
+        return self._unready or (self._checker(node, footprint(planned)) if planned else self._checker(node))
+
+    def among(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """Those that have room, read only as far as needed."""
+        if isinstance(nodes, Lineup) and not self._company:
+            nodes = nodes.sifted(self._checker, self._reasons)
+        for node in () if self._unready else nodes:
+            if node.name != self._leaving:
+                if reason := self.why_not(node):
+                    self._reasons[reason] += 1
+                else:
+                    yield node
+
+    def allows_any(self, nodes: Iterable[Node]) -> bool:
+        """Whether one would do if it had room."""
+        return any(node.name != self._leaving and not self._checker.barred_from(node) for node in nodes)
+
+    def no_room(self) -> Obstacle:
+        """After `among` has found nothing: the three most common reasons, by the number of nodes."""
+        counts = sorted(self._reasons.items(), key=lambda each: (-each[1], each[0]))[:3]
+        if others := self._reasons.total() - sum(count for _, count in counts):
+            counts.append(("it does not fit for other reasons", others))
+        parts = (f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
+        return Obstacle(NO_ROOM, self._unready or f"No room: {'; '.join(parts) or 'there is no other node'}")
+
+
+def fit_error_in(
+    reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool, job: PodMigrationJob = _ANY_JOB
+) -> str:
+    """Why the replacement could not run in room that is held. A hold shows neither its labels nor its volumes."""
+    joining = reservation, replacement_of(as_recreated(pod, snapshot))
+    assuming = beside_neighbours(ledgers_on(reservation.node, snapshot), snapshot, joining)
+    node = snapshot.nodes.get(reservation.node)
+    return Search(pod, snapshot, job, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
+
+
+def crowds_itself_out(pod: Pod, snapshot: Snapshot, job: PodMigrationJob = _ANY_JOB) -> bool:
+    """Whether its own affinity or spread leaves its replacement a node only once the pod itself has gone."""
+
+    def has_a_node(*, surge: bool) -> bool:
+        return Search(pod, snapshot, job, surge=surge).allows_any(snapshot.nodes)
+
+    return (
+        as_recreated(pod, snapshot).spec.depends_on_other_pods
+        and not has_a_node(surge=True)
+        and has_a_node(surge=False)
+    )
+
+
+def spare_for(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:
+    """Rebalancing gets none: it is not worth a workload's next replica."""
+    optional = job.labels.get(keys.ORIGIN) == keys.FROM_REBALANCE
+    if optional or mode == EVICT_DIRECTLY or not makes_its_own(job) or job.move.in_place:
+        return None
+    free = (spare for spare in spares_for(pod, snapshot) if not snapshot.job_using(spare))
+    return next((spare for spare in free if will_do(spare, job, pod, mode, snapshot)), None)
+
+
+def spares_for(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
+    nearby = snapshot.spares_in(pod.namespace) if pod.node else ()
+    return sorted((spare for spare in nearby if may_use(pod, spare, snapshot)), key=oldest_first)
+
+
+def will_do(spare: Reservation, job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> bool:
+    held = spare.node and spare.status.phase == AVAILABLE and not snapshot.allocated_pods(spare.uid)
+    if not held or (spare.node == pod.node and not job.may_return):
+        return False
+    large_enough = as_recreated(pod, snapshot).room <= spare.room
+    return large_enough and not fit_error_in(spare, pod, snapshot, surge=mode == SURGE, job=job)
+
+
+def not_alive(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:
+    """A keeper that runs proves that the kubelet can start pods. One in mid-pull could not even be stopped.
+
+    The obstacle has a time for as long as the wait is usual, and not worth a word.
+    """
+    if late := stale_lease_of(reservation.node, snapshot):
+        return late
+    for keeper in Ledger.of(reservation, snapshot).keepers:
+        if keeper.not_running:
+            usual = not keeper.trouble and now < keeper.created + _USUAL_START
+            message, waits = f"The pod stays for now: {why_not_running(keeper)}", [wakeups.on_members(reservation.uid)]
+            return Obstacle(
+                HOLD_NOT_RUNNING, message, waits=waits, due=keeper.created + _USUAL_START if usual else None
+            )
+    return None
+
+
+def stale_lease_of(node: str, snapshot: Snapshot) -> Obstacle | None:
+    message = f"The pod stays for now: node {node} has not renewed its Lease in time"
+    return (
+        Obstacle(DESTINATION_LATE, message, waits=[wakeups.on(Node, node)]) if snapshot[StaleLease].get(node) else None
+    )
+
+
+def death_of(name: str, snapshot: Snapshot) -> str:
+    node, stale = snapshot.nodes.get(name), snapshot[StaleLease].get(name)
+    if node is None:
+        return f"node {name} is gone"
+    if stale and stale.silent:
+        return f"node {name} has stopped renewing its Lease"
+    return next((f"node {name} has the taint {taint}" for taint in node.taints if taint.key in NOT_READY_TAINTS), "")
+
+
+def closure_to(pod: Pod, snapshot: Snapshot) -> str:
+    """Why the pod's node would not take it any more."""
+    node = snapshot.nodes.get(pod.node)
+    taint = untolerated(node.taints if node else (), pod.spec.tolerations)
+    if taint and node:
+        return f"node {node.name} is cordoned" if node.spec.unschedulable else f"node {node.name} has the taint {taint}"
+    return ""

@@ -1,0 +1,219 @@
+"""Whether a pod can be moved at all, in which mode, and whether its replacement would be admitted."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import MigrationConfig, Protections
+from berth.api.core import EndpointSlice, Service
+from berth.api.eviction import EvictionPolicy
+from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
+from berth.api.meta import Object, find_condition
+from berth.api.pod import Pod
+from berth.api.selectors import NodeSelector, Requirement
+from berth.api.storage import CSIDriver, CSIStorageCapacity, VolumeAttachment
+from berth.api.times import EPOCH
+from berth.api.workloads import Deployment
+from berth.fit.topology import own_node_rules
+from berth.fit.volumes import attached_for_another, volume_restrictions
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.destination import crowds_itself_out
+from berth.move.verdict.obstacle import FORBIDDEN, NOT_RELEASED, REFUSED, UNWRITABLE, Obstacle
+from berth.reserve.standin import gets_no_gate
+from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE, never_overlaps, no_surge
+from berth.workloads.kinds import unknown_controller
+from berth.workloads.pods import workload_of
+from berth.workloads.protections import protections, waived_by
+from berth.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
+
+ASK_AGAIN_AFTER = timedelta(seconds=5)
+
+
+def target(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
+    """The pod that a job which has not started is about."""
+    pod = snapshot.pods.get(job.spec.pod_ref.key)
+    return pod if pod and job.pod_uid in ("", pod.uid) else None
+
+
+def mode_for(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
+    if job.spec.mode in (AUTO, SURGE) and not pod.node:
+        return RESERVATION_FIRST  # A Pending pod has nothing to overlap with.
+    if job.spec.mode == AUTO:
+        return RESERVATION_FIRST if no_surge(pod, snapshot) or crowds_itself_out(pod, snapshot, job) else SURGE
+    return job.spec.mode or RESERVATION_FIRST
+
+
+def policy_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionPolicy:
+    if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
+        return EvictionPolicy.EVICTION  # Whoever asked could not have passed a budget.
+    chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
+    return next(EvictionPolicy(name) for name in chosen if name and name in list(EvictionPolicy))
+
+
+def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
+    """For a job that has no `target`."""
+    key = job.spec.pod_ref.key
+    state = "is now another pod, with another UID" if snapshot.pods.get(key) else "does not exist"
+    return Obstacle("MissingPod", f"Pod {key} {state}", passes=False)
+
+
+def refusal_to_move(
+    job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
+) -> Obstacle | None:
+    # A job that is yet to be made would also come after one that is queued.
+    rival = None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod)
+    if rival:
+        why = f"Pod {pod.key} is already being moved by job {rival.name}"
+    elif job.move.release_time and pod.release:  # It is Berth that has left it without a controller.
+        why = _protected(pod, snapshot, config, ["barePods", *waived_by(job, config)], now)
+    else:
+        why = objection(job, pod, job.move.mode or job.spec.mode, snapshot, config, now)
+    return Obstacle(FORBIDDEN, why, passes=False) if why else None
+
+
+def _protected(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str], now: datetime) -> str:
+    reasons = protections(pod, snapshot, config, waived, now)
+    return f"Pod {pod.key} is protected: {'; '.join(reasons)}" if reasons else ""
+
+
+def objection(
+    job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, config: Protections, now: datetime = EPOCH
+) -> str:
+    """Why the pod must not be moved in this mode; empty if it may."""
+    if pod.hold_role:
+        return f"Pod {pod.key} is a hold; delete or edit its Reservation instead"
+    evicts = pod.node or mode == EVICT_DIRECTLY
+    if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config), now)):
+        return why
+    if mode == EVICT_DIRECTLY:
+        return _no_safe_eviction(pod, snapshot) if job.checks_replacement else ""
+    return _no_way_to_new_room(job, pod, mode, snapshot)
+
+
+def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
+    """For a pod that gets neither room nor a gate."""
+    if why := _needs_unseen(pod) or _needs_unseen(as_recreated(pod, snapshot)) or _picked(pod, snapshot):
+        why = f"No room can be held for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
+    elif why := tied_to_its_node(pod, snapshot, may_return=False):
+        why = f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
+    elif never_overlaps(workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and its replacement gets no gate to keep two copies apart"
+    return why and f"{why}. --force evicts it all the same"
+
+
+def _no_way_to_new_room(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> str:
+    why = no_handover(pod, snapshot)
+    if not why and snapshot.preview_of(pod):
+        why = no_handover(as_recreated(pod, snapshot), snapshot) or _picked(pod, snapshot)
+    if why:
+        return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
+    if why := tied_to_its_node(pod, snapshot, job.may_return):
+        return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
+    unseen = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
+    if unseen and never_overlaps(workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and no gate could keep two copies apart: {unseen}"
+        return f"{why}. Mode EvictDirectly evicts it all the same"
+    if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
+        return f"Pod {pod.key} cannot surge: {why}"
+    return ""
+
+
+def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
+    """Only rules that name the node count. A zone with one node in it may get another."""
+    node, preview = snapshot.nodes.get(pod.node), snapshot.preview_of(pod)
+    replacement = replacement_of(as_recreated(pod, snapshot) if preview or pod.placed_by_kueue else pod)
+    known = pod.controller and snapshot.has_kind_of(pod.controller)
+    controller = snapshot.workload(pod.namespace, pod.controller) if known and pod.controller else None
+    if node is None:
+        return ""
+    if (controller and controller.spec.template.spec.node_name) or (preview and preview.replacement.node):
+        return "its template sets nodeName"
+    if snapshot.has(Pod) and (why := attached_for_another(pod, snapshot)):  # The webhook leaves this to the job.
+        return why
+    if may_return:
+        return ""
+
+    def names_it(requirement: Requirement) -> bool:
+        own = node.labels.get(requirement.key, node.name) if requirement.key == keys.HOSTNAME else node.name
+        return requirement.operator == "In" and requirement.values == (own,)
+
+    def only_here(nodes: NodeSelector | None) -> bool:
+        terms = nodes.node_selector_terms if nodes else ()
+        return bool(terms) and all(any(map(names_it, t.match_expressions + t.match_fields)) for t in terms)
+
+    if any(only_here(rule.nodes) for rule in volume_restrictions(replacement, snapshot)):
+        return "it has a local volume"
+    return "its node selector or affinity names that node" if only_here(own_node_rules(replacement)) else ""
+
+
+def no_handover(pod: Pod, snapshot: Snapshot) -> str:
+    """Why reserved room could not reach the pod's replacement; empty if it could."""
+    if pod.ignores_reservations:
+        return f"it is labelled {keys.RESERVATION_IGNORED}"
+    if why := _needs_unseen(pod):
+        return why
+    if not pod.active:
+        return "it has finished or is terminating, so its replacement is not waiting for it"
+    if pod.node and pod.controller is None:
+        return "it has no controller, so nothing recreates it"
+    if pod.controller and pod.controller.kind in ("DaemonSet", "Node"):
+        return "its replacement is tied to the same node"
+    return ""
+
+
+def _needs_unseen(pod: Pod) -> str:
+    """What decides its node, and Berth can neither hold nor count."""
+    if pod.spec.resource_claims:
+        return "its dynamic resource (DRA) claims cannot be held"
+    if dynamic := ", ".join(pod.dynamic_resources):
+        return f"its resource {dynamic} comes from dynamic resource allocation (DRA), and cannot be held"
+    return "Kueue chooses its node, by topology" if pod.placed_by_kueue else ""
+
+
+def _picked(pod: Pod, snapshot: Snapshot) -> str:
+    return "whoever lifts its other scheduling gate chooses its node" if gate_picks_its_node(pod, snapshot) else ""
+
+
+def admission_obstacle(pod: Pod, snapshot: Snapshot, now: datetime) -> Obstacle | None:
+    preview = snapshot.preview_of(pod)
+    if preview is None:
+        return _last_refusal(pod, snapshot)
+    if not preview.refusal:
+        return None
+    fate = "cannot be tried out now" if preview.passes else "would be refused"
+    message = f"The replacement of pod {pod.key} {fate}: {preview.refusal}"
+    return Obstacle(REFUSED, message, preview.passes, due=now + ASK_AGAIN_AFTER)
+
+
+def _last_refusal(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+    """Where nobody has asked, a controller that is failing to make pods shows the answer. Quota has its own judge."""
+    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
+    failure = find_condition(controller.status.conditions if controller else (), "ReplicaFailure")
+    if (failure.status, failure.reason) != ("True", "FailedCreate") or "exceeded quota" in failure.message:
+        return None
+    message = f"The replacement of pod {pod.key} would be refused, as its controller's other new pods are"
+    return Obstacle(REFUSED, f"{message}: {failure.message}".removesuffix(": "), passes=False)
+
+
+def write_obstacle(pod: Pod, snapshot: Snapshot, now: datetime, *, second_copy: bool) -> Obstacle | None:
+    preview = snapshot.preview_of(pod)
+    if preview is None or not preview.unwritable:
+        return None
+    message = f"Pod {pod.key} stays, since Berth may not annotate it or its replacement: {preview.unwritable}"
+    return Obstacle(NOT_RELEASED if second_copy else UNWRITABLE, message, due=now + ASK_AGAIN_AFTER)
+
+
+def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
+    preview = snapshot.preview_of(pod)
+    needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else (Service,))]
+    needed += [EndpointSlice] if snapshot.known_under(Service, "no selector", pod.namespace) else []
+    needed += [VolumeAttachment] if pod.volume_claims else []
+    needed += [CSIDriver, CSIStorageCapacity] if any(volume.ephemeral for volume in pod.spec.volumes) else []
+    notes = [*(preview.unchecked if preview else ())]
+    if preview is None and (owner := unknown_controller(pod)):
+        notes.append(f"whether its {owner.kind} replaces it, and with what")
+    if not (preview and preview.replacement.other_gates) and pod.labels.get(keys.KUEUE_MANAGED) == "true":
+        notes.append(f"whether Kueue has the quota to admit {'a second copy' if second_copy else 'its replacement'}")
+    notes += [] if pod.ready else ["whether its replacement gets Ready, since it is not Ready itself"]
+    unread = ", ".join(kind.__name__ for kind in needed if not snapshot.has(kind))
+    return notes + ([f"the kinds {unread}, which could not be read"] if unread else [])

@@ -1,0 +1,258 @@
+"""The one answer to "what happens if this pod is asked to move?"."""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from itertools import islice
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import CORDON, Node
+from berth.api.eviction import EvictionPolicy
+from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
+from berth.api.meta import Metadata
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.selectors import untolerated
+from berth.api.workloads import Job
+from berth.fit.assumptions import Assuming
+from berth.model import wakeups
+from berth.model.snapshot import Snapshot, workload_kind
+from berth.move.verdict.budgets import budget_obstacle
+from berth.move.verdict.destination import Search, fit_error_in, not_alive, spare_for
+from berth.move.verdict.eligibility import admission_obstacle, policy_for, refusal_to_move, unchecked, write_obstacle
+from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability
+from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
+from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
+from berth.move.verdict.request import makes_its_own
+from berth.reserve.standin import gets_no_gate
+from berth.workloads.kinds import Removal, lack_of_successor
+from berth.workloads.pods import left_without_a_pod, services_of
+from berth.workloads.replacement import as_recreated
+
+_UNSTEERED = PodMigrationJob(Metadata(annotations={keys.MAY_RETURN: "true"}))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    mode: str
+    refusal: Obstacle | None = None
+    """The pod must not be moved in this way. Nothing else is then looked at."""
+    limit: Obstacle | None = None
+    """It is not the pod's turn. Nothing else is then looked at."""
+    successor: Obstacle | None = None
+    """Its controller would not replace it, admission would refuse that, or it would come straight back."""
+    budget: Obstacle | None = None
+    quota: Obstacle | None = None
+    room: Obstacle | None = None
+    fitting: Sequence[str] = ()
+    """Some of the nodes that have room, the likeliest first."""
+    gap: bool = False
+    """Whether its workload, or a Service that selects it, would be without a Ready pod for a time."""
+    locks: Sequence[str] = ()
+    """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
+    unchecked: Sequence[str] = ()
+    """What it had to take on trust."""
+    spare: str = ""
+    """The Headroom's place that it would borrow, for want of other room."""
+
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        return [each for each in (self.refusal, self.limit, self.successor, self.budget, self.quota, self.room) if each]
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """The one to name."""
+        return self.lasting or next(iter(self.obstacles), None)
+
+    @property
+    def lasting(self) -> Obstacle | None:
+        return next((obstacle for obstacle in self.obstacles if not obstacle.passes), None)
+
+    @property
+    def no_room(self) -> bool:
+        """Whether all that is lacking is room, on the nodes or in a quota."""
+        return bool(self.quota or self.room) and not (self.successor or self.budget)
+
+    @property
+    def destination(self) -> str:
+        """An estimate: the scheduler has the last word."""
+        return self.fitting[0] if self.fitting and self.mode != EVICT_DIRECTLY else ""
+
+
+def judge(
+    job: PodMigrationJob,
+    pod: Pod,
+    snapshot: Snapshot,
+    now: datetime,
+    config: Config,
+    *,
+    beside: Sequence[MoveInFlight] = (),
+    among: Iterable[Node] | Reservation | None = None,
+    most: int = 1,
+    or_spare: bool = False,
+) -> Verdict:
+    """The job need not exist yet, and `beside` are the other moves that come before it.
+
+    Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
+    Whoever offers all the nodes says `or_spare`.
+    """
+    move = MoveInFlight.of(job) if job.under_way else asked_by(job, pod, snapshot)
+    if refusal := refusal_to_move(job, pod, snapshot, now, config.protections):
+        return Verdict(move.mode, refusal)
+    if over := hold_over_quota(job, pod, beside, snapshot):
+        return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
+    # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
+    turn = unavailability if job.under_way else partial(over_a_limit, now=now)
+    if limit := turn(move, beside, snapshot, config.limits):
+        return Verdict(move.mode, limit=limit)
+
+    replaced = not job.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
+    second_copy = replaced and move.mode == SURGE
+    heeds_budgets = policy_for(job, pod, config.migration) is EvictionPolicy.EVICTION
+    fitting, no_room = _room(move, pod, snapshot, among, most)
+    if (
+        spare := spare_for(job, pod, move.mode, snapshot)
+        if no_room and or_spare and move.mode != EVICT_DIRECTLY
+        else None
+    ):
+        fitting, no_room = [spare.node], None
+    if isinstance(among, Reservation):
+        no_room = no_room or not_alive(among, snapshot, now)
+    # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
+    frees_budget = second_copy and (pod.ready or job.spec.mode == SURGE)
+    quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
+    return Verdict(
+        move.mode,
+        successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
+        budget=budget_obstacle(pod, snapshot, second_copy=frees_budget) if heeds_budgets else None,
+        quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
+        room=None if job.evicts_unchecked else no_room,
+        fitting=fitting,
+        gap=leaves_a_gap(move.mode, pod, snapshot),
+        locks=[*quotas, *_retries(move), *_last_pods(move, pod, snapshot)],
+        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _may_return(pod, snapshot),
+        spare=spare.name if spare else "",
+    )
+
+
+def judge_eviction(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+    """What the API server would say to anybody who evicts the pod."""
+    return budget_obstacle(pod, snapshot, second_copy=False)
+
+
+def judge_aftermath(
+    pod: Pod, snapshot: Snapshot, removal: Removal, among: Iterable[Node], most: int, gone: Set[str]
+) -> Verdict:
+    """If somebody else removes the pod and those that are `gone`, with nothing to steer the replacement."""
+    search = Search(pod, snapshot, _UNSTEERED, assuming=Assuming(gone))
+    fitting = [node.name for node in islice(search.among(among), most)]
+    return Verdict(
+        EVICT_DIRECTLY,
+        successor=_first(_lack(pod, snapshot, removal), admission_obstacle(pod, snapshot, removal.now)),
+        quota=quota_obstacle(pod, snapshot, second_copy=False),
+        room=None if fitting else search.no_room(),
+        fitting=fitting,
+    )
+
+
+def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> MoveInFlight:
+    """The move as it would be if it started now."""
+    move = MoveInFlight.asked_by(job, pod, snapshot)
+    if move.mode == SURGE and job.spec.mode == AUTO:
+        quota = quota_obstacle(pod, snapshot, second_copy=True)
+        if quota and not quota.passes:
+            return move._replace(mode=RESERVATION_FIRST)
+    return move
+
+
+def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
+    return left_without_a_pod(pod, snapshot, surge=mode == SURGE) is not None
+
+
+def _successor(move: MoveInFlight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+    """A job always waits for its workload and that one's pods."""
+    return _first(
+        _lack(pod, snapshot, removal),
+        admission_obstacle(pod, snapshot, removal.now),
+        _way_back(move, pod, snapshot),
+        None
+        if move.mode == EVICT_DIRECTLY
+        else write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE),
+    )
+
+
+def _first(*found: Obstacle | None) -> Obstacle | None:
+    return min(filter(None, found), key=lambda obstacle: obstacle.passes, default=None)
+
+
+def _lack(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+    lack = lack_of_successor(pod, snapshot, removal)
+    return lack and Obstacle(
+        NO_REPLACEMENT, f"Pod {pod.key} would not be replaced: {lack.why}", lack.passes, due=lack.until
+    )
+
+
+def _way_back(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+    """Only a gate lets Berth steer the replacement. Without one, it would take the room on the pod's own node."""
+    why = "no room is held for it" if move.mode == EVICT_DIRECTLY else gets_no_gate(pod.namespace, snapshot)
+    if not why or move.job.may_return or (node := snapshot.nodes.get(pod.node)) is None:
+        return None
+    new = as_recreated(pod, snapshot)
+    if untolerated(node.taints, new.spec.tolerations):
+        return None
+    heeds_cordons = bool(untolerated([CORDON], new.spec.tolerations))
+    if move.mode == SURGE:
+        # A surge only risks an undo, so it is tried unless the node is being emptied, and so is the scheduler's choice.
+        fits_beside = not Search(pod, snapshot, _UNSTEERED, surge=True).why_not(node)
+        if not (node.spec.unschedulable and fits_beside):
+            return None
+    state = "is not cordoned" if heeds_cordons else "has no taint that keeps it away"
+    message = f"The replacement of pod {pod.key} would return to node {node.name}, which {state}: {why}"
+    return Obstacle(WOULD_RETURN, message, heeds_cordons, [wakeups.on(Node, node.name)])
+
+
+def _may_return(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """For an eviction that is to go ahead whatever becomes of the replacement."""
+    node = snapshot.nodes.get(pod.node)
+    if node is None or not (node.spec.unschedulable and pod.active and pod.controller):
+        return []
+    controller = snapshot.workload(pod.namespace, pod.controller)
+    named = controller is not None and controller.spec.template.spec.node_name == node.name
+    if not named and untolerated(node.taints, as_recreated(pod, snapshot).spec.tolerations):
+        return []
+    return [
+        f"whether its replacement comes back to node {node.name}: the cordon does not keep it off, and Berth cannot"
+    ]
+
+
+def _retries(move: MoveInFlight) -> list[str]:
+    return [move.workload.uid] if workload_kind(move.workload) is Job else []
+
+
+def _last_pods(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> list[str]:
+    """Two moves could each count on the other's pod to keep a workload or a Service up."""
+    no_gap = keys.NO_GAP in move.job.annotations
+    if not move.job.under_way or (move.mode == SURGE and not no_gap):
+        return []
+    return [*([move.workload.uid] if no_gap else []), *(service.uid for service in services_of(pod, snapshot))]
+
+
+def _room(
+    move: MoveInFlight, pod: Pod, snapshot: Snapshot, among: Iterable[Node] | Reservation | None, most: int
+) -> tuple[list[str], Obstacle | None]:
+    if among is None:
+        return [], None
+    if not isinstance(among, Reservation) and not makes_its_own(move.job):
+        among = snapshot.reservations.get(move.job.reservation_name)  # The job was given its room.
+        if among is None or not among.node:
+            return [], None
+    if isinstance(among, Reservation):
+        if why := fit_error_in(among, pod, snapshot, surge=move.mode == SURGE):
+            message = f"The pod stays for now: its replacement could not run on node {among.node}, as {why}"
+            return [], Obstacle(HOLD_UNFIT, message)
+        return [among.node], None
+    search = Search(pod, snapshot, move.job, surge=move.mode == SURGE)
+    fitting = [node.name for node in islice(search.among(among), most)]
+    return fitting, None if fitting else search.no_room()

@@ -1,0 +1,61 @@
+"""What keeps a pod where it is. Jobs, dry runs and `explain` all take their words from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from berth.api import keys
+from berth.model.wakeups import Wait
+from berth.reserve.status import HOLD_NOT_RUNNING
+
+FORBIDDEN = "ForbiddenMigratePod"
+BUDGET = "FailedEvict"
+QUOTA = "FailedCreateReplacement"
+NO_REPLACEMENT = "NoReplacement"
+REFUSED = "ReplacementRefused"
+WOULD_RETURN = "WouldReturn"
+NO_ROOM = "NoRoom"
+RESERVED_ROOM = "ReservedRoom"
+HOLD_UNFIT = "HoldUnfit"
+DESTINATION_LATE = "DestinationLate"
+NOT_RELEASED = "FailedRelease"
+UNWRITABLE = "HandoverRefused"
+
+REMEDIES = {
+    FORBIDDEN: f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
+    "TotalLimit": "Wait for other moves, or raise limits.total.",
+    "PerNodeLimit": "Wait for other moves from the node, or raise limits.perNode.",
+    "PerNamespaceLimit": "Wait for other moves in the namespace, or raise limits.perNamespace.",
+    "PerWorkloadLimit": "Wait for the workload's other moves, or raise limits.perWorkload.",
+    "UnavailablePerWorkloadLimit": "Get its siblings Ready, or raise limits.unavailablePerWorkload.",
+    "ParallelLimit": "Wait for the drain's other moves.",
+    BUDGET: "Loosen the PodDisruptionBudget, or add a replica.",
+    QUOTA: "Raise the ResourceQuota. Mode ReservationFirst needs no room for a second copy.",
+    NO_REPLACEMENT: "Mend or wait for its workload. Mode EvictDirectly evicts the pod all the same.",
+    REFUSED: "Mend its workload's template, or the policy: until then the workload can make no pod at all.",
+    WOULD_RETURN: "Cordon or taint its node. Mode EvictDirectly evicts the pod all the same.",
+    NO_ROOM: "Add a node, or remove what keeps the pod from the others.",
+    RESERVED_ROOM: "Add a node with room for the Reservation, or delete that.",
+    HOLD_UNFIT: "Remove what keeps the replacement from the reserved node, or abort the job.",
+    HOLD_NOT_RUNNING: "Let the node pull the holds' image, or set holds.image to one that it can pull.",
+    DESTINATION_LATE: "Look at the node's kubelet. If it stays silent, the move chooses another node.",
+    NOT_RELEASED: "Let admission accept Berth's changes to the labels and annotations of pods.",
+    UNWRITABLE: "Let admission accept Berth's changes to the annotations of pods.",
+}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    """One word, which is also the `status.reason` of a job that meets it."""
+    message: str
+    passes: bool = True
+    """Whether it can pass by itself. A job waits for one that can, and fails on any other."""
+    waits: Sequence[Wait] = field(default=(), compare=False)
+    due: datetime | None = None
+    """When it passes, if time is all that it needs."""
+
+    @property
+    def remedy(self) -> str:
+        """What a person could do."""
+        return REMEDIES.get(self.reason, "")

@@ -1,0 +1,156 @@
+"""Judging nodes: each as if it alone were drained, or several as leaving at once."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import EVICT_DIRECTLY
+from berth.api.pod import Pod
+from berth.api.resources import Room
+from berth.api.times import later
+from berth.drain.jobs import makes_headway
+from berth.fit.checks import used_on
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.eligibility import target, tied_to_its_node
+from berth.move.verdict.judge import Verdict
+from berth.move.verdict.obstacle import NO_ROOM
+from berth.plan.audit import findings
+from berth.plan.audit.findings import Audit, NodeFinding, PodFinding, Uncertainty
+from berth.plan.audit.kubectl import Evictions, Fate, Fates, account_of, fix_for
+from berth.plan.drain_plan import foresee_on
+from berth.plan.drain_pods import DrainOptions, Item, Treatment, items_on
+from berth.plan.forecast import Forecast
+from berth.reserve.offers import STUCK_AFTER
+from berth.workloads.pods import workload_of
+from berth.workloads.protections import local_data
+
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+
+
+def audit_nodes(
+    snapshot: Snapshot, nodes: Sequence[str], now: datetime, config: Config, *, together: bool = False
+) -> Audit:
+    auditor = _Auditor(snapshot, now, config)
+    for group in [nodes] if together else ([node] for node in nodes):
+        auditor.judge(group)
+    return Audit(now, together, auditor.nodes, auditor.uncertainties)
+
+
+class _Auditor:
+    def __init__(self, snapshot: Snapshot, now: datetime, config: Config) -> None:
+        self._snapshot, self._now, self._config = snapshot, now, config
+        self._shared = Forecast.after_open_jobs(snapshot, now, config)
+        self._shared.expect_many_trials()
+        open_jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
+        self._busy = {pod.node for job in open_jobs if (pod := target(job, snapshot))}
+        self._weaker_than = cache(self._below)
+        self.nodes: list[NodeFinding] = []
+        self.uncertainties: list[Uncertainty] = []
+
+    def _below(self, priority: int) -> frozenset[str]:
+        return frozenset(pod.uid for pod in self._snapshot.pods if pod.node and pod.spec.priority < priority)
+
+    def judge(self, nodes: Sequence[str]) -> None:
+        own = len(nodes) > 1 or not self._busy.isdisjoint(nodes)
+        forecast = Forecast.after_open_jobs(self._snapshot, self._now, self._config, nodes) if own else self._shared
+        # Not --force: to evict a pod that nothing recreates is no move.
+        options = DrainOptions(tuple(nodes), ignore_daemonsets=True, delete_emptydir_data=True)
+        items = {node: items_on(node, self._snapshot, options, self._config.protections) for node in nodes}
+        pods = [item.pod for on_node in items.values() for item in on_node if _is_evicted(item.pod)]
+        with forecast.trial(nodes):
+            with forecast.trial():
+                verdicts = foresee_on(forecast, self._snapshot, options, self._config)
+            orders = Evictions(forecast, set(nodes), self._now, self._weaker_than).in_several_orders(pods)
+            room_is_lost = any(
+                item.pod.hold_role and item.pod.uid in verdicts for each in items.values() for item in each
+            )
+            survives = not room_is_lost and self._could_die(forecast, nodes, pods, orders)
+            lacking = Room.total(pod.room for pod in pods if orders[0][pod.uid].outcome == findings.STRANDED)
+            for node in filter(None, map(self._snapshot.nodes.get, nodes)):
+                rows = [self._finding(item, verdicts, orders, forecast, lacking) for item in items[node.name]]
+                self.nodes.append(NodeFinding(node.name, rows, survives, node.spec.unschedulable, self._fullness(node)))
+        if any(_depends_on_order(pod, orders) for pod in pods):
+            counts = [sum(fate.outcome == findings.STRANDED for fate in fates.values()) for fates in orders]
+            self.uncertainties.append(Uncertainty(list(nodes), min(counts), max(counts)))
+
+    def _could_die(self, forecast: Forecast, nodes: Sequence[str], pods: list[Pod], orders: list[Fates]) -> bool:
+        """It goes as the drain does, unless a budget held that up or a pod came back."""
+        leaving = set(nodes)
+        if any(f.outcome == findings.BLOCKS or f.destination in leaving for fates in orders for f in fates.values()):
+            orders = Evictions(forecast, leaving, self._now, self._weaker_than, by_death=True).in_several_orders(pods)
+        return all(fate.destination and not fate.preempts for fates in orders for fate in fates.values())
+
+    def _fullness(self, node: Node) -> dict[str, int]:
+        used, whole = used_on(node.name, self._snapshot), node.allocatable.amounts
+        shown = (resource for resource in whole if resource in ("cpu", "memory", "pods") or used[resource])
+        return {resource: round(100 * used[resource] / whole[resource]) for resource in sorted(shown)}
+
+    def _finding(
+        self, item: Item, verdicts: dict[str, Verdict], orders: list[Fates], forecast: Forecast, lacking: Room
+    ) -> PodFinding:
+        pod, fate = item.pod, orders[0].get(item.pod.uid, Fate(findings.FINE))
+        workload = workload_of(pod, self._snapshot)
+        name = f"{workload.kind}/{workload.name}" if workload.kind not in ("", "Node") else f"Pod/{pod.name}"
+        row = PodFinding(pod.namespace, pod.name, name, fate.outcome, findings.NO_GAP)
+        why, row.fix = account_of(pod, fate, forecast, lacking) if pod.uid in orders[0] else ("", "")
+        if pod.hold_role and pod.uid in verdicts:
+            row.kubectl = findings.STRANDED
+        if stuck := self._never_stops(pod):
+            row.kubectl, why, row.fix = findings.BLOCKS, *stuck
+        row.depends_on_order, row.preempts = _depends_on_order(pod, orders), fate.preempts
+        with_berth = self._with_berth(row, item, verdicts.get(pod.uid))
+        if pod.uid in orders[0] and (pod.spec.resource_claims or pod.dynamic_resources):
+            row.unchecked = "; ".join(filter(None, (row.unchecked, "whether another node has the devices it claims")))
+        data = local_data(pod, self._config.protections) if _is_evicted(pod) else []
+        loss = f"The local data in {', '.join(data)} would be lost" if data else ""
+        sentences = (why, "" if with_berth == why or fate.outcome == findings.LOST else with_berth, loss)
+        row.reason = ". ".join(sentence.rstrip(".") for sentence in sentences if sentence)
+        return row
+
+    def _never_stops(self, pod: Pod) -> tuple[str, str] | None:
+        """kubectl waits for each pod's object to go."""
+        if not (_is_evicted(pod) or pod.terminating) or _is_ignored(pod):
+            return None
+        if any(taint.key == _UNREACHABLE for taint in (self._snapshot.nodes.get(pod.node) or Node()).taints):
+            return "Its node is unreachable, so no kubelet would confirm its end", "Bring the node back, or delete it."
+        overdue = later(pod.metadata.deletion_timestamp or self._now, STUCK_AFTER.total_seconds()) < self._now
+        if overdue and (finalizers := ", ".join(pod.metadata.finalizers)):
+            return f"It is stuck terminating, with the finalizers {finalizers}", "Mend what should remove them."
+        return ("It is stuck terminating", "Look at its node's kubelet, and its volumes.") if overdue else None
+
+    def _with_berth(self, row: PodFinding, item: Item, verdict: Verdict | None) -> str:
+        """Fills in the row, and returns what there is to say."""
+        job = self._snapshot.open_job_for(item.pod)
+        if verdict and verdict.obstacle:
+            row.berth, row.mode, row.fix = findings.STAYS, verdict.mode, row.fix or fix_for(verdict.obstacle)
+            tied = bool(verdict.refusal and tied_to_its_node(item.pod, self._snapshot, may_return=False))
+            same = row.kubectl == findings.STRANDED and (verdict.obstacle.reason == NO_ROOM or tied)
+            return "" if same else verdict.obstacle.message
+        if verdict:
+            row.berth, row.mode = findings.GAP if verdict.gap else findings.NO_GAP, verdict.mode
+            row.destination, row.unchecked = verdict.destination, "; ".join(verdict.unchecked)
+            return f"Berth would evict it directly: {item.why}" if verdict.mode == EVICT_DIRECTLY else ""
+        if job and item.treatment is Treatment.MOVE:
+            moves = makes_headway(job, self._now)
+            row.berth = findings.STAYS if not moves else findings.GAP if job.move.gap else findings.NO_GAP
+            row.mode, row.destination = job.move.mode, job.status.node_name
+            return f"Job {job.name} is moving it: {job.status.message}"
+        stays = item.treatment in (Treatment.REFUSE, Treatment.LET_FINISH) or row.kubectl == findings.BLOCKS
+        row.berth = findings.STAYS if stays and item.treatment is not Treatment.IGNORE else findings.NO_GAP
+        return item.why[:1].upper() + item.why[1:]
+
+
+def _is_ignored(pod: Pod) -> bool:
+    return keys.MIRROR in pod.annotations or (pod.controller is not None and pod.controller.kind == "DaemonSet")
+
+
+def _is_evicted(pod: Pod) -> bool:
+    """By kubectl, at a cost to somebody."""
+    return pod.active and not (_is_ignored(pod) or pod.hold_role or pod.released)
+
+
+def _depends_on_order(pod: Pod, orders: list[Fates]) -> bool:
+    return pod.uid in orders[0] and len({fates[pod.uid].outcome for fates in orders}) > 1

@@ -1,0 +1,258 @@
+"""Freeing nodes: which may be freed, what pins the others, and the plan."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import CORDON, Node
+from berth.api.drain import PlannedMove
+from berth.api.job import SURGE
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.resources import Amounts
+from berth.api.selectors import untolerated
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.destination import death_of
+from berth.plan.drain_plan import foresee
+from berth.plan.drain_pods import DrainOptions, Item, as_job, items_on
+from berth.plan.forecast import Forecast
+from berth.plan.measured import MeasuredUse
+from berth.plan.needs import needs_in, room_for_daemons
+from berth.plan.node_data import NodeData, left_behind_by
+from berth.plan.packing import Effort
+from berth.plan.packing.binpacking import Flags
+from berth.plan.packing.emptying import Limit, empty_nodes
+from berth.plan.packing.keeping import Keeping
+from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.sizes import Sizes
+from berth.reserve.offers import STUCK_AFTER
+from berth.reserve.standin import gets_no_gate
+from berth.workloads.protections import belongs_to_its_node, wish_to_be_kept
+from berth.workloads.replacement import as_recreated
+
+_AMPLE_NODES = 100
+
+
+@dataclass(frozen=True)
+class Wishes:
+    candidates: Collection[str]
+    nodes: int | None = None
+    """Or as many as can be."""
+    max_moves: int | None = None
+    allow_gap: bool = False
+    keep_free: float | None = None
+    """A share of each node. Room for rollouts and waiting pods is kept as well, unless it is 0."""
+    delete_emptydir_data: bool = False
+    left_alone: Mapping[str, str] = field(default_factory=dict)
+    """By a pod's UID, why it is not to be tried."""
+
+
+class Pinned(NamedTuple):
+    node: str
+    pods: int
+    reasons: Sequence[str]
+
+
+class Consolidation(NamedTuple):
+    nodes: Sequence[str]
+    moves: Sequence[Move]
+    most_nodes: int
+    fewest_moves: int
+    pinned: Sequence[Pinned]
+    """The nearest misses first."""
+    room_kept_for: Sequence[str] = ()
+    """What more nodes might be freed without."""
+
+
+def plan_consolidation(
+    snapshot: Snapshot,
+    wishes: Wishes,
+    now: datetime,
+    config: Config,
+    effort: Effort,
+    measured: Mapping[str, Amounts] | None = None,
+) -> Consolidation:
+    """`measured` has what pods use, by their keys."""
+    forecast, options = Forecast.after_open_jobs(snapshot, now, config), _options(wishes, ())
+    world, use, packs_full = forecast.world, MeasuredUse(measured), wishes.keep_free == 0
+    leaving = {s.name for drain in snapshot.drains() if not drain.ended for s in drain.status.nodes if not s.emptied}
+    sizes = Sizes([node for node in snapshot.nodes if node.name not in leaving], world, wishes.keep_free or 0, use)
+    sizes.set_aside({} if packs_full else room_for_daemons(world))
+    chosen = [node for node in sizes.nodes if node.name in wishes.candidates and not _is_control_plane(node)]
+    items = {node.name: _to_move(node.name, snapshot, options, config) for node in chosen}
+    jobs = {item.pod.uid: item.job or {} for on_node in items.values() for item in on_node}
+    planner = Planner(forecast, sizes, lambda p: as_job(jobs[p.uid]), effort, cordons=True, allow_gap=wishes.allow_gap)
+    data = NodeData(snapshot, config.protections, scratch_may_go=wishes.delete_emptydir_data)
+    pods_on, pinned = {}, []
+    for node in (node for node in chosen if items[node.name] or not node.spec.unschedulable):  # Or it is free already.
+        of_its_pods = _of_its_pods(items[node.name], planner, wishes, config)
+        if reasons := [*_of_the_node(node, snapshot, forecast, now), *data.pins(node.name), *of_its_pods]:
+            pinned.append(Pinned(node.name, len(items[node.name]), reasons))
+        else:
+            pods_on[node.name] = [item.pod for item in items[node.name]]
+    keeping = Keeping(planner, () if packs_full or not pods_on else needs_in(world))
+    limits = [*_limits(pods_on, planner, wishes), *_one_of_each(data.shared, pods_on, sizes)]
+    plan = empty_nodes(planner, pods_on, wishes.nodes or len(pods_on), limits, keeping)
+    # A replacement without a gate goes last, so that it can take no room that is meant for another.
+    moves = sorted(plan.moves, key=lambda move: bool(gets_no_gate(move.pod.namespace, world)))
+    pinned.sort(key=lambda each: (len(each.reasons), each.pods))
+    return Consolidation(plan.nodes, moves, plan.most_nodes, plan.fewest_moves, pinned, plan.room_kept_for)
+
+
+def as_it_leaves(plan: Consolidation, snapshot: Snapshot, now: datetime, config: Config) -> Snapshot:
+    """The cluster once the plan is carried out."""
+    forecast = Forecast(snapshot, now, config, plan.nodes)
+    for move in plan.moves:
+        forecast.carry_out(move.pod, move.destination)
+    return forecast.world
+
+
+def _options(wishes: Wishes, nodes: Sequence[str]) -> DrainOptions:
+    return DrainOptions(tuple(nodes), ignore_daemonsets=True, delete_emptydir_data=wishes.delete_emptydir_data)
+
+
+def judged_again(
+    plan: Consolidation, snapshot: Snapshot, wishes: Wishes, now: datetime, config: Config
+) -> Consolidation | None:
+    """By the drain that would carry it out, now that more is known. None if a move no longer holds."""
+    options = replace(_options(wishes, plan.nodes), planned=planned_moves(plan.moves))
+    verdicts = foresee(snapshot, options, config, now)
+    moves = [move._replace(verdict=verdicts[move.pod.uid]) for move in plan.moves]
+    worse = (
+        new.verdict.obstacle or new.verdict.gap > old.verdict.gap for old, new in zip(plan.moves, moves, strict=True)
+    )
+    return None if any(worse) else plan._replace(moves=moves)
+
+
+def planned_moves(moves: Sequence[Move]) -> tuple[PlannedMove, ...]:
+    """A move that is planned without a gap waits rather than make one, whatever happens meanwhile."""
+    return tuple(
+        PlannedMove(pod.namespace, pod.name, to, SURGE if verdict.mode == SURGE else "", not verdict.gap)
+        for pod, to, verdict in moves
+    )
+
+
+def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
+    items = items_on(node, snapshot, options, config.protections)
+    return [item for item in items if item.pod.active and not belongs_to_its_node(item.pod)]
+
+
+def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: datetime) -> Iterator[str]:
+    if why := wish_to_be_kept(node, snapshot) or death_of(node.name, snapshot):
+        yield why[0].upper() + why[1:]
+    elif any(snapshot.pods.get(pod.key) is not pod for pod in forecast.world.pods_on(node.name)):
+        yield "Another move is taking a pod to it"
+    yield from (f"Pod {pod.key} is nominated to it" for pod in snapshot.nominees(node.name))
+    for pod in snapshot.pods_on(node.name):
+        if (pod.metadata.deletion_timestamp or now) < now - STUCK_AFTER:
+            yield f"Pod {pod.key} is terminating, and does not stop"
+
+
+def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config: Config) -> Iterator[str]:
+    world = planner.forecast.world
+    for pod, why, job in ((item.pod, item.why, item.job) for item in items if not item.pod.hold_role):
+        if (why := why or left_behind_by(pod, world, config.protections)) or not job:
+            yield f"Pod {pod.key} stays: {why.removesuffix('; use --force') or 'another job is moving it'}"
+        elif obstacle := (
+            wishes.left_alone.get(pod.uid)
+            or planner.obstacle(pod)
+            or planner.sizes.use.unknown_size(pod, world)
+            or _could_stray(pod, planner)
+        ):
+            yield obstacle
+        elif not planner.has_room_elsewhere(pod):
+            slack, unrequested = " beyond --keep-free" * bool(wishes.keep_free), planner.sizes.use.beyond_requests(pod)
+            size = f"{pod.room + unrequested}{' by its measured use' * bool(unrequested)}"
+            yield f"Pod {pod.key} needs {size}, and no other node that it may use has that free{slack}"
+
+
+def _could_stray(pod: Pod, planner: Planner) -> str:
+    """A replacement without a gate goes where the scheduler likes, so every such place must do."""
+    world, sizes = planner.forecast.world, planner.sizes
+    if not (why := gets_no_gate(pod.namespace, world)):
+        return ""
+    new = as_recreated(pod, world)
+    if not untolerated([CORDON], new.spec.tolerations):
+        return f"Pod {pod.key} tolerates a cordon, and nothing could keep its replacement off the freed nodes: {why}"
+    if unrequested := sizes.use.beyond_requests(new):
+        admitted = sizes.allowed_for(planner.shape(pod)) & (sizes.unrequested >= sizes.of(new.room)).all(axis=1)
+        admitted[sizes.index_of[pod.node]] = False
+        too_full = admitted & (np.maximum(sizes.allocatable - sizes.used, 0) < sizes.of(unrequested)).any(axis=1)
+        if too_full.any():
+            node = sizes.nodes[int(too_full.argmax())].name
+            return f"Pod {pod.key} uses {unrequested} beyond its requests, which node {node} could not bear, and {why}"
+    return ""
+
+
+def _limits(pods_on: Mapping[str, Sequence[Pod]], planner: Planner, wishes: Wishes) -> Iterator[Limit]:
+    """A tainted pool's nodes and room are of no use to other pods, so the limits hold without them too."""
+    sizes, keep_free = planner.sizes, wishes.keep_free or 0
+    if wishes.max_moves is not None:
+        yield Limit(np.array([len(pods) for pods in pods_on.values()], float), wishes.max_moves)
+    workers = sizes.takes_pods & np.array([not _is_control_plane(node) for node in sizes.nodes], bool)
+    untainted = workers & np.array([not untolerated(node.taints, ()) for node in sizes.nodes], bool)
+    yield from _to_be_left(workers, pods_on, planner, keep_free)
+    if 0 < untainted.sum() < workers.sum():
+        yield from _to_be_left(untainted, pods_on, planner, keep_free)
+
+
+def _to_be_left(
+    among: Flags, pods_on: Mapping[str, Sequence[Pod]], planner: Planner, keep_free: float
+) -> Iterator[Limit]:
+    sizes = planner.sizes
+    indexes, in_use = [sizes.index_of[node] for node in pods_on], among.astype(float)
+    yield Limit(in_use[indexes], max(in_use.sum() - 1, 0))
+    if keep_free:
+        spare = ((1 - keep_free) * sizes.allocatable - sizes.used) * in_use[:, None]
+        moved = np.array([sizes.total(map(planner.shape, pods)) for pods in pods_on.values()])
+        for column in (n for n, name in enumerate(sizes.resources) if name in ("cpu", "memory") or "/" in name):
+            if sizes.allocatable[among, column].any():
+                weights = (spare[indexes] + moved.reshape(spare[indexes].shape))[:, column]
+                yield Limit(weights, max(spare[:, column].sum(), 0))
+
+
+def _one_of_each(groups: Collection[frozenset[str]], candidates: Collection[str], sizes: Sizes) -> Iterator[Limit]:
+    """Of each group of nodes, one stays open."""
+    for group in sorted(groups, key=sorted):
+        open_ = {name for name in group if name in sizes.index_of and sizes.takes_pods[sizes.index_of[name]]}
+        if open_ and all(name in candidates for name in open_):
+            yield Limit(np.array([name in open_ for name in candidates], float), len(open_) - 1)
+
+
+def _is_control_plane(node: Node) -> bool:
+    return any(label in node.labels for label in keys.CONTROL_PLANE)
+
+
+def no_longer_drainable(before: Snapshot, after: Snapshot, now: datetime, config: Config) -> list[str]:
+    """The open nodes whose pods all had room elsewhere, and no longer have. Each is taken alone."""
+    then, since = _Drains(before, now, config), _Drains(after, now, config)
+    names = sorted(node.name for node in after.nodes if not node.spec.unschedulable and before.nodes.get(node.name))
+    return [name for name in names if not since.has_room(name) and then.has_room(name)]
+
+
+class _Drains:
+    def __init__(self, snapshot: Snapshot, now: datetime, config: Config) -> None:
+        forecast = Forecast.after_open_jobs(snapshot, now, config)
+        self._world, self._config, self._sizes = forecast.world, config, Sizes(list(snapshot.nodes), forecast.world)
+        self._jobs: dict[str, Json] = {}
+        self._planner = Planner(forecast, self._sizes, lambda p: as_job(self._jobs[p.uid]), Effort(0), cordons=True)
+
+    def has_room(self, node: str) -> bool:
+        """Pods that would stay however much room there were do not count."""
+        planner, sizes = self._planner, self._sizes
+        options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
+        items = [item for item in items_on(node, self._world, options, self._config.protections) if item.pod.active]
+        self._jobs = {item.pod.uid: item.job for item in items if item.job}
+        pods = [item.pod for item in items if item.job and not planner.obstacle(item.pod)]
+        shapes = list(map(planner.shape, pods))
+        # Arithmetic settles most nodes of a large cluster, and is much quicker than a packing.
+        elsewhere = sizes.free[sizes.takes_pods].sum(axis=0) - sizes.free[sizes.index_of[node]]
+        if not all(map(planner.has_room_elsewhere, pods)) or (pods and (sizes.total(shapes) > elsewhere.clip(0)).any()):
+            return False
+        ample = all(len(sizes.targets_for(shape)) > max(len(pods), _AMPLE_NODES) for shape in set(shapes))
+        return ample or not planner.rehouse(pods, [node]).homeless

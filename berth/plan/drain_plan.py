@@ -1,0 +1,249 @@
+"""The order and the destinations of a drain's moves: what its dry run shows, and what its run follows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import accumulate
+from typing import NamedTuple
+
+from berth.api.config import Config
+from berth.api.core import ResourceQuota
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.fit.checks import footprint, needs_more_than_room, used_on
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.destination import spares_for
+from berth.move.verdict.judge import Verdict
+from berth.plan.drain_pods import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, may_give_up, relocate
+from berth.plan.forecast import CHOICES, Forecast
+from berth.reserve.standin import gets_no_gate
+from berth.workloads.replacement import as_recreated
+
+_MOST_PODS_TOGETHER = 1000
+
+
+class _Step(NamedTuple):
+    pod: Pod
+    verdict: Verdict
+    round: int
+    recounts: bool
+    """Whether it changes what a quota has left."""
+    unheld: bool
+    packed: bool
+    """Whether a plan has chosen its node."""
+    in_turn: bool
+    """Whether that choice may rest on the order of the moves."""
+    ungated: bool
+    """Whether its replacement gets no gate, and so could take room that a plan has chosen for another."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """All by the pod's UID."""
+
+    destinations: dict[str, str] = field(default_factory=dict)
+    """Only where room is so tight that another choice of the scheduler's could keep a pod from moving, or
+    could make it move twice."""
+    after: dict[str, list[str]] = field(default_factory=dict)
+    """In the order of asking, each with the moves on whose end its verdict rests."""
+    without_room: frozenset[str] = frozenset()
+    """These wait only until the others have their room, so that an autoscaler sees their holds early."""
+    verdicts: dict[str, Verdict] = field(default_factory=dict, compare=False)
+
+
+def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Verdict]:
+    """By the pod's UID. A job that has its room already is left out."""
+    return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
+
+
+def foresee_on(
+    forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config, *, carry_on: bool = False
+) -> dict[str, Verdict]:
+    """Likewise, on a forecast in which the nodes are cordoned already. A hold has a verdict only if it stays.
+
+    Reserved room is sought at the cordon, ahead of the pods, and again once its owners have gone.
+    """
+    nodes, closed = options.nodes, {*options.nodes, *options.closed}
+    staying = relocate(forecast, nodes, closed)
+    batches = _in_batches(nodes, snapshot, forecast, options, config, carry_on=carry_on or bool(staying))
+    verdicts = {step.pod.uid: step.verdict for _, steps in batches for step in steps}
+    for hold, obstacle in relocate(forecast, nodes, closed) if staying else ():
+        if not may_give_up(hold, snapshot, options):
+            verdicts[hold.uid] = Verdict("", room=obstacle)
+    return verdicts
+
+
+def course_for(
+    nodes: Sequence[str],
+    snapshot: Snapshot,
+    options: DrainOptions,
+    config: Config,
+    now: datetime,
+    waiting: Sequence[str] = (),
+) -> Course:
+    """For those of the drain's nodes that are being emptied now. Room is left for those that are `waiting`."""
+    forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
+    relocate(forecast, options.nodes, {*options.nodes, *options.closed})
+    for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, config):
+        every += its_steps
+        if not (to_reach := to_reach.difference(batch)):
+            break
+    steps = [step for step in every if step.pod.node in nodes]
+    movers = [step for step in every if step.verdict.destination and not step.verdict.obstacle]
+    without_room = frozenset(step.pod.uid for step in steps if _lacks_only_room(step))
+    tight = options.last_resort or any(_lacks_only_room(step) or step.packed or step.verdict.spare for step in every)
+    roomy = not tight and _is_roomy(movers, snapshot)
+    return Course(
+        {} if roomy else {step.pod.uid: step.verdict.destination for step in movers},
+        {step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
+        without_room,
+        {step.pod.uid: step.verdict for step in steps},
+    )
+
+
+def _lacks_only_room(step: _Step) -> bool:
+    return step.verdict.obstacle is not None and step.verdict.obstacle is step.verdict.room
+
+
+def _must_follow(step: _Step, earlier: _Step) -> bool:
+    """A blocked pod's job would take a slot and room from the others."""
+    if earlier.verdict.obstacle or step.verdict.refusal:
+        return False
+    if step.ungated and not earlier.ungated:
+        return True
+    related = step.pod.namespace == earlier.pod.namespace and (
+        step.recounts or earlier.recounts or (step.in_turn and earlier.in_turn)
+    )
+    falls_back = step.verdict.spare and not earlier.verdict.spare  # It would take other room while there is any.
+    return bool(step.verdict.obstacle or falls_back) or step.unheld or earlier.round < step.round or related
+
+
+def foresee_rolling(
+    snapshot: Snapshot, options: DrainOptions, max_nodes: int, config: Config, now: datetime
+) -> dict[str, Verdict]:
+    """Each pod's first move, if every node is handed back before the next are started."""
+    verdicts: dict[str, Verdict] = {}
+    world = snapshot
+    for first in range(0, len(options.nodes), max_nodes):
+        active, later = options.nodes[first : first + max_nodes], options.nodes[first + max_nodes :]
+        forecast = (
+            Forecast(world, now, config, active) if first else Forecast.after_open_jobs(world, now, config, active)
+        )
+        batch = replace(options, nodes=active, last_resort=frozenset(later))
+        verdicts = foresee_on(forecast, world, batch, config, carry_on=True) | verdicts
+        world = forecast.world
+        for node in filter(None, map(snapshot.nodes.get, active)):
+            world.put(node)
+    return verdicts
+
+
+def _in_batches(
+    nodes: Sequence[str],
+    snapshot: Snapshot,
+    forecast: Forecast,
+    options: DrainOptions,
+    config: Config,
+    *,
+    carry_on: bool = False,
+) -> Iterator[tuple[Sequence[str], list[_Step]]]:
+    """The last nodes are planned together, as many as have few enough pods. Room is tightest at the end.
+
+    The forecast shows the last batch as done only for a caller who will `carry_on` with it.
+    """
+    forecast.last_resort = options.last_resort
+    from_the_end = accumulate(len(snapshot.pods_on(node)) for node in reversed(nodes))
+    alone = 0 if options.planned else sum(count > _MOST_PODS_TOGETHER for count in from_the_end)
+    for batch in filter(None, (*([node] for node in nodes[:alone]), nodes[alone:])):
+        items = [_to_move(node, snapshot, options, config) for node in batch]
+        steps = _best_steps(forecast, items, options)
+        yield batch, steps
+        if carry_on or batch[-1] != nodes[-1]:
+            _carry_out(forecast, steps)
+
+
+def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
+    items = in_queue_order(items_on(node, snapshot, options, config.protections))
+    moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
+    return sorted(moving, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
+
+
+def _carry_out(forecast: Forecast, steps: list[_Step]) -> None:
+    for step in (step for step in steps if not step.verdict.obstacle):
+        forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""), step.verdict.spare)
+
+
+def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOptions) -> list[_Step]:
+    """Each pod takes the emptiest node in its turn, unless the planner finds room for more of them."""
+
+    def tried(groups: list[list[Item]], destinations: Mapping[str, str]) -> list[_Step]:
+        indexes = {key: index for index, key in enumerate(destinations)}
+        groups = [sorted(items, key=lambda item: indexes.get(item.pod.key, len(indexes))) for items in groups]
+        with forecast.trial():
+            return [step for items in groups for step in _play(forecast, items, options, destinations)]
+
+    every = [item for items in by_node for item in items]
+    if options.planned:
+        return tried([every], {key: move.destination for key, move in options.plan.items()})
+    steps = tried(by_node, {})
+    moved = [step.pod for step in steps if step.verdict.destination and not step.verdict.obstacle]
+    if not moved or not (blocked := [step.pod for step in steps if _lacks_only_room(step) and not step.unheld]):
+        return steps
+    jobs = {item.pod.uid: _job_of(item, forecast) for item in every}
+    if not (blocked := [pod for pod in blocked if forecast.consider(jobs[pod.uid], pod, most=1).fitting]):
+        return steps
+    from berth.plan.packing.planner import squeeze_in
+
+    moves = squeeze_in(blocked, moved, forecast, lambda pod: jobs[pod.uid], {*options.nodes, *options.closed})
+    packed = tried(by_node, {move.pod.key: move.destination for move in moves}) if moves else steps
+    return packed if _moved_in(packed) > _moved_in(steps) else steps
+
+
+def _moved_in(steps: list[_Step]) -> set[str]:
+    return {step.pod.uid for step in steps if not step.verdict.obstacle}
+
+
+def _job_of(item: Item, forecast: Forecast) -> PodMigrationJob:
+    return forecast.world.open_job_for(item.pod) or as_job(item.job or {})
+
+
+def _has_room(pod: Pod, snapshot: Snapshot) -> bool:
+    job = snapshot.job_moving(pod)
+    return job is not None and bool(job.status.node_name or job.move.intent_time)
+
+
+def _play(
+    forecast: Forecast, items: list[Item], options: DrainOptions, destinations: Mapping[str, str], round_: int = 0
+) -> Iterator[_Step]:
+    """Pods that are blocked get another round, on the cluster as the others leave it."""
+    world, blocked = forecast.world, []
+    for item in items:
+        pod, job = item.pod, _job_of(item, forecast)
+        quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
+        to = destinations.get(pod.key) if pod.active else None
+        verdict = forecast.play(job, pod, [to] if to else None)
+        recounts = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
+        in_turn = bool(to) and needs_more_than_room(pod, world)
+        ungated = bool(options.planned and gets_no_gate(pod.namespace, world))
+        step = _Step(pod, verdict, round_, recounts, item.unheld, bool(to), in_turn, ungated)
+        if verdict.obstacle:
+            blocked.append((item, step))
+        else:
+            yield step
+    if 0 < len(blocked) < len(items):
+        yield from _play(forecast, [item for item, _ in blocked], options, destinations, round_ + 1)
+    else:
+        yield from (step for _, step in blocked)
+
+
+def _is_roomy(movers: list[_Step], snapshot: Snapshot) -> bool:
+    """Whether each has a wide choice, or a node that could take them all."""
+    replacements = [as_recreated(step.pod, snapshot) for step in movers]
+    everyone = footprint(replacements)
+
+    def takes_all(name: str) -> bool:
+        node = snapshot.nodes.get(name)
+        return node is not None and everyone <= node.allocatable - used_on(name, snapshot)
+
+    may_clash = len(movers) > 1 and any(pod.spec.depends_on_other_pods or pod.room.ports for pod in replacements)
+    choices = (step.verdict.fitting for step in movers)
+    return all(len(nodes) >= CHOICES or (not may_clash and any(map(takes_all, nodes))) for nodes in choices)

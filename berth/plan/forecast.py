@@ -1,0 +1,203 @@
+"""Judging several moves on one copy of the cluster, where each is charged its room, budget and quota."""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+
+from msgspec import structs
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node, ResourceQuota
+from berth.api.job import PodMigrationJob
+from berth.api.meta import oldest_first
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.resources import Room
+from berth.api.storage import CSIStorageCapacity
+from berth.api.workloads import Job, PodDisruptionBudget
+from berth.fit.checks import add_pod, remove_pod, used_on
+from berth.fit.drivers import capacities_after
+from berth.fit.ranking import Lineup, Ranking, Shortlists
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.budgets import budgets_after_losing
+from berth.move.verdict.eligibility import target
+from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.quota import quotas_after_replacing
+from berth.reserve.offers import has_left
+from berth.workloads.kinds import after_losing, restarts_work
+from berth.workloads.replacement import as_recreated, replacement_of
+
+# Enough choice for the scheduler, in a Reservation that names each node.
+CHOICES = 20
+# Counted on every node, so that a large one which is nearly empty ranks before a tiny one which is empty.
+_TYPICAL_POD = Room({"cpu": 1000, "memory": 2**30})
+
+CONSENT = "--allow-gap"
+
+
+class Forecast:
+    def __init__(self, snapshot: Snapshot, now: datetime, config: Config, cordoned: Iterable[str] = ()) -> None:
+        self.world = snapshot.copy()
+        self._now = now
+        self._config = config
+        self._cordon(cordoned)
+        self.emptiest_first = self._ranking()
+        self._shortlists: Shortlists | None = None
+        self.last_resort: Set[str] = frozenset()
+        """The nodes to choose only if no other has room."""
+        self.changed_nodes: list[str] = []
+        """A node for each pod that has come or gone so far."""
+
+    @classmethod
+    def after_open_jobs(
+        cls, snapshot: Snapshot, now: datetime, config: Config, emptying: Sequence[str] = ()
+    ) -> "Forecast":
+        """The nodes that one is `emptying` are cordoned, and their pods' jobs are left for the caller to play."""
+        forecast = cls(snapshot, now, config, emptying)
+        forecast._drop_spent_holds()
+        forecast.play_open_jobs(but_from=emptying)
+        return forecast
+
+    def _ranking(self) -> Ranking:
+        return Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
+
+    def expect_many_trials(self) -> None:
+        """From now on, a search skips the untouched nodes on which a like one has failed."""
+        self._shortlists = Shortlists(self._ranking())
+        self.changed_nodes.clear()
+
+    def lineup(self, pod: Pod) -> Lineup:
+        changed = {pod.node, *self.changed_nodes} if self._shortlists else frozenset[str]()
+        return Lineup(pod, self.emptiest_first, self._shortlists, changed)
+
+    @contextmanager
+    def trial(self, cordoned: Sequence[str] = ()) -> Iterator[None]:
+        """What is played meanwhile is taken back. The ranking does not learn of the cordons, so keep them few."""
+        changes = len(self.changed_nodes)
+        optional = [CSIStorageCapacity] if self.world.has(CSIStorageCapacity) else []
+        with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job, Reservation, *optional):
+            self._cordon(cordoned)
+            self.changed_nodes += cordoned
+            yield
+        for node in set(self.changed_nodes[changes:]):
+            self.emptiest_first.refresh(node)
+        del self.changed_nodes[changes:]
+
+    def _cordon(self, names: Iterable[str]) -> None:
+        for node in filter(None, map(self.world.nodes.get, names)):
+            self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
+
+    def _drop_spent_holds(self) -> None:
+        """Those of a job that has ended are gone within seconds. One whose Reservation was not read keeps its room."""
+        for hold in list(self.world.placed_in(keys.HOLDS_NAMESPACE)):
+            reservation = self.world.reservation_by_uid(hold.holds_for)
+            maker = self.world.job_by_uid(reservation.maker_uid) if reservation else None
+            if hold.hold_role and ((reservation and not reservation.live) or (maker and not maker.under_way)):
+                self._remove(hold)
+
+    def play(self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
+        """What would become of the job, after all those that were played before it."""
+        verdict = self.consider(job, pod, among)
+        if not verdict.obstacle:
+            self.carry_out(pod, verdict.fitting[0] if verdict.fitting else "", verdict.spare)
+        return verdict
+
+    def play_open_jobs(self, but_from: Sequence[str] = ()) -> set[str]:
+        """Takes the moves that are in flight or queued as done, and returns their pods' UIDs."""
+        world, pods = self.world, set()
+        for job in sorted((*world.jobs_under_way(), *world.jobs_not_started()), key=_in_turn):
+            if (pod := target(job, world)) is None or pod.uid in pods or pod.node in but_from:
+                continue
+            pods.add(pod.uid)
+            reservation = world.reservations.get(job.move.reservation)
+            if has_left(job, world) and job.move.intent_time:
+                self.carry_out(pod, "")  # Its replacement, or the hold, shows where it is going.
+            elif reservation and reservation.node:
+                for hold in world.holds(reservation.uid):
+                    self._remove(hold)
+                self.carry_out(pod, reservation.node)
+            elif not job.spec.paused:
+                self.play(job, pod)
+        return pods
+
+    def consider(
+        self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None, most: int = CHOICES
+    ) -> Verdict:
+        """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
+        nodes = self.world.nodes
+        candidates: Iterable[Node] = self.lineup(pod) if among is None else filter(None, map(nodes.get, among))
+        if among is None and self.last_resort:
+            candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
+        verdict = judge(
+            job, pod, self.world, self._now, self._config, among=candidates, most=most, or_spare=among is None
+        )
+        return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
+
+    def room_aside(self, job: PodMigrationJob, pod: Pod) -> Verdict:
+        return judge(job, pod, self.world, self._now, self._config)
+
+    def as_the_scheduler_would(self, verdict: Verdict, pod: Pod) -> Verdict:
+        """With the node first that would be the emptiest once the pod is there."""
+        nodes = self.world.nodes
+        room = as_recreated(pod, self.world).room
+        by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
+        return replace(verdict, fitting=sorted((name for _, name in by_load), key=self.last_resort.__contains__))
+
+    def carry_out(self, pod: Pod, destination: str, spare: str = "") -> None:
+        world = self.world
+        if spent := world.reservations.get(spare) if spare else None:
+            for hold in world.holds(spent.uid):
+                self._remove(hold)
+            world.reservations.remove(spare)
+        self._remove(pod)
+        for charged in (*after_losing(pod, world), *quotas_after_replacing(pod, world)):
+            world.put(charged)
+        if (node := world.nodes.get(destination)) and pod.controller and pod.active:
+            new = as_recreated(pod, world)
+            for capacity in list(capacities_after(replacement_of(new), node, world)) if new.spec.volumes else ():
+                world.put(capacity)
+            spec = structs.replace(new.spec, node_name=destination)
+            add_pod(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())), world)
+            self._note_change(destination)
+            return
+        self.charge_budgets(pod)
+
+    def exchange(self, old: Iterable[Pod], new: Pod) -> None:
+        """For holds, which no budget or quota counts."""
+        for pod in old:
+            self._remove(pod)
+        add_pod(new, self.world)
+        self._note_change(new.node)
+
+    def charge_budgets(self, pod: Pod) -> None:
+        for budget in (
+            () if pod.released else budgets_after_losing(pod, self.world)
+        ):  # Its replacement stands in for it.
+            self.world.put(budget)
+
+    def _remove(self, pod: Pod) -> None:
+        if present := self.world.pods.get(pod.key):
+            remove_pod(present, self.world)
+        self._note_change((present or pod).node)
+
+    def _note_change(self, node: str) -> None:
+        self.emptiest_first.refresh(node)
+        self.changed_nodes.append(node)
+
+    def _load(self, node: Node, joining: Room) -> float:
+        used, more, whole = used_on(node.name, self.world).amounts, joining.amounts, node.allocatable.amounts
+        cpu, memory = used.get("cpu", 0) + more.get("cpu", 0), used.get("memory", 0) + more.get("memory", 0)
+        return cpu / whole.get("cpu", 1) + memory / whole.get("memory", 1)
+
+
+def _in_turn(job: PodMigrationJob) -> tuple[bool, tuple[datetime, str]]:
+    return job.spec.paused and not job.under_way, oldest_first(job)
+
+
+def harm_of(pod: Pod, verdict: Verdict, snapshot: Snapshot) -> str:
+    """Empty if the move is neither a gap in service nor a restart of work."""
+    if restarts_work(pod, snapshot):
+        return f"Pod {pod.key} cannot move without restarting its work"
+    return f"Pod {pod.key} cannot move without a gap in service" if verdict.gap else ""

@@ -1,0 +1,58 @@
+"""The size of pods that lack requests, by their measured use."""
+
+from collections.abc import Iterable, Mapping
+
+from berth.api.pod import Pod
+from berth.api.podspec import Resources
+from berth.api.resources import Amounts, Room, parse_quantity
+from berth.model.snapshot import Snapshot
+from berth.workloads.replacement import as_recreated
+
+_MEASURED = ("cpu", "memory")
+_NOTHING = Room()
+
+
+class MeasuredUse:
+    def __init__(self, figures: Mapping[str, Amounts] | None = None) -> None:
+        """The figures are by the pod's key."""
+        self.figures = figures or {}
+
+    def beyond_requests(self, pod: Pod) -> Room:
+        """What it uses of a node without the scheduler's knowing."""
+        use = self.figures.get(pod.key)
+        lacking = _not_requested(pod) if use else ()
+        return Room.of({name: use.get(name, 0) - pod.room[name] for name in lacking}) if use and lacking else _NOTHING
+
+    def of_all(self, pods: Iterable[Pod]) -> Room:
+        return Room.total(map(self.beyond_requests, pods)) if self.figures else _NOTHING
+
+    def unknown_size(self, pod: Pod, snapshot: Snapshot) -> str:
+        """Why nobody can tell where its replacement would fit; empty if one can."""
+        if pod.key in self.figures or _has_requests(pod) or _has_requests(as_recreated(pod, snapshot)):
+            return ""
+        return f"Pod {pod.key} has a container with no CPU or memory request or measured use, so its size is unknown"
+
+
+def needs_measuring(snapshot: Snapshot) -> bool:
+    return any(pod.node and pod.active and not pod.hold_role and _not_requested(pod) for pod in snapshot.pods)
+
+
+def _has_requests(pod: Pod) -> bool:
+    """A sidecar's say nothing about the container beside it."""
+
+    def asks(resources: Resources) -> bool:
+        given = resources.limits | resources.requests
+        return any(parse_quantity(name, given[name]) for name in _MEASURED if name in given)
+
+    return asks(pod.spec.resources) or all(asks(container.resources) for container in pod.spec.containers)
+
+
+def _not_requested(pod: Pod) -> list[str]:
+    spec, room = pod.spec, pod.room
+    lasting = [each.resources for each in (*spec.containers, *(c for c in spec.init_containers if c.is_sidecar))]
+
+    def is_requested(name: str) -> bool:
+        by_each = all(name in each.requests or name in each.limits for each in lasting)
+        return bool(room[name]) and (by_each or name in spec.resources.requests or name in spec.resources.limits)
+
+    return [name for name in _MEASURED if not is_requested(name)]

@@ -1,0 +1,280 @@
+"""Which nodes to empty. An integer program proposes sets by their totals, and a packing proves or refutes each."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import highspy
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.api.pod import Pod
+from berth.fit.checks import footprint
+from berth.plan.packing import Effort
+from berth.plan.packing.binpacking import Flags, Ints, Puzzle
+from berth.plan.packing.keeping import Keeping
+from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.spreading import Spreading
+
+Floats = NDArray[np.float64]
+
+_MOST_KINDS = 48
+_MOST_THRESHOLDS = 24
+_ROWS_AT_A_TIME = 4
+_MOST_BRANCHES = 300
+_ROUNDING = 1e-6
+
+_LEAST_MARGIN = 5e-4
+_TOLERANCE = 1e-3
+_FOR_MORE_NODES = 0.5
+_FOR_BETTER_SPREAD = 1.25
+_MOST_EQUAL_SETS = 40
+
+
+class Limit(NamedTuple):
+    """The weights of the chosen nodes may add up to the most."""
+
+    weights: Floats
+    most: float
+
+
+class Choice(NamedTuple):
+    nodes: Ints
+    bound: int
+    """On what was asked for."""
+
+
+def limits_of_room(puzzle: Puzzle, homes: Ints, candidates: Ints) -> Iterator[Limit]:
+    """To empty a node adds its items to the demand, and takes its gap from the supply.
+
+    That holds for all items, for those of a kind, and for those from some size up, in amounts and in numbers.
+    `homes` has each item's place among the `candidates`, which are gaps.
+    """
+    sizes, kinds = puzzle.sizes[puzzle.shapes], puzzle.kinds[puzzle.shapes]
+    for items, resources in _sorts(sizes, kinds, puzzle.allowed):
+        least = sizes[items].min(axis=0)
+        usable = puzzle.allowed[np.unique(kinds[items])].any(axis=0) & (puzzle.free >= least).all(axis=1)
+        for resource in resources:
+            for unit in {1, max(least[resource], 1)}:
+                supply = (puzzle.free[:, resource] // unit * usable).astype(float)
+                demand = np.bincount(homes[items], sizes[items, resource] // unit, len(candidates))
+                yield Limit(demand + supply[candidates], supply.sum())
+
+
+def _sorts(sizes: Ints, kinds: Ints, allowed: Flags) -> Iterator[tuple[Flags, Ints]]:
+    asked = np.flatnonzero(sizes.any(axis=0))
+    if not len(asked):
+        return
+    yield np.ones(len(sizes), bool), asked
+    counts = np.bincount(kinds)
+    for kind in np.argsort(-counts, kind="stable")[: min(_MOST_KINDS, np.count_nonzero(counts))]:
+        yield (~(allowed & ~allowed[kind]).any(axis=1))[kinds], asked
+    for resource in asked:
+        steps = np.unique(sizes[sizes[:, resource] > 0, resource])
+        for step in steps[:: math.ceil(len(steps) / _MOST_THRESHOLDS)]:
+            yield sizes[:, resource] >= step, np.array([resource])
+
+
+class Selection:
+    def __init__(self, costs: Ints, room: list[Limit], strict: list[Limit], effort: Effort, tolerance: float) -> None:
+        """`costs` has each candidate's. The limits of `room` can be tightened by a margin.
+
+        A solution will do once it is within the `tolerance`, as a share, of the bound.
+        """
+        self._effort, self._costs, self._columns = effort, costs.astype(float), np.arange(len(costs), dtype=np.int32)
+        binding = [limit for limit in room if limit.weights.sum() > limit.most * _ROUNDING]
+        self._room = np.array([limit.weights / max(limit.most, 1) for limit in binding]).reshape(-1, len(costs))
+        self._most = np.array([min(limit.most, 1) for limit in binding])
+        self._rows_of_room: dict[int, int] = {}
+        """Few of them ever bind, so each joins the program when a solution breaks it."""
+        self._highs = highspy.Highs()
+        options = {"output_flag": False, "threads": 1, "mip_max_nodes": _MOST_BRANCHES, "mip_rel_gap": tolerance}
+        for option in options.items():
+            self._highs.setOptionValue(*option)
+        self._highs.addVars(len(costs), np.zeros(len(costs)), np.ones(len(costs)))
+        self._highs.changeColsIntegrality(len(costs), self._columns, np.ones(len(costs), np.uint8))
+        self._count, self._cost = (self._add(weights, math.inf) for weights in (np.ones(len(costs)), self._costs))
+        for weights, most in strict:
+            self._add(weights / max(most, 1), min(most, 1))
+
+    def most_nodes(self, at_least: int, at_most: int, margin: float = 0) -> Choice | None:
+        choice = self._solve(-np.ones(len(self._costs)), (at_least, at_most), math.inf, margin)
+        return choice and choice._replace(bound=min(-choice.bound, at_most))
+
+    def cheapest(self, count: int, at_most: float = math.inf, margin: float = 0) -> Choice | None:
+        return self._solve(self._costs, (count, count), at_most, margin)
+
+    def forbid(self, nodes: Ints) -> None:
+        """And so any set that has them all."""
+        self._add(np.isin(self._columns, nodes).astype(float), len(nodes) - 1)
+
+    def _add(self, weights: Floats, most: float) -> int:
+        used = self._columns[weights > 0]
+        self._highs.addRow(-math.inf, most, len(used), used, weights[used])
+        return int(self._highs.getNumRow()) - 1
+
+    def _solve(self, costs: Floats, counts: tuple[int, int], dearest: float, margin: float) -> Choice | None:
+        highs, most = self._highs, self._most * (1 - margin)
+        highs.changeColsCost(len(costs), self._columns, costs)
+        highs.changeRowBounds(self._count, *counts)
+        highs.changeRowBounds(self._cost, -math.inf, dearest)
+        for limit, row in self._rows_of_room.items():
+            highs.changeRowBounds(row, -math.inf, most[limit])
+        while True:
+            highs.setOptionValue("time_limit", max(self._effort.on_the_clock(), 1))
+            highs.clearSolver()
+            highs.run()
+            info = highs.getInfo()
+            self._effort.spend(
+                1.5e-2 + 2e-5 * len(costs) + max(info.simplex_iteration_count, 0) * (4e-5 + 2e-7 * len(costs))
+            )
+            if info.primal_solution_status != highspy.kSolutionStatusFeasible:
+                return None
+            chosen = np.array(highs.getSolution().col_value) > 0.5
+            excess = self._room @ chosen - most
+            broken = [
+                n for n in np.argsort(-excess, kind="stable") if excess[n] > _ROUNDING and n not in self._rows_of_room
+            ]
+            if not broken:
+                return Choice(np.flatnonzero(chosen), math.ceil(max(info.mip_dual_bound, -len(costs)) - _ROUNDING))
+            self._rows_of_room |= {n: self._add(self._room[n], most[n]) for n in broken[:_ROWS_AT_A_TIME]}
+
+
+class Emptying(NamedTuple):
+    nodes: Sequence[str] = ()
+    moves: Sequence[Move] = ()
+    most_nodes: int = 0
+    """No plan empties more."""
+    fewest_moves: int = 0
+    """No plan empties as many with fewer, and no more outages."""
+    room_kept_for: Sequence[str] = ()
+    """The needs without which more nodes might be emptied."""
+
+
+def empty_nodes(
+    planner: Planner, pods_on: Mapping[str, Sequence[Pod]], wanted: int, strict: list[Limit], keeping: Keeping
+) -> Emptying:
+    """`pods_on` has the candidates, each with the pods that would have to move. `strict` limits are in its order."""
+    return _NodeSearch(planner, pods_on, strict, keeping).run(wanted) if pods_on and wanted > 0 else Emptying()
+
+
+class _NodeSearch:
+    """Sets are proposed in the order of their promise. While none packs, a growing margin asks for looser ones."""
+
+    def __init__(
+        self, planner: Planner, pods_on: Mapping[str, Sequence[Pod]], strict: list[Limit], keeping: Keeping
+    ) -> None:
+        self._planner, self._pods_on, self._names = planner, pods_on, list(pods_on)
+        self._keeping, self._spreading = keeping, Spreading(planner, keeping)
+        moves = np.array([len(pods) for pods in pods_on.values()], np.int64)
+        outages = [sum(planner.allow_gap and bool(planner.harm(pod)) for pod in pods) for pods in pods_on.values()]
+        costs = moves + (moves.sum() + 1) * np.array(outages, np.int64)  # One outage outweighs all the moves.
+        self._cost_of = dict(zip(pods_on, costs.tolist(), strict=True))
+        puzzle = planner.sizes.puzzle([planner.shape(pod) for pods in pods_on.values() for pod in pods])
+        homes = np.repeat(np.arange(len(pods_on)), moves)
+        room = list(limits_of_room(puzzle, homes, np.array([planner.sizes.index_of[name] for name in pods_on])))
+        tolerance = 0 if any(outages) else _TOLERANCE  # Beside an outage's cost, many moves would be within it.
+        self._without_needs = partial(Selection, costs, room, strict, planner.effort, tolerance)
+        self._for_needs = list(keeping.limits(pods_on))
+        self._bounds, self._selection = (
+            Selection(costs, [*room, *self._for_needs], strict, planner.effort, tolerance) for _ in range(2)
+        )
+        self._best, self._crowding = Emptying(), 0
+
+    def run(self, wanted: int) -> Emptying:
+        found = self._run(wanted)
+        if len(found.nodes) == wanted or not (self._for_needs or self._keeping.costly):
+            return found
+        more = self._without_needs().most_nodes(len(found.nodes) + 1, wanted)
+        return found._replace(room_kept_for=list(self._keeping.costly) or [self._keeping.largest()]) if more else found
+
+    def _run(self, wanted: int) -> Emptying:
+        if (most := self._bounds.most_nodes(1, wanted)) is None:
+            return Emptying()
+        cheapest, selection = self._bounds.cheapest(len(most.nodes)) or most, self._selection
+        self._try(cheapest.nodes, salvage=True)
+        if len(self._best.nodes) < most.bound:
+            self._improve(partial(self._more_nodes, wanted), _FOR_MORE_NODES)
+        count = len(self._best.nodes)
+        known = cheapest if count == len(cheapest.nodes) and cheapest is not most else self._bounds.cheapest(count)
+        if self._cost(self._best.nodes) > (least := max(known.bound, 0) if known else 0):
+            self._improve(lambda margin: selection.cheapest(count, self._cost(self._best.nodes) - 1, margin), 1)
+        self._try_equal_sets()
+        for_outages = self._cost(self._best.nodes) - len(self._best.moves)
+        return self._best._replace(most_nodes=most.bound, fewest_moves=max(least - for_outages, 0))
+
+    def _cost(self, nodes: Sequence[str]) -> int:
+        return sum(self._cost_of[node] for node in nodes)
+
+    def _try_equal_sets(self) -> None:
+        """Other nodes may be emptied as cheaply, and leave the pods better spread."""
+        chosen = np.flatnonzero(np.isin(self._names, self._best.nodes))
+        for _ in range(_MOST_EQUAL_SETS):
+            if self._crowding <= 0 or not self._planner.effort.lasts(_FOR_BETTER_SPREAD):
+                return
+            self._selection.forbid(chosen)
+            if (choice := self._selection.cheapest(len(chosen), self._cost(self._best.nodes))) is None:
+                return
+            self._try(chosen := choice.nodes)
+
+    def _more_nodes(self, wanted: int, margin: float) -> Choice | None:
+        most = self._selection.most_nodes(len(self._best.nodes) + 1, wanted, margin)
+        return most and (self._selection.cheapest(len(most.nodes), margin=margin) or most)
+
+    def _improve(self, propose: Callable[[float], Choice | None], share: float) -> None:
+        margin = 0.0
+        while self._planner.effort.lasts(share):
+            if (choice := propose(margin)) is None:
+                if not margin:
+                    return
+                margin = margin / 3 if margin > _LEAST_MARGIN else 0
+            elif not self._try(choice.nodes):
+                margin = min(max(2 * margin, _LEAST_MARGIN), 0.9)
+
+    def _try(self, chosen: Ints, *, salvage: bool = False) -> bool:
+        """To `salvage` is to leave out nodes until the others' pods fit."""
+        nodes, rounds = [self._names[each] for each in chosen], 0
+        while nodes:
+            pods = [pod for node in nodes for pod in self._pods_on[node]]
+            moves, homeless, crowded_out = self._keeping.rehouse(pods, nodes)
+            if not (homeless or crowded_out):
+                self._note(nodes, self._spreading.improve(moves, nodes))
+                return not rounds
+            if not rounds:
+                self._selection.forbid(chosen)
+            if not salvage:
+                break
+            kept = self._to_keep(homeless, nodes, rounds) if homeless else self._to_take(crowded_out, nodes, rounds)
+            nodes, rounds = [node for node in nodes if node not in kept], rounds + 1
+        return False
+
+    def _note(self, nodes: Sequence[str], moves: Sequence[Move]) -> None:
+        best, crowding = self._best.nodes, self._spreading.crowding(moves)
+        if (-len(nodes), self._cost(nodes), crowding) < (-len(best), self._cost(best), self._crowding):
+            self._best, self._crowding = Emptying(nodes, moves), crowding
+
+    def _to_take(self, coming: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
+        """One for each of these pods, shared where it can be. If that has not helped, the dearest to empty too."""
+        sizes, ranked = self._planner.sizes, sorted(nodes, key=lambda node: -self._cost_of[node])
+        indexes, taken = [sizes.index_of[node] for node in ranked], set[str]()
+        rooms = (sizes.unrequested[indexes] >= sizes.of(footprint([pod])) for pod in coming)
+        fits = np.array(
+            [room.all(axis=1) & sizes.open_to(pod)[indexes] for pod, room in zip(coming, rooms, strict=True)]
+        )
+        while fits.any():
+            taken.add(ranked[best := int(fits.sum(axis=0).argmax())])
+            fits = fits[~fits[:, best]]
+        return taken.union(ranked[: max(2**rounds // 4, not taken)])
+
+    def _to_keep(self, homeless: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
+        """About as many as would take the homeless pods, and more each time; first those that have most of them."""
+        sizes = self._planner.sizes
+        typical = np.maximum(sizes.allocatable[[sizes.index_of[node] for node in nodes]].mean(axis=0), 1)
+        shares = np.array([sizes.of(pod.room) for pod in homeless]) / typical
+        trouble: dict[str, float] = defaultdict(float)
+        for pod, share in zip(homeless, shares.max(axis=1), strict=True):
+            trouble[pod.node] += share
+        number = max(math.ceil(shares.sum(axis=0).max() * 2**rounds), 2**rounds // 2, 1)
+        return set(sorted(nodes, key=lambda node: (-trouble[node], -len(self._pods_on[node])))[:number])

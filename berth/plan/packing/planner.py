@@ -1,0 +1,349 @@
+"""The one planner: where can these pods go, all at once? Arithmetic proposes, and the verdict decides."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import add_pod, needs_more_than_room
+from berth.fit.topology import has_its_company, namespaces_of, selects
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.destination import Search
+from berth.move.verdict.judge import Verdict
+from berth.plan.forecast import CONSENT, Forecast, harm_of
+from berth.plan.measured import MeasuredUse
+from berth.plan.packing import Effort
+from berth.plan.packing.binpacking import Ints, Packing, Puzzle, solve
+from berth.plan.packing.sizes import Sizes
+from berth.reserve.standin import gets_no_gate
+from berth.workloads.replacement import as_recreated, replacement_of
+
+_FOR_A_VERDICT = 9e-4
+_MOST_FOR_EVERY_ORDER = 10
+_MOST_VERDICTS_IN_ORDERS = 400
+
+_SECONDS_A_POD = 0.005
+_LEAST_SECONDS = 0.1
+
+
+class Move(NamedTuple):
+    pod: Pod
+    destination: str
+    verdict: Verdict
+
+
+class Rehousing(NamedTuple):
+    moves: Sequence[Move] = ()
+    """In an order in which they can be made, if nobody is homeless."""
+    homeless: Sequence[Pod] = ()
+    crowded_out: Sequence[Pod] = ()
+    """Pods that are yet to come, and that the moves would leave without room. There are no moves then."""
+
+
+class _Prospect(NamedTuple):
+    verdict: Verdict
+    """Room aside."""
+    particular: bool
+    """Whether room alone does not settle where it may go, once others have moved."""
+
+
+@dataclass
+class Planner:
+    """It leaves the forecast as it was, and counts on nobody else's changing that meanwhile."""
+
+    forecast: Forecast
+    sizes: Sizes
+    """Of the possible destinations."""
+    job_for: Callable[[Pod], PodMigrationJob]
+    effort: Effort
+    cordons: bool = False
+    """Whether the nodes that are left will be cordoned first."""
+    allow_gap: bool = True
+    """Whether a move may be a gap in service, or restart work."""
+    at_once: bool = False
+    """Whether room is to be held for all the pods before any has moved."""
+    _beforehand: dict[str, Search] = field(default_factory=dict)
+    _profiles: dict[str, _Prospect] = field(default_factory=dict)
+    _clear: dict[str, _Prospect] = field(default_factory=dict)
+    _firsts: dict[Hashable, str] = field(default_factory=dict)
+    _shapes: dict[Hashable, int] = field(default_factory=dict)
+    _some_targets: dict[int, set[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._followers = Followers(self.forecast.world)
+        self._gets_no_gate = cache(lambda namespace: gets_no_gate(namespace, self.forecast.world))
+
+    def obstacle(self, pod: Pod) -> str:
+        """What keeps it where it is, however much room there were."""
+        if obstacle := self._profile(pod).verdict.obstacle:
+            return obstacle.message
+        return f"{harm}; {CONSENT} allows that" if not self.allow_gap and (harm := self.harm(pod)) else ""
+
+    def harm(self, pod: Pod) -> str:
+        return harm_of(pod, self._profile(pod).verdict, self.forecast.world)
+
+    def shape(self, pod: Pod, *, by_requests: bool = False) -> int:
+        """Of its replacement. Unless `by_requests`, that is as large as the pod's measured use."""
+        if (shape := self._shapes.get((pod.uid, by_requests))) is None:
+            use = MeasuredUse() if by_requests else self.sizes.use
+            key = (pod.uid, by_requests) if use.beyond_requests(pod) else self._first_like(pod)
+            if key not in self._shapes:
+                new = as_recreated(pod, self.forecast.world)
+                self._shapes[key] = self.sizes.shape_of(replacement_of(new), use.beyond_requests(new))
+            shape = self._shapes[pod.uid, by_requests] = self._shapes[key]
+        return shape
+
+    def has_room_elsewhere(self, pod: Pod) -> bool:
+        """Whether another node has room for it alone."""
+        if (shape := self.shape(pod)) not in self._some_targets:
+            self._some_targets[shape] = {self.sizes.nodes[target].name for target in self.sizes.targets_for(shape)[:2]}
+        return bool(self._some_targets[shape] - {pod.node})
+
+    def is_particular(self, pod: Pod) -> bool:
+        return self._profile(pod).particular
+
+    def unsteered(self, moves: Iterable[Move]) -> list[Move]:
+        """Those whose replacement gets no gate, so that the scheduler may give it another node than the planned one."""
+        return [move for move in moves if self._gets_no_gate(move.pod.namespace)]
+
+    def free_after(self, moves: Sequence[Move], closed: Collection[str], *, by_requests: bool = False) -> Ints:
+        """By node and resource. A closed node has nothing."""
+        sizes, arriving = self.sizes, dict[str, list[int]]()
+        for move in moves:
+            arriving.setdefault(move.destination, []).append(self.shape(move.pod, by_requests=by_requests))
+        free = (sizes.unrequested if by_requests else sizes.free).copy()
+        for node, shapes in arriving.items():
+            free[sizes.index_of[node]] -= sizes.total(shapes)
+        free[[sizes.index_of[node] for node in closed if node in sizes.index_of]] = 0
+        return free
+
+    @contextmanager
+    def after(self, moves: Sequence[Move], closed: Collection[str]) -> Iterator[None]:
+        """Meanwhile, the forecast shows the moves as made."""
+        self.effort.spend(1.5e-4 * len(moves))
+        with self.forecast.trial(self._cordoned(closed)):
+            for move in moves:
+                self.forecast.carry_out(move.pod, move.destination)
+            yield
+
+    def play(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Verdict | None:
+        """Within `after`: moves it to the first of the nodes that will do. `yet_to_move` has UIDs."""
+        if verdict := self._consider(pod, self._parting_nobody(pod, nodes, yet_to_move)):
+            self.forecast.carry_out(pod, verdict.fitting[0])
+        return verdict
+
+    def can_make(self, moves: Sequence[Move], closed: Collection[str]) -> bool:
+        """In their order, by all but room."""
+        yet_to_move = {move.pod.uid for move in moves}
+        with self.after((), closed):
+            for pod, destination, _ in moves:
+                if self.is_particular(pod) and not self.play(pod, [destination], yet_to_move):
+                    return False
+                yet_to_move.remove(pod.uid)
+        return True
+
+    def rehouse(
+        self, pods: Sequence[Pod], closed: Collection[str], kept: Ints | int = 0, company: Sequence[Pod] = ()
+    ) -> Rehousing:
+        """`kept` is room that is to stay unrequested, and the `company` are pods to count as placed."""
+        if not pods:
+            return Rehousing()
+        puzzle = self.sizes.puzzle(list(map(self.shape, pods)), closed, kept)
+        self.effort.spend(2e-4 + 2e-6 * len(pods))
+        packing = solve(puzzle, self.effort)
+        if len(packing.unplaced):
+            return Rehousing(homeless=[pods[item] for item in packing.unplaced])
+        if not (particular := self._particular(pods)):
+            return Rehousing(self._moves(pods, packing, {}))
+        for pod in (pods[item] for item in particular if self.at_once and pods[item].uid not in self._beforehand):
+            self._beforehand[pod.uid] = Search(pod, self.forecast.world)
+        with self.forecast.trial(self._cordoned(closed)):
+            for pod in company:
+                add_pod(pod, self.forecast.world)
+            found = self._one_by_one(pods, particular, packing)
+            if found.homeless and len(particular) <= _MOST_FOR_EVERY_ORDER:
+                return self._in_every_order(pods, particular, puzzle) or found
+        return found
+
+    def _cordoned(self, closed: Collection[str]) -> list[str]:
+        return list(closed) if self.cordons else []
+
+    def _consider(self, pod: Pod, nodes: Iterable[str], most: int = 1) -> Verdict | None:
+        self.effort.spend(_FOR_A_VERDICT)
+        verdict = self.forecast.consider(self.job_for(pod), pod, nodes, most)
+        return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
+
+    def _profile(self, pod: Pod) -> _Prospect:
+        if known := self._profiles.get(pod.uid):
+            return known
+        # An obstacle names its pod, so only the lack of one holds for the siblings too.
+        likeness = self._first_like(pod)
+        profile = self._profiles[pod.uid] = self._clear.get(likeness) or self._judge(pod)
+        if not profile.verdict.obstacle:
+            self._clear[likeness] = profile
+        return profile
+
+    def _first_like(self, pod: Pod) -> str:
+        """The UID of the first pod seen that differs from it in nothing that matters."""
+        if (first := self._firsts.get(pod.uid)) is None:
+            likeness = _likeness(pod) if self.forecast.world.preview_of(pod) is None else None
+            first = self._firsts[pod.uid] = self._firsts.setdefault(likeness, pod.uid) if likeness else pod.uid
+        return first
+
+    def _judge(self, pod: Pod) -> _Prospect:
+        world = self.forecast.world
+        verdict = self.forecast.room_aside(self.job_for(pod), pod)
+        if verdict.obstacle and self.cordons:
+            with self.forecast.trial([pod.node]):
+                verdict = self.forecast.room_aside(self.job_for(pod), pod)
+        new = as_recreated(pod, world)
+        particular = bool(verdict.locks) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
+        return _Prospect(verdict, particular or bool(self._followers.of(pod)))
+
+    def _particular(self, pods: Sequence[Pod]) -> list[int]:
+        own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]
+        return list(range(len(pods))) if own and len(pods) <= _MOST_FOR_EVERY_ORDER // 2 else own
+
+    def _one_by_one(self, pods: Sequence[Pod], particular: list[int], packing: Packing) -> Rehousing:
+        """Those that are turned away get another round, on the cluster as the others leave it."""
+        judged: dict[int, Verdict] = {}
+        waiting, before = sorted(particular, key=lambda item: -packing.bulk[item]), -1
+        with self.forecast.trial():
+            while len(judged) > before:
+                before = len(judged)
+                for item in (item for item in waiting if item not in judged):
+                    if verdict := self._consider(pods[item], self._choices(item, pods, packing, judged)):
+                        packing.settle(item, self.sizes.index_of[verdict.fitting[0]])
+                        self.forecast.carry_out(pods[item], verdict.fitting[0])
+                        judged[item] = verdict
+        if not (refused := [item for item in waiting if item not in judged]):
+            packing.tightest_first()
+        homeless = [pods[item] for item in refused or packing.unplaced]
+        return Rehousing(homeless=homeless) if homeless else Rehousing(self._moves(pods, packing, judged))
+
+    def _in_every_order(self, pods: Sequence[Pod], particular: list[int], puzzle: Puzzle) -> Rehousing | None:
+        packing, seen = Packing(puzzle, self.effort), set[bytes]()
+        until = self.effort.spent + _MOST_VERDICTS_IN_ORDERS * _FOR_A_VERDICT
+
+        def after(judged: dict[int, Verdict]) -> Rehousing | None:
+            if packing.target_of.tobytes() in seen or self.effort.spent > until:
+                return None
+            seen.add(packing.target_of.tobytes())
+            if len(judged) == len(particular):
+                return Rehousing(self._moves(pods, packing, judged)) if _finishes(packing) else None
+            for item in (item for item in particular if item not in judged):
+                nodes = list(dict.fromkeys(self._choices(item, pods, packing, judged)))
+                verdict = self._consider(pods[item], nodes, len(nodes)) or Verdict("")
+                for node in verdict.fitting:
+                    packing.settle(item, self.sizes.index_of[node])
+                    with self.forecast.trial():
+                        self.forecast.carry_out(pods[item], node)
+                        if found := after(judged | {item: verdict}):
+                            return found
+                    packing.take(item)
+            return None
+
+        return after({})
+
+    def _choices(self, item: int, pods: Sequence[Pod], packing: Packing, moved: Container[int]) -> Iterator[str]:
+        pod, nodes = pods[item], (self.sizes.nodes[target] for target in packing.choices(item))
+        held = (node.name for node in nodes if not self.at_once or self._beforehand[pod.uid].allows_any([node]))
+        others = {each.uid for n, each in enumerate(pods) if n not in moved} if self._followers.of(pod) else ()
+        return self._parting_nobody(pod, held, others)
+
+    def _parting_nobody(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Iterator[str]:
+        followers = self._followers.counting_on(pod, yet_to_move)
+        return (node for node in nodes if not followers or self._followers.keep_company(followers, pod, node))
+
+    def _moves(self, pods: Sequence[Pod], packing: Packing, judged: dict[int, Verdict]) -> list[Move]:
+        """Those that were judged come first. For the others, only room was open."""
+        verdicts = judged | {n: self._profile(pod).verdict for n, pod in enumerate(pods) if n not in judged}
+        return [
+            Move(pods[item], self.sizes.nodes[packing.target_of[item]].name, each) for item, each in verdicts.items()
+        ]
+
+
+def _finishes(packing: Packing) -> bool:
+    """Places the rest, or none of them."""
+    for way in (packing.tightest_first, packing.by_trying_all):
+        way()
+        if not len(packing.unplaced):
+            return True
+        for item in np.flatnonzero(~packing.settled).tolist():
+            packing.take(item)
+    return False
+
+
+def _likeness(pod: Pod) -> Hashable | None:
+    """A ReplicaSet's pods differ only in what has been done to them since."""
+    if pod.controller is None or pod.controller.kind != "ReplicaSet" or pod.volume_claims:
+        return None
+    return pod.controller.uid, pod.ready, pod.room.key, *pod.labels.items(), None, *pod.annotations.items()
+
+
+class Followers:
+    def __init__(self, world: Snapshot) -> None:
+        self._world = world
+        alike: dict[object, list[Pod]] = defaultdict(list)
+        for pod in (pod for pod in world.pods_with_affinity() if pod.active):
+            alike[pod.namespace, (pod.controller or pod).uid, *pod.labels.items()].append(pod)
+        self._looking_into: dict[str, list[list[Pod]]] = defaultdict(list)
+        for pods in alike.values():
+            for namespace in {
+                name for term in pods[0].spec.required_affinity for name in namespaces_of(term, pods[0], world)
+            }:
+                self._looking_into[namespace].append(pods)
+
+    def of(self, pod: Pod) -> list[Pod]:
+        def follows(other: Pod) -> bool:
+            return all(selects(term, other, pod, self._world) for term in other.spec.required_affinity)
+
+        return [each for pods in self._looking_into.get(pod.namespace, ()) if follows(pods[0]) for each in pods]
+
+    def counting_on(self, pod: Pod, yet_to_move: Container[str]) -> list[Pod]:
+        """Those that would lack company without it, as they are now."""
+        world, without = self._world, Assuming({pod.uid})
+        staying = (world.pods.get(each.key) for each in self.of(pod) if each.uid not in yet_to_move)
+        return [
+            each
+            for each in filter(None, staying)
+            if not has_its_company(each, world, without) and has_its_company(each, world, Assuming())
+        ]
+
+    def keep_company(self, followers: list[Pod], pod: Pod, node: str) -> bool:
+        there = Pod(replace(pod.metadata, uid=""), replace(pod.spec, node_name=node))
+        return all(has_its_company(each, self._world, Assuming({pod.uid}, company=[there])) for each in followers)
+
+
+def squeeze_in(
+    blocked: Sequence[Pod],
+    moved: Sequence[Pod],
+    forecast: Forecast,
+    job_for: Callable[[Pod], PodMigrationJob],
+    closed: Set[str],
+) -> Sequence[Move]:
+    """Moves for all that have `moved`, and for as many as it can of the `blocked`, in their order; or else none."""
+    pods, nodes = [*moved, *blocked], forecast.world.nodes
+    if len(pods) ** 2 >= len(nodes):
+        names = {node.name for node in nodes}
+    else:  # A pod with as many nodes to choose from as there are pods needs no further one.
+        names = {name for pod in pods for name in forecast.consider(job_for(pod), pod, most=len(pods)).fitting}
+    sizes = Sizes(list(filter(None, map(nodes.get, names - closed))), forecast.world)
+    planner = Planner(forecast, sizes, job_for, effort := Effort(_LEAST_SECONDS + _SECONDS_A_POD * len(pods)))
+    if best := planner.rehouse(pods, ()).moves:
+        return best
+    housed, hopeless = list(moved), set[int]()
+    for pod in (pod for pod in blocked if len(blocked) > 1 and effort.lasts() and planner.shape(pod) not in hopeless):
+        if moves := planner.rehouse([*housed, pod], ()).moves:
+            best, housed = moves, [*housed, pod]
+        elif not planner.is_particular(pod):
+            hopeless.add(planner.shape(pod))
+    return best

@@ -1,0 +1,108 @@
+"""Nodes and pods as rows of numbers."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from berth.api.core import Node
+from berth.api.pod import Pod
+from berth.api.resources import Room
+from berth.api.selectors import untolerated
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import fixed_restrictions, footprint, taken
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.destination import death_of
+from berth.plan.measured import MeasuredUse
+from berth.plan.packing.binpacking import Flags, Ints, Puzzle
+
+_LARGEST = 2**48  # So that no sum overflows.
+_WITH_SLACK = ("cpu", "memory")
+_NOTHING = Room()
+
+
+class Sizes:
+    def __init__(
+        self, nodes: Collection[Node], snapshot: Snapshot, keep_free: float = 0, use: MeasuredUse | None = None
+    ) -> None:
+        """The share to keep free is not counted as free, nor is what pods use without having requested it."""
+        self._snapshot = snapshot
+        self.use = use = use or MeasuredUse()
+        self.nodes = sorted(nodes, key=lambda node: node.name)
+        self.index_of = {node.name: index for index, node in enumerate(self.nodes)}
+        self.resources = sorted({"pods", *(resource for node in nodes for resource in node.allocatable.amounts)})
+        self.takes_pods: Flags = np.array(
+            [not (node.spec.unschedulable or death_of(node.name, snapshot)) for node in self.nodes], bool
+        )
+        """No plan sends a pod to a cordoned or dead node, whatever the pod tolerates."""
+        everyone = Assuming(rivals_from=-(2**31))
+        self.allocatable = self._table([node.allocatable for node in self.nodes])
+        requested = self._table([taken(node, snapshot, everyone) for node in self.nodes])
+        self.unrequested: Ints = np.maximum(self.allocatable - requested, 0)
+        """What is free in the scheduler's eyes."""
+        self.used = requested + self._table([use.of_all(snapshot.pods_on(node.name)) for node in self.nodes])
+        slack = np.ceil(self.allocatable * [keep_free * (each in _WITH_SLACK) for each in self.resources])
+        self.free: Ints = np.maximum(self.allocatable - self.used - slack.astype(np.int64), 0)
+        self._kinds: dict[Hashable, int] = {}
+        self._allowed: list[Flags] = []
+        self._rows: list[tuple[int, ...]] = []
+        """For each shape, its kind and then its amounts."""
+        self._shapes: dict[tuple[int, ...], int] = {}
+
+    def of(self, room: Room) -> list[int]:
+        return [min(room[resource], _LARGEST) for resource in self.resources]
+
+    def lists_all_of(self, room: Room) -> bool:
+        return set(room.amounts).issubset(self.resources)
+
+    def set_aside(self, rooms: Mapping[str, Sequence[Room]]) -> None:
+        """On each node, room for any one of those that fit there now."""
+        for name, index in ((name, self.index_of[name]) for name in rooms if name in self.index_of):
+            sizes = self._table(rooms[name])
+            largest = sizes[(sizes <= self.unrequested[index]).all(axis=1)].max(axis=0, initial=0)
+            self.free[index] = np.minimum(self.free[index], self.unrequested[index] - largest)
+
+    def shape_of(self, pod: Pod, unrequested: Room = _NOTHING) -> int:
+        """Pods of one shape are as large, and the rules that no move changes allow them the same nodes."""
+        if (row := (self._kind_of(pod), *self.of(footprint([pod]) + unrequested))) not in self._shapes:
+            self._shapes[row] = len(self._rows)
+            self._rows.append(row)
+        return self._shapes[row]
+
+    def open_to(self, pod: Pod) -> Flags:
+        return self._allowed[self._kind_of(pod)]
+
+    def allowed_for(self, shape: int) -> Flags:
+        return self._allowed[self._rows[shape][0]]
+
+    def total(self, shapes: Iterable[int]) -> Ints:
+        rows = np.array([self._rows[shape] for shape in shapes], np.int64).reshape(-1, len(self.resources) + 1)
+        return np.asarray(rows[:, 1:].sum(axis=0))
+
+    def targets_for(self, shape: int) -> Ints:
+        kind, *size = self._rows[shape]
+        return np.flatnonzero(self._allowed[kind] & (self.free >= size).all(axis=1))
+
+    def puzzle(self, shapes: Sequence[int], closed: Collection[str] = (), kept: Ints | int = 0) -> Puzzle:
+        """It has only these shapes, and their kinds. `kept` is room that is to stay unrequested."""
+        present, items = np.unique(np.array(shapes, np.int64), return_inverse=True)
+        rows = np.array([self._rows[shape] for shape in present], np.int64).reshape(-1, len(self.resources) + 1)
+        kinds, kind_of = np.unique(rows[:, 0], return_inverse=True)
+        is_open = np.ones(len(self.nodes), bool)
+        is_open[[self.index_of[name] for name in closed if name in self.index_of]] = False
+        allowed = np.array([self._allowed[kind] for kind in kinds], bool).reshape(len(kinds), len(self.nodes)) & is_open
+        free = np.clip(self.unrequested - kept, 0, self.free) * allowed.any(axis=0)[:, None]
+        return Puzzle(items, rows[:, 1:], kind_of, allowed, free)
+
+    def _table(self, rooms: Sequence[Room]) -> Ints:
+        return np.array([self.of(room) for room in rooms], np.int64).reshape(len(rooms), len(self.resources))
+
+    def _kind_of(self, pod: Pod) -> int:
+        rules, tolerations = [rule.nodes for rule in fixed_restrictions(pod, self._snapshot)], pod.spec.tolerations
+        if (key := (tolerations, *rules)) not in self._kinds:
+            self._kinds[key] = len(self._allowed)
+            allows = (
+                not untolerated(node.taints, tolerations) and all(r.matches(node.name, node.labels) for r in rules)
+                for node in self.nodes
+            )
+            self._allowed.append(np.fromiter(allows, bool, len(self.nodes)) & self.takes_pods)
+        return self._kinds[key]

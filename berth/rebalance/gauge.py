@@ -1,0 +1,113 @@
+"""How loaded nodes are by measured use, in percent, and how loaded the moves so far will leave them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import RebalanceConfig
+from berth.api.core import Node
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.policy import METRIC_RESOURCE
+from berth.api.times import EPOCH, FAR_FUTURE, format_second
+from berth.model.lookups import Figures, Reading
+from berth.model.snapshot import Snapshot
+from berth.rebalance.survey import Percentages, usage
+from berth.workloads.pods import workload_of
+
+_MISSING, _STALE, _SETTLING, _NEW = "no figures", "stale figures", "figures from before a move", "too few samples"
+
+
+class Gauge:
+    def __init__(
+        self, figures: Figures, measured: Snapshot, world: Snapshot, now: datetime, config: RebalanceConfig
+    ) -> None:
+        """The figures are of the cluster as it was `measured`. The `world` shows each accepted move."""
+        self.figures = figures
+        self._measured, self._world, self._now, self._config = measured, world, now, config
+        self._disturbed: dict[str, datetime] = {}
+        self._last_moves: dict[str, PodMigrationJob] = {}
+        for job in sorted((job for job in measured.jobs if job.under_way or job.has_disturbed), key=_end_of):
+            self._disturbed |= dict.fromkeys((job.move.source_node, job.status.node_name), _end_of(job))
+            if job.labels.get(keys.ORIGIN) == keys.FROM_REBALANCE and job.status.completion_time:
+                self._last_moves[job.move.workload.uid] = job
+
+    def doubt_about(self, node: Node) -> str:
+        """Why it can be neither a source nor a destination; empty if it can."""
+        readings = self.figures.nodes.get(node.name, ())
+        if not readings:
+            return _MISSING
+        if readings[-1].time < self._now - self._config.load.max_age:
+            return _STALE
+        if len(readings) < self.figures.samples:
+            return _NEW
+        return _SETTLING if readings[0].since < self._disturbed.get(node.name, EPOCH) else ""
+
+    def doubts(self, nodes: Iterable[Node]) -> str:
+        counts = Counter(filter(None, map(self.doubt_about, nodes)))
+        return ", ".join(f"{count} with {doubt}" for doubt, count in sorted(counts.items()))
+
+    def least(self, node: Node, resources: Sequence[str]) -> Percentages:
+        """What it has been at in every reading, so that a spike counts for nothing."""
+        return {name: min(each) for name, each in self._shares(node, resources).items()}
+
+    def most(self, node: Node, resources: Sequence[str], joining: Pod | None = None) -> Percentages:
+        more = self.share_of(joining, node) if joining else {}
+        return {name: max(each) + more.get(name, 0) for name, each in self._shares(node, resources, joining).items()}
+
+    def knows(self, pod: Pod) -> bool:
+        return self.figures.pods is None or pod.key in self.figures.pods
+
+    def share_of(self, pod: Pod, node: Node) -> Percentages:
+        """Of a node that it is on, or might go to."""
+        if self.figures.pods is None:
+            return {METRIC_RESOURCE: self._guess(pod, node)}
+        use = self.figures.pods.get(pod.key, pod.room.amounts)
+        return {name: 100 * use.get(name, 0) / (node.allocatable[name] or 1) for name in ("cpu", "memory")}
+
+    def resting(self, pod: Pod) -> str:
+        """Why its workload is not moved again yet. That is read off the jobs, so that a restart forgets nothing."""
+        job = self._last_moves.get(workload_of(pod, self._measured).uid)
+        until = _end_of(job) + self._config.cooldown if job else EPOCH
+        return (
+            f"job {job.name} has moved its workload, which rests until {format_second(until)}"
+            if job and self._now < until
+            else ""
+        )
+
+    def _shares(self, node: Node, resources: Sequence[str], joining: Pod | None = None) -> dict[str, list[float]]:
+        """One for each reading. What is not measured, such as the number of pods, goes by requests."""
+        readings, change = self.figures.nodes[node.name], self._change_on(node)
+        requested = usage(node, self._world, resources, joining)
+        return {
+            name: [_percent(each, name, node) + change[name] for each in readings if name in each.use]
+            or [requested[name]]
+            for name in resources
+        }
+
+    def _change_on(self, node: Node) -> dict[str, float]:
+        before, after = ({pod.key: pod for pod in each.pods_on(node.name)} for each in (self._measured, self._world))
+        change = dict.fromkeys(("cpu", "memory", METRIC_RESOURCE), 0.0)
+        for key in before.keys() ^ after.keys():
+            if not (pod := after.get(key) or before[key]).hold_role:
+                for name, share in self.share_of(pod, node).items():
+                    change[name] += share if key in after else -share
+        return change
+
+    def _guess(self, pod: Pod, node: Node) -> float:
+        """Its part of its own node's load, by head or by CPU requested, whichever is more; scaled by CPUs."""
+        home = self._measured.nodes.get((self._measured.pods.get(pod.key) or pod).node) or node
+        company = [other for other in self._measured.pods_on(home.name) if not other.hold_role]
+        part = max(1 / max(len(company), 1), pod.room["cpu"] / (sum(other.room["cpu"] for other in company) or 1))
+        load = max((each.use[METRIC_RESOURCE] for each in self.figures.nodes.get(home.name, ())), default=1)
+        return 100 * load * part * (home.allocatable["cpu"] or 1) / (node.allocatable["cpu"] or 1)
+
+
+def _percent(reading: Reading, resource: str, node: Node) -> float:
+    return 100 * reading.use[resource] / (1 if resource == METRIC_RESOURCE else node.allocatable[resource] or 1)
+
+
+def _end_of(job: PodMigrationJob) -> datetime:
+    """The recorded time is cut to the second."""
+    return job.status.completion_time + timedelta(seconds=1) if job.status.completion_time else FAR_FUTURE

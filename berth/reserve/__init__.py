@@ -1,0 +1,1 @@
+"""Reservations and Headrooms: holding room, and handing it to its owner."""

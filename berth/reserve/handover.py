@@ -1,0 +1,172 @@
+"""The handover on one node: nominate, delete the holds, wait until they are gone, lift the gates.
+
+Each step is worked out from the pods as they are, so a restart resumes wherever the last write left off.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import partial
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.job import PodMigrationJob
+from berth.api.pod import Pod
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import fit_error, footprint
+from berth.model import wakeups
+from berth.model.lookups import CREATE
+from berth.model.plan import Action, Create, Delete, LiftGate, Plan, independently, locking
+from berth.model.snapshot import Snapshot
+from berth.reserve.allocations import nominate, nudge, nudged_at, pin, undo_allocation
+from berth.reserve.offers import is_owed
+from berth.reserve.planned import can_lose_its_room
+from berth.reserve.resizing import Batch, Resize, batch_on, stopping_holds
+from berth.reserve.status import report_refusal
+
+# A restarted scheduler ignores a gated nominee until the pod changes.
+NUDGE_EVERY = timedelta(seconds=5)
+# The scheduler gives a volume this long to be provisioned, after it has chosen the node and before it binds the pod.
+_PROVISIONING = timedelta(minutes=10)
+
+
+def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
+    incoming = snapshot.incoming(node)
+    if not incoming and not snapshot.reservations_on(node):
+        return Plan()
+    batch, retries = _without_the_refused(batch_on(node, snapshot, config.holds), snapshot, now)
+    actions = (
+        _undo_hopeless(node, incoming, batch, snapshot, now, config)
+        or _match_keepers(incoming, batch, now)
+        or _advance(node, incoming, batch, snapshot, now, config)
+    )
+    deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
+    nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
+    moments = [*deadlines, *nudges, *(due for pod in incoming if (due := _unaided_from(pod, snapshot, config)))]
+    # What is due now is among the actions, and if one of them fails it must not hide what is due next.
+    due = min((moment for moment in moments if moment > now or not actions), default=None)
+    waits = [wakeups.on_room(node), wakeups.on(Node, node)]
+    waits += [wakeups.on_user_of(resize.ledger.reservation.name, _has_its_keeper_aside) for resize in batch.resizes]
+    waits += [wakeups.on_write_failures_of(resize.ledger.reservation.uid) for resize in batch.resizes if resize.keeper]
+    return Plan([*actions, *retries], waits, due) + locking(node)
+
+
+def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tuple[Batch, list[Action]]:
+    """A Reservation whose keeper cannot be created keeps the holds that it has, and tries on its own."""
+    resizes, retries = [], []
+    for resize in batch.resizes:
+        write_failures = snapshot.write_failures_of(resize.ledger.reservation.uid)
+        refused = not resize.ledger.incoming and any(each.request.startswith(CREATE) for each in write_failures)
+        creation = _creations([resize], now) if refused else []
+        retries += independently(*creation)
+        resizes.append(Resize(resize.ledger) if creation else resize)
+    return Batch(resizes, batch.standby), retries
+
+
+def _creations(resizes: Sequence[Resize], now: datetime) -> list[Action]:
+    needed = (resize for resize in resizes if not resize.arrived)
+    return [Create(Pod, each.keeper, partial(report_refusal, each.ledger, now)) for each in needed if each.keeper]
+
+
+def _has_its_keeper_aside(job: PodMigrationJob) -> bool:
+    return job.move.aside_for is not None
+
+
+def _undo_hopeless(
+    node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
+) -> list[Action]:
+    ledgers = {pod.uid: resize.ledger for resize in batch.resizes for pod in resize.ledger.incoming}
+    actions: list[Action] = []
+    for pod in incoming:
+        deadline = _deadline(pod, batch, snapshot, config)
+        detail = f": {pod.unheard}" if pod.unheard else ""
+        why = f"it was not bound to node {node} in time{detail}" if deadline and now >= deadline else ""
+        if pod.hold_role:
+            actions += [Delete(pod)] if why else []
+            continue
+        ledger = ledgers.get(pod.uid)
+        if ledger is None or (ledger.reservation.spec.allocate_once and ledger.owners):
+            why = f"its Reservation no longer has room on node {node}"
+        elif not why:
+            gone = {hold.uid for hold in (*ledger.holds, *batch.outgoing, *stopping_holds(node, snapshot))}
+            why = fit_error(pod, node, snapshot, Assuming(gone=gone, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY))
+        if why:
+            actions += undo_allocation(pod, ledger.reservation if ledger else None, why, now)
+    return actions
+
+
+def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Action]:
+    """Creates the keepers that are needed. Those that are not go only once their successors are nominated."""
+    creations = _creations(batch.resizes, now)
+    needed = [keeper for resize in batch.resizes if (keeper := resize.arrived)]
+    surplus = [pod for pod in incoming if pod.hold_role and pod not in needed]
+    successors = [pod for pod in incoming if surplus and pod not in surplus and not _nominated(pod)]
+    return creations or [*(nominate(pod, pod.destination) for pod in successors), *map(Delete, surplus)]
+
+
+def _advance(
+    node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
+) -> list[Action]:
+    outgoing = batch.outgoing
+    # A failed attempt clears the nomination of a pod that has no gate.
+    actions: list[Action] = []
+    for pod in (pod for pod in incoming if not _nominated(pod)):
+        nomination, unaided = nominate(pod, node), _unaided_from(pod, snapshot, config)
+        actions += independently(nomination) if unaided and now >= unaided else [nomination]
+    gated = [pod for pod in incoming if pod.gated]
+    unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
+    in_the_way = (outgoing or stopping_holds(node, snapshot)) and not _need_not_wait(node, incoming, snapshot, config)
+    if in_the_way or batch.standby or unsettled:
+        stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
+        return [*actions, *(nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
+    actions += [nudge(p, now) for p in gated if p.stands_aside and _nominated(p) and now >= _next_nudge(p)]
+    gated = [pod for pod in gated if not pod.stands_aside]
+    pins = [pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
+    return [*actions, *map(Delete, outgoing), *independently(*pins), *(LiftGate(pod, now) for pod in gated)]
+
+
+def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
+    """For planned surges that fit beside their holds, with as much again to spare. A hold takes a second to stop."""
+    claimed = [snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None for pod in incoming]
+    planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in claimed)
+    if config.holds.always_seek or not (claimed and planned):
+        return False
+    spare = Assuming(beside=footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)]))
+    return not any(fit_error(pod, node, snapshot, spare) for pod in incoming)
+
+
+def _unaided_from(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
+    """If it cannot be nominated, a pod whose predecessor has gone does better to race for its room than to wait."""
+    reservation = (
+        snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation and not _nominated(pod) else None
+    )
+    if pod.allocation and reservation and is_owed(reservation, snapshot):
+        return pod.allocation.since + config.handover_timeout / 2
+    return None
+
+
+def _nominated(pod: Pod) -> bool:
+    return pod.status.nominated_node_name == pod.destination
+
+
+def _last_touched(pod: Pod) -> datetime:
+    start = pod.allocation.since if pod.allocation else pod.created
+    return max(start, nudged_at(pod) or start)
+
+
+def _next_nudge(pod: Pod) -> datetime:
+    return _last_touched(pod) + NUDGE_EVERY
+
+
+def _deadline(pod: Pod, batch: Batch, snapshot: Snapshot, config: Config) -> datetime | None:
+    """Each step has its own time, so that an outage of the controllers gives no room away."""
+    if not pod.gated:
+        provisioning = pod.volume_claims and not pod.unschedulable_message
+        return _last_touched(pod) + config.handover_timeout + (_PROVISIONING if provisioning else timedelta())
+    if pod.allocation is None:
+        return None
+    deletions = [
+        hold.metadata.deletion_timestamp or pod.allocation.since
+        for hold in stopping_holds(pod.allocation.node, snapshot)
+    ]
+    return max((pod.allocation.since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None

@@ -1,0 +1,242 @@
+"""What a Reservation can offer a pod, and the room that is owed to the replacement of a pod that has gone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from enum import Enum, auto
+
+from berth.api.core import CORDON, Node
+from berth.api.job import RESERVATION_BOUND, SURGE, PodMigrationJob
+from berth.api.meta import Reference, oldest_first
+from berth.api.pod import SEEKER, Pod
+from berth.api.reservation import AVAILABLE, HELD, Reservation
+from berth.api.resources import Room, format_quantity
+from berth.api.selectors import untolerated
+from berth.api.times import whole_second
+from berth.fit.checks import fit_error, footprint
+from berth.fit.volumes import exclusive_volume_in_use, volumes_not_ready
+from berth.model.snapshot import Snapshot
+from berth.reserve import status
+from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on, used_by
+from berth.reserve.owners import Match, fullness, owns
+from berth.reserve.resizing import batch_is_closed, is_being_reclaimed, stopping_holds
+from berth.reserve.standin import StandIn
+from berth.workloads.deployment import never_overlaps
+from berth.workloads.replacement import as_recreated
+
+# A hold stops within a second or two, unless its node is unreachable.
+STUCK_AFTER = timedelta(seconds=30)
+
+
+class When(Enum):
+    NOW = auto()
+    SOON = auto()
+    """Something with a deadline of its own must finish first, so the handover's time is added to the gate timeout."""
+    LATER = auto()
+    WHEN_READY = auto()
+    """Like LATER, but the obstacle is the pod's own, so it keeps no place in the line."""
+    NEVER = auto()
+
+
+@dataclass(frozen=True)
+class Offer:
+    reservation: Reservation
+    when: When
+    reason: str
+    rank: tuple[bool, bool, float, float]
+    """Lower is better."""
+
+
+def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime) -> Offer:
+    ledger, job = Ledger.of(reservation, snapshot), snapshot.job_using(reservation)
+    when, reason = _availability(ledger, job, pod, snapshot, now)
+    full = fullness(pod, reservation, used_by(ledger.allocated_pods))
+    return Offer(reservation, when, reason, (when not in (When.NOW, When.SOON), job is None, reservation.order, -full))
+
+
+def _availability(
+    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+) -> tuple[When, str]:
+    reservation = ledger.reservation
+    if not (succeeds(pod, job, snapshot) if job else not reservation.maker_uid):
+        return When.NEVER, "it is kept for the replacement of another pod"
+    if (expiry := expiry_of(reservation, snapshot)) and now >= expiry:
+        return When.NEVER, "it has expired"
+    ahead = _ahead_of(pod, reservation, snapshot)
+    if why := exhausted(reservation, pod, [*ledger.staying, *ahead]):
+        # The pod in the handover counts for this one's affinity and spread only once it is bound.
+        if ledger.incoming and pod.spec.depends_on_other_pods and pod.gated:
+            return When.SOON, f"the handover to pod {ledger.incoming[0].key} must finish first"
+        return When.NEVER, why
+    if why := volumes_not_ready(pod, snapshot):
+        return When.WHEN_READY, why
+    if owns(pod, reservation, snapshot) is Match.MAYBE:
+        return When.LATER, "the pod's controller is not known yet"
+    if job and (why := _predecessor_in_the_way(job, ledger, snapshot)):
+        return When.SOON, why
+    if why := _not_held(ledger):
+        # A spare place is to speed pods up. One that is left Pending is still handed the place once that is held.
+        return When.NEVER if reservation.headroom and not job else When.LATER, why
+    return _on_its_node(ledger, job, pod, snapshot, now)
+
+
+def _not_held(ledger: Ledger) -> str:
+    reservation = ledger.reservation
+    if reservation.status.phase != AVAILABLE or ledger.overstates:
+        cause = status.unmet_condition(reservation)
+        return f"it is not Available yet{f': {cause.message}' if cause else ''}"
+    return "" if reservation.gang_state.step == HELD else "not all of its gang have room yet"
+
+
+def _predecessor_in_the_way(job: PodMigrationJob, ledger: Ledger, snapshot: Snapshot) -> str:
+    old = snapshot.pod_of(job)
+    if job.move.in_place and ledger.reservation.node and old:
+        return f"pod {old.key} has yet to leave its room"
+    if job.move.in_place and ledger.arriving:
+        return "its predecessor's room is being taken over"
+    if old and must_not_overlap(job, snapshot):
+        return f"pod {old.key} has yet to stop, and its Deployment's strategy is Recreate"
+    return ""
+
+
+def must_not_overlap(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
+    """The job's pod, while it is stopping and no second copy may run."""
+    old = snapshot.pod_of(job)
+    return old if old and old.terminating and not old.finished and never_overlaps(job.move.workload, snapshot) else None
+
+
+def _on_its_node(
+    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+) -> tuple[When, str]:
+    reservation, node = ledger.reservation, ledger.reservation.node
+    if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
+        return When.LATER, f"a hold on node {node} is not stopping"
+    outranked = snapshot.keepers_heading_for(node) and not (job and job.move.mode == SURGE)
+    busy = batch_is_closed(node, snapshot) or is_being_reclaimed(node, snapshot)
+    if outranked or busy or (ledger.incoming and pod.spec.depends_on_other_pods):
+        return When.SOON, f"a handover on node {node} must finish first"
+    neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
+
+    def obstacle(stopped: set[str]) -> str:
+        allocated_pods = [other for other in ledger.allocated_pods if other.uid not in stopped]
+        assuming = beside_neighbours(
+            [replace(ledger, allocated_pods=allocated_pods), *neighbours], snapshot, (reservation, pod)
+        )
+        assuming = replace(assuming, gone=assuming.gone | stopped)
+        return (
+            exhausted(reservation, pod, allocated_pods)
+            or fit_error(pod, node, snapshot, assuming)
+            or exclusive_volume_in_use(pod, snapshot, assuming)
+        )
+
+    if not (why := obstacle(set())):
+        return When.NOW, ""
+    stopping = {o.uid for o in (*snapshot.placed_in(pod.namespace), *snapshot.pods_on(node)) if o.terminating}
+    if stopping and not obstacle(stopping):
+        return When.SOON if job else When.LATER, f"a pod that is stopping is still in the way: {why}"
+    # A job's Reservation moves on if its node has become unfit, so its replacement does well to wait.
+    return When.LATER if job else When.NEVER, f"on node {node}, {why}"
+
+
+def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Whether the pod can be the one that a job's Reservation is for."""
+    move = job.move
+    if not move.source_node:
+        return pod.uid == move.pod.uid
+    if not move.intent_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
+        return False
+    if pod.allocation and pod.allocation.since >= move.intent_time:
+        claimed = snapshot.reservation_by_uid(pod.allocation.reservation)
+        if claimed and claimed.name == job.reservation_name:
+            return True
+    sibling = pod.controller is not None and pod.controller.uid == move.controller.uid
+    same_name = move.controller.kind != "StatefulSet" or pod.name == move.pod.name
+    # A gated pod is new whatever the clocks say: gated siblings were let go while the Reservation was closed.
+    return sibling and same_name and (pod.gated or pod.created >= whole_second(move.intent_time))
+
+
+def newcomers(job: PodMigrationJob, snapshot: Snapshot) -> list[Pod]:
+    """The pods that `succeeds` allows, less those that are known to replace another."""
+    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
+    return [pod for pod in new if not pod.released and not snapshot.jobs_replaced_by(pod)]
+
+
+def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
+    pod = snapshot.pod_of(job)
+    return pod is None or not pod.active or pod.released
+
+
+def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
+    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
+    if not (job.move.source_node and job.move.reservation):
+        return False
+    return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid
+
+
+def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:
+    """It does not expire under a pod that has been evicted on the strength of it."""
+    job = snapshot.job_using(reservation)
+    return None if job and job.move.intent_time and has_left(job, snapshot) else reservation.expiry
+
+
+def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod]) -> str:
+    """Why the pod gets nothing once the others have their share; empty if it gets something."""
+    cap = 1 if reservation.spec.allocate_once else reservation.owner_cap
+    if cap and len(others) >= cap:
+        return f"it takes {cap} {'owner' if cap == 1 else 'owners'}, and pod {others[0].key} came first"
+    used = used_by(others)
+    left = reservation.room - used
+    for resource in sorted(reservation.restricted_resources):
+        if pod.room[resource] > left[resource]:
+            need, rest = (format_quantity(resource, room[resource]) for room in (pod.room, left))
+            return f"it is Restricted: the pod needs {need} {resource} and {rest} is left"
+    if port := next((port for port in sorted(pod.room.ports) if used.blocks(port)), None):
+        return f"another owner has {port}"
+    if reservation.room and not pod.demand and not pod.room.overlaps(left):
+        return "nothing is left of what the pod needs"
+    return ""
+
+
+def _ahead_of(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+    line = [other for other in snapshot.in_line_for(reservation.uid) if owns(other, reservation, snapshot)]
+    in_line = any(other.uid == pod.uid for other in line)
+    return [other for other in line if not in_line or oldest_first(other) < oldest_first(pod)]
+
+
+def is_owed(reservation: Reservation, snapshot: Snapshot) -> bool:
+    job = snapshot.job_using(reservation)
+    waiting = job and job.move.intent_time and job.condition(RESERVATION_BOUND).status != "True"
+    return bool(job and waiting and has_left(job, snapshot))
+
+
+def counted_on(node: str, snapshot: Snapshot) -> Room:
+    """The free room there that pods which were evicted directly count on, until their replacements have a node."""
+    jobs = (job for job in snapshot.jobs_bound_for(node) if job.checks_replacement)
+    waiting = (snapshot.pod_of(job) for job in jobs if not any(pod.node for pod in newcomers(job, snapshot)))
+    return footprint(as_recreated(pod, snapshot) for pod in waiting if pod)
+
+
+def is_being_drained(node: str, snapshot: Snapshot) -> bool:
+    return (snapshot.nodes.get(node) or Node()).spec.unschedulable and bool(snapshot.drains_cordoning(node))
+
+
+def minds_drains(reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> bool:
+    """Whether Berth must keep it off drained nodes, since their cordons do not. A job's names its nodes itself."""
+    of_a_job = reservation.maker_uid or snapshot.job_using(reservation)
+    return not of_a_job and not untolerated([CORDON], stand_in.pod.spec.tolerations)
+
+
+def fit_error_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:
+    """Why the Reservation cannot have its room there. A seeker that has slipped into owed room does not get it."""
+    if is_being_drained(node, snapshot) and minds_drains(reservation, stand_in, snapshot):
+        return "the node is being drained"
+    assuming, here = stand_in.assuming, snapshot.reservations_on(node)
+    if node != reservation.node:
+        owed = beside_neighbours([Ledger.of(other, snapshot) for other in here if is_owed(other, snapshot)], snapshot)
+        assuming = replace(assuming, gone=assuming.gone | owed.gone, beside=owed.beside + counted_on(node, snapshot))
+    elif is_owed(reservation, snapshot):
+        placed = {other.uid for other in here}
+        seekers = {pod.uid for pod in snapshot.pods_on(node) if pod.hold_role == SEEKER and pod.holds_for not in placed}
+        assuming = replace(assuming, gone=assuming.gone | seekers)
+    return fit_error(stand_in.pod, node, snapshot, assuming)

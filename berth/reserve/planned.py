@@ -1,0 +1,98 @@
+"""Holding room with a keeper alone, on the node that a plan has chosen.
+
+A Pending keeper outranks every waiting pod and every nominee. So it is tried once, only where there is room for it
+beside all of those, and is given up at the first doubt. A seeker then does the work.
+"""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from berth.api import keys
+from berth.api.config import HoldConfig
+from berth.api.job import SURGE
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.resources import slots
+from berth.api.selectors import NodeSelector
+from berth.fit.checks import fit_error, footprint, needs_more_than_room
+from berth.model import wakeups
+from berth.model.plan import Create, Delete, Plan, locking
+from berth.model.snapshot import Snapshot
+from berth.reserve import holds, status
+from berth.reserve.ledger import Ledger, beside_reserved_room, ledgers_on
+from berth.reserve.offers import counted_on, is_owed
+from berth.reserve.standin import StandIn
+
+PATIENCE = timedelta(seconds=4)
+_EVERY_PRIORITY = -(2**31)
+_MOST_WAITING_PODS = 50
+
+
+def is_untried(reservation: Reservation) -> bool:
+    """Whether it has a planned node, and nothing to report yet."""
+    return bool(reservation.planned_node) and not reservation.status.conditions
+
+
+def plan_keeper(
+    ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: datetime, config: HoldConfig
+) -> Plan | None:
+    """For a Reservation without a node. None if it has to seek."""
+    reservation, pod, node = ledger.reservation, stand_in.pod, ledger.reservation.planned_node
+    may_try = is_untried(reservation) and _is_safe(node, ledger, stand_in, snapshot)
+    if pending := next((hold for hold in ledger.holds if hold.heading_for), None):
+        if may_try and not pending.unschedulable_message and now < pending.created + PATIENCE:
+            return Plan(waits=[wakeups.on_room(node)], due=pending.created + PATIENCE)
+        return Plan([Delete(pending), *status.report_unplaced(ledger, status.SEEKING, "Looking for a node", now)])
+    if not may_try or ledger.holds or config.always_seek or _is_for_the_scheduler(node, ledger, pod, snapshot):
+        return None
+    manifest = holds.keeper(ledger, stand_in, pod.room - slots(pod.room["pods"]), snapshot, config, node)
+    return Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))]) + locking(node)
+
+
+def can_lose_its_room(reservation: Reservation, snapshot: Snapshot) -> bool:
+    """Without harm: it is for a surge, whose old pod still serves."""
+    job = snapshot.job_using(reservation)
+    return job is not None and job.move.mode == SURGE and (snapshot.pod_of(job) or Pod()).ready
+
+
+def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -> bool:
+    """A stranger may have taken the free room this very moment, and the keeper would then take a nominee's."""
+    ledgers, assuming = ledgers_on(node, snapshot), stand_in.assuming
+    if any(_must_not_wait_or_lose(each, snapshot) for each in ledgers):
+        return False
+    accounts = beside_reserved_room(ledgers)
+    # An owner may have been let in beside its hold, which the scheduler counts until it has stopped.
+    in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
+    others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
+    gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others + counted_on(node, snapshot)
+    return not fit_error(
+        stand_in.pod, node, snapshot, replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
+    )
+
+
+def _must_not_wait_or_lose(ledger: Ledger, snapshot: Snapshot) -> bool:
+    """Whether a handover is under way or due, other than in a surge. It would have to wait for each new keeper."""
+    reservation = ledger.reservation
+    due = ledger.incoming or is_owed(reservation, snapshot) or snapshot.in_line_for(reservation.uid)
+    return any(hold.stands_aside for hold in ledger.arriving) or bool(
+        due and not can_lose_its_room(reservation, snapshot)
+    )
+
+
+def _is_for_the_scheduler(node: str, ledger: Ledger, pod: Pod, snapshot: Snapshot) -> bool:
+    """A plan weighs no preferences, and knows no other scheduler and no queue."""
+    affinity, (here,) = pod.spec.affinity, NodeSelector.named("In", node).node_selector_terms
+    waiting, planned = snapshot.unschedulable_pods(), snapshot.nodes.get(node)
+    return bool(
+        any(each.preference != here for each in affinity.node_affinity.preferred)
+        or affinity.pod_affinity.preferred
+        or affinity.pod_anti_affinity.preferred
+        or pod.spec.topology_spread_constraints
+        or (planned and not all(taint.hard for taint in planned.taints))
+        or pod.spec.scheduler_name not in ("", "default-scheduler")
+        or keys.PREEMPT in ledger.reservation.annotations
+        or needs_more_than_room(pod, snapshot)
+        or len(waiting) > _MOST_WAITING_PODS
+        or not all(fit_error(other, node, snapshot) for other in waiting)
+    )

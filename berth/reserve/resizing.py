@@ -1,0 +1,137 @@
+"""Which holds on a node must go, and which keeper must come, for each Reservation to hold exactly its remainder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from berth.api import keys
+from berth.api.config import HoldConfig
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.resources import Room, slots
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import fit_error, footprint
+from berth.model.snapshot import Snapshot
+from berth.reserve import holds
+from berth.reserve.holds import is_orphan
+from berth.reserve.ledger import Ledger, ledgers_on, share
+from berth.reserve.standin import aside_for, stand_in_for
+
+
+@dataclass(frozen=True)
+class Resize:
+    ledger: Ledger
+    outgoing: Sequence[Pod] = ()
+    missing: Room | None = None
+    """The size of the keeper that must come."""
+    keeper: Json | None = None
+    obstacle: str = ""
+    """Why the keeper that is needed cannot come."""
+    aside: bool = False
+
+    @property
+    def arrived(self) -> Pod | None:
+        """The keeper, if it has been created."""
+        suitable = (hold for hold in self.ledger.arriving if _suits(hold, self.ledger, aside=self.aside))
+        return next((hold for hold in suitable if share(hold) == self.missing), None)
+
+
+@dataclass(frozen=True)
+class Batch:
+    resizes: Sequence[Resize]
+    standby: bool
+    """Its keepers only stand by, nominated and gated, for room that owners or victims have yet to leave."""
+
+    @property
+    def outgoing(self) -> list[Pod]:
+        return [hold for resize in self.resizes for hold in resize.outgoing]
+
+
+def stopping_holds(node: str, snapshot: Snapshot) -> list[Pod]:
+    return [pod for pod in snapshot.pods_on(node) if pod.hold_role and pod.terminating]
+
+
+def batch_is_closed(node: str, snapshot: Snapshot) -> bool:
+    """A latecomer would count twice, as a nominee and as a hold, against pods whose gates are about to be lifted."""
+    begun = (not p.gated or (p.status.nominated_node_name and not p.hold_role) for p in snapshot.incoming(node))
+    return any(begun) or bool(stopping_holds(node, snapshot))
+
+
+def is_being_reclaimed(node: str, snapshot: Snapshot) -> bool:
+    """Whether a hold there has been given up for a standby, which must not give way before it has that room."""
+    victims = (
+        pod
+        for reclaimer in snapshot.reservations_on(node)
+        if reclaimer.headroom
+        for pod in snapshot.victims_for(reclaimer)
+    )
+    return any(pod.hold_role and is_orphan(pod, snapshot) for pod in victims)
+
+
+def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
+    ledgers = ledgers_on(node, snapshot)
+    resizes = _fitting([_resize(ledger, ledger.allocated_pods, node, snapshot) for ledger in ledgers], snapshot, config)
+    busy = any(r.outgoing or r.missing is not None or r.ledger.incoming for r in resizes)
+    leaving = {pod.uid for ledger in ledgers for pod in ledger.owners if pod.terminating}
+    leaving |= {pod.uid for ledger in ledgers for pod in snapshot.victims_for(ledger.reservation)}
+    if busy or not leaving:
+        return Batch(resizes, standby=False)
+    # A standby counts twice beside the pod that it waits for, so it gives way to every other handover on the node.
+    standbys = [replace(_resize(ledger, ledger.staying, node, snapshot), outgoing=()) for ledger in ledgers]
+    return Batch(_fitting(standbys, snapshot, config, frozenset(leaving)), standby=True)
+
+
+def obstacle_to_its_keeper(ledger: Ledger, snapshot: Snapshot, config: HoldConfig) -> str:
+    """Each Reservation on a busy node asks at each change there, so the batch is worked out only for one in doubt."""
+    node, uid = ledger.reservation.node, ledger.reservation.uid
+    in_hand = ledger.arriving or (ledger.standing and batch_is_closed(node, snapshot))
+    resizes = () if in_hand and not ledger.allocated_pods else batch_on(node, snapshot, config).resizes
+    return next((resize.obstacle for resize in resizes if resize.ledger.reservation.uid == uid), "")
+
+
+def _resize(ledger: Ledger, allocated_pods: Sequence[Pod], node: str, snapshot: Snapshot) -> Resize:
+    spent = ledger.reservation.spec.allocate_once and ledger.owners
+    if spent or ledger.overstates:  # The status must tell of a loss before the loss is made good.
+        return Resize(ledger)
+    wanted, aside = ledger.remainder(allocated_pods), aside_for(ledger.reservation, snapshot) is not None
+    kept: list[Pod] = []
+    held = Room()
+    for hold in ledger.keepers:
+        if wanted is not None and held + share(hold) <= wanted and _suits(hold, ledger, aside=aside):
+            kept.append(hold)
+            held += share(hold)
+    outgoing = [hold for hold in ledger.standing if hold not in kept]
+    if outgoing and not (ledger.incoming or ledger.arriving) and batch_is_closed(node, snapshot):
+        return Resize(ledger)
+    complete = wanted is None or (kept and wanted <= held)
+    return Resize(ledger, outgoing, None if wanted is None or complete else wanted - held, aside=aside)
+
+
+def _suits(hold: Pod, ledger: Ledger, *, aside: bool) -> bool:
+    return hold.stands_aside == aside and not (hold.spec.required_anti_affinity and ledger.staying)
+
+
+def _fitting(
+    resizes: Sequence[Resize], snapshot: Snapshot, config: HoldConfig, leaving: frozenset[str] = frozenset()
+) -> list[Resize]:
+    """Builds the keepers, and calls off the resizes whose keeper would not fit."""
+    gone = leaving | {h.uid for r in resizes for h in r.ledger.holds if h in r.outgoing or h not in r.ledger.standing}
+    beside = footprint(pod for resize in resizes for pod in resize.ledger.incoming)
+    result = []
+    # Those that are exchanging room that they have come before those that want room back.
+    for resize in sorted(resizes, key=lambda r: not (r.outgoing or r.ledger.arriving)):
+        ledger = resize.ledger
+        if resize.missing is not None:
+            keeper = holds.keeper(ledger, stand_in_for(ledger, snapshot), resize.missing, snapshot, config)
+            assuming = Assuming(gone=gone, beside=beside, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY)
+            node = ledger.reservation.node
+            if obstacle := ledger.rejections.get(node) or fit_error(
+                msgspec.convert(keeper, Pod), node, snapshot, assuming
+            ):
+                result.append(Resize(ledger, resize.outgoing if ledger.incoming else (), obstacle=obstacle))
+                continue
+            beside += resize.missing + slots(1)
+            resize = replace(resize, keeper=keeper)
+        result.append(resize)
+    return result

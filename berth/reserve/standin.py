@@ -1,0 +1,194 @@
+"""The stand-in: a pod that does not exist yet, made from a template to ask where the real one could run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from dataclasses import replace as replace_field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.core import PriorityClass, RuntimeClass
+from berth.api.job import RESERVATION_BOUND, SURGE, PodMigrationJob
+from berth.api.pod import Pod
+from berth.api.podspec import PodSpec
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.selectors import NodeSelector, intersect
+from berth.fit.assumptions import Assuming
+from berth.fit.topology import namespaces_of, topology_waits
+from berth.fit.volumes import volume_waits
+from berth.model import wakeups
+from berth.model.lookups import StaleLease
+from berth.model.snapshot import Snapshot
+from berth.model.wakeups import Wait
+from berth.reserve.ledger import Ledger
+from berth.workloads.replacement import as_recreated
+
+_FOR_DRIVERS = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class StandIn:
+    pod: Pod
+    assuming: Assuming
+
+    def waits(self, snapshot: Snapshot) -> Iterator[Wait]:
+        """The changes that can alter where it may run, apart from those to one node."""
+        yield wakeups.on(StaleLease)
+        yield from volume_waits(self.pod, snapshot)
+        yield from topology_waits(self.pod, snapshot)
+        if self.pod.spec.runtime_class_name:
+            yield wakeups.on(RuntimeClass, self.pod.spec.runtime_class_name)
+
+    def affinity_locks(self, snapshot: Snapshot) -> list[str]:
+        """Two that count for each other's affinity or spread must be placed in turn, even on different nodes."""
+        seen = _looks_into(self.pod, snapshot)
+        return [f"stand-ins/{namespace}" for namespace in (*seen, self.pod.namespace)] if seen else []
+
+
+def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
+    reservation = ledger.reservation
+    spec = admitted(reservation.template_pod.spec, snapshot)
+    # Admission gave these pods the tolerations that it will give an owner, such as those for extended resources.
+    tolerations = dict.fromkeys(
+        (*spec.tolerations, *(t for p in (*ledger.holds, *ledger.owners) for t in p.spec.tolerations))
+    )
+    pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tuple(tolerations)))
+
+    gone = {hold.uid for hold in ledger.holds}
+    job = snapshot.job_using(reservation)
+    evicts_first = job is not None and job.move.mode != SURGE
+    if job and evicts_first:
+        gone.add(job.move.pod.uid)
+    gone |= {victim.uid for victim in snapshot.victims_for(reservation)}
+    moved = snapshot.pod_of(job) if job else victim_awaiting(reservation, snapshot)
+    if moved and not job:
+        gone.add(moved.uid)
+    assuming = Assuming(
+        gone=gone,
+        company=_company(pod, reservation, snapshot)
+        + (still_stopping(moved, snapshot) if evicts_first and moved else []),
+        rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
+        # A job narrows its template's node affinity, but the replacement's spread will count every node.
+        spread_like=as_recreated(moved, snapshot) if moved else None,
+        overlapping=moved if job and job.move.mode == SURGE else None,
+        making_way=_making_way(job, snapshot) if job and pod.spec.hard_spreads else frozenset(),
+    )
+    return StandIn(pod, assuming)
+
+
+def allowing_for_new_nodes(
+    stand_in: StandIn, reservation: Reservation, snapshot: Snapshot, now: datetime
+) -> tuple[StandIn, datetime | None]:
+    """With the time at which that ends for one. A node is Ready before its CSI drivers are.
+
+    To turn down the node that an autoscaler has added for the Reservation would make it add another.
+    """
+    nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
+    new = [node for node in nodes if reservation.created < node.created and now < node.created + _FOR_DRIVERS]
+    assuming = replace_field(stand_in.assuming, starting={node.name for node in new})
+    return StandIn(stand_in.pod, assuming), min((node.created + _FOR_DRIVERS for node in new), default=None)
+
+
+def _making_way(job: PodMigrationJob, snapshot: Snapshot) -> set[str]:
+    """The pods of other moves whose replacements count already, as pods or as stand-ins."""
+
+    def has_room(other: PodMigrationJob) -> bool:
+        reservation = snapshot.reservations.get(other.reservation_name)
+        return bool(other.status.pod_ref or (reservation and reservation.node))
+
+    nearby = (other for other in snapshot.jobs_under_way() if other.move.pod.namespace == job.move.pod.namespace)
+    return {other.move.pod.uid for other in nearby if other.uid != job.uid and has_room(other)}
+
+
+def victim_awaiting(reservation: Reservation, snapshot: Snapshot) -> Pod | None:
+    """For a Reservation that a preempting job has made, the pod that is to move into it."""
+    maker = snapshot.job_by_uid(reservation.maker_uid)
+    planned = maker.status.preempted_pods_reservation if maker and maker.under_way else ()
+    return next((snapshot.pod(entry.preempted_pod_ref) for entry in planned if entry.name == reservation.name), None)
+
+
+def admitted(spec: PodSpec, snapshot: Snapshot) -> PodSpec:
+    """A template's spec as admission would complete it, with `nodeName` turned into a rule."""
+    if spec.node_name:
+        spec = confined(replace(spec, node_name=""), NodeSelector.named("In", spec.node_name))
+    if (
+        spec.runtime_class_name
+        and snapshot.has(RuntimeClass)
+        and (runtime := snapshot[RuntimeClass].get(spec.runtime_class_name))
+    ):
+        spec = replace(
+            spec,
+            overhead=runtime.overhead.pod_fixed or spec.overhead,
+            node_selector=spec.node_selector | runtime.scheduling.node_selector,
+            tolerations=spec.tolerations + runtime.scheduling.tolerations,
+        )
+    return spec
+
+
+def confined(spec: PodSpec, nodes: NodeSelector | None) -> PodSpec:
+    node_affinity = spec.affinity.node_affinity
+    node_affinity = replace(node_affinity, required=intersect((node_affinity.required, nodes)))
+    return replace(spec, affinity=replace(spec.affinity, node_affinity=node_affinity))
+
+
+def future_owner(reservation: Reservation) -> Pod | None:
+    """A placed Reservation's template as a pod on its node, until a real owner has taken its place."""
+    if not reservation.node or reservation.status.current_owners:
+        return None
+    return replace(reservation.template_pod, spec=replace(reservation.template_pod.spec, node_name=reservation.node))
+
+
+def _company(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+    others = (r for namespace in _looks_into(pod, snapshot) for r in snapshot.reservations_placed_for(namespace))
+    return [owner for other in others if other.uid != reservation.uid and (owner := future_owner(other))]
+
+
+def _looks_into(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """The namespaces whose pods have a say in where it may run."""
+    terms = pod.spec.required_affinity + pod.spec.required_anti_affinity
+    namespaces = {namespace for term in terms for namespace in namespaces_of(term, pod, snapshot)}
+    return sorted(namespaces | ({pod.namespace} if pod.spec.hard_spreads else set()))
+
+
+def gets_no_gate(namespace: str, snapshot: Snapshot) -> str:
+    """Why the webhook is not called for the namespace's pods; empty if it is."""
+    if namespace in keys.UNGATED_NAMESPACES:
+        return f"the webhook never sees pods in {namespace}"
+    ignored = snapshot.namespace_labels(namespace).get(keys.IGNORE) == "true"
+    return f"namespace {namespace} is labelled {keys.IGNORE}" if ignored else ""
+
+
+def would_preempt(pod: Pod, snapshot: Snapshot) -> bool:
+    """If it found no room. The scheduler takes the least important victims, which are never keepers."""
+    lower = (other for other in snapshot.pods if other.spec.priority < pod.spec.priority and not other.hold_role)
+    return pod.spec.preemption_policy != "Never" and any(other.node and other.active for other in lower)
+
+
+def still_stopping(pod: Pod, snapshot: Snapshot) -> list[Pod]:
+    """The evicted pod, if its anti-affinity must be reckoned with: a replacement that may preempt waits for nothing."""
+    at_once = pod.controller is not None and pod.controller.kind != "StatefulSet"
+    if not (
+        pod.spec.required_anti_affinity
+        and at_once
+        and gets_no_gate(pod.namespace, snapshot)
+        and would_preempt(pod, snapshot)
+    ):
+        return []
+    return [replace(pod, metadata=replace(pod.metadata, uid=f"stopping {pod.uid}", deletion_timestamp=pod.created))]
+
+
+def aside_for(reservation: Reservation, snapshot: Snapshot) -> int | None:
+    """The priority of the owner for which its keeper is to stand aside, if any."""
+    job = snapshot.job_using(reservation)
+    if job is None or job.condition(RESERVATION_BOUND).status == "True":
+        return None
+    return job.move.aside_for if reservation.status.phase == AVAILABLE or job.move.in_place else None
+
+
+def class_below(priority: int, snapshot: Snapshot) -> str:
+    """The scheduler keeps a nominee's room from all pods up to its own priority, and from none above."""
+    usable = [each for each in snapshot[PriorityClass] if each.value < keys.SYSTEM_CRITICAL_PRIORITY]
+    unnamed = [] if any(each.global_default for each in usable) else [(0, "")]
+    classes = (*((each.value, each.name) for each in usable), *unnamed)
+    return max((each for each in classes if each[0] < priority), default=(0, keys.SEEK_CLASS))[1]

@@ -1,1 +1,0 @@
-"""Decisions, as pure functions of a snapshot and the time."""

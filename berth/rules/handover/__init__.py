@@ -1,1 +1,0 @@
-"""How does held room reach its owner? Gates are lifted here."""

@@ -1,1 +1,0 @@
-"""What is this job's next step?"""

@@ -1,1 +1,0 @@
-"""May this pod move, how, and where to? Start with `verdict`."""

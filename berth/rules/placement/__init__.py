@@ -1,1 +1,0 @@
-"""Does this pod fit there?"""

@@ -1,1 +1,0 @@
-"""Which pods should move?"""

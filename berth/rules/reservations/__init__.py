@@ -1,1 +1,0 @@
-"""How is room held, and whose is it?"""

@@ -1,1 +1,0 @@
-"""What will this pod's controller do?"""

@@ -1,0 +1,1 @@
+"""What will this pod's controller do? Start with `kinds`."""

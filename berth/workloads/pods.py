@@ -1,0 +1,137 @@
+"""A workload's pods and Services, and whether they are available."""
+
+from collections.abc import Container, Iterator, Mapping
+from datetime import datetime, timedelta
+from itertools import chain
+
+from berth.api.core import EndpointSlice, Service
+from berth.api.meta import Reference, find_condition, object_key
+from berth.api.pod import Pod
+from berth.api.times import EPOCH
+from berth.api.workloads import ReplicaSet
+from berth.model import wakeups
+from berth.model.snapshot import Snapshot
+from berth.model.wakeups import Wait
+
+
+def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
+    """Empty for a bare pod."""
+    controller = pod.controller or Reference()
+    replica_set = snapshot.workload(pod.namespace, controller) if controller.kind == "ReplicaSet" else None
+    above = replica_set.controller if replica_set else None
+    top = above or controller
+    return Reference(top.api_version, top.kind, pod.namespace, top.name, top.uid)
+
+
+def controllers_in(workload: Reference, snapshot: Snapshot) -> list[str]:
+    """The UIDs of the direct controllers of its pods."""
+    return [workload.uid, *(replica_set.uid for replica_set in snapshot.replica_sets_of(workload.uid))]
+
+
+def pods_in(workload: Reference, snapshot: Snapshot) -> list[Pod]:
+    return [pod for uid in controllers_in(workload, snapshot) for pod in snapshot.children(uid)]
+
+
+def replicas_of(workload: Reference, snapshot: Snapshot) -> int:
+    """For a kind without `replicas`, or one that Berth does not watch: its ReplicaSets', or else its pods."""
+    found = snapshot.workload(workload.namespace, workload)
+    if found and found.spec.replicas is not None:
+        return found.spec.replicas
+    if declared := sum(each.spec.replicas or 0 for each in snapshot.replica_sets_of(workload.uid)):
+        return declared
+    pods = pods_in(workload, snapshot)
+    # A pod that is stopping counts until it has a successor, which its controller may make only once it has gone.
+    made = sorted(pod.created for pod in pods if pod.active)
+    count, stopping = len(made), (pod for pod in pods if pod.terminating and not pod.finished)
+    for pod in sorted(stopping, key=lambda pod: pod.deleted_at, reverse=True):
+        if made and made[-1] >= pod.deleted_at and made[-1] > pod.created:
+            made.pop()
+        else:
+            count += 1
+    return count
+
+
+def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
+    """Of its workload, or of a Service. `gone` has the UIDs of pods that leave with it."""
+    return left_without_a_pod(pod, snapshot, gone) is not None
+
+
+def left_without_a_pod(
+    pod: Pod, snapshot: Snapshot, gone: Container[str] = (), *, surge: bool = False
+) -> Reference | None:
+    """The workload or the Service that would have no Ready pod for a time, if the pod moved."""
+    if not pod.ready:
+        return None
+    if not surge:
+        workload = workload_of(pod, snapshot)
+        others = chain.from_iterable(map(snapshot.children, controllers_in(workload, snapshot)))
+        if not any(other.ready and other.uid != pod.uid and other.uid not in gone for other in others):
+            return workload
+    service = service_left_empty(pod, snapshot, gone, surge=surge)
+    return Reference("v1", "Service", service.namespace, service.name, service.uid) if service else None
+
+
+def available_from(pod: Pod, snapshot: Snapshot) -> datetime | None:
+    """None unless it is Ready, which takes its readiness gates in. Then `minReadySeconds` must pass."""
+    if not pod.ready:
+        return None
+    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
+    if controller is None or not controller.spec.min_ready_seconds:
+        return EPOCH  # No clock of another machine is trusted where none is needed.
+    since = find_condition(pod.status.dated_conditions(), "Ready").last_transition_time
+    return since and since + timedelta(seconds=controller.spec.min_ready_seconds)
+
+
+def is_available(pod: Pod, snapshot: Snapshot, now: datetime) -> bool:
+    return (since := available_from(pod, snapshot)) is not None and since <= now
+
+
+def has_crashed(pod: Pod) -> bool:
+    return any(container.restart_count or container.state.exit_code for container in pod.status.containers())
+
+
+def services_of(pod: Pod, snapshot: Snapshot) -> list[Service]:
+    entries = (("label", pod.namespace, *label) for label in pod.labels.items())
+    nearby = (service for entry in entries for service in snapshot.known_under(Service, *entry))
+    found = {service.key: service for service in nearby if service.selects(pod.labels)}
+    for part in snapshot.known_under(EndpointSlice, "pod", pod.key) if snapshot.has(Service) else ():
+        service = snapshot[Service].get(object_key(part.namespace, part.service))
+        if service and not service.spec.selector:
+            found[service.key] = service
+    return [found[key] for key in sorted(found)]
+
+
+def ready_pods_of(service: Service, snapshot: Snapshot, likeliest: Pod | None = None) -> Iterator[Pod]:
+    """A pod may come twice. The siblings of `likeliest` come first, which spares most searches the whole namespace."""
+    if not service.spec.selector:
+        parts = snapshot.known_under(EndpointSlice, "service", service.namespace, service.name)
+        named = ((target, snapshot.pods.get(target.key)) for part in parts for target in part.pods)
+        return (pod for target, pod in named if pod and target.uid in ("", pod.uid) and pod.ready)
+    siblings = snapshot.children(likeliest.controller.uid) if likeliest and likeliest.controller else ()
+    pods = chain(siblings, snapshot.placed_in(service.namespace))
+    return (pod for pod in pods if service.selects(pod.labels) and pod.ready)
+
+
+def endpoint_waits(namespace: str) -> list[Wait]:
+    return [
+        wakeups.on_readiness(namespace),
+        wakeups.on(EndpointSlice, concerns=lambda part: part.namespace == namespace),
+    ]
+
+
+def service_left_empty(pod: Pod, snapshot: Snapshot, gone: Container[str], *, surge: bool) -> Service | None:
+    """A surge leaves one empty only if that selects the pod by a label, such as a role, which the template lacks."""
+    for service in services_of(pod, snapshot):
+        if surge and service.selects(_labels_of_replacement(pod, snapshot)):
+            continue
+        if not any(other.uid != pod.uid and other.uid not in gone for other in ready_pods_of(service, snapshot, pod)):
+            return service
+    return None
+
+
+def _labels_of_replacement(pod: Pod, snapshot: Snapshot) -> Mapping[str, str]:
+    if (preview := snapshot.preview_of(pod)) and preview.admitted:
+        return preview.replacement.labels
+    name = pod.release.replica_set if pod.release else pod.controller.name if pod.controller else ""
+    replica_set = snapshot[ReplicaSet].get(object_key(pod.namespace, name))
+    return (replica_set and replica_set.spec.template.metadata.labels) or pod.labels

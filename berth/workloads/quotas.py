@@ -1,0 +1,121 @@
+"""What a ResourceQuota charges for pods, and for room that is held in their stead."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from berth.api.core import PriorityClass, ResourceQuota, Scope
+from berth.api.pod import Pod
+from berth.api.podspec import effective_limits
+from berth.api.resources import Quantity, format_quantity, parse_quantity
+from berth.api.selectors import Requirement
+from berth.model.snapshot import Snapshot
+
+_COUNTS = ("pods", "count/pods")
+
+
+@dataclass(frozen=True)
+class QuotaUse:
+    """The room that a namespace has on nodes, by quota. Holds are in another namespace, so no quota counts them."""
+
+    used: list[tuple[ResourceQuota, Counter[str]]]
+    default_class: str
+
+    @classmethod
+    def by_pods_in(cls, namespace: str, snapshot: Snapshot) -> "QuotaUse":
+        """A quota's status will not do: it also counts the pod that is about to take a hold's place."""
+
+        def placed(quota: ResourceQuota) -> Counter[str]:
+            question = "placed", quota.spec, sorted(quota.status.hard)
+            memo = snapshot.pods.memo("namespace", namespace)
+            return memo.once(question, lambda: charge(quota, snapshot.placed_in(namespace)))
+
+        used = [(quota, placed(quota)) for quota in quotas_in(namespace, snapshot)]
+        classes = snapshot[PriorityClass] if used and snapshot.has(PriorityClass) else ()
+        return cls(used, next((each.name for each in classes if each.global_default), ""))
+
+    def sizes_only(self) -> "QuotaUse":
+        """Without the number of pods."""
+        sizes = [(q, Counter({key: n for key, n in used.items() if key not in _COUNTS})) for q, used in self.used]
+        return QuotaUse(sizes, self.default_class)
+
+    def holding(self, pods: Iterable[Pod]) -> "QuotaUse":
+        """With room held for these too."""
+        held = list(pods) if self.used else []
+        more = [(q, sum((self._charge_for_room(q, pod) for pod in held), used)) for q, used in self.used]
+        return QuotaUse(more, self.default_class)
+
+    def refusal(self, pod: Pod) -> str:
+        """Why no room can be held for this one as well; empty if it can."""
+        for quota, used in self.used:
+            needed, hard = self._charge_for_room(quota, pod), amounts_in(quota.status.hard)
+            if exceeded(needed, used, hard):
+                return quota_refusal(quota, needed, used, hard)
+        return ""
+
+    def _charge_for_room(self, quota: ResourceQuota, pod: Pod) -> Counter[str]:
+        """A template may lack the class that admission will give it, and its limits, which are at least its room."""
+        named = replace(pod.spec, priority_class_name=pod.spec.priority_class_name or self.default_class)
+        if not all(_is_in(scope, Pod(spec=named)) for scope in quota.spec.all_scopes):
+            return Counter()
+        limits = {f"limits.{name}": amount for name, amount in pod.room.amounts.items()}
+        at_least = Counter({key: amount for key, amount in limits.items() if key in quota.status.hard})
+        return charge(quota, [Pod(spec=named)]) | at_least
+
+
+def quotas_in(namespace: str, snapshot: Snapshot) -> list[ResourceQuota]:
+    return sorted(snapshot[ResourceQuota].under("namespace", namespace), key=lambda quota: quota.name)
+
+
+def charge(quota: ResourceQuota, pods: Iterable[Pod]) -> Counter[str]:
+    scopes, total = quota.spec.all_scopes, Counter[str]()
+    for pod in (pod for pod in pods if all(_is_in(scope, pod) for scope in scopes)):
+        total["count/pods"] += 1
+        if not pod.finished:
+            total.update({"pods": 1, **pod.room.amounts})
+            total.update({f"requests.{resource}": amount for resource, amount in pod.room.amounts.items()})
+            total.update({f"limits.{name}": amount for name, amount in effective_limits(pod.spec).amounts.items()})
+    return Counter({key: amount for key, amount in total.items() if key in quota.status.hard})
+
+
+def _is_in(scope: Scope, pod: Pod) -> bool:
+    spec = pod.spec
+    match scope.scope_name:
+        case "Terminating" | "NotTerminating":
+            return (spec.active_deadline_seconds is not None) == (scope.scope_name == "Terminating")
+        case "BestEffort" | "NotBestEffort":
+            asked = pod.room | effective_limits(spec)
+            return bool(asked["cpu"] or asked["memory"]) == (scope.scope_name == "NotBestEffort")
+        case "PriorityClass":
+            named = {"class": spec.priority_class_name} if spec.priority_class_name else {}
+            return Requirement("class", scope.operator, scope.values).matches(named)
+        case "CrossNamespacePodAffinity":
+            parts = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
+            terms = (t for part in parts for t in (*part.required, *(w.pod_affinity_term for w in part.preferred)))
+            return any(term.namespaces or term.namespace_selector for term in terms)
+    return False
+
+
+def exceeded(needed: Counter[str], used: Counter[str], hard: Counter[str]) -> list[str]:
+    return sorted(key for key in needed if used[key] + needed[key] > hard[key])
+
+
+def quota_refusal(quota: ResourceQuota, needed: Counter[str], used: Counter[str], hard: Counter[str]) -> str:
+    """In the API server's words."""
+    keys = exceeded(needed, used, hard)
+    requested, taken, limited = (",".join(f"{k}={quantity_of(k, of)}" for k in keys) for of in (needed, used, hard))
+    return f"exceeded quota: {quota.name}, requested: {requested}, used: {taken}, limited: {limited}"
+
+
+def _resource(key: str) -> str:
+    return key.removeprefix("requests.").removeprefix("limits.")
+
+
+def amounts_in(quantities: Mapping[str, Quantity]) -> Counter[str]:
+    return Counter({key: parse_quantity(_resource(key), quantity) for key, quantity in quantities.items()})
+
+
+def quantity_of(key: str, amounts: Counter[str]) -> str:
+    return format_quantity(_resource(key), amounts[key])

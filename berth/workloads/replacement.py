@@ -1,0 +1,176 @@
+"""The pod that will come in place of one that is moved."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.meta import Metadata
+from berth.api.pod import Pod
+from berth.api.podspec import (
+    Affinity,
+    Container,
+    ContainerPort,
+    PodSpec,
+    PodTemplate,
+    Resources,
+    effective_limits,
+    effective_room,
+)
+from berth.api.resources import ANY_ADDRESS, Quantity, Room, format_amounts
+from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect
+from berth.api.workloads import Workload
+from berth.fit.volumes import needs_a_driver
+from berth.model.snapshot import Snapshot
+from berth.workloads.templates import is_up_to_date
+
+_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
+
+
+def replacement_of(pod: Pod) -> Pod:
+    """What the pod's successor needs of a node. No command, env or secret: a Reservation is cluster-scoped."""
+    spec = pod.spec
+    allowed = PodSpec(
+        containers=(container_for(effective_room(spec, {}), "room"),),
+        node_selector=spec.node_selector,
+        affinity=replace(spec.affinity, node_affinity=replace(spec.affinity.node_affinity, required=_unpinned(pod))),
+        topology_spread_constraints=spec.topology_spread_constraints,
+        tolerations=spec.tolerations,
+        volumes=tuple(filter(needs_a_driver, spec.volumes)),
+        scheduler_name=spec.scheduler_name,
+        priority=spec.priority,
+        priority_class_name=spec.priority_class_name,
+    )
+    return Pod(Metadata(namespace=pod.namespace, labels=pod.labels), allowed)
+
+
+def to_reserve_for(pod: Pod, *, admitted: bool = False) -> PodTemplate:
+    """For a pod that is only a template so far. Admission will yet add what its RuntimeClass says."""
+    needs, runtime = replacement_of(pod), "" if admitted else pod.spec.runtime_class_name
+    return PodTemplate(needs.metadata, replace(needs.spec, runtime_class_name=runtime, node_name=pod.spec.node_name))
+
+
+def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
+    """Its replacement, under its own name and on its own node.
+
+    Without a preview, that is the pod, at least as large as its controller's template and with that one's rules.
+    """
+    if preview := snapshot.preview_of(pod):
+        new = preview.replacement
+        metadata = replace(pod.metadata, labels=new.labels, annotations=new.annotations)
+        spec = replace(_with_late_rules(new, pod), node_name=pod.node)
+    else:
+        controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
+        metadata, spec = pod.metadata, _remade(pod, controller) if controller else pod.spec
+    if keys.HOSTNAME in spec.node_selector and gate_picks_its_node(pod, snapshot):
+        spec = replace(spec, node_selector={k: v for k, v in spec.node_selector.items() if k != keys.HOSTNAME})
+    return pod if spec is pod.spec else Pod(metadata, spec, replace(pod.status, container_statuses=()))
+
+
+def gate_picks_its_node(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether the owner of another scheduling gate will tell the replacement where to run."""
+    new = preview.replacement if (preview := snapshot.preview_of(pod)) else pod
+    pinned_later = keys.HOSTNAME in pod.spec.node_selector and keys.HOSTNAME not in new.spec.node_selector
+    return pod.placed_by_kueue or new.placed_by_kueue or (pinned_later and bool(new.other_gates))
+
+
+def _with_late_rules(new: Pod, pod: Pod) -> PodSpec:
+    """A dry run misses what is added as a gate is lifted, or by a webhook that skips dry runs. The old pod shows it."""
+    spec, old = new.spec, pod.spec
+    alike = (spec.node_selector, spec.affinity, spec.tolerations) == (old.node_selector, old.affinity, old.tolerations)
+    if (alike and spec.hard_spreads == old.hard_spreads) or not (new.other_gates or is_up_to_date(pod, new)):
+        return spec
+    required = spec.affinity.node_affinity.required
+    node_affinity = replace(spec.affinity.node_affinity, required=intersect((required, _beyond(required, pod))))
+    affinity = Affinity(
+        node_affinity,
+        (spec if spec.required_affinity else old).affinity.pod_affinity,
+        (spec if spec.required_anti_affinity else old).affinity.pod_anti_affinity,
+    )
+    selector = old.node_selector | spec.node_selector
+    # A toleration opens nodes, so it is counted on only beside a rule that it may have come with.
+    confined = selector != spec.node_selector or node_affinity.required != required
+    tolerations = tuple(dict.fromkeys((*spec.tolerations, *(old.tolerations if confined else ()))))
+    spreads = spec.topology_spread_constraints + (() if spec.hard_spreads else old.hard_spreads)
+    return replace(
+        spec, node_selector=selector, affinity=affinity, tolerations=tolerations, topology_spread_constraints=spreads
+    )
+
+
+def _beyond(given: NodeSelector | None, pod: Pod) -> NodeSelector | None:
+    """What the pod's node affinity requires of labels about which the `given` one says nothing."""
+    own, known = _unpinned(pod), given.node_selector_terms if given else ()
+    said = {each.key for term in known for each in (*term.match_expressions, *term.match_fields)}
+    terms = [
+        NodeTerm(*(tuple(r for r in part if r.key not in said) for part in (term.match_expressions, term.match_fields)))
+        for term in (own.node_selector_terms if own else ())
+    ]
+    return NodeSelector(tuple(dict.fromkeys(terms))) if terms and all(terms) else None
+
+
+def _remade(pod: Pod, controller: Workload) -> PodSpec:
+    template, revision = controller.spec.template.spec, controller.status.update_revision
+    spec, rules = at_least(pod.spec, template), {"node_selector": pod.spec.node_selector | template.node_selector}
+    if controller.may_outdate_its_pods and not (revision and revision == pod.labels.get(keys.REVISION_HASH)):
+        rules = placement_rules(template, pod)
+    return spec if all(getattr(spec, field) == rule for field, rule in rules.items()) else replace(spec, **rules)
+
+
+def placement_rules(template: PodSpec, pod: Pod) -> dict[str, Any]:
+    """By field, those of a template that may have changed, with what admission may have added to the pod.
+
+    Of the pod's tolerations, only those of Kubernetes' own admission: the template may have dropped the others.
+    """
+    old = pod.spec
+    added = (t for t in old.tolerations if t.toleration_seconds is not None or pod.room[t.key])
+    return {
+        "node_selector": old.node_selector | template.node_selector,
+        "affinity": old.affinity if template.affinity == Affinity() else template.affinity,
+        "tolerations": tuple(dict.fromkeys((*template.tolerations, *added))),
+        "topology_spread_constraints": template.topology_spread_constraints,
+    }
+
+
+def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:
+    """The spec, grown to the other's requests and limits where those are higher."""
+    if _given_size(other) == _given_size(spec):  # As for nearly every pod, and quickly.
+        return spec
+    room, asked = effective_room(spec, {}), effective_room(other, {})
+    limits, allowed = effective_limits(spec), effective_limits(other)
+    if asked <= room and allowed <= limits:
+        return spec
+    grown, highest = container_for(room | asked, "room"), format_amounts((limits | allowed).amounts)
+    resources = Resources(dict[str, Quantity].fromkeys(highest, "0") | grown.resources.requests, highest)
+    containers = (replace(grown, resources=resources),)
+    return replace(spec, containers=containers, init_containers=(), overhead={}, resources=Resources())
+
+
+def _given_size(spec: PodSpec) -> object:
+    containers = (
+        [(c.resources, c.ports, c.restart_policy) for c in each] for each in (spec.containers, spec.init_containers)
+    )
+    return spec.resources, spec.overhead, spec.host_network, *containers
+
+
+def container_for(room: Room, name: str) -> Container:
+    requests = format_amounts(room.amounts)
+    limits = {resource: quantity for resource, quantity in requests.items() if resource not in _OVERCOMMITTABLE}
+    if any(resource.startswith("hugepages-") for resource in requests):
+        requests.setdefault("cpu", "0")  # Huge pages are refused unless CPU or memory is named too.
+    ports = tuple(
+        ContainerPort(port.port, port.port, port.protocol, "" if port.address == ANY_ADDRESS else port.address)
+        for port in sorted(room.ports)
+    )
+    return Container(name, resources=Resources(requests, limits), ports=ports)
+
+
+def _unpinned(pod: Pod) -> NodeSelector | None:
+    """Its required node affinity, less the pin that Berth itself may have added."""
+    required, node = pod.spec.affinity.node_affinity.required, pod.annotations.get(keys.PINNED_TO)
+    if required is None or node is None:
+        return required
+    pin = Requirement("metadata.name", "In", (node,))
+    terms = [
+        replace(t, match_fields=tuple(r for r in t.match_fields if r != pin)) for t in required.node_selector_terms
+    ]
+    return NodeSelector(tuple(terms)) if any(terms) else None

@@ -1,1 +1,0 @@
-"""Each command's flags and help."""

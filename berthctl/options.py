@@ -1,0 +1,138 @@
+"""The flags that commands share with kubectl, and the cluster or files that those choose."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from berth.api.selectors import LabelSelector
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
+
+if TYPE_CHECKING:
+    from berthctl.sources.session import Session
+    from berthctl.sources.source import Source
+
+_SETTINGS = "berth.cluster"
+
+
+def output_option(*formats: str) -> Callable[[F], F]:
+    return click.option(
+        "-o", "--output", type=click.Choice(formats or ("json", "yaml", "wide")), help="The output format."
+    )
+
+
+def mode_option() -> Callable[[F], F]:
+    choices = click.Choice(MODES, case_sensitive=True)
+    return click.option("--mode", type=choices, default="Auto", show_default=True, help="How pods are moved.")
+
+
+def dry_run_option() -> Callable[[F], F]:
+    return click.option("--dry-run", is_flag=True, help="Change nothing, and show what would happen.")
+
+
+class DurationType(click.ParamType[timedelta]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> timedelta:
+        from berth.api.times import parse_duration
+
+        try:
+            return value if isinstance(value, timedelta) else parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+class SelectorType(click.ParamType["LabelSelector"]):
+    name = "selector"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> "LabelSelector":
+        from berth.api.selectors import LabelSelector, parse_selector
+
+        try:
+            requirements = parse_selector(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if not requirements:  # An unset shell variable must not select everything.
+            self.fail("it is empty", param, ctx)
+        return LabelSelector(match_expressions=requirements)
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
+    if value is not None:
+        ctx.meta.setdefault(_SETTINGS, {})[parameter.name] = value
+
+
+def cluster_options(command: F) -> F:
+    """As with kubectl, they may come before the command's name or after it."""
+    shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
+    for option in (
+        click.option("-n", "--namespace", help="By default, the context's.", **shared),
+        click.option("--context", help="The kubeconfig context to use.", **shared),
+        click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or ~/.kube/config.", **shared),
+    ):
+        command = option(command)
+    return command
+
+
+def connect(ctx: click.Context | None = None) -> "Session":
+    from berthctl.sources.session import Session
+
+    return Session(**(ctx or click.get_current_context()).meta.get(_SETTINGS, {}))
+
+
+def from_option(command: F) -> F:
+    help_ = "Read the cluster from a snapshot, from kubectl's output or from its dump; - is standard input. Repeatable."
+    return click.option("--from", "files", type=Path, multiple=True, metavar="FILE", help=help_)(command)
+
+
+def open_source(files: Sequence[Path], *, dry_run: bool = True, keep_manifests: bool = False) -> "Source":
+    if not files:
+        return connect()
+    if not dry_run:
+        raise click.UsageError("--from needs --dry-run")
+    from berthctl.sources.recording import Recording
+
+    return Recording(files, given_namespace(), keep_manifests=keep_manifests)
+
+
+def for_acting(cluster: "Source") -> "Session":
+    from berthctl.sources.session import Session
+
+    assert isinstance(cluster, Session), "files are only for dry runs"
+    return cluster
+
+
+def given_namespace() -> str:
+    return str(click.get_current_context().meta.get(_SETTINGS, {}).get("namespace", ""))
+
+
+def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Completes from the cluster. Without a kind, the command's `kind` argument gives it."""
+
+    def complete(ctx: click.Context, _: click.Parameter, prefix: str) -> list[str]:
+        from berth.kube.errors import ClusterError
+        from berthctl.sources.source import KINDS_BY_WORD, NAMESPACED_WORDS
+
+        word = kind or ctx.params.get("kind", "")
+        try:
+            connection = connect(ctx)
+            found = connection.client.list(
+                KINDS_BY_WORD[word], connection.namespace if word in NAMESPACED_WORDS else ""
+            )
+        except (ClusterError, KeyError):
+            return []
+        return [obj.name for obj in found if obj.name.startswith(prefix)]
+
+    return complete
+
+
+ttl_option = click.option("--ttl", type=DurationType(), help="How long each job may run.")
+timeout_option = click.option(
+    "--timeout", type=DurationType(), default="0", help="Abort what is unfinished after this long. By default, never."
+)

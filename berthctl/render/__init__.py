@@ -1,0 +1,1 @@
+"""Printing: tables, progress, explanations and the audit's page."""

@@ -1,0 +1,276 @@
+"""Why a pod, Reservation, Headroom, job, drain or node waits, and what would unblock it."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+import msgspec
+
+from berth.api import keys, outcome
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.drain import DRAINED, NodeDrain
+from berth.api.headroom import Headroom
+from berth.api.job import AUTO, FAILED, PENDING, SURGE, PodMigrationJob
+from berth.api.meta import find_condition, oldest_first
+from berth.api.pod import Pod
+from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.schemas.kinds import read_job
+from berth.drain.safety import attached_to, berths_conditions
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import FitChecker
+from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
+from berth.model.snapshot import Snapshot
+from berth.move.steps.reserving import without_room_since
+from berth.move.verdict.eligibility import target
+from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.limits import REPLACEMENT_FAILING
+from berth.move.verdict.obstacle import REMEDIES
+from berth.move.verdict.request import job_for, reservation_of
+from berth.plan.drain_plan import foresee
+from berth.plan.drain_pods import DrainOptions, Treatment, items_on
+from berth.plan.forecast import Forecast
+from berth.reserve.ledger import Ledger
+from berth.reserve.offers import offer
+from berth.reserve.owners import candidates
+from berth.reserve.standin import stand_in_for
+from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
+from berth.workloads.deployment import no_surge
+
+_DEFAULTS = Config()
+PAUSED = "Berth is paused: `berth resume`."
+ADVICE = REMEDIES | {
+    "WaitingForVolume": "Create or bind the claim that it names.",
+    "WaitingForRuntimeClass": "Create the RuntimeClass.",
+    "HoldRefused": f"Let admission accept pods in {keys.HOLDS_NAMESPACE}; see `holds` in the configuration.",
+    "RoomLost": "Free room on its node, or make the node fit again.",
+    "Expired": "Create a new Reservation.",
+    "Invalid": "Correct the field that it names, in a new object.",
+    "Unverified": "Get the webhook called again; `berth doctor` tells what is wrong.",
+    "WaitForBoundPodReady": "Find out why the new pod is not Ready, with `kubectl describe pod`.",
+    REPLACEMENT_FAILING: "Mend what keeps the new pod's container from running: see `kubectl describe pod`.",
+    WRITE_REFUSED: "Let admission accept the request, or bring its webhook back. Berth tries again by itself.",
+    NO_SCHEDULER: "Run the scheduler that the pod names, or take schedulerName out of its template.",
+    "Evicting": "Wait for the old pod to stop.",
+    "Timeout": "Remove the cause, and create a new job.",
+    WAITING_FOR_GANG: "Add room for the whole gang. No autoscaler sees a gang that does not fit.",
+}
+_FOR_A_HEADROOM = {
+    "NoWorkload": "Create the workload, or correct spec.scalableRef.",
+    "Invalid": "Correct the field that it names.",
+    "LimitTooLow": "Raise spec.limits.",
+    "NothingLimited": "Give spec.replicas, or limit a resource that the pods request.",
+    "QuotaExceeded": "Raise the ResourceQuota, or keep fewer places.",
+    "PodRefused": "Mend the workload's template, or the policy that refuses it.",
+    "ReservationsIgnored": "Take the label reservation-ignored out of the workload's template.",
+    "FailedCreateReservation": ADVICE[WRITE_REFUSED],
+}
+
+_MOST_PODS = 20
+_ADVICE = {
+    "OutsideWindow": "Wait, or change spec.window.",
+    "AwaitingHandBack": "Reboot the node that is Drained, or uncordon it.",
+    "Settling": "Wait for the volume to be detached, or see `berth explain pod` on the replacement.",
+    "NeedsConsent": "Create a new drain with the flag, or the field of the spec, that the pod needs.",
+    "NoNodes": "Create a new drain that names nodes or labels which exist.",
+    "WriteRefused": ADVICE["WriteRefused"],
+    "Invalid": ADVICE["Invalid"],
+    "PodsStayed": "Remove the cause, and create a new drain. `berth explain pod` tells what stands in a pod's way now.",
+    "Timeout": "Remove the cause, and create a new drain. `berth explain pod` tells what stands in a pod's way now.",
+    "PodsRemain": "Create a new drain for that node.",
+}
+
+
+class Explanation(msgspec.Struct):
+    subject: str
+    state: str
+    why: list[str] = []
+    unblock: list[str] = []
+
+
+def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _DEFAULTS) -> Explanation:
+    told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
+    reservation = snapshot.reservation_by_uid(pod.allocation.reservation if pod.allocation else pod.holds_for)
+    if reservation:
+        verb = "holds" if pod.hold_role else "has" if pod.node else "is being handed"
+        told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
+    if job := snapshot.open_job_for(pod):
+        _include(told, explain_job(job, snapshot, config))
+    elif pod.node and pod.active and not pod.hold_role:
+        _if_it_moved(told, pod, snapshot, now, config)
+    if pod.trouble:
+        told.why.append(f"It is not running: {pod.trouble}.")
+    if pod.unheard:
+        told.why.append(f"It is not being placed: {pod.unheard}.")
+        told.unblock.append(ADVICE[NO_SCHEDULER])
+    if pod.unscheduled and not pod.destination:
+        _why_unscheduled(told, pod, snapshot, now)
+    return told
+
+
+def _why_unscheduled(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime) -> None:
+    if pod.other_gates:
+        told.why.append(f"It has other controllers' gates: {', '.join(pod.other_gates)}.")
+        told.unblock.append("Have those controllers lift their gates.")
+    if pod.waiting:
+        told.why.append(pod.waiting.reason)
+    for option in (offer(candidate, pod, snapshot, now) for candidate in candidates(pod, snapshot)[:3]):
+        told.why += (
+            [f"Reservation {option.reservation.name}: {option.reason}"] if option.reason and not pod.waiting else []
+        )
+        if option.reservation.status.phase != AVAILABLE:
+            _include(told, explain_reservation(option.reservation, snapshot))
+    if pod.demand:
+        told.unblock.append(f"Provide a Reservation with room for it, or remove its annotation {keys.AFFINITY}.")
+    elif pod.gated:
+        told.unblock.append("Wait: Berth lets it go at the gate timeout. `berth pause` lifts all gates now.")
+    if pod.unschedulable_message:
+        told.why.append(f"The scheduler says: {pod.unschedulable_message}")
+        _nodes(told, pod, snapshot, Assuming())
+
+
+def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explanation:
+    status, ledger = reservation.status, Ledger.of(reservation, snapshot)
+    told = Explanation(
+        f"Reservation {reservation.name}",
+        f"{status.phase} on node {status.node_name}" if status.node_name else status.phase,
+    )
+    for condition in (c for c in status.conditions if c.status == "False"):
+        told.why.append(condition.message)
+        told.unblock += filter(None, [ADVICE.get(condition.reason)])
+    if status.phase == AVAILABLE:
+        told.why.append(f"It keeps {ledger.remainder(ledger.allocated_pods) or 'nothing more'} for its owners.")
+        told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.allocated_pods]
+    if reservation.headroom:
+        told.why.append(f"It is a spare place of Headroom {reservation.headroom}.")
+    if reservation.live and reservation.spec.unschedulable:
+        told.unblock.append("Set spec.unschedulable to false, for it to take owners.")
+    if reservation.live and not reservation.node:
+        stand_in = stand_in_for(ledger, snapshot)
+        _nodes(told, stand_in.pod, snapshot, stand_in.assuming)
+    return told
+
+
+def explain_headroom(headroom: Headroom, snapshot: Snapshot) -> Explanation:
+    status, spares = headroom.status, [spare for spare in snapshot.spares_of(headroom.key) if spare.live]
+    state = "Not looked at yet" if status.wanted is None else f"{status.held} of {status.wanted} places held"
+    told = Explanation(f"Headroom {headroom.key}", state, [status.message] if status.message else [])
+    told.unblock += filter(None, (_FOR_A_HEADROOM.get(condition.reason) for condition in status.conditions))
+    for spare in (spare for spare in spares if spare.status.phase == AVAILABLE):
+        user = f", which job {job.name} is taking" if (job := snapshot.job_using(spare)) else ""
+        told.why.append(f"Reservation {spare.name} holds {spare.room} on node {spare.node}{user}.")
+    if lacking := next((spare for spare in spares if spare.status.phase != AVAILABLE), None):
+        _include(told, explain_reservation(lacking, snapshot))
+    return told
+
+
+def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFAULTS) -> Explanation:
+    status = job.status
+    told = Explanation(
+        f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
+    )
+    reasons = dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))
+    told.unblock += filter(None, map(ADVICE.get, reasons))
+    if job.spec.paused and not job.ended:
+        told.unblock.append("Set spec.paused to false.")
+    if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
+        _include(told, explain_reservation(reservation, snapshot))
+    if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
+        # The job tells only of the step that it is at.
+        nodes = None if job.status.node_name else snapshot.nodes
+        verdict = judge(job, pod, snapshot, datetime.now(UTC), config, among=nodes, or_spare=True)
+        _add_obstacles(told, verdict)
+        if verdict.mode != SURGE and (verdict.budget or verdict.limit) and not no_surge(pod, snapshot):
+            told.unblock.append("Or use mode Surge, which takes no Ready pod away.")
+    return told
+
+
+def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> None:
+    """What `berth migrate --dry-run` would say."""
+    asking = read_job(job_for(pod, "migrate", {"mode": AUTO}, {}))
+    verdict = Forecast.after_open_jobs(snapshot, now, config).consider(asking, pod)
+    gap = "with a gap" if verdict.gap else "with no gap"
+    way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
+    way += f", into the spare place {verdict.spare}" * bool(verdict.spare)
+    told.why.append(f"Asked to move, it would {'stay' if verdict.obstacle else way}.")
+    _add_obstacles(told, verdict)
+    if snapshot.paused:
+        told.unblock.append(PAUSED)
+
+
+def _add_obstacles(told: Explanation, verdict: Verdict) -> None:
+    told.why += [obstacle.message for obstacle in verdict.obstacles if obstacle.message not in told.why]
+    told.why += [f"Not checked: {what}." for what in verdict.unchecked]
+    told.unblock += [obstacle.remedy for obstacle in verdict.obstacles if obstacle.remedy not in told.unblock]
+
+
+def _include(told: Explanation, other: Explanation) -> None:
+    told.why += [f"{other.subject}: {line}" for line in other.why if line not in told.why]
+    told.unblock += [line for line in other.unblock if line not in told.unblock]
+
+
+def _nodes(told: Explanation, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> None:
+    why_not = FitChecker(pod, snapshot, assuming)
+    reasons = {node.name: why_not(node) for node in sorted(snapshot.nodes, key=lambda node: node.name)}
+    for reason, count in Counter(filter(None, reasons.values())).most_common(5):
+        names = [name for name in reasons if reasons[name] == reason]
+        more = f" and {count - 3} more" if count > 3 else ""
+        told.why.append(f"On {', '.join(names[:3])}{more}, {reason}.")
+    if all(reasons.values()):
+        told.unblock.append(f"Add a node that can take {pod.room}, or remove one of the obstacles above.")
+
+
+def explain_drain(drain: NodeDrain, snapshot: Snapshot, config: Config) -> Explanation:
+    status = drain.status
+    progress = f", {status.nodes_drained} nodes drained" if status.nodes else ""
+    told = Explanation(f"NodeDrain {drain.name}", f"{status.phase or PENDING}{progress}")
+    told.why += filter(None, [status.message])
+    told.why += [f"Node {s.name}: {s.message}" for s in status.nodes if s.message and (s.working or s.phase == FAILED)]
+    told.unblock += filter(None, [_ADVICE.get(find_condition(status.conditions, DRAINED).reason)])
+    if drain.spec.paused and not drain.ended:
+        told.unblock.append(f"`berth resume drain/{drain.name}`.")
+    rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]
+    for row in rows[:_MOST_PODS]:
+        job = snapshot.jobs.get(row.job)
+        of_job = explain_job(job, snapshot, config) if job and not drain.ended else Explanation("", "")
+        lines = [row.reason] if job is None or job.ended else of_job.why
+        told.why += [f"Pod {row.key} on node {row.node}: {line}" for line in lines]
+        told.unblock += [line for line in of_job.unblock if line not in told.unblock]
+    if (more := sum(status.counts.get(result, 0) for result in outcome.SHORTFALLS) - _MOST_PODS) > 0:
+        told.why.append(f"And {more} more pods.")
+    return told
+
+
+def explain_node(node: Node, snapshot: Snapshot, now: datetime, config: Config) -> Explanation:
+    drained = find_condition(berths_conditions(node), DRAINED).status == "True"
+    state = "Drained, and safe to power off" if drained else "Cordoned" if node.spec.unschedulable else "In service"
+    told = Explanation(f"Node {node.name}", state if drained else f"{state}, and not drained")
+    for drain in sorted(snapshot.drains(), key=oldest_first):
+        if (entry := drain.states.get(node.name)) and (entry.cordon or not drain.ended):
+            reason = f" ({drain.spec.reason})" if drain.spec.reason else ""
+            told.why.append(
+                f"In NodeDrain {drain.name}{reason} it is {entry.phase}{': ' * bool(entry.message)}{entry.message}."
+            )
+            if drained and drain.rolls and entry.phase == DRAINED:
+                told.unblock.append(_ADVICE["AwaitingHandBack"])
+    told.why += [f"The volume {volume} is still attached." for volume in attached_to(node, snapshot)]
+    _if_it_were_drained(told, node, snapshot, now, config)
+    return told
+
+
+def _if_it_were_drained(told: Explanation, node: Node, snapshot: Snapshot, now: datetime, config: Config) -> None:
+    """What `berth drain --ignore-daemonsets --dry-run` would say."""
+    options = DrainOptions((node.name,), ignore_daemonsets=True)
+    verdicts = foresee(snapshot, options, config, now)
+    for item in items_on(node.name, snapshot, options, config.protections):
+        pod, verdict, job = item.pod, verdicts.get(item.pod.uid), snapshot.open_job_for(item.pod)
+        if verdict and verdict.obstacle:
+            told.why.append(f"Pod {pod.key} cannot move: {verdict.obstacle.message}")
+            told.unblock += [remedy for remedy in [verdict.obstacle.remedy] if remedy not in told.unblock]
+        elif job:
+            told.why.append(f"Pod {pod.key} is being moved by job {job.name}: {job.status.message or PENDING}")
+        elif verdict:
+            told.why.append(
+                f"Pod {pod.key} would go by {verdict.mode}, {'with a gap' if verdict.gap else 'with no gap'}."
+            )
+        elif item.treatment is not Treatment.IGNORE or keys.DRAIN_BEHAVIOUR in pod.labels:
+            told.why.append(f"Pod {pod.key}: {item.why}.")

@@ -1,0 +1,68 @@
+"""What became, or would become, of each pod: the table that `drain` and `migrate` end with."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from berth.api.job import EVICT_DIRECTLY
+from berth.api.meta import Json, Reference
+from berth.api.outcome import BLOCKED, SHORTFALLS, WOULD_EVICT, WOULD_MOVE, Outcome
+from berth.drain.status import directly
+from berth.move.verdict.judge import Verdict
+from berthctl.render.terminal import is_data, print_data, print_table, say
+
+
+def of_verdict(pod: Reference, node: str, verdict: Verdict, why_direct: str = "") -> Outcome:
+    outcome = Outcome(pod.namespace, pod.name, node, WOULD_MOVE, mode=verdict.mode, gap=False)
+    if verdict.obstacle:
+        outcome.result, outcome.reason = BLOCKED, verdict.obstacle.message
+        return outcome
+    if verdict.mode == EVICT_DIRECTLY:
+        outcome.result, outcome.reason = WOULD_EVICT, directly(why_direct)
+    outcome.destination, outcome.gap = verdict.destination, verdict.gap
+    outcome.unchecked = "; ".join(verdict.unchecked)
+    return outcome
+
+
+def report(
+    outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool, complete: bool = True, plan: Json | None = None
+) -> bool:
+    """Prints them, and tells whether all is well. It may be known not to be, for a reason that is no pod's.
+
+    `plan` has further data, from a command that has chosen the destinations itself.
+    """
+    complete = complete and not any(outcome.result in SHORTFALLS for outcome in outcomes)
+    if is_data(output):
+        print_data({"dryRun": dry_run, "complete": complete, **(plan or {}), "pods": outcomes}, output)
+        return complete
+    columns: dict[str, Callable[[Outcome], str]] = {
+        "POD": lambda o: f"{o.namespace}/{o.pod}",
+        "FROM": lambda o: o.node,
+        "RESULT": lambda o: o.result,
+        "MODE": lambda o: o.mode,
+        "TO (ESTIMATE)" if dry_run and not plan else "TO": lambda o: o.destination,
+        "GAP": _gap,
+        **({"NEW POD": lambda o: o.new_pod, "JOB": lambda o: o.job} if output == "wide" else {}),
+        "REASON": lambda o: o.reason,
+    }
+    if outcomes:
+        print_table(list(columns), ([cell(outcome) for cell in columns.values()] for outcome in outcomes))
+    for what, pods in _remarks(outcomes, dry_run=dry_run).items():
+        more = f" and {len(pods) - 3} more" if len(pods) > 3 else ""
+        say(f"{', '.join(pods[:3])}{more}: {what}")
+    counts = Counter(outcome.result for outcome in outcomes)
+    say(", ".join(f"{count} {result}" for result, count in sorted(counts.items())) or "no pods to move")
+    return complete
+
+
+def _gap(outcome: Outcome) -> str:
+    return f"{outcome.gap_seconds:g}s" if outcome.gap_seconds else "yes" if outcome.gap else "no"
+
+
+def _remarks(outcomes: Sequence[Outcome], *, dry_run: bool) -> dict[str, list[str]]:
+    remarks = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.gap and not dry_run:
+            remarks["had a gap in service"].append(f"{outcome.namespace}/{outcome.pod}")
+        if outcome.unchecked:
+            remarks[f"not checked: {outcome.unchecked}"].append(f"{outcome.namespace}/{outcome.pod}")
+    return remarks

@@ -1,0 +1,102 @@
+"""Printing. Text from the cluster is never taken as markup or as a terminal's control codes."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+from typing import Self
+
+import click
+import yaml
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from berth.api.meta import to_json
+
+Row = Sequence[str | Text]
+
+_NARROWEST_PROSE = 40
+
+
+def is_data(output: str | None) -> bool:
+    return output in ("json", "yaml")
+
+
+def print_data(value: object, output: str | None) -> None:
+    plain = to_json(value)
+    click.echo(json.dumps(plain, indent=2) if output == "json" else yaml.safe_dump(plain, sort_keys=False).rstrip())
+
+
+def print_manifests(manifests: Sequence[object], output: str | None) -> None:
+    print_data(
+        manifests[0] if len(manifests) == 1 else {"apiVersion": "v1", "kind": "List", "items": manifests}, output
+    )
+
+
+def say(text: str, *, aside: bool = False) -> None:
+    """What is said `aside` goes to standard error, and so stays out of data."""
+    click.echo(printable(text), err=aside)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Row]) -> None:
+    console, rows = Console(), list(rows)
+    lines = [[printable(str(cell)) or "-" for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    before_the_last = sum(widths[:-1]) + 2 * len(widths)
+    cramped = console.is_terminal and console.width - before_the_last < min(widths[-1], _NARROWEST_PROSE)
+    if console.is_terminal and not cramped:
+        console.print(_table(header, rows))
+        return
+    # In a pipe nothing is wrapped or cut, so that each row is a line.
+    for line in lines:
+        click.echo((" " * (2 if cramped else 3)).join(map(str.ljust, line[:-1] if cramped else line, widths)).rstrip())
+        if cramped and line[-1] != "-":
+            click.echo(textwrap.indent(textwrap.fill(line[-1], max(console.width - 4, 20)), "    "))
+
+
+def _table(header: Sequence[str], rows: Iterable[Row], *, one_line: bool = False) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        # Only the last column gives way, so that names can be copied whole.
+        table.add_column(title, no_wrap=title != header[-1], overflow="ellipsis" if one_line else "fold")
+    for row in rows:
+        cells = [cell if isinstance(cell, Text) else Text(printable(cell) or "-") for cell in row]
+        cells[-1].no_wrap = one_line
+        table.add_row(*cells)
+    return table
+
+
+class Progress:
+    """On standard error: a live table on a terminal, and a line for each change in a pipe."""
+
+    def __init__(self, subjects: str = "POD") -> None:
+        self._subjects = subjects
+        console = Console(stderr=True)
+        self._live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
+        self._shown: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, states: dict[str, str]) -> None:
+        if self._live and states != self._shown:
+            self._live.update(_table((self._subjects, "PROGRESS"), states.items(), one_line=True), refresh=True)
+        elif not self._live:
+            for subject, state in states.items():
+                if self._shown.get(subject) != state:
+                    say(f"{subject}: {state}", aside=True)
+        self._shown = states
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

@@ -1,0 +1,51 @@
+"""`berth run`: what the Deployments start."""
+
+import importlib
+from pathlib import Path
+
+import click
+
+_MODULES = {"webhook": "webhook.app", "extender": "extender.app", "controllers": "controllers.main"}
+
+
+def _address(_: click.Context, __: click.Parameter, value: str) -> str:
+    host, _colon, port = value.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter(f"{value!r} is not HOST:PORT")
+    return value
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("part", type=click.Choice(list(_MODULES)))
+@click.option(
+    "--config", type=Path, envvar="BERTH_CONFIG", show_envvar=True, help="The configuration file, or its folder."
+)
+@click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or the pod's ServiceAccount.")
+@click.option(
+    "--listen",
+    default="127.0.0.1:8443",
+    envvar="BERTH_LISTEN",
+    show_envvar=True,
+    callback=_address,
+    help="Where the webhook or the extender serves.",
+)
+@click.option(
+    "--health-listen",
+    default="127.0.0.1:8080",
+    envvar="BERTH_HEALTH_LISTEN",
+    show_envvar=True,
+    callback=_address,
+    help="Where /healthz, /readyz and /metrics are served.",
+)
+def run(part: str, config: Path | None, kubeconfig: Path | None, listen: str, health_listen: str) -> None:
+    """Run one of Berth's three processes.
+
+    \b
+    Example:
+      berth run controllers --config config.yaml
+    """
+    from berth.runtime.settings import Settings, bindable, configure_logs, load_config
+
+    configure_logs()
+    settings = Settings(load_config(config), kubeconfig, bindable(listen), bindable(health_listen))
+    importlib.import_module(_MODULES[part]).run(settings)

@@ -1,0 +1,1 @@
+"""Where a command gets its picture of a cluster: from the cluster, or from files."""

@@ -1,0 +1,280 @@
+"""A cluster as files have it. Nothing here touches a cluster or a kubeconfig."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.api import core, keys, storage
+from berth.api.drain import NodeDrain
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Json, Metadata, Object, Struct, object_key
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.schemas.kinds import without_nulls
+from berth.api.times import EPOCH
+from berth.api.workloads import PodDisruptionBudget, ReplicaSet
+from berth.kube.compacting import compact
+from berth.kube.kinds import decode, type_fields
+from berth.model.lookups import StaleLease
+from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.runtime.documents import BadFile
+from berthctl.render.terminal import say
+from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT, Files, Head
+from berthctl.sources.source import ESSENTIAL, OWN_KINDS, RECORDED, RESERVABLE, Source, add_missing_holds, do_without
+from berthctl.sources.unapplied import Written, as_applied, lacks_its_status, namespace_for_manifests, with_status
+
+T = TypeVar("T", bound=Object)
+
+_KINDS = {(type_fields(kind)["apiVersion"].rpartition("/")[0], kind.__name__): kind for kind in RECORDED}
+_CLUSTER_SCOPED = (
+    *(core.Node, core.Namespace, core.PriorityClass, Reservation, PodMigrationJob, NodeDrain),
+    *(storage.PersistentVolume, storage.StorageClass, storage.CSINode, storage.VolumeAttachment, storage.CSIDriver),
+)
+_MOST_NAMED = 10
+_CUT_OFF = "is cut off, or is not something that kubectl prints"
+
+
+class _Beat(Struct, frozen=True):
+    last_heartbeat_time: datetime | None = None
+    last_transition_time: datetime | None = None
+
+
+class _Beats(Struct, frozen=True):
+    conditions: tuple[_Beat, ...] | None = None
+
+
+class _DatedObject(Object, frozen=True):
+    status: _Beats | None = None
+
+    @property
+    def latest(self) -> datetime:
+        beats = (self.status and self.status.conditions) or ()
+        times = (self.created, *(each.last_heartbeat_time or each.last_transition_time or EPOCH for each in beats))
+        return max(time.replace(tzinfo=time.tzinfo or UTC) for time in times)
+
+
+class _Unapplied(NamedTuple):
+    obj: Object
+    written: Written
+    file: str
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}: {type(self.obj).__name__} {self.obj.key}"
+
+    def with_obj(self, obj: Object) -> "_Unapplied":
+        return self._replace(obj=obj)
+
+    def is_less_than(self, other: "_Unapplied") -> bool:
+        return lacks_its_status(self.obj) and not lacks_its_status(other.obj)
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise BadFile(f"{source}: {error}") from error
+
+
+def _kind_named(version: str, name: str) -> type[Object] | None:
+    """None for one that Berth does not read. A slip of the pen must not pass for such a kind."""
+    group = version.rpartition("/")[0]
+    if kind := _KINDS.get((group, name)):
+        return kind
+    for (its_group, its_name), kind in _KINDS.items():
+        if name.lower() == its_name.lower() and group.lower() in ("", its_group):
+            right = type_fields(kind)["apiVersion"]
+            raise ValueError(f"has a {name} with the apiVersion {version!r}; did you mean {its_name} and {right!r}?")
+    return None
+
+
+def _in_namespace(obj: Object, namespace: str) -> Object:
+    return replace(obj, metadata=replace(obj.metadata, namespace=namespace))
+
+
+def _some_of(names: Sequence[object]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(str, names[:_MOST_NAMED])) + more
+
+
+class Recording(Source):
+    def __init__(self, paths: Sequence[Path], namespace: str = "", *, keep_manifests: bool = False) -> None:
+        self.namespace = namespace or "default"
+        self._snapshot = Snapshot(kinds=RECORDED)
+        self._present: set[str] = set()
+        self._taken_at: datetime | None = None
+        self._latest = EPOCH
+        self._manifests: dict[tuple[str, str], bytes] | None = {} if keep_manifests else None
+        self._unapplied: list[_Unapplied] = []
+        self._superseded: list[str] = []
+        files = Files(paths)
+        for self._file, document in files.documents():
+            with _naming(self._file):
+                self._take(document, Head())
+        self._complete_the_unapplied(namespace)
+        self._skipped = files.skipped
+        add_missing_holds(self._snapshot)
+        self._where = ", ".join("standard input" if str(path) == "-" else str(path) for path in paths)
+        self._dumped = any(str(path) != "-" and any(path.glob("*/pods.*")) for path in paths)
+
+    def _take(self, raw: msgspec.Raw, within: Head) -> None:
+        """The items of a typed list, as in a dump, do not name their kind."""
+        try:
+            head = msgspec.json.decode(raw, type=Head | list[msgspec.Raw])
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{_CUT_OFF}: {error}") from error
+        head = Head(kind="List", items=head) if isinstance(head, list) else head
+        kind, version = head.kind or within.kind.removesuffix("List"), head.api_version or within.api_version
+        if not kind:
+            raise ValueError(f"{_CUT_OFF}: it has {'a list' if head.items is not None else 'an object'} without a kind")
+        if kind == SNAPSHOT:
+            self._note_snapshot(head)
+        if kind == SNAPSHOT or kind.endswith("List"):
+            self._present.add(kind.removesuffix("List"))
+            for item in head.items or ():
+                self._take(item, head if kind != SNAPSHOT else Head(kind="List", format_version=head.format_version))
+        else:
+            self._take_object(raw, version, kind, checked=bool(within.format_version))
+
+    def _note_snapshot(self, head: Head) -> None:
+        if head.format_version != FORMAT_VERSION:
+            raise ValueError(f"has the format version {head.format_version}, and this Berth reads {FORMAT_VERSION}")
+        self._taken_at = head.taken_at and head.taken_at.replace(tzinfo=head.taken_at.tzinfo or UTC)
+        self._present.update(head.kinds)
+        for name in head.silent_nodes:
+            self._snapshot.put(StaleLease(Metadata(name), silent=True))
+
+    def _take_object(self, raw: msgspec.Raw, version: str, name: str, *, checked: bool) -> None:
+        try:
+            self._take_as_written(raw, version, name, checked=checked)
+        except ValueError:
+            # Kubernetes reads null as absent, and Helm's output is full of them. Looking for them first would be slow.
+            raw = msgspec.Raw(msgspec.json.encode(without_nulls(msgspec.json.decode(raw))))
+            self._take_as_written(raw, version, name, checked=checked)
+
+    def _take_as_written(self, raw: msgspec.Raw, version: str, name: str, *, checked: bool) -> None:
+        kind = _kind_named(version, name)
+        if kind is None and (name, version) not in RESERVABLE.items():
+            return
+        dated = _DatedObject()
+        try:
+            dated = msgspec.json.decode(raw, type=_DatedObject)
+            if self._manifests is not None and (name, version) in RESERVABLE.items():
+                key = name, object_key(dated.namespace or self.namespace, dated.name)
+                self._manifests[key] = bytes(raw) if dated.uid else self._manifests.get(key, bytes(raw))
+            if kind and (kind is not core.ConfigMap or dated.key in (keys.CONFIG_KEY, keys.PAUSE_KEY)):
+                self._put_or_set_aside(msgspec.json.decode(raw, type=kind) if checked else decode(kind, raw), raw)
+        except ValueError as error:
+            raise ValueError(f"{name} {dated.key}: {error}".replace(" :", ":")) from error
+        self._present.add(name)
+        self._latest = max(self._latest, dated.latest)
+
+    def _put_or_set_aside(self, obj: Object, raw: msgspec.Raw) -> None:
+        if not obj.name or (isinstance(obj, Pod) and not obj.spec.containers):
+            raise ValueError(f"{_CUT_OFF}: it has no {'containers' if obj.name else 'name'}")
+        _ = obj.room if isinstance(obj, Pod) else isinstance(obj, core.Node) and obj.allocatable  # Bad quantities.
+        if obj.namespace and isinstance(obj, _CLUSTER_SCOPED):  # kustomize gives one to kinds that it does not know.
+            obj = _in_namespace(obj, "")
+        if obj.uid and (obj.namespace or isinstance(obj, _CLUSTER_SCOPED)) and not lacks_its_status(obj):
+            self._snapshot.put(compact(obj, self._snapshot))
+        else:
+            counts = isinstance(obj, PodDisruptionBudget | core.ResourceQuota)
+            written = msgspec.json.decode(raw, type=Written) if counts else Written()
+            self._unapplied.append(_Unapplied(obj, written, self._file))
+
+    def _complete_the_unapplied(self, given_namespace: str) -> None:
+        """Where the cluster's own object is in the input too, that one counts."""
+        if not self._unapplied:
+            return
+        snapshot, objects = self._snapshot, [each.obj for each in self._unapplied]
+        pods = [*snapshot.pods, *(obj for obj in objects if isinstance(obj, Pod))]
+        namespaces = {pod.namespace for pod in pods} - {""}
+        added: dict[tuple[type[Object], str], _Unapplied] = {}
+        for each in self._unapplied:
+            with _naming(each.source):
+                if not each.obj.namespace and not isinstance(each.obj, _CLUSTER_SCOPED):
+                    each = each.with_obj(_in_namespace(each.obj, namespace_for_manifests(given_namespace, namespaces)))
+            identity = type(each.obj), each.obj.key
+            if snapshot[identity[0]].get(identity[1]) or (identity in added and each.is_less_than(added[identity])):
+                self._superseded.append(each.source)
+            else:
+                added[identity] = each
+        owned = (*snapshot.pods, *snapshot[ReplicaSet], *(each.obj for each in added.values()))
+        uids = {(o.kind, object_key(obj.namespace, o.name)): o.uid for obj in owned if (o := obj.controller) and o.uid}
+        applied = [each.with_obj(as_applied(each.obj, uids)) for each in added.values()]
+        for each in applied:
+            snapshot.put(compact(each.obj, snapshot))
+        for each in applied:
+            with _naming(each.source):
+                if (whole := with_status(each.obj, each.written, snapshot)) is not each.obj:
+                    _ = isinstance(whole, core.Node) and whole.allocatable
+                    snapshot.put(compact(whole, snapshot))
+
+    def now(self) -> datetime:
+        """kubectl does not say when it printed, so the latest time in its objects must do."""
+        return self._taken_at or self._latest
+
+    def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
+        snapshot, unchecked = self.read_what_there_is(kinds)
+        for what in unchecked:
+            say(f"Warning: not checked: {what}", aside=True)
+        return snapshot
+
+    def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
+        self._require_essentials()
+        absent = [kind for kind in kinds if kind.__name__ not in self._present and kind not in OWN_KINDS]
+        for kind in (kind for kind in absent if kind in OPTIONAL):
+            self._snapshot.set_read(kind, False)
+        return self._snapshot, [*self._doubts(), *do_without(absent, self._snapshot, "not in the input")]
+
+    def _require_essentials(self) -> None:
+        lacks = [kind for kind in ESSENTIAL if not len(self._snapshot[kind])]
+        if lacks := [kind for kind in lacks if kind is core.Node or not self._taken_at]:
+            what = " and no ".join(f"{kind.__name__.lower()}s" for kind in lacks)
+            what += f"; skipped {_some_of(self._skipped)}" * bool(self._skipped)
+            raise BadFile(f"{self._where}: has no {what}. Try `kubectl get nodes,pods -A -o json`, or `berth snapshot`")
+
+    def _doubts(self) -> Iterator[str]:
+        snapshot = self._snapshot
+        if self._skipped:
+            yield f"what was skipped, as hidden or not named .json, .yaml or .yml: {_some_of(self._skipped)}"
+        if self._superseded:
+            yield f"the manifests of objects that the input has from the cluster too: {_some_of(self._superseded)}"
+        if statusless := sorted(each.name for each in snapshot.reservations if not each.status.phase):
+            yield f"the room that Reservations without a status have yet to take: {_some_of(statusless)}"
+        holds = (pod for pod in snapshot.placed_in(keys.HOLDS_NAMESPACE) if pod.hold_role and pod.active)
+        if unowned := sorted(hold.key for hold in holds if not snapshot.reservation_by_uid(hold.holds_for)):
+            yield f"whose the room is that holds take, such as {unowned[0]}: its Reservation is not in the input"
+        if unknown := sorted({pod.node for pod in snapshot.pods if pod.node and not snapshot.nodes.get(pod.node)}):
+            yield f"the pods on nodes that are not in the input, such as {unknown[0]}"
+        # A dump has kube-system too.
+        namespaces = sorted({pod.namespace for pod in snapshot.pods} - {keys.HOLDS_NAMESPACE}) or [keys.HOLDS_NAMESPACE]
+        if not self._taken_at and len(namespaces) <= 1 + self._dumped:
+            others = f"the room that pods take in namespaces other than {' and '.join(namespaces)}"
+            yield f"{others}, which kubectl prints only with --all-namespaces"
+
+    def add_previews(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Snapshot:
+        """There is nobody to ask."""
+        say("Warning: not checked: whether replacements would be admitted, which takes a cluster", aside=True)
+        return snapshot
+
+    def manifest_of(self, api_version: str, kind: str, name: str) -> Json | None:
+        found = (self._manifests or {}).get((kind, object_key(self.namespace, name)))
+        return msgspec.json.decode(found, type=Json) | {"kind": kind} if found else None
+
+    def _get(self, kind: type[T], key: str) -> T | None:
+        self._require_essentials()
+        return self._snapshot[kind].get(key)
+
+    def _list(self, kind: type[T], namespace: str) -> list[T]:
+        self._require_essentials()
+        return sorted((obj for obj in self._snapshot[kind] if namespace in ("", obj.namespace)), key=lambda o: o.key)
+
+    def _config_map(self, key: str) -> core.ConfigMap | None:
+        return self._snapshot[core.ConfigMap].get(key)

@@ -1,0 +1,126 @@
+"""Manifests as Git has them, without what the API server and the controllers fill in.
+
+Each gets that from the other objects in the input, or is refused.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from berth.api import core, storage
+from berth.api.meta import Condition, Object, Struct
+from berth.api.pod import Pod, PodStatus
+from berth.api.resources import Quantity
+from berth.api.workloads import BudgetStatus, DaemonSet, Job, PodDisruptionBudget
+from berth.model.snapshot import Snapshot, workload_kind
+from berth.workloads.pods import replicas_of, workload_of
+from berth.workloads.quotas import charge, quantity_of
+
+T = TypeVar("T", bound=Object)
+
+_BACKOFF_LIMIT = 6
+
+
+class _WrittenSpec(Struct, frozen=True):
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    hard: dict[str, Quantity] = {}
+
+
+class Written(Struct, frozen=True):
+    """The fields of budgets and quotas whose effect Berth otherwise reads in the status."""
+
+    spec: _WrittenSpec = _WrittenSpec()
+
+
+def lacks_its_status(obj: Object) -> bool:
+    """Where Berth goes by that. `kubectl create --dry-run` prints one of zeros, which is as good as none."""
+    match obj:
+        case core.Node():
+            return not obj.status.allocatable
+        case Pod():
+            return obj.status == PodStatus() and bool(obj.node) and not obj.terminating and not obj.hold_role
+        case PodDisruptionBudget():
+            return obj.status == BudgetStatus()
+        case core.ResourceQuota():
+            return not obj.status.hard
+        case storage.PersistentVolumeClaim():
+            return not obj.status.phase
+    return False
+
+
+def namespace_for_manifests(given: str, of_pods: Collection[str]) -> str:
+    """Where kubectl would apply them depends on its context, so it is known only if there is no choice."""
+    if given or len(of_pods) <= 1:
+        return given or next(iter(of_pods), "default")
+    raise ValueError(f"has no namespace, and the input has {len(of_pods)}. Add metadata.namespace, or give -n")
+
+
+def as_applied(obj: T, owner_uids: Mapping[tuple[str, str], str]) -> T:
+    """With a UID and defaults. `owner_uids` has what ownerReferences say, by kind and key.
+
+    `replicas` gets none: manifests leave it to an autoscaler, so the pods tell more.
+    """
+    if obj.uid:
+        return obj
+    kind = type(obj).__name__
+    obj = replace(obj, metadata=replace(obj.metadata, uid=owner_uids.get((kind, obj.key), f"{kind} {obj.key}")))
+    if isinstance(obj, Job):
+        unset = obj.spec.backoff_limit is None and obj.spec.backoff_limit_per_index is None
+        return replace(obj, spec=replace(obj.spec, backoff_limit=_BACKOFF_LIMIT)) if unset else obj
+    return obj
+
+
+def with_status(obj: Object, written: Written, snapshot: Snapshot) -> Object:
+    """As its controller would write it. The snapshot must have the pods and the workloads."""
+    if isinstance(obj, Job) and not (obj.status.failed or obj.status.succeeded):
+        phases = [pod.status.phase for pod in snapshot.children(obj.uid)]
+        return replace(
+            obj, status=replace(obj.status, failed=phases.count("Failed"), succeeded=phases.count("Succeeded"))
+        )
+    if not lacks_its_status(obj):
+        return obj
+    match obj:
+        case core.Node() if obj.status.capacity:
+            return replace(obj, status=replace(obj.status, allocatable=obj.status.capacity))
+        case PodDisruptionBudget():
+            status = _budget_status(obj, written.spec, snapshot)
+            return replace(obj, status=replace(status, observed_generation=obj.metadata.generation))
+        case core.ResourceQuota():
+            quota = replace(obj, status=core.QuotaStatus(written.spec.hard))
+            used = charge(quota, _pods_in(obj.namespace, snapshot))
+            return replace(obj, status=replace(quota.status, used={key: quantity_of(key, used) for key in used}))
+        case storage.PersistentVolumeClaim() if obj.spec.volume_name or not snapshot.users_of(obj.key):
+            return replace(obj, status=storage.Phase("Bound" if obj.spec.volume_name else "Pending"))
+    unknown = {core.Node: "how much room it has", Pod: "whether it is Ready"}.get(type(obj), "which volume it has")
+    raise ValueError(f"has no status, which alone tells {unknown}. Take it from `kubectl get`, or leave it out")
+
+
+def _pods_in(namespace: str, snapshot: Snapshot) -> list[Pod]:
+    return [*snapshot.placed_in(namespace), *snapshot.unplaced_in(namespace)]
+
+
+def _budget_status(budget: PodDisruptionBudget, spec: _WrittenSpec, snapshot: Snapshot) -> BudgetStatus:
+    """By the rules of kube-controller-manager's disruption controller."""
+    selector, least, most = budget.spec.selector, spec.min_available, spec.max_unavailable
+    if least is not None and most is not None:
+        raise ValueError("has both minAvailable and maxUnavailable")
+    pods = [pod for pod in _pods_in(budget.namespace, snapshot) if selector and selector.matches(pod.labels)]
+    expected, desired = (len(pods), least) if isinstance(least, int) else (0, 0)
+    if most is not None or isinstance(least, str):
+        workloads = {workload_of(pod, snapshot) for pod in pods if pod.controller}
+        if any(workload_kind(each) is Job or each.kind == DaemonSet.__name__ for each in workloads):  # No scale.
+            return BudgetStatus(conditions=(Condition("DisruptionAllowed", "False", "SyncFailed"),))
+        expected = sum(replicas_of(each, snapshot) for each in workloads)
+        desired = _share(least or 0, expected) if most is None else max(expected - _share(most, expected), 0)
+    healthy = sum(pod.ready for pod in pods)
+    return BudgetStatus(max(healthy - desired, 0) if expected else 0, healthy, desired)
+
+
+def _share(amount: int | str, whole: int) -> int:
+    if isinstance(amount, int):
+        return amount
+    if not (amount.endswith("%") and amount[:-1].isdecimal()):
+        raise ValueError(f"{amount!r} is neither a number nor a percentage")
+    return -(-int(amount[:-1]) * whole // 100)

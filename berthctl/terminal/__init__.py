@@ -1,1 +1,0 @@
-"""What any command needs of the terminal: flags, output, errors and signals."""
