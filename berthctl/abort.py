@@ -8,7 +8,7 @@ import click
 from berth.api.drain import NodeDrain
 from berth.api.job import SUCCEEDED, PodMigrationJob
 from berth.api.selectors import LabelSelector
-from berth.kube.errors import Forbidden, NotFound
+from berth.kube.errors import Forbidden
 from berthctl.options import SelectorType, cluster_options, connect, names_of
 from berthctl.render.terminal import say
 from berthctl.sources.session import Session
@@ -22,7 +22,7 @@ _WORDS_FOR_A_DRAIN = ("drain", "nodedrain", "nodedrains", "nodedrain.berth.dev")
 @click.argument("jobs", nargs=-1, metavar="[JOB | drain/NAME]...", shell_complete=names_of("job"))
 @click.option("-l", "--selector", type=SelectorType(), help="Abort the unfinished jobs and drains with these labels.")
 @cluster_options
-def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
+def abort(jobs: tuple[str, ...], selector: LabelSelector | None) -> None:
     """Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.
 
     \b
@@ -42,7 +42,7 @@ def abort(jobs: tuple[str, ...], selector: "LabelSelector | None") -> None:
 def named_or_selected(session: Session, names: Sequence[str], selector: LabelSelector | None) -> list[Abortable]:
     """Drains come first, so that they ask for nothing more."""
     drains: list[NodeDrain] = []
-    with suppress(Forbidden, NotFound):
+    with suppress(Forbidden):
         drains = session.client.list(NodeDrain)
     if selector is None:
         return [_named(session, name, drains) for name in dict.fromkeys(names)]

@@ -116,10 +116,8 @@ def keep_spare(
 
 def _existing(session: Session, workload: Reference, name: str | None, count: int) -> Headroom | None:
     session.require_berth()
-    try:
-        nearby = session.client.list(Headroom, workload.namespace)
-    except NotFound:
-        raise click.ClickException("the CRD for Headroom is missing. Apply manifests/base") from None
+    session.require_berth()
+    nearby = session.client.list(Headroom, workload.namespace)
     its_own = [each for each in nearby if each.workload == workload and name in (None, each.name)]
     if len(its_own) > 1:
         raise click.ClickException(f"it has the Headrooms {', '.join(each.name for each in its_own)}; give --name")

@@ -14,6 +14,7 @@ from berth.api.selectors import LabelSelector
 from berth.model.snapshot import Snapshot
 from berth.plan.audit.auditing import audit_nodes
 from berth.plan.audit.findings import STRANDED, Audit
+from berth.workloads.kinds import behavior_of
 from berthctl import options
 from berthctl.options import cluster_options, from_option, given_namespace, names_of, open_source
 from berthctl.render.audit import by_workload, summary_of
@@ -49,7 +50,7 @@ def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
 @cluster_options
 def audit(
     nodes: tuple[str, ...],
-    selector: "LabelSelector | None",
+    selector: LabelSelector | None,
     together: bool,
     admission: bool,
     fail_on: frozenset[str],
@@ -113,14 +114,14 @@ def _add_previews(source: Source, snapshot: Snapshot, pods: Iterable[Pod]) -> li
     """One dry run speaks for all of a controller's pods, unless each has a name and volumes of its own."""
     alike: dict[str, list[Pod]] = {}
     for pod in (pod for pod in pods if pod.active):
-        shared = pod.controller and pod.controller.kind in ("ReplicaSet", "ReplicationController")
+        shared = behavior_of(pod.controller).replaces_at_once
         own = not shared or any(volume.ephemeral for volume in pod.spec.volumes)
         alike.setdefault(pod.uid if own or not pod.controller else pod.controller.uid, []).append(pod)
     source.add_previews(snapshot, (first for first, *_ in alike.values()))
-    turned_away = []
+    turned_away: list[str] = []
     for first, *others in alike.values():
         if preview := snapshot.preview_of(first):
-            turned_away += [note for note in preview.unchecked if note.startswith("admission")]
+            turned_away += preview.unchecked[-1:] if preview.turned_away else ()
             for pod in others:
                 snapshot.put(replace(preview, metadata=replace(preview.metadata, name=pod.name, uid=pod.uid)))
     return [f"for {len(turned_away)} workloads or pods, {turned_away[0]}"] if turned_away else []

@@ -13,7 +13,7 @@ from typing import Any
 import click
 from msgspec import structs
 
-from berth.api import outcome
+from berth.api import keys, outcome
 from berth.api.core import CORDON, Node, NodeSpec
 from berth.api.drain import OWN, DrainSpec, NodeDrain
 from berth.api.job import ABORTED, EVICT_DIRECTLY
@@ -27,7 +27,7 @@ from berth.plan.consolidation import (
     Consolidation,
     Wishes,
     as_it_leaves,
-    judged_again,
+    confirm_consolidation,
     no_longer_drainable,
     plan_consolidation,
     planned_moves,
@@ -37,12 +37,11 @@ from berthctl.drain import run_drain
 from berthctl.following import interrupt_once
 from berthctl.options import SelectorType, for_acting, open_source
 from berthctl.planning import planning_options
-from berthctl.render.outcomes import report
+from berthctl.render.outcomes import of_move, report
 from berthctl.render.terminal import is_data, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES, Source
 
-_REASON = "Consolidation"
 _MOST_MOVES_AT_ONCE = 1000
 _MOST_NODES_AT_ONCE = 200
 _NEAR_MISSES = 10
@@ -70,7 +69,7 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 @click.option("--delete-emptydir-data", is_flag=True, help="Also move pods that would lose the data in an emptyDir.")
 @planning_options
 def consolidate(
-    selector: "LabelSelector | None",
+    selector: LabelSelector | None,
     plan_for: timedelta | None,
     replan_after: timedelta,
     dry_run: bool,
@@ -100,7 +99,7 @@ def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output:
     if why := _shortfall(found, wishes):
         return _report([], [], found, snapshot, output, why, dry_run=True)
     finished = (pod for node in found.nodes for pod in snapshot.all_pods_on(node) if pod.finished)
-    rows = planning.rows_of(found.moves)
+    rows = list(map(of_move, found.moves))
     rows += (
         Outcome(p.namespace, p.name, p.node, outcome.WOULD_EVICT, "it has finished", EVICT_DIRECTLY) for p in finished
     )
@@ -114,37 +113,31 @@ def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output:
 def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: timedelta, output: str | None) -> bool:
     session.require_running()
     before = planning.look_at(session)
-    if earlier := next((drain for drain in before.drains() if not drain.ended and drain.spec.reason == _REASON), None):
+    if earlier := next(filter(_is_a_consolidation, before.drains()), None):
         return _see_through(session, earlier, before, output)
-    measuring = planning.Measuring(session)
-    first = found = _plan(session, before, wishes, plan_for, measuring.take(before))
-    why, rows, freed, tries_in_vain = _shortfall(found, wishes), list[Outcome](), list[str](), 0
-    while found.nodes and not why:
+    measuring, plans, freed = planning.Measuring(session), list[Consolidation](), list[str]()
+
+    def next_round(rows: list[Outcome]) -> planning.Round:
+        snapshot = planning.look_at(session) if plans else before
+        left = _what_is_left(wishes, rows, freed, snapshot)
+        plans.append(found := _plan(session, snapshot, left, plan_for, measuring.take(snapshot, rows)))
+        if (why := _shortfall(found, left)) or not found.nodes:
+            return planning.Round([], why)
         say(
             f"Freeing {_count(found.nodes)}, by {planning.with_its_bound(len(found.moves), found.fewest_moves)}",
             aside=True,
         )
-        spec = _first_drain(found, wishes, patience)
-        its_rows, complete, drain = run_drain(session, spec)
-        assert drain is not None
-        rows += (row for row in its_rows if row.result != outcome.IGNORED)
-        freed += (emptied := [state.name for state in drain.status.nodes if state.emptied])
-        tries_in_vain = 0 if emptied else tries_in_vain + 1
-        _hand_back_the_rest(session, drain)
+        its_rows, complete, drain = run_drain(session, _first_drain(found, wishes, patience))
+        freed.extend(emptied := [state.name for state in drain.status.nodes if state.emptied])
+        its_rows = [row for row in its_rows if row.result != outcome.IGNORED]
         if complete and len(emptied) == len(found.nodes):
-            break
-        if not drain.ended or drain.status.phase == ABORTED or planning.did_harm(its_rows):
-            why = "The drain did not go through"
-        elif tries_in_vain < planning.MOST_TRIES_IN_VAIN and len(freed) != wishes.nodes:
-            say("Planning the rest again", aside=True)
-            try:
-                wishes_left = _what_is_left(wishes, rows, freed, snapshot := planning.look_at(session))
-                found = _plan(session, snapshot, wishes_left, plan_for, measuring.take(snapshot, rows))
-                why = _shortfall(found, wishes_left)
-            except planning.INTERRUPTIONS as error:
-                why = planning.cut_short_by(error)
-        else:
-            break
+            return planning.Round(its_rows)
+        if not drain.ended or drain.status.phase == ABORTED or any(row.result == outcome.FAILED for row in its_rows):
+            return planning.Round(its_rows, "The drain did not go through")
+        return planning.Round(its_rows, plan_again=len(freed) != wishes.nodes, in_vain=not emptied)
+
+    rows, why = planning.in_rounds(next_round, most_in_vain=3)
+    first, found = plans[0], plans[-1]
     if not why and len(freed) < len(first.nodes):
         why = f"Only {len(freed)} of the {_count(first.nodes)} could be freed"
     rows = planning.as_they_ended(rows, complete=not why)
@@ -164,8 +157,6 @@ def _see_through(session: Session, earlier: NodeDrain, snapshot: Snapshot, outpu
     """A second plan beside it would free more nodes than were asked for."""
     say(f"No new plan is made, since nodedrain/{earlier.name} is still carrying one out", aside=True)
     rows, complete, drain = run_drain(session, earlier.spec)
-    assert drain is not None
-    _hand_back_the_rest(session, drain)
     freed, why = [s.name for s in drain.status.nodes if s.emptied], "" if complete else "The drain did not go through"
     rows = [row for row in rows if row.result != outcome.IGNORED]
     stuck = _undrainable_since(_uncordoned(snapshot, earlier), session) if freed else ()
@@ -190,7 +181,9 @@ def _plan(
         asked = replace(wishes, left_alone={**untried, **wishes.left_alone})
         return plan_consolidation(snapshot, asked, now, config, replace(effort, spent=0), measured)
 
-    return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, wishes, now, config))
+    return planning.admitted(
+        source, snapshot, plan, lambda found: confirm_consolidation(found, snapshot, wishes, now, config)
+    )
 
 
 def _shortfall(found: Consolidation, wishes: Wishes) -> str:
@@ -207,7 +200,7 @@ def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> D
     nodes = nodes[: max(sum(total <= _MOST_MOVES_AT_ONCE for total in accumulate(map(moves.__getitem__, nodes))), 1)]
     return DrainSpec(
         node_names=tuple(nodes),
-        reason=_REASON,
+        reason="Consolidation",
         max_nodes=len(nodes),
         ignore_daemon_sets=True,
         delete_empty_dir_data=wishes.delete_emptydir_data,
@@ -219,14 +212,10 @@ def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> D
     )
 
 
-def _hand_back_the_rest(session: Session, drain: NodeDrain) -> None:
-    """For a drain of an earlier release, or under its CRD. Otherwise the controllers have done so."""
-    if drain.spec.uncordon_on_failure or not drain.ended:
-        return
-    for state in (state for state in drain.status.nodes if state.cordon == OWN and not state.emptied):
-        if node := session.client.get(Node, state.name):
-            session.client.patch(node, {"spec": {"unschedulable": False}})
-            say(f"node/{state.name} uncordoned", aside=True)
+def _is_a_consolidation(drain: NodeDrain) -> bool:
+    """No other command gives a drain its moves."""
+    ours = drain.labels.get(keys.CREATED_BY) == keys.CREATOR
+    return ours and not drain.ended and bool(drain.spec.only_planned or drain.spec.moves)
 
 
 def _what_is_left(wishes: Wishes, rows: Sequence[Outcome], freed: Sequence[str], snapshot: Snapshot) -> Wishes:

@@ -1,47 +1,52 @@
 """`berth drain`."""
 
 import json
-import math
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
-from uuid import uuid4
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from berth.api import keys
-from berth.api import outcome as results
+from berth.api import keys, outcome
 from berth.api.config import Config
-from berth.api.core import ConfigMap, Node
-from berth.api.drain import DRAINED, REMOVED, ROLLING, SETTLING, DrainSpec, NodeDrain
-from berth.api.job import EVICT_DIRECTLY, PodMigrationJob
-from berth.api.meta import Metadata, find_condition, oldest_first, to_json
+from berth.api.core import Node
+from berth.api.drain import (
+    AWAITS_REPLACEMENT,
+    DRAINED,
+    DRAINING,
+    FOUND,
+    OWN,
+    REMOVED,
+    ROLLING,
+    SETTLING,
+    DrainSpec,
+    NodeDrain,
+    NodeState,
+)
+from berth.api.job import EVICT_DIRECTLY, PENDING, PodMigrationJob
+from berth.api.meta import find_condition, oldest_first, to_json
 from berth.api.outcome import Outcome
 from berth.api.selectors import LabelSelector
-from berth.api.times import format_duration
-from berth.drain.controller import look_ahead
+from berth.api.times import FAR_FUTURE, format_duration
 from berth.drain.jobs import makes_headway
-from berth.drain.lifecycle import next_step
 from berth.drain.nodes import leaves_no_node, pod_options
-from berth.drain.safety import NO_REPLACEMENT, PODS_REMAIN
-from berth.drain.status import AS_REPORTED
+from berth.drain.safety import PODS_REMAIN
+from berth.drain.status import AS_REPORTED, of_job
 from berth.drain.stopping import FOR_MOVES_TO_END
-from berth.engine.executor import Executor, is_outdated
-from berth.kube.errors import ClusterError, Forbidden, NotFound, Unreachable
-from berth.kube.events import Recorder
+from berth.kube.errors import ClusterError, Forbidden
 from berth.kube.kinds import object_path
-from berth.model.plan import RecordEvent
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
 from berth.plan.drain_plan import foresee, foresee_rolling
 from berth.plan.drain_pods import DrainOptions, Treatment, in_queue_order, items_on, to_be_replaced
+from berth.plan.lookups import with_previews
 from berthctl import options
-from berthctl.following import Dismissed, DrainView, interrupt_once
+from berthctl.following import Dismissed, Follower, interrupt_once, lines_of
 from berthctl.options import (
     DurationType,
     SelectorType,
@@ -53,27 +58,26 @@ from berthctl.options import (
     timeout_option,
     ttl_option,
 )
-from berthctl.render import outcomes
-from berthctl.render.outcomes import report
+from berthctl.render.outcomes import of_move, report
 from berthctl.render.terminal import Progress, is_data, print_data, say
-from berthctl.sources.session import Session, wait_for
-from berthctl.sources.source import FOR_MOVES, Source
-
-_PATIENCE_SECONDS = 25  # More than a new leader takes.
-_MOST_REFUSALS = 5
+from berthctl.sources.session import Session
+from berthctl.sources.source import FOR_MOVES
 
 _CHECK_SECONDS = 5
 _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a new leader to be chosen.
-_SILENT = "Berth's controllers stopped running, or cannot be reached"
-_ABORT_PATIENCE = FOR_MOVES_TO_END + timedelta(seconds=5)
 
 
 @click.command()
 @click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
 @click.option("-l", "--selector", type=SelectorType(), help="Drain the nodes with these labels.")
 @options.mode_option()
-@click.option("--ignore-daemonsets", is_flag=True, help="Leave DaemonSets' pods where they are.")
-@click.option("--delete-emptydir-data", is_flag=True, help="Go on even if pods lose the data in an emptyDir.")
+@click.option("--ignore-daemonsets", "ignore_daemon_sets", is_flag=True, help="Leave DaemonSets' pods where they are.")
+@click.option(
+    "--delete-emptydir-data",
+    "delete_empty_dir_data",
+    is_flag=True,
+    help="Go on even if pods lose the data in an emptyDir.",
+)
 @click.option(
     "--force",
     is_flag=True,
@@ -110,11 +114,11 @@ _ABORT_PATIENCE = FOR_MOVES_TO_END + timedelta(seconds=5)
 @cluster_options
 def drain(
     nodes: tuple[str, ...],
-    selector: "LabelSelector | None",
+    selector: LabelSelector | None,
     dry_run: bool,
     output: str | None,
-    detach: bool = False,
-    files: tuple[Path, ...] = (),
+    detach: bool,
+    files: tuple[Path, ...],
     **flags: Any,
 ) -> None:
     """Cordon nodes and move their pods, room first. Pods without room keep serving.
@@ -132,224 +136,127 @@ def drain(
         raise click.UsageError("name the nodes, or give --selector, but not both")
     interrupt_once()
 
-    cluster = open_source(files, dry_run=dry_run)
-    names = [node.name for node in cluster.chosen(Node, nodes, selector)]
-    spec = spec_from_flags(selector or names, **flags)
+    source = open_source(files, dry_run=dry_run)
+    names = tuple(dict.fromkeys(node.name for node in source.chosen(Node, nodes, selector)))
+    flags |= {key: format_duration(flags[key]) if flags[key] else "" for key in ("timeout", "wait_for_jobs")}
+    flags |= {key: "" if flags[key] is None else format_duration(flags[key]) for key in ("ttl", "give_up_after")}
+    flags["grace_period"] = max(flags["grace_period"], -1)
+    spec = DrainSpec(selector, () if selector else names, keep_cordoned=True, **flags)
     if dry_run:
-        rows, complete, _ = rehearse(cluster, spec, names)
-    elif detach:
-        _detach(for_acting(cluster), spec, output)
-        return
-    else:
-        rows, complete, _ = run_drain(for_acting(cluster), spec)
-    sys.exit(0 if report(rows, output, dry_run=dry_run, complete=complete) else 1)
-
-
-class NoPlace(Exception):
-    """Why the drain cannot be left with the cluster."""
-
-
-def leave_with_cluster(session: Session, spec: DrainSpec) -> NodeDrain:
-    """Creates a NodeDrain, unless the same one is under way."""
-    try:
-        same = [each for each in session.client.list(NodeDrain) if _goes_on_as(each, spec)]
-        labels = {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: keys.FROM_DRAIN}
-        manifest = {"metadata": {"generateName": "drain-", "labels": labels}, "spec": to_json(spec)}
-        drain = min(same, key=oldest_first) if same else session.client.create(NodeDrain, manifest)
-    except NotFound:
-        raise NoPlace("the CRD for NodeDrain is missing") from None
-    except Forbidden as error:
-        if error.by_admission:  # That is a no to the drain itself.
-            raise
-        raise NoPlace(str(error)) from None
-    say(f"nodedrain/{drain.name} {'is under way; attaching' if same else 'created'}", aside=True)
-    return drain
-
-
-def _goes_on_as(drain: NodeDrain, spec: DrainSpec) -> bool:
-    return not (drain.ended or drain.terminating) and replace(drain.spec, paused=False) == spec
-
-
-def _is_taken_up(drain: NodeDrain) -> bool:
-    return bool(drain.metadata.finalizers or drain.status.phase)
-
-
-class InCluster:
-    def __init__(self, session: Session, spec: DrainSpec) -> None:
-        self._client = session.client
-        self.cache = session.watch((PodMigrationJob, NodeDrain))
-        with self.cache.reading() as snapshot:
-            if not snapshot.has(NodeDrain):
-                raise NoPlace("the CRD for NodeDrain is missing, or you may not read the kind")
-        self.drain = leave_with_cluster(session, spec)
-        self.gone = False
-        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
-        self.cache.subscribe(self._notice)
-
-    def advance(self) -> None:
-        """That is the controllers' to do. But those of a release without NodeDrains would leave it lying."""
-        if not (_is_taken_up(self.drain) or self.gone) and time.monotonic() > self._patient_until:
-            self._patient_until = time.monotonic() + _PATIENCE_SECONDS
-            with suppress(Unreachable, NotFound):
-                if (found := self._client.get(NodeDrain, self.drain.name)) and not _is_taken_up(found):
-                    self._client.delete(found)
-                    raise NoPlace(f"no controller has taken up nodedrain/{found.name}")
-
-    def abort(self, cause: str) -> None:
-        self._patient_until = math.inf
-        with suppress(NotFound):
-            changes = {"spec": {"abort": True}, "metadata": {"annotations": {keys.ABORTED_BECAUSE: cause}}}
-            self._client.patch(self.drain, changes)
-
-    def _notice(self, change: Change) -> None:
-        if change.new and change.new.uid == self.drain.uid:
-            self.drain = change.new
-        elif change.old and change.old.uid == self.drain.uid:
-            self.gone = True
-
-
-class InCommand:
-    gone = False
-
-    def __init__(self, session: Session, spec: DrainSpec) -> None:
-        self._config = session.config()
-        self.cache = session.watch(FOR_MOVES)
-        self.cache.set_read(ConfigMap, True)  # Its user need not have the right to see a pause, which its jobs heed.
-        recorder = Recorder(session.client, "berth drain")
-        self._executor = Executor(session.client, self.cache, recorder, lambda: True, self._config)
-        self.drain = NodeDrain(Metadata("-", uid=str(uuid4())), spec)
-        self._refusals = 0
-
-    def advance(self) -> None:
-        """Raises only what trying again has not helped against."""
-        try:
-            self._step()
-            self._refusals = 0
-        except ClusterError as error:
-            self._refusals += not (isinstance(error, Unreachable) or is_outdated(error))
-            if self._refusals >= _MOST_REFUSALS:
-                self._refusals = 0
-                raise
-
-    def _step(self) -> None:
-        look_ahead(self.drain, self.cache, self._config)
-        with self.cache.reading() as snapshot:
-            status, plan = next_step(self.drain, snapshot, datetime.now(UTC), self._config)
-        self.drain = replace(self.drain, status=status)
-        self._executor.apply([action for action in plan.actions if not isinstance(action, RecordEvent)])
-
-    def abort(self, cause: str) -> None:
-        metadata = replace(self.drain.metadata, annotations={keys.ABORTED_BECAUSE: cause})
-        self.drain = replace(self.drain, metadata=metadata, spec=replace(self.drain.spec, abort=True))
-
-
-_Home = InCluster | InCommand
-
-
-class DrainResult(NamedTuple):
-    rows: list[Outcome]
-    complete: bool = True
-    """False can have a reason that is in no row, such as a volume that is still attached."""
-    drain: NodeDrain | None = None
-    """As it was last seen."""
-
-
-def spec_from_flags(
-    nodes: LabelSelector | Sequence[str],
-    *,
-    ignore_daemonsets: bool,
-    delete_emptydir_data: bool,
-    grace_period: int,
-    timeout: timedelta,
-    give_up_after: timedelta,
-    wait_for_jobs: timedelta = timedelta(),
-    ttl: timedelta | None = None,
-    **same_in_the_spec: Any,
-) -> DrainSpec:
-    return DrainSpec(
-        node_selector=nodes if isinstance(nodes, LabelSelector) else None,
-        node_names=() if isinstance(nodes, LabelSelector) else tuple(dict.fromkeys(nodes)),
-        ignore_daemon_sets=ignore_daemonsets,
-        delete_empty_dir_data=delete_emptydir_data,
-        grace_period=max(grace_period, -1),
-        timeout=format_duration(timeout) if timeout else "",
-        give_up_after=format_duration(give_up_after),
-        wait_for_jobs=format_duration(wait_for_jobs) if wait_for_jobs else "",
-        ttl="" if ttl is None else format_duration(ttl),
-        keep_cordoned=True,
-        **same_in_the_spec,
-    )
-
-
-def rehearse(source: Source, spec: DrainSpec, nodes: Sequence[str]) -> DrainResult:
-    options, snapshot = pod_options(spec, nodes), source.read_to_empty(nodes)
-    source.add_previews(snapshot, to_be_replaced(nodes, snapshot, options))
-    rolling_by = spec.max_nodes if spec.strategy == ROLLING else 0
-    return DrainResult(forecast_drain(snapshot, options, source.config(), rolling_by, source.now()))
-
-
-def _detach(session: Session, spec: DrainSpec, output: str | None) -> None:
-    _look_before(session, spec)
-    try:
-        drain = leave_with_cluster(session, spec)
-    except NoPlace as error:
-        raise click.ClickException(f"--detach needs a NodeDrain, but {error}") from None
+        chosen, snapshot = pod_options(spec, names), source.read_to_empty(names)
+        source.add_previews(snapshot, to_be_replaced(names, snapshot, chosen))
+        rolling_by = spec.max_nodes if spec.strategy == ROLLING else 0
+        sys.exit(
+            not report(
+                forecast_drain(snapshot, chosen, source.config(), source.now(), rolling_by), output, dry_run=True
+            )
+        )
+    if not detach:
+        rows, complete, _ = run_drain(for_acting(source), spec)
+        sys.exit(not report(rows, output, dry_run=False, complete=complete))
+    name = _start(session := for_acting(source), spec).name
     if is_data(output):
-        print_data(json.loads(session.client.request("GET", object_path(NodeDrain, drain.name))), output)
+        print_data(json.loads(session.client.request("GET", object_path(NodeDrain, name))), output)
     else:
-        say(f"nodedrain/{drain.name}")
+        say(f"nodedrain/{name}")
 
 
-def run_drain(session: Session, spec: DrainSpec) -> DrainResult:
-    _look_before(session, spec)
-    try:
-        return _Following(session, InCluster(session, spec)).to_the_end()
-    except NoPlace as why:
-        if spec.uncordon_on_failure:  # Only the controllers can do that for a command that is killed.
-            raise click.ClickException(f"this needs a NodeDrain, but {why}") from None
-        say(f"The drain runs in this command, and ends with it, since {why}", aside=True)
-    return _Following(session, InCommand(session, spec)).to_the_end()
+def forecast_drain(
+    snapshot: Snapshot, chosen: DrainOptions, config: Config, now: datetime, rolling_by: int = 0
+) -> list[Outcome]:
+    """`rolling_by` is the number of nodes that are out at a time, if they come back."""
+    moves = (
+        foresee_rolling(snapshot, chosen, rolling_by, config, now)
+        if rolling_by
+        else foresee(snapshot, chosen, config, now)
+    )
+    items = [
+        item for node in chosen.nodes for item in in_queue_order(items_on(node, snapshot, chosen, config.protections))
+    ]
+    starts, rows = not any(item.treatment is Treatment.REFUSE for item in items), []
+    for item in items:
+        pod, job = item.pod, snapshot.open_job_for(item.pod)
+        if move := moves.get(pod.uid):
+            row = of_move(move._replace(pod=pod), item.why)
+        elif job and item.treatment is Treatment.MOVE:
+            result = outcome.WOULD_MOVE if makes_headway(job, now) else outcome.BLOCKED
+            row = Outcome.of(pod.reference, pod.node, result, f"job {job.name} is under way: {job.status.message}")
+        else:
+            row = Outcome.of(pod.reference, pod.node, AS_REPORTED[item.treatment], item.why)
+        if not starts and row.result in (outcome.WOULD_MOVE, outcome.WOULD_EVICT):
+            row.reason = "only once no pod needs another flag; until then the drain does not start"
+        rows.append(row)
+    return rows
 
 
-def _look_before(session: Session, spec: DrainSpec) -> None:
+def _start(session: Session, spec: DrainSpec) -> NodeDrain:
+    """Creates a NodeDrain, unless the same one is under way."""
     session.require_running()
     if warning := leaves_no_node(spec, session.client.each(Node)):
         say(f"Warning: {warning}", aside=True)
+    try:
+        under_way = (each for each in session.client.list(NodeDrain) if not (each.ended or each.terminating))
+        same = [each for each in under_way if replace(each.spec, paused=False) == spec]
+        labels = {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: keys.FROM_DRAIN}
+        manifest = {"metadata": {"generateName": "drain-", "labels": labels}, "spec": to_json(spec)}
+        started = min(same, key=oldest_first) if same else session.client.create(NodeDrain, manifest)
+    except Forbidden as error:
+        if error.by_admission:
+            raise
+        rights = "ask for the right to list, watch, create and patch nodedrains.berth.dev"
+        raise click.ClickException(f"a drain needs a NodeDrain, so {rights}: {error}") from None
+    say(f"nodedrain/{started.name} {'is under way; attaching' if same else 'created'}", aside=True)
+    return started
 
 
-class _Following:
-    def __init__(self, session: Session, home: _Home) -> None:
-        self._session = session
-        self._home = home
-        self._progress = Progress("NODE OR POD")
-        self._view = DrainView(home.drain, home.cache, self._progress)
+def run_drain(session: Session, spec: DrainSpec) -> tuple[list[Outcome], bool, NodeDrain]:
+    """Its rows, whether it is complete, and the drain as it was last seen."""
+    with Progress("NODE OR POD") as progress:
+        follower = _DrainFollower(session, _start(session, spec), progress)
+        follower.to_the_end()
+    last, drained = follower.drain, find_condition(follower.drain.status.conditions, DRAINED)
+    if drained.status != "True" and (last.status.message or follower.gone):
+        say("The drain was deleted" if follower.gone and not last.ended else last.status.message, aside=True)
+    as_asked = spec.pod_selector is not None and drained.reason == PODS_REMAIN
+    return follower.rows(), drained.status == "True" or as_asked or (not last.ended and _has_evicted_all(last)), last
+
+
+class _DrainFollower(Follower):
+    def __init__(self, session: Session, started: NodeDrain, progress: Progress) -> None:
+        self.drain, self.gone, self._session = started, False, session
+        self._cordoned: set[str] = set()
         self._checked_at = self._heard_at = time.monotonic()
+        super().__init__(session, progress, lambda job: job.drain_uid == started.uid, NodeDrain)
 
-    def to_the_end(self) -> DrainResult:
-        home = self._home
-        with self._progress:
-            try:
-                wait_for(lambda: self._look() or self._is_silent(), None)
-                if not self._look():
-                    say(_SILENT, aside=True)
-                    self._leave(_SILENT, abort=False)
-            except KeyboardInterrupt as interrupt:
-                self._leave("the drain was interrupted", abort=not isinstance(interrupt, Dismissed))
-            except ClusterError:
-                with suppress(ClusterError):
-                    self._leave("the drain failed", abort=False)
-                raise
-        drain = home.drain
-        if not _is_drained(drain) and (drain.status.message or home.gone):
-            say("The drain was deleted" if home.gone and not drain.ended else drain.status.message, aside=True)
-        return DrainResult(self._view.rows(drain, self._session), _is_complete(drain), drain)
+    def to_the_end(self) -> None:
+        try:
+            self.until(lambda: self._is_over() or self._is_silent(), None)
+            if not self._is_over():
+                say("Berth's controllers stopped running, or cannot be reached", aside=True)
+        except KeyboardInterrupt as interrupt:
+            if not isinstance(interrupt, Dismissed) and not self._is_over():
+                self.abort([self.drain], "the drain was interrupted")
+                self.until(self._is_over, FOR_MOVES_TO_END + timedelta(seconds=5))
+                return
+        if not self._is_over():
+            say(f"nodedrain/{self.drain.name} goes on. The same command attaches again", aside=True)
 
-    def _look(self) -> bool:
-        """Whether there is nothing more to follow."""
-        self._home.advance()
-        drain = self._home.drain
-        self._view.show(drain)
-        return drain.ended or self._home.gone or _has_evicted_all(drain)
+    def rows(self) -> list[Outcome]:
+        """In the order of moving."""
+        rows, jobs = list(self.drain.status.pods), self._last_jobs()
+        if self.drain.status.omitted_pods:
+            listed = {(row.node, row.key) for row in rows}
+            every = (*_still_there(self.drain, self._session), *(of_job(job, job.from_node) for job in jobs))
+            rows += {(row.node, row.key): row for row in every if (row.node, row.key) not in listed}.values()
+        order = {name: index for index, name in enumerate(self.drain.states)}
+        starts = {job.name: job.move.start_time for job in jobs}
+        return sorted(rows, key=lambda row: (order.get(row.node, 0), starts.get(row.job) or FAR_FUTURE, not row.job))
+
+    def _last_jobs(self) -> list[PodMigrationJob]:
+        return list({job.pod_uid: job for job in sorted(self.jobs, key=lambda job: job.created)}.values())
+
+    def _is_over(self) -> bool:
+        return self.drain.ended or self.gone or _has_evicted_all(self.drain)
 
     def _is_silent(self) -> bool:
         if time.monotonic() > self._checked_at + _CHECK_SECONDS:
@@ -361,63 +268,50 @@ class _Following:
             self._heard_at = self._checked_at if heard else self._heard_at
         return self._checked_at > self._heard_at + _SILENCE_SECONDS
 
-    def _leave(self, cause: str, *, abort: bool) -> None:
-        """A drain that runs in this command cannot be left to go on."""
-        home = self._home
-        if home.drain.ended or home.gone or _has_evicted_all(home.drain):
-            return
-        if abort or isinstance(home, InCommand):
-            home.abort(cause)
-            wait_for(self._look, _ABORT_PATIENCE)
-        else:
-            say(f"nodedrain/{home.drain.name} goes on. The same command attaches again", aside=True)
+    def _notice(self, change: Change) -> None:
+        super()._notice(change)
+        if change.versions[-1].uid == self.drain.uid:
+            self.drain, self.gone = change.new or self.drain, change.new is None
 
-
-def _is_drained(drain: NodeDrain) -> bool:
-    return find_condition(drain.status.conditions, DRAINED).status == "True"
-
-
-def _is_complete(drain: NodeDrain) -> bool:
-    as_asked = drain.spec.pod_selector and find_condition(drain.status.conditions, DRAINED).reason == PODS_REMAIN
-    return _is_drained(drain) or bool(as_asked) or (not drain.ended and _has_evicted_all(drain))
+    def _lines(self) -> Iterator[tuple[str, str]]:
+        """What is going on comes first, since a terminal cuts off the rest."""
+        status = self.drain.status
+        for state in (s for s in status.nodes if s.cordon in (OWN, FOUND) and s.name not in self._cordoned):
+            say(f"node/{state.name} {'already ' * (state.cordon == FOUND)}cordoned", aside=True)
+            self._cordoned.add(state.name)
+        if status.message:
+            yield "drain", f"{status.nodes_drained or 'no'} nodes drained. {status.message}"
+        to_go, jobs = Counter(row.node for row in status.pods if row.result == outcome.UNFINISHED), self._last_jobs()
+        for state in (state for state in status.nodes if state.working):
+            yield _of_node(state, to_go[state.name])
+            yield from lines_of(job for job in jobs if job.from_node == state.name and not job.ended)
+        yield from (_of_node(state, 0) for state in status.nodes if not state.working and state.phase != PENDING)
+        yield from ((row.key, row.reason) for row in status.pods if row.result == outcome.UNFINISHED and not row.job)
+        yield from lines_of(job for job in jobs if job.ended)
 
 
 def _has_evicted_all(drain: NodeDrain) -> bool:
     """Whoever asks for EvictDirectly gets what kubectl gives, and is not kept waiting for the replacements."""
     settled = (
-        s.phase in (DRAINED, REMOVED) or (s.phase == SETTLING and s.message.startswith(NO_REPLACEMENT))
+        s.phase in (DRAINED, REMOVED) or (s.phase == SETTLING and s.reason == AWAITS_REPLACEMENT)
         for s in drain.status.nodes
     )
     return drain.spec.mode == EVICT_DIRECTLY and not drain.rolls and bool(drain.status.nodes) and all(settled)
 
 
-def forecast_drain(
-    snapshot: Snapshot, options: DrainOptions, config: Config, rolling_by: int = 0, now: datetime | None = None
-) -> list[Outcome]:
-    """`rolling_by` is the number of nodes that are out at a time, if they come back."""
-    now, result = now or datetime.now(UTC), []
-    verdicts = (
-        foresee_rolling(snapshot, options, rolling_by, config, now)
-        if rolling_by
-        else foresee(snapshot, options, config, now)
-    )
-    for node in options.nodes:
-        for item in in_queue_order(items_on(node, snapshot, options, config.protections)):
-            pod, job = item.pod, snapshot.open_job_for(item.pod)
-            if verdict := verdicts.get(pod.uid):
-                result.append(outcomes.of_verdict(pod.reference, node, verdict, item.why))
-            elif job and item.treatment is Treatment.MOVE:
-                fate = results.WOULD_MOVE if makes_headway(job, now) else results.BLOCKED
-                why = f"job {job.name} is under way: {job.status.message}"
-                result.append(Outcome.of(pod.reference, node, fate, why))
-            else:
-                result.append(Outcome.of(pod.reference, node, AS_REPORTED[item.treatment], item.why))
-    if would_not_start(snapshot, options, config):
-        for outcome in (o for o in result if o.result in (results.WOULD_MOVE, results.WOULD_EVICT)):
-            outcome.reason = "only once no pod needs another flag; until then the drain does not start"
-    return result
+def _of_node(state: NodeState, to_go: int) -> tuple[str, str]:
+    detail = state.message or (f"pods to go: {to_go}" if state.phase == DRAINING and to_go else "")
+    return f"node/{state.name}", f"{state.phase}; {detail}" if detail else state.phase
 
 
-def would_not_start(snapshot: Snapshot, options: DrainOptions, config: Config) -> bool:
-    items = (item for node in options.nodes for item in items_on(node, snapshot, options, config.protections))
-    return any(item.treatment is Treatment.REFUSE for item in items)
+def _still_there(drain: NodeDrain, session: Session) -> Iterator[Outcome]:
+    chosen = pod_options(drain.spec, drain.states)
+    unfinished = [state.name for state in drain.status.nodes if not state.emptied]
+    snapshot = with_previews(session.read(FOR_MOVES), session.client, chosen, unfinished)
+    for row in forecast_drain(snapshot, chosen, session.config(), session.now()):
+        if row.result == outcome.IGNORED:
+            yield row
+        elif row.node in unfinished:
+            cause = drain.states[row.node].message or drain.status.record.stop_cause
+            why = row.reason if row.result == outcome.BLOCKED else cause
+            yield Outcome(row.namespace, row.pod, row.node, outcome.STAYED, why, row.mode)

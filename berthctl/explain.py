@@ -13,13 +13,13 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.engine.previews import add_previews
 from berth.kube.client import Client
 from berth.kube.errors import Forbidden
 from berth.kube.events import latest_event
 from berth.model.lookups import WRITE_REFUSED
 from berth.model.snapshot import Snapshot
 from berth.runtime.documents import BadFile
+from berth.workloads.previews import add_previews
 from berthctl import options
 from berthctl.options import cluster_options, connect, names_of
 from berthctl.render.explanations import (
@@ -117,6 +117,7 @@ def _add_refusal(told: Explanation, subject: Object, session: Session) -> None:
     """Where Berth may not write to the object, only an event can tell."""
     with suppress(Forbidden):
         event = latest_event(session.client, subject, WRITE_REFUSED)
-        if event and not any(event.message.partition(" failed: ")[2] in line for line in told.why):
+        # The event ends with the API server's words, which a condition may have told already.
+        if event and not any(event.message[-20:] in line for line in told.why):
             told.why.append(f"At {event.created:%H:%M:%S} UTC: {event.message}")
             told.unblock += [advice for advice in [ADVICE[WRITE_REFUSED]] if advice not in told.unblock]

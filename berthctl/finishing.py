@@ -12,12 +12,13 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.workloads import WORKLOADS
 from berth.engine.executor import Executor, is_outdated
 from berth.engine.failures import write_in
 from berth.kube.client import Client
 from berth.kube.errors import ClusterError, NotFound
 from berth.model.plan import Action
-from berth.model.snapshot import WORKLOADS, Snapshot
+from berth.model.snapshot import Snapshot
 from berth.move.unattended import Unfinished, unfinished_moves
 
 ROUND_SECONDS = 0.3

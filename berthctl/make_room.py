@@ -3,15 +3,13 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
 from uuid import uuid4
 
 import click
 
-from berth.api import outcome
-from berth.api.job import ABORTED, SUCCEEDED, PodMigrationJob
+from berth.api.job import ABORTED, FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
@@ -23,12 +21,12 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.eligibility import no_handover
 from berth.move.verdict.limits import idle_from
-from berth.plan.making_room import ENOUGH, RoomPlan, jobs_for, judged_again, plan_room
+from berth.plan.making_room import ENOUGH, RoomPlan, confirm_room, jobs_for, plan_room
 from berthctl import planning
 from berthctl.following import Follower, interrupt_once
 from berthctl.options import SelectorType, for_acting, names_of, open_source
 from berthctl.planning import planning_options
-from berthctl.render.outcomes import report
+from berthctl.render.outcomes import of_move, report
 from berthctl.render.terminal import Progress, is_data, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import Source
@@ -43,7 +41,7 @@ _FOR_A_SIBLING = "UnavailablePerWorkloadLimit"
 @planning_options
 def make_room(
     pods: tuple[str, ...],
-    selector: "LabelSelector | None",
+    selector: LabelSelector | None,
     plan_for: timedelta | None,
     replan_after: timedelta,
     dry_run: bool,
@@ -69,12 +67,6 @@ def make_room(
     sys.exit(not run(for_acting(cluster), chosen, plan_for, replan_after, output, allow_gap=allow_gap))
 
 
-class _Round(NamedTuple):
-    rows: list[Outcome]
-    trouble: str = ""
-    may_try_again: bool = False
-
-
 def _waiting_among(pods: Sequence[Pod]) -> list[Pod]:
     """Those that have a node need nothing, so that the command can be run again."""
     waiting = sorted((pod for pod in pods if not pod.node and pod.active), key=lambda pod: pod.key)
@@ -92,7 +84,7 @@ def rehearse(
     plan = _plan(source, snapshot, waiting, plan_for, {}, planning.Measuring(source).take(snapshot), allow_gap)
     homes = dict(zip((pod.uid for pod in waiting), plan.nodes, strict=False))
     trouble = "" if plan.nodes else "Nothing would be moved"
-    return _report(planning.rows_of(plan.moves), pods, plan, output, trouble, homes, dry_run=True)
+    return _report(list(map(of_move, plan.moves)), pods, plan, output, trouble, homes, dry_run=True)
 
 
 def run(
@@ -105,30 +97,29 @@ def run(
     allow_gap: bool,
 ) -> bool:
     session.require_running()
-    rows, left_alone, trouble, plan = list[Outcome](), dict[str, str](), "", None
-    measuring = planning.Measuring(session)
-    for attempt in range(planning.MOST_TRIES_IN_VAIN + 1):
-        try:
-            snapshot = planning.look_at(session)
-            if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
-                break
-            plan = _plan(session, snapshot, waiting, plan_for, left_alone, measuring.take(snapshot, rows), allow_gap)
-        except planning.INTERRUPTIONS as error:
-            if not attempt:
-                raise
-            trouble = f"{trouble}. {planning.cut_short_by(error)}"
-            break
+    measuring, plans, troubles, left_alone = (
+        planning.Measuring(session),
+        list[RoomPlan](),
+        list[str](),
+        dict[str, str](),
+    )
+
+    def next_round(rows: list[Outcome]) -> planning.Round:
+        snapshot = planning.look_at(session)
+        if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
+            return planning.Round([])
+        plans.append(
+            plan := _plan(session, snapshot, waiting, plan_for, left_alone, measuring.take(snapshot, rows), allow_gap)
+        )
         if not plan.nodes:
-            trouble = f"{trouble}. No more is moved" if attempt else "Nothing is moved"
-            break
+            return planning.Round([], f"{troubles[-1]}. No more is moved" if troubles else "Nothing is moved")
         say(f"Making room, by {planning.with_its_bound(len(plan.moves), plan.fewest_moves)}", aside=True)
-        its_rows, trouble, may_try_again = _carry_out(session, waiting, plan, patience)
-        rows += its_rows
-        if not may_try_again or planning.did_harm(its_rows):
-            break
-        say(f"{trouble}. Planning again", aside=True)
-        stayed = {row.key: row.reason for row in its_rows if row.result == outcome.STAYED and row.reason in trouble}
-        left_alone |= {p.uid: f"Pod {p.key} has stayed: {stayed[p.key]}" for p in snapshot.pods if p.key in stayed}
+        done = _carry_out(session, waiting, plan, patience, left_alone)
+        troubles.append(done.trouble)
+        return done
+
+    rows, trouble = planning.in_rounds(next_round, most_in_vain=4)
+    plan = plans[-1] if plans else None
     homes = {pod.uid: now.node for pod in pods if (now := session.client.get(Pod, pod.key)) and now.uid == pod.uid}
     unplaced = [pod for pod in pods if pod.active and not homes.get(pod.uid)]
     trouble = (trouble or f"Pod {unplaced[0].key} has no node") if unplaced else ""
@@ -155,7 +146,7 @@ def _plan(
         afresh, barred = replace(effort, spent=0), {**untried, **left_alone}
         return plan_room(pods, snapshot, now, config, afresh, barred, allow_gap=allow_gap, measured=measured)
 
-    return planning.admitted(source, snapshot, plan, lambda found: judged_again(found, snapshot, now, config))
+    return planning.admitted(source, snapshot, plan, lambda found: confirm_room(found, snapshot, now, config))
 
 
 def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
@@ -164,63 +155,53 @@ def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
     return f"it waits behind the gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod, snapshot)
 
 
-def _carry_out(session: Session, pods: Sequence[Pod], plan: RoomPlan, patience: timedelta) -> _Round:
-    cache, jobs, children = session.watch([PodMigrationJob]), list[PodMigrationJob](), dict[str, PodMigrationJob]()
+def _carry_out(
+    session: Session, pods: Sequence[Pod], plan: RoomPlan, patience: timedelta, left_alone: dict[str, str]
+) -> planning.Round:
+    """Adds the pods that would not move to those that are `left_alone`."""
+    busy_at, cause, plan_again, culprit = session.now(), "the command failed", False, None
+
+    def troubled() -> PodMigrationJob | None:
+        nonlocal busy_at
+        # With none of them moving, one that waits for a sibling to be Ready may well wait for ever.
+        waiting = [job for job in follower.jobs if job.parent_uid and not job.ended]
+        if not waiting or any(job.under_way or job.status.reason != _FOR_A_SIBLING for job in waiting):
+            busy_at = session.now()
+        elif patience and session.now() > busy_at + patience:
+            return waiting[0]
+        return next((job for job in follower.jobs if _is_in_trouble(job, session.now(), patience)), None)
+
     with Progress() as progress:
-        follower = Follower(session.client, cache, progress)
-
-        busy_at = session.now()
-
-        def trouble() -> str:
-            nonlocal busy_at
-            with cache.reading() as snapshot:
-                born = [child for job in jobs for child in snapshot.jobs_started_by(job) if child.uid not in children]
-            for child in born:
-                children[child.uid] = child
-                follower.add(child)
-            every = [follower.latest(job) for job in (*jobs, *children.values())]
-            # With none of them moving, one that waits for a sibling to be Ready may well wait for ever.
-            waiting = [job for job in every if job.parent_uid and not job.ended]
-            if not waiting or any(job.under_way or job.status.reason != _FOR_A_SIBLING for job in waiting):
-                busy_at = session.now()
-            elif patience and session.now() > busy_at + patience:
-                return waiting[0].status.message
-            return next(filter(None, (_trouble_of(job, session, patience) for job in every)), "")
-
-        cause, may_try_again = "the command failed", False
+        ours: set[str] = set()
+        follower = Follower(session, progress, lambda job: job.parent_uid in ours)
         try:
             for manifest in jobs_for(pods, plan, str(uuid4())):
-                jobs.append(session.client.create(PodMigrationJob, manifest))
-                follower.add(jobs[-1])
-            follower.until(lambda: bool(trouble()) or not follower.open_jobs(), None)
-            cause = trouble()
-            may_try_again = bool(cause) and not any(follower.latest(job).spec.abort for job in jobs)
+                ours.add(follower.create(manifest))
+            follower.until(lambda: troubled() or not follower.open_jobs(), None)
+            cause = culprit.status.message if (culprit := troubled()) else ""
+            plan_again = bool(culprit) and not any(job.spec.abort for job in follower.jobs if not job.parent_uid)
         except KeyboardInterrupt:
             cause = "the command was interrupted"
         finally:
-            follower.abort_and_wait(follower.open_jobs(), cause)
-            trouble()
-    ended = sorted(
-        map(follower.latest, children.values()), key=lambda job: (job.move.start_time or job.created, job.name)
+            follower.abort_open_jobs(cause)
+    children = sorted(
+        (j for j in follower.jobs if j.parent_uid), key=lambda j: (j.move.start_time or j.created, j.name)
     )
+    for job in (job for job in children if job.status.phase == FAILED and not job.move.evict_time):
+        left_alone[job.pod_uid] = f"Pod {job.spec.pod_ref.key} has stayed: {job.status.message}"
     homes = {move.pod.uid: move.pod.node for move in plan.moves}
-    return _Round([of_job(job, homes[job.spec.pod_ref.uid]) for job in ended], cause, may_try_again)
+    return planning.Round([of_job(job, homes[job.spec.pod_ref.uid]) for job in children], cause, plan_again)
 
 
-def _trouble_of(job: PodMigrationJob, session: Session, patience: timedelta) -> str:
+def _is_in_trouble(job: PodMigrationJob, now: datetime, patience: timedelta) -> bool:
     """A job would wait for its whole TTL where another plan might do."""
     if job.ended:
-        return (
-            ""
-            if job.status.phase == SUCCEEDED or (job.parent_uid and job.status.phase == ABORTED)
-            else job.status.message
-        )
+        return not (job.status.phase == SUCCEEDED or (job.parent_uid and job.status.phase == ABORTED))
     if job.parent_uid:
-        since = None if job.has_disturbed or makes_headway(job, session.now()) else idle_from(job)
+        since = None if job.has_disturbed or makes_headway(job, now) else idle_from(job)
     else:
         since = None if job.status.preempted_pods_ref else without_room_since(job)
-    stuck = patience and since and job.status.reason != "Paused" and session.now() > since + patience
-    return job.status.message if stuck else ""
+    return bool(patience and since and job.status.reason != "Paused" and now > since + patience)
 
 
 def _report(

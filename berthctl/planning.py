@@ -3,23 +3,23 @@
 import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from datetime import timedelta
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import click
 
+from berth.api import outcome
 from berth.api.meta import object_key
-from berth.api.outcome import FAILED, STAYED, Outcome
+from berth.api.outcome import Outcome
 from berth.api.resources import Amounts, Room
 from berth.kube.errors import ClusterError
 from berth.model.snapshot import Snapshot
+from berth.plan.forecast import Move
 from berth.plan.lookups import measured_use
 from berth.plan.packing import Effort
-from berth.plan.packing.planner import Move
 from berthctl import options
 from berthctl.options import DurationType, F, cluster_options, from_option
-from berthctl.render.outcomes import of_verdict
+from berthctl.render.terminal import say
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES, Source
 
@@ -40,10 +40,9 @@ _allow_gap = click.option(
     help="Whether a move may be a gap in service, or restart a Job's work. By default none may.",
 )
 
-MOST_TRIES_IN_VAIN = 3
+
 INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
 """Once pods have moved, none of these may swallow the report."""
-
 _USUAL_SECONDS = 6
 _LEAST_SECONDS = 1
 _ROUNDS_OF_PREVIEWS = 3
@@ -118,23 +117,35 @@ def admitted(
     return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried})
 
 
-def rows_of(moves: Sequence[Move]) -> list[Outcome]:
-    return [of_verdict(pod.reference, pod.node, replace(verdict, fitting=[to])) for pod, to, verdict in moves]
+class Round(NamedTuple):
+    """What carrying out one plan has come to."""
+
+    rows: list[Outcome]
+    trouble: str = ""
+    plan_again: bool = False
+    in_vain: bool = True
+
+
+def in_rounds(next_round: Callable[[list[Outcome]], Round], most_in_vain: int) -> tuple[list[Outcome], str]:
+    """Plans again after each round. It stops if a pod has gone and its replacement has not come."""
+    last, rows = next_round([]), list[Outcome]()
+    in_vain = int(last.in_vain)
+    while last.plan_again and in_vain < most_in_vain and not any(row.result == outcome.FAILED for row in last.rows):
+        say(". ".join(filter(None, (last.trouble, "Planning the rest again"))), aside=True)
+        rows += last.rows
+        try:
+            last = next_round(rows)
+        except INTERRUPTIONS as error:
+            why = f"No further plan was made: {str(error) or 'the command was interrupted'}"
+            last = Round([], ". ".join(filter(None, (last.trouble, why))))
+        in_vain = in_vain + 1 if last.in_vain else 0
+    return rows + last.rows, last.trouble
 
 
 def as_they_ended(rows: Sequence[Outcome], *, complete: bool) -> list[Outcome]:
     """Each pod's last. One that stayed does not count if a later plan did without it."""
     last = {(row.key, row.node): row for row in rows}.values()
-    return [row for row in last if not (complete and row.result == STAYED)]
-
-
-def did_harm(rows: Sequence[Outcome]) -> bool:
-    """A pod is gone and its replacement is not there. No further plan is then made."""
-    return any(row.result == FAILED for row in rows)
-
-
-def cut_short_by(error: BaseException) -> str:
-    return f"No further plan was made: {str(error) or 'the command was interrupted'}"
+    return [row for row in last if not (complete and row.result == outcome.STAYED)]
 
 
 def with_its_bound(moves: int, fewest: int) -> str:

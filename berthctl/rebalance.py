@@ -3,6 +3,8 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median_low
 
@@ -12,9 +14,11 @@ from msgspec.structs import replace
 from berth.api.core import PriorityClass
 from berth.api.policy import DeschedulerPolicy, MetricsUtilization
 from berth.api.times import format_duration
-from berth.kube.events import Recorder
+from berth.engine.executor import Executor
+from berth.kube.errors import ClusterError
 from berth.model.lookups import Figures
-from berth.rebalance.controller import ERROR, EVICT, MOVE, NONE, Decision, Rebalancing
+from berth.rebalance.controller import plan_cycle
+from berth.rebalance.decisions import ERROR, EVICT, MOVE, NONE, Account, Decision, Decisions
 from berth.rebalance.filters import UnknownPriorityClass
 from berth.rebalance.policy_file import load_policy
 from berth.rebalance.sampling import Sampler
@@ -22,7 +26,7 @@ from berthctl import options
 from berthctl.options import cluster_options, from_option, open_source
 from berthctl.render.terminal import is_data, print_data, print_table, say
 from berthctl.sources.session import Session
-from berthctl.sources.source import FOR_MOVES, Source
+from berthctl.sources.source import FOR_MOVES
 
 _MOST_ROUNDS_A_SAMPLE = 3
 
@@ -65,41 +69,36 @@ def rebalance(
       berth rebalance --policy policy.yaml -o json
     """
 
-    policy, cluster = load_policy(path), open_source(files, dry_run=dry_run)
-    sys.exit(0 if run_cycle(cluster, policy, output, dry_run=dry_run, samples=samples, allow_gap=allow_gap) else 1)
-
-
-def run_cycle(
-    session: Source,
-    policy: DeschedulerPolicy,
-    output: str | None,
-    *,
-    dry_run: bool,
-    samples: int = 1,
-    allow_gap: bool | None = None,
-) -> bool:
-    """A candidate that stays is an answer, and no failure; only an error is, or a provider that is down."""
-    if isinstance(session, Session) and not dry_run:
+    policy, source = load_policy(path), open_source(files, dry_run=dry_run)
+    session = source if isinstance(source, Session) else None
+    if session and not dry_run:
         session.require_running()
-    figures = _measure(session, policy, samples) if isinstance(session, Session) and policy.measurements else {}
-    snapshot, client = (
-        session.read((*FOR_MOVES, PriorityClass)),
-        session.client if isinstance(session, Session) else None,
-    )
-    recorder = Recorder(client, "berth rebalance") if client else None
-    config = session.config()
+    figures = _measure(session, policy, samples) if session and policy.measurements else {}
+    snapshot, config, run = source.read((*FOR_MOVES, PriorityClass)), source.config(), Decisions(policy, dry_run)
     if allow_gap is not None:
         config = replace(config, rebalance=replace(config.rebalance, allow_gap=allow_gap))
     try:
-        rebalancing = Rebalancing(policy, client, recorder, dry_run=dry_run)
-        decisions = list(rebalancing.run(snapshot, config, session.now(), figures))
+        cycle = plan_cycle(run, snapshot, source.now(), config, figures, session.client if session else None)
     except UnknownPriorityClass as error:
         raise click.ClickException(str(error)) from error
-    if recorder:
-        recorder.flush()
+    if session:
+        executor = Executor.for_command(session.client, "berth rebalance")
+        for action in run.actions:
+            with suppress(ClusterError):  # The action has amended its decision.
+                executor.apply([action])
+        executor.recorder.flush()
+    _show(run, run.accounts(cycle), output)
+    for trouble in (troubles := {each.trouble for each in figures.values() if each.trouble}):
+        say(f"Error: {trouble}", aside=True)
+    # A candidate that stays is an answer, and no failure.
+    sys.exit(1 if troubles or any(decision.action == ERROR for decision in run.made) else 0)
+
+
+def _show(run: Decisions, accounts: Sequence[Account], output: str | None) -> None:
+    policy, decisions, dry_run = run.policy, run.made, run.dry_run
     counts = Counter(decision.action for decision in decisions)
     if is_data(output):
-        print_data({"dryRun": dry_run, "candidates": decisions, "strategies": rebalancing.accounts}, output)
+        print_data({"dryRun": dry_run, "candidates": decisions, "strategies": accounts}, output)
     else:
         wide = ("PROFILE", "MODE", "JOB") if output == "wide" else ()
         if decisions:
@@ -107,14 +106,11 @@ def run_cycle(
                 ("POD", "STRATEGY", "FROM", "ACTION", "TO", *wide, "REASON"), (_row(d, bool(wide)) for d in decisions)
             )
         measured = {"LowNodeUtilization"} if policy.measurements else set()
-        for each in rebalancing.accounts:
+        for each in accounts:
             if each.strategy in measured or not counts[MOVE] + counts[EVICT]:
                 say(f"{each.strategy}{f' in {each.profile}' * (len(policy.profiles) > 1)}: {each.message}")
         summary = f"{counts[MOVE]} to move, {counts[EVICT]} to evict, {counts[NONE] + counts[ERROR]} to stay"
         say(f"{summary} (dry run)" if dry_run else summary)
-    for trouble in (troubles := {each.trouble for each in figures.values() if each.trouble}):
-        say(f"Error: {trouble}", aside=True)
-    return not counts[ERROR] and not troubles
 
 
 def _measure(session: Session, policy: DeschedulerPolicy, samples: int) -> dict[MetricsUtilization, Figures]:

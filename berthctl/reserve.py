@@ -9,13 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.meta import Json, Metadata, Reference, to_json
+from berth.api.meta import Json, Metadata, Reference, to_json, without_nulls
 from berth.api.pod import Pod
 from berth.api.podspec import PodTemplate
 from berth.api.reservation import AVAILABLE, Owner, Reservation
-from berth.api.schemas.kinds import check_reservation, without_nulls
+from berth.api.schemas.kinds import check_reservation
 from berth.api.selectors import LabelSelector
 from berth.api.times import format_duration, format_second
+from berth.api.workloads import RESERVABLE, SHORT_NAMES, spec_with_template
 from berth.kube.kinds import type_fields
 from berth.reserve.holds import digest
 from berth.runtime.documents import read_documents
@@ -29,12 +30,6 @@ from berthctl.sources.session import Session, wait_for
 from berthctl.sources.source import Source
 
 _LONGEST_GANG_STEM = 50
-_KINDS = {
-    "Deployment": ("apps/v1", "deploy"),
-    "StatefulSet": ("apps/v1", "sts"),
-    "Job": ("batch/v1", "job"),
-    "CronJob": ("batch/v1", "cj"),
-}
 
 
 @click.command()
@@ -67,7 +62,7 @@ def reserve(
     workload: str | None,
     filename: Path | None,
     requests: str | None,
-    selector: "LabelSelector | None",
+    selector: LabelSelector | None,
     name: str | None,
     count: int | None,
     shared: bool,
@@ -77,7 +72,7 @@ def reserve(
     timeout: timedelta,
     dry_run: bool,
     output: str | None,
-    files: tuple[Path, ...] = (),
+    files: tuple[Path, ...],
     spare: int | None = None,
     all_or_nothing: bool = False,
 ) -> None:
@@ -122,7 +117,7 @@ def reserve(
 
 
 def _keep_spare(
-    source: "Source",
+    source: Source,
     given: Path | str,
     name: str | None,
     count: int,
@@ -155,10 +150,10 @@ class Reservable:
 def named(reference: str, namespace: str) -> Reference:
     word, _, name = reference.partition("/")
     word = word.lower().partition(".")[0]
-    kind = next((k for k, (_, short) in _KINDS.items() if word in (k.lower(), f"{k.lower()}s", short)), None)
+    kind = next((k for k in RESERVABLE if word in (k.lower(), f"{k.lower()}s")), SHORT_NAMES.get(word))
     if kind is None or not name:
         raise click.UsageError(f"{reference!r} is not deployment/NAME, statefulset/NAME, job/NAME or cronjob/NAME")
-    return Reference(_KINDS[kind][0], kind, namespace, name)
+    return Reference(RESERVABLE[kind], kind, namespace, name)
 
 
 def from_cluster(session: Source, reference: str) -> Reservable:
@@ -169,9 +164,9 @@ def from_cluster(session: Source, reference: str) -> Reservable:
 
 
 def from_file(path: Path, namespace: str) -> Reservable:
-    workloads = [d for d in read_documents(path) if isinstance(d, dict) and str(d.get("kind")) in _KINDS]
+    workloads = [d for d in read_documents(path) if isinstance(d, dict) and str(d.get("kind")) in RESERVABLE]
     if len(workloads) != 1:
-        raise click.ClickException(f"{path}: must have one of {', '.join(_KINDS)}, and has {len(workloads)}")
+        raise click.ClickException(f"{path}: must have one of {', '.join(RESERVABLE)}, and has {len(workloads)}")
     try:
         return _from_workload(workloads[0], namespace)
     except (KeyError, TypeError, AttributeError) as error:
@@ -180,14 +175,14 @@ def from_file(path: Path, namespace: str) -> Reservable:
 
 
 def _from_workload(workload: Json, namespace: str) -> Reservable:
-    kind, metadata, spec = workload["kind"], workload["metadata"], without_nulls(workload["spec"])
-    spec = spec["jobTemplate"]["spec"] if kind == "CronJob" else spec
+    kind, metadata, spec = workload["kind"], workload["metadata"], spec_with_template(without_nulls(workload))
     namespace = metadata.get("namespace", namespace)
     template = next_replica(spec, namespace)
     del template["metadata"]["annotations"]
     # No UID, so that it holds for a workload that is created, or created again, later.
-    owner = Owner(controller=Reference(_KINDS[kind][0], kind, namespace, metadata["name"]))
-    workers = min(spec.get("parallelism", 1), spec.get("completions", spec.get("parallelism", 1)))
+    owner = Owner(controller=Reference(RESERVABLE[kind], kind, namespace, metadata["name"]))
+    parallelism: int = spec.get("parallelism", 1)
+    workers = min(parallelism, spec.get("completions", parallelism))
     return Reservable(metadata["name"], template, owner, max(workers, 1))
 
 

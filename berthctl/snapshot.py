@@ -12,6 +12,7 @@ from berth.api import core, keys
 from berth.api.meta import Json, Object, Struct, to_json
 from berth.api.podspec import PodTemplate
 from berth.api.storage import PersistentVolumeClaim
+from berth.api.workloads import RESERVABLE
 from berth.engine.leases import add_stale_leases
 from berth.kube.errors import Forbidden, NotFound
 from berth.kube.kinds import collection_path, decode, of_interest, resource_path, type_fields
@@ -22,7 +23,7 @@ from berthctl.render.terminal import say
 from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT
 from berthctl.sources.free_text import without_free_text
 from berthctl.sources.session import Session
-from berthctl.sources.source import ESSENTIAL, RECORDED, RESERVABLE
+from berthctl.sources.source import ESSENTIAL, RECORDED
 
 
 @click.command()

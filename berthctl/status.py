@@ -16,6 +16,7 @@ from berth.api.pod import Pod
 from berth.api.resources import Amounts, format_quantity
 from berth.api.selectors import LabelSelector
 from berth.fit.checks import footprint
+from berth.kube.kinds import OWN_KINDS
 from berth.model.snapshot import Snapshot
 from berth.plan.lookups import ProviderDown, node_readings
 from berth.reserve.ledger import beside_reserved_room, ledgers_on
@@ -23,7 +24,6 @@ from berthctl import options
 from berthctl.options import cluster_options, connect
 from berthctl.render.terminal import Row, is_data, print_data, print_table, say
 from berthctl.sources.session import Session
-from berthctl.sources.source import OURS
 
 _PARTS = {"used": ("#", "blue"), "reserved": ("=", "yellow"), "free": (".", "green")}
 _BAR_WIDTH = 20
@@ -36,7 +36,7 @@ Split = dict[str, int]
 @click.option("-l", "--selector", type=options.SelectorType(), help="Only the nodes with these labels.")
 @options.output_option()
 @cluster_options
-def status(selector: "LabelSelector | None", output: str | None) -> None:
+def status(selector: LabelSelector | None, output: str | None) -> None:
     """Show each node's used, reserved and free room, the Headrooms, the drains, and the moves in flight.
 
     Used is what pods request. Where the metrics API answers, what they really take is shown beside it.
@@ -48,7 +48,7 @@ def status(selector: "LabelSelector | None", output: str | None) -> None:
     """
 
     (session := connect()).require_berth()
-    snapshot = session.read((*OURS, NodeDrain, Headroom, Node, Pod))
+    snapshot = session.read((*OWN_KINDS, Node, Pod))
     show_status(snapshot, selector, output, measured_use(session))
 
 

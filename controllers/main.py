@@ -7,27 +7,33 @@ import signal
 import socket
 import uuid
 from datetime import UTC, datetime
+from functools import partial
 
 from prometheus_client import REGISTRY
 
 from berth.api import core, keys, storage, workloads
+from berth.api.config import Config
 from berth.api.core import AutoscalerStatus
+from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.drain.controller import drain_controllers
+from berth.drain.controller import drain_controllers, reuse_preview
 from berth.engine import metrics
 from berth.engine.executor import Executor
-from berth.engine.loop import Controller, Loop, all_at_once
+from berth.engine.loop import Controller, Loop, all_at_once, subscribe
 from berth.kube.cache import Cache, Watched
 from berth.kube.client import Client
 from berth.kube.election import Election
 from berth.kube.events import Recorder
 from berth.model.snapshot import OPTIONAL
-from berth.model.wakeups import Change, topics
-from berth.move.controller import WRITE_FAILURES, migration_controllers
-from berth.rebalance.controller import Rebalancer
-from berth.reserve.controller import HEADROOMS, room_controllers
+from berth.move.controller import migration_controllers
+from berth.move.failures import waiting_for
+from berth.move.preflight import doubt_about
+from berth.plan.lookups import look_for_victims
+from berth.rebalance.controller import rebalance_controllers
+from berth.reserve.controller import room_controllers
 from berth.runtime.health import serve_health
 from berth.runtime.settings import Settings
 from certs.secret import CONFIGURATIONS, SECRET_KEY, plan_certificates
@@ -36,7 +42,7 @@ from controllers.state_metrics import StateCollector
 log = logging.getLogger(__name__)
 
 _WATCHED: tuple[Watched, ...] = (
-    *(Pod, Reservation, PodMigrationJob, core.Node, core.Namespace, core.RuntimeClass),
+    *(Pod, Reservation, PodMigrationJob, NodeDrain, Headroom, core.Node, core.Namespace, core.RuntimeClass),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
     *(workloads.PodDisruptionBudget, core.ResourceQuota, core.PriorityClass),
@@ -46,6 +52,15 @@ _WATCHED: tuple[Watched, ...] = (
     (AutoscalerStatus, keys.AUTOSCALER_STATUS),
     *((kind, keys.WEBHOOK_CONFIGURATION) for kind in CONFIGURATIONS),
 )
+
+
+def feature_controllers(client: Client, config: Config) -> list[Controller]:
+    return [
+        *room_controllers(config),
+        *migration_controllers(config, partial(look_for_victims, config=config), reuse_preview),
+        *drain_controllers(config),
+        *rebalance_controllers(client, config),
+    ]
 
 
 def run(settings: Settings) -> None:
@@ -60,31 +75,19 @@ def run(settings: Settings) -> None:
 
     def lead() -> None:
         log.info("leading", extra={"identity": identity})
-        recorder = Recorder(client, identity)
-        # The engine tries again itself, from a new decision, and only for as long as this replica leads.
-        executor = Executor(client.retrying(0), cache, recorder, lambda: election.leading, settings.config)
-        since = datetime.now(UTC)
-        certificates = Controller(
-            "certificates",
-            lambda _, snapshot, now: plan_certificates(snapshot, now, settings.config.certificates, since),
-            all_at_once(core.Secret),
-        )
-        controllers = (certificates, *room_controllers(settings.config), *migration_controllers(settings.config))
-        loops = [
-            Loop(controller, cache, executor)
-            for controller in (*controllers, *drain_controllers(settings.config), HEADROOMS, WRITE_FAILURES)
+        verify = partial(doubt_about, settings.config.holds)
+        # The engine retries by itself, from a new decision, and only for as long as this replica leads.
+        executor = Executor(client.retrying(0), cache, Recorder(client, identity), lambda: election.leading, verify)
+        certificates = partial(plan_certificates, config=settings.config.certificates, leading_since=datetime.now(UTC))
+        controllers = [
+            Controller("certificates", lambda _, snapshot, now: certificates(snapshot, now), all_at_once(core.Secret)),
+            *feature_controllers(client, settings.config),
         ]
-
-        def dispatch(change: Change) -> None:
-            touched = topics(change)
-            for loop in loops:
-                loop.notice(change, touched)
-
-        cache.subscribe(dispatch)
+        loops = [Loop(controller, cache, executor, waiting_for) for controller in controllers]
+        subscribe(loops, cache)
         for loop in loops:
             loop.start()
         executor.leases.start()
-        Rebalancer(client, cache, recorder, lambda: election.leading, settings.config).start()
 
     election = Election(client, identity, lead, lambda: cache.fresh)
     metrics.LEADER.set_function(lambda: election.leading)

@@ -22,14 +22,7 @@ class Envelope(msgspec.Struct, frozen=True, rename="pascal"):
     pass
 
 
-class Args(Envelope, frozen=True):
-    pod: Pod
-    node_names: list[str] | None = None
-
-
-class RawArgs(Envelope, frozen=True):
-    """`Args`, with the pod left as it came."""
-
+class ExtenderArgs(Envelope, frozen=True):
     pod: msgspec.Raw
     node_names: list[str] | None = None
 
@@ -114,7 +107,7 @@ def create_app(cache: Cache) -> Flask:
 
 
 def _pod_and_nodes() -> tuple[Pod, list[str]]:
-    args = body_as(RawArgs)
+    args = body_as(ExtenderArgs)
     pod = _pod_in(bytes(args.pod))
     if args.node_names is None:
         abort(400, _NOT_NODE_CACHE_CAPABLE)

@@ -16,6 +16,7 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.schemas.annotations import annotation_warnings
 from berth.api.schemas.drain import read_drain
 from berth.api.schemas.validation import Identity, objections, remarks
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim
@@ -26,7 +27,7 @@ from berth.kube.cache import Cache, Watched
 from berth.kube.client import Client
 from berth.kube.election import LeaderLease
 from berth.model.snapshot import Snapshot
-from berth.reserve.gates import annotation_patch, annotation_warnings, gate_patch, preview_patch
+from berth.reserve.gates import annotation_patch, gate_patch, preview_patch
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
 from certs.server import serve
@@ -70,7 +71,7 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
                 patch = preview_patch(pod, readiness(pod.annotations[keys.PROBE], snapshot))
             else:
                 patch = gate_patch(pod, snapshot) if leader.alive else []
-        return reply(allow(request, patch, list(annotation_warnings(pod))))
+        return reply(allow(request, patch, list(annotation_warnings(pod.annotations))))
 
     @app.post("/probe")
     def probe() -> Response:

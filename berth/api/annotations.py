@@ -1,5 +1,6 @@
 """The annotations whose values are JSON."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, TypeVar
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from berth.api import keys
-from berth.api.meta import Object, Reference, Struct
+from berth.api.meta import Object, Reference, Struct, oldest_first
 from berth.api.selectors import NodeTerm, Toleration
 from berth.api.times import EPOCH, FAR_FUTURE
 
@@ -118,10 +119,6 @@ def read(text: str | None, type_: type[T]) -> T | None:
         return None
 
 
-def gang_size(member: Object) -> int:
-    return read(member.annotations.get(keys.GANG_SIZE), int) or 1
-
-
 def write(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -132,3 +129,12 @@ class Victim(Struct, frozen=True):
     """Empty if another job of the gang moves it."""
     no_gap: bool = False
     """Whether its job is to wait rather than leave a gap in service."""
+
+
+def gang_size(member: Object) -> int:
+    return read(member.annotations.get(keys.GANG_SIZE), int) or 1
+
+
+def is_whole_gang(members: Collection[Object]) -> bool:
+    """Whether all the Reservations, or all the jobs, that get their room together exist."""
+    return bool(members) and len(members) >= gang_size(min(members, key=oldest_first))

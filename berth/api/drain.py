@@ -3,8 +3,10 @@
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from msgspec.structs import force_setattr
+
 from berth.api import keys
-from berth.api.job import ABORTED, AUTO, FAILED, SUCCEEDED
+from berth.api.job import ABORTED, AUTO, FAILED, SUCCEEDED, Timer
 from berth.api.meta import Condition, Object, Reference, Struct
 from berth.api.outcome import Outcome
 from berth.api.selectors import LabelSelector
@@ -30,6 +32,13 @@ INTENDED = "Intended"
 """Written before the drain cordons it."""
 OWN = "Own"
 FOUND = "Found"
+
+# The reasons of a node's state, and of a drain that stops.
+GAVE_UP = "GaveUp"
+TIMED_OUT = "Timeout"
+NEEDS_CONSENT = "NeedsConsent"
+AWAITS_REPLACEMENT = "AwaitsReplacement"
+_STORED_WITHOUT_A_REASON = {"the drain gave up waiting": GAVE_UP, "the drain timed out": TIMED_OUT}
 
 _LONGEST_CAUSE = 200
 
@@ -96,6 +105,11 @@ class NodeState(Struct, frozen=True):
     leaving: tuple[Outcome, ...] = ()
     """The rows of pods that go without a job, and so leave no other record."""
     departures: tuple[Departure, ...] = ()
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        if self.stop_time and not self.reason:  # As an earlier release stored it.
+            force_setattr(self, "reason", _STORED_WITHOUT_A_REASON.get(self.message, ""))
 
     @property
     def working(self) -> bool:
@@ -106,15 +120,13 @@ class NodeState(Struct, frozen=True):
         return self.phase in (DRAINED, HANDED_BACK, REMOVED)
 
 
-class Record(Struct, frozen=True):
+class Record(Timer, frozen=True):
     """Berth's own."""
 
     newest_node: datetime | None = None
     """When the last of the chosen nodes was created. One that is newer has only taken a name."""
     closed_counts: dict[str, int] = {}
     """The results on the nodes that are finished with."""
-    clock_since: datetime | None = None
-    seconds_used: float = 0
     update_time: datetime | None = None
     stop_reason: str = ""
     stop_cause: str = ""

@@ -25,24 +25,12 @@ class EvictionOptions:
     delete_options: Json = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class EvictionLimits:
-    """How many pods one evictor may remove in its life. None is no limit, and zero is none at all."""
-
-    total: int | None = None
-    per_node: int | None = None
-    per_namespace: int | None = None
-
-
 class EvictionResult(StrEnum):
     EVICTED = auto()
     ALREADY_GONE = auto()
     BLOCKED_BY_BUDGET = auto()
     SEVERAL_BUDGETS = auto()
     THROTTLED = auto()
-    TOTAL_LIMIT = auto()
-    NODE_LIMIT = auto()
-    NAMESPACE_LIMIT = auto()
     REFUSED = auto()
     """The request itself is wrong, and would be refused again."""
     ERROR = auto()

@@ -1,9 +1,13 @@
 """The PodMigrationJob kind."""
 
 from datetime import datetime, timedelta
+from typing import Self
+
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.meta import Condition, Json, Metadata, Object, Reference, Struct, find_condition
+from berth.api.reservation import Purpose
 
 PENDING = "Pending"
 RUNNING = "Running"
@@ -50,9 +54,29 @@ class JobSpec(Struct, frozen=True):
     reservation_options: ReservationOptions = ReservationOptions()
 
 
-class MoveStatus(Struct, frozen=True):
+class Timer(Struct, frozen=True):
+    """Time towards a job's TTL or a drain's timeout. It stands still in a pause, and while a job is queued."""
+
+    clock_since: datetime | None = None
+    seconds_used: float = 0
+
+    def time_used(self, now: datetime) -> timedelta:
+        return timedelta(seconds=self.seconds_used) + (now - (self.clock_since or now))
+
+    def reaches(self, limit: timedelta) -> datetime | None:
+        """None while it stands still, and for a limit of zero."""
+        return self.clock_since + limit - timedelta(seconds=self.seconds_used) if limit and self.clock_since else None
+
+    def running(self, runs: bool, now: datetime) -> Self:
+        if runs:
+            return replace(self, clock_since=self.clock_since or now)
+        return replace(self, clock_since=None, seconds_used=round(self.time_used(now).total_seconds(), 3))
+
+
+class MoveStatus(Timer, frozen=True):
     """What a job must remember of its pod and its own steps, to go on after the pod is gone or Berth restarts."""
 
+    step: str = ""
     mode: str = ""
     pod: Reference = Reference()
     source_node: str = ""
@@ -63,9 +87,6 @@ class MoveStatus(Struct, frozen=True):
     reservation: str = ""
     grace_seconds: int = 0
     start_time: datetime | None = None
-    clock_since: datetime | None = None
-    """When the TTL last began to run. It stands still while the job is paused or queued."""
-    seconds_used: float = 0
     yields: int = 0
     """How often it has gone back to the queue."""
     preemption_node: str = ""
@@ -92,11 +113,11 @@ class MoveStatus(Struct, frozen=True):
     """Since when its workload, or one of those Services, has been seen without a Ready pod."""
     seconds_down: float = 0
     """Of such times that are over."""
+    aborted_because: str = ""
+    last_message: str = ""
+    """What the job was waiting for when it was aborted."""
     spare: bool = False
     """Whether its Reservation is a Headroom's place, which it has borrowed."""
-
-    def time_used(self, now: datetime) -> timedelta:
-        return timedelta(seconds=self.seconds_used) + (now - (self.clock_since or now))
 
     @property
     def intent_time(self) -> datetime | None:
@@ -201,5 +222,26 @@ class PodMigrationJob(Object, frozen=True):
         """For a job that moves a victim of preemption, the job that preempts."""
         return self.controller.uid if self.controller and self.controller.kind == type(self).__name__ else ""
 
+    @property
+    def purpose(self) -> Purpose:
+        move = self.move
+        return Purpose(
+            *(self.uid, self.reservation_name, move.pod, move.source_node, move.controller, move.workload),
+            surges=move.mode == SURGE,
+            intent_time=move.intent_time,
+            has_successor=self.status.pod_ref is not None,
+            fulfilled=self.condition(RESERVATION_BOUND).status == "True",
+            paused=self.status.reason == "Paused",
+            in_place=move.in_place,
+            preemption_node=move.preemption_node,
+            aside_for=move.aside_for,
+            counts_on_free_room=self.checks_replacement,
+        )
+
     def condition(self, type_: str) -> Condition:
         return find_condition(self.status.conditions, type_)
+
+
+def aborting(because: str) -> Json:
+    """The patch that aborts a job or a drain."""
+    return {"spec": {"abort": True}, "metadata": {"annotations": {keys.ABORTED_BECAUSE: because or None}}}

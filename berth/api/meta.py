@@ -141,3 +141,10 @@ class Memo:
             self._key_bytes += len(key)
             result = self._results[key] = work()
         return cast(V, result)
+
+
+def without_nulls(value: Any) -> Any:
+    """Kubernetes reads null as absent, and exported templates are full of them."""
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [without_nulls(inner) for inner in value] if isinstance(value, list) else value

@@ -12,7 +12,6 @@ from berth.api.annotations import Allocation, ExactMatch, Release, ReservationAf
 from berth.api.meta import Condition, Memo, Object, Struct, find_condition, object_key
 from berth.api.podspec import PodSpec, Resources, effective_room
 from berth.api.resources import Quantity, Room, parse_amounts
-from berth.api.schemas.annotations import check_pod_annotation
 
 SEEKER = "seeker"
 KEEPER = "keeper"
@@ -295,6 +294,8 @@ def _undated(conditions: tuple[tuple[str, str, str, str], ...]) -> tuple[Conditi
 
 @lru_cache(maxsize=64)
 def _demand_in(text: str) -> ReservationAffinity | None:
+    from berth.api.schemas.annotations import check_pod_annotation
+
     if check_pod_annotation(keys.AFFINITY, text):
         return None
     return annotations.read(text, ReservationAffinity) or ReservationAffinity()

@@ -1,11 +1,11 @@
 """A descheduler policy, as read. The arguments have the descheduler's names and defaults."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 
 from msgspec import field
 
 from berth.api.config import NameFilter
-from berth.api.eviction import EvictionLimits
 from berth.api.meta import Reference, Struct
 from berth.api.podspec import Named
 from berth.api.selectors import LabelSelector
@@ -154,6 +154,15 @@ class AuthToken(Struct, frozen=True):
 class Prometheus(Struct, frozen=True):
     url: str = ""
     auth_token: AuthToken = AuthToken()
+
+
+@dataclass(frozen=True)
+class EvictionLimits:
+    """How many pods a cycle may move. None is no limit, and zero is none at all."""
+
+    total: int | None = None
+    per_node: int | None = None
+    per_namespace: int | None = None
 
 
 class DeschedulerPolicy(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
@@ -57,6 +58,29 @@ class ReservationStatus(Struct, frozen=True):
     node_name: str = ""
     allocatable: dict[str, Quantity] = {}
     allocated: dict[str, Quantity] = {}
+
+
+class Purpose(NamedTuple):
+    """The move that a Reservation is for. It is all that Reservations know of jobs."""
+
+    uid: str
+    reservation: str
+    pod: Reference
+    source_node: str
+    """Empty if the room is for the pod itself, which is Pending."""
+    controller: Reference
+    workload: Reference
+    surges: bool
+    intent_time: datetime | None
+    """When the pod's controller was made to replace it."""
+    has_successor: bool
+    fulfilled: bool
+    """Whether the replacement is bound."""
+    paused: bool
+    in_place: bool
+    preemption_node: str
+    aside_for: int | None
+    counts_on_free_room: bool
 
 
 class Reservation(Object, frozen=True, dict=True, gc=True):

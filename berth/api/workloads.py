@@ -1,7 +1,12 @@
 """The controllers that make pods, and the budgets that guard them."""
 
-from berth.api.meta import Condition, Json, Object, Struct
-from berth.api.podspec import PodSpec
+from typing import Self
+
+from msgspec.structs import replace
+
+from berth.api import keys
+from berth.api.meta import Condition, Json, Object, Reference, Struct
+from berth.api.podspec import Named, PodSpec
 from berth.api.selectors import LabelSelector
 
 
@@ -13,6 +18,10 @@ class Strategy(Struct, frozen=True):
     type: str = ""
     rolling_update: RollingUpdate = RollingUpdate()
 
+    @property
+    def surges(self) -> bool:
+        return self.type != "Recreate" and self.rolling_update.max_surge not in (0, "0", "0%")
+
 
 class TemplateMetadata(Struct, frozen=True):
     """Without the annotations, which would take up memory for every ReplicaSet."""
@@ -23,10 +32,6 @@ class TemplateMetadata(Struct, frozen=True):
 class Template(Struct, frozen=True):
     spec: PodSpec = PodSpec()
     metadata: TemplateMetadata = TemplateMetadata()
-
-
-class Named(Struct, frozen=True):
-    name: str = ""
 
 
 class SetClaimTemplate(Struct, frozen=True):
@@ -94,6 +99,45 @@ class Workload(Object, frozen=True):
         return self.spec.selector
 
     @property
+    def typed_reference(self) -> Reference:
+        return Reference("", type(self).__name__, self.namespace, self.name, self.uid)
+
+    @property
+    def is_history(self) -> bool:
+        """As most ReplicaSets are: an earlier revision, with no pods."""
+        return isinstance(self, ReplicaSet) and self.spec.replicas == 0 and self.controller is not None
+
+    @property
+    def makes_pods(self) -> bool:
+        """Whether a pod that Berth may move can have it as its controller."""
+        return not (self.is_history or isinstance(self, Deployment | DaemonSet))
+
+    @property
+    def has_the_only_template(self) -> bool:
+        """For a Deployment: whether no ReplicaSet with pods has its template."""
+        return isinstance(self, Deployment) and (self.spec.replicas == 0 or self.spec.paused)
+
+    @property
+    def may_adopt(self) -> bool:
+        """Whether its selector could take in a pod that a surge has released."""
+        adopts = isinstance(self, ReplicaSet | ReplicationController | DaemonSet)
+        without_hash = self.selector is not None and keys.TEMPLATE_HASH not in self.selector.match_labels
+        return adopts and (without_hash or (isinstance(self, ReplicaSet) and not self.is_history))
+
+    def with_defaults(self) -> Self:
+        """For a manifest that the API server has not seen."""
+        unset = isinstance(self, Job) and self.spec.backoff_limit is None and self.spec.backoff_limit_per_index is None
+        return replace(self, spec=replace(self.spec, backoff_limit=6)) if unset else self
+
+    def having(self, phases: list[str]) -> Self:
+        """Likewise, with what its controller would count of pods in these phases."""
+        if not isinstance(self, Job) or self.status.failed or self.status.succeeded:
+            return self
+        return replace(
+            self, status=replace(self.status, failed=phases.count("Failed"), succeeded=phases.count("Succeeded"))
+        )
+
+    @property
     def may_outdate_its_pods(self) -> bool:
         """A Deployment gives a new template a new ReplicaSet, and a running Job's cannot change."""
         return not (isinstance(self, Job) or (isinstance(self, ReplicaSet) and self.controller))
@@ -147,3 +191,29 @@ class BudgetStatus(Struct, frozen=True):
 class PodDisruptionBudget(Object, frozen=True):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
+
+
+_GROUPS: dict[type[Workload], str] = {
+    ReplicaSet: "apps",
+    Deployment: "apps",
+    StatefulSet: "apps",
+    Job: "batch",
+    ReplicationController: "v1",
+}
+WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
+RESERVABLE = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1", "CronJob": "batch/v1"}
+"""The kinds for whose template room can be reserved."""
+SHORT_NAMES = {"deploy": "Deployment", "sts": "StatefulSet", "cj": "CronJob"}
+POD_CONTROLLERS = ("ReplicaSet", "StatefulSet", "Job")
+"""These never make pods through another controller."""
+
+
+def workload_kind(reference: Reference) -> type[Workload] | None:
+    """Other API groups have a StatefulSet or a Job of their own, which Berth does not watch."""
+    kind = WORKLOADS.get(reference.kind)
+    return kind if kind and reference.api_version.partition("/")[0] in ("", _GROUPS[kind]) else None
+
+
+def spec_with_template(manifest: Json) -> Json:
+    spec: Json = manifest["spec"]
+    return spec["jobTemplate"]["spec"] if manifest["kind"] == "CronJob" else spec

@@ -1,23 +1,24 @@
 """The controllers that run NodeDrains."""
 
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from functools import partial
+
+from msgspec import structs
 
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.drain.lifecycle import emptying, make_drain_plan, needs_a_drain_plan, plan_drain
+from berth.drain.lifecycle import drain_plan_of, emptying, make_drain_plan, needs_a_drain_plan, plan_drain
 from berth.drain.nodes import options_of
 from berth.drain.safety import berths_conditions, plan_node_conditions
 from berth.engine.loop import Controller, each
-from berth.engine.previews import add_previews
 from berth.kube.cache import Cache
-from berth.kube.client import Client
-from berth.model.lookups import DrainPlan
-from berth.model.snapshot import Snapshot
+from berth.model.lookups import Preview
 from berth.model.wakeups import Change
-from berth.plan.drain_pods import DrainOptions, to_be_replaced
+from berth.move.steps.reserving import awaiting_preview, may_change
+from berth.plan.drain_plan import DrainPlan
+from berth.plan.lookups import with_previews
 
 
 def drain_controllers(config: Config) -> list[Controller]:
@@ -26,7 +27,7 @@ def drain_controllers(config: Config) -> list[Controller]:
             "drains",
             partial(plan_drain, config=config),
             each(NodeDrain),
-            double_check=partial(_look_afresh, config),
+            look_up=partial(_look_up, config),
             kind=NodeDrain,
             rest=0.05,
         ),
@@ -46,9 +47,9 @@ def _concerned_nodes(change: Change) -> Iterator[str]:
         yield from (name for name, _ in (old | new if all_of_them else old ^ new))
 
 
-def _look_afresh(config: Config, name: str, cache: Cache) -> None:
+def _look_up(config: Config, name: str, cache: Cache) -> None:
     with cache.reading() as snapshot:
-        drain = snapshot[NodeDrain].get(name) if snapshot.has(NodeDrain) else None
+        drain = snapshot[NodeDrain].get(name)
         drain_plan = snapshot[DrainPlan].get(name)
     if drain is None or drain.ended:
         if drain_plan:
@@ -60,11 +61,6 @@ def _look_afresh(config: Config, name: str, cache: Cache) -> None:
             cache.absorb(node)
 
 
-def with_previews(snapshot: Snapshot, client: Client, options: DrainOptions, nodes: Iterable[str]) -> Snapshot:
-    """The snapshot must be the caller's own."""
-    return add_previews(snapshot, client, to_be_replaced(nodes, snapshot, options))
-
-
 def look_ahead(drain: NodeDrain, cache: Cache, config: Config) -> None:
     now = datetime.now(UTC)
     with cache.reading() as live:
@@ -73,3 +69,14 @@ def look_ahead(drain: NodeDrain, cache: Cache, config: Config) -> None:
         snapshot = live.copy()
     with_previews(snapshot, cache.client, options_of(drain, snapshot), emptying(drain))
     cache.note(make_drain_plan(drain, snapshot, now, config))
+
+
+def reuse_preview(job_name: str, cache: Cache) -> None:
+    """Spares a drain's job its first dry run, if the drain's own is recent and found nothing amiss."""
+    with cache.reading() as snapshot:
+        job, now = snapshot.jobs.get(job_name), datetime.now(UTC)
+        pod, drain = job and awaiting_preview(job, snapshot, now), job and snapshot.drain_by_uid(job.drain_uid)
+        if job and pod and drain and not snapshot[Preview].get(pod.key):
+            found = drain_plan_of(drain, snapshot).previews.get(pod.uid)
+            if found and found.admitted and not may_change(found) and now < found.created + timedelta(minutes=1):
+                cache.note(structs.replace(found, job=job.uid))

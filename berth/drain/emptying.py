@@ -9,12 +9,22 @@ from msgspec.structs import replace
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.drain import DRAINED, DRAINING, FOUND, OWN, SETTLING, NodeDrain, NodeState, duration_in
+from berth.api.drain import (
+    AWAITS_REPLACEMENT,
+    DRAINED,
+    DRAINING,
+    FOUND,
+    GAVE_UP,
+    OWN,
+    SETTLING,
+    NodeDrain,
+    NodeState,
+    duration_in,
+)
 from berth.api.job import FAILED, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.schemas.kinds import read_job
 from berth.api.times import later
 from berth.drain.jobs import (
     CAME_LATE,
@@ -28,7 +38,6 @@ from berth.drain.jobs import (
 )
 from berth.drain.nodes import node_of
 from berth.drain.safety import (
-    NO_REPLACEMENT,
     attached_to,
     await_replacement,
     await_successor,
@@ -39,12 +48,13 @@ from berth.drain.safety import (
     service_still_down,
 )
 from berth.drain.status import AS_REPORTED, WAITS_ITS_TURN, rows_on, with_its_late_success
-from berth.drain.stopping import FOR_MOVES_TO_END, GAVE_UP, aborts, is_closing
+from berth.drain.stopping import FOR_MOVES_TO_END, aborts, is_closing
 from berth.model import wakeups
 from berth.model.plan import Create, Delete, Plan, independently
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.limits import idle_from
+from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, is_seeking, name_of_reservation
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.status import unmet_condition
@@ -80,6 +90,8 @@ class _Findings:
     hope: bool = False
     """Whether something that it waits for can pass by itself."""
     moving: bool = False
+    reason: str = ""
+    """For the node's state."""
     reasons: dict[str, str] = field(default_factory=dict)
     """By UID, for the pods that are still there and have no open job."""
 
@@ -199,7 +211,9 @@ def _may_try_again(item: Item, tries: list[PodMigrationJob], found: _Findings, t
         return False
     if this.now >= due and not item.pod.release:
         # No job is spent on what is plain without one.
-        if not refusal_to_move(read_job(item.job or {}), item.pod, this.snapshot, this.now, this.config.protections):
+        if not refusal_to_move(
+            item.request or MoveRequest(), item.pod, this.snapshot, this.now, this.config.protections
+        ):
             return True
         due = this.now + STUCK_AFTER
     found.plan += Plan(due=due if due > this.now else None)
@@ -221,7 +235,8 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: Drain
     if service := next(filter(None, (service_still_down(job, snapshot) for job in jobs)), None):
         return f"Service {service.key} has no Ready pod"
     if missing := sorted(pod for pod, waits, plan in awaited if waits or plan.actions):
-        return f"{NO_REPLACEMENT} {missing[0]} is not available"
+        found.reason = AWAITS_REPLACEMENT
+        return f"the replacement of pod {missing[0]} is not available"
     return "it is not cordoned yet" if node and state.cordon not in (OWN, FOUND) else ""
 
 
@@ -236,10 +251,11 @@ def _going_on(state: NodeState, node_pods: NodePods, found: _Findings, unsafe: s
     settling = not (found.moving or found.reasons)
     idle_since = None if found.headway or not this.may_ask else state.idle_since or now
     state = replace(state, phase=SETTLING if settling else DRAINING, message=unsafe if settling else "")
+    state = replace(state, reason=found.reason if settling else "")
     if not (patience := duration_in(spec.give_up_after)) or idle_since is None:
         return replace(state, idle_since=None)
     if not (found.hope or settling) or now >= idle_since + patience:
         found.plan = Plan(waits=found.plan.waits)
-        return replace(state, phase=DRAINING, message=GAVE_UP, stop_time=now)
+        return replace(state, phase=DRAINING, reason=GAVE_UP, message="the drain gave up waiting", stop_time=now)
     found.plan += Plan(due=idle_since + patience)
     return replace(state, idle_since=idle_since)

@@ -12,15 +12,16 @@ from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, POD_BOUND_RESERVAT
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.selectors import untolerated
-from berth.api.times import EPOCH, whole_second
+from berth.api.times import EPOCH, backoff, whole_second
 from berth.drain.nodes import node_of
-from berth.model.lookups import DrainPlan
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import REPLACEMENT_GATED
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.limits import REPLACEMENT_FAILING, holds_a_slot
-from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, job_with_room
-from berth.reserve.holds import digest
+from berth.move.verdict.request import job_name
+from berth.plan.drain_plan import DrainPlan
+from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, preferring
+from berth.workloads.kinds import named_node
 
 CAME_LATE = "it came to the node in spite of the cordon"
 
@@ -29,7 +30,6 @@ _TRANSIENT = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "Reser
 _AFTER_A_RELEASE = ("NoReplacement", "ReplacementElsewhere", "FailedCreateReplacement")
 _MOST_TRANSIENT_TRIES = 5
 _FIRST_PAUSE, _FIRST_LONG_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=10), timedelta(minutes=10)
-_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,7 @@ def came_late(pod: Pod, state: NodeState) -> bool:
 
 
 def _passes_cordons(pod: Pod, snapshot: Snapshot) -> bool:
-    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
-    bypasses = not pod.hold_role and (controller is None or controller.spec.template.spec.node_name)
+    bypasses = not pod.hold_role and (snapshot.controller_of(pod) is None or named_node(pod, snapshot))
     return bool(bypasses) or not untolerated([CORDON], pod.spec.tolerations)
 
 
@@ -95,12 +94,12 @@ def _by_end(job: PodMigrationJob) -> tuple[bool, datetime, bool, datetime]:
     return end is None, end or EPOCH, job.move.evict_time is not None, job.move.start_time or EPOCH
 
 
-def makes_headway(job: PodMigrationJob, now: datetime | None = None) -> bool:
+def makes_headway(job: PodMigrationJob, now: datetime) -> bool:
     """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
     refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
     failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
     gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
-    idle = now is not None and not job.has_disturbed and not holds_a_slot(job, now)
+    idle = not job.has_disturbed and not holds_a_slot(job, now)
     return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)
 
 
@@ -120,7 +119,7 @@ class MoveOrder:
     def _is_ahead(self, earlier: str, uid: str) -> bool:
         if (job := self.moving.get(earlier)) is None:
             return earlier in self.to_come
-        has_its_room = uid in self.drain_plan.without_room and job.move.intent_time
+        has_its_room = self.drain_plan.lacks_only_room(uid) and job.move.intent_time
         return not job.under_way or (makes_headway(job, self.now) and not has_its_room)
 
 
@@ -135,29 +134,20 @@ def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
     last = tries[-1]
     if last.status.phase == ABORTED or last.status.completion_time is None:
         return None
-    pause = (_FIRST_PAUSE if failed_transiently(tries) else _FIRST_LONG_PAUSE) * (1 << min(len(tries) - 1, 10))
-    return last.status.completion_time + min(pause, _LONGEST_PAUSE)
+    first = _FIRST_PAUSE if failed_transiently(tries) else _FIRST_LONG_PAUSE
+    return last.status.completion_time + backoff(len(tries), first, _LONGEST_PAUSE)
 
 
 def job_for_item(
-    item: Item,
-    drain: NodeDrain,
-    options: DrainOptions,
-    drain_plan: DrainPlan,
-    tries: Sequence[PodMigrationJob],
-    note: str,
+    item: Item, drain: NodeDrain, options: DrainOptions, plan: DrainPlan, tries: Sequence[PodMigrationJob], note: str
 ) -> Json:
-    """Its name follows from what exists, so that a write whose reply was lost makes no second job."""
-    pod, rather = item.pod, drain_plan.destinations.get(item.pod.uid, "")
-    manifest = item.job if item.job and not rather else job_with_room(item, options, rather)
-    stem = f"{keys.FROM_DRAIN}-{pod.name[:_LONGEST_NAME].rstrip('.-')}"
-    names = (f"{stem}-{digest(f'{drain.uid} {pod.uid} {n}'.encode())[:8]}" for n in range(len(tries) + 1))
+    pod, move, request = item.pod, plan.moves.get(item.pod.uid), item.request
+    if request is None or (move and move.destination and plan.tight):
+        request = preferring(move.destination if move and plan.tight else "", item, options)
+    names = (job_name(keys.FROM_DRAIN, pod, f"{drain.uid} {pod.uid} {n}") for n in range(len(tries) + 1))
     notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
-    if not tries and keys.PLANNED_NODE not in manifest["metadata"]["annotations"]:
-        notes[keys.PLANNED_NODE] = drain_plan.estimates.get(pod.uid, "")
-    metadata = {
-        "name": next(name for name in names if name not in {job.name for job in tries}),
-        "labels": manifest["metadata"]["labels"] | {keys.DRAIN_UID: drain.uid},
-        "annotations": manifest["metadata"]["annotations"] | {key: text for key, text in notes.items() if text},
-    }
-    return manifest | {"metadata": metadata}
+    notes[keys.PLANNED_NODE] = move.destination if move and not tries and not move.verdict.spare else ""
+    request = replace(request, annotations=notes | dict(request.annotations))
+    manifest = request.manifest(pod, next(name for name in names if name not in {job.name for job in tries}))
+    manifest["metadata"]["labels"][keys.DRAIN_UID] = drain.uid
+    return manifest

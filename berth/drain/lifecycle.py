@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.api import keys, outcome
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.drain import DRAINED, DRAINING, INTENDED, DrainStatus, NodeDrain, NodeState, Record
+from berth.api.drain import DRAINED, DRAINING, INTENDED, NEEDS_CONSENT, DrainStatus, NodeDrain, NodeState, Record
 from berth.api.job import FAILED, PENDING, RUNNING
 from berth.api.meta import Metadata
 from berth.api.outcome import Outcome
@@ -37,13 +37,13 @@ from berth.drain.status import (
     status_events,
     with_rows,
 )
-from berth.drain.stopping import NOT_STARTED, WAITED_IN_VAIN, deadline, is_closing, reason_to_stop, refused_cordon
+from berth.drain.stopping import WAITED_IN_VAIN, deadline, is_closing, reason_to_stop, refused_cordon
 from berth.model import wakeups
-from berth.model.lookups import WRITE_REFUSED, DrainPlan, Preview
+from berth.model.lookups import WRITE_REFUSED
 from berth.model.plan import Action, Patch, Plan, RecordEvent, independently, locking, write_status
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
-from berth.plan.drain_plan import course_for
+from berth.plan.drain_plan import DrainPlan, plan_nodes
 from berth.plan.drain_pods import Treatment, in_queue_order, items_on
 from berth.reserve.lifecycle import plan_collection
 from berth.reserve.standin import gets_no_gate
@@ -59,7 +59,7 @@ class Step(NamedTuple):
 
 
 def plan_drain(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
-    drain = snapshot[NodeDrain].get(name) if snapshot.has(NodeDrain) else None
+    drain = snapshot[NodeDrain].get(name)
     if drain is None:
         return Plan()
     held = keys.DRAIN_FINALIZER in drain.metadata.finalizers
@@ -108,7 +108,8 @@ def next_step(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Confi
     if drain.ended:
         return Step(after_the_end(drain, status, snapshot, now), cordoning)
     paused = drain.spec.paused or snapshot.paused
-    status = _stopped_if_need_be(drain, _with_clock(status, now, runs=not paused), snapshot, now, config)
+    status = replace(status, record=status.record.running(not paused, now))
+    status = _stopped_if_need_be(drain, status, snapshot, now, config)
     opening = opening_of(drain.spec.window, now)
     if not status.record.stop_cause and not paused:
         status = _with_nodes_started(drain, status, snapshot, now, window_is_open=opening <= now)
@@ -133,23 +134,18 @@ def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> Step:
         why = f"there is no node {missing}" if missing else "the nodeSelector matches no node"
         return Step(ended_unstarted(status, "NoNodes", why, now), Plan())
     newest = max(node.created for node in filter(None, map(snapshot.nodes.get, names)))
-    status, states = replace(status, record=Record(newest)), [NodeState(name, PENDING) for name in names]
+    status, states = (
+        replace(status, record=Record(clock_since=now, newest_node=newest)),
+        [NodeState(name, PENDING) for name in names],
+    )
     # All at once, so that none of them is a destination.
     states = states if drain.rolls else [with_cordon(drain, state, snapshot) for state in states]
     status = replace(status, phase=RUNNING, start_time=now, nodes=tuple(states), nodes_drained=f"0/{len(states)}")
     warning = leaves_no_node(drain.spec, snapshot.nodes)
     return Step(
-        _with_clock(status, now, runs=True),
+        status,
         Plan([RecordEvent(drain, "AllNodesSelected", warning, True)] if warning else []),
     )
-
-
-def _with_clock(status: DrainStatus, now: datetime, *, runs: bool) -> DrainStatus:
-    record = status.record
-    if runs or record.clock_since is None:
-        return replace(status, record=replace(record, clock_since=record.clock_since or (now if runs else None)))
-    used = round(record.seconds_used + (now - record.clock_since).total_seconds(), 3)
-    return replace(status, record=replace(record, clock_since=None, seconds_used=used))
 
 
 def _stopped_if_need_be(
@@ -160,7 +156,10 @@ def _stopped_if_need_be(
     stop = reason_to_stop(drain, now) or _obstruction(drain, status, snapshot, now, config)
     if not stop:
         return status
-    nodes = (replace(s, stop_time=now, message=stop[1]) if s.working and not s.stop_time else s for s in status.nodes)
+    nodes = (
+        replace(s, stop_time=now, reason=stop[0], message=stop[1]) if s.working and not s.stop_time else s
+        for s in status.nodes
+    )
     return replace(status, nodes=tuple(nodes), record=replace(status.record, stop_reason=stop[0], stop_cause=stop[1]))
 
 
@@ -172,7 +171,9 @@ def _obstruction(
     if all(state.phase == PENDING and state.cordon != INTENDED for state in status.nodes):
         rows = _unreached(drain, status.nodes, "", snapshot, config)
         return (
-            ("NeedsConsent", NOT_STARTED) if any(row.result == outcome.STAYED and row.reason for row in rows) else None
+            (NEEDS_CONSENT, "the drain did not start")
+            if any(row.result == outcome.STAYED and row.reason for row in rows)
+            else None
         )
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     if failed and drain.rolls and not any(state.working for state in status.nodes):
@@ -269,7 +270,7 @@ def drain_plan_of(drain: NodeDrain, snapshot: Snapshot) -> DrainPlan:
 
 
 def needs_a_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> bool:
-    return not _occasions(drain, snapshot, now) <= drain_plan_of(drain, snapshot).occasions
+    return not _occasions(drain, snapshot, now) <= drain_plan_of(drain, snapshot).made_for
 
 
 def emptying(drain: NodeDrain) -> list[str]:
@@ -278,22 +279,8 @@ def emptying(drain: NodeDrain) -> list[str]:
 
 def make_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainPlan:
     waiting = [state.name for state in drain.status.nodes if state.phase == PENDING and state.cordon]
-    course = course_for(emptying(drain), snapshot, options_of(drain, snapshot), config, now, waiting)
-    return DrainPlan(
-        Metadata(drain.name, uid=drain.uid),
-        _occasions(drain, snapshot, now),
-        course.destinations,
-        course.after,
-        course.without_room,
-        {uid: verdict.mode for uid, verdict in course.verdicts.items()},
-        {uid: obstacle.message for uid, verdict in course.verdicts.items() if (obstacle := verdict.obstacle)},
-        {
-            uid: verdict.destination
-            for uid, verdict in course.verdicts.items()
-            if not (verdict.obstacle or verdict.spare)
-        },
-        {preview.uid: preview for preview in snapshot[Preview] if preview.uid in course.verdicts},
-    )
+    plan = plan_nodes(emptying(drain), snapshot, options_of(drain, snapshot), config, now, waiting)
+    return replace(plan, metadata=Metadata(drain.name, uid=drain.uid), made_for=_occasions(drain, snapshot, now))
 
 
 def _occasions(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset[str]:
@@ -302,7 +289,7 @@ def _occasions(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset
     def occasion(state: NodeState) -> str:
         if state.stop_time is None:
             return f"{state.name} started at {state.start_time}"
-        in_vain = state.message in WAITED_IN_VAIN and is_closing(drain, state, snapshot, now)
+        in_vain = state.reason in WAITED_IN_VAIN and is_closing(drain, state, snapshot, now)
         return f"{state.name} stopped at {state.stop_time}" if in_vain else ""
 
     if any(state.cordon == INTENDED for state in drain.status.nodes):

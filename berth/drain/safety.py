@@ -12,25 +12,24 @@ from berth.api.meta import Condition, find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.storage import PersistentVolumeClaim, VolumeAttachment
 from berth.api.times import format_time, whole_second
+from berth.api.workloads import workload_kind
 from berth.drain.nodes import has_rebooted, node_of
 from berth.model import wakeups
 from berth.model.plan import Plan, SetConditions, annotate, independently, with_condition
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.move.steps.replacing import SERVICE_DOWN, empty_service, serving_since
 from berth.plan.drain_pods import DrainOptions, Treatment, items_on
 from berth.reserve.offers import succeeds
-from berth.workloads.kinds import makes_no_more_pods
+from berth.workloads.kinds import behavior_of, makes_no_more_pods
 from berth.workloads.pods import available_from, controllers_in, endpoint_waits, is_available, pods_in, workload_of
 
 PODS_REMAIN = "PodsRemain"
-NO_REPLACEMENT = "the replacement of pod"
 
-_NOT_REPLACED = ("", "DaemonSet", "Node")
 # Of a controller that Berth does not know, only time can tell that it makes no replacement.
 _FOR_A_STRANGE_CONTROLLER = timedelta(seconds=30)
 
-_SIGNATURE = "NodeDrain "  # Other tools may write conditions of the same types.
+_SIGNATURE = f"{NodeDrain.__name__} "  # A stored mark: other tools may write conditions of the same types.
 
 
 def pod_left_on(node: str, drain: NodeDrain, snapshot: Snapshot, *, selected: bool) -> str:
@@ -71,7 +70,7 @@ def attached_to(node: Node, snapshot: Snapshot) -> list[str]:
 def left_its_replacement(job: PodMigrationJob) -> bool:
     """Whether the job has ended with its pod gone, and without having seen the replacement available."""
     followed = job.status.phase == SUCCEEDED and job.move.mode != EVICT_DIRECTLY
-    replaced = job.move.controller.kind not in _NOT_REPLACED and not job.move.unready
+    replaced = behavior_of(job.move.controller).replaces_elsewhere and not job.move.unready
     return bool(job.status.completion_time and job.move.evict_time and replaced and not followed)
 
 
@@ -79,7 +78,7 @@ def await_replacement(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -
     """For such a job: whether one is still to come, and the note of when its workload served again."""
     move = job.move
     departure = Departure(move.pod.key, move.workload, move.evict_time or now)
-    waits, plan = _await(departure, lambda pod: succeeds(pod, job, snapshot), snapshot, now)
+    waits, plan = _await(departure, lambda pod: succeeds(pod, job.purpose, snapshot), snapshot, now)
     if job.status.reason == SERVICE_DOWN:
         plan += Plan(waits=[*endpoint_waits(move.pod.namespace), wakeups.on(Service)])
     if move.down_since and keys.SERVED_AGAIN_AT not in job.annotations and (since := serving_since(job, snapshot, now)):
@@ -96,14 +95,14 @@ def service_still_down(job: PodMigrationJob, snapshot: Snapshot) -> Service | No
 def departure_of(pod: Pod, snapshot: Snapshot) -> Departure | None:
     """If it is stopping, and its workload will miss it."""
     served = find_condition(pod.status.conditions, "Ready").status == "True"
-    missed = pod.terminating and served and pod.controller and pod.controller.kind not in _NOT_REPLACED
+    missed = pod.terminating and served and behavior_of(pod.controller).replaces_elsewhere
     return Departure(pod.key, workload_of(pod, snapshot), pod.deleted_at) if missed else None
 
 
 def departure_in(job: PodMigrationJob) -> Departure | None:
     """If its pod went before the job could move it."""
     move = job.move
-    missed = job.status.reason == "MissingPod" and move.controller.kind not in _NOT_REPLACED and not move.unready
+    missed = job.status.reason == "MissingPod" and behavior_of(move.controller).replaces_elsewhere and not move.unready
     return Departure(move.pod.key, move.workload, move.start_time) if missed and move.start_time else None
 
 
@@ -142,7 +141,7 @@ def berths_conditions(node: Node) -> list[Condition]:
 
 def plan_node_conditions(name: str, snapshot: Snapshot, now: datetime) -> Plan:
     node = snapshot.nodes.get(name)
-    if node is None or not snapshot.has(NodeDrain):
+    if node is None:
         return Plan()
     covering = [drain for drain in snapshot.drains_cordoning(name) if _covers(drain, node, snapshot)]
     if not covering:

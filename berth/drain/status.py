@@ -8,18 +8,19 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from berth.api import keys, outcome
-from berth.api.drain import DRAINED, HANDED_BACK, SETTLING, DrainStatus, NodeDrain, NodeState
+from berth.api.drain import DRAINED, GAVE_UP, HANDED_BACK, NEEDS_CONSENT, SETTLING, DrainStatus, NodeDrain, NodeState
 from berth.api.job import ABORTED, CHECKED, EVICT_DIRECTLY, FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.times import FAR_FUTURE, whole_second
 from berth.drain.jobs import NodePods
 from berth.drain.nodes import opening_of
 from berth.drain.safety import left_its_replacement, relapse_of
-from berth.drain.stopping import GAVE_UP, NOT_STARTED, WAITED_IN_VAIN
-from berth.model.lookups import WRITE_REFUSED, DrainPlan
+from berth.drain.stopping import WAITED_IN_VAIN
+from berth.model.lookups import WRITE_REFUSED
 from berth.model.plan import RecordEvent, with_condition
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import SERVICE_DOWN
+from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import Treatment
 
 _MOST_NAMED = 10
@@ -92,8 +93,9 @@ def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now:
         return after_the_end(drain, replace(status, phase=SUCCEEDED), snapshot, now)
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]
-    if record.stop_cause == NOT_STARTED and (first := next((row for row in rows if row.reason != NOT_STARTED), None)):
-        message = f"{NOT_STARTED}, because of pod {first.key}: {first.reason}"
+    first = next((row for row in rows if row.reason != record.stop_cause), None)
+    if record.stop_reason == NEEDS_CONSENT and first:
+        message = f"{record.stop_cause}, because of pod {first.key}: {first.reason}"
     else:
         message = f"node {failed.name} is not drained: {failed.message}" if failed else record.stop_cause
         count = sum(status.counts.get(result, 0) for result in outcome.SHORTFALLS)
@@ -131,7 +133,7 @@ def status_events(drain: NodeDrain, status: DrainStatus) -> Iterator[RecordEvent
 
 
 def _saying(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:
-    message = message if message.startswith("spec") else message[:1].upper() + message[1:]
+    message = message if reason == "Invalid" else message[:1].upper() + message[1:]
     conditions = with_condition(status.conditions, DRAINED, reason == "DrainCompleted", reason, message, now)
     return replace(status, conditions=conditions, message=message)
 
@@ -189,12 +191,12 @@ def rows_on(
     rows = []
     for uid, job in sorted(node_pods.jobs.items(), key=lambda entry: entry[1].move.start_time or FAR_FUTURE):
         row = of_job(job, state.name)
-        row.mode = row.mode or drain_plan.modes.get(uid, "")
+        row.mode = row.mode or drain_plan.mode_of(uid)
         if uid in reasons and job.move.evict_time:
             row.result, row.reason = outcome.UNFINISHED, reasons[uid]
         elif uid in reasons:
             row.result = outcome.STAYED if final else outcome.UNFINISHED
-            row.reason = _why_it_stayed(state, drain_plan.obstacles.get(uid, ""), job) if final else reasons[uid]
+            row.reason = _why_it_stayed(state, drain_plan.obstacle_to(uid), job) if final else reasons[uid]
         elif row.result == outcome.STAYED:
             row.result, row.reason = outcome.STOPPED, "it was removed by somebody else"
         rows.append(row)
@@ -204,9 +206,9 @@ def rows_on(
             rows += [] if state.reopened else [Outcome.of(pod.reference, state.name, outcome.IGNORED, item.why)]
             continue
         if final and why == WAITS_ITS_TURN:
-            why = (state.message in WAITED_IN_VAIN and drain_plan.obstacles.get(pod.uid)) or state.message
+            why = (state.reason in WAITED_IN_VAIN and drain_plan.obstacle_to(pod.uid)) or state.message
         rows.append(Outcome.of(pod.reference, state.name, outcome.STAYED if final else outcome.UNFINISHED, why))
-        rows[-1].mode = drain_plan.modes.get(pod.uid, "")
+        rows[-1].mode = drain_plan.mode_of(pod.uid)
     listed = {row.key for row in rows}
     return rows + [row for row in state.leaving if row.key not in listed]
 
@@ -224,14 +226,13 @@ def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
 
 def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str:
     """The drain's own end is the reason, unless that only ended the wait for an obstacle."""
-    message = job.status.message
-    if job.status.phase != ABORTED or state.message not in message:
-        return message
-    last_words = message.partition("; last: ")[2] if job.move.start_time else ""
-    if obstacle and state.message in WAITED_IN_VAIN:
+    if job.status.phase != ABORTED or job.move.aborted_because != state.message:
+        return job.status.message
+    last_words = job.move.last_message if job.move.start_time else ""
+    if obstacle and state.reason in WAITED_IN_VAIN:
         return obstacle
     return (
         f"{state.message}; last: {last_words}"
-        if last_words and state.message != GAVE_UP
+        if last_words and state.reason != GAVE_UP
         else last_words or state.message
     )

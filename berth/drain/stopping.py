@@ -4,14 +4,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from berth.api import keys
-from berth.api.drain import INTENDED, NodeDrain, NodeState, duration_in
-from berth.api.job import ABORTED, PodMigrationJob
+from berth.api.drain import GAVE_UP, INTENDED, TIMED_OUT, NodeDrain, NodeState, duration_in
+from berth.api.job import ABORTED, PodMigrationJob, aborting
 from berth.model.plan import Action, Patch, independently
 from berth.model.snapshot import Snapshot
 
-GAVE_UP = "the drain gave up waiting"
-TIMED_OUT = "the drain timed out"
-NOT_STARTED = "the drain did not start"
 WAITED_IN_VAIN = (GAVE_UP, TIMED_OUT)
 """For these, a pod's own obstacle is the better reason."""
 
@@ -25,14 +22,11 @@ def reason_to_stop(drain: NodeDrain, now: datetime) -> tuple[str, str] | None:
         return ABORTED, drain.aborted_because
     if drain.problem:
         return "Invalid", drain.problem
-    return ("Timeout", TIMED_OUT) if (due := deadline(drain)) and now >= due else None
+    return (TIMED_OUT, "the drain timed out") if (due := deadline(drain)) and now >= due else None
 
 
 def deadline(drain: NodeDrain) -> datetime | None:
-    timeout, record = duration_in(drain.spec.timeout), drain.status.record
-    if not timeout or record.clock_since is None:
-        return None
-    return record.clock_since + timeout - timedelta(seconds=record.seconds_used)
+    return drain.status.record.reaches(duration_in(drain.spec.timeout))
 
 
 class Refusal(NamedTuple):
@@ -62,10 +56,8 @@ def open_moves(drain: NodeDrain, node: str, snapshot: Snapshot) -> list[PodMigra
 
 
 def aborts(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> list[Action]:
-    changes = {"spec": {"abort": True}, "metadata": {"annotations": {keys.ABORTED_BECAUSE: state.message}}}
-    return independently(
-        *(Patch(job, changes) for job in open_moves(drain, state.name, snapshot) if not job.spec.abort)
-    )
+    jobs = (job for job in open_moves(drain, state.name, snapshot) if not job.spec.abort)
+    return independently(*(Patch(job, aborting(state.message)) for job in jobs))
 
 
 def is_closing(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime) -> bool:

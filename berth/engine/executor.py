@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
-from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.eviction import EvictionOutcome, EvictionPolicy, EvictionResult
 from berth.api.job import PodMigrationJob
@@ -15,19 +15,15 @@ from berth.api.meta import Json, Object, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.engine import metrics
-from berth.engine.evictor import Evictor
+from berth.engine.evictor import evict
 from berth.engine.leases import NodeLeases
 from berth.engine.locks import Locks
-from berth.engine.previews import has_a_preview, preview
 from berth.kube.cache import Behind, Cache, version_of
 from berth.kube.client import Client
 from berth.kube.errors import Altered, ApiError, ClusterError, Conflict, NotFound
 from berth.kube.events import Recorder
 from berth.model import plan
-from berth.model.lookups import Preview
-from berth.model.plan import Action
-from berth.move.preflight import doubt_about
-from berth.move.steps.evicting import Evict, Verify, after_attempt
+from berth.model.plan import Action, Evict, Verify
 
 _WATCH_PATIENCE_SECONDS = 2
 
@@ -47,21 +43,26 @@ def is_outdated(error: ClusterError, *, creating: bool = False) -> bool:
 
 class Executor:
     def __init__(
-        self, client: Client, cache: Cache, recorder: Recorder, leading: Callable[[], bool], config: Config
+        self,
+        client: Client,
+        cache: Cache,
+        recorder: Recorder,
+        leading: Callable[[], bool] = lambda: True,
+        verify: Callable[[Any, Client, Cache], str] = lambda *_: "nothing can check that here",
     ) -> None:
+        """`verify` carries out a `Verify`, and returns the cause for doubt, if any."""
         self._client = client
         self._cache = cache
-        self._recorder = recorder
         self._leading = leading
-        self._config = config
-        self._evictor = Evictor(client, recorder)
+        self._doubt_about = verify
+        self.recorder = recorder
         self.locks = Locks()
         self.leases = NodeLeases(client, cache)
 
     @classmethod
     def for_command(cls, client: Client, name: str) -> "Executor":
         """For one that reads the cluster itself, and acts whether or not there is a leader."""
-        return cls(client, Cache(client, ()), Recorder(client, name), lambda: True, Config())
+        return cls(client, Cache(client, ()), Recorder(client, name))
 
     def apply(self, actions: Sequence[Action], versions: dict[str, str] | None = None) -> None:
         versions = {} if versions is None else versions
@@ -81,27 +82,15 @@ class Executor:
                 self._report(action.if_refused(str(error)), versions)
             raise
 
-    def announce(self, event: plan.RecordEvent) -> None:
-        self._recorder.record(event.subject, event.reason, event.message, warning=event.warning)
-
     def _report(self, actions: Sequence[Action], versions: dict[str, str]) -> None:
         """Its own failure must not hide the one that it tells of."""
         with suppress(ClusterError):
             self.apply(actions, versions)
 
     def _verify(self, check: Verify, versions: dict[str, str]) -> None:
-        if doubt := doubt_about(check, self._client, self._config.holds, self._preview_again(check)):
+        if doubt := self._doubt_about(check, self._client, self._cache):
             self._report(check.otherwise(doubt), versions)
             raise PutOff(doubt)
-
-    def _preview_again(self, check: Verify) -> Preview | None:
-        if check.pod is None or not has_a_preview(check.pod):
-            return None
-        fresh = preview(self._client, check.pod, check.job_uid, check.reservation.uid)
-        self._cache.note(fresh)
-        if not check.agrees_with(fresh):
-            raise Behind(f"the replacement of pod {check.pod.key} is no longer what it was")
-        return fresh
 
     def _do(self, action: Action, versions: dict[str, str]) -> None:
         match action:
@@ -128,8 +117,8 @@ class Executor:
 
     def _note(self, action: Action) -> None:
         match action:
-            case plan.RecordEvent():
-                self.announce(action)
+            case plan.RecordEvent(subject, reason, message, warning):
+                self.recorder.record(subject, reason, message, warning=warning)
             case plan.Refresh():
                 pass  # The loop makes these, in its own time.
             case plan.CountHandover(result):
@@ -204,7 +193,7 @@ class Executor:
             raise Behind(f"the Lease of node {target.name} is late")
 
     def _evict(self, action: Evict) -> None:
-        outcome = self._evictor.evict(action.pod, action.options)
+        outcome = evict(action.pod, action.options, self._client, self.recorder)
         if outcome.result is EvictionResult.EVICTED and self._is_still_there(action):
             outcome = EvictionOutcome(
                 EvictionResult.ERROR, f"Pod {action.pod.key} stays: {Altered('its eviction to a dry run')}"
@@ -212,19 +201,18 @@ class Executor:
         if outcome.pod_is_leaving:
             return
         with self._cache.reading() as snapshot:
-            job = snapshot.jobs.get(action.job.key)
-        if job and job.uid == action.job.uid:
-            self._report(after_attempt(job, outcome, datetime.now(UTC), action.budget).actions, {})
+            report = action.if_refused(outcome, snapshot, datetime.now(UTC))
+        self._report(report, {})
         error = (ClusterError if outcome.result in (EvictionResult.ERROR, EvictionResult.THROTTLED) else PutOff)(
             outcome.message
         )
         error.retry_after = outcome.retry_after
-        if action.budget is None or not isinstance(error, PutOff):  # Otherwise the rule waits for the budget itself.
+        if not (action.refusal_expected and isinstance(error, PutOff)):
             raise error
 
     def _is_still_there(self, action: Evict) -> bool:
         """Asked only if an earlier attempt has not removed it either."""
-        if not action.job.move.attempts or action.options.policy is EvictionPolicy.SOFT_EVICTION:
+        if not action.is_retry or action.options.policy is EvictionPolicy.SOFT_EVICTION:
             return False
         pod = self._client.get(Pod, action.pod.key)
         return pod is not None and pod.uid == action.pod.uid and not pod.terminating

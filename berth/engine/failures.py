@@ -12,15 +12,15 @@ from typing import NamedTuple
 import msgspec
 
 from berth.api.meta import Metadata, Object
+from berth.api.times import backoff
 from berth.engine import metrics
 from berth.engine.executor import Executor, PutOff, is_outdated
 from berth.kube.cache import Cache
 from berth.kube.errors import ClusterError
 from berth.model import plan
 from berth.model.lookups import CREATE, WRITE_REFUSED, WriteFailure
-from berth.model.plan import Action, LiftGate, RecordEvent, without_figures
-from berth.move.failures import waiting_for
-from berth.move.steps.evicting import Evict, Verify
+from berth.model.plan import Action, Evict, LiftGate, RecordEvent, Verify, without_figures
+from berth.model.snapshot import Snapshot
 
 _FIRST_PAUSE = 0.1
 _LONGEST_EARLY_PAUSE = 2.0
@@ -32,6 +32,9 @@ _LOSES_ITS_PLACE_AFTER = 1.5 * _TURN_SECONDS
 _FORGOTTEN_AFTER = 3 * _TURN_SECONDS
 
 log = logging.getLogger(__name__)
+
+WaitingFor = Callable[[Object, Snapshot], Sequence[Object]]
+"""The objects that cannot go on until a write to this one succeeds."""
 
 _MOST_GISTS = 64
 _REMIND_AFTER = timedelta(minutes=30)  # Events are kept for an hour.
@@ -80,9 +83,9 @@ def write_in(action: plan.Action) -> Write | None:
         case plan.LiftGate(pod):
             return Write("lift the gate of", pod, independent=True)
         case Evict():
-            return Write("evict", action.pod)
+            return Write("evict", action.pod, independent=action.independent)
         case Verify():
-            return Write("verify", action.reservation)
+            return Write("verify", action.target)
     return None
 
 
@@ -134,8 +137,8 @@ class Backoff:
         with self._lock:
             now = self._clock()
             record = self._records(sort).setdefault(attempt, _Record(now))
-            pause = min(_FIRST_PAUSE * 3 ** min(record.failures, 9), _LONGEST_EARLY_PAUSE)
             record.failures += 1
+            pause = backoff(record.failures, _FIRST_PAUSE, _LONGEST_EARLY_PAUSE, factor=3)
             record.culprit = culprit
             record.tried_at = record.asked_at = now
             record.not_before = now + max(pause, at_least)
@@ -167,7 +170,8 @@ class _Failing:
 class Retrier:
     """Those of one controller. A key is with one worker at a time."""
 
-    def __init__(self, controller: str, cache: Cache, executor: Executor) -> None:
+    def __init__(self, controller: str, cache: Cache, executor: Executor, waiting_for: WaitingFor) -> None:
+        self._waiting_for = waiting_for
         self._controller = controller
         self._cache = cache
         self._executor = executor
@@ -246,15 +250,15 @@ class Retrier:
 
     def _tell(self, name: str, write: Write, failing: _Failing, cause: str, now: datetime) -> None:
         with self._cache.reading() as snapshot:
-            waiting = waiting_for(write.target, snapshot)
+            waiting = self._waiting_for(write.target, snapshot)
         identity, before = Metadata(name, creation_timestamp=failing.since), failing.told
-        failing.told = WriteFailure(identity, str(write), cause, tuple(each.uid for each in waiting))
+        failing.told = WriteFailure(identity, write.verb, str(write), cause, tuple(each.uid for each in waiting))
         self._cache.note(failing.told)
         is_news = before is None or without_figures(before.cause) != without_figures(cause)
         if is_news or now >= (failing.told_at or now) + _REMIND_AFTER:
             failing.told_at = now
             for each in waiting:
-                self._executor.announce(RecordEvent(each, WRITE_REFUSED, failing.told.message, warning=True))
+                self._executor.recorder.record(each, WRITE_REFUSED, failing.told.message, warning=True)
 
     def _keep_only(self, key: str, identities: set[str]) -> None:
         """The pacing remembers for a while longer, since a rule may have a pause of its own between two tries."""

@@ -11,20 +11,23 @@ from functools import lru_cache, partial
 from typing import Any
 
 from berth.api.meta import Object
+from berth.api.times import backoff
 from berth.engine import metrics
 from berth.engine.executor import Executor, is_outdated
-from berth.engine.failures import Retrier
+from berth.engine.failures import Retrier, WaitingFor
 from berth.engine.queue import Waiters, WorkQueue
 from berth.kube.cache import Cache
 from berth.kube.errors import ClusterError
 from berth.model.plan import REFRESH_EVERY, Action, Plan, Refresh
 from berth.model.snapshot import Snapshot
-from berth.model.wakeups import Change, Topic
+from berth.model.wakeups import Change, Topic, topics
 
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 10
+RESYNC_SECONDS = 300
+"""A key whose object is still there gets a pass at least this often, in case its rule has missed a change."""
 _STALL_SECONDS = 0.5
 _MOST_SPARE_THREADS = 16
 _wakeups = lru_cache(maxsize=None)(metrics.WAKEUPS.labels)  # Looked up by every loop, for every event.
@@ -39,8 +42,8 @@ class Controller:
     keys: Callable[[Change], Iterable[str]]
     """The keys that a change concerns directly. What else wakes a key, its last plan says."""
     workers: int = 1
-    double_check: Callable[[str, Cache], None] = lambda *_: None
-    """Reads afresh whatever it would be dangerous to have wrong."""
+    look_up: Callable[[str, Cache], None] = lambda *_: None
+    """Runs before the rule, outside the cache's lock: the requests and searches whose results the rule reads."""
     kind: type[Object] | None = None
     """That of the objects that its keys name, which are told if no plan can be made."""
     rest: float = 0
@@ -52,13 +55,13 @@ class _NotItsTurn(Exception):
 
 
 class Loop:
-    def __init__(self, controller: Controller, cache: Cache, executor: Executor) -> None:
+    def __init__(self, controller: Controller, cache: Cache, executor: Executor, waiting_for: WaitingFor) -> None:
         self._controller = controller
         self._cache = cache
         self._executor = executor
         self._queue = WorkQueue()
         self._waiters = Waiters()
-        self._retrier = Retrier(controller.name, cache, executor)
+        self._retrier = Retrier(controller.name, cache, executor, waiting_for)
         self._failures: dict[str, int] = {}
         self._refreshed_until: dict[str, float] = {}
         self._held_locks: dict[str, frozenset[str]] = {}
@@ -132,10 +135,11 @@ class Loop:
             raise _NotItsTurn
         waiting = False
         try:
-            controller.double_check(key, self._cache)
+            controller.look_up(key, self._cache)
             with self._cache.reading() as snapshot:
                 plan = controller.plan(key, snapshot, now := datetime.now(UTC))
                 self._waiters.replace(key, plan.waits)
+                resync_in = RESYNC_SECONDS if plan.waits or self._is_alive(key, snapshot) else None
                 waiting = bool(plan.actions and plan.locks) and not locks.take(who, plan.locks, wake)
             self._held_locks.pop(key, None)
             if plan.locks and (plan.waits or waiting):
@@ -147,10 +151,14 @@ class Loop:
             metrics.RECONCILES.labels(controller.name, "error" if retry_in else "done").inc()
             # What is overdue stays so until the write goes through.
             due = plan.due if plan.due and (plan.due > now or not retry_in) else None
-            moments = (retry_in, refresh_in, (due - datetime.now(UTC)).total_seconds() if due else None)
+            moments = (retry_in, refresh_in, resync_in, (due - datetime.now(UTC)).total_seconds() if due else None)
             return min((seconds for seconds in moments if seconds is not None), default=None)
         finally:
             locks.leave(who, stays_in_line=waiting)
+
+    def _is_alive(self, key: str, snapshot: Snapshot) -> bool:
+        subject = snapshot[self._controller.kind].get(key) if self._controller.kind else None
+        return subject is not None and key in self._controller.keys(Change(None, subject))
 
     def _refresh(self, key: str, actions: Sequence[Action]) -> float | None:
         """Brings figures up to date, unless that was done lately. Then it returns the seconds to wait."""
@@ -172,7 +180,7 @@ class Loop:
     def _retry(self, key: str, result: str) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         metrics.RECONCILES.labels(self._controller.name, result).inc()
-        pause = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS)
+        pause = backoff(failures, _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS)
         self._queue.done(key, pause, backing_off=result == "error")
 
 
@@ -186,3 +194,14 @@ def each(kind: type[Object], concerns: Callable[[Any], object] = lambda _: True)
 def all_at_once(*kinds: type[Object]) -> Keys:
     """One key for everything."""
     return lambda change: ["all"] if change.kind in kinds else []
+
+
+def subscribe(loops: Sequence[Loop], cache: Cache) -> None:
+    """Has the loops hear of every change, and first of all that is there."""
+
+    def dispatch(change: Change) -> None:
+        touched = topics(change)
+        for loop in loops:
+            loop.notice(change, touched)
+
+    cache.subscribe(dispatch)

@@ -1,6 +1,6 @@
 """The one answer to "does this pod fit there?"."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,10 +11,11 @@ from berth.api.resources import Room, format_quantity, slots
 from berth.api.selectors import NodeSelector, untolerated
 from berth.fit.assumptions import Assuming, Restriction
 from berth.fit.drivers import driver_error
-from berth.fit.topology import own_node_rules, selects, topology_restrictions
-from berth.fit.volumes import disk_conflict, inline_disks, needs_a_driver, volume_restrictions
+from berth.fit.topology import own_node_rules, selects, topology_restrictions, topology_waits
+from berth.fit.volumes import disk_conflict, inline_disks, needs_a_driver, volume_restrictions, volume_waits
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
+from berth.model.wakeups import Wait
 
 AS_IT_IS = Assuming()
 _NOTHING = Room()
@@ -32,45 +33,73 @@ class FitChecker:
 
     def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
         floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
-        self._pod = pod
-        ignored, self._dynamic = _unlisted(pod.room, snapshot)
-        self._room = pod.room - Room.of({resource: pod.room[resource] for resource in ignored}) if ignored else pod.room
-        self._snapshot = snapshot
-        self._rules = restrictions(pod, snapshot, assuming)
-        self._assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
+        ignored, self.dynamic = _unlisted(pod.room, snapshot)
+        self.pod, self.snapshot = pod, snapshot
+        self.room = pod.room - Room.of({resource: pod.room[resource] for resource in ignored}) if ignored else pod.room
+        self.rules = restrictions(pod, snapshot, assuming)
+        self.assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
 
     def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
         """`planned` is room on this node that the caller has already counted on."""
-        pod, snapshot, assuming = self._pod, self._snapshot, self._assuming
-        why = self.volumes_aside(node, planned)
-        if why or not pod.spec.volumes:
-            return why
-        if conflict := disk_conflict(pod, assuming.present(snapshot.pods_on(node.name))):
-            return f"pod {conflict[1].key} has its disk {conflict[0].name}"
-        return driver_error(pod, node, snapshot, assuming)
+        return self._first_error(_ALL if self.pod.spec.volumes else _VOLUMES_ASIDE, node, planned)
 
-    def volumes_aside(self, node: Node, planned: Room = _NOTHING) -> str:
-        """Whatever volumes the node has attached, or could provide."""
-        return self.barred_from(node) or self._dynamic or shortage(self._room, node, self._taken_on(node, planned))
+    def volumes_aside(self, node: Node) -> str:
+        return self._first_error(_VOLUMES_ASIDE, node, _NOTHING)
+
+    def barred_from(self, node: Node) -> str:
+        """Why it could not run there, however much room there were."""
+        return self._first_error(_RULE_CHECKS, node, _NOTHING)
 
     @property
     def question(self) -> Hashable:
         """All that `volumes_aside` depends on, besides the node and which of its pods are there."""
-        room, beside, floor = self._room.key, self._assuming.beside.key, self._assuming.rivals_from
-        return room, beside, floor, self._pod.spec.tolerations, self._dynamic, *self._rules
+        room, beside, floor = self.room.key, self.assuming.beside.key, self.assuming.rivals_from
+        return room, beside, floor, self.pod.spec.tolerations, self.dynamic, *self.rules
 
-    def _taken_on(self, node: Node, planned: Room) -> Room:
-        room = taken(node, self._snapshot, self._assuming)
-        return room if planned is _NOTHING else room + planned
-
-    def barred_from(self, node: Node) -> str:
-        """Why it could not run there, however much room there were."""
-        if (taints := node.taints) and (taint := untolerated(taints, self._pod.spec.tolerations)):
-            return f"it does not tolerate the taint {taint}"
-        for rule in self._rules:
-            if not rule.nodes.matches(node.name, node.labels):
-                return rule.reason
+    def _first_error(self, checks: Sequence["Check"], node: Node, planned: Room) -> str:
+        for check in checks:
+            if why := check(self, node, planned):
+                return why
         return ""
+
+
+def _taints(fit: FitChecker, node: Node, _: Room) -> str:
+    taint = (taints := node.taints) and untolerated(taints, fit.pod.spec.tolerations)
+    return f"it does not tolerate the taint {taint}" if taint else ""
+
+
+def _node_rules(fit: FitChecker, node: Node, _: Room) -> str:
+    for rule in fit.rules:
+        if not rule.nodes.matches(node.name, node.labels):
+            return rule.reason
+    return ""
+
+
+def _resources(fit: FitChecker, node: Node, planned: Room) -> str:
+    used = taken(node, fit.snapshot, fit.assuming)
+    return fit.dynamic or shortage(fit.room, node, used if planned is _NOTHING else used + planned)
+
+
+def _disks(fit: FitChecker, node: Node, _: Room) -> str:
+    conflict = disk_conflict(fit.pod, fit.assuming.present(fit.snapshot.pods_on(node.name)))
+    return f"pod {conflict[1].key} has its disk {conflict[0].name}" if conflict else ""
+
+
+def _drivers(fit: FitChecker, node: Node, _: Room) -> str:
+    return driver_error(fit.pod, node, fit.snapshot, fit.assuming)
+
+
+Check = Callable[[FitChecker, Node, Room], str]
+"""As one of the scheduler's filters: why the pod cannot run on the node, or empty."""
+_RULE_CHECKS: list[Check] = [_taints, _node_rules]
+_VOLUMES_ASIDE: list[Check] = [*_RULE_CHECKS, _resources]
+_ALL: list[Check] = [*_VOLUMES_ASIDE, _disks, _drivers]
+
+
+def fit_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
+    """The changes that can alter a check's answer, apart from those to the node and its pods."""
+    yield from volume_waits(pod, snapshot)
+    yield from topology_waits(pod, snapshot)
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import NodeClaim
-from berth.api.job import AUTO, PodMigrationJob
+from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
-from berth.api.schemas.kinds import read_job
 from berth.api.times import format_duration, format_time
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.callers import (
@@ -29,8 +28,8 @@ from berth.move.verdict.callers import (
     waits_for_a_person,
 )
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.request import job_for
-from berth.workloads.protections import belongs_to_its_node
+from berth.move.verdict.request import MoveRequest
+from berth.workloads.kinds import belongs_to_its_node
 
 # Longer than any evicting tool waits between two attempts.
 _RETRY_WINDOW = timedelta(seconds=60)
@@ -186,26 +185,27 @@ def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime,
     pod, (occasion, caps) = attempt.pod, _occasion_of(attempt, snapshot, config)
     # The same for every retry and every replica, so that only one job is made.
     name = next(name for n in range(len(taken) + 1) if (name := f"eviction-{pod.uid}-{n}") not in taken)
-    spec = {
-        "mode": AUTO,
-        "ttl": None if blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
-        "deleteOptions": None
-        if attempt.grace_seconds is None
-        else {"gracePeriodSeconds": max(attempt.grace_seconds, 0)},
-    }
-    annotations = {keys.WAIVE: "localStorage", keys.EVICT_REASON: f"requested by {attempt.user}"}
-    annotations |= {keys.OCCASION: occasion, keys.ASKED_AT: format_time(now)}
-    manifest = job_for(pod, keys.FROM_EVICTION, spec, annotations, name=name)
+    request = MoveRequest(
+        keys.FROM_EVICTION,
+        waived=["localStorage"],
+        ttl="" if blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
+        grace_seconds=attempt.grace_seconds and max(attempt.grace_seconds, 0),
+        annotations={
+            keys.EVICT_REASON: f"requested by {attempt.user}",
+            keys.OCCASION: occasion,
+            keys.ASKED_AT: format_time(now),
+        },
+    )
     exempt = f"Label the pod {keys.INTERCEPT}=false to evict it all the same"
     # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
-    if obstacle := refusal_to_move(read_job(manifest), pod, snapshot, now, config.protections):
+    if obstacle := refusal_to_move(request, pod, snapshot, now, config.protections):
         return _unmoved(pod, snapshot, "Unmovable", obstacle.message, exempt)
     if closed := next((cap for cap in caps if not cap.most), None):
         return _unmoved(pod, snapshot, "Capped", f"interception.{closed.key} is 0", exempt)
     if full := next((cap for cap in caps if cap.is_reached(snapshot, now)), None):
         why = f"interception.{full.key} allows {full.most} at a time, and {full.most} in a minute"
         return Reply(Answer.HOLD_OFF, "Capped", f"Berth cannot move this pod yet: {why}. Try again")
-    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), manifest, capped=bool(caps))
+    return Reply(Answer.HOLD_OFF, "Moving", _moving(name, ""), request.manifest(pod, name), capped=bool(caps))
 
 
 class _Cap(NamedTuple):

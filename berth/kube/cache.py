@@ -12,6 +12,7 @@ import msgspec
 
 from berth.api.core import AutoscalerStatus
 from berth.api.meta import Object, Struct, object_key
+from berth.api.times import backoff
 from berth.kube.client import Client
 from berth.kube.compacting import compact
 from berth.kube.errors import ClusterError, Forbidden, Gone, NotFound, error_from
@@ -98,17 +99,18 @@ class Watch:
             except Exception as error:
                 if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
                     listed, failures = False, failures + 1
-                    self._do_without(sink, error, min(0.1 * 2 ** min(failures, 10), _WATCH_SECONDS))
+                    self._do_without(sink, error, backoff(failures, 0.2, _WATCH_SECONDS))
                     continue
                 self._in_touch = self.relisting = self._in_touch and isinstance(error, Gone)
                 self.connected = False
                 # After anything unforeseen, an event may have been lost.
                 foreseen = isinstance(error, ClusterError)
                 listed = listed and foreseen and not isinstance(error, Gone)
+                hint = "; apply the manifests of this release" * isinstance(error, Forbidden | NotFound)
                 log.warning(
-                    "watch broke", extra={"kind": self.kind.__name__, "error": str(error)}, exc_info=not foreseen
+                    "watch broke", extra={"kind": self.kind.__name__, "error": f"{error}{hint}"}, exc_info=not foreseen
                 )
-                pause = random.uniform(0.5, 1) * min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_SECONDS)
+                pause = random.uniform(0.5, 1) * backoff(failures + 1, 0.1, _LONGEST_PAUSE_SECONDS)
                 time.sleep(max(pause, error.retry_after if isinstance(error, ClusterError) else 0))
                 failures += 1
 

@@ -9,17 +9,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from kubernetes.client import Configuration
 
 from berth.api.meta import Json, Object, Struct
-from berth.kube.credentials import Credentials, Transport, find_credentials
 from berth.kube.errors import Conflict, NotFound, Unreachable, error_from
 from berth.kube.kinds import collection_path, decode, object_path, of_interest, resource_path, type_fields
+
+if TYPE_CHECKING:  # It is slow to load, and offline commands do without it.
+    from kubernetes.client import Configuration
 
 T = TypeVar("T", bound=Object)
 Query = Mapping[str, str | int]
@@ -61,7 +62,9 @@ class Page(Struct, frozen=True):
 
 
 class Client:
-    def __init__(self, configuration: Configuration, agent: str, namespace: str = "") -> None:
+    def __init__(self, configuration: "Configuration", agent: str, namespace: str = "") -> None:
+        from berth.kube.credentials import Transport
+
         self.namespace = namespace or "default"
         """The kubeconfig context's."""
         self.configuration = configuration
@@ -72,12 +75,14 @@ class Client:
 
     @classmethod
     def connect(cls, kubeconfig: Path | None = None, context: str | None = None, *, agent: str = "berth") -> Self:
+        from berth.kube.credentials import find_credentials
+
         configuration, namespace = find_credentials(kubeconfig, context)
         return cls(configuration, agent, namespace)
 
     @property
     def where(self) -> str:
-        context = self.configuration.context if isinstance(self.configuration, Credentials) else ""
+        context = getattr(self.configuration, "context", "")
         return f"{self.configuration.host} (context {context})" if context else self.configuration.host
 
     def retrying(self, times: int) -> Self:

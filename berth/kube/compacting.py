@@ -9,20 +9,11 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from berth.api import keys
 from berth.api.core import NetworkPolicy, Service
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec, Volume
-from berth.api.workloads import (
-    DaemonSet,
-    Deployment,
-    ReplicaSet,
-    ReplicationController,
-    Template,
-    Workload,
-    WorkloadStatus,
-)
+from berth.api.workloads import Template, Workload, WorkloadStatus
 from berth.model.snapshot import Snapshot
 
 T = TypeVar("T", bound=Object)
@@ -57,16 +48,9 @@ def _trimmed(obj: Object) -> Object:
 
 
 def _trimmed_workload(workload: Workload) -> Object:
-    # Most ReplicaSets are history, and have no pods.
-    history = isinstance(workload, ReplicaSet) and workload.spec.replicas == 0 and workload.controller is not None
-    makes_pods = not history and not isinstance(workload, Deployment | DaemonSet)
-    # Any other Deployment's template is in a ReplicaSet that has pods.
-    idle = isinstance(workload, Deployment) and (workload.spec.replicas == 0 or workload.spec.paused)
-    template = _needs_of(workload) if makes_pods or idle else _NO_TEMPLATE
-    # A ReplicaSet that has pods may have to take a released one back.
-    adopts = _may_adopt(workload) or (isinstance(workload, ReplicaSet) and not history)
-    spec = replace(workload.spec, template=template, selector=workload.spec.selector if adopts else None)
-    return replace(_trimmed(workload), spec=spec, status=workload.status if makes_pods else _NO_STATUS)
+    template = _needs_of(workload) if workload.makes_pods or workload.has_the_only_template else _NO_TEMPLATE
+    spec = replace(workload.spec, template=template, selector=workload.spec.selector if workload.may_adopt else None)
+    return replace(_trimmed(workload), spec=spec, status=workload.status if workload.makes_pods else _NO_STATUS)
 
 
 def _trimmed_pod(pod: Pod) -> Pod:
@@ -95,13 +79,6 @@ def _as_its_twin(pod: Pod, sibling: Pod) -> Pod | None:
         ),
     )
     return twin if twin == pod else None
-
-
-def _may_adopt(workload: Workload) -> bool:
-    """Whether its selector could take in a pod that a surge has released."""
-    if not isinstance(workload, ReplicaSet | ReplicationController | DaemonSet):
-        return False
-    return workload.selector is not None and keys.TEMPLATE_HASH not in workload.selector.match_labels
 
 
 def _needs_of(workload: Workload) -> Template:

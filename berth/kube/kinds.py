@@ -12,9 +12,6 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.schemas.drain import read_drain
-from berth.api.schemas.headroom import read_headroom
-from berth.api.schemas.kinds import read_job, read_reservation
 
 T = TypeVar("T", bound=Object)
 
@@ -56,12 +53,7 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),
     Headroom: (keys.OWN_GROUP_VERSION, "headrooms"),
 }
-_WRITTEN_BY_PEOPLE = {
-    Reservation: read_reservation,
-    PodMigrationJob: read_job,
-    NodeDrain: read_drain,
-    Headroom: read_headroom,
-}
+OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom)
 
 
 def type_fields(kind: type[Object]) -> dict[str, str]:
@@ -89,6 +81,8 @@ def object_path(kind: type[Object], key: str) -> str:
 
 
 def decode(kind: type[T], data: bytes | msgspec.Raw) -> T:
-    if read := _WRITTEN_BY_PEOPLE.get(kind):
-        return cast(T, read(msgspec.json.decode(data)))
+    if kind in OWN_KINDS:  # People write these, so a fault becomes the object's `problem` instead of an error.
+        from berth.api.schemas.readers import READERS
+
+        return cast(T, READERS[kind](msgspec.json.decode(data)))
     return msgspec.json.decode(data, type=kind)

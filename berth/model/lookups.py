@@ -15,10 +15,15 @@ WRITES_ACCEPTED = "WritesAccepted"
 """The type of the condition that tells of it."""
 WRITE_REFUSED = "WriteRefused"
 CREATE = "create"
-OPENING = "Berth's request to "
 
 
-class Preview(Object, frozen=True):
+class Lookup(Object, frozen=True):
+    """No API object, so every snapshot has its kinds."""
+
+
+class Preview(Lookup, frozen=True):
+    """The API server's answer to a dry run of a pod's replacement. It has the pod's name and UID."""
+
     replacement: Pod = Pod()
     """As admission returned it, or else an estimate from the template."""
     generation: int = 0
@@ -35,32 +40,31 @@ class Preview(Object, frozen=True):
     """As much as that refusal tells of a quota that is no ResourceQuota, such as one over several namespaces."""
     unchecked: tuple[str, ...] = ()
     admitted: bool = False
+    turned_away: bool = False
+    """Whether the dry run was refused because of who asked. The last of `unchecked` then says so."""
     unwritable: str = ""
     """Why Berth could not annotate the old pod, and so could not record the claim of the new one."""
 
 
-class TemplatePreview(Object, frozen=True):
-    """What a workload's next pod would need. It is kept in memory only, under its Headroom's name and UID."""
+class TemplatePreview(Preview, frozen=True):
+    """The same for the next pod of a Headroom's workload. It has the Headroom's name and UID."""
 
     workload_uid: str = ""
-    generation: int = 0
-    """That of the workload."""
     asked: PodTemplate = PodTemplate()
-    """By the template alone."""
+    """What to reserve by the template alone."""
     needs: PodTemplate = PodTemplate()
-    """After admission, or else an estimate."""
-    admitted: bool = False
-    refusal: str = ""
+    """What to reserve after admission."""
 
 
-class StaleLease(Object, frozen=True):
+class StaleLease(Lookup, frozen=True):
     silent: bool = False
     """It has missed a further renewal, so the node is taken for dead, well before Kubernetes taints it."""
 
 
-class WriteFailure(Object, frozen=True):
+class WriteFailure(Lookup, frozen=True):
     """Its creation is the first failure."""
 
+    verb: str = ""
     request: str = ""
     cause: str = ""
     """In the API server's words."""
@@ -69,25 +73,10 @@ class WriteFailure(Object, frozen=True):
 
     @property
     def message(self) -> str:
-        return f"{OPENING}{self.request} failed: {self.cause}"
+        return f"Berth's request to {self.request} failed: {self.cause}"
 
 
-class DrainPlan(Object, frozen=True):
-    """All by the pod's UID."""
-
-    occasions: frozenset[str] = frozenset()
-    """What it was made for."""
-    destinations: dict[str, str] = {}
-    after: dict[str, list[str]] = {}
-    without_room: frozenset[str] = frozenset()
-    modes: dict[str, str] = {}
-    obstacles: dict[str, str] = {}
-    estimates: dict[str, str] = {}
-    """The node on which the forecast has found room, to be tried first. Unlike `destinations`, no seeker prefers it."""
-    previews: dict[str, Preview] = {}
-
-
-class PreemptionPlan(Object, frozen=True):
+class PreemptionPlan(Lookup, frozen=True):
     """What the planner has found for a preemption. It is kept in memory only, under the job's name and UID."""
 
     victims: tuple[Victim, ...] = ()

@@ -11,6 +11,7 @@ import msgspec
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
+from berth.api.eviction import EvictionOptions, EvictionOutcome
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
@@ -112,6 +113,27 @@ class Confirm(Action):
     """Ends the plan unless the API server has this very version. A watch that has gone silent takes time to notice."""
 
     target: Object
+
+
+@dataclass(frozen=True)
+class Verify(Action):
+    """A last check at the API server, by the executor's `verify`. Subclasses say what to check."""
+
+    target: Object
+    otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
+    """Given the cause for doubt, the writes that take the place of the rest of the plan."""
+
+
+@dataclass(frozen=True)
+class Evict(Action):
+    pod: Pod
+    options: EvictionOptions
+    if_refused: Callable[[EvictionOutcome, Any, datetime], Sequence[Action]] = field(compare=False)
+    """Given the refusal, a new snapshot and the time, the writes that report it."""
+    is_retry: bool = False
+    refusal_expected: bool = False
+    """The rule waits for the pod's budget itself, so a refusal by that needs no backoff."""
+    independent: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -11,31 +11,21 @@ from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Memo, Object, Reference, object_key, oldest_first
 from berth.api.pod import ANY_NAMESPACE, Pod
-from berth.api.reservation import Reservation
+from berth.api.reservation import Purpose, Reservation
 from berth.api.storage import CSIDriver, CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
     DaemonSet,
-    Deployment,
-    Job,
     PodDisruptionBudget,
     ReplicaSet,
     ReplicationController,
-    StatefulSet,
     Workload,
+    workload_kind,
 )
-from berth.model.lookups import DrainPlan, PreemptionPlan, Preview, StaleLease, TemplatePreview, WriteFailure
+from berth.model.lookups import Lookup, Preview, WriteFailure
 from berth.model.tables import INDEXES, Entry, Table
 
 T = TypeVar("T", bound=Object)
 
-_GROUPS: dict[type[Workload], str] = {
-    ReplicaSet: "apps",
-    Deployment: "apps",
-    StatefulSet: "apps",
-    Job: "batch",
-    ReplicationController: "v1",
-}
-WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
 OPTIONAL: tuple[type[Object], ...] = (
     ReplicationController,
     DaemonSet,
@@ -45,18 +35,8 @@ OPTIONAL: tuple[type[Object], ...] = (
     VolumeAttachment,
     CSIDriver,
     CSIStorageCapacity,
-    NodeDrain,
-    Headroom,
 )
 """Berth does without these where it may not read them, and a verdict then says what it has not checked."""
-_FINDINGS: tuple[type[Object], ...] = (Preview, StaleLease, WriteFailure, DrainPlan, PreemptionPlan, TemplatePreview)
-"""No API objects, but what this process has found out by asking."""
-
-
-def workload_kind(reference: Reference) -> type[Workload] | None:
-    """Other API groups have a StatefulSet or a Job of their own, which Berth does not watch."""
-    kind = WORKLOADS.get(reference.kind)
-    return kind if kind and reference.api_version.partition("/")[0] in ("", _GROUPS[kind]) else None
 
 
 class NotRead(LookupError):
@@ -65,10 +45,10 @@ class NotRead(LookupError):
 
 class _Tables(dict[type[Object], Table[Any]]):
     def __init__(self, kinds: Iterable[type[Object]] | None) -> None:
-        self.kinds = None if kinds is None else frozenset((*kinds, *_FINDINGS))
+        self.kinds = None if kinds is None else frozenset(kinds)
 
     def __missing__(self, kind: type[Object]) -> Table[Any]:
-        if self.kinds is not None and kind not in self.kinds:
+        if self.kinds is not None and kind not in self.kinds and not issubclass(kind, Lookup):
             raise NotRead(f"the kind {kind.__name__} was not read")
         return self.setdefault(kind, Table(INDEXES.get(kind, lambda _: ()), _gist_of_node if kind is Node else None))
 
@@ -249,6 +229,36 @@ class Snapshot:
     def job_using(self, reservation: Reservation) -> PodMigrationJob | None:
         return min(self.jobs.under("reservation", reservation.name), key=oldest_first, default=None)
 
+    def purpose_of(self, reservation: Reservation) -> Purpose | None:
+        return job.purpose if (job := self.job_using(reservation)) else None
+
+    def purpose_moving(self, pod: Pod) -> Purpose | None:
+        return job.purpose if (job := self.job_moving(pod)) else None
+
+    def purposes_bound_for(self, node: str) -> list[Purpose]:
+        return [job.purpose for job in self.jobs_bound_for(node)]
+
+    def purposes_in(self, namespace: str) -> list[Purpose]:
+        return [job.purpose for job in self.jobs_under_way() if job.move.pod.namespace == namespace]
+
+    def purposes_for(self, pod_key: str) -> list[Purpose]:
+        """Past and present."""
+        return [job.purpose for job in self.jobs_naming(pod_key)]
+
+    def is_kept_by_its_maker(self, reservation: Reservation) -> bool:
+        """A job that has gone back to the queue needs the name again."""
+        maker = self.job_by_uid(reservation.maker_uid)
+        return maker is not None and (maker.under_way or maker.ended)
+
+    def is_successor(self, pod: Pod) -> bool:
+        return bool(self.jobs_replaced_by(pod))
+
+    def victim_awaiting(self, reservation: Reservation) -> Pod | None:
+        """For a Reservation that a preempting job has made, the pod that is to move into it."""
+        maker = self.job_by_uid(reservation.maker_uid)
+        planned = maker.status.preempted_pods_reservation if maker and maker.under_way else ()
+        return next((self.pod(entry.preempted_pod_ref) for entry in planned if entry.name == reservation.name), None)
+
     def job_by_uid(self, uid: str) -> PodMigrationJob | None:
         return self.jobs.first("uid", uid)
 
@@ -315,6 +325,11 @@ class Snapshot:
     def pod_of(self, job: PodMigrationJob) -> Pod | None:
         return self.pod(job.move.pod)
 
+    def target_of(self, job: PodMigrationJob) -> Pod | None:
+        """Likewise, for a job that may not have started."""
+        pod = self.pods.get(job.spec.pod_ref.key)
+        return pod if pod and job.pod_uid in ("", pod.uid) else None
+
     def workload(self, namespace: str, reference: Reference) -> Workload | None:
         kind = workload_kind(reference)
         if kind is None or (kind in OPTIONAL and not self.has(kind)):
@@ -322,12 +337,15 @@ class Snapshot:
         found = self[kind].get(object_key(namespace, reference.name))
         return found if found and found.uid == reference.uid else None
 
+    def controller_of(self, pod: Pod) -> Workload | None:
+        return self.workload(pod.namespace, pod.controller) if pod.controller else None
+
     def preview_of(self, pod: Pod) -> Preview | None:
         """None once its controller's spec has changed."""
         preview = self[Preview].get(pod.key)
         if preview is None or preview.uid != pod.uid:
             return None
-        controller = self.workload(pod.namespace, pod.controller) if pod.controller and not preview.passes else None
+        controller = self.controller_of(pod) if not preview.passes else None
         return None if controller and controller.metadata.generation > preview.generation else preview
 
     def write_failures_of(self, uid: str) -> list[WriteFailure]:

@@ -16,7 +16,7 @@ from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
 from berth.api.pod import Pod
-from berth.api.reservation import Reservation
+from berth.api.reservation import Purpose, Reservation
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from berth.model.lookups import StaleLease, WriteFailure
 
@@ -94,9 +94,9 @@ def on_volumes_of_class(name: str) -> Wait:
     return Wait(("volumes of class", name))
 
 
-def on_user_of(reservation_name: str, concerns: Callable[[PodMigrationJob], object] | None = None) -> Wait:
+def on_user_of(reservation_name: str, concerns: Callable[[Purpose], object] | None = None) -> Wait:
     """The job that uses a Reservation changes."""
-    return Wait(("user of", reservation_name), concerns)
+    return Wait(("user of", reservation_name), concerns and (lambda job: concerns(job.purpose)))
 
 
 def on_pause() -> Wait:

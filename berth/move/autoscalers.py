@@ -24,13 +24,8 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Report
 from berth.move.verdict.callers import EMPTYING, blocks, is_being_emptied, last_moment, waits_for_a_person
 from berth.move.verdict.request import reservation_of
-from berth.workloads.protections import (
-    belongs_to_its_node,
-    cluster_autoscaler_removes,
-    is_scaled_down,
-    marks_on,
-    users_value,
-)
+from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.protections import cluster_autoscaler_removes, is_scaled_down, marks_on, users_value
 
 _MARKS = (keys.DO_NOT_DISRUPT, keys.SCALE_UP_DELAY)
 _SHORTEST_TERM = timedelta(seconds=10)
@@ -132,11 +127,11 @@ def _limit(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -
     node = snapshot.nodes.get(pod.node) or Node()
     doom = last_moment(pod, node, None, config.interception)
     paused = job.created + config.interception.deadline if waits_for_a_person(job) else None
-    reservation, since = reservation_of(job, snapshot), job.move.clock_since
+    reservation = reservation_of(job, snapshot)
     roomless = job.under_way and not job.has_disturbed and not (reservation and reservation.node)
-    overdue = None
-    if since and roomless and not blocks(pod.namespace, snapshot):
-        overdue = since + config.interception.deadline - timedelta(seconds=job.move.seconds_used)
+    overdue = (
+        job.move.reaches(config.interception.deadline) if roomless and not blocks(pod.namespace, snapshot) else None
+    )
     limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused, overdue)
     return min((limit for limit in limits if limit), default=FAR_FUTURE)
 

@@ -1,6 +1,6 @@
 """The controllers that run PodMigrationJobs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -13,23 +13,22 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.engine.failures import Backoff, culprit_in
 from berth.engine.loop import Controller, all_at_once, each
-from berth.engine.previews import has_a_preview, preview
 from berth.kube.cache import Cache
 from berth.model.lookups import WRITES_ACCEPTED, Preview, WriteFailure
 from berth.model.wakeups import Change
 from berth.move.autoscalers import is_guarded, plan_destination, plan_marks, plan_neighbours
 from berth.move.failures import plan_failure_condition
-from berth.move.steps.machine import plan_job
 from berth.move.steps.queued import plan_queue
-from berth.move.steps.reserving import awaiting_preview, may_change, preview_by_its_drain, spent_previews
+from berth.move.steps.reserving import awaiting_preview, may_change, spent_previews
+from berth.move.steps.running import plan_job
 from berth.move.verdict.callers import waits_for_a_person
-from berth.move.verdict.eligibility import target
 from berth.move.verdict.request import makes_its_own, reservation_of
-from berth.plan.lookups import look_for_victims
+from berth.workloads.previews import has_a_preview, preview
 from berth.workloads.release import plan_released_pod
 
 
-def migration_controllers(config: Config) -> list[Controller]:
+def migration_controllers(config: Config, *lookups: Callable[[str, Cache], None]) -> list[Controller]:
+    """`lookups` are those that planners and drains make for a job."""
     return [
         Controller(
             "queue",
@@ -42,7 +41,7 @@ def migration_controllers(config: Config) -> list[Controller]:
             partial(plan_job, config=config),
             each(PodMigrationJob),
             workers=4,
-            double_check=partial(_look_afresh, config, Backoff()),
+            look_up=partial(_look_up, lookups, Backoff()),
             kind=PodMigrationJob,
         ),
         Controller(
@@ -53,6 +52,7 @@ def migration_controllers(config: Config) -> list[Controller]:
         Controller("destinations", lambda node, snapshot, _: plan_destination(node, snapshot), _destinations),
         Controller("scale-down-marks", partial(plan_marks, config=config), _moved_or_marked),
         Controller("scale-down-neighbours", partial(plan_neighbours, config=config), _sources),
+        Controller("setbacks", plan_failure_condition, _concerned),
     ]
 
 
@@ -85,15 +85,13 @@ def _bound_for(job: PodMigrationJob) -> object:
     return job.under_way and job.status.node_name
 
 
-def _look_afresh(config: Config, backoff: Backoff, name: str, cache: Cache) -> None:
+def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, name: str, cache: Cache) -> None:
     _confirm(name, cache)
-    look_for_victims(name, cache, config)
+    for look_up in lookups:
+        look_up(name, cache)
     with cache.reading() as snapshot:
         job, now = snapshot.jobs.get(name), datetime.now(UTC)
         pod = awaiting_preview(job, snapshot, now) if job else None
-        if job and pod and (earlier := preview_by_its_drain(job, pod, snapshot, now)):
-            cache.note(earlier)
-            pod = awaiting_preview(job, snapshot, now)  # Its template may have changed since.
         spent = spent_previews(snapshot) if job is None or job.ended else []
         known = snapshot.preview_of(pod) if pod else None
     for old in spent:
@@ -112,7 +110,7 @@ def _confirm(name: str, cache: Cache) -> None:
         job = snapshot.jobs.get(name)
         if job is None or job.status.completion_time or job.problem:
             return
-        pod_unseen = not job.under_way and target(job, snapshot) is None
+        pod_unseen = not job.under_way and snapshot.target_of(job) is None
         eviction_unseen = job.move.attempt_time and not job.move.evict_time
         pod, noted = snapshot.pod_of(job), job.condition(RELEASE).status == "True"
         release_unseen = job.move.release_time and pod and not pod.released and not (noted and pod.release)
@@ -132,6 +130,3 @@ def _concerned(change: Change) -> Iterator[str]:
             yield from obj.waiting
         elif isinstance(obj, PodMigrationJob | Reservation | NodeDrain):
             yield from (obj.uid for condition in obj.status.conditions if condition.type == WRITES_ACCEPTED)
-
-
-WRITE_FAILURES = Controller("setbacks", plan_failure_condition, _concerned)

@@ -77,5 +77,5 @@ def _reservations(target: Object, snapshot: Snapshot) -> Iterator[Reservation | 
         yield snapshot.reservation_by_uid(uid)
     elif target.unscheduled:
         for reservation in candidates(target, snapshot):
-            if (job := snapshot.job_using(reservation)) is None or succeeds(target, job, snapshot):
+            if (job := snapshot.job_using(reservation)) is None or succeeds(target, job.purpose, snapshot):
                 yield reservation

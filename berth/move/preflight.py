@@ -4,24 +4,30 @@ from berth.api import keys
 from berth.api.config import HoldConfig
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.kube.cache import Behind, Cache
 from berth.kube.client import Client
 from berth.kube.errors import ApiError
-from berth.model.lookups import Preview
-from berth.move.steps.evicting import Verify
+from berth.move.steps.evicting import VerifyRoom
 from berth.reserve.holds import probe
+from berth.workloads.previews import has_a_preview, preview
 
 
-def doubt_about(check: Verify, client: Client, config: HoldConfig, preview: Preview | None = None) -> str:
-    """Why the room might not reach the replacement; empty if all is well. The preview must be fresh."""
-    if preview and preview.over_quota and check.second_copy:
-        return f"a second copy would be refused: {preview.over_quota}"
+def doubt_about(config: HoldConfig, check: VerifyRoom, client: Client, cache: Cache) -> str:
+    """Why the room might not reach the replacement; empty if all is well."""
+    fresh = None
+    if check.pod and has_a_preview(check.pod):
+        cache.note(fresh := preview(client, check.pod, check.job_uid, check.target.uid))
+        if not check.agrees_with(fresh):
+            raise Behind(f"the replacement of pod {check.pod.key} is no longer what it was")
+    if fresh and fresh.over_quota and check.second_copy:
+        return f"a second copy would be refused: {fresh.over_quota}"
     if check.gated:
-        shown = preview and preview.admitted and preview.replacement
-        if doubt := _doubt_in(shown) if shown else webhook_doubt(client, config, check.reservation.uid):
+        shown = fresh and fresh.admitted and fresh.replacement
+        if doubt := _doubt_in(shown) if shown else webhook_doubt(client, config, check.target.uid):
             return doubt
-    reservation = client.get(Reservation, check.reservation.key)
-    if reservation is None or reservation.uid != check.reservation.uid or reservation.node != check.reservation.node:
-        return f"Reservation {check.reservation.name} has just changed"
+    reservation = client.get(Reservation, check.target.key)
+    if reservation is None or reservation.uid != check.target.uid or reservation.node != check.target.node:
+        return f"Reservation {check.target.name} has just changed"
     for known in check.holds:
         hold = client.get(Pod, known.key)
         if hold is None or hold.uid != known.uid or not hold.active:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.job import RESERVATION_BOUND, PodMigrationJob
-from berth.api.meta import oldest_first
+from berth.api.meta import Reference, oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.model.plan import Action, Delete, LiftGate, annotate
@@ -20,7 +20,7 @@ from berth.move.steps.report import Report
 from berth.move.verdict.request import reservation_of
 from berth.reserve.allocations import nominate, nudged_at, record_allocation
 from berth.reserve.gates import must_stop_first
-from berth.reserve.offers import has_left, is_replaced_anyway, must_not_overlap, newcomers
+from berth.reserve.offers import has_left, must_not_overlap, newcomers
 from berth.reserve.resizing import stopping_holds
 from berth.workloads.release import LOWEST_COST, traces_of
 
@@ -62,9 +62,11 @@ def _unfinished(job: PodMigrationJob, taken: set[str], snapshot: Snapshot, now: 
         deletions = [Delete(hold) for hold in snapshot.holds(reservation.uid) if hold.active]
         why = f"pod {move.pod.key} has gone by itself, and its move still holds room"
         return Unfinished(why, None, deletions, job) if deletions else None
-    if not (move.source_node and move.intent_time and reservation and reservation.live and has_left(job, snapshot)):
+    if not (
+        move.source_node and move.intent_time and reservation and reservation.live and has_left(job.purpose, snapshot)
+    ):
         return None
-    new = [pod for pod in newcomers(job, snapshot) if pod.uid not in taken]
+    new = [pod for pod in newcomers(job.purpose, snapshot) if pod.uid not in taken]
     allocated_pods = [pod for pod in new if pod.allocation and pod.allocation.reservation == reservation.uid]
     if job.condition(RESERVATION_BOUND).status == "True" or any(pod.node for pod in allocated_pods):
         return None
@@ -73,12 +75,12 @@ def _unfinished(job: PodMigrationJob, taken: set[str], snapshot: Snapshot, now: 
     )
     if pod is None:
         serves_on = old and old.active and now >= move.intent_time + SETTLE
-        matters = _holds(reservation, snapshot) or must_not_overlap(job, snapshot)
+        matters = _holds(reservation, snapshot) or must_not_overlap(job.purpose, snapshot)
         if serves_on or not matters or follow_successor(Report(job, now), move.intent_time, snapshot):
             return None
         return Unfinished(f"pod {move.pod.key} is leaving, and its replacement is yet to be created", job=job)
     may_collide = move.in_place or pod.volume_claims or pod.spec.depends_on_other_pods
-    if old and old.terminating and not old.finished and (may_collide or must_not_overlap(job, snapshot)):
+    if old and old.terminating and not old.finished and (may_collide or must_not_overlap(job.purpose, snapshot)):
         return _behind(old, pod, job)
     return _hand_over(job, pod, reservation, snapshot, now)
 
@@ -126,3 +128,10 @@ def erasure(pod: Pod) -> list[Action]:
     changes |= unmarking(pod)
     nominated = pod.destination and pod.status.nominated_node_name == pod.destination
     return [*([nominate(pod, None)] if nominated else []), *([annotate(pod, changes)] if changes else [])]
+
+
+def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
+    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
+    if not (job.move.source_node and job.move.reservation):
+        return False
+    return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid

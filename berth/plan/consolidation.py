@@ -12,27 +12,28 @@ from berth.api.config import Config
 from berth.api.core import CORDON, Node
 from berth.api.drain import PlannedMove
 from berth.api.job import SURGE
-from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.resources import Amounts
 from berth.api.selectors import untolerated
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import death_of
+from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_plan import foresee
-from berth.plan.drain_pods import DrainOptions, Item, as_job, items_on
-from berth.plan.forecast import Forecast
+from berth.plan.drain_pods import DrainOptions, Item, items_on
+from berth.plan.forecast import Forecast, Move, judged_again
 from berth.plan.measured import MeasuredUse
 from berth.plan.needs import needs_in, room_for_daemons
 from berth.plan.node_data import NodeData, left_behind_by
 from berth.plan.packing import Effort
-from berth.plan.packing.binpacking import Flags
-from berth.plan.packing.emptying import Limit, empty_nodes
+from berth.plan.packing.binpacking import Flags, Inequality
+from berth.plan.packing.emptying import empty_nodes
 from berth.plan.packing.keeping import Keeping
-from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.planner import Planner
 from berth.plan.packing.sizes import Sizes
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.protections import belongs_to_its_node, wish_to_be_kept
+from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.protections import wish_to_be_kept
 from berth.workloads.replacement import as_recreated
 
 _AMPLE_NODES = 100
@@ -85,8 +86,8 @@ def plan_consolidation(
     sizes.set_aside({} if packs_full else room_for_daemons(world))
     chosen = [node for node in sizes.nodes if node.name in wishes.candidates and not _is_control_plane(node)]
     items = {node.name: _to_move(node.name, snapshot, options, config) for node in chosen}
-    jobs = {item.pod.uid: item.job or {} for on_node in items.values() for item in on_node}
-    planner = Planner(forecast, sizes, lambda p: as_job(jobs[p.uid]), effort, cordons=True, allow_gap=wishes.allow_gap)
+    requests = {item.pod.uid: item.request for on_node in items.values() for item in on_node if item.request}
+    planner = Planner(forecast, sizes, lambda p: requests[p.uid], effort, cordons=True, allow_gap=wishes.allow_gap)
     data = NodeData(snapshot, config.protections, scratch_may_go=wishes.delete_emptydir_data)
     pods_on, pinned = {}, []
     for node in (node for node in chosen if items[node.name] or not node.spec.unschedulable):  # Or it is free already.
@@ -116,17 +117,13 @@ def _options(wishes: Wishes, nodes: Sequence[str]) -> DrainOptions:
     return DrainOptions(tuple(nodes), ignore_daemonsets=True, delete_emptydir_data=wishes.delete_emptydir_data)
 
 
-def judged_again(
+def confirm_consolidation(
     plan: Consolidation, snapshot: Snapshot, wishes: Wishes, now: datetime, config: Config
 ) -> Consolidation | None:
-    """By the drain that would carry it out, now that more is known. None if a move no longer holds."""
-    options = replace(_options(wishes, plan.nodes), planned=planned_moves(plan.moves))
-    verdicts = foresee(snapshot, options, config, now)
-    moves = [move._replace(verdict=verdicts[move.pod.uid]) for move in plan.moves]
-    worse = (
-        new.verdict.obstacle or new.verdict.gap > old.verdict.gap for old, new in zip(plan.moves, moves, strict=True)
-    )
-    return None if any(worse) else plan._replace(moves=moves)
+    """Judges it as its drain would, now that there are previews. None if a move no longer holds."""
+    foreseen = foresee(snapshot, replace(_options(wishes, plan.nodes), planned=planned_moves(plan.moves)), config, now)
+    moves = judged_again(plan.moves, (foreseen[move.pod.uid].verdict for move in plan.moves))
+    return None if moves is None else plan._replace(moves=moves)
 
 
 def planned_moves(moves: Sequence[Move]) -> tuple[PlannedMove, ...]:
@@ -155,8 +152,8 @@ def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: dateti
 
 def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config: Config) -> Iterator[str]:
     world = planner.forecast.world
-    for pod, why, job in ((item.pod, item.why, item.job) for item in items if not item.pod.hold_role):
-        if (why := why or left_behind_by(pod, world, config.protections)) or not job:
+    for pod, why, request in ((item.pod, item.why, item.request) for item in items if not item.pod.hold_role):
+        if (why := why or left_behind_by(pod, world, config.protections)) or not request:
             yield f"Pod {pod.key} stays: {why.removesuffix('; use --force') or 'another job is moving it'}"
         elif obstacle := (
             wishes.left_alone.get(pod.uid)
@@ -189,11 +186,11 @@ def _could_stray(pod: Pod, planner: Planner) -> str:
     return ""
 
 
-def _limits(pods_on: Mapping[str, Sequence[Pod]], planner: Planner, wishes: Wishes) -> Iterator[Limit]:
+def _limits(pods_on: Mapping[str, Sequence[Pod]], planner: Planner, wishes: Wishes) -> Iterator[Inequality]:
     """A tainted pool's nodes and room are of no use to other pods, so the limits hold without them too."""
     sizes, keep_free = planner.sizes, wishes.keep_free or 0
     if wishes.max_moves is not None:
-        yield Limit(np.array([len(pods) for pods in pods_on.values()], float), wishes.max_moves)
+        yield Inequality(np.array([len(pods) for pods in pods_on.values()], float), wishes.max_moves)
     workers = sizes.takes_pods & np.array([not _is_control_plane(node) for node in sizes.nodes], bool)
     untainted = workers & np.array([not untolerated(node.taints, ()) for node in sizes.nodes], bool)
     yield from _to_be_left(workers, pods_on, planner, keep_free)
@@ -203,25 +200,25 @@ def _limits(pods_on: Mapping[str, Sequence[Pod]], planner: Planner, wishes: Wish
 
 def _to_be_left(
     among: Flags, pods_on: Mapping[str, Sequence[Pod]], planner: Planner, keep_free: float
-) -> Iterator[Limit]:
+) -> Iterator[Inequality]:
     sizes = planner.sizes
     indexes, in_use = [sizes.index_of[node] for node in pods_on], among.astype(float)
-    yield Limit(in_use[indexes], max(in_use.sum() - 1, 0))
+    yield Inequality(in_use[indexes], max(in_use.sum() - 1, 0))
     if keep_free:
         spare = ((1 - keep_free) * sizes.allocatable - sizes.used) * in_use[:, None]
         moved = np.array([sizes.total(map(planner.shape, pods)) for pods in pods_on.values()])
         for column in (n for n, name in enumerate(sizes.resources) if name in ("cpu", "memory") or "/" in name):
             if sizes.allocatable[among, column].any():
                 weights = (spare[indexes] + moved.reshape(spare[indexes].shape))[:, column]
-                yield Limit(weights, max(spare[:, column].sum(), 0))
+                yield Inequality(weights, max(spare[:, column].sum(), 0))
 
 
-def _one_of_each(groups: Collection[frozenset[str]], candidates: Collection[str], sizes: Sizes) -> Iterator[Limit]:
+def _one_of_each(groups: Collection[frozenset[str]], candidates: Collection[str], sizes: Sizes) -> Iterator[Inequality]:
     """Of each group of nodes, one stays open."""
     for group in sorted(groups, key=sorted):
         open_ = {name for name in group if name in sizes.index_of and sizes.takes_pods[sizes.index_of[name]]}
         if open_ and all(name in candidates for name in open_):
-            yield Limit(np.array([name in open_ for name in candidates], float), len(open_) - 1)
+            yield Inequality(np.array([name in open_ for name in candidates], float), len(open_) - 1)
 
 
 def _is_control_plane(node: Node) -> bool:
@@ -239,16 +236,16 @@ class _Drains:
     def __init__(self, snapshot: Snapshot, now: datetime, config: Config) -> None:
         forecast = Forecast.after_open_jobs(snapshot, now, config)
         self._world, self._config, self._sizes = forecast.world, config, Sizes(list(snapshot.nodes), forecast.world)
-        self._jobs: dict[str, Json] = {}
-        self._planner = Planner(forecast, self._sizes, lambda p: as_job(self._jobs[p.uid]), Effort(0), cordons=True)
+        self._requests: dict[str, MoveRequest] = {}
+        self._planner = Planner(forecast, self._sizes, lambda p: self._requests[p.uid], Effort(0), cordons=True)
 
     def has_room(self, node: str) -> bool:
         """Pods that would stay however much room there were do not count."""
         planner, sizes = self._planner, self._sizes
         options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
         items = [item for item in items_on(node, self._world, options, self._config.protections) if item.pod.active]
-        self._jobs = {item.pod.uid: item.job for item in items if item.job}
-        pods = [item.pod for item in items if item.job and not planner.obstacle(item.pod)]
+        self._requests = {item.pod.uid: item.request for item in items if item.request}
+        pods = [item.pod for item in items if item.request and not planner.obstacle(item.pod)]
         shapes = list(map(planner.shape, pods))
         # Arithmetic settles most nodes of a large cluster, and is much quicker than a packing.
         elsewhere = sizes.free[sizes.takes_pods].sum(axis=0) - sizes.free[sizes.index_of[node]]

@@ -1,21 +1,22 @@
 """The order and the destinations of a drain's moves: what its dry run shows, and what its run follows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
-from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.fit.checks import footprint, needs_more_than_room, used_on
+from berth.model.lookups import Lookup, Preview
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import spares_for
 from berth.move.verdict.judge import Verdict
-from berth.plan.drain_pods import DrainOptions, Item, Treatment, as_job, in_queue_order, items_on, may_give_up, relocate
-from berth.plan.forecast import CHOICES, Forecast
+from berth.move.verdict.request import MoveRequest
+from berth.plan.drain_pods import DrainOptions, Item, Treatment, in_queue_order, items_on, may_give_up, relocate
+from berth.plan.forecast import CHOICES, Forecast, Move
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.replacement import as_recreated
 
@@ -37,28 +38,37 @@ class _Step(NamedTuple):
     """Whether its replacement gets no gate, and so could take room that a plan has chosen for another."""
 
 
-@dataclass(frozen=True)
-class Course:
-    """All by the pod's UID."""
+class DrainPlan(Lookup, frozen=True):
+    """The forecast that a running drain follows. It has the drain's name and UID; the maps are by the pod's UID."""
 
-    destinations: dict[str, str] = field(default_factory=dict)
-    """Only where room is so tight that another choice of the scheduler's could keep a pod from moving, or
-    could make it move twice."""
-    after: dict[str, list[str]] = field(default_factory=dict)
-    """In the order of asking, each with the moves on whose end its verdict rests."""
-    without_room: frozenset[str] = frozenset()
-    """These wait only until the others have their room, so that an autoscaler sees their holds early."""
-    verdicts: dict[str, Verdict] = field(default_factory=dict, compare=False)
+    moves: dict[str, Move] = {}
+    """In the order of asking."""
+    after: dict[str, list[str]] = {}
+    """The moves on whose end each verdict rests."""
+    tight: bool = False
+    """Whether jobs must prefer the planned nodes: another choice could block a pod, or move it twice."""
+    made_for: frozenset[str] = frozenset()
+    previews: dict[str, Preview] = {}
+
+    def lacks_only_room(self, uid: str) -> bool:
+        return uid in self.moves and _lacks_only_room(self.moves[uid].verdict)
+
+    def mode_of(self, uid: str) -> str:
+        return self.moves[uid].verdict.mode if uid in self.moves else ""
+
+    def obstacle_to(self, uid: str) -> str:
+        obstacle = self.moves[uid].verdict.obstacle if uid in self.moves else None
+        return obstacle.message if obstacle else ""
 
 
-def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Verdict]:
+def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Move]:
     """By the pod's UID. A job that has its room already is left out."""
     return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
 
 
 def foresee_on(
     forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config, *, carry_on: bool = False
-) -> dict[str, Verdict]:
+) -> dict[str, Move]:
     """Likewise, on a forecast in which the nodes are cordoned already. A hold has a verdict only if it stays.
 
     Reserved room is sought at the cordon, ahead of the pods, and again once its owners have gone.
@@ -66,21 +76,21 @@ def foresee_on(
     nodes, closed = options.nodes, {*options.nodes, *options.closed}
     staying = relocate(forecast, nodes, closed)
     batches = _in_batches(nodes, snapshot, forecast, options, config, carry_on=carry_on or bool(staying))
-    verdicts = {step.pod.uid: step.verdict for _, steps in batches for step in steps}
+    moves = {step.pod.uid: Move.of(step.pod, step.verdict) for _, steps in batches for step in steps}
     for hold, obstacle in relocate(forecast, nodes, closed) if staying else ():
         if not may_give_up(hold, snapshot, options):
-            verdicts[hold.uid] = Verdict("", room=obstacle)
-    return verdicts
+            moves[hold.uid] = Move(hold, "", Verdict("", room=obstacle))
+    return moves
 
 
-def course_for(
+def plan_nodes(
     nodes: Sequence[str],
     snapshot: Snapshot,
     options: DrainOptions,
     config: Config,
     now: datetime,
     waiting: Sequence[str] = (),
-) -> Course:
+) -> DrainPlan:
     """For those of the drain's nodes that are being emptied now. Room is left for those that are `waiting`."""
     forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
     relocate(forecast, options.nodes, {*options.nodes, *options.closed})
@@ -90,19 +100,17 @@ def course_for(
             break
     steps = [step for step in every if step.pod.node in nodes]
     movers = [step for step in every if step.verdict.destination and not step.verdict.obstacle]
-    without_room = frozenset(step.pod.uid for step in steps if _lacks_only_room(step))
-    tight = options.last_resort or any(_lacks_only_room(step) or step.packed or step.verdict.spare for step in every)
-    roomy = not tight and _is_roomy(movers, snapshot)
-    return Course(
-        {} if roomy else {step.pod.uid: step.verdict.destination for step in movers},
-        {step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
-        without_room,
-        {step.pod.uid: step.verdict for step in steps},
+    scarce = (_lacks_only_room(step.verdict) or step.packed or step.verdict.spare for step in every)
+    return DrainPlan(
+        moves={step.pod.uid: Move.of(step.pod, step.verdict) for step in steps},
+        after={step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
+        tight=bool(options.last_resort) or any(scarce) or not _is_roomy(movers, snapshot),
+        previews={step.pod.uid: found for step in steps if (found := snapshot[Preview].get(step.pod.key))},
     )
 
 
-def _lacks_only_room(step: _Step) -> bool:
-    return step.verdict.obstacle is not None and step.verdict.obstacle is step.verdict.room
+def _lacks_only_room(verdict: Verdict) -> bool:
+    return verdict.obstacle is not None and verdict.obstacle is verdict.room
 
 
 def _must_follow(step: _Step, earlier: _Step) -> bool:
@@ -120,9 +128,9 @@ def _must_follow(step: _Step, earlier: _Step) -> bool:
 
 def foresee_rolling(
     snapshot: Snapshot, options: DrainOptions, max_nodes: int, config: Config, now: datetime
-) -> dict[str, Verdict]:
+) -> dict[str, Move]:
     """Each pod's first move, if every node is handed back before the next are started."""
-    verdicts: dict[str, Verdict] = {}
+    moves: dict[str, Move] = {}
     world = snapshot
     for first in range(0, len(options.nodes), max_nodes):
         active, later = options.nodes[first : first + max_nodes], options.nodes[first + max_nodes :]
@@ -130,11 +138,11 @@ def foresee_rolling(
             Forecast(world, now, config, active) if first else Forecast.after_open_jobs(world, now, config, active)
         )
         batch = replace(options, nodes=active, last_resort=frozenset(later))
-        verdicts = foresee_on(forecast, world, batch, config, carry_on=True) | verdicts
+        moves = foresee_on(forecast, world, batch, config, carry_on=True) | moves
         world = forecast.world
         for node in filter(None, map(snapshot.nodes.get, active)):
             world.put(node)
-    return verdicts
+    return moves
 
 
 def _in_batches(
@@ -186,14 +194,14 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
         return tried([every], {key: move.destination for key, move in options.plan.items()})
     steps = tried(by_node, {})
     moved = [step.pod for step in steps if step.verdict.destination and not step.verdict.obstacle]
-    if not moved or not (blocked := [step.pod for step in steps if _lacks_only_room(step) and not step.unheld]):
+    if not moved or not (blocked := [step.pod for step in steps if _lacks_only_room(step.verdict) and not step.unheld]):
         return steps
-    jobs = {item.pod.uid: _job_of(item, forecast) for item in every}
-    if not (blocked := [pod for pod in blocked if forecast.consider(jobs[pod.uid], pod, most=1).fitting]):
+    requests = {item.pod.uid: _request_of(item, forecast) for item in every}
+    if not (blocked := [pod for pod in blocked if forecast.consider(requests[pod.uid], pod, most=1).fitting]):
         return steps
     from berth.plan.packing.planner import squeeze_in
 
-    moves = squeeze_in(blocked, moved, forecast, lambda pod: jobs[pod.uid], {*options.nodes, *options.closed})
+    moves = squeeze_in(blocked, moved, forecast, lambda pod: requests[pod.uid], {*options.nodes, *options.closed})
     packed = tried(by_node, {move.pod.key: move.destination for move in moves}) if moves else steps
     return packed if _moved_in(packed) > _moved_in(steps) else steps
 
@@ -202,8 +210,9 @@ def _moved_in(steps: list[_Step]) -> set[str]:
     return {step.pod.uid for step in steps if not step.verdict.obstacle}
 
 
-def _job_of(item: Item, forecast: Forecast) -> PodMigrationJob:
-    return forecast.world.open_job_for(item.pod) or as_job(item.job or {})
+def _request_of(item: Item, forecast: Forecast) -> MoveRequest:
+    job = forecast.world.open_job_for(item.pod)
+    return MoveRequest.of(job) if job else item.request or MoveRequest()
 
 
 def _has_room(pod: Pod, snapshot: Snapshot) -> bool:
@@ -217,10 +226,10 @@ def _play(
     """Pods that are blocked get another round, on the cluster as the others leave it."""
     world, blocked = forecast.world, []
     for item in items:
-        pod, job = item.pod, _job_of(item, forecast)
+        pod, request = item.pod, _request_of(item, forecast)
         quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
         to = destinations.get(pod.key) if pod.active else None
-        verdict = forecast.play(job, pod, [to] if to else None)
+        verdict = forecast.play(request, pod, [to] if to else None)
         recounts = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
         in_turn = bool(to) and needs_more_than_room(pod, world)
         ungated = bool(options.planned and gets_no_gate(pod.namespace, world))

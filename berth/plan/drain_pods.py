@@ -5,33 +5,35 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-import msgspec
 from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import PROTECTION_NAMES, Protections
 from berth.api.core import CORDON
 from berth.api.drain import PlannedMove
-from berth.api.job import AUTO, EVICT_DIRECTLY, PodMigrationJob
-from berth.api.meta import Json, object_key
+from berth.api.job import AUTO, EVICT_DIRECTLY
+from berth.api.meta import object_key
 from berth.api.pod import KEEPER, Pod
 from berth.api.podspec import Affinity
 from berth.api.reservation import Reservation
 from berth.api.resources import Room
 from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolerated
-from berth.api.workloads import Job
 from berth.fit.assumptions import Assuming
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.eligibility import no_handover
 from berth.move.verdict.obstacle import RESERVED_ROOM, Obstacle
-from berth.move.verdict.request import job_for
+from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
 from berth.reserve.ledger import Ledger, share
 from berth.reserve.standin import StandIn, gets_no_gate, stand_in_for
 from berth.reserve.status import PASSING, unmet_condition
+from berth.workloads.kinds import behavior_of, belongs_to_its_node
 from berth.workloads.protections import importance, local_data
 from berth.workloads.replacement import container_for, replacement_of
+
+# A drain waives what kubectl would evict, and nothing that somebody has asked to keep.
+_AS_KUBECTL = ("barePods", "daemonSetPods", "localStorage", "systemCriticalPods")
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,13 @@ class Item:
     pod: Pod
     treatment: Treatment
     why: str = ""
-    job: Json | None = None
+    request: MoveRequest | None = None
     ungated: bool = False
 
     @property
     def unheld(self) -> bool:
         """Whether it will have a replacement, and no room can be held for that."""
-        return bool(self.job and self.why) and self.pod.active and self.pod.controller is not None
+        return bool(self.request and self.why) and self.pod.active and self.pod.controller is not None
 
 
 def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
@@ -111,7 +113,7 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
         return Item(pod, Treatment.IGNORE, "a static pod")
     if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "skip":
         return Item(pod, Treatment.IGNORE, f"it is labelled {keys.DRAIN_BEHAVIOUR}=skip")
-    if pod.controller and pod.controller.kind == "DaemonSet" and not pod.finished:
+    if belongs_to_its_node(pod) and not pod.finished:
         if options.ignore_daemonsets:
             return Item(pod, Treatment.IGNORE, "a DaemonSet's pod")
         return Item(pod, Treatment.REFUSE, "it belongs to a DaemonSet; use --ignore-daemonsets")
@@ -127,7 +129,9 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
         return Item(pod, Treatment.REFUSE, "; ".join(objections))
     ungated = bool(gets_no_gate(pod.namespace, snapshot))
     why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
-    return Item(pod, Treatment.MOVE, why, _job(pod, EVICT_DIRECTLY if why else options.mode, options, ungated), ungated)
+    return Item(
+        pod, Treatment.MOVE, why, _request(pod, EVICT_DIRECTLY if why else options.mode, options, ungated), ungated
+    )
 
 
 def may_give_up(hold: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
@@ -143,14 +147,9 @@ def _hold(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> Item:
     return Item(pod, Treatment.RELOCATE if stands else Treatment.RELEASE, why)
 
 
-def job_with_room(item: Item, options: DrainOptions, rather: str = "") -> Json:
-    """Its job in the drain's own mode, perhaps with a node to prefer."""
-    return _job(item.pod, options.mode, options, item.ungated, rather)
-
-
-def as_job(manifest: Json) -> PodMigrationJob:
-    """Berth's own need no checking, which would take as long as their verdict."""
-    return msgspec.convert(manifest, PodMigrationJob)
+def preferring(node: str, item: Item, options: DrainOptions) -> MoveRequest:
+    """Its request in the drain's own mode, with a node to prefer."""
+    return _request(item.pod, options.mode, options, item.ungated, node)
 
 
 def in_queue_order(items: list[Item]) -> list[Item]:
@@ -164,7 +163,7 @@ def _left_to_finish(pod: Pod, options: DrainOptions) -> str:
         return f"it is left to finish, being labelled {keys.DRAIN_BEHAVIOUR}=wait-completed"
     if options.only_planned and pod.key not in options.plan:
         return "it has come since the moves were planned"
-    of_a_job = pod.controller is not None and workload_kind(pod.controller) is Job
+    of_a_job = behavior_of(pod.controller).runs_to_completion
     return "it is left to finish, within waitForJobs" if of_a_job and options.lets_jobs_finish else ""
 
 
@@ -179,29 +178,29 @@ def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list
     return objections
 
 
-def _job(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: str = "") -> Json:
-    # What kubectl would evict with these flags is not protected from this drain. What somebody has asked to keep is.
-    annotations = {keys.WAIVE: "barePods,daemonSetPods,localStorage,systemCriticalPods"}
-    if pod.finished:
-        annotations[keys.WAIVE] = ",".join(PROTECTION_NAMES)
-    elif mode == EVICT_DIRECTLY != options.mode and pod.controller and not options.force:
-        annotations[keys.CHECK_REPLACEMENT] = "true"
-    if options.parallel:
-        annotations |= {
-            keys.GROUP: options.group or f"drain of {options.nodes[0]}",
-            keys.PARALLEL: str(options.parallel),
-        }
+def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: str = "") -> MoveRequest:
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
-    grace = {"gracePeriodSeconds": options.grace_period} if options.grace_period >= 0 else None
     elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
-    if mode != EVICT_DIRECTLY and (planned := options.plan.get(pod.key)):
+    falls_back = mode == EVICT_DIRECTLY != options.mode and pod.controller is not None and not pod.finished
+    group = {keys.GROUP: options.group or f"drain of {options.nodes[0]}"} if options.parallel else {}
+    annotations = group | {keys.PARALLEL: str(options.parallel or "")}
+    if planned := options.plan.get(pod.key) if mode != EVICT_DIRECTLY else None:
         # The scheduler places a replacement without a gate, perhaps on the node that was planned for the next one.
         mode, rather = planned.mode or mode, planned.destination if ungated else ""
-        annotations |= {keys.NO_GAP: "true"} if planned.no_gap else {}
         elsewhere = intersect((elsewhere, None if ungated else NodeSelector.named("In", planned.destination)))
         annotations[keys.PLANNED_NODE] = planned.destination
-    spec = {"mode": mode, "deleteOptions": grace, "ttl": options.ttl or None}
-    return job_for(pod, keys.FROM_DRAIN, spec, annotations, to=elsewhere, rather=rather)
+    return MoveRequest(
+        keys.FROM_DRAIN,
+        mode,
+        elsewhere,
+        rather,
+        PROTECTION_NAMES if pod.finished else _AS_KUBECTL,
+        no_gap=bool(planned and planned.no_gap),
+        checks_replacement=falls_back and not options.force,
+        ttl=options.ttl,
+        grace_seconds=options.grace_period if options.grace_period >= 0 else None,
+        annotations=annotations,
+    )
 
 
 def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:

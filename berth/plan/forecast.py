@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -22,9 +23,9 @@ from berth.fit.drivers import capacities_after
 from berth.fit.ranking import Lineup, Ranking, Shortlists
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.budgets import budgets_after_losing
-from berth.move.verdict.eligibility import target
 from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.quota import quotas_after_replacing
+from berth.move.verdict.request import MoveRequest
 from berth.reserve.offers import has_left
 from berth.workloads.kinds import after_losing, restarts_work
 from berth.workloads.replacement import as_recreated, replacement_of
@@ -35,6 +36,25 @@ CHOICES = 20
 _TYPICAL_POD = Room({"cpu": 1000, "memory": 2**30})
 
 CONSENT = "--allow-gap"
+
+
+class Move(NamedTuple):
+    """A step of any plan: of a forecast, a drain, a consolidation, or of making room."""
+
+    pod: Pod
+    destination: str
+    verdict: Verdict
+
+    @classmethod
+    def of(cls, pod: Pod, verdict: Verdict) -> "Move":
+        return cls(pod, "" if verdict.obstacle else verdict.destination, verdict)
+
+
+def judged_again(moves: Sequence[Move], verdicts: Iterable[Verdict]) -> list[Move] | None:
+    """The moves with their new verdicts, or None if one has got worse."""
+    pairs = list(zip(moves, verdicts, strict=True))
+    worse = any(new.obstacle or new.gap > old.verdict.gap for old, new in pairs)
+    return None if worse else [old._replace(verdict=new) for old, new in pairs]
 
 
 class Forecast:
@@ -97,9 +117,9 @@ class Forecast:
             if hold.hold_role and ((reservation and not reservation.live) or (maker and not maker.under_way)):
                 self._remove(hold)
 
-    def play(self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
+    def play(self, request: MoveRequest, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
         """What would become of the job, after all those that were played before it."""
-        verdict = self.consider(job, pod, among)
+        verdict = self.consider(request, pod, among)
         if not verdict.obstacle:
             self.carry_out(pod, verdict.fitting[0] if verdict.fitting else "", verdict.spare)
         return verdict
@@ -108,22 +128,22 @@ class Forecast:
         """Takes the moves that are in flight or queued as done, and returns their pods' UIDs."""
         world, pods = self.world, set()
         for job in sorted((*world.jobs_under_way(), *world.jobs_not_started()), key=_in_turn):
-            if (pod := target(job, world)) is None or pod.uid in pods or pod.node in but_from:
+            if (pod := world.target_of(job)) is None or pod.uid in pods or pod.node in but_from:
                 continue
             pods.add(pod.uid)
             reservation = world.reservations.get(job.move.reservation)
-            if has_left(job, world) and job.move.intent_time:
+            if has_left(job.purpose, world) and job.move.intent_time:
                 self.carry_out(pod, "")  # Its replacement, or the hold, shows where it is going.
             elif reservation and reservation.node:
                 for hold in world.holds(reservation.uid):
                     self._remove(hold)
                 self.carry_out(pod, reservation.node)
             elif not job.spec.paused:
-                self.play(job, pod)
+                self.play(MoveRequest.of(job), pod)
         return pods
 
     def consider(
-        self, job: PodMigrationJob, pod: Pod, among: Iterable[str] | None = None, most: int = CHOICES
+        self, request: MoveRequest, pod: Pod, among: Iterable[str] | None = None, most: int = CHOICES
     ) -> Verdict:
         """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
         nodes = self.world.nodes
@@ -131,12 +151,12 @@ class Forecast:
         if among is None and self.last_resort:
             candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
         verdict = judge(
-            job, pod, self.world, self._now, self._config, among=candidates, most=most, or_spare=among is None
+            request, pod, self.world, self._now, self._config, among=candidates, most=most, or_spare=among is None
         )
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
 
-    def room_aside(self, job: PodMigrationJob, pod: Pod) -> Verdict:
-        return judge(job, pod, self.world, self._now, self._config)
+    def room_aside(self, request: MoveRequest, pod: Pod) -> Verdict:
+        return judge(request, pod, self.world, self._now, self._config)
 
     def as_the_scheduler_would(self, verdict: Verdict, pod: Pod) -> Verdict:
         """With the node first that would be the emptiest once the pod is there."""

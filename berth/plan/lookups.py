@@ -1,6 +1,6 @@
 """What planners ask the cluster for: measured use, and a copy on which to choose a preemption's victims."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -21,9 +21,11 @@ from berth.model.lookups import PreemptionPlan, Reading
 from berth.model.snapshot import Snapshot
 from berth.move.steps.preempting import needs_a_preemption_plan
 from berth.move.verdict.request import reservation_of
+from berth.plan.drain_pods import DrainOptions, to_be_replaced
 from berth.plan.measured import needs_measuring
 from berth.reserve.ledger import Ledger
 from berth.reserve.standin import stand_in_for
+from berth.workloads.previews import add_previews
 
 
 def look_for_victims(name: str, cache: Cache, config: Config) -> None:
@@ -96,3 +98,8 @@ def _from_the_api(client: Client, plural: str) -> Iterator[tuple[_Metrics, datet
         raise ProviderDown("the cluster does not serve metrics.k8s.io; is metrics-server installed?") from error
     except (ClusterError, ValueError) as error:
         raise ProviderDown(f"the metrics API does not answer: {error}") from error
+
+
+def with_previews(snapshot: Snapshot, client: Client, options: DrainOptions, nodes: Iterable[str]) -> Snapshot:
+    """The snapshot must be the caller's own."""
+    return add_previews(snapshot, client, to_be_replaced(nodes, snapshot, options))

@@ -11,7 +11,6 @@ from berth.api import annotations, keys
 from berth.api.annotations import Victim
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import AUTO, JobSpec, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.resources import Amounts, Room, slots
@@ -21,20 +20,20 @@ from berth.fit.checks import fit_error, footprint
 from berth.fit.topology import selects
 from berth.fit.volumes import volumes_not_ready
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.request import job_for
-from berth.plan.forecast import CONSENT, Forecast
+from berth.move.verdict.request import MoveRequest
+from berth.plan.forecast import CONSENT, Forecast, Move, judged_again
 from berth.plan.measured import MeasuredUse
 from berth.plan.node_data import left_behind_by, scratch_lost_by
 from berth.plan.packing import Effort
 from berth.plan.packing.clearing import Clearing, clear_room, outranks
-from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.planner import Planner
 from berth.plan.packing.sizes import Sizes
 from berth.reserve.standin import StandIn, gets_no_gate
+from berth.workloads.kinds import behavior_of
 
 ENOUGH, FRAGMENTED, LACKING = "enough", "fragmented", "lacking"
 
 _ORIGIN = "make-room"
-_VICTIMS_JOB = PodMigrationJob(spec=JobSpec(mode=AUTO))
 _FOR_A_PREEMPTION = 0.7
 _MOST_NODES_TO_EXPLAIN = 3
 
@@ -108,14 +107,11 @@ def choose_victims(
     return [(move.pod, move.destination) for move in plan.moves]
 
 
-def judged_again(plan: RoomPlan, snapshot: Snapshot, now: datetime, config: Config) -> RoomPlan | None:
-    """Now that more is known. None if a move no longer holds."""
+def confirm_room(plan: RoomPlan, snapshot: Snapshot, now: datetime, config: Config) -> RoomPlan | None:
+    """Judges it again, now that there are previews. None if a move no longer holds."""
     forecast = Forecast.after_open_jobs(snapshot, now, config)
-    moves = [move._replace(verdict=forecast.play(_VICTIMS_JOB, move.pod, [move.destination])) for move in plan.moves]
-    worse = (
-        new.verdict.obstacle or new.verdict.gap > old.verdict.gap for old, new in zip(plan.moves, moves, strict=True)
-    )
-    return None if any(worse) else plan._replace(moves=moves)
+    moves = judged_again(plan.moves, (forecast.play(MoveRequest(), pod, [to]) for pod, to, _ in plan.moves))
+    return None if moves is None else plan._replace(moves=moves)
 
 
 def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
@@ -125,7 +121,7 @@ def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
         moves = [move for move in plan.moves if move.pod.node == node]
         victims = [Victim(m.pod.reference, "" if node in served else m.destination, not m.verdict.gap) for m in moves]
         notes = {keys.GANG_SIZE: str(len(pods))} | ({keys.VICTIMS: annotations.write(victims)} if victims else {})
-        job = job_for(pod, _ORIGIN, {}, notes, to=NodeSelector.named("In", node))
+        job = MoveRequest(_ORIGIN, "", NodeSelector.named("In", node), annotations=notes).manifest(pod)
         job["metadata"]["labels"][keys.GANG] = gang
         job["spec"]["reservationOptions"] |= {"preemptionOptions": {}} if victims else {}
         served.add(node)
@@ -135,7 +131,7 @@ def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
 def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort, use: MeasuredUse, *, allow_gap: bool) -> Planner:
     nodes = [node for node in snapshot.nodes if not snapshot.drains_cordoning(node.name)]
     sizes = Sizes(nodes, forecast.world, use=use)
-    return Planner(forecast, sizes, lambda _: _VICTIMS_JOB, effort, allow_gap=allow_gap, at_once=True)
+    return Planner(forecast, sizes, lambda _: MoveRequest(), effort, allow_gap=allow_gap, at_once=True)
 
 
 def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -> str:
@@ -145,7 +141,7 @@ def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -
         return f"The room of pod {pod.key} belongs to a Reservation"
     if snapshot.pods.get(pod.key) is not pod or not pod.active or snapshot.open_job_for(pod):
         return f"Pod {pod.key} is on the move already"
-    if pod.controller is None or pod.controller.kind in ("DaemonSet", "Node"):
+    if not behavior_of(pod.controller).replaces_elsewhere:
         return f"Pod {pod.key} would not be replaced on another node"
     if why := gets_no_gate(pod.namespace, snapshot):
         return f"The replacement of pod {pod.key} could not be steered: {why}"

@@ -11,8 +11,8 @@ from berth.api.podspec import PodTerm, Spread
 from berth.api.resources import Room
 from berth.fit.checks import footprint
 from berth.model.snapshot import Snapshot
-from berth.workloads.kinds import Rollout, missing_replicas, rollouts, surging_daemons
-from berth.workloads.protections import belongs_to_its_node
+from berth.workloads.behavior import Rollout
+from berth.workloads.kinds import belongs_to_its_node, missing_replicas, rollouts, surging_daemons
 from berth.workloads.replacement import as_recreated, at_least, replacement_of
 
 Rule = TypeVar("Rule", PodTerm, Spread)

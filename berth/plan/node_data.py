@@ -13,8 +13,8 @@ from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.fit.topology import own_node_rules
 from berth.fit.volumes import storage_of
 from berth.model.snapshot import Snapshot
-from berth.workloads.kinds import without_pods
-from berth.workloads.protections import belongs_to_its_node, local_data, protections
+from berth.workloads.kinds import belongs_to_its_node, without_pods
+from berth.workloads.protections import local_data, protections
 
 _NAME = "metadata.name"
 _AREAS = ("zone", "region")
@@ -110,7 +110,7 @@ def left_behind_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Co
             return f"its claim {storage.key} is a hostPath on node {pod.node}"
     if not any(volume.host_path and volume.name in local_data(pod, config) for volume in pod.spec.volumes):
         return ""
-    return "; ".join(protections(pod, snapshot, config, set(PROTECTION_NAMES) - {"localStorage"}))
+    return "; ".join(protections(pod, snapshot, config, pod.created, set(PROTECTION_NAMES) - {"localStorage"}))
 
 
 def scratch_lost_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = ()) -> str:

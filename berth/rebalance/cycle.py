@@ -10,19 +10,17 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SUCCEEDED, PodMigrationJob
-from berth.api.meta import Json, find_condition
+from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.api.policy import Args, DeschedulerPolicy, MetricsUtilization, Profile
 from berth.api.resources import Amounts
-from berth.api.schemas.kinds import read_job
 from berth.api.selectors import NodeSelector
 from berth.api.times import format_duration, format_second, whole_second
 from berth.fit.checks import used_on
 from berth.model.lookups import Figures, Preview
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.judge import Verdict, judge
-from berth.move.verdict.request import job_for
-from berth.plan.drain_pods import as_job
+from berth.move.verdict.judge import Verdict
+from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import CHOICES, CONSENT, Forecast, harm_of
 from berth.plan.measured import MeasuredUse
 from berth.plan.node_data import NodeData, left_behind_by, scratch_lost_by
@@ -44,8 +42,8 @@ class Candidate:
     pod: Pod
     reason: str
     refusal: str = ""
-    prospect: Verdict | None = None
-    job: Json | None = None
+    verdict: Verdict | None = None
+    request: MoveRequest | None = None
     """None for a pod that needs no room, and is simply evicted."""
     named: bool = False
     """Whether its strategy names it, which is consent to a gap. One that balances could choose another pod."""
@@ -65,7 +63,7 @@ class Cycle:
     ) -> None:
         """`measured` has what pods use, by their keys."""
         self._policy = policy
-        self._now = now
+        self.now = now
         self._config = config
         self._forecast = Forecast(snapshot, now, config)
         self._world = self._forecast.world
@@ -111,24 +109,25 @@ class Cycle:
 
     def accept(self, candidate: Candidate) -> None:
         self._settled.add(candidate.pod.uid)
-        self._forecast.carry_out(candidate.pod, candidate.prospect.destination if candidate.prospect else "")
+        self._forecast.carry_out(candidate.pod, candidate.verdict.destination if candidate.verdict else "")
 
     def second_look(self, candidate: Candidate, preview: Preview) -> Candidate:
         """For one that is about to be accepted, once its replacement is known."""
         self._world.put(preview)
-        if candidate.job is None or candidate.prospect is None:
+        if candidate.request is None or candidate.verdict is None:
             return candidate
-        nodes = candidate.prospect.fitting
-        job = _minding_gaps(candidate.job, False)
-        verdict = self._forecast.consider(read_job(job), candidate.pod, nodes)
+        request = replace(candidate.request, no_gap=False)
+        verdict = self._forecast.consider(request, candidate.pod, candidate.verdict.fitting)
+        return self._with_verdict(candidate, verdict, request)
+
+    def _with_verdict(self, candidate: Candidate, verdict: Verdict, request: MoveRequest) -> Candidate:
         if verdict.obstacle:
             return replace(candidate, refusal=verdict.obstacle.message)
-        return self._with_its_job(candidate, verdict, job)
-
-    def _with_its_job(self, candidate: Candidate, verdict: Verdict, job: Json) -> Candidate:
         if not candidate.named and (why := self._lack_of_consent(candidate.pod, verdict)):
             return replace(candidate, refusal=why)
-        return replace(candidate, prospect=verdict, job=_minding_gaps(job, not (candidate.named or verdict.gap)))
+        return replace(
+            candidate, verdict=verdict, request=replace(request, no_gap=not (candidate.named or verdict.gap))
+        )
 
     def _lack_of_consent(self, pod: Pod, verdict: Verdict) -> str:
         harm = "" if self._config.rebalance.allow_gap else harm_of(pod, verdict, self._world)
@@ -141,24 +140,21 @@ class Cycle:
         ]
 
     def _survey(self, profile: Profile) -> Survey:
-        forecast, obstacle = self._forecast, partial(self._obstacle, profile)
-        survey = Survey(self._world, self._nodes, self._now, obstacle, forecast.emptiest_first, forecast.changed_nodes)
-        return replace(
-            survey,
-            forecast=forecast,
-            job_for=partial(self._usual_job, profile),
+        return Survey(
+            self._forecast,
+            self._nodes,
+            self.now,
+            objection=partial(self._obstacle, profile),
+            request_for=lambda pod: self._request(profile, _mode_for(pod)),
+            is_harmless=lambda pod: not harm_of(pod, self._usual_verdict(profile, pod), self._world),
+            data_on=lambda node: next(self._data().pins(node), ""),
             gauges=self._gauges,
             use=self._use,
             allow_gap=self._config.rebalance.allow_gap,
-            is_harmless=lambda pod: not harm_of(pod, self._usual_verdict(profile, pod), self._world),
-            data_on=lambda node: next(self._data().pins(node), ""),
         )
 
     def _usual_verdict(self, profile: Profile, pod: Pod) -> Verdict:
-        return self._forecast.room_aside(self._usual_job(profile, pod), pod)
-
-    def _usual_job(self, profile: Profile, pod: Pod) -> PodMigrationJob:
-        return as_job(self._job(Candidate(profile.name, "", pod, ""), profile, _mode_for(pod), None))
+        return self._forecast.room_aside(self._request(profile, _mode_for(pod)), pod)
 
     def _obstacle(self, profile: Profile, pod: Pod) -> str:
         if why := self._objection(profile, pod):
@@ -167,14 +163,8 @@ class Cycle:
             return verdict.obstacle.message
         return self._use.unknown_size(pod, self._world) or self._lack_of_consent(pod, verdict)
 
-    def _room_aside(self, candidate: Candidate, profile: Profile, mode: str) -> str:
-        """What would keep the pod where it is, however much room the nodes had."""
-        asking = read_job(self._job(candidate, profile, mode, None))
-        obstacle = judge(asking, candidate.pod, self._world, self._now, self._config).obstacle
-        return obstacle.message if obstacle else ""
-
     def _objection(self, profile: Profile, pod: Pod) -> str:
-        if reasons := filters.objections(pod, profile.evictor, self._world, self._now, self._config.protections):
+        if reasons := filters.objections(pod, profile.evictor, self._world, self.now, self._config.protections):
             return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
         if pod.active and pod.node and (why := gets_no_gate(pod.namespace, self._world)):
             return f"The replacement of pod {pod.key} could not be steered: {why}"
@@ -185,7 +175,7 @@ class Cycle:
         workload = workload_of(pod, self._world).uid
         for job in self._failures:
             if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):
-                until = whole_second(job.status.completion_time or self._now) + self._config.rebalance.cooldown
+                until = whole_second(job.status.completion_time or self.now) + self._config.rebalance.cooldown
                 rest = f"so the workload rests until {format_second(until)}"
                 return f"Job {job.name} failed, {rest}: {job.status.message}"
         return ""
@@ -195,23 +185,24 @@ class Cycle:
         if why := self._objection(profile, pod):
             return replace(candidate, refusal=why)
         if pod.finished or not pod.node:
-            return replace(candidate, refusal=self._room_aside(candidate, profile, EVICT_DIRECTLY))
+            obstacle = self._forecast.room_aside(self._request(profile, EVICT_DIRECTLY), pod).obstacle
+            return replace(candidate, refusal=obstacle.message if obstacle else "")
         if why := "" if proposal.restart else self._use.unknown_size(pod, self._world):
             return replace(candidate, refusal=why)
         anywhere = proposal.nodes is None and profile.evictor.node_selector is None and not self._goes_by_use
         # A restart that has no room for two copies makes do with the pod's own.
         modes = [_mode_for(pod), *([RESERVATION_FIRST] if proposal.restart else [])]
         most = 1 if proposal.balances else CHOICES
+        notes = {keys.EVICT_TRIGGER: candidate.strategy, keys.EVICT_REASON: candidate.reason}
         for mode in dict.fromkeys(modes):
-            asking = read_job(self._job(candidate, profile, mode, None, restart=proposal.restart))
+            request = replace(self._request(profile, mode), may_return=proposal.restart, annotations=notes)
             nodes, peek = (None, None) if anywhere else tee(self._improvements(proposal, profile, args))
-            if not (verdict := self._forecast.consider(asking, pod, nodes, most)).no_room:
+            if not (verdict := self._forecast.consider(request, pod, nodes, most)).no_room:
                 break
-        if verdict.obstacle:
-            nowhere_better = verdict.no_room and peek is not None and next(peek, None) is None
-            return replace(candidate, refusal=proposal.otherwise if nowhere_better else verdict.obstacle.message)
+        if verdict.no_room and peek is not None and next(peek, None) is None:
+            return replace(candidate, refusal=proposal.otherwise)
         to = None if anywhere else NodeSelector.any_of(verdict.fitting)
-        return self._with_its_job(candidate, verdict, self._job(candidate, profile, mode, to, restart=proposal.restart))
+        return self._with_verdict(candidate, verdict, replace(request, to=to))
 
     def _improvements(self, proposal: Proposal, profile: Profile, own: Args) -> Iterator[str]:
         selector, names = profile.evictor.node_selector, proposal.nodes
@@ -234,25 +225,11 @@ class Cycle:
         own, free = self._use.beyond_requests(new), node.allocatable - used_on(node.name, self._world) - there
         return all((new.room + own)[name] <= free[name] for name in (own + there).amounts)
 
-    def _job(
-        self, candidate: Candidate, profile: Profile, mode: str, to: NodeSelector | None, *, restart: bool = False
-    ) -> Json:
-        grace = self._policy.grace_period_seconds
-        spec = {
-            "mode": mode,
-            "ttl": format_duration(self._config.rebalance.ttl),
-            "deleteOptions": None if grace is None else {"gracePeriodSeconds": grace},
-        }
-        annotations = {keys.EVICT_TRIGGER: candidate.strategy, keys.EVICT_REASON: candidate.reason}
-        annotations |= {keys.WAIVE: ",".join(waived)} if (waived := filters.waivers(profile.evictor)) else {}
-        annotations |= {keys.MAY_RETURN: "true"} if restart else {}
-        return job_for(candidate.pod, keys.FROM_REBALANCE, spec, annotations, to=to)
-
-
-def _minding_gaps(job: Json, no_gap: bool) -> Json:
-    """With `no_gap`, the job waits rather than leave one, whatever happens after it was planned."""
-    notes = {key: value for key, value in job["metadata"]["annotations"].items() if key != keys.NO_GAP}
-    return job | {"metadata": job["metadata"] | {"annotations": notes | ({keys.NO_GAP: "true"} if no_gap else {})}}
+    def _request(self, profile: Profile, mode: str) -> MoveRequest:
+        ttl, grace = format_duration(self._config.rebalance.ttl), self._policy.grace_period_seconds
+        return MoveRequest(
+            keys.FROM_REBALANCE, mode, waived=filters.waivers(profile.evictor), ttl=ttl, grace_seconds=grace
+        )
 
 
 def _mode_for(pod: Pod) -> str:

@@ -49,7 +49,7 @@ def as_protections(args: DefaultEvictor, snapshot: Snapshot) -> Protections:
 
 def objections(pod: Pod, args: DefaultEvictor, snapshot: Snapshot, now: datetime, config: Protections) -> list[str]:
     base = replace(as_protections(args, snapshot), disposable_volumes=config.disposable_volumes)
-    found = protections(pod, snapshot, base, waivers(args))
+    found = protections(pod, snapshot, base, now, waivers(args))
     if keys.EVICT_ANYWAY not in pod.annotations:
         found += (*_by_protections(pod, args, snapshot), *_by_arguments(pod, args, snapshot, now))
     if config.do_not_disrupt and pod.active and node_asks(keys.DO_NOT_DISRUPT, snapshot.nodes.get(pod.node)):

@@ -1,7 +1,7 @@
 """How loaded nodes are by measured use, in percent, and how loaded the moves so far will leave them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from berth.api import keys
@@ -11,12 +11,15 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.policy import METRIC_RESOURCE
 from berth.api.times import EPOCH, FAR_FUTURE, format_second
+from berth.fit.checks import footprint, used_on
 from berth.model.lookups import Figures, Reading
 from berth.model.snapshot import Snapshot
-from berth.rebalance.survey import Percentages, usage
 from berth.workloads.pods import workload_of
 
 _MISSING, _STALE, _SETTLING, _NEW = "no figures", "stale figures", "figures from before a move", "too few samples"
+
+
+Percentages = Mapping[str, float]
 
 
 class Gauge:
@@ -111,3 +114,9 @@ def _percent(reading: Reading, resource: str, node: Node) -> float:
 def _end_of(job: PodMigrationJob) -> datetime:
     """The recorded time is cut to the second."""
     return job.status.completion_time + timedelta(seconds=1) if job.status.completion_time else FAR_FUTURE
+
+
+def usage(node: Node, snapshot: Snapshot, resources: Iterable[str], joining: Pod | None = None) -> Percentages:
+    """Held room counts as used."""
+    used = used_on(node.name, snapshot) + footprint([joining]) if joining else used_on(node.name, snapshot)
+    return {name: 100 * used[name] / node.allocatable[name] if node.allocatable[name] else 0 for name in resources}

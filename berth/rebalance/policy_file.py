@@ -1,5 +1,6 @@
 """Finding the DeschedulerPolicy in a file: bare, in a ConfigMap or in Helm values, and among other documents."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from berth.api.schemas.fields import nested_value
 from berth.api.schemas.policy import read_policy
 from berth.api.yaml_loading import AliasLimit
 from berth.engine import metrics
-from berth.rebalance.controller import log
 from berth.runtime.documents import BadFile, parse_documents, read_text
+
+log = logging.getLogger(__name__)
 
 _POLICY_KEY = "deschedulerPolicy"
 _SIGNS = ("DeschedulerPolicy", "descheduler/v1", _POLICY_KEY)

@@ -7,21 +7,18 @@ from fractions import Fraction
 
 from berth.api import keys
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
 from berth.api.meta import Memo
 from berth.api.pod import Pod
 from berth.api.policy import Args, LowNodeUtilization, MetricsUtilization, Utilization
-from berth.fit.checks import footprint, used_on
-from berth.fit.ranking import Ranking
 from berth.model.snapshot import Snapshot
+from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
 from berth.plan.measured import MeasuredUse
-from berth.rebalance.gauge import Gauge
+from berth.rebalance.gauge import Gauge, Percentages, usage
 from berth.workloads.protections import importance
 
 _QOS_ORDER = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 
-Percentages = Mapping[str, float]
 
 _ALWAYS = {"cpu": 100.0, "memory": 100.0, "pods": 100.0}
 
@@ -44,29 +41,26 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Survey:
-    snapshot: Snapshot
+    forecast: Forecast
     """Shows each accepted proposal as carried out, by the time that the next is asked for."""
     nodes: Sequence[Node]
     """Those that the policy selects, and that are not known to be down."""
     now: datetime
     objection: Callable[[Pod], str]
     """Why a pod must stay, for a strategy that has to know beforehand."""
-    ranking: Ranking | None = None
-    changed_nodes: Sequence[str] = ()
-    """Grows with each accepted proposal."""
+    request_for: Callable[[Pod], MoveRequest]
+    is_harmless: Callable[[Pod], bool]
+    data_on: Callable[[str], str]
+    """The data for which a node must not be emptied; empty if it has none."""
+    gauges: Mapping[MetricsUtilization, Gauge]
+    use: MeasuredUse
+    allow_gap: bool
     memo: Memo = field(default_factory=Memo, compare=False)
     """For what stays the same throughout a cycle, as the nodes do."""
-    forecast: Forecast | None = None
-    """The one whose world the snapshot is."""
-    job_for: Callable[[Pod], PodMigrationJob] = lambda _: PodMigrationJob()
-    """The job that a pod would get."""
-    gauges: Mapping[MetricsUtilization, Gauge] = field(default_factory=dict)
-    use: MeasuredUse = field(default_factory=MeasuredUse)
-    allow_gap: bool = False
-    is_harmless: Callable[[Pod], bool] = lambda _: True
-    """Whether a pod's move would be neither a gap in service nor a restart of work."""
-    data_on: Callable[[str], str] = lambda _: ""
-    """The data for which a node must not be emptied; empty if it has none."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.forecast.world
 
     def harmless_first(self, pods: Iterable[Pod]) -> Iterator[Pod]:
         """Otherwise in their order. Each is judged only when it is asked for."""
@@ -80,7 +74,7 @@ class Survey:
 
     def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
         """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""
-        return self.ranking.for_pod(pod) if self.ranking and pod else self.ranking or self.snapshot.nodes
+        return self.forecast.emptiest_first.for_pod(pod) if pod else self.forecast.emptiest_first
 
     def fewest_first(
         self, count: Callable[[str], int | None], levels: Iterable[int], pod: Pod | None = None
@@ -122,12 +116,6 @@ def owned_by(pod: Pod, kinds: Iterable[str]) -> bool:
 
 def bounds(given: Percentages) -> Percentages:
     return _ALWAYS | dict(given)
-
-
-def usage(node: Node, snapshot: Snapshot, resources: Iterable[str], joining: Pod | None = None) -> Percentages:
-    """Held room counts as used."""
-    used = used_on(node.name, snapshot) + footprint([joining]) if joining else used_on(node.name, snapshot)
-    return {name: 100 * used[name] / node.allocatable[name] if node.allocatable[name] else 0 for name in resources}
 
 
 def exceeding(node: Node, snapshot: Snapshot, limits: Percentages, joining: Pod | None = None) -> dict[str, float]:

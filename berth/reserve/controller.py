@@ -11,12 +11,10 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.headroom import Headroom
-from berth.api.meta import Json, Metadata, to_json
+from berth.api.meta import Json, Metadata, to_json, without_nulls
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.schemas.kinds import without_nulls
 from berth.engine.loop import Controller, each
-from berth.engine.previews import preview_template, whole_workload
 from berth.kube.cache import Behind, Cache
 from berth.model.lookups import Preview, TemplatePreview
 from berth.model.wakeups import Change
@@ -27,6 +25,7 @@ from berth.reserve.handover import plan_handover
 from berth.reserve.headroom import needs_a_template_preview, plan_headroom, workload_for
 from berth.reserve.holds import is_orphan, plan_hold
 from berth.reserve.seeking import plan_node_ids
+from berth.workloads.previews import preview_template, whole_workload
 from berth.workloads.replacement import to_reserve_for
 from berth.workloads.templates import next_replica
 
@@ -47,8 +46,9 @@ def room_controllers(config: Config) -> list[Controller]:
             "holds",
             lambda key, snapshot, _: plan_hold(key, snapshot, config.holds),
             each(Pod, lambda pod: pod.hold_role),
-            double_check=_confirm_orphan,
+            look_up=_confirm_orphan,
         ),
+        Controller("headrooms", plan_headroom, _concerned, look_up=look_at_the_template, kind=Headroom),
     ]
 
 
@@ -84,7 +84,7 @@ def _confirm_orphan(key: str, cache: Cache) -> None:
 
 def look_at_the_template(key: str, cache: Cache) -> None:
     with cache.reading() as snapshot:
-        headroom = snapshot[Headroom].get(key) if snapshot.has(Headroom) else None
+        headroom = snapshot[Headroom].get(key)
         workload, known = headroom and workload_for(headroom, snapshot), snapshot[TemplatePreview].get(key)
         asks = headroom and needs_a_template_preview(headroom, snapshot, datetime.now(UTC))
     if headroom is None or workload is None:
@@ -110,12 +110,12 @@ def template_preview(
     answer = try_out(manifest)
     return TemplatePreview(
         Metadata(headroom.name, headroom.namespace, headroom.uid, creation_timestamp=now),
-        uid,
-        generation,
-        to_reserve_for(msgspec.convert(manifest, Pod)),
-        to_reserve_for(answer.replacement, admitted=answer.admitted),
-        answer.admitted,
-        answer.refusal or answer.over_quota,
+        generation=generation,
+        refusal=answer.refusal or answer.over_quota,
+        admitted=answer.admitted,
+        workload_uid=uid,
+        asked=to_reserve_for(msgspec.convert(manifest, Pod)),
+        needs=to_reserve_for(answer.replacement, admitted=answer.admitted),
     )
 
 
@@ -125,6 +125,3 @@ def _concerned(change: Change) -> Iterator[str]:
             yield obj.key
         elif isinstance(obj, Reservation) and obj.headroom:
             yield obj.headroom
-
-
-HEADROOMS = Controller("headrooms", plan_headroom, _concerned, double_check=look_at_the_template, kind=Headroom)

@@ -20,8 +20,9 @@ from berth.model.snapshot import Snapshot
 from berth.reserve.allocations import nudge, nudged_at
 from berth.reserve.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
 from berth.reserve.offers import exhausted
-from berth.reserve.owners import Match, candidates, fullness, owns
+from berth.reserve.owners import candidates, fullness, owns
 from berth.reserve.standin import future_owner
+from berth.workloads.ancestry import Match
 
 TOP_SCORE = 10
 
@@ -47,9 +48,6 @@ class Fence:
 
     def __post_init__(self) -> None:
         self._free = Counter((self.node.allocatable - self.used).amounts)
-
-    def refusal(self, pod: Pod) -> str:
-        return self.refusal_of(pod.room)
 
     def refusal_of(self, room: Room) -> str:
         if self.closed:

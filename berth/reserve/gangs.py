@@ -53,8 +53,8 @@ def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, n
     """`seeking` is the gang whose turn it is, if any."""
     if _has_started(members, snapshot):
         return GangState(HELD, ""), Plan()
-    if len(live) < (size := annotations.gang_size(live[0])):
-        return _while_incomplete(live, size, now)
+    if not annotations.is_whole_gang(live):
+        return _while_incomplete(live, annotations.gang_size(live[0]), now)
     if all(member.status.phase == AVAILABLE for member in live):
         return GangState(HELD, ""), Plan()
     if _awaits_a_drain(live, snapshot):

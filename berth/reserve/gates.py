@@ -8,14 +8,12 @@ from berth.api import annotations, keys
 from berth.api.annotations import Undone, Waiting
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, object_key
 from berth.api.pod import Pod
-from berth.api.reservation import Reservation
-from berth.api.schemas.annotations import POD_ANNOTATIONS, check_pod_annotation
-from berth.api.times import EPOCH, format_duration, later, whole_second
-from berth.fit.topology import topology_waits
-from berth.fit.volumes import volume_waits
+from berth.api.reservation import Purpose, Reservation
+from berth.api.times import EPOCH, backoff, format_duration, later, whole_second
+from berth.api.workloads import workload_kind
+from berth.fit.checks import fit_waits
 from berth.model import wakeups
 from berth.model.plan import (
     Action,
@@ -29,7 +27,7 @@ from berth.model.plan import (
     locking,
     without_figures,
 )
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.reserve.allocations import nominate, record_allocation, undo_allocation
 from berth.reserve.offers import STUCK_AFTER, Offer, When, is_owed, must_not_overlap, offer, succeeds
@@ -52,18 +50,18 @@ def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
     ):
         return []
     # No pod waits for a spare place that has no room, and a gate would strand it if the controllers had just died.
-    usable = [each for each in candidates(pod, snapshot) if each.node or not each.headroom or snapshot.job_using(each)]
+    usable = [each for each in candidates(pod, snapshot) if each.node or not each.headroom or snapshot.purpose_of(each)]
     if snapshot.paused:
-        usable = [each for each in usable if _may_have_disturbed(snapshot.job_using(each))]
+        usable = [each for each in usable if _may_have_disturbed(snapshot.purpose_of(each))]
     if not usable and (snapshot.paused or not pod.demand):
         return []
     names = [reservation.name for reservation in usable[:_MOST_CANDIDATES]]
     return [*annotation_patch(pod, keys.CANDIDATES, annotations.write(names)), *_gate(pod)]
 
 
-def _may_have_disturbed(job: PodMigrationJob | None) -> bool:
+def _may_have_disturbed(purpose: Purpose | None) -> bool:
     """Such a move finishes in a pause. Until a job shows that it has stopped, news of an eviction may be on its way."""
-    return job is not None and bool(job.move.intent_time or job.status.reason != "Paused")
+    return purpose is not None and bool(purpose.intent_time or not purpose.paused)
 
 
 def preview_patch(pod: Pod, answer: str) -> list[Json]:
@@ -83,12 +81,6 @@ def annotation_patch(pod: Pod, key: str, value: str) -> list[Json]:
     if pod.annotations:
         return [{"op": "add", "path": annotation_path(key), "value": value}]
     return [{"op": "add", "path": "/metadata/annotations", "value": {key: value}}]
-
-
-def annotation_warnings(pod: Pod) -> Iterator[str]:
-    for key in POD_ANNOTATIONS.keys() & pod.annotations.keys():
-        for problem in check_pod_annotation(key, pod.annotations[key])[:3]:
-            yield f"annotation {key} is ignored: {problem}"
 
 
 def needs_decision(pod: Pod) -> bool:
@@ -116,23 +108,23 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
 
     offers = [offer(reservation, pod, snapshot, now) for reservation in candidates(pod, snapshot)]
     plan = Plan(waits=list(_waits(pod, offers, snapshot)))
-    by_jobs = [o for o in offers if o.when is not When.NEVER and snapshot.job_using(o.reservation)]
-    lifted_early = not by_jobs or (snapshot.paused and pod.other_gates)
+    for_moves = [o for o in offers if o.when is not When.NEVER and snapshot.purpose_of(o.reservation)]
+    lifted_early = not for_moves or (snapshot.paused and pod.other_gates)
     if pod.gated and lifted_early and pod.controller and now < (due := kept_apart_until(pod, snapshot, config)):
         apart = _wait(pod, Waiting("Its predecessor has yet to stop, and its Deployment's strategy is Recreate"))
         return plan + apart + Plan(waits=[wakeups.on_children(pod.controller.uid)], due=due)
     if snapshot.paused:
         # Room stays held, but for the replacement of a pod that is already gone, which would be stranded without it.
         # Nor must a spare place keep out its own workload.
-        spare = [o for o in offers if o.when is When.NOW and o.reservation.headroom and o not in by_jobs]
-        offers = [o for o in by_jobs if o.when is When.NOW or is_owed(o.reservation, snapshot)] + spare
+        spare = [o for o in offers if o.when is When.NOW and o.reservation.headroom and o not in for_moves]
+        offers = [o for o in for_moves if o.when is When.NOW or is_owed(o.reservation, snapshot)] + spare
         if pod.gated and (pod.other_gates or not offers):
             return let_go(pod, "Berth is paused")
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     if best and best.when is When.NOW and not pod.other_gates:
         # Each handover exposes the room for a moment, so one that fails is tried on that node ever more rarely.
         undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
-        pause = config.handover_timeout * 2 ** min(undone.count - 1, 7) if undone else timedelta()
+        pause = backoff(undone.count if undone else 1, config.handover_timeout, 128 * config.handover_timeout)
         if not undone or undone.node != best.reservation.node or now - undone.last >= pause:
             record = record_allocation(pod, best.reservation, best.reservation.node, now)
             return Plan([record]) + locking(best.reservation.uid, best.reservation.node)
@@ -194,8 +186,7 @@ def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
         if reservation.node:
             yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
     if offers:
-        yield from volume_waits(pod, snapshot)
-        yield from topology_waits(pod, snapshot)
+        yield from fit_waits(pod, snapshot)
         if claims := set(pod.volume_claims):
             yield wakeups.on_placement(pod.namespace, lambda other: claims.intersection(other.volume_claims))
         for parent in pod.metadata.owner_references:
@@ -234,12 +225,14 @@ def kept_apart_until(pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
 
 def must_stop_first(pod: Pod, snapshot: Snapshot) -> list[Pod]:
     """Under `Recreate`, only the gate keeps it from running beside its predecessor, even if the job has ended."""
-    using = (job for each in candidates(pod, snapshot) if (job := snapshot.job_using(each)))
-    jobs = [job for job in using if succeeds(pod, job, snapshot)]
-    if not jobs and pod.controller:
+    using = (purpose for each in candidates(pod, snapshot) if (purpose := snapshot.purpose_of(each)))
+    purposes = [purpose for purpose in using if succeeds(pod, purpose, snapshot)]
+    if not purposes and pod.controller:
         stopping = (other for other in snapshot.children(pod.controller.uid) if other.terminating)
-        jobs = [job for other in stopping for job in snapshot.jobs_naming(other.key) if job.move.intent_time]
-    return [old for job in jobs if (old := must_not_overlap(job, snapshot))]
+        purposes = [
+            purpose for other in stopping for purpose in snapshot.purposes_for(other.key) if purpose.intent_time
+        ]
+    return [old for purpose in purposes if (old := must_not_overlap(purpose, snapshot))]
 
 
 def lift_at_once(pod: Pod, snapshot: Snapshot, now: datetime) -> list[Action]:

@@ -10,8 +10,8 @@ from functools import partial
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
+from berth.api.reservation import Purpose
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, footprint
 from berth.model import wakeups
@@ -56,7 +56,7 @@ def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tup
     resizes, retries = [], []
     for resize in batch.resizes:
         write_failures = snapshot.write_failures_of(resize.ledger.reservation.uid)
-        refused = not resize.ledger.incoming and any(each.request.startswith(CREATE) for each in write_failures)
+        refused = not resize.ledger.incoming and any(each.verb == CREATE for each in write_failures)
         creation = _creations([resize], now) if refused else []
         retries += independently(*creation)
         resizes.append(Resize(resize.ledger) if creation else resize)
@@ -68,8 +68,8 @@ def _creations(resizes: Sequence[Resize], now: datetime) -> list[Action]:
     return [Create(Pod, each.keeper, partial(report_refusal, each.ledger, now)) for each in needed if each.keeper]
 
 
-def _has_its_keeper_aside(job: PodMigrationJob) -> bool:
-    return job.move.aside_for is not None
+def _has_its_keeper_aside(purpose: Purpose) -> bool:
+    return purpose.aside_for is not None
 
 
 def _undo_hopeless(

@@ -15,13 +15,13 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.resources import parse_amounts
 from berth.api.times import format_second, parse_duration
-from berth.api.workloads import ReplicaSet, Workload
+from berth.api.workloads import ReplicaSet, Workload, workload_kind
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, footprint
 from berth.model import wakeups
 from berth.model.lookups import TemplatePreview
 from berth.model.plan import Action, Create, Delete, Plan, RecordEvent, annotate, locking, with_condition, write_status
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.reserve import status
 from berth.reserve import status as reservation_status
@@ -95,8 +95,6 @@ def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
 
 
 def plan_headroom(key: str, snapshot: Snapshot, now: datetime) -> Plan:
-    if not snapshot.has(Headroom):  # To be unable to read it is no proof that it is gone.
-        return Plan()
     headroom = snapshot[Headroom].get(key)
     waiting = Plan(waits=list(_waits(key, headroom, snapshot)))
     if headroom is None or headroom.terminating:
@@ -262,8 +260,8 @@ def _reclaimable(spares: Spares, workload: Workload, snapshot: Snapshot, now: da
     short = sum(pod.active and bool(pod.node or pod.allocation) for pod in pods) < (workload.spec.replicas or 0)
     stopping = (pod for pod in pods if pod.node and pod.terminating and not pod.finished and not _was_preempted(pod))
     for pod in stopping:
-        job = snapshot.job_moving(pod)
-        if now < (pod.metadata.deletion_timestamp or now) + STUCK_AFTER and not (job and job.move.in_place):
+        purpose = snapshot.purpose_moving(pod)
+        if now < (pod.metadata.deletion_timestamp or now) + STUCK_AFTER and not (purpose and purpose.in_place):
             by_node[pod.node].append(pod)
     # A replacement gets its predecessor's room without Berth, and from a keeper only while the controllers run.
     for node in [node for node in by_node if short and not _is_contested(by_node[node], pods, snapshot)]:

@@ -10,7 +10,7 @@ from berth.api import annotations, keys
 from berth.api.config import HoldConfig
 from berth.api.meta import Json, to_json
 from berth.api.pod import KEEPER, SEEKER, Pod
-from berth.api.podspec import Affinity, NodeAffinity, PodAffinity, PodTerm, WeightedNodeTerm, WeightedPodTerm
+from berth.api.podspec import Affinity, NodeAffinity, PodAffinity, PodTerm, WeightedPodTerm
 from berth.api.reservation import Reservation
 from berth.api.resources import Room, slots
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement
@@ -31,19 +31,12 @@ _UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
 _SCALE_UP_DELAY = "30s"
 
 
-def seeker(
-    ledger: Ledger,
-    stand_in: StandIn,
-    nodes: NodeSelector | None,
-    snapshot: Snapshot,
-    config: HoldConfig,
-    preferred: tuple[WeightedNodeTerm, ...] | None = None,
-) -> Json:
+def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Snapshot, config: HoldConfig) -> Json:
     """The hold that looks for a node, at a priority that outranks nobody."""
     pod, reservation = stand_in.pod, ledger.reservation
     carried = [term for term in pod.spec.required_anti_affinity if can_carry(term, pod, snapshot, stand_in.assuming)]
     affinity = Affinity(
-        NodeAffinity(nodes, pod.spec.affinity.node_affinity.preferred if preferred is None else preferred),
+        nodes,
         PodAffinity(preferred=_preferences(pod.spec.affinity.pod_affinity.preferred, pod)),
         PodAffinity(
             _anti_affinity(carried, pod.spec.required_anti_affinity, pod, snapshot),
@@ -56,8 +49,8 @@ def seeker(
     manifest["spec"]["priorityClassName"] = priority_class
     shape = digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
     manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = shape
-    job = snapshot.job_using(reservation)
-    if job and cluster_autoscaler_removes(snapshot.nodes.get(job.move.source_node)):
+    purpose = snapshot.purpose_of(reservation)
+    if purpose and cluster_autoscaler_removes(snapshot.nodes.get(purpose.source_node)):
         manifest["metadata"]["annotations"][keys.SCALE_UP_DELAY] = _SCALE_UP_DELAY
     return manifest
 
@@ -97,7 +90,7 @@ def keeper(
 
 def marks_for_autoscalers(reservation: Reservation, snapshot: Snapshot, config: HoldConfig) -> dict[str, str]:
     """For a keeper. Karpenter does not see that one is pinned, and would evict it as though any node would do."""
-    if reservation.maker_uid or snapshot.job_using(reservation):
+    if reservation.maker_uid or snapshot.purpose_of(reservation):
         return _UNDISTURBED
     wanted = reservation.annotations.get(keys.DO_NOT_DISRUPT, "true" if config.do_not_disrupt else "false")
     return {} if wanted == "false" else {keys.DO_NOT_DISRUPT: "true"}
@@ -205,7 +198,7 @@ def is_orphan(hold: Pod, snapshot: Snapshot) -> bool:
     return snapshot.reservation_by_uid(hold.holds_for) is None
 
 
-def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig | None = None) -> Plan:
+def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig) -> Plan:
     """Kubernetes' garbage collector would get there too, but only once it has discovered the CRD."""
     hold = snapshot.pods.get(key)
     if hold is None or hold.terminating:
@@ -214,7 +207,7 @@ def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig | None = None) ->
     actions: list[Action] = [Delete(hold)] if is_orphan(hold, snapshot) else []
     if not actions and (why := _defect(hold, config)):
         actions = [Delete(hold), RecordEvent(hold, "HoldReplaced", f"Deleted, to be made again: {why}", warning=True)]
-    return Plan(actions or (_mark(hold, snapshot, config) if config else []), [wakeups.on(Reservation, name)])
+    return Plan(actions or _mark(hold, snapshot, config), [wakeups.on(Reservation, name)])
 
 
 def _mark(hold: Pod, snapshot: Snapshot, config: HoldConfig) -> list[Action]:
@@ -227,9 +220,9 @@ def _mark(hold: Pod, snapshot: Snapshot, config: HoldConfig) -> list[Action]:
     )
 
 
-def _defect(hold: Pod, config: HoldConfig | None) -> str:
+def _defect(hold: Pod, config: HoldConfig) -> str:
     if hold.hold_role == KEEPER and hold.unscheduled and not (hold.destination or hold.heading_for):
         return f"its annotation {keys.HOLD_NODE} was removed, so no handover would lift its gate"
     # By the annotation, since admission may have rewritten the image for a mirror.
-    outdated = config and hold.annotations.get(keys.HOLD_IMAGE, config.image) != config.image
+    outdated = hold.annotations.get(keys.HOLD_IMAGE, config.image) != config.image
     return "it is not running, and holds.image has changed" if outdated and hold.node and hold.not_running else ""

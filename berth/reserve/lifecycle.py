@@ -8,7 +8,6 @@ from berth.api import keys
 from berth.api.config import CollectionConfig, Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.api.job import RESERVATION_BOUND
 from berth.api.meta import Object, find_condition, oldest_first
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE, WAITING, Reservation
@@ -24,12 +23,13 @@ from berth.reserve.allocations import record_allocation
 from berth.reserve.holds import why_not_running
 from berth.reserve.ledger import Ledger, used_by
 from berth.reserve.offers import expiry_of, fit_error_on, minds_drains
-from berth.reserve.owners import Match, may_use, owns
+from berth.reserve.owners import may_use, owns
 from berth.reserve.planned import is_untried, plan_keeper
 from berth.reserve.resizing import obstacle_to_its_keeper, stopping_holds
 from berth.reserve.seeking import plan_seeking
 from berth.reserve.spares import wait_for_restarts
-from berth.reserve.standin import StandIn, allowing_for_new_nodes, stand_in_for, victim_awaiting
+from berth.reserve.standin import StandIn, allowing_for_new_nodes, stand_in_for
+from berth.workloads.ancestry import Match
 
 _AVOID_FOR = timedelta(seconds=30)
 _USUAL_STOP = timedelta(seconds=4)
@@ -46,10 +46,11 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
     always += locking(reservation.uid, reservation.node, *(hold.node or hold.destination for hold in ledger.holds))
     if reservation.maker_uid:
         always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
-        # One that is spent is kept with its job, unless that has gone back to the queue and needs the name again.
-        maker = snapshot.job_by_uid(reservation.maker_uid)
-        kept = maker and (maker.under_way or maker.ended)
-        if not kept and not _wanted(ledger, snapshot) and not reservation.terminating:
+        if (
+            not snapshot.is_kept_by_its_maker(reservation)
+            and not _wanted(ledger, snapshot)
+            and not reservation.terminating
+        ):
             return always + Plan([Delete(reservation)])
     if reservation.ended or reservation.terminating:
         release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
@@ -85,9 +86,9 @@ def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
 
 def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
     """A replacement that had no gate may have been bound without it."""
-    job = snapshot.job_using(ledger.reservation)
-    in_use = job and job.condition(RESERVATION_BOUND).status != "True"
-    return bool(in_use or victim_awaiting(ledger.reservation, snapshot) or ledger.incoming)
+    purpose = snapshot.purpose_of(ledger.reservation)
+    in_use = purpose and not purpose.fulfilled
+    return bool(in_use or snapshot.victim_awaiting(ledger.reservation) or ledger.incoming)
 
 
 def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -133,8 +134,8 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
 
 
 def _being_cleared_for(reservation: Reservation, snapshot: Snapshot) -> str:
-    if job := snapshot.job_using(reservation):
-        return job.move.source_node if job.move.in_place else job.move.preemption_node
+    if purpose := snapshot.purpose_of(reservation):
+        return purpose.source_node if purpose.in_place else purpose.preemption_node
     return next((pod.node for pod in snapshot.victims_for(reservation)), "")
 
 

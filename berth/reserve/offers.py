@@ -6,10 +6,9 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from berth.api.core import CORDON, Node
-from berth.api.job import RESERVATION_BOUND, SURGE, PodMigrationJob
-from berth.api.meta import Reference, oldest_first
+from berth.api.meta import oldest_first
 from berth.api.pod import SEEKER, Pod
-from berth.api.reservation import AVAILABLE, HELD, Reservation
+from berth.api.reservation import AVAILABLE, HELD, Purpose, Reservation
 from berth.api.resources import Room, format_quantity
 from berth.api.selectors import untolerated
 from berth.api.times import whole_second
@@ -18,10 +17,12 @@ from berth.fit.volumes import exclusive_volume_in_use, volumes_not_ready
 from berth.model.snapshot import Snapshot
 from berth.reserve import status
 from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on, used_by
-from berth.reserve.owners import Match, fullness, owns
+from berth.reserve.owners import fullness, owns
 from berth.reserve.resizing import batch_is_closed, is_being_reclaimed, stopping_holds
 from berth.reserve.standin import StandIn
+from berth.workloads.ancestry import Match
 from berth.workloads.deployment import never_overlaps
+from berth.workloads.kinds import behavior_of
 from berth.workloads.replacement import as_recreated
 
 # A hold stops within a second or two, unless its node is unreachable.
@@ -48,17 +49,19 @@ class Offer:
 
 
 def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime) -> Offer:
-    ledger, job = Ledger.of(reservation, snapshot), snapshot.job_using(reservation)
-    when, reason = _availability(ledger, job, pod, snapshot, now)
+    ledger, purpose = Ledger.of(reservation, snapshot), snapshot.purpose_of(reservation)
+    when, reason = _availability(ledger, purpose, pod, snapshot, now)
     full = fullness(pod, reservation, used_by(ledger.allocated_pods))
-    return Offer(reservation, when, reason, (when not in (When.NOW, When.SOON), job is None, reservation.order, -full))
+    return Offer(
+        reservation, when, reason, (when not in (When.NOW, When.SOON), purpose is None, reservation.order, -full)
+    )
 
 
 def _availability(
-    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+    ledger: Ledger, purpose: Purpose | None, pod: Pod, snapshot: Snapshot, now: datetime
 ) -> tuple[When, str]:
     reservation = ledger.reservation
-    if not (succeeds(pod, job, snapshot) if job else not reservation.maker_uid):
+    if not (succeeds(pod, purpose, snapshot) if purpose else not reservation.maker_uid):
         return When.NEVER, "it is kept for the replacement of another pod"
     if (expiry := expiry_of(reservation, snapshot)) and now >= expiry:
         return When.NEVER, "it has expired"
@@ -72,12 +75,12 @@ def _availability(
         return When.WHEN_READY, why
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
-    if job and (why := _predecessor_in_the_way(job, ledger, snapshot)):
+    if purpose and (why := _predecessor_in_the_way(purpose, ledger, snapshot)):
         return When.SOON, why
     if why := _not_held(ledger):
         # A spare place is to speed pods up. One that is left Pending is still handed the place once that is held.
-        return When.NEVER if reservation.headroom and not job else When.LATER, why
-    return _on_its_node(ledger, job, pod, snapshot, now)
+        return When.NEVER if reservation.headroom and not purpose else When.LATER, why
+    return _on_its_node(ledger, purpose, pod, snapshot, now)
 
 
 def _not_held(ledger: Ledger) -> str:
@@ -88,30 +91,30 @@ def _not_held(ledger: Ledger) -> str:
     return "" if reservation.gang_state.step == HELD else "not all of its gang have room yet"
 
 
-def _predecessor_in_the_way(job: PodMigrationJob, ledger: Ledger, snapshot: Snapshot) -> str:
-    old = snapshot.pod_of(job)
-    if job.move.in_place and ledger.reservation.node and old:
+def _predecessor_in_the_way(purpose: Purpose, ledger: Ledger, snapshot: Snapshot) -> str:
+    old = snapshot.pod(purpose.pod)
+    if purpose.in_place and ledger.reservation.node and old:
         return f"pod {old.key} has yet to leave its room"
-    if job.move.in_place and ledger.arriving:
+    if purpose.in_place and ledger.arriving:
         return "its predecessor's room is being taken over"
-    if old and must_not_overlap(job, snapshot):
+    if old and must_not_overlap(purpose, snapshot):
         return f"pod {old.key} has yet to stop, and its Deployment's strategy is Recreate"
     return ""
 
 
-def must_not_overlap(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
+def must_not_overlap(purpose: Purpose, snapshot: Snapshot) -> Pod | None:
     """The job's pod, while it is stopping and no second copy may run."""
-    old = snapshot.pod_of(job)
-    return old if old and old.terminating and not old.finished and never_overlaps(job.move.workload, snapshot) else None
+    old = snapshot.pod(purpose.pod)
+    return old if old and old.terminating and not old.finished and never_overlaps(purpose.workload, snapshot) else None
 
 
 def _on_its_node(
-    ledger: Ledger, job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot, now: datetime
+    ledger: Ledger, purpose: Purpose | None, pod: Pod, snapshot: Snapshot, now: datetime
 ) -> tuple[When, str]:
     reservation, node = ledger.reservation, ledger.reservation.node
     if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
         return When.LATER, f"a hold on node {node} is not stopping"
-    outranked = snapshot.keepers_heading_for(node) and not (job and job.move.mode == SURGE)
+    outranked = snapshot.keepers_heading_for(node) and not (purpose and purpose.surges)
     busy = batch_is_closed(node, snapshot) or is_being_reclaimed(node, snapshot)
     if outranked or busy or (ledger.incoming and pod.spec.depends_on_other_pods):
         return When.SOON, f"a handover on node {node} must finish first"
@@ -133,51 +136,43 @@ def _on_its_node(
         return When.NOW, ""
     stopping = {o.uid for o in (*snapshot.placed_in(pod.namespace), *snapshot.pods_on(node)) if o.terminating}
     if stopping and not obstacle(stopping):
-        return When.SOON if job else When.LATER, f"a pod that is stopping is still in the way: {why}"
+        return When.SOON if purpose else When.LATER, f"a pod that is stopping is still in the way: {why}"
     # A job's Reservation moves on if its node has become unfit, so its replacement does well to wait.
-    return When.LATER if job else When.NEVER, f"on node {node}, {why}"
+    return When.LATER if purpose else When.NEVER, f"on node {node}, {why}"
 
 
-def succeeds(pod: Pod, job: PodMigrationJob, snapshot: Snapshot) -> bool:
+def succeeds(pod: Pod, purpose: Purpose, snapshot: Snapshot) -> bool:
     """Whether the pod can be the one that a job's Reservation is for."""
-    move = job.move
-    if not move.source_node:
-        return pod.uid == move.pod.uid
-    if not move.intent_time or not has_left(job, snapshot) or pod.uid == move.pod.uid:
+    if not purpose.source_node:
+        return pod.uid == purpose.pod.uid
+    if not purpose.intent_time or not has_left(purpose, snapshot) or pod.uid == purpose.pod.uid:
         return False
-    if pod.allocation and pod.allocation.since >= move.intent_time:
+    if pod.allocation and pod.allocation.since >= purpose.intent_time:
         claimed = snapshot.reservation_by_uid(pod.allocation.reservation)
-        if claimed and claimed.name == job.reservation_name:
+        if claimed and claimed.name == purpose.reservation:
             return True
-    sibling = pod.controller is not None and pod.controller.uid == move.controller.uid
-    same_name = move.controller.kind != "StatefulSet" or pod.name == move.pod.name
+    sibling = pod.controller is not None and pod.controller.uid == purpose.controller.uid
+    same_name = not behavior_of(purpose.controller).reuses_names or pod.name == purpose.pod.name
     # A gated pod is new whatever the clocks say: gated siblings were let go while the Reservation was closed.
-    return sibling and same_name and (pod.gated or pod.created >= whole_second(move.intent_time))
+    return sibling and same_name and (pod.gated or pod.created >= whole_second(purpose.intent_time))
 
 
-def newcomers(job: PodMigrationJob, snapshot: Snapshot) -> list[Pod]:
+def newcomers(purpose: Purpose, snapshot: Snapshot) -> list[Pod]:
     """The pods that `succeeds` allows, less those that are known to replace another."""
-    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
-    return [pod for pod in new if not pod.released and not snapshot.jobs_replaced_by(pod)]
+    new = (pod for pod in snapshot.children(purpose.controller.uid) if pod.active and succeeds(pod, purpose, snapshot))
+    return [pod for pod in new if not pod.released and not snapshot.is_successor(pod)]
 
 
-def has_left(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+def has_left(purpose: Purpose, snapshot: Snapshot) -> bool:
     """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
-    pod = snapshot.pod_of(job)
+    pod = snapshot.pod(purpose.pod)
     return pod is None or not pod.active or pod.released
-
-
-def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
-    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
-    if not (job.move.source_node and job.move.reservation):
-        return False
-    return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid
 
 
 def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:
     """It does not expire under a pod that has been evicted on the strength of it."""
-    job = snapshot.job_using(reservation)
-    return None if job and job.move.intent_time and has_left(job, snapshot) else reservation.expiry
+    purpose = snapshot.purpose_of(reservation)
+    return None if purpose and purpose.intent_time and has_left(purpose, snapshot) else reservation.expiry
 
 
 def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod]) -> str:
@@ -205,15 +200,17 @@ def _ahead_of(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Po
 
 
 def is_owed(reservation: Reservation, snapshot: Snapshot) -> bool:
-    job = snapshot.job_using(reservation)
-    waiting = job and job.move.intent_time and job.condition(RESERVATION_BOUND).status != "True"
-    return bool(job and waiting and has_left(job, snapshot))
+    purpose = snapshot.purpose_of(reservation)
+    waiting = purpose and purpose.intent_time and not purpose.fulfilled
+    return bool(purpose and waiting and has_left(purpose, snapshot))
 
 
 def counted_on(node: str, snapshot: Snapshot) -> Room:
     """The free room there that pods which were evicted directly count on, until their replacements have a node."""
-    jobs = (job for job in snapshot.jobs_bound_for(node) if job.checks_replacement)
-    waiting = (snapshot.pod_of(job) for job in jobs if not any(pod.node for pod in newcomers(job, snapshot)))
+    purposes = (purpose for purpose in snapshot.purposes_bound_for(node) if purpose.counts_on_free_room)
+    waiting = (
+        snapshot.pod(purpose.pod) for purpose in purposes if not any(pod.node for pod in newcomers(purpose, snapshot))
+    )
     return footprint(as_recreated(pod, snapshot) for pod in waiting if pod)
 
 
@@ -223,8 +220,8 @@ def is_being_drained(node: str, snapshot: Snapshot) -> bool:
 
 def minds_drains(reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> bool:
     """Whether Berth must keep it off drained nodes, since their cordons do not. A job's names its nodes itself."""
-    of_a_job = reservation.maker_uid or snapshot.job_using(reservation)
-    return not of_a_job and not untolerated([CORDON], stand_in.pod.spec.tolerations)
+    for_a_move = reservation.maker_uid or snapshot.purpose_of(reservation)
+    return not for_a_move and not untolerated([CORDON], stand_in.pod.spec.tolerations)
 
 
 def fit_error_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:

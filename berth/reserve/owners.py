@@ -1,9 +1,5 @@
 """Which Reservations a pod may use, judging by the two objects alone."""
 
-import re
-from enum import IntEnum
-
-from berth.api import keys
 from berth.api.core import CORDON
 from berth.api.meta import Reference
 from berth.api.pod import Pod
@@ -11,17 +7,7 @@ from berth.api.reservation import Owner, Reservation
 from berth.api.resources import Room
 from berth.api.selectors import NodeSelector, untolerated
 from berth.model.snapshot import Snapshot
-
-_MADE_THROUGH = {"Deployment": "ReplicaSet", "CronJob": "Job"}
-_MINUTES = re.compile(r"[0-9]{8}")  # Since 1970.
-_LONGEST_NAME = 253  # Beyond it, the maker's name is cut.
-
-
-class Match(IntEnum):
-    NO = 0
-    MAYBE = 1
-    """It depends on a ReplicaSet or a Job that the snapshot does not show."""
-    YES = 2
+from berth.workloads.ancestry import Match, agrees, descends
 
 
 def owns(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> Match:
@@ -34,47 +20,14 @@ def _matches(owner: Owner, pod: Pod, snapshot: Snapshot) -> Match:
     if owner.label_selector and not owner.label_selector.matches(pod.labels):
         return Match.NO
     itself = Reference("v1", "", pod.namespace, pod.name, pod.uid)
-    if owner.object and not _agrees(owner.object, itself, ("uid", "name", "namespace", "api_version")):
+    if owner.object and not agrees(owner.object, itself, ("uid", "name", "namespace", "api_version")):
         return Match.NO
     if owner.controller is None:
         return Match.YES
     if owner.controller.namespace not in ("", pod.namespace):
         return Match.NO
     parents = pod.metadata.owner_references
-    return max((_descends(owner.controller, parent, pod, snapshot) for parent in parents), default=Match.NO)
-
-
-def _descends(wanted: Reference, parent: Reference, pod: Pod, snapshot: Snapshot) -> Match:
-    if _MADE_THROUGH.get(wanted.kind) != parent.kind:
-        return Match.YES if _is(wanted, parent) else Match.NO
-    if not snapshot.has_kind_of(parent):
-        return _by_name(wanted, parent, pod)
-    if between := snapshot.workload(pod.namespace, parent):
-        return Match.YES if any(_is(wanted, owner) for owner in between.metadata.owner_references) else Match.NO
-    return min(_by_name(wanted, parent, pod), Match.MAYBE)  # It is about to be seen.
-
-
-def _by_name(wanted: Reference, parent: Reference, pod: Pod) -> Match:
-    """A Deployment names a ReplicaSet after itself and the template's hash; a CronJob, a Job after itself and a time.
-
-    But a ReplicaSet that was adopted, or a Job that was started by hand, can have any name.
-    """
-    maker, _, suffix = parent.name.rpartition("-")
-    is_job = parent.kind == "Job"
-    if not (_MINUTES.fullmatch(suffix) if is_job else suffix == pod.labels.get(keys.TEMPLATE_HASH)):
-        return Match.MAYBE
-    if wanted.name in ("", maker):
-        return Match.MAYBE if wanted.uid and not wanted.name else Match.YES
-    return Match.MAYBE if is_job or len(parent.name) >= _LONGEST_NAME else Match.NO
-
-
-def _is(wanted: Reference, actual: Reference) -> bool:
-    flag_agrees = wanted.controller is None or wanted.controller == bool(actual.controller)
-    return flag_agrees and _agrees(wanted, actual, ("uid", "name", "kind", "api_version"))
-
-
-def _agrees(wanted: Reference, actual: Reference, fields: tuple[str, ...]) -> bool:
-    return all(getattr(wanted, field) in ("", getattr(actual, field)) for field in fields)
+    return max((descends(owner.controller, parent, pod, snapshot) for parent in parents), default=Match.NO)
 
 
 def candidates(pod: Pod, snapshot: Snapshot) -> list[Reservation]:

@@ -10,7 +10,6 @@ from functools import partial
 
 from berth.api import keys
 from berth.api.config import HoldConfig
-from berth.api.job import SURGE
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.resources import slots
@@ -52,8 +51,8 @@ def plan_keeper(
 
 def can_lose_its_room(reservation: Reservation, snapshot: Snapshot) -> bool:
     """Without harm: it is for a surge, whose old pod still serves."""
-    job = snapshot.job_using(reservation)
-    return job is not None and job.move.mode == SURGE and (snapshot.pod_of(job) or Pod()).ready
+    purpose = snapshot.purpose_of(reservation)
+    return purpose is not None and purpose.surges and (snapshot.pod(purpose.pod) or Pod()).ready
 
 
 def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -> bool:

@@ -16,6 +16,7 @@ from berth.api.pod import SEEKER, Pod
 from berth.api.podspec import NodeAffinity
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect, untolerated
+from berth.api.times import backoff
 from berth.fit.assumptions import Restriction
 from berth.fit.checks import restrictions
 from berth.fit.drivers import driver_error
@@ -30,9 +31,8 @@ from berth.reserve.offers import fit_error_on, is_being_drained, minds_drains
 from berth.reserve.standin import StandIn
 from berth.reserve.status import SCHEDULED, UNSCHEDULABLE
 
-_NO_VOLUMES = "it cannot be given its volumes there"
 _USUAL_HEARING = timedelta(seconds=5)
-_FIRST_PAUSE = timedelta(seconds=0.25)
+_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=0.25), timedelta(seconds=32)
 _MOST_AVOIDED = 32
 
 
@@ -43,21 +43,23 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     doubtful = [node for node in (avoided.nodes if avoided else ()) if snapshot.nodes.get(node)]
     rejections = {node: why for node in doubtful if (why := fit_error_on(node, reservation, stand_in, snapshot))}
     rejections |= ledger.rejections
-    rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *_unfit_for_volumes(stand_in, snapshot)]
+    rules = [
+        *restrictions(stand_in.pod, snapshot, stand_in.assuming),
+        *(unfit := list(_unfit_for_volumes(stand_in, snapshot))),
+    ]
     rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(rejections.items())]
     waits = [wait for node in doubtful for wait in (wakeups.on(Node, node), wakeups.on_room(node))]
-    waits += [wakeups.on_job(job.uid) for node in rejections for job in snapshot.jobs_bound_for(node)]
+    waits += [wakeups.on_job(purpose.uid) for node in rejections for purpose in snapshot.purposes_bound_for(node)]
     if minds_drains(reservation, stand_in, snapshot):
         rules += _drained_nodes(snapshot)
-    if any(rule.reason == _NO_VOLUMES for rule in rules):
+    if unfit:
         waits.append(wakeups.on_placement(wakeups.ANY, lambda pod: pod.volume_claims or pod.hold_role))
 
     if blocked := _blocked(stand_in.pod, rules, snapshot):
         return Plan([*status.report_unplaced(ledger, *blocked, now), *map(Delete, seekers)], waits)
 
     wording = worded(intersect(rule.nodes for rule in rules if not rule.carried), stand_in.pod, reservation, snapshot)
-    affinity = wording.affinity
-    manifest = holds.seeker(ledger, stand_in, affinity.required, snapshot, config.holds, affinity.preferred)
+    manifest = holds.seeker(ledger, stand_in, wording.affinity, snapshot, config.holds)
     digest = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
     current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == digest), None)
     plan = Plan([Delete(hold) for hold in seekers if hold is not current], waits) + wording.plan
@@ -67,7 +69,8 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
         return plan + Plan([_avoid(current.node, reservation, avoided, now), Delete(current)])
     if current:
         return plan + _report_on(current, ledger, remarks, now)
-    if avoided and avoided.last <= now < (due := avoided.last + _FIRST_PAUSE * (2 ** min(avoided.count - 1, 7) - 1)):
+    pause = backoff(avoided.count if avoided else 1, _FIRST_PAUSE, _LONGEST_PAUSE) - _FIRST_PAUSE
+    if avoided and avoided.last <= now < (due := avoided.last + pause):
         message = f"The scheduler's choices have been turned down.{remarks}"
         return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
     return plan + Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))])
@@ -112,7 +115,7 @@ def _unfit_for_volumes(stand_in: StandIn, snapshot: Snapshot) -> Iterator[Restri
     """A hold has no volumes, so the scheduler has to be told."""
     nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
     if unfit := sorted(node.name for node in nodes if driver_error(stand_in.pod, node, snapshot, stand_in.assuming)):
-        yield Restriction(NodeSelector.named("NotIn", *unfit), _NO_VOLUMES)
+        yield Restriction(NodeSelector.named("NotIn", *unfit), "it cannot be given its volumes there")
 
 
 def _drained_nodes(snapshot: Snapshot) -> Iterator[Restriction]:

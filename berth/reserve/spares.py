@@ -48,7 +48,9 @@ def sort_spares(key: str, headroom: Headroom | None, template: TemplatePreview |
     """Without a shape, all that are not in use are useless."""
     spares = Spares([], [], [], [])
     for spare in sorted(snapshot.spares_of(key), key=lambda spare: (not is_held(spare), not spare.node)):
-        if snapshot.job_using(spare) or (spare.live and any(p.unscheduled for p in snapshot.allocated_pods(spare.uid))):
+        if snapshot.purpose_of(spare) or (
+            spare.live and any(p.unscheduled for p in snapshot.allocated_pods(spare.uid))
+        ):
             spares.in_use.append(spare)
         elif spare.terminating:
             continue

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import PriorityClass, RuntimeClass
-from berth.api.job import RESERVATION_BOUND, SURGE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
-from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.reservation import AVAILABLE, Purpose, Reservation
 from berth.api.selectors import NodeSelector, intersect
 from berth.fit.assumptions import Assuming
-from berth.fit.topology import namespaces_of, topology_waits
-from berth.fit.volumes import volume_waits
+from berth.fit.checks import fit_waits
+from berth.fit.topology import namespaces_of
 from berth.model import wakeups
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.reserve.ledger import Ledger
+from berth.workloads.kinds import behavior_of
 from berth.workloads.replacement import as_recreated
 
 _FOR_DRIVERS = timedelta(minutes=5)
@@ -35,8 +35,7 @@ class StandIn:
     def waits(self, snapshot: Snapshot) -> Iterator[Wait]:
         """The changes that can alter where it may run, apart from those to one node."""
         yield wakeups.on(StaleLease)
-        yield from volume_waits(self.pod, snapshot)
-        yield from topology_waits(self.pod, snapshot)
+        yield from fit_waits(self.pod, snapshot)
         if self.pod.spec.runtime_class_name:
             yield wakeups.on(RuntimeClass, self.pod.spec.runtime_class_name)
 
@@ -56,13 +55,13 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tuple(tolerations)))
 
     gone = {hold.uid for hold in ledger.holds}
-    job = snapshot.job_using(reservation)
-    evicts_first = job is not None and job.move.mode != SURGE
-    if job and evicts_first:
-        gone.add(job.move.pod.uid)
+    purpose = snapshot.purpose_of(reservation)
+    evicts_first = purpose is not None and not purpose.surges
+    if purpose and evicts_first:
+        gone.add(purpose.pod.uid)
     gone |= {victim.uid for victim in snapshot.victims_for(reservation)}
-    moved = snapshot.pod_of(job) if job else victim_awaiting(reservation, snapshot)
-    if moved and not job:
+    moved = snapshot.pod(purpose.pod) if purpose else snapshot.victim_awaiting(reservation)
+    if moved and not purpose:
         gone.add(moved.uid)
     assuming = Assuming(
         gone=gone,
@@ -71,8 +70,8 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
         rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
         # A job narrows its template's node affinity, but the replacement's spread will count every node.
         spread_like=as_recreated(moved, snapshot) if moved else None,
-        overlapping=moved if job and job.move.mode == SURGE else None,
-        making_way=_making_way(job, snapshot) if job and pod.spec.hard_spreads else frozenset(),
+        overlapping=moved if purpose and purpose.surges else None,
+        making_way=_making_way(purpose, snapshot) if purpose and pod.spec.hard_spreads else frozenset(),
     )
     return StandIn(pod, assuming)
 
@@ -90,22 +89,12 @@ def allowing_for_new_nodes(
     return StandIn(stand_in.pod, assuming), min((node.created + _FOR_DRIVERS for node in new), default=None)
 
 
-def _making_way(job: PodMigrationJob, snapshot: Snapshot) -> set[str]:
+def _making_way(purpose: Purpose, snapshot: Snapshot) -> set[str]:
     """The pods of other moves whose replacements count already, as pods or as stand-ins."""
-
-    def has_room(other: PodMigrationJob) -> bool:
-        reservation = snapshot.reservations.get(other.reservation_name)
-        return bool(other.status.pod_ref or (reservation and reservation.node))
-
-    nearby = (other for other in snapshot.jobs_under_way() if other.move.pod.namespace == job.move.pod.namespace)
-    return {other.move.pod.uid for other in nearby if other.uid != job.uid and has_room(other)}
-
-
-def victim_awaiting(reservation: Reservation, snapshot: Snapshot) -> Pod | None:
-    """For a Reservation that a preempting job has made, the pod that is to move into it."""
-    maker = snapshot.job_by_uid(reservation.maker_uid)
-    planned = maker.status.preempted_pods_reservation if maker and maker.under_way else ()
-    return next((snapshot.pod(entry.preempted_pod_ref) for entry in planned if entry.name == reservation.name), None)
+    others = (other for other in snapshot.purposes_in(purpose.pod.namespace) if other.uid != purpose.uid)
+    return {
+        o.pod.uid for o in others if o.has_successor or (snapshot.reservations.get(o.reservation) or Reservation()).node
+    }
 
 
 def admitted(spec: PodSpec, snapshot: Snapshot) -> PodSpec:
@@ -167,7 +156,7 @@ def would_preempt(pod: Pod, snapshot: Snapshot) -> bool:
 
 def still_stopping(pod: Pod, snapshot: Snapshot) -> list[Pod]:
     """The evicted pod, if its anti-affinity must be reckoned with: a replacement that may preempt waits for nothing."""
-    at_once = pod.controller is not None and pod.controller.kind != "StatefulSet"
+    at_once = pod.controller is not None and not behavior_of(pod.controller).reuses_names
     if not (
         pod.spec.required_anti_affinity
         and at_once
@@ -180,10 +169,10 @@ def still_stopping(pod: Pod, snapshot: Snapshot) -> list[Pod]:
 
 def aside_for(reservation: Reservation, snapshot: Snapshot) -> int | None:
     """The priority of the owner for which its keeper is to stand aside, if any."""
-    job = snapshot.job_using(reservation)
-    if job is None or job.condition(RESERVATION_BOUND).status == "True":
+    purpose = snapshot.purpose_of(reservation)
+    if purpose is None or purpose.fulfilled:
         return None
-    return job.move.aside_for if reservation.status.phase == AVAILABLE or job.move.in_place else None
+    return purpose.aside_for if reservation.status.phase == AVAILABLE or purpose.in_place else None
 
 
 def class_below(priority: int, snapshot: Snapshot) -> str:

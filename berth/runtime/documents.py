@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from berth.api.schemas.kinds import without_nulls
+from berth.api.meta import without_nulls
 from berth.api.yaml_loading import AliasLimit, StrictLoader
 
 

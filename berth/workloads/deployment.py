@@ -1,4 +1,4 @@
-"""Whether two copies of a pod may run at once."""
+"""Deployments and their ReplicaSets, and whether two copies of one of their pods may run at once."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,12 @@ from berth.api.core import NetworkPolicy, Peer, Service
 from berth.api.meta import Object, Reference
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
-from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController
+from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController, Workload
 from berth.fit.volumes import inline_disks, needs_its_own_node, storage_of
 from berth.model.snapshot import Snapshot
-from berth.workloads.pods import workload_of
+from berth.workloads.behavior import Behavior, Rollout, newest_last, placed
+from berth.workloads.pods import pods_in
+from berth.workloads.release import fate_of, give_back, release
 from berth.workloads.replacement import replacement_of
 
 MAY_OBJECT_TO_A_RELEASE: tuple[type[Object], ...] = (Service, NetworkPolicy, DaemonSet, ReplicationController)
@@ -22,26 +24,47 @@ def never_overlaps(workload: Reference, snapshot: Snapshot) -> bool:
     return found is not None and found.spec.strategy.type == "Recreate"
 
 
-def no_surge(pod: Pod, snapshot: Snapshot) -> str:
-    """Why the pod must not have a second copy; empty if it may."""
-    workload = workload_of(pod, snapshot)
-    if workload.kind == "StatefulSet":
-        return "a StatefulSet never runs two pods of one name"
-    deployment = snapshot.workload(pod.namespace, workload) if workload.kind == "Deployment" else None
-    if deployment is None or keys.TEMPLATE_HASH not in pod.labels:
-        return f"only a Deployment's pods can, and it belongs to {workload.kind or 'nothing'} {workload.name}".strip()
-    strategy = deployment.spec.strategy
-    if never_overlaps(workload, snapshot):
-        return f"Deployment {workload.name} has the strategy Recreate"
-    if strategy.rolling_update.max_surge in (0, "0", "0%"):
-        return f"Deployment {workload.name} has maxSurge 0"
-    for storage in storage_of(replacement_of(pod), snapshot):
-        # An ephemeral volume's claim is the replacement's own.
-        if storage.claim and storage.claim.uid and needs_its_own_node(storage, storage.claim.spec.access_modes, pod):
-            return f"its claim {storage.key} allows a single writer"
-    if disks := inline_disks(pod):
-        return f"its disk {disks[0].name} is attached to one node at a time"
-    return next(_harm_of_release(pod, snapshot), "")
+class ReplicaSetBehavior(Behavior):
+    """Also a ReplicationController's."""
+
+    replaces_at_once = True
+
+    def rollout(self, workload: Workload, snapshot: Snapshot) -> Rollout | None:
+        """Other kinds, such as Argo's Rollout, use ReplicaSets as a Deployment does."""
+        owner, pods = workload.controller, placed(snapshot.children(workload.uid))
+        if not (owner and pods and isinstance(workload, ReplicaSet)) or snapshot.workload(workload.namespace, owner):
+            return None
+        above = Reference("", owner.kind, workload.namespace, owner.name, workload.uid)
+        return Rollout(above, max(pods, key=newest_last), surges=True)
+
+
+class DeploymentBehavior(Behavior):
+    release, fate_of, give_back = staticmethod(release), staticmethod(fate_of), staticmethod(give_back)
+
+    def rollout(self, workload: Workload, snapshot: Snapshot) -> Rollout | None:
+        spec, pod = workload.spec, max(placed(pods_in(workload.reference, snapshot)), key=newest_last, default=None)
+        waiting = spec.template.spec if spec.paused else None
+        return Rollout(workload.typed_reference, pod, spec.strategy.surges, waiting) if pod else None
+
+    def pod_to_come(self, workload: Workload, snapshot: Snapshot) -> Pod | None:
+        recreates = workload.spec.strategy.type == "Recreate" and workload.spec.replicas
+        pods = [pod for pod in (pods_in(workload.reference, snapshot) if recreates else ()) if not pod.finished]
+        return pods[0] if pods and all(pod.terminating for pod in pods) else None
+
+    def no_surge(self, pod: Pod, workload: Reference, snapshot: Snapshot) -> str:
+        deployment = snapshot.workload(pod.namespace, workload)
+        if deployment is None or keys.TEMPLATE_HASH not in pod.labels:
+            return super().no_surge(pod, workload, snapshot)
+        if not deployment.spec.strategy.surges:
+            cause = "the strategy Recreate" if never_overlaps(workload, snapshot) else "maxSurge 0"
+            return f"Deployment {workload.name} has {cause}"
+        for storage in storage_of(replacement_of(pod), snapshot):
+            # An ephemeral volume's claim is the replacement's own.
+            if (claim := storage.claim) and claim.uid and needs_its_own_node(storage, claim.spec.access_modes, pod):
+                return f"its claim {storage.key} allows a single writer"
+        if disks := inline_disks(pod):
+            return f"its disk {disks[0].name} is attached to one node at a time"
+        return next(_harm_of_release(pod, snapshot), "")
 
 
 def _harm_of_release(pod: Pod, snapshot: Snapshot) -> Iterator[str]:

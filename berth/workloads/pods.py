@@ -32,25 +32,6 @@ def pods_in(workload: Reference, snapshot: Snapshot) -> list[Pod]:
     return [pod for uid in controllers_in(workload, snapshot) for pod in snapshot.children(uid)]
 
 
-def replicas_of(workload: Reference, snapshot: Snapshot) -> int:
-    """For a kind without `replicas`, or one that Berth does not watch: its ReplicaSets', or else its pods."""
-    found = snapshot.workload(workload.namespace, workload)
-    if found and found.spec.replicas is not None:
-        return found.spec.replicas
-    if declared := sum(each.spec.replicas or 0 for each in snapshot.replica_sets_of(workload.uid)):
-        return declared
-    pods = pods_in(workload, snapshot)
-    # A pod that is stopping counts until it has a successor, which its controller may make only once it has gone.
-    made = sorted(pod.created for pod in pods if pod.active)
-    count, stopping = len(made), (pod for pod in pods if pod.terminating and not pod.finished)
-    for pod in sorted(stopping, key=lambda pod: pod.deleted_at, reverse=True):
-        if made and made[-1] >= pod.deleted_at and made[-1] > pod.created:
-            made.pop()
-        else:
-            count += 1
-    return count
-
-
 def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
     """Of its workload, or of a Service. `gone` has the UIDs of pods that leave with it."""
     return left_without_a_pod(pod, snapshot, gone) is not None
@@ -75,7 +56,7 @@ def available_from(pod: Pod, snapshot: Snapshot) -> datetime | None:
     """None unless it is Ready, which takes its readiness gates in. Then `minReadySeconds` must pass."""
     if not pod.ready:
         return None
-    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
+    controller = snapshot.controller_of(pod)
     if controller is None or not controller.spec.min_ready_seconds:
         return EPOCH  # No clock of another machine is trusted where none is needed.
     since = find_condition(pod.status.dated_conditions(), "Ready").last_transition_time

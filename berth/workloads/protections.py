@@ -6,13 +6,13 @@ from datetime import datetime
 
 from berth.api import annotations, keys
 from berth.api.annotations import ScaleDownMarks
-from berth.api.config import PROTECTION_NAMES, Protections
+from berth.api.config import Protections
 from berth.api.core import Node
-from berth.api.job import PodMigrationJob
 from berth.api.meta import Struct
 from berth.api.pod import Pod
-from berth.api.times import EPOCH, format_second, parse_duration
+from berth.api.times import format_second, parse_duration
 from berth.model.snapshot import Snapshot
+from berth.workloads.kinds import behavior_of
 
 _HIGHEST_COST = 2**31 - 1
 _MESH_VOLUMES = (
@@ -29,14 +29,8 @@ class _Injected(Struct, frozen=True):
     volumes: tuple[str, ...] | None = None
 
 
-def waived_by(job: PodMigrationJob, config: Protections) -> Collection[str]:
-    if config.evict_annotation and keys.EVICT_ANYWAY in job.annotations:
-        return PROTECTION_NAMES
-    return job.annotations.get(keys.WAIVE, "").replace(",", " ").split()
-
-
 def protections(
-    pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = (), now: datetime = EPOCH
+    pod: Pod, snapshot: Snapshot, config: Protections, now: datetime, waived: Collection[str] = ()
 ) -> list[str]:
     """Every reason not to evict the pod, each with the name of its switch."""
     if config.evict_annotation and keys.EVICT_ANYWAY in pod.annotations:
@@ -90,10 +84,6 @@ def wish_to_be_kept(node: Node, snapshot: Snapshot) -> str:
     if annotation := next((key for key in (keys.SCALE_DOWN_DISABLED, keys.DO_NOT_DISRUPT) if node_asks(key, node)), ""):
         return f"it is annotated {annotation}"
     return "it has reserved room" if snapshot.reservations_on(node.name) else ""
-
-
-def belongs_to_its_node(pod: Pod) -> bool:
-    return keys.MIRROR in pod.annotations or any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
 
 
 def node_asks(annotation: str, node: Node | None) -> bool:
@@ -156,7 +146,7 @@ def karpenter_removes(node: Node | None) -> bool:
 
 def counts_while_it_stops(pod: Pod, node: Node | None) -> bool:
     """Karpenter seeks room for a StatefulSet's pod until it is gone, and heeds no annotation once it is terminating."""
-    return karpenter_removes(node) and any(owner.kind == "StatefulSet" for owner in pod.metadata.owner_references)
+    return karpenter_removes(node) and behavior_of(pod.controller).reuses_names
 
 
 def cluster_autoscaler_removes(node: Node | None) -> bool:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from berth.api.core import PriorityClass, ResourceQuota, Scope
+from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.podspec import effective_limits
 from berth.api.resources import Quantity, format_quantity, parse_quantity
 from berth.api.selectors import Requirement
+from berth.api.workloads import ReplicaSet, ReplicationController, Workload
 from berth.model.snapshot import Snapshot
 
 _COUNTS = ("pods", "count/pods")
@@ -119,3 +121,16 @@ def amounts_in(quantities: Mapping[str, Quantity]) -> Counter[str]:
 
 def quantity_of(key: str, amounts: Counter[str]) -> str:
     return format_quantity(_resource(key), amounts[key])
+
+
+def starved_by(quota: ResourceQuota, pod: Pod, snapshot: Snapshot) -> Workload | None:
+    """Another controller that keeps trying to make a pod. Only these two kinds say so."""
+    others = (
+        *snapshot[ReplicaSet].under("failing in", pod.namespace),
+        *snapshot.known_under(ReplicationController, "namespace", pod.namespace),
+    )
+    for other in sorted(others, key=oldest_first):
+        trouble = find_condition(other.status.conditions, "ReplicaFailure")
+        if f"exceeded quota: {quota.name}," in trouble.message and pod.controller and other.uid != pod.controller.uid:
+            return other
+    return None

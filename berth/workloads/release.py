@@ -5,7 +5,6 @@ so neither an autoscaler nor GitOps has anything to fight.
 """
 
 from collections.abc import Iterable, Iterator
-from enum import Enum
 
 from berth.api import annotations, keys
 from berth.api.annotations import Release
@@ -17,6 +16,7 @@ from berth.model import wakeups
 from berth.model.plan import Action, Delete, Patch, Plan, annotate, independently
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
+from berth.workloads.behavior import ReleaseFate
 from berth.workloads.pods import controllers_in, pods_in
 
 # A pod with the application's labels and no owner looks to GitOps like something that was removed from Git.
@@ -55,16 +55,6 @@ def replica_set_for(pod: Pod, snapshot: Snapshot) -> ReplicaSet | None:
     """The one that would adopt the released pod."""
     found = snapshot[ReplicaSet].get(object_key(pod.namespace, pod.release.replica_set)) if pod.release else None
     return found if found and not found.terminating else None
-
-
-class ReleaseFate(Enum):
-    """Of a released pod that is not to be evicted after all."""
-
-    RETURNS = "goes back to its ReplicaSet"
-    ORPHANED = "stays, without an owner, like the other pods of its ReplicaSet"
-    TAKEN = "stays as it is, since its ReplicaSet would no longer adopt it"
-    UNDECIDED = "stays until its Deployment has a pod in its place, or is gone"
-    DELETED = "is deleted"
 
 
 def fate_of(pod: Pod, snapshot: Snapshot) -> ReleaseFate:

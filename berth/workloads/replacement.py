@@ -22,7 +22,6 @@ from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect
 from berth.api.workloads import Workload
 from berth.fit.volumes import needs_a_driver
 from berth.model.snapshot import Snapshot
-from berth.workloads.templates import is_up_to_date
 
 _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 
@@ -60,7 +59,7 @@ def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
         metadata = replace(pod.metadata, labels=new.labels, annotations=new.annotations)
         spec = replace(_with_late_rules(new, pod), node_name=pod.node)
     else:
-        controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller and pod.node else None
+        controller = snapshot.controller_of(pod) if pod.node else None
         metadata, spec = pod.metadata, _remade(pod, controller) if controller else pod.spec
     if keys.HOSTNAME in spec.node_selector and gate_picks_its_node(pod, snapshot):
         spec = replace(spec, node_selector={k: v for k, v in spec.node_selector.items() if k != keys.HOSTNAME})
@@ -174,3 +173,10 @@ def _unpinned(pod: Pod) -> NodeSelector | None:
         replace(t, match_fields=tuple(r for r in t.match_fields if r != pin)) for t in required.node_selector_terms
     ]
     return NodeSelector(tuple(terms)) if any(terms) else None
+
+
+def is_up_to_date(pod: Pod, asked: Pod) -> bool:
+    """Whether it was made from the template that gives `asked`. A bare ReplicaSet's pods do not show that."""
+    if keys.REVISION_HASH in asked.labels:
+        return asked.labels[keys.REVISION_HASH] == pod.labels.get(keys.REVISION_HASH)
+    return keys.TEMPLATE_HASH in asked.labels or (pod.controller is not None and pod.controller.kind == "Job")

@@ -1,10 +1,17 @@
-"""The pod that a controller would ask the API server for, as whole JSON: admission may read any field."""
+"""The pod that a controller would ask for, as whole JSON, and an estimate of what admission would make of it."""
 
-from berth.api import keys
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from berth.api.core import LimitRange, PriorityClass
 from berth.api.meta import Json, Reference, to_json
 from berth.api.pod import Pod
-from berth.api.workloads import StatefulSet
-from berth.model.snapshot import workload_kind
+from berth.api.podspec import Container, PodSpec, Resources
+from berth.api.resources import Quantity
+from berth.api.workloads import StatefulSet, workload_kind
+from berth.workloads.kinds import behavior_of
+from berth.workloads.replacement import at_least, is_up_to_date, placement_rules
 
 # What a controller adds to its template for one pod, and will add again for the next.
 _IDENTITY = (
@@ -15,30 +22,14 @@ _IDENTITY = (
 _NOT_TO_BE_ASKED_FOR = ("nodeName", "ephemeralContainers", "priority", "preemptionPolicy", "overhead")
 
 
-def earlier_revision(pod: Pod, controller: Json) -> str:
-    """The ControllerRevision from which a StatefulSet would remake the pod, if that is not its template."""
-    spec, status = controller["spec"], controller.get("status", {})
-    strategy, ordinal = spec.get("updateStrategy", {}), pod.name.rpartition("-")[2]
-    if strategy.get("type") != "RollingUpdate" or status.get("currentRevision") == status.get("updateRevision"):
-        return ""
-    rolling = strategy.get("rollingUpdate")
-    held_back = status.get("currentReplicas", 0) if rolling is None else rolling.get("partition", 0)
-    below = ordinal.isdecimal() and int(ordinal) < spec.get("ordinals", {}).get("start", 0) + held_back
-    return str(status.get("currentRevision", "")) if below else ""
-
-
 def from_template(pod: Pod, controller: Json, revision: Json | None = None) -> Json:
     """`revision` is the data of the `earlier_revision`."""
     template = (revision or controller)["spec"]["template"]
     given, spec = template.get("metadata", {}), template["spec"]
     labels = given.get("labels", {}) | {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
     marks = given.get("annotations", {}) | {key: pod.annotations[key] for key in _IDENTITY if key in pod.annotations}
-    if pod.controller and pod.controller.kind == "StatefulSet":
-        labels[keys.REVISION_HASH] = earlier_revision(pod, controller) or controller.get("status", {}).get(
-            "updateRevision", ""
-        )
-        spec = _with_identity(spec, pod.name, controller["spec"])
-    return _manifest(pod, labels, marks, spec)
+    own_labels, spec = behavior_of(pod.controller).with_identity(pod, controller, spec)
+    return _manifest(pod, labels | own_labels, marks, spec)
 
 
 def next_replica(workload_spec: Json, namespace: str) -> Json:
@@ -58,20 +49,6 @@ def from_itself(pod: Pod, whole: Json) -> Json:
     return _manifest(pod, pod.labels, pod.annotations, spec)
 
 
-def is_up_to_date(pod: Pod, asked: Pod) -> bool:
-    """Whether it was made from the template that gives `asked`. A bare ReplicaSet's pods do not show that."""
-    if keys.REVISION_HASH in asked.labels:
-        return asked.labels[keys.REVISION_HASH] == pod.labels.get(keys.REVISION_HASH)
-    return keys.TEMPLATE_HASH in asked.labels or (pod.controller is not None and pod.controller.kind == "Job")
-
-
-def _with_identity(spec: Json, name: str, stateful_set: Json) -> Json:
-    claims = [claim["metadata"]["name"] for claim in stateful_set.get("volumeClaimTemplates", ())]
-    volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}"}} for claim in claims]
-    volumes += [volume for volume in spec.get("volumes", ()) if volume["name"] not in claims]
-    return spec | {"volumes": volumes, "hostname": name, "subdomain": stateful_set.get("serviceName", "")}
-
-
 def _manifest(pod: Pod, labels: dict[str, str], annotations: dict[str, str], spec: Json) -> Json:
     """Its own name is taken. Webhooks read a set and an ordinal from names, and read the same from `db-01`."""
     stem, _, ordinal = pod.name.rpartition("-")
@@ -86,3 +63,58 @@ def _manifest(pod: Pod, labels: dict[str, str], annotations: dict[str, str], spe
         "ownerReferences": [to_json(maker)],
     }
     return {"metadata": metadata, "spec": spec}
+
+
+def estimate(
+    pod: Pod,
+    asked: Pod,
+    ranges: Iterable[LimitRange],
+    classes: Iterable[PriorityClass],
+    requested: Mapping[str, Quantity],
+) -> Pod:
+    """What admission once added to the pod, it is taken to add again. `requested` is from a quota's refusal."""
+    spec = _with_injected(_with_defaults(asked.spec, ranges), pod.spec)
+    placed = pod.spec if is_up_to_date(pod, asked) else _with_priority(_with_old_additions(spec, pod), classes)
+    sized = at_least(at_least(at_least(placed, spec), pod.spec), _charged_for(requested))
+    metadata = replace(pod.metadata, labels=pod.labels | asked.labels, annotations=pod.annotations | asked.annotations)
+    return Pod(metadata, replace(sized, node_name=spec.node_name))
+
+
+def _with_injected(spec: PodSpec, old: PodSpec) -> PodSpec:
+    names = {container.name for container in (*spec.containers, *spec.init_containers)}
+    containers, init = (tuple(c for c in each if c.name not in names) for each in (old.containers, old.init_containers))
+    return replace(spec, containers=spec.containers + containers, init_containers=init + spec.init_containers)
+
+
+def _with_priority(spec: PodSpec, classes: Iterable[PriorityClass]) -> PodSpec:
+    named = next((each for each in classes if each.name == spec.priority_class_name), None)
+    return replace(spec, priority=named.value, preemption_policy=named.preemption_policy) if named else spec
+
+
+def _with_defaults(spec: PodSpec, ranges: Iterable[LimitRange]) -> PodSpec:
+    items = [item for each in ranges for item in each.spec.limits or () if item.type == "Container"]
+
+    def completed(container: Container) -> Container:
+        limits = container.resources.limits
+        requests = limits | container.resources.requests
+        for item in items:
+            limits, requests = item.default | limits, item.default_request | requests
+        return replace(container, resources=Resources(requests, limits))
+
+    containers, init = (tuple(map(completed, each)) for each in (spec.containers, spec.init_containers))
+    return replace(spec, containers=containers, init_containers=init)
+
+
+def _with_old_additions(spec: PodSpec, pod: Pod) -> PodSpec:
+    named = spec.priority_class_name or pod.spec.priority_class_name
+    return replace(spec, **placement_rules(spec, pod), priority=pod.spec.priority, priority_class_name=named)
+
+
+def _charged_for(requested: Mapping[str, Quantity]) -> PodSpec:
+    def under(prefix: str) -> dict[str, Quantity]:
+        return {key.removeprefix(prefix): amount for key, amount in requested.items() if key.startswith(prefix)}
+
+    limits = under("limits.")
+    plain = {resource: requested[resource] for resource in ("cpu", "memory") if resource in requested}
+    requests = dict[str, Quantity].fromkeys(limits, 0) | plain | under("requests.")
+    return PodSpec((Container(resources=Resources(requests, limits)),))

@@ -10,22 +10,21 @@ from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import DRAINED, NodeDrain
 from berth.api.headroom import Headroom
-from berth.api.job import AUTO, FAILED, PENDING, SURGE, PodMigrationJob
+from berth.api.job import FAILED, PENDING, SURGE, PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
-from berth.api.schemas.kinds import read_job
 from berth.drain.safety import attached_to, berths_conditions
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker
 from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
 from berth.model.snapshot import Snapshot
+from berth.move.steps.machine import step_of
 from berth.move.steps.reserving import without_room_since
-from berth.move.verdict.eligibility import target
 from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.limits import REPLACEMENT_FAILING
 from berth.move.verdict.obstacle import REMEDIES
-from berth.move.verdict.request import job_for, reservation_of
+from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.plan.drain_plan import foresee
 from berth.plan.drain_pods import DrainOptions, Treatment, items_on
 from berth.plan.forecast import Forecast
@@ -34,9 +33,8 @@ from berth.reserve.offers import offer
 from berth.reserve.owners import candidates
 from berth.reserve.standin import stand_in_for
 from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
-from berth.workloads.deployment import no_surge
+from berth.workloads.kinds import no_surge
 
-_DEFAULTS = Config()
 PAUSED = "Berth is paused: `berth resume`."
 ADVICE = REMEDIES | {
     "WaitingForVolume": "Create or bind the claim that it names.",
@@ -87,7 +85,7 @@ class Explanation(msgspec.Struct):
     unblock: list[str] = []
 
 
-def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config = _DEFAULTS) -> Explanation:
+def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Explanation:
     told = Explanation(f"Pod {pod.key}", f"{pod.status.phase} on node {pod.node}" if pod.node else "Not scheduled")
     reservation = snapshot.reservation_by_uid(pod.allocation.reservation if pod.allocation else pod.holds_for)
     if reservation:
@@ -163,21 +161,22 @@ def explain_headroom(headroom: Headroom, snapshot: Snapshot) -> Explanation:
     return told
 
 
-def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFAULTS) -> Explanation:
+def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config) -> Explanation:
     status = job.status
     told = Explanation(
         f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
     )
+    told.why += [f"Its step is {step_of(status)}."] * job.under_way
     reasons = dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))
     told.unblock += filter(None, map(ADVICE.get, reasons))
     if job.spec.paused and not job.ended:
         told.unblock.append("Set spec.paused to false.")
     if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
         _include(told, explain_reservation(reservation, snapshot))
-    if not job.ended and not job.move.release_time and (pod := target(job, snapshot)) and pod.active:
+    if not job.ended and not job.move.release_time and (pod := snapshot.target_of(job)) and pod.active:
         # The job tells only of the step that it is at.
         nodes = None if job.status.node_name else snapshot.nodes
-        verdict = judge(job, pod, snapshot, datetime.now(UTC), config, among=nodes, or_spare=True)
+        verdict = judge(MoveRequest.of(job), pod, snapshot, datetime.now(UTC), config, among=nodes, or_spare=True)
         _add_obstacles(told, verdict)
         if verdict.mode != SURGE and (verdict.budget or verdict.limit) and not no_surge(pod, snapshot):
             told.unblock.append("Or use mode Surge, which takes no Ready pod away.")
@@ -186,8 +185,7 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config = _DEFA
 
 def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> None:
     """What `berth migrate --dry-run` would say."""
-    asking = read_job(job_for(pod, "migrate", {"mode": AUTO}, {}))
-    verdict = Forecast.after_open_jobs(snapshot, now, config).consider(asking, pod)
+    verdict = Forecast.after_open_jobs(snapshot, now, config).consider(MoveRequest(), pod)
     gap = "with a gap" if verdict.gap else "with no gap"
     way = f"move by {verdict.mode}, {gap}, probably to node {verdict.destination}"
     way += f", into the spare place {verdict.spare}" * bool(verdict.spare)
@@ -260,9 +258,10 @@ def explain_node(node: Node, snapshot: Snapshot, now: datetime, config: Config) 
 def _if_it_were_drained(told: Explanation, node: Node, snapshot: Snapshot, now: datetime, config: Config) -> None:
     """What `berth drain --ignore-daemonsets --dry-run` would say."""
     options = DrainOptions((node.name,), ignore_daemonsets=True)
-    verdicts = foresee(snapshot, options, config, now)
+    moves = foresee(snapshot, options, config, now)
     for item in items_on(node.name, snapshot, options, config.protections):
-        pod, verdict, job = item.pod, verdicts.get(item.pod.uid), snapshot.open_job_for(item.pod)
+        pod, job = item.pod, snapshot.open_job_for(item.pod)
+        verdict = moves[pod.uid].verdict if pod.uid in moves else None
         if verdict and verdict.obstacle:
             told.why.append(f"Pod {pod.key} cannot move: {verdict.obstacle.message}")
             told.unblock += [remedy for remedy in [verdict.obstacle.remedy] if remedy not in told.unblock]

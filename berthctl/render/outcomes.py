@@ -4,22 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from berth.api.job import EVICT_DIRECTLY
-from berth.api.meta import Json, Reference
+from berth.api.meta import Json
 from berth.api.outcome import BLOCKED, SHORTFALLS, WOULD_EVICT, WOULD_MOVE, Outcome
 from berth.drain.status import directly
-from berth.move.verdict.judge import Verdict
+from berth.plan.forecast import Move
 from berthctl.render.terminal import is_data, print_data, print_table, say
 
 
-def of_verdict(pod: Reference, node: str, verdict: Verdict, why_direct: str = "") -> Outcome:
-    outcome = Outcome(pod.namespace, pod.name, node, WOULD_MOVE, mode=verdict.mode, gap=False)
+def of_move(move: Move, why_direct: str = "") -> Outcome:
+    pod, destination, verdict = move
+    outcome = Outcome(pod.namespace, pod.name, pod.node, WOULD_MOVE, mode=verdict.mode, gap=False)
     if verdict.obstacle:
         outcome.result, outcome.reason = BLOCKED, verdict.obstacle.message
         return outcome
     if verdict.mode == EVICT_DIRECTLY:
         outcome.result, outcome.reason = WOULD_EVICT, directly(why_direct)
-    outcome.destination, outcome.gap = verdict.destination, verdict.gap
-    outcome.unchecked = "; ".join(verdict.unchecked)
+    outcome.destination, outcome.gap, outcome.unchecked = destination, verdict.gap, "; ".join(verdict.unchecked)
     return outcome
 
 

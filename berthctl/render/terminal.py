@@ -4,18 +4,17 @@ import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import click
-import yaml
-from rich.console import Console
-from rich.live import Live
-from rich.table import Table
-from rich.text import Text
 
 from berth.api.meta import to_json
 
-Row = Sequence[str | Text]
+if TYPE_CHECKING:  # A command's help and its completion do not wait for rich and yaml to load.
+    from rich.table import Table
+    from rich.text import Text
+
+Row = Sequence["str | Text"]
 
 _NARROWEST_PROSE = 40
 
@@ -25,6 +24,8 @@ def is_data(output: str | None) -> bool:
 
 
 def print_data(value: object, output: str | None) -> None:
+    import yaml
+
     plain = to_json(value)
     click.echo(json.dumps(plain, indent=2) if output == "json" else yaml.safe_dump(plain, sort_keys=False).rstrip())
 
@@ -41,6 +42,8 @@ def say(text: str, *, aside: bool = False) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Row]) -> None:
+    from rich.console import Console
+
     console, rows = Console(), list(rows)
     lines = [[printable(str(cell)) or "-" for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -56,7 +59,10 @@ def print_table(header: Sequence[str], rows: Iterable[Row]) -> None:
             click.echo(textwrap.indent(textwrap.fill(line[-1], max(console.width - 4, 20)), "    "))
 
 
-def _table(header: Sequence[str], rows: Iterable[Row], *, one_line: bool = False) -> Table:
+def _table(header: Sequence[str], rows: Iterable[Row], *, one_line: bool = False) -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False)
     for title in header:
         # Only the last column gives way, so that names can be copied whole.
@@ -72,6 +78,9 @@ class Progress:
     """On standard error: a live table on a terminal, and a line for each change in a pipe."""
 
     def __init__(self, subjects: str = "POD") -> None:
+        from rich.console import Console
+        from rich.live import Live
+
         self._subjects = subjects
         console = Console(stderr=True)
         self._live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None

@@ -12,20 +12,19 @@ from msgspec.structs import replace
 from berth.api import core, keys, storage
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Metadata, Object, Struct, object_key
+from berth.api.meta import Json, Metadata, Object, Struct, object_key, without_nulls
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.schemas.kinds import without_nulls
 from berth.api.times import EPOCH
-from berth.api.workloads import PodDisruptionBudget, ReplicaSet
+from berth.api.workloads import RESERVABLE, PodDisruptionBudget, ReplicaSet
 from berth.kube.compacting import compact
-from berth.kube.kinds import decode, type_fields
+from berth.kube.kinds import OWN_KINDS, decode, type_fields
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import BadFile
 from berthctl.render.terminal import say
 from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT, Files, Head
-from berthctl.sources.source import ESSENTIAL, OWN_KINDS, RECORDED, RESERVABLE, Source, add_missing_holds, do_without
+from berthctl.sources.source import ESSENTIAL, RECORDED, Source, add_missing_holds, do_without
 from berthctl.sources.unapplied import Written, as_applied, lacks_its_status, namespace_for_manifests, with_status
 
 T = TypeVar("T", bound=Object)

@@ -14,19 +14,21 @@ import click
 import msgspec
 
 from berth.api import core, keys
+from berth.api.drain import NodeDrain
+from berth.api.headroom import Headroom
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.engine.leases import add_stale_leases
-from berth.engine.previews import add_previews
 from berth.kube.cache import Cache
 from berth.kube.client import Client
 from berth.kube.compacting import compact
 from berth.kube.errors import Forbidden, NotFound
-from berth.kube.kinds import collection_path, resource_path
+from berth.kube.kinds import OWN_KINDS, collection_path, resource_path
 from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.workloads.previews import add_previews
 from berthctl.render.terminal import printable
-from berthctl.sources.source import ESSENTIAL, FOR_MOVES, OURS, OWN_KINDS, Source, do_without
+from berthctl.sources.source import ESSENTIAL, FOR_MOVES, Source, do_without
 
 T = TypeVar("T", bound=Object)
 
@@ -45,9 +47,10 @@ class Session(Source):
         self.namespace = namespace or self.client.namespace
 
     def require_berth(self) -> None:
-        for kind in OURS:
+        for kind in OWN_KINDS:
             try:
-                self.client.request("GET", collection_path(kind), query={"limit": 1})
+                with suppress(Forbidden):
+                    self.client.request("GET", collection_path(kind), query={"limit": 1})
             except NotFound:
                 message = f"Berth is not installed here: the CRD for {kind.__name__} is missing. Apply manifests/base"
                 raise click.ClickException(message) from None
@@ -107,7 +110,7 @@ class Session(Source):
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
         """Berth need not be installed."""
-        return self._read(tuple(kinds), OPTIONAL)[0]
+        return self._read(tuple(kinds), (*OPTIONAL, NodeDrain, Headroom))[0]
 
     def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
         """Deployments and their ReplicaSets are bulky, and matter only where a pod is to move or to get room."""

@@ -19,17 +19,16 @@ from berth.api.podspec import PodSpec
 from berth.api.reservation import Reservation
 from berth.api.resources import Room, parse_amounts
 from berth.api.selectors import LabelSelector
+from berth.kube.kinds import OWN_KINDS
 from berth.model.snapshot import OPTIONAL, Snapshot
-from berth.runtime.documents import parse_documents
-from berth.runtime.settings import config_from
 from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE
 from berth.workloads.replacement import container_for
 
 T = TypeVar("T", bound=Object)
 
-OURS: tuple[type[Object], ...] = (Reservation, PodMigrationJob)
+
 FOR_MOVES: tuple[type[Object], ...] = (
-    *OURS,
+    *OWN_KINDS,
     *(Pod, core.Node, core.Namespace, core.ResourceQuota),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job, workloads.PodDisruptionBudget),
@@ -37,7 +36,6 @@ FOR_MOVES: tuple[type[Object], ...] = (
 )
 RECORDED: tuple[type[Object], ...] = (*FOR_MOVES, core.PriorityClass, core.ConfigMap)
 """What files are read for. Of the ConfigMaps, only Berth's own count."""
-RESERVABLE = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1", "CronJob": "batch/v1"}
 
 KINDS_BY_WORD: dict[str, type[Object]] = {
     "pod": Pod,
@@ -50,7 +48,6 @@ KINDS_BY_WORD: dict[str, type[Object]] = {
 NAMESPACED_WORDS = ("pod", "headroom")
 
 ESSENTIAL: tuple[type[Object], ...] = (core.Node, Pod)
-OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom)
 _KEEP_PRIORITY = 1_000_000_000
 
 _QUESTIONS: dict[str, tuple[type[Object], ...]] = {
@@ -107,6 +104,9 @@ class Source(ABC):
 
     def config(self) -> Config:
         """The cluster's configuration, or the defaults for a user who may not read it."""
+        from berth.runtime.documents import parse_documents
+        from berth.runtime.settings import config_from
+
         found = self._config_map(keys.CONFIG_KEY)
         source = f"ConfigMap {keys.CONFIG_KEY}"
         return config_from(parse_documents(found.data.get(keys.CONFIG_FILE, "") if found else "", source), source)

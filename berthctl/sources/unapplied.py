@@ -12,14 +12,13 @@ from berth.api import core, storage
 from berth.api.meta import Condition, Object, Struct
 from berth.api.pod import Pod, PodStatus
 from berth.api.resources import Quantity
-from berth.api.workloads import BudgetStatus, DaemonSet, Job, PodDisruptionBudget
-from berth.model.snapshot import Snapshot, workload_kind
-from berth.workloads.pods import replicas_of, workload_of
+from berth.api.workloads import BudgetStatus, PodDisruptionBudget, Workload
+from berth.model.snapshot import Snapshot
+from berth.workloads.kinds import behavior_of
+from berth.workloads.pods import workload_of
 from berth.workloads.quotas import charge, quantity_of
 
 T = TypeVar("T", bound=Object)
-
-_BACKOFF_LIMIT = 6
 
 
 class _WrittenSpec(Struct, frozen=True):
@@ -66,19 +65,13 @@ def as_applied(obj: T, owner_uids: Mapping[tuple[str, str], str]) -> T:
         return obj
     kind = type(obj).__name__
     obj = replace(obj, metadata=replace(obj.metadata, uid=owner_uids.get((kind, obj.key), f"{kind} {obj.key}")))
-    if isinstance(obj, Job):
-        unset = obj.spec.backoff_limit is None and obj.spec.backoff_limit_per_index is None
-        return replace(obj, spec=replace(obj.spec, backoff_limit=_BACKOFF_LIMIT)) if unset else obj
-    return obj
+    return obj.with_defaults() if isinstance(obj, Workload) else obj
 
 
 def with_status(obj: Object, written: Written, snapshot: Snapshot) -> Object:
     """As its controller would write it. The snapshot must have the pods and the workloads."""
-    if isinstance(obj, Job) and not (obj.status.failed or obj.status.succeeded):
-        phases = [pod.status.phase for pod in snapshot.children(obj.uid)]
-        return replace(
-            obj, status=replace(obj.status, failed=phases.count("Failed"), succeeded=phases.count("Succeeded"))
-        )
+    if isinstance(obj, Workload):
+        return obj.having([pod.status.phase for pod in snapshot.children(obj.uid)])
     if not lacks_its_status(obj):
         return obj
     match obj:
@@ -110,9 +103,9 @@ def _budget_status(budget: PodDisruptionBudget, spec: _WrittenSpec, snapshot: Sn
     expected, desired = (len(pods), least) if isinstance(least, int) else (0, 0)
     if most is not None or isinstance(least, str):
         workloads = {workload_of(pod, snapshot) for pod in pods if pod.controller}
-        if any(workload_kind(each) is Job or each.kind == DaemonSet.__name__ for each in workloads):  # No scale.
+        if not all(behavior_of(each).has_scale for each in workloads):
             return BudgetStatus(conditions=(Condition("DisruptionAllowed", "False", "SyncFailed"),))
-        expected = sum(replicas_of(each, snapshot) for each in workloads)
+        expected = sum(behavior_of(each).replicas(each, snapshot) for each in workloads)
         desired = _share(least or 0, expected) if most is None else max(expected - _share(most, expected), 0)
     healthy = sum(pod.ready for pod in pods)
     return BudgetStatus(max(healthy - desired, 0) if expected else 0, healthy, desired)

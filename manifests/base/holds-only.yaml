@@ -67,7 +67,7 @@ spec:
     - expression: |-
         object.metadata.?labels[?"berth.dev/hold"].orValue("") in ["seeker", "keeper"] ||
         (has(request.dryRun) && request.dryRun == true && object.metadata.?labels[?"berth.dev/probe"].hasValue())
-      message: In berth-holds, Berth may create only holds, and this pod lacks their label
+      message: In berth-holds, Berth may create only holds, and this pod lacks their label, which a mutating admission webhook may have removed
       reason: Forbidden
     - expression: variables.excess == ""
       messageExpression: >-

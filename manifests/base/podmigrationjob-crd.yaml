@@ -29,6 +29,7 @@ spec:
         - {name: Pod, type: string, jsonPath: .spec.podRef.name}
         - {name: NewPod, type: string, jsonPath: .status.podRef.name}
         - {name: TTL, type: string, jsonPath: .spec.ttl}
+        - {name: Step, type: string, jsonPath: .status.move.step}
       schema:
         openAPIV3Schema:
           type: object
@@ -127,3 +128,7 @@ spec:
                   description: Berth's own record of the move, from which it goes on after a restart.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    step:
+                      description: Queued, Reserving, Preempting, Surging, Evicting, Replacing or Done.
+                      type: string

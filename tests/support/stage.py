@@ -24,13 +24,13 @@ from berth.kube.compacting import compact
 from berth.kube.kinds import type_fields
 from berth.model import plan
 from berth.model.lookups import Preview
+from berth.model.plan import Evict, Verify
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
 from berth.move.controller import migration_controllers
-from berth.move.steps.evicting import Evict, Verify, after_attempt
 from berth.move.steps.preempting import needs_a_preemption_plan
 from berth.plan.lookups import plan_preemption
-from berth.reserve.controller import HEADROOMS, room_controllers, template_preview
+from berth.reserve.controller import room_controllers, template_preview
 from berth.reserve.headroom import needs_a_template_preview, workload_for
 from tests.support.objects import NOW, stored, typed
 
@@ -64,7 +64,7 @@ class Stage:
         self._versions = count(2)
         makers = (room_controllers, migration_controllers, drain_controllers)
         self._loops = {controller: Waiters() for make in makers for controller in make(self.config)}
-        self._loops[HEADROOMS] = Waiters()
+
         self._due = {}
         self._refreshed_until = {}
 
@@ -173,7 +173,8 @@ class Stage:
         if self.eviction is EvictionResult.EVICTED:
             self._delete(action.pod)
         outcome = EvictionOutcome(self.eviction, f"The answer was {self.eviction}")
-        self._apply(after_attempt(self[action.job], outcome, self.now, action.budget).actions)
+        if not outcome.pod_is_leaving:
+            self._apply(action.if_refused(outcome, self.snapshot, self.now))
 
     # The objects
 

@@ -1,6 +1,7 @@
 """Checks for the JSON annotations that people put on pods and Reservations."""
 
 import json
+from collections.abc import Iterator, Mapping
 
 from marshmallow import Schema, fields
 
@@ -44,3 +45,9 @@ def _check_json(schema: Schema, text: str) -> list[str]:
         return problems(schema, json.loads(text.strip() or "{}"))
     except (ValueError, RecursionError) as error:
         return [f"not JSON: {error}"]
+
+
+def annotation_warnings(annotations: Mapping[str, str]) -> Iterator[str]:
+    for key in POD_ANNOTATIONS.keys() & annotations.keys():
+        for problem in check_pod_annotation(key, annotations[key])[:3]:
+            yield f"annotation {key} is ignored: {problem}"

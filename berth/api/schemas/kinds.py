@@ -10,7 +10,7 @@ from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
 from berth.api.eviction import EvictionPolicy
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Memo, Object
+from berth.api.meta import Json, Memo, Object, without_nulls
 from berth.api.reservation import Reservation, ReservationSpec
 from berth.api.schemas.annotations import check_restricted_options
 from berth.api.schemas.fields import (
@@ -141,13 +141,6 @@ class _Job(Lenient):
 _RESERVATION = _Reservation()
 _JOB = _Job()
 _VERDICTS = Memo(most=1024)
-
-
-def without_nulls(value: Any) -> Any:
-    """Kubernetes reads null as absent, and exported templates are full of them."""
-    if isinstance(value, dict):
-        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return [without_nulls(inner) for inner in value] if isinstance(value, list) else value
 
 
 def check_reservation(body: Json) -> list[str]:

@@ -8,9 +8,8 @@ import msgspec
 from marshmallow import Schema, ValidationError, fields, validate, validates_schema
 
 from berth.api import policy
-from berth.api.eviction import EvictionLimits
 from berth.api.meta import Json
-from berth.api.policy import METRICS_API, PROMETHEUS, DeschedulerPolicy, Profile
+from berth.api.policy import METRICS_API, PROMETHEUS, DeschedulerPolicy, EvictionLimits, Profile
 from berth.api.schemas import plugins
 from berth.api.schemas.fields import (
     OBJECT_NAME,

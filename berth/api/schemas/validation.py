@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from berth.api.meta import Json, Struct
+from berth.api.meta import Json, Struct, without_nulls
 from berth.api.schemas.drain import check_drain
 from berth.api.schemas.fields import nested_value
 from berth.api.schemas.headroom import check_headroom
-from berth.api.schemas.kinds import check_job, check_reservation, without_nulls
+from berth.api.schemas.kinds import check_job, check_reservation
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")
 _FIXED_IN_JOB = ("podRef", "mode", "reservationOptions.template", "reservationOptions.preemptionOptions")

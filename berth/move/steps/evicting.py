@@ -1,9 +1,10 @@
 """Evicting: the last checks, the record of intent, and the eviction."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 from berth.api import keys
 from berth.api.config import MigrationConfig
@@ -13,14 +14,16 @@ from berth.api.meta import Object, Reference
 from berth.api.pod import Pod
 from berth.api.podspec import effective_limits
 from berth.api.reservation import Reservation
+from berth.api.times import backoff
 from berth.fit.topology import own_node_rules
 from berth.model import wakeups
 from berth.model.lookups import Preview
-from berth.model.plan import Action, Confirm, Plan, annotate, locking
+from berth.model.plan import Action, Confirm, Evict, Plan, Verify, annotate, locking
 from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Report
 from berth.move.verdict.eligibility import policy_for
 from berth.move.verdict.obstacle import Obstacle
+from berth.move.verdict.request import MoveRequest
 from berth.reserve.ledger import Ledger
 from berth.reserve.offers import newcomers
 from berth.reserve.standin import gets_no_gate, would_preempt
@@ -40,13 +43,11 @@ _FOR_NOBODY = keys.SYSTEM_CRITICAL_PRIORITY
 
 
 @dataclass(frozen=True)
-class Verify(Action):
+class VerifyRoom(Verify):
     """Asks the API server, and not the cache, whether the holds stand and the webhook is being called."""
 
-    reservation: Reservation
+    target: Reservation
     holds: Sequence[Pod]
-    otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
-    """Takes the place of the rest of the plan."""
     pod: Pod | None = None
     job_uid: str = ""
     relied_on: Preview | None = None
@@ -66,15 +67,6 @@ def _gist(preview: Preview) -> object:
     return needs, new.ignores_reservations, objections
 
 
-@dataclass(frozen=True)
-class Evict(Action):
-    job: PodMigrationJob
-    pod: Pod
-    options: EvictionOptions
-    budget: Obstacle | None = None
-    """What the verdict expects. The API server has the last word on an eviction, so it is asked all the same."""
-
-
 def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Snapshot) -> Plan:
     """The plan, but only if the room can be handed over. `report` must not yet hold the plan's intent."""
 
@@ -82,10 +74,10 @@ def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Sna
         return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
 
     job, pod = report.job, snapshot.pod_of(report.job)
-    check = Verify(
+    check = VerifyRoom(
         reservation,
-        Ledger.of(reservation, snapshot).standing_by,
         otherwise,
+        Ledger.of(reservation, snapshot).standing_by,
         pod,
         job.uid,
         relied_on=snapshot.preview_of(pod) if pod else None,
@@ -98,8 +90,7 @@ def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Sna
 
 def next_attempt(job: PodMigrationJob) -> datetime | None:
     move = job.move
-    pause = min(_FIRST_RETRY * 2 ** min(move.attempts - 1, 10), _LONGEST_RETRY)
-    return move.attempt_time + pause if move.attempt_time else None
+    return move.attempt_time and move.attempt_time + backoff(move.attempts, _FIRST_RETRY, _LONGEST_RETRY)
 
 
 def attempt_eviction(
@@ -128,11 +119,12 @@ def attempt_eviction(
     report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
     # After an attempt, every pass begins by reading the pod, in case the reply was lost.
     unread = relied_on if job.move.attempt_time and not job.move.evict_time else (pod, *relied_on)
-    return Plan([*map(Confirm, unread)]) + report.plan(Evict(job, pod, options, budget))
+    eviction = Evict(pod, options, partial(_report_refusal, job, budget), bool(job.move.attempts), budget is not None)
+    return Plan([*map(Confirm, unread)]) + report.plan(eviction)
 
 
 def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionOptions:
-    policy = policy_for(job, pod, config)
+    policy = policy_for(MoveRequest.of(job), pod, config)
     reason, trigger = job.annotations.get(keys.EVICT_REASON, ""), job.annotations.get(keys.EVICT_TRIGGER, "")
     word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
     detail = "" if reason == word else reason
@@ -145,16 +137,14 @@ def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
     return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []
 
 
-def after_attempt(
-    job: PodMigrationJob, outcome: EvictionOutcome, now: datetime, budget: Obstacle | None = None
-) -> Plan:
-    """Only refusals are reported here. That a pod has left is read off the pod, so a lost reply loses nothing."""
-    if outcome.pod_is_leaving:
-        return Plan()
+def _report_refusal(
+    job: PodMigrationJob, budget: Obstacle | None, outcome: EvictionOutcome, snapshot: Snapshot, now: datetime
+) -> Sequence[Action]:
+    """That a pod has left is read off the pod instead, so a lost reply loses nothing."""
     foreseen = outcome.result in (EvictionResult.BLOCKED_BY_BUDGET, EvictionResult.SEVERAL_BUDGETS)
     message = budget.message if budget and foreseen else outcome.message
-    report = Report(job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
-    return report.remember(refused_for_good=not outcome.may_pass).plan()
+    report = Report(snapshot.job_by_uid(job.uid) or job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
+    return report.remember(refused_for_good=not outcome.may_pass).actions()
 
 
 def note_eviction(report: Report, pod: Pod | None) -> None:
@@ -209,7 +199,7 @@ def placed_successor(
     if move.aside_for is None and not gets_no_gate(move.pod.namespace, snapshot):
         return None
     siblings = [pod for pod in snapshot.children(move.controller.uid) if pod.active and not pod.released]
-    new = newcomers(job, snapshot)
+    new = newcomers(job.purpose, snapshot)
     # Creation times have whole seconds, so a sibling can pass for new. The count shows that the real one is there.
     controller = snapshot.workload(move.pod.namespace, move.controller)
     wanted = controller.spec.replicas if controller else None

@@ -1,297 +1,52 @@
-"""A job's next step, worked out from the job, its pod and its Reservation as they are now."""
+"""A job's steps, and which may follow which. `running` acts on them, and docs/architecture.md has the diagram."""
 
-from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
-from datetime import datetime
+from collections.abc import Callable
+from enum import StrEnum
 
-from berth.api import keys
-from berth.api.config import Config
-from berth.api.core import Node
-from berth.api.drain import NodeDrain
-from berth.api.job import (
-    ABORTED,
-    AUTO,
-    EVICT_DIRECTLY,
-    EVICTION,
-    PENDING,
-    POD_SCHEDULED,
-    RELEASE,
-    SURGE,
-    PodMigrationJob,
-)
-from berth.api.meta import object_key
-from berth.api.pod import Pod
-from berth.api.reservation import WAITING, Reservation
-from berth.fit.topology import topology_waits
-from berth.fit.volumes import volume_waits
-from berth.model import wakeups
-from berth.model.plan import Confirm, Patch, Plan, locking
-from berth.model.snapshot import Snapshot, workload_kind
-from berth.model.wakeups import Wait
-from berth.move.autoscalers import wait_for_marks
-from berth.move.steps.evicting import (
-    attempt_eviction,
-    needs_its_keeper_aside,
-    note_eviction,
-    stand_aside,
-    verified,
-    withdraw_request,
-)
-from berth.move.steps.preempting import preempt, preemption_waits, wind_down
-from berth.move.steps.queued import back_to_the_queue, is_clearing_up, set_mode
-from berth.move.steps.replacing import (
-    follow_after_eviction,
-    follow_direct_eviction,
-    needless,
-    note_services,
-    observe_gap,
-)
-from berth.move.steps.report import (
-    Ending,
-    Report,
-    blocked_by,
-    failure,
-    grace_ends,
-    reason_to_stop,
-    report_pause,
-    run_clock,
-    stop_clock,
-    success,
-    ttl_deadline,
-)
-from berth.move.steps.reserving import borrow, has_lost_its_spare, has_the_wrong_room, note_unchecked, secure_room
-from berth.move.steps.surging import begin_surge, follow_surge
-from berth.move.verdict.callers import NO_LONGER_ASKED, unwanted
-from berth.move.verdict.eligibility import missing_pod, refusal_to_move, target
-from berth.move.verdict.judge import asked_by, judge
-from berth.move.verdict.limits import SLOT_LIMITS, ahead_of, slot_to_disturb
-from berth.move.verdict.obstacle import BUDGET, NOT_RELEASED, Obstacle
-from berth.move.verdict.request import reservation_of
-from berth.reserve.lifecycle import plan_collection
-from berth.reserve.offers import is_replaced_anyway
-from berth.reserve.status import HOLD_NOT_RUNNING
-from berth.workloads.pods import controllers_in, endpoint_waits
-from berth.workloads.protections import is_scaled_down
-from berth.workloads.release import restore_record
-from berth.workloads.replacement import as_recreated, replacement_of
+from berth.api.job import EVICT_DIRECTLY, PREEMPTION, JobStatus
+from berth.api.meta import find_condition
 
 
-def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
-    job = snapshot.jobs.get(name)
-    if job is None:
-        return Plan()
-    drain = snapshot.drain_by_uid(job.drain_uid)
-    if job.status.completion_time:
-        if drain and drain.works_on(job.from_node) and (job.move.evict_time or job.status.reason == "MissingPod"):
-            return Plan(waits=[wakeups.on(NodeDrain, drain.name)])  # The drain has no other record of the pod.
-        return _let_go(job) + plan_collection(job, job.status.completion_time, now, config.garbage_collection)
-    report, stop = Report(job, now), reason_to_stop(job, now, config.migration, drain)
-    lapse, why = unwanted(job, snapshot, config.interception.patience) or (None, "")
-    if lapse and now >= lapse:
-        stop = stop or Ending(ABORTED, NO_LONGER_ASKED, why)
-    plan = (_advance if job.under_way else _await_start)(report, stop, snapshot, config)
-    due = None if stop or job.spec.paused else ttl_deadline(job, config.migration)
-    plan += Plan(due=grace_ends(job, snapshot.pod_of(job), now))
-    return plan + Plan(due=None if stop else lapse) + Plan(waits=list(_waits(job, snapshot)), due=due)
+class JobStep(StrEnum):
+    QUEUED = "Queued"
+    RESERVING = "Reserving"
+    PREEMPTING = "Preempting"
+    SURGING = "Surging"
+    EVICTING = "Evicting"
+    REPLACING = "Replacing"
+    DONE = "Done"
 
 
-def _let_go(job: PodMigrationJob) -> Plan:
-    others = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
-    held = keys.FINALIZER in job.metadata.finalizers
-    return Plan([Patch(job, {"metadata": {"finalizers": others}}, exact=True)] if held else [])
+def _has_victims(status: JobStatus) -> bool:
+    return bool(status.preempted_pods_ref) and find_condition(status.conditions, PREEMPTION).status != "True"
 
 
-def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
-    """The queue starts it."""
-    job, pod = report.job, target(report.job, snapshot)
-    if stop:
-        return report.finish(stop)
-    if pod and is_clearing_up(job, pod, snapshot) and not job.spec.paused:
-        last = snapshot.reservations.get(job.reservation_name)
-        if last and (last.metadata.finalizers or not last.maker_uid):
-            report.headline("Queued", job.status.reason, f"Waiting for Reservation {last.name} to be removed")
-        return report.plan() + Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
-    if not job.spec.paused:
-        # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
-        refusal = (
-            refusal_to_move(job, pod, snapshot, report.now, config.protections) if pod else missing_pod(job, snapshot)
-        )
-        return report.finish(blocked_by(refusal)) if refusal else Plan()
-    if pod:
-        report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
-    return report_pause(stop_clock(report).set(phase=PENDING))
+_Transition = tuple[JobStep, Callable[[JobStatus], object]]
+_END: _Transition = JobStep.DONE, lambda status: status.completion_time
+_REQUEUE: _Transition = JobStep.QUEUED, lambda status: not status.move.start_time
+_POD_LEAVES: _Transition = JobStep.REPLACING, lambda status: status.move.evict_time
+
+# From each step, the job takes the first transition whose condition holds.
+TRANSITIONS: dict[JobStep, list[_Transition]] = {
+    JobStep.QUEUED: [_END, (JobStep.RESERVING, lambda status: status.move.start_time)],
+    JobStep.RESERVING: [
+        _END,
+        _REQUEUE,
+        (JobStep.SURGING, lambda status: status.move.release_time),
+        (JobStep.EVICTING, lambda status: status.move.attempt_time or status.move.mode == EVICT_DIRECTLY),
+        (JobStep.PREEMPTING, _has_victims),
+    ],
+    JobStep.PREEMPTING: [_END, (JobStep.RESERVING, lambda status: status.move.intent_time or not _has_victims(status))],
+    JobStep.SURGING: [_END, _REQUEUE, _POD_LEAVES],
+    JobStep.EVICTING: [_END, _REQUEUE, _POD_LEAVES],
+    JobStep.REPLACING: [_END],
+    JobStep.DONE: [],
+}
 
 
-def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
-    job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
-    masters = (job, snapshot.job_by_uid(job.parent_uid), snapshot.drain_by_uid(job.drain_uid))
-    paused = snapshot.paused or any(each and each.spec.paused for each in masters)
-    (stop_clock if paused or grace_ends(job, pod, report.now) else run_clock)(report)
-    if pod and (pod.ready or (pod.active and not move.intent_time)):
-        report.remember(unready=not pod.ready)
-    if pod and move.intent_time:
-        note_services(report, pod, snapshot)
-    observe_gap(report, snapshot)
-    if mending := restore_record(job, pod, snapshot):
-        return Plan(mending)
-    if move.intent_time and (pod is None or pod.terminating):
-        note_eviction(report, pod)
-        if move.mode != EVICT_DIRECTLY:
-            return follow_after_eviction(report, stop, snapshot, config.migration)
-        return follow_direct_eviction(report, pod, stop, snapshot)
-    if pod and move.release_time and pod.release and (pod.released or job.condition(RELEASE).reason != NOT_RELEASED):
-        return follow_surge(report, pod, stop, snapshot, config)
-
-    # So far nothing has been done that cannot be dropped.
-    if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
-        # Also in a pause, or its hold would keep the replacement out.
-        missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
-        return wind_down(report, stop or missing, snapshot)
-    if paused and not stop:
-        return Plan(withdraw_request(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
-    placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _placed(report, pod) if placed else stop or needless(job, pod, snapshot):
-        return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
-    return _go_on(report, pod, snapshot, config)
-
-
-def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
-    """A paused job keeps its room, except where that would do harm."""
-    job, reservation = report.job, reservation_of(report.job, snapshot)
-    if is_replaced_anyway(job, pod):
-        why = f"Pod {pod.key} has finished or left its controller, so its replacement needs the room"
-        return wind_down(report, failure("MissingPod", why), snapshot)
-    alone = reservation and reservation.maker_uid == job.uid and not job.status.preempted_pods_ref
-    if snapshot.paused and alone and is_scaled_down(snapshot.nodes.get(pod.node)):
-        why = f"Berth is paused, and an autoscaler that is removing node {pod.node} needs the room"
-        return back_to_the_queue(job, "Paused", why, report.now)
-    return report_pause(report) + Plan(waits=[wakeups.on_node_state(pod.node)])
-
-
-def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
-    job, move = report.job, report.job.move
-    hopeless = judge(job, pod, snapshot, report.now, config).lasting
-    # The queue chose without a preview, and a surge may have become impossible since.
-    undecided = job.spec.mode == AUTO and not move.intent_time and (hopeless or not reservation_of(job, snapshot))
-    if undecided and (mode := asked_by(job, pod, snapshot).mode) != move.mode:
-        return set_mode(report, mode, pod, snapshot).plan()
-    if hopeless:
-        return Plan(withdraw_request(job, pod)) + wind_down(report, blocked_by(hopeless), snapshot)
-    if move.mode == EVICT_DIRECTLY:
-        return _disturb(report, pod, None, snapshot, config)
-    if unmarked := wait_for_marks(report, pod, snapshot, config):
-        return unmarked
-    return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
-
-
-def _placed(report: Report, pod: Pod) -> Ending:
-    message = f"Pod {pod.key} is bound to node {pod.node}"
-    report.set(node_name=pod.node, pod_ref=pod.reference).reached(POD_SCHEDULED, message)
-    return success(message)
-
-
-def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
-    if not pod.node:
-        report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
-    needs, not_yet = as_recreated(pod, snapshot), Plan(withdraw_request(report.job, pod))
-    if has_the_wrong_room(report.job, pod, snapshot):
-        why = f"The replacement of pod {pod.key} has changed, so other room is needed"
-        return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "ReplacementChanged", why, report.now)
-    if has_lost_its_spare(report.job, pod, snapshot):
-        why = f"The spare place {report.job.reservation_name} will no longer do"
-        return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "SparePlaceLost", why, report.now)
-    if (borrowing := borrow(report, pod, snapshot)).actions:
-        return not_yet + borrowing
-    reservation = secure_room(report, needs, snapshot)
-    if isinstance(reservation, Ending):
-        return not_yet + wind_down(report, reservation, snapshot)
-    if isinstance(reservation, Plan):
-        return not_yet + reservation + borrowing
-    if report.job.drain_uid and snapshot.drains_cordoning(reservation.node):  # The pod may well tolerate the cordon.
-        return not_yet + wind_down(
-            report, failure("DestinationLost", f"Node {reservation.node} is being drained"), snapshot
-        )
-    if not pod.node:
-        return report.plan()  # It needs room, and no eviction.
-    return _disturb(report, pod, reservation, snapshot, config)
-
-
-def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config) -> Plan:
-    """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
-    job = report.job
-    among = snapshot.nodes if job.checks_replacement else room
-    verdict = judge(job, pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
-    aside = room if needs_its_keeper_aside(job, pod, snapshot) else None
-    # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
-    obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
-    no_slot, locks = (None, []) if obstacle else slot_to_disturb(job, snapshot, config.limits, report.now)
-    # A slot that only another refused attempt has taken is free again in a moment.
-    taken = no_slot and not verdict.budget and any(other.has_disturbed for other in snapshot.jobs_under_way())
-    if no_slot and not taken and job.condition(EVICTION).reason == BUDGET:
-        return report.plan() + Plan(waits=no_slot.waits, due=no_slot.due)  # The refusal is still the news.
-    if obstacle := obstacle or no_slot:
-        return _wait_for(obstacle, report, pod, warning=not (verdict.limit or no_slot))
-    if aside and (step := stand_aside(report, pod, aside, snapshot)):
-        return step
-    note_unchecked(report, verdict)
-    attempt = copy(report)
-    note_services(attempt, pod, snapshot)
-    if job.checks_replacement:  # From now on, no Reservation is placed in that room.
-        attempt.set(node_name=verdict.fitting[0])
-        locks = [*locks, verdict.fitting[0]]
-    if verdict.gap and not job.move.gap:
-        set_mode(attempt, verdict.mode, pod, snapshot)
-    if verdict.mode == SURGE:
-        plan = begin_surge(attempt, pod)
-    else:
-        plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
-    plan += locking(*verdict.locks, *locks)
-    disturbs = attempt.status.move.intent_time != report.status.move.intent_time
-    return verified(plan, report, room, snapshot) if room and disturbs else plan
-
-
-def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) -> Plan:
-    report.remember(aside_for=None)
-    if report.job.checks_replacement:
-        report.set(node_name="")
-    if obstacle.reason in SLOT_LIMITS:
-        stop_clock(report)  # As in the queue.
-    if not (obstacle.reason == HOLD_NOT_RUNNING and obstacle.due):
-        step = RELEASE if obstacle.reason == NOT_RELEASED else EVICTION
-        report.waiting(step, obstacle.reason, obstacle.message, warning=warning)
-    return Plan(withdraw_request(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
-
-
-def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
-    move = job.move
-    yield wakeups.on(Pod, move.pod.key or job.spec.pod_ref.key)
-    if keys.OCCASION in job.annotations and (asked_for := snapshot.pods.get(job.spec.pod_ref.key)):
-        yield wakeups.on(Node, asked_for.node)
-    if not job.under_way:
-        yield wakeups.on_movers_of(job.spec.pod_ref.key)
-        return
-    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause(), wakeups.on_job(job.parent_uid))
-    yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
-    yield from (*preemption_waits(job), wakeups.on_halt_of(job.drain_uid))
-    for owner in (move.controller, move.workload):
-        if kind := workload_kind(owner):
-            yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
-    if job.checks_replacement and not move.evict_time:
-        yield from (wakeups.on_room(), wakeups.on(Node))
-    if move.services:
-        yield from endpoint_waits(move.pod.namespace)
-    if job.status.pod_ref:
-        yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
-    elif job.has_disturbed:
-        yield from (
-            wakeups.on_write_failures_of(pod.uid) for pod in snapshot.children(move.controller.uid) if pod.unscheduled
-        )
-    reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
-    # The fit is checked from when the room is held until the pod has left. Many jobs may share the node.
-    securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place
-    if reservation and reservation.node and not securing and pod and pod.active and not pod.released:
-        yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
-        needs = as_recreated(pod, snapshot)
-        yield from topology_waits(replacement_of(needs), snapshot)
-        yield from volume_waits(needs, snapshot)
+def step_of(status: JobStatus) -> JobStep:
+    """Goes on from the stored step. A job that an earlier release stored has none, and is followed from the start."""
+    step = JobStep(status.move.step) if status.move.step in TRANSITIONS else JobStep.QUEUED
+    while following := next((to for to, holds in TRANSITIONS[step] if holds(status)), None):
+        step = following
+    return step

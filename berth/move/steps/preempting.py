@@ -224,8 +224,8 @@ def _job_for(entry: PreemptedReservation, parent: PodMigrationJob) -> Json:
 
 def gang_is_ready(job: PodMigrationJob, snapshot: Snapshot) -> bool:
     """For one that is ready itself."""
-    gang, size = snapshot.gang_of(job), annotations.gang_size(job)
-    return len(gang) >= size and all(other.uid == job.uid or _has_its_room(other) for other in gang)
+    gang = snapshot.gang_of(job)
+    return annotations.is_whole_gang(gang) and all(other.uid == job.uid or _has_its_room(other) for other in gang)
 
 
 def gang_failure(job: PodMigrationJob, remaining: Sequence[Reference], snapshot: Snapshot) -> str:

@@ -10,12 +10,13 @@ from berth.api.pod import Pod
 from berth.model import wakeups
 from berth.model.plan import Patch, Plan, independently, write_status
 from berth.model.snapshot import Snapshot
-from berth.move.steps.report import Report, blocked_by, reason_to_stop, run_clock, stop_clock
+from berth.move.steps.machine import JobStep
+from berth.move.steps.report import Report, blocked_by, reason_to_stop
 from berth.move.steps.reserving import naming, without_room_since
-from berth.move.verdict.eligibility import target
 from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, MoveInFlight, idle_from, may_yield
 from berth.move.verdict.obstacle import Obstacle
+from berth.move.verdict.request import MoveRequest
 from berth.workloads.pods import left_without_a_pod, workload_of
 from berth.workloads.protections import importance
 
@@ -35,7 +36,11 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
         # Once the cluster's total is reached, each further job would be judged only to hear the same.
         alike = not (job.parent_uid or job.gang)
-        verdict = full if full and alike else judge(job, pod, snapshot, now, config, beside=list(counted.values()))
+        verdict = (
+            full
+            if full and alike
+            else judge(MoveRequest.of(job), pod, snapshot, now, config, beside=list(counted.values()))
+        )
         full = verdict if alike and not stuck and verdict.limit and verdict.limit.reason == TOTAL_LIMIT else full
         if verdict.refusal:
             endings.append(Report(job, now).finish(blocked_by(verdict.refusal)))
@@ -49,11 +54,13 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             stuck.remove(yielder)
             del flights[yielder.uid]
         elif blocked:
-            report = stop_clock(Report(job, now)).set(phase=PENDING).remember(pod=pod.reference)
+            report = Report(job, now).clock(runs=False).set(phase=PENDING).remember(pod=pod.reference)
             report.headline("Queued", blocked.reason, blocked.message)
             notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
             continue
-        flights[job.uid] = MoveInFlight(pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, job)
+        flights[job.uid] = MoveInFlight(
+            pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, MoveRequest.of(job)
+        )
         starts += _start(flights[job.uid], pod, snapshot, now)
     pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
     write_failures = (wakeups.on_write_failures_of(job.uid) for job in snapshot.jobs_not_started())
@@ -71,7 +78,7 @@ def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[P
     ready = [
         (job, pod)
         for job in snapshot.jobs_not_started()
-        if (pod := target(job, snapshot))
+        if (pod := snapshot.target_of(job))
         and not job.spec.paused
         and not reason_to_stop(job, now, config.migration, snapshot.drain_by_uid(job.drain_uid))
         and not is_clearing_up(job, pod, snapshot)
@@ -91,7 +98,7 @@ def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
 def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
     job = move.job
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
-    run_clock(report).remember(
+    report.clock(runs=True).remember(
         pod=pod.reference,
         source_node=pod.node,
         controller=pod.controller or Reference(),
@@ -135,7 +142,9 @@ def _turn_of(
     """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
     for other in (other for other in stuck if now >= (without_room_since(other) or now) + PATIENCE):
         rest = [flight for uid, flight in flights.items() if uid != other.uid]
-        verdict = judge(job, pod, snapshot, now, config, beside=rest, among=snapshot.nodes, or_spare=True)
+        verdict = judge(
+            MoveRequest.of(job), pod, snapshot, now, config, beside=rest, among=snapshot.nodes, or_spare=True
+        )
         if not verdict.limit:
             return None if verdict.obstacle else (other, verdict)
     return None
@@ -143,6 +152,8 @@ def _turn_of(
 
 def back_to_the_queue(job: PodMigrationJob, reason: str, message: str, now: datetime) -> Plan:
     """Its Reservation goes, and it makes a new one on its next turn. Its TTL runs until it is ready for that."""
-    used = stop_clock(Report(job, now)).status.move.seconds_used
-    move = MoveStatus(pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1)
+    used = job.move.running(False, now).seconds_used
+    move = MoveStatus(
+        step=JobStep.QUEUED.value, pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1
+    )
     return Plan(write_status(job, JobStatus(PENDING, "Queued", reason, message, move=move)))

@@ -18,10 +18,10 @@ from berth.move.steps.report import Ending, Report, aborted, failure, success
 from berth.move.steps.reserving import follow_placement
 from berth.move.verdict.destination import Search, death_of, stale_lease_of
 from berth.move.verdict.limits import REPLACEMENT_FAILING
-from berth.move.verdict.request import job_for, reservation_of
+from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import STUCK_AFTER, newcomers, succeeds
 from berth.workloads.deployment import never_overlaps
-from berth.workloads.kinds import makes_no_more_pods
+from berth.workloads.kinds import behavior_of, makes_no_more_pods
 from berth.workloads.pods import available_from, is_available, pods_in, ready_pods_of, services_of
 
 REPLACEMENT_GATED = "ReplacementGated"
@@ -75,7 +75,7 @@ def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None,
     if old:
         return report.finish(stop) if stop else report.plan()
     gone_at = find_condition(report.status.conditions, EVICTION).last_transition_time or report.now
-    new = newcomers(job, snapshot)
+    new = newcomers(job.purpose, snapshot)
     if job.checks_replacement and not (new and all(pod.node for pod in new)):
         if not stop and report.now < (due := gone_at + _TO_BE_BOUND):
             return report.plan(due=due)
@@ -134,7 +134,7 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
 def _new_owner(job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot) -> Reference | None:
     owners = reservation.status.current_owners
     if not reservation.spec.allocate_once:
-        new = {pod.uid for pod in snapshot.allocated_pods(reservation.uid) if succeeds(pod, job, snapshot)}
+        new = {pod.uid for pod in snapshot.allocated_pods(reservation.uid) if succeeds(pod, job.purpose, snapshot)}
         owners = tuple(owner for owner in owners if owner.uid in new)
     return owners[0] if owners else None
 
@@ -148,7 +148,7 @@ def _while_unbound(
         return failure(reason, f"Reservation {job.reservation_name} {state} before the replacement was bound")
     follow_placement(report, reservation, snapshot)
     siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
-    new = [pod for pod in siblings if succeeds(pod, job, snapshot)]
+    new = [pod for pod in siblings if succeeds(pod, job.purpose, snapshot)]
     coming = [pod for pod in new if not pod.node or (pod.allocation and pod.allocation.reservation == reservation.uid)]
     if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
         return ending
@@ -177,7 +177,7 @@ def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapsho
     wanted = controller.spec.replicas if controller else 0 if snapshot.has_kind_of(move.controller) else None
     elsewhere = next((pod for pod in new if not _moved_by_another_job(pod, snapshot)), None)
     full = wanted is not None and len(siblings) >= wanted
-    if elsewhere and (full or wanted is None or move.controller.kind == "StatefulSet"):
+    if elsewhere and (full or wanted is None or behavior_of(move.controller).reuses_names):
         report.set(pod_ref=elsewhere.reference)
         message = f"The replacement {elsewhere.key} was bound to node {elsewhere.node} without the reserved room"
         return failure("ReplacementElsewhere", message)
@@ -211,22 +211,23 @@ def needless(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | Non
 
 
 def _no_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
-    at_once = job.move.controller.kind in ("ReplicaSet", "ReplicationController")
+    at_once = behavior_of(job.move.controller).replaces_at_once
     if not at_once or never_overlaps(job.move.workload, snapshot):
         return "a second copy must not start until that node has confirmed its end, or has been removed"
-    return "" if Search(pod, snapshot, job).allows_any(snapshot.nodes) else "the job allows no other node"
+    return (
+        "" if Search(pod, snapshot, MoveRequest.of(job)).allows_any(snapshot.nodes) else "the job allows no other node"
+    )
 
 
 def _job(job: PodMigrationJob, pod: Pod, name: str) -> Json:
     """With the same policy, waivers and choice of nodes."""
-    template = job.spec.reservation_options.template
-    options = {"template": {"spec": template.spec}} if template and "template" in template.spec else None
-    spec = {"mode": job.spec.mode or None, "deleteOptions": job.spec.delete_options, "reservationOptions": options}
     waivers = {key: job.annotations[key] for key in (keys.WAIVE, keys.EVICT_ANYWAY) if key in job.annotations}
-    manifest = job_for(pod, "rescue", spec, waivers | {keys.EVICT_TRIGGER: _TRIGGER}, name=name)
-    manifest["metadata"]["labels"] |= {
-        key: job.labels[key] for key in (keys.ORIGIN, keys.EVICT_POLICY) if key in job.labels
-    }
+    manifest = MoveRequest("rescue", job.spec.mode, annotations=waivers).manifest(pod, name)
+    if (template := job.spec.reservation_options.template) and "template" in template.spec:
+        manifest["spec"]["reservationOptions"] = {"template": {"spec": template.spec}}
+    if job.spec.delete_options is not None:
+        manifest["spec"]["deleteOptions"] = job.spec.delete_options
+    manifest["metadata"]["labels"] |= {k: job.labels[k] for k in (keys.ORIGIN, keys.EVICT_POLICY) if k in job.labels}
     return manifest
 
 

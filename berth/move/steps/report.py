@@ -12,8 +12,9 @@ from berth.api.job import ABORTED, EVICTION, FAILED, SUCCEEDED, JobStatus, PodMi
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
 from berth.api.times import format_duration, parse_duration, whole_second
-from berth.model.lookups import OPENING, WRITE_REFUSED, WRITES_ACCEPTED
+from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
 from berth.model.plan import Action, CountJob, Plan, RecordEvent, is_news, with_condition, write_status
+from berth.move.steps.machine import step_of
 from berth.move.verdict.obstacle import FORBIDDEN, Obstacle
 
 COMPLETE = "Complete"
@@ -25,6 +26,7 @@ class Ending(NamedTuple):
     phase: str
     reason: str
     message: str
+    aborted_because: str = ""
 
 
 def failure(reason: str, message: str) -> Ending:
@@ -63,6 +65,9 @@ class Report:
     def remember(self, **fields: Any) -> Self:
         return self.set(move=replace(self.status.move, **fields))
 
+    def clock(self, *, runs: bool) -> Self:
+        return self.set(move=self.status.move.running(runs, self.now))
+
     def reached(self, type_: str, message: str, *, reason: str = "", event: str | None = "") -> Self:
         """The event is named after the reason or the type, unless `event` gives another name or is None."""
         return self._note(
@@ -92,6 +97,8 @@ class Report:
         phase = self.status.phase if self.job.ended else ending.phase
         done = phase == SUCCEEDED
         self.set(phase=phase, completion_time=whole_second(self.now))
+        if ending.aborted_because:
+            self.remember(aborted_because=ending.aborted_because, last_message=self.job.status.message)
         if not done and (refusal := self.job.condition(WRITES_ACCEPTED).message) not in ending.message:
             ending = ending._replace(message=f"{ending.message}; {refusal}")
         self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
@@ -103,19 +110,21 @@ class Report:
         return self.plan()
 
     def actions(self) -> list[Action]:
-        writes = write_status(self.job, _with_write_failure(self.status))
+        self.remember(step=step_of(self.status).value)
+        writes = write_status(self.job, _with_write_failure(self.status, self.job))
         return [*writes, *self._afterwards] if is_news(writes) else writes
 
     def plan(self, *then: Action, due: datetime | None = None) -> Plan:
         return Plan([*self.actions(), *then], due=due)
 
 
-def _with_write_failure(status: JobStatus) -> JobStatus:
+def _with_write_failure(status: JobStatus, job: PodMigrationJob) -> JobStatus:
     """A failing write is added to the message, and does not replace it: the job may wait for something else too."""
     if status.completion_time:
         return status
     refusal = find_condition(status.conditions, WRITES_ACCEPTED).message
-    message = "; ".join(filter(None, (status.message.partition(OPENING)[0].removesuffix("; "), refusal)))
+    own_message = status.message.removesuffix(job.condition(WRITES_ACCEPTED).message).removesuffix("; ")
+    message = "; ".join(filter(None, (own_message, refusal)))
     own = "" if status.reason == WRITE_REFUSED else status.reason
     return replace(status, reason=own or (WRITE_REFUSED if refusal else ""), message=message)
 
@@ -126,25 +135,13 @@ def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
 
 
 def ttl_deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
-    ttl, since = ttl_of(job, config), job.move.clock_since
-    return since + ttl - timedelta(seconds=job.move.seconds_used) if ttl and since else None
+    return job.move.reaches(ttl_of(job, config))
 
 
 def grace_ends(job: PodMigrationJob, pod: Pod | None, now: datetime) -> datetime | None:
     """While the evicted pod is stopping within its grace period. That may be hours, and does not count for the TTL."""
     end = pod.metadata.deletion_timestamp if pod and job.move.intent_time else None
     return end if end and now < end else None
-
-
-def stop_clock(report: Report) -> Report:
-    move = report.status.move
-    if move.clock_since is None:
-        return report
-    return report.remember(clock_since=None, seconds_used=round(move.time_used(report.now).total_seconds(), 3))
-
-
-def run_clock(report: Report) -> Report:
-    return report.remember(clock_since=report.status.move.clock_since or report.now)
 
 
 def report_pause(report: Report) -> Plan:
@@ -163,7 +160,9 @@ def reason_to_stop(
     with_its_drain = drain.aborted_because if drain else ""
     if job.spec.abort or job.ended or with_its_drain:
         because = job.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE] or with_its_drain
-        return aborted(f"The job was aborted: {because}{last}" if because else "The job was aborted")
+        return Ending(
+            ABORTED, ABORTED, f"The job was aborted: {because}{last}" if because else "The job was aborted", because
+        )
     if job.problem:
         return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
     if job.move.refused_for_good:

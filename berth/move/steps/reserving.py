@@ -1,8 +1,6 @@
 """Reserving: getting room for the replacement, and making sure that it will do."""
 
-from datetime import datetime, timedelta
-
-from msgspec.structs import replace
+from datetime import datetime
 
 from berth.api import keys
 from berth.api.job import CHECKED, RESERVATION_CREATED, RESERVATION_SCHEDULED, SURGE, PodMigrationJob
@@ -10,22 +8,20 @@ from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, FAILED, Reservation
 from berth.model import wakeups
-from berth.model.lookups import DrainPlan, Preview
+from berth.model.lookups import Preview
 from berth.model.plan import Action, Create, Patch, Plan, locking, with_condition
 from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Ending, Report, failure, forbidden
 from berth.move.verdict.destination import fit_error_in, spare_for, will_do
 from berth.move.verdict.eligibility import ASK_AGAIN_AFTER
 from berth.move.verdict.judge import Verdict
-from berth.move.verdict.request import digest_for, makes_its_own, reservation_for, reservation_of
+from berth.move.verdict.request import MoveRequest, digest_for, makes_its_own, reservation_for, reservation_of
 from berth.reserve import status as reservation_status
 from berth.reserve.ledger import Ledger, used_by
 from berth.reserve.offers import exhausted
 from berth.reserve.owners import may_use
 from berth.reserve.planned import PATIENCE, is_untried
 from berth.workloads.replacement import as_recreated
-
-_RECENT = timedelta(minutes=1)
 
 
 def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:
@@ -118,7 +114,7 @@ def borrow(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     job, own = report.job, reservation_of(report.job, snapshot)
     if own is None or own.node or job.status.preempted_pods_ref or not without_room_since(job):
         return Plan()
-    if (spare := spare_for(job, pod, job.move.mode, snapshot)) is None:
+    if (spare := spare_for(MoveRequest.of(job), pod, job.move.mode, snapshot)) is None:
         return Plan(waits=[wakeups.on(Reservation, concerns=lambda r: r.headroom.startswith(f"{pod.namespace}/"))])
     message = f"There is no other room, so it takes the spare place {spare.name} of Headroom {spare.headroom}"
     others = tuple(each for each in report.status.conditions if each.type != RESERVATION_SCHEDULED)
@@ -129,7 +125,7 @@ def borrow(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
 def has_lost_its_spare(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
     """Unlike a Reservation of its own, a place does not move on for the job's sake."""
     spare = reservation_of(job, snapshot) if job.move.spare else None
-    return job.move.spare and not (spare and will_do(spare, job, pod, job.move.mode, snapshot))
+    return job.move.spare and not (spare and will_do(spare, MoveRequest.of(job), pod, job.move.mode, snapshot))
 
 
 def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> Pod | None:
@@ -141,14 +137,6 @@ def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) ->
         return pod
     # The executor's last look is at held room, so a direct eviction gets none.
     return pod if (may_change(known) or job.checks_replacement) and now >= known.created + ASK_AGAIN_AFTER else None
-
-
-def preview_by_its_drain(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> Preview | None:
-    """Will do for choosing room, if it is recent and found nothing amiss."""
-    drain = snapshot.drain_by_uid(job.drain_uid)
-    found = (snapshot[DrainPlan].get(drain.key) or DrainPlan()).previews.get(pod.uid) if drain else None
-    clean = found and found.admitted and not may_change(found) and now < found.created + _RECENT
-    return replace(found, job=job.uid) if found and clean and not snapshot[Preview].get(pod.key) else None
 
 
 def may_change(preview: Preview) -> bool:

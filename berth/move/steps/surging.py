@@ -19,10 +19,12 @@ from berth.move.steps.report import Ending, Report, blocked_by, failure, report_
 from berth.move.verdict.destination import closure_to, death_of, stale_lease_of
 from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.obstacle import NOT_RELEASED
-from berth.move.verdict.request import reservation_of
+from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds
+from berth.workloads.behavior import ReleaseFate
+from berth.workloads.kinds import behavior_of
 from berth.workloads.pods import available_from, has_crashed, is_available
-from berth.workloads.release import ReleaseFate, fate_of, give_back, release, replica_set_for
+from berth.workloads.release import replica_set_for
 
 _RETRY = timedelta(seconds=2)
 
@@ -37,7 +39,7 @@ def begin_surge(report: Report, pod: Pod) -> Plan:
     def refused(why: str) -> list[Action]:
         return copy(report).waiting(RELEASE, NOT_RELEASED, f"The pod cannot be released: {why}", warning=True).actions()
 
-    return report.plan(replace(release(pod, report.job), if_refused=refused))
+    return report.plan(replace(behavior_of(report.job.move.workload).release(pod, report.job), if_refused=refused))
 
 
 def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
@@ -45,7 +47,7 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
     replica_set = replica_set_for(pod, snapshot)
     if replica_set is None:
         return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
-    verdict = judge(job, pod, snapshot, report.now, config)
+    verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config)
     if verdict.refusal:
         return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
     report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
@@ -61,7 +63,12 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
             return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
         report.waiting(EVICTION, late.reason, late.message, warning=True)
     bound = since + config.migration.successor_timeout
-    if stop and not found and report.now < bound and fate_of(pod, snapshot) is ReleaseFate.TAKEN:
+    if (
+        stop
+        and not found
+        and report.now < bound
+        and behavior_of(report.job.move.workload).fate_of(pod, snapshot) is ReleaseFate.TAKEN
+    ):
         return report.plan(due=bound)  # The pod will not go back, so its replacement still needs the room.
     if stop := stop or _failure(report, pod, found, replica_set, snapshot):
         return _undo(report, pod, stop, snapshot)
@@ -117,14 +124,15 @@ def _finish_forward(
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
-    message = f"{ending.message}; pod {pod.key} {fate_of(pod, snapshot).value}"
+    message = f"{ending.message}; pod {pod.key} {behavior_of(report.job.move.workload).fate_of(pod, snapshot).value}"
     return _take_back(report, pod, snapshot) + report.finish(ending._replace(message=message))
 
 
 def _take_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
     checks = [Confirm(each) for each in (pod, *replacements)]
-    return Plan([*checks, *withdraw_request(report.job, pod), *give_back(pod, replacements, snapshot)])
+    undo = behavior_of(report.job.move.workload).give_back(pod, replacements, snapshot)
+    return Plan([*checks, *withdraw_request(report.job, pod), *undo])
 
 
 def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
@@ -132,5 +140,7 @@ def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
     if known and (pod := snapshot.pod(known)):
         return [pod] if pod.active else []
     ours = reservation.uid if (reservation := snapshot.reservations.get(job.reservation_name)) else ""
-    new = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job, snapshot))
+    new = (
+        pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job.purpose, snapshot)
+    )
     return [pod for pod in new if pod.allocation is None or pod.allocation.reservation == ours]

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from berth.api import keys
 from berth.api.core import Node
-from berth.api.job import EVICT_DIRECTLY, SURGE, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, SURGE
 from berth.api.keys import NOT_READY_TAINTS
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
@@ -23,7 +23,7 @@ from berth.model import wakeups
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.obstacle import DESTINATION_LATE, NO_ROOM, Obstacle
-from berth.move.verdict.request import makes_its_own, seeking_pod
+from berth.move.verdict.request import MoveRequest, makes_its_own, template_for
 from berth.reserve.holds import why_not_running
 from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on
 from berth.reserve.owners import may_use
@@ -31,7 +31,7 @@ from berth.reserve.standin import still_stopping
 from berth.reserve.status import HOLD_NOT_RUNNING
 from berth.workloads.replacement import as_recreated, replacement_of
 
-_ANY_JOB = PodMigrationJob()
+_ANYWHERE = MoveRequest()
 
 _USUAL_START = timedelta(seconds=5)
 
@@ -41,18 +41,19 @@ class Search:
         self,
         pod: Pod,
         snapshot: Snapshot,
-        job: PodMigrationJob = _ANY_JOB,
+        request: MoveRequest = _ANYWHERE,
         *,
         surge: bool = False,
         assuming: Assuming = AS_IT_IS,
     ) -> None:
-        """The job may confine the replacement. In a surge, the pod is still there when that arrives."""
+        """The request may confine the replacement. In a surge, the pod is still there when that arrives."""
         new = as_recreated(pod, snapshot)
-        self.replacement = seeking_pod(job, new) if job.spec.reservation_options.template else replacement_of(new)
+        template = template_for(new, request.template, request.may_return) if request.template else None
+        self.replacement = Pod(template.metadata, template.spec) if template else replacement_of(new)
         if disks := inline_disks(new):  # No Reservation can name them.
             spec = structs.replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
             self.replacement = Pod(self.replacement.metadata, spec)
-        self._leaving = "" if job.may_return else pod.node
+        self._leaving = "" if request.may_return else pod.node
         self._company = assuming.company
         self._unready = volumes_not_ready(self.replacement, snapshot)
         if surge:
@@ -92,20 +93,20 @@ class Search:
 
 
 def fit_error_in(
-    reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool, job: PodMigrationJob = _ANY_JOB
+    reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool, request: MoveRequest = _ANYWHERE
 ) -> str:
     """Why the replacement could not run in room that is held. A hold shows neither its labels nor its volumes."""
     joining = reservation, replacement_of(as_recreated(pod, snapshot))
     assuming = beside_neighbours(ledgers_on(reservation.node, snapshot), snapshot, joining)
     node = snapshot.nodes.get(reservation.node)
-    return Search(pod, snapshot, job, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
+    return Search(pod, snapshot, request, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
 
 
-def crowds_itself_out(pod: Pod, snapshot: Snapshot, job: PodMigrationJob = _ANY_JOB) -> bool:
+def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest = _ANYWHERE) -> bool:
     """Whether its own affinity or spread leaves its replacement a node only once the pod itself has gone."""
 
     def has_a_node(*, surge: bool) -> bool:
-        return Search(pod, snapshot, job, surge=surge).allows_any(snapshot.nodes)
+        return Search(pod, snapshot, request, surge=surge).allows_any(snapshot.nodes)
 
     return (
         as_recreated(pod, snapshot).spec.depends_on_other_pods
@@ -114,13 +115,13 @@ def crowds_itself_out(pod: Pod, snapshot: Snapshot, job: PodMigrationJob = _ANY_
     )
 
 
-def spare_for(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:
+def spare_for(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:
     """Rebalancing gets none: it is not worth a workload's next replica."""
-    optional = job.labels.get(keys.ORIGIN) == keys.FROM_REBALANCE
+    job, optional = request.job, request.origin == keys.FROM_REBALANCE
     if optional or mode == EVICT_DIRECTLY or not makes_its_own(job) or job.move.in_place:
         return None
     free = (spare for spare in spares_for(pod, snapshot) if not snapshot.job_using(spare))
-    return next((spare for spare in free if will_do(spare, job, pod, mode, snapshot)), None)
+    return next((spare for spare in free if will_do(spare, request, pod, mode, snapshot)), None)
 
 
 def spares_for(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
@@ -128,12 +129,12 @@ def spares_for(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
     return sorted((spare for spare in nearby if may_use(pod, spare, snapshot)), key=oldest_first)
 
 
-def will_do(spare: Reservation, job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> bool:
+def will_do(spare: Reservation, request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> bool:
     held = spare.node and spare.status.phase == AVAILABLE and not snapshot.allocated_pods(spare.uid)
-    if not held or (spare.node == pod.node and not job.may_return):
+    if not held or (spare.node == pod.node and not request.may_return):
         return False
     large_enough = as_recreated(pod, snapshot).room <= spare.room
-    return large_enough and not fit_error_in(spare, pod, snapshot, surge=mode == SURGE, job=job)
+    return large_enough and not fit_error_in(spare, pod, snapshot, surge=mode == SURGE, request=request)
 
 
 def not_alive(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:

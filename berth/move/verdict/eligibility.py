@@ -1,10 +1,9 @@
 """Whether a pod can be moved at all, in which mode, and whether its replacement would be admitted."""
 
-from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from berth.api import keys
-from berth.api.config import MigrationConfig, Protections
+from berth.api.config import PROTECTION_NAMES, MigrationConfig, Protections
 from berth.api.core import EndpointSlice, Service
 from berth.api.eviction import EvictionPolicy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
@@ -12,41 +11,35 @@ from berth.api.meta import Object, find_condition
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector, Requirement
 from berth.api.storage import CSIDriver, CSIStorageCapacity, VolumeAttachment
-from berth.api.times import EPOCH
 from berth.api.workloads import Deployment
 from berth.fit.topology import own_node_rules
 from berth.fit.volumes import attached_for_another, volume_restrictions
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import crowds_itself_out
 from berth.move.verdict.obstacle import FORBIDDEN, NOT_RELEASED, REFUSED, UNWRITABLE, Obstacle
+from berth.move.verdict.request import MoveRequest
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE, never_overlaps, no_surge
-from berth.workloads.kinds import unknown_controller
+from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE, never_overlaps
+from berth.workloads.kinds import belongs_to_its_node, named_node, no_surge, unknown_controller
 from berth.workloads.pods import workload_of
-from berth.workloads.protections import protections, waived_by
+from berth.workloads.protections import protections
 from berth.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
 
 ASK_AGAIN_AFTER = timedelta(seconds=5)
 
 
-def target(job: PodMigrationJob, snapshot: Snapshot) -> Pod | None:
-    """The pod that a job which has not started is about."""
-    pod = snapshot.pods.get(job.spec.pod_ref.key)
-    return pod if pod and job.pod_uid in ("", pod.uid) else None
-
-
-def mode_for(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
-    if job.spec.mode in (AUTO, SURGE) and not pod.node:
+def mode_for(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> str:
+    if request.mode in (AUTO, SURGE) and not pod.node:
         return RESERVATION_FIRST  # A Pending pod has nothing to overlap with.
-    if job.spec.mode == AUTO:
-        return RESERVATION_FIRST if no_surge(pod, snapshot) or crowds_itself_out(pod, snapshot, job) else SURGE
-    return job.spec.mode or RESERVATION_FIRST
+    if request.mode == AUTO:
+        return RESERVATION_FIRST if no_surge(pod, snapshot) or crowds_itself_out(pod, snapshot, request) else SURGE
+    return request.mode or RESERVATION_FIRST
 
 
-def policy_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> EvictionPolicy:
-    if job.labels.get(keys.ORIGIN) == keys.FROM_EVICTION:
+def policy_for(request: MoveRequest, pod: Pod, config: MigrationConfig) -> EvictionPolicy:
+    if request.origin == keys.FROM_EVICTION:
         return EvictionPolicy.EVICTION  # Whoever asked could not have passed a budget.
-    chosen = (pod.labels.get(keys.EVICT_POLICY), job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
+    chosen = (pod.labels.get(keys.EVICT_POLICY), request.job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
     return next(EvictionPolicy(name) for name in chosen if name and name in list(EvictionPolicy))
 
 
@@ -58,36 +51,31 @@ def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
 
 
 def refusal_to_move(
-    job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
+    request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
 ) -> Obstacle | None:
-    # A job that is yet to be made would also come after one that is queued.
-    rival = None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod)
-    if rival:
-        why = f"Pod {pod.key} is already being moved by job {rival.name}"
-    elif job.move.release_time and pod.release:  # It is Berth that has left it without a controller.
-        why = _protected(pod, snapshot, config, ["barePods", *waived_by(job, config)], now)
-    else:
-        why = objection(job, pod, job.move.mode or job.spec.mode, snapshot, config, now)
+    why = _why_not(request, pod, snapshot, now, config)
     return Obstacle(FORBIDDEN, why, passes=False) if why else None
 
 
-def _protected(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str], now: datetime) -> str:
-    reasons = protections(pod, snapshot, config, waived, now)
-    return f"Pod {pod.key} is protected: {'; '.join(reasons)}" if reasons else ""
-
-
-def objection(
-    job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot, config: Protections, now: datetime = EPOCH
-) -> str:
-    """Why the pod must not be moved in this mode; empty if it may."""
+def _why_not(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections) -> str:
+    job, mode = request.job, request.job.move.mode or request.mode
+    # A request that has no job yet also comes after a job that is queued.
+    if rival := None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod):
+        return f"Pod {pod.key} is already being moved by job {rival.name}"
     if pod.hold_role:
         return f"Pod {pod.key} is a hold; delete or edit its Reservation instead"
-    evicts = pod.node or mode == EVICT_DIRECTLY
-    if evicts and (why := _protected(pod, snapshot, config, waived_by(job, config), now)):
-        return why
-    if mode == EVICT_DIRECTLY:
-        return _no_safe_eviction(pod, snapshot) if job.checks_replacement else ""
-    return _no_way_to_new_room(job, pod, mode, snapshot)
+    waived = PROTECTION_NAMES if config.evict_annotation and keys.EVICT_ANYWAY in job.annotations else request.waived
+    if released := job.move.release_time and pod.release:  # Berth has left it without a controller.
+        waived = ["barePods", *waived]
+    if (pod.node or mode == EVICT_DIRECTLY) and (reasons := protections(pod, snapshot, config, now, waived)):
+        return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
+    if released or request.evicts_unchecked:
+        return ""
+    return (
+        _no_safe_eviction(pod, snapshot)
+        if mode == EVICT_DIRECTLY
+        else _no_way_to_new_room(request, pod, mode, snapshot)
+    )
 
 
 def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
@@ -101,13 +89,13 @@ def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
     return why and f"{why}. --force evicts it all the same"
 
 
-def _no_way_to_new_room(job: PodMigrationJob, pod: Pod, mode: str, snapshot: Snapshot) -> str:
+def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> str:
     why = no_handover(pod, snapshot)
     if not why and snapshot.preview_of(pod):
         why = no_handover(as_recreated(pod, snapshot), snapshot) or _picked(pod, snapshot)
     if why:
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
-    if why := tied_to_its_node(pod, snapshot, job.may_return):
+    if why := tied_to_its_node(pod, snapshot, request.may_return):
         return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
     unseen = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
     if unseen and never_overlaps(workload_of(pod, snapshot), snapshot):
@@ -122,11 +110,9 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
     """Only rules that name the node count. A zone with one node in it may get another."""
     node, preview = snapshot.nodes.get(pod.node), snapshot.preview_of(pod)
     replacement = replacement_of(as_recreated(pod, snapshot) if preview or pod.placed_by_kueue else pod)
-    known = pod.controller and snapshot.has_kind_of(pod.controller)
-    controller = snapshot.workload(pod.namespace, pod.controller) if known and pod.controller else None
     if node is None:
         return ""
-    if (controller and controller.spec.template.spec.node_name) or (preview and preview.replacement.node):
+    if named_node(pod, snapshot) or (preview and preview.replacement.node):
         return "its template sets nodeName"
     if snapshot.has(Pod) and (why := attached_for_another(pod, snapshot)):  # The webhook leaves this to the job.
         return why
@@ -156,7 +142,7 @@ def no_handover(pod: Pod, snapshot: Snapshot) -> str:
         return "it has finished or is terminating, so its replacement is not waiting for it"
     if pod.node and pod.controller is None:
         return "it has no controller, so nothing recreates it"
-    if pod.controller and pod.controller.kind in ("DaemonSet", "Node"):
+    if belongs_to_its_node(pod):
         return "its replacement is tied to the same node"
     return ""
 
@@ -187,7 +173,7 @@ def admission_obstacle(pod: Pod, snapshot: Snapshot, now: datetime) -> Obstacle 
 
 def _last_refusal(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     """Where nobody has asked, a controller that is failing to make pods shows the answer. Quota has its own judge."""
-    controller = snapshot.workload(pod.namespace, pod.controller) if pod.controller else None
+    controller = snapshot.controller_of(pod)
     failure = find_condition(controller.status.conditions if controller else (), "ReplicaFailure")
     if (failure.status, failure.reason) != ("True", "FailedCreate") or "exceeded quota" in failure.message:
         return None

@@ -6,32 +6,37 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 
-from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import CORDON, Node
 from berth.api.eviction import EvictionPolicy
-from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
-from berth.api.meta import Metadata
+from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.selectors import untolerated
-from berth.api.workloads import Job
 from berth.fit.assumptions import Assuming
 from berth.model import wakeups
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.move.verdict.budgets import budget_obstacle
 from berth.move.verdict.destination import Search, fit_error_in, not_alive, spare_for
-from berth.move.verdict.eligibility import admission_obstacle, policy_for, refusal_to_move, unchecked, write_obstacle
+from berth.move.verdict.eligibility import (
+    admission_obstacle,
+    mode_for,
+    policy_for,
+    refusal_to_move,
+    unchecked,
+    write_obstacle,
+)
 from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability
 from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
 from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
-from berth.move.verdict.request import makes_its_own
+from berth.move.verdict.request import MoveRequest, makes_its_own
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.kinds import Removal, lack_of_successor
-from berth.workloads.pods import left_without_a_pod, services_of
+from berth.workloads.behavior import Removal
+from berth.workloads.kinds import behavior_of, lack_of_successor, named_node
+from berth.workloads.pods import left_without_a_pod, services_of, workload_of
 from berth.workloads.replacement import as_recreated
 
-_UNSTEERED = PodMigrationJob(Metadata(annotations={keys.MAY_RETURN: "true"}))
+_UNSTEERED = MoveRequest(may_return=True)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Verdict:
 
 
 def judge(
-    job: PodMigrationJob,
+    request: MoveRequest,
     pod: Pod,
     snapshot: Snapshot,
     now: datetime,
@@ -93,13 +98,14 @@ def judge(
     most: int = 1,
     or_spare: bool = False,
 ) -> Verdict:
-    """The job need not exist yet, and `beside` are the other moves that come before it.
+    """`beside` are the other moves that come before it.
 
     Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
     Whoever offers all the nodes says `or_spare`.
     """
-    move = MoveInFlight.of(job) if job.under_way else asked_by(job, pod, snapshot)
-    if refusal := refusal_to_move(job, pod, snapshot, now, config.protections):
+    job = request.job
+    move = MoveInFlight.of(job) if job.under_way else asked_by(request, pod, snapshot)
+    if refusal := refusal_to_move(request, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
     if over := hold_over_quota(job, pod, beside, snapshot):
         return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
@@ -108,29 +114,25 @@ def judge(
     if limit := turn(move, beside, snapshot, config.limits):
         return Verdict(move.mode, limit=limit)
 
-    replaced = not job.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
+    replaced = not request.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
     second_copy = replaced and move.mode == SURGE
-    heeds_budgets = policy_for(job, pod, config.migration) is EvictionPolicy.EVICTION
+    heeds_budgets = policy_for(request, pod, config.migration) is EvictionPolicy.EVICTION
     fitting, no_room = _room(move, pod, snapshot, among, most)
-    if (
-        spare := spare_for(job, pod, move.mode, snapshot)
-        if no_room and or_spare and move.mode != EVICT_DIRECTLY
-        else None
-    ):
+    if spare := spare_for(request, pod, move.mode, snapshot) if no_room and or_spare else None:
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
         no_room = no_room or not_alive(among, snapshot, now)
     # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
-    frees_budget = second_copy and (pod.ready or job.spec.mode == SURGE)
+    frees_budget = second_copy and (pod.ready or request.mode == SURGE)
     quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
     return Verdict(
         move.mode,
         successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
         budget=budget_obstacle(pod, snapshot, second_copy=frees_budget) if heeds_budgets else None,
         quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
-        room=None if job.evicts_unchecked else no_room,
+        room=None if request.evicts_unchecked else no_room,
         fitting=fitting,
-        gap=leaves_a_gap(move.mode, pod, snapshot),
+        gap=left_without_a_pod(pod, snapshot, surge=move.mode == SURGE) is not None,
         locks=[*quotas, *_retries(move), *_last_pods(move, pod, snapshot)],
         unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _may_return(pod, snapshot),
         spare=spare.name if spare else "",
@@ -157,18 +159,14 @@ def judge_aftermath(
     )
 
 
-def asked_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> MoveInFlight:
+def asked_by(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> MoveInFlight:
     """The move as it would be if it started now."""
-    move = MoveInFlight.asked_by(job, pod, snapshot)
-    if move.mode == SURGE and job.spec.mode == AUTO:
+    move = MoveInFlight(pod.reference, pod.node, workload_of(pod, snapshot), mode_for(request, pod, snapshot), request)
+    if move.mode == SURGE and request.mode == AUTO:
         quota = quota_obstacle(pod, snapshot, second_copy=True)
         if quota and not quota.passes:
             return move._replace(mode=RESERVATION_FIRST)
     return move
-
-
-def leaves_a_gap(mode: str, pod: Pod, snapshot: Snapshot) -> bool:
-    return left_without_a_pod(pod, snapshot, surge=mode == SURGE) is not None
 
 
 def _successor(move: MoveInFlight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
@@ -197,7 +195,7 @@ def _lack(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
 def _way_back(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     """Only a gate lets Berth steer the replacement. Without one, it would take the room on the pod's own node."""
     why = "no room is held for it" if move.mode == EVICT_DIRECTLY else gets_no_gate(pod.namespace, snapshot)
-    if not why or move.job.may_return or (node := snapshot.nodes.get(pod.node)) is None:
+    if not why or move.request.may_return or (node := snapshot.nodes.get(pod.node)) is None:
         return None
     new = as_recreated(pod, snapshot)
     if untolerated(node.taints, new.spec.tolerations):
@@ -218,8 +216,7 @@ def _may_return(pod: Pod, snapshot: Snapshot) -> list[str]:
     node = snapshot.nodes.get(pod.node)
     if node is None or not (node.spec.unschedulable and pod.active and pod.controller):
         return []
-    controller = snapshot.workload(pod.namespace, pod.controller)
-    named = controller is not None and controller.spec.template.spec.node_name == node.name
+    named = named_node(pod, snapshot) == node.name
     if not named and untolerated(node.taints, as_recreated(pod, snapshot).spec.tolerations):
         return []
     return [
@@ -228,12 +225,12 @@ def _may_return(pod: Pod, snapshot: Snapshot) -> list[str]:
 
 
 def _retries(move: MoveInFlight) -> list[str]:
-    return [move.workload.uid] if workload_kind(move.workload) is Job else []
+    return [move.workload.uid] if behavior_of(move.workload).runs_to_completion else []
 
 
 def _last_pods(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> list[str]:
     """Two moves could each count on the other's pod to keep a workload or a Service up."""
-    no_gap = keys.NO_GAP in move.job.annotations
+    no_gap = move.request.no_gap
     if not move.job.under_way or (move.mode == SURGE and not no_gap):
         return []
     return [*([move.workload.uid] if no_gap else []), *(service.uid for service in services_of(pod, snapshot))]
@@ -253,6 +250,6 @@ def _room(
             message = f"The pod stays for now: its replacement could not run on node {among.node}, as {why}"
             return [], Obstacle(HOLD_UNFIT, message)
         return [among.node], None
-    search = Search(pod, snapshot, move.job, surge=move.mode == SURGE)
+    search = Search(pod, snapshot, move.request, surge=move.mode == SURGE)
     fitting = [node.name for node in islice(search.among(among), most)]
     return fitting, None if fitting else search.no_room()

@@ -22,25 +22,23 @@ from berth.api.job import (
 from berth.api.meta import Condition, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.api.times import EPOCH, later
-from berth.api.workloads import Job
+from berth.api.workloads import workload_kind
 from berth.model import wakeups
 from berth.model.lookups import WRITES_ACCEPTED
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
-from berth.move.verdict.eligibility import mode_for
 from berth.move.verdict.obstacle import BUDGET, Obstacle
-from berth.move.verdict.request import makes_its_own
+from berth.move.verdict.request import MoveRequest, makes_its_own
 from berth.reserve import status
 from berth.reserve.standin import gets_no_gate
+from berth.workloads.kinds import behavior_of
 from berth.workloads.pods import (
     controllers_in,
     endpoint_waits,
     left_without_a_pod,
     pods_in,
-    replicas_of,
     service_left_empty,
     services_of,
-    workload_of,
 )
 
 _PER_NODE = 2
@@ -64,15 +62,15 @@ class MoveInFlight(NamedTuple):
     node: str
     workload: Reference
     mode: str
-    job: PodMigrationJob
+    request: MoveRequest
 
     @classmethod
     def of(cls, job: PodMigrationJob) -> "MoveInFlight":
-        return cls(job.move.pod, job.move.source_node, job.move.workload, job.move.mode, job)
+        return cls(job.move.pod, job.move.source_node, job.move.workload, job.move.mode, MoveRequest.of(job))
 
-    @classmethod
-    def asked_by(cls, job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> "MoveInFlight":
-        return cls(pod.reference, pod.node, workload_of(pod, snapshot), mode_for(job, pod, snapshot), job)
+    @property
+    def job(self) -> PodMigrationJob:
+        return self.request.job
 
     @property
     def only_waits(self) -> bool:
@@ -104,7 +102,7 @@ def allowance(limit: Limit, size: int) -> int:
 
 
 def over_a_limit(
-    move: MoveInFlight, flights: Sequence[MoveInFlight], snapshot: Snapshot, limits: Limits, now: datetime = EPOCH
+    move: MoveInFlight, flights: Sequence[MoveInFlight], snapshot: Snapshot, limits: Limits, now: datetime
 ) -> Obstacle | None:
     """The first limit that the move would exceed."""
     if move.only_waits:
@@ -170,7 +168,7 @@ def _no_slot(
         where = f"for {workload.kind} {workload.key}"
         # Nothing tells two replacements apart that have no gate.
         limit = 1 if move.mode != EVICT_DIRECTLY and gets_no_gate(namespace, snapshot) else limits.per_workload
-        scopes.append(("perWorkload", limit, where, here, replicas_of(workload, snapshot)))
+        scopes.append(("perWorkload", limit, where, here, behavior_of(workload).replicas(workload, snapshot)))
     for key, limit, where, counted, size in scopes:
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
             message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
@@ -196,7 +194,7 @@ def unavailability(
     pod = snapshot.pod(move.pod)
     if pod is None or not pod.ready or not move.workload.uid:
         return None
-    gap = (_gap if keys.NO_GAP in move.job.annotations else _gap_by_overlap)(move, pod, flights, snapshot)
+    gap = (_gap if move.request.no_gap else _gap_by_overlap)(move, pod, flights, snapshot)
     return gap or (None if move.mode == SURGE else _too_many_unavailable(move, flights, snapshot, limits))
 
 
@@ -242,8 +240,8 @@ def _too_many_unavailable(
     ready = {other.uid for other in pods_in(workload, snapshot) if other.ready} - _unproven(siblings)
     for flight in siblings:
         (ready.add if _still_serves(flight, snapshot) else ready.discard)(flight.pod.uid)
-    replicas = replicas_of(workload, snapshot)
-    if workload_kind(workload) is Job or not snapshot.has_kind_of(workload):
+    replicas = behavior_of(workload).replicas(workload, snapshot)
+    if behavior_of(workload).runs_to_completion or not snapshot.has_kind_of(workload):
         # Such a workload is counted by its pods, which lack those that have gone and are yet to be replaced.
         evicted = (flight for flight in siblings if flight.job.move.evict_time and not flight.job.status.pod_ref)
         replicas += sum((old := snapshot.pod(flight.pod)) is None or old.finished for flight in evicted)

@@ -11,9 +11,7 @@ from msgspec.structs import replace
 from berth.api import keys
 from berth.api.core import ResourceQuota
 from berth.api.job import SURGE, PodMigrationJob
-from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
-from berth.api.workloads import ReplicaSet, ReplicationController, Workload
 from berth.model import wakeups
 from berth.model.lookups import Preview
 from berth.model.snapshot import Snapshot
@@ -21,7 +19,16 @@ from berth.move.verdict.callers import DESCHEDULING, UNCORDONED
 from berth.move.verdict.limits import MoveInFlight
 from berth.move.verdict.obstacle import QUOTA, Obstacle
 from berth.reserve.offers import has_left, newcomers
-from berth.workloads.quotas import QuotaUse, amounts_in, charge, exceeded, quantity_of, quota_refusal, quotas_in
+from berth.workloads.quotas import (
+    QuotaUse,
+    amounts_in,
+    charge,
+    exceeded,
+    quantity_of,
+    quota_refusal,
+    quotas_in,
+    starved_by,
+)
 from berth.workloads.replacement import as_recreated
 
 
@@ -52,7 +59,7 @@ def _obstacle(quota: ResourceQuota, pod: Pod, snapshot: Snapshot, *, second_copy
         return Obstacle(
             QUOTA, f"ResourceQuota {quota.name} would refuse {what} of pod {pod.key}: {words}", not lasts, waits
         )
-    if exceeded(needed, used + freed, hard) and (rival := _starved_by(quota, pod, snapshot)):
+    if exceeded(needed, used + freed, hard) and (rival := starved_by(quota, pod, snapshot)):
         why = f"{type(rival).__name__} {rival.name} waits for ResourceQuota {quota.name} too, and could take the share"
         return Obstacle(QUOTA, f"{why} that pod {pod.key} frees", waits=[*waits, wakeups.on(type(rival), rival.key)])
     return None
@@ -109,24 +116,11 @@ def _moves_ahead(pod: Pod, snapshot: Snapshot) -> list[PodMigrationJob]:
     """The namespace's other moves that have set out to have their pod replaced, and are still waiting for that."""
     begun = (job for job in snapshot.jobs_under_way() if job.move.intent_time and job.move.reservation)
     nearby = (job for job in begun if job.move.pod.namespace == pod.namespace and job.move.pod.uid != pod.uid)
-    return [job for job in nearby if not job.status.pod_ref and not newcomers(job, snapshot)]
+    return [job for job in nearby if not job.status.pod_ref and not newcomers(job.purpose, snapshot)]
 
 
 def _share_of(job: PodMigrationJob, quota: ResourceQuota, snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
     """What its replacement will take, and what its pod has until it leaves its controller."""
     old, preview = snapshot.pod_of(job), snapshot[Preview].get(job.move.pod.key)
     new = [preview.replacement] if preview else [old] if old else []
-    return charge(quota, new), charge(quota, [old] if old and not has_left(job, snapshot) else [])
-
-
-def _starved_by(quota: ResourceQuota, pod: Pod, snapshot: Snapshot) -> Workload | None:
-    """Another controller that keeps trying to make a pod. Only these two kinds say so."""
-    others = (
-        *snapshot[ReplicaSet].under("failing in", pod.namespace),
-        *snapshot.known_under(ReplicationController, "namespace", pod.namespace),
-    )
-    for other in sorted(others, key=oldest_first):
-        trouble = find_condition(other.status.conditions, "ReplicaFailure")
-        if f"exceeded quota: {quota.name}," in trouble.message and pod.controller and other.uid != pod.controller.uid:
-            return other
-    return None
+    return charge(quota, new), charge(quota, [old] if old and not has_left(job.purpose, snapshot) else [])

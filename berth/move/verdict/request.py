@@ -1,12 +1,15 @@
-"""The jobs that Berth asks for, and the Reservation that a job makes."""
+"""A request to move a pod, the job that stores it, and the Reservation that the job makes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.job import PodMigrationJob, ReservationTemplate
+from berth.api.job import AUTO, EVICT_DIRECTLY, PodMigrationJob, ReservationTemplate
 from berth.api.meta import Json, Reference, to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity, PodTemplate, WeightedNodeTerm
@@ -16,31 +19,80 @@ from berth.fit.topology import own_node_rules
 from berth.model.snapshot import Snapshot
 from berth.reserve.holds import digest
 from berth.reserve.standin import confined
+from berth.workloads.kinds import behavior_of
 from berth.workloads.replacement import container_for, replacement_of
 
 _LONGEST_NAME = 200
+_NO_JOB = PodMigrationJob()
 
 
-def job_for(
-    pod: Pod,
-    origin: str,
-    spec: Json,
-    annotations: Mapping[str, str],
-    *,
-    name: str = "",
-    to: NodeSelector | None = None,
-    rather: str = "",
-) -> Json:
-    """`to` confines the destination; `rather` is a node to prefer. Without a name, the API server makes one up."""
-    metadata = {"name": name} if name else {"generateName": f"{origin}-{pod.name[:_LONGEST_NAME].rstrip('.-')}-"}
-    labels = {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: origin}
-    spec = {"podRef": to_json(pod.reference)} | {key: value for key, value in spec.items() if value is not None}
-    if to is not None or rather:
-        preferred = (WeightedNodeTerm(100, *NodeSelector.named("In", rather).node_selector_terms),) if rather else ()
-        template = {"spec": {"affinity": to_json(Affinity(NodeAffinity(to, preferred)))}}
-        spec["reservationOptions"] = {"template": {"spec": {"template": template}}}
-    annotations = {keys.EVICT_TRIGGER: origin.capitalize(), **annotations}
-    return {"metadata": metadata | {"labels": labels, "annotations": annotations}, "spec": spec}
+@dataclass(frozen=True)
+class MoveRequest:
+    """What is asked of a pod's move. A job is a request that has been stored."""
+
+    origin: str = ""
+    mode: str = AUTO
+    to: NodeSelector | None = None
+    rather: str = ""
+    """A node to prefer."""
+    waived: Sequence[str] = ()
+    may_return: bool = False
+    no_gap: bool = False
+    checks_replacement: bool = False
+    ttl: str = ""
+    grace_seconds: int | None = None
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """Further ones for its job."""
+    job: PodMigrationJob = _NO_JOB
+
+    @classmethod
+    def of(cls, job: PodMigrationJob) -> Self:
+        return cls(
+            job.labels.get(keys.ORIGIN, ""),
+            job.spec.mode,
+            waived=job.annotations.get(keys.WAIVE, "").replace(",", " ").split(),
+            may_return=job.may_return,
+            no_gap=keys.NO_GAP in job.annotations,
+            checks_replacement=job.checks_replacement,
+            job=job,
+        )
+
+    @property
+    def evicts_unchecked(self) -> bool:
+        return self.mode == EVICT_DIRECTLY and not self.checks_replacement
+
+    @cached_property
+    def template(self) -> ReservationTemplate | None:
+        if self.to is None and not self.rather:
+            return self.job.spec.reservation_options.template
+        terms = NodeSelector.named("In", self.rather).node_selector_terms if self.rather else ()
+        affinity = Affinity(NodeAffinity(self.to, tuple(WeightedNodeTerm(100, term) for term in terms)))
+        return ReservationTemplate(spec={"template": {"spec": {"affinity": to_json(affinity)}}})
+
+    def manifest(self, pod: Pod, name: str = "") -> Json:
+        """Of its job. Without a name, the API server makes one up."""
+        flags = {keys.MAY_RETURN: self.may_return, keys.NO_GAP: self.no_gap}
+        flags[keys.CHECK_REPLACEMENT] = self.checks_replacement
+        annotations = {keys.EVICT_TRIGGER: self.origin.capitalize(), keys.WAIVE: ",".join(self.waived)}
+        annotations |= {key: "true" for key, on in flags.items() if on} | dict(self.annotations)
+        metadata = {
+            **({"name": name} if name else {"generateName": _prefix(self.origin, pod)}),
+            "labels": {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: self.origin},
+            "annotations": {key: text for key, text in annotations.items() if text},
+        }
+        grace = None if self.grace_seconds is None else {"gracePeriodSeconds": self.grace_seconds}
+        spec: Json = {"podRef": pod.reference, "mode": self.mode, "ttl": self.ttl, "deleteOptions": grace}
+        spec["reservationOptions"] = self.template and {"template": {"spec": self.template.spec}}
+        return {"metadata": metadata, "spec": to_json({key: value for key, value in spec.items() if value})}
+
+
+def job_name(origin: str, pod: Pod, seed: str) -> str:
+    """The same for the same seed, so that a write whose reply was lost makes no second job."""
+    return _prefix(origin, pod) + digest(seed.encode())[:8]
+
+
+def _prefix(origin: str, pod: Pod) -> str:
+    return f"{origin}-{pod.name[:_LONGEST_NAME].rstrip('.-')}-"
 
 
 def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None) -> Json:
@@ -91,16 +143,10 @@ def template_for(pod: Pod, options: ReservationTemplate | None, may_return: bool
     return PodTemplate(metadata, confined(spec, intersect((own_node_rules(asked), named, elsewhere))))
 
 
-def seeking_pod(job: PodMigrationJob, pod: Pod) -> Pod:
-    """The stand-in that the pod's Reservation will have."""
-    template = template_for(pod, job.spec.reservation_options.template, job.may_return)
-    return Pod(template.metadata, template.spec)
-
-
 def _owner(pod: Pod) -> Owner:
     if not pod.node or pod.controller is None:
         return Owner(object=pod.reference)
-    same_name = Reference(namespace=pod.namespace, name=pod.name) if pod.controller.kind == "StatefulSet" else None
+    same_name = Reference(namespace=pod.namespace, name=pod.name) if behavior_of(pod.controller).reuses_names else None
     return Owner(object=same_name, controller=replace(pod.controller, namespace=pod.namespace))
 
 

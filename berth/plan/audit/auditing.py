@@ -14,7 +14,7 @@ from berth.api.times import later
 from berth.drain.jobs import makes_headway
 from berth.fit.checks import used_on
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.eligibility import target, tied_to_its_node
+from berth.move.verdict.eligibility import tied_to_its_node
 from berth.move.verdict.judge import Verdict
 from berth.move.verdict.obstacle import NO_ROOM
 from berth.plan.audit import findings
@@ -24,6 +24,7 @@ from berth.plan.drain_plan import foresee_on
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, items_on
 from berth.plan.forecast import Forecast
 from berth.reserve.offers import STUCK_AFTER
+from berth.workloads.kinds import belongs_to_its_node
 from berth.workloads.pods import workload_of
 from berth.workloads.protections import local_data
 
@@ -45,7 +46,7 @@ class _Auditor:
         self._shared = Forecast.after_open_jobs(snapshot, now, config)
         self._shared.expect_many_trials()
         open_jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
-        self._busy = {pod.node for job in open_jobs if (pod := target(job, snapshot))}
+        self._busy = {pod.node for job in open_jobs if (pod := snapshot.target_of(job))}
         self._weaker_than = cache(self._below)
         self.nodes: list[NodeFinding] = []
         self.uncertainties: list[Uncertainty] = []
@@ -62,7 +63,8 @@ class _Auditor:
         pods = [item.pod for on_node in items.values() for item in on_node if _is_evicted(item.pod)]
         with forecast.trial(nodes):
             with forecast.trial():
-                verdicts = foresee_on(forecast, self._snapshot, options, self._config)
+                moves = foresee_on(forecast, self._snapshot, options, self._config)
+            verdicts = {uid: move.verdict for uid, move in moves.items()}
             orders = Evictions(forecast, set(nodes), self._now, self._weaker_than).in_several_orders(pods)
             room_is_lost = any(
                 item.pod.hold_role and item.pod.uid in verdicts for each in items.values() for item in each
@@ -93,7 +95,11 @@ class _Auditor:
     ) -> PodFinding:
         pod, fate = item.pod, orders[0].get(item.pod.uid, Fate(findings.FINE))
         workload = workload_of(pod, self._snapshot)
-        name = f"{workload.kind}/{workload.name}" if workload.kind not in ("", "Node") else f"Pod/{pod.name}"
+        name = (
+            f"{workload.kind}/{workload.name}"
+            if workload.kind and keys.MIRROR not in pod.annotations
+            else f"Pod/{pod.name}"
+        )
         row = PodFinding(pod.namespace, pod.name, name, fate.outcome, findings.NO_GAP)
         why, row.fix = account_of(pod, fate, forecast, lacking) if pod.uid in orders[0] else ("", "")
         if pod.hold_role and pod.uid in verdicts:
@@ -112,7 +118,7 @@ class _Auditor:
 
     def _never_stops(self, pod: Pod) -> tuple[str, str] | None:
         """kubectl waits for each pod's object to go."""
-        if not (_is_evicted(pod) or pod.terminating) or _is_ignored(pod):
+        if not (_is_evicted(pod) or pod.terminating) or belongs_to_its_node(pod):
             return None
         if any(taint.key == _UNREACHABLE for taint in (self._snapshot.nodes.get(pod.node) or Node()).taints):
             return "Its node is unreachable, so no kubelet would confirm its end", "Bring the node back, or delete it."
@@ -143,13 +149,9 @@ class _Auditor:
         return item.why[:1].upper() + item.why[1:]
 
 
-def _is_ignored(pod: Pod) -> bool:
-    return keys.MIRROR in pod.annotations or (pod.controller is not None and pod.controller.kind == "DaemonSet")
-
-
 def _is_evicted(pod: Pod) -> bool:
     """By kubectl, at a cost to somebody."""
-    return pod.active and not (_is_ignored(pod) or pod.hold_role or pod.released)
+    return pod.active and not (belongs_to_its_node(pod) or pod.hold_role or pod.released)
 
 
 def _depends_on_order(pod: Pod, orders: list[Fates]) -> bool:

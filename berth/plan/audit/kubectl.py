@@ -10,18 +10,19 @@ from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
 from berth.api.resources import Room, slots
 from berth.api.selectors import untolerated
-from berth.api.workloads import Job, PodDisruptionBudget, StatefulSet
+from berth.api.workloads import PodDisruptionBudget
 from berth.fit.checks import used_on
 from berth.fit.volumes import volumes_not_ready
-from berth.model.snapshot import Snapshot, workload_kind
+from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.eligibility import tied_to_its_node
 from berth.move.verdict.judge import Verdict, judge_aftermath, judge_eviction
 from berth.move.verdict.obstacle import FORBIDDEN, NO_REPLACEMENT, NO_ROOM, QUOTA, Obstacle
 from berth.plan.audit.findings import BLOCKS, DOWN, FINE, LOST, STRANDED
 from berth.plan.forecast import Forecast
-from berth.workloads.kinds import Removal, unknown_controller
-from berth.workloads.pods import is_last_ready, pods_in, replicas_of, service_left_empty, workload_of
+from berth.workloads.behavior import Removal
+from berth.workloads.kinds import behavior_of, named_node, unknown_controller
+from berth.workloads.pods import is_last_ready, pods_in, service_left_empty, workload_of
 from berth.workloads.replacement import as_recreated
 
 NO_CONTROLLER = "NoController"
@@ -110,10 +111,10 @@ class Evictions:
     def _fate(self, pod: Pod, gone: Set[str]) -> Fate:
         if pod.controller is None:
             return Fate(LOST, Obstacle(NO_CONTROLLER, "It has no controller, so nothing recreates it"))
-        kind, verdict = workload_kind(pod.controller), self._judge(pod, gone, self._candidates(pod))
+        kind, verdict = behavior_of(pod.controller), self._judge(pod, gone, self._candidates(pod))
         if (lack := verdict.successor) and lack.reason == NO_REPLACEMENT and not lack.due:
-            return Fate(STRANDED if lack.passes and kind is StatefulSet else LOST, lack, narrow=kind is Job)
-        if kind is StatefulSet and (peer := _earlier_peer(pod, gone, self.forecast)):
+            return Fate(STRANDED if lack.passes and kind.reuses_names else LOST, lack, narrow=kind.runs_to_completion)
+        if kind.reuses_names and (peer := _earlier_peer(pod, gone, self.forecast)):
             why = f"StatefulSet {pod.controller.name} makes its pods in order, and {peer} would be stranded"
             return Fate(STRANDED, Obstacle(NO_REPLACEMENT, why))
         if refusal := next((each for each in (verdict.successor, verdict.quota) if each and not each.passes), None):
@@ -132,9 +133,8 @@ class Evictions:
 
     def _candidates(self, pod: Pod) -> Iterable[Node]:
         world = self.forecast.world
-        controller = world.workload(pod.namespace, pod.controller) if pod.controller else None
         own = [node for node in [world.nodes.get(pod.node)] if node and not self.by_death]
-        if controller and controller.spec.template.spec.node_name:  # It passes the scheduler by, and so the cordon.
+        if named_node(pod, world):
             return [Node(node.metadata, status=node.status) for node in own]
         own = [] if untolerated([CORDON], as_recreated(pod, world).spec.tolerations) else own
         return replace(self.forecast.lineup(pod), first=own, but=self.nodes if self.by_death else {pod.node})
@@ -146,7 +146,7 @@ def _is_pending(fate: Fate) -> bool:
 
 def _earlier_peer(pod: Pod, gone: Set[str], forecast: Forecast) -> str:
     """One that has been evicted with it, and has found no node."""
-    owner = forecast.world.workload(pod.namespace, pod.controller) if pod.controller else None
+    owner = forecast.world.controller_of(pod)
     if owner is None or owner.spec.pod_management_policy == "Parallel":
         return ""
     peers = (peer for peer in forecast.world.children(owner.uid) if peer.uid in gone and _ordinal(peer) < _ordinal(pod))
@@ -160,7 +160,9 @@ def _ordinal(pod: Pod) -> tuple[int, str]:
 def _with_ordinals_in_turn(pods: Sequence[Pod]) -> Iterator[Pod]:
     """In their order, but for a StatefulSet's among themselves."""
     peers: dict[str, list[Pod]] = defaultdict(list)
-    sets = [pod.controller.uid if pod.controller and pod.controller.kind == "StatefulSet" else pod.uid for pod in pods]
+    sets = [
+        pod.controller.uid if pod.controller and behavior_of(pod.controller).reuses_names else pod.uid for pod in pods
+    ]
     for owner, pod in sorted(zip(sets, pods, strict=True), key=lambda each: _ordinal(each[1]), reverse=True):
         peers[owner].append(pod)
     return (peers[owner].pop() for owner in sets)
@@ -168,7 +170,7 @@ def _with_ordinals_in_turn(pods: Sequence[Pod]) -> Iterator[Pod]:
 
 def _with_their_job(wave: Sequence[Pod], fates: Fates) -> Fates:
     """A Job that fails takes the replacements of its other pods along."""
-    of_jobs = [(pod, owner.uid) for pod in wave if (owner := pod.controller) and workload_kind(owner) is Job]
+    of_jobs = [(pod, owner.uid) for pod in wave if (owner := pod.controller) and behavior_of(owner).runs_to_completion]
     failed = {job: fates[pod.uid] for pod, job in of_jobs if fates[pod.uid].outcome == LOST}
     return {pod.uid: failed[job] for pod, job in of_jobs if job in failed}
 
@@ -218,9 +220,9 @@ def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
     serving = sum(other.ready for other in pods_in(workload, snapshot))
     if serving > 1 and (service := service_left_empty(pod, snapshot, (), surge=False)):
         return f"It is the only Ready pod of Service {service.name}", "Have another pod take its place there first."
-    if workload_kind(workload) is Job:
+    if behavior_of(workload).runs_to_completion:
         return "Its Job has no other Ready pod, and its work starts again", "Let it finish first: --wait-for-jobs."
-    if replicas_of(workload, snapshot) <= 1:
+    if behavior_of(workload).replicas(workload, snapshot) <= 1:
         return "It is the only replica", "Add a second replica, on another node."
     if serving == 1:
         return "Its workload has no other Ready pod", "Get a second replica Ready, on another node."
@@ -248,7 +250,7 @@ def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle) -> str:
         return "Raise the ResourceQuota by what is requested beyond it."
     if obstacle.reason != NO_REPLACEMENT:
         return obstacle.remedy
-    if fate.outcome == LOST and pod.controller and workload_kind(pod.controller) is Job:
+    if fate.outcome == LOST and behavior_of(pod.controller).runs_to_completion:
         return "Let it finish first, or give its Job a podFailurePolicy that ignores DisruptionTarget."
     if unknown_controller(pod):
         return "Let it finish first."

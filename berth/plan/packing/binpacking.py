@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from berth.plan.packing import Effort
 
+Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 NOWHERE = -1
@@ -235,3 +237,10 @@ def _fullest(amounts: list[int], most: int) -> Iterator[int]:
         if not sums[position] >> rest & 1:
             rest -= amounts[position]
             yield position
+
+
+class Inequality(NamedTuple):
+    """The weights of the chosen nodes may add up to the most."""
+
+    weights: Floats
+    most: float

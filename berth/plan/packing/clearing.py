@@ -16,8 +16,9 @@ from berth.api.podspec import PodAffinity
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import add_pod, fit_error, footprint, needs_more_than_room
 from berth.fit.topology import has_its_company
+from berth.plan.forecast import Move
 from berth.plan.packing.binpacking import Ints
-from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.planner import Planner
 from berth.reserve.standin import StandIn
 from berth.workloads.protections import importance
 

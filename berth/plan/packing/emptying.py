@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 import highspy
 import numpy as np
-from numpy.typing import NDArray
 
 from berth.api.pod import Pod
 from berth.fit.checks import footprint
+from berth.plan.forecast import Move
 from berth.plan.packing import Effort
-from berth.plan.packing.binpacking import Flags, Ints, Puzzle
+from berth.plan.packing.binpacking import Flags, Floats, Inequality, Ints, Puzzle
 from berth.plan.packing.keeping import Keeping
-from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.planner import Planner
 from berth.plan.packing.spreading import Spreading
-
-Floats = NDArray[np.float64]
 
 _MOST_KINDS = 48
 _MOST_THRESHOLDS = 24
@@ -33,20 +31,13 @@ _FOR_BETTER_SPREAD = 1.25
 _MOST_EQUAL_SETS = 40
 
 
-class Limit(NamedTuple):
-    """The weights of the chosen nodes may add up to the most."""
-
-    weights: Floats
-    most: float
-
-
 class Choice(NamedTuple):
     nodes: Ints
     bound: int
     """On what was asked for."""
 
 
-def limits_of_room(puzzle: Puzzle, homes: Ints, candidates: Ints) -> Iterator[Limit]:
+def limits_of_room(puzzle: Puzzle, homes: Ints, candidates: Ints) -> Iterator[Inequality]:
     """To empty a node adds its items to the demand, and takes its gap from the supply.
 
     That holds for all items, for those of a kind, and for those from some size up, in amounts and in numbers.
@@ -60,7 +51,7 @@ def limits_of_room(puzzle: Puzzle, homes: Ints, candidates: Ints) -> Iterator[Li
             for unit in {1, max(least[resource], 1)}:
                 supply = (puzzle.free[:, resource] // unit * usable).astype(float)
                 demand = np.bincount(homes[items], sizes[items, resource] // unit, len(candidates))
-                yield Limit(demand + supply[candidates], supply.sum())
+                yield Inequality(demand + supply[candidates], supply.sum())
 
 
 def _sorts(sizes: Ints, kinds: Ints, allowed: Flags) -> Iterator[tuple[Flags, Ints]]:
@@ -78,7 +69,9 @@ def _sorts(sizes: Ints, kinds: Ints, allowed: Flags) -> Iterator[tuple[Flags, In
 
 
 class Selection:
-    def __init__(self, costs: Ints, room: list[Limit], strict: list[Limit], effort: Effort, tolerance: float) -> None:
+    def __init__(
+        self, costs: Ints, room: list[Inequality], strict: list[Inequality], effort: Effort, tolerance: float
+    ) -> None:
         """`costs` has each candidate's. The limits of `room` can be tightened by a margin.
 
         A solution will do once it is within the `tolerance`, as a share, of the bound.
@@ -154,7 +147,7 @@ class Emptying(NamedTuple):
 
 
 def empty_nodes(
-    planner: Planner, pods_on: Mapping[str, Sequence[Pod]], wanted: int, strict: list[Limit], keeping: Keeping
+    planner: Planner, pods_on: Mapping[str, Sequence[Pod]], wanted: int, strict: list[Inequality], keeping: Keeping
 ) -> Emptying:
     """`pods_on` has the candidates, each with the pods that would have to move. `strict` limits are in its order."""
     return _NodeSearch(planner, pods_on, strict, keeping).run(wanted) if pods_on and wanted > 0 else Emptying()
@@ -164,7 +157,7 @@ class _NodeSearch:
     """Sets are proposed in the order of their promise. While none packs, a growing margin asks for looser ones."""
 
     def __init__(
-        self, planner: Planner, pods_on: Mapping[str, Sequence[Pod]], strict: list[Limit], keeping: Keeping
+        self, planner: Planner, pods_on: Mapping[str, Sequence[Pod]], strict: list[Inequality], keeping: Keeping
     ) -> None:
         self._planner, self._pods_on, self._names = planner, pods_on, list(pods_on)
         self._keeping, self._spreading = keeping, Spreading(planner, keeping)

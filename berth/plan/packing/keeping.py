@@ -15,10 +15,10 @@ from berth.api.selectors import LabelSelector
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker, add_pod, needs_more_than_room
 from berth.fit.topology import namespaces_of, selector_of, selects
+from berth.plan.forecast import Move
 from berth.plan.needs import Need
-from berth.plan.packing.binpacking import Flags, Ints, solve
-from berth.plan.packing.emptying import Limit
-from berth.plan.packing.planner import Move, Planner, Rehousing
+from berth.plan.packing.binpacking import Flags, Inequality, Ints, solve
+from berth.plan.packing.planner import Planner, Rehousing
 from berth.workloads.replacement import container_for
 
 _FEW_PODS = 30
@@ -105,7 +105,7 @@ class Keeping:
             self._indexes(moves, closed, self._kept), self._margin(moves)
         )
 
-    def limits(self, pods_on: Mapping[str, Sequence[Pod]]) -> Iterator[Limit]:
+    def limits(self, pods_on: Mapping[str, Sequence[Pod]]) -> Iterator[Inequality]:
         """What no set of emptied nodes can exceed, if the needs are to be met."""
         sizes, wanted = self._sizes, [each for each in self._wanted if not each.need.instead_of]
         if not wanted:
@@ -115,7 +115,9 @@ class Keeping:
         needed = sum((each.size for each in wanted if each.lasting), np.zeros_like(wanted[0].size))
         needed += np.max([each.size * (not each.lasting and not each.alone) for each in wanted], axis=0)
         for column in np.flatnonzero(needed):
-            yield Limit((free[indexes] + moved)[:, column].astype(float), float(free[:, column].sum() - needed[column]))
+            yield Inequality(
+                (free[indexes] + moved)[:, column].astype(float), float(free[:, column].sum() - needed[column])
+            )
         to_stay: dict[bytes, int] = {}
         for each in wanted:
             for among, count in (
@@ -125,7 +127,7 @@ class Keeping:
                 to_stay[among.tobytes()] = max(to_stay.get(among.tobytes(), 0), count)
         for flags, count in to_stay.items():
             if (among := np.frombuffer(flags, bool))[indexes].sum() > among.sum() - count:
-                yield Limit(among[indexes].astype(float), float(among.sum() - count))
+                yield Inequality(among[indexes].astype(float), float(among.sum() - count))
 
     def largest(self) -> str:
         """The need that takes the most room; empty if there is none."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import add_pod, needs_more_than_room
@@ -18,12 +17,14 @@ from berth.fit.topology import has_its_company, namespaces_of, selects
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.judge import Verdict
-from berth.plan.forecast import CONSENT, Forecast, harm_of
+from berth.move.verdict.request import MoveRequest
+from berth.plan.forecast import CONSENT, Forecast, Move, harm_of
 from berth.plan.measured import MeasuredUse
 from berth.plan.packing import Effort
 from berth.plan.packing.binpacking import Ints, Packing, Puzzle, solve
 from berth.plan.packing.sizes import Sizes
 from berth.reserve.standin import gets_no_gate
+from berth.workloads.kinds import behavior_of
 from berth.workloads.replacement import as_recreated, replacement_of
 
 _FOR_A_VERDICT = 9e-4
@@ -32,12 +33,6 @@ _MOST_VERDICTS_IN_ORDERS = 400
 
 _SECONDS_A_POD = 0.005
 _LEAST_SECONDS = 0.1
-
-
-class Move(NamedTuple):
-    pod: Pod
-    destination: str
-    verdict: Verdict
 
 
 class Rehousing(NamedTuple):
@@ -62,7 +57,7 @@ class Planner:
     forecast: Forecast
     sizes: Sizes
     """Of the possible destinations."""
-    job_for: Callable[[Pod], PodMigrationJob]
+    request_for: Callable[[Pod], MoveRequest]
     effort: Effort
     cordons: bool = False
     """Whether the nodes that are left will be cordoned first."""
@@ -178,7 +173,7 @@ class Planner:
 
     def _consider(self, pod: Pod, nodes: Iterable[str], most: int = 1) -> Verdict | None:
         self.effort.spend(_FOR_A_VERDICT)
-        verdict = self.forecast.consider(self.job_for(pod), pod, nodes, most)
+        verdict = self.forecast.consider(self.request_for(pod), pod, nodes, most)
         return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
 
     def _profile(self, pod: Pod) -> _Prospect:
@@ -200,10 +195,10 @@ class Planner:
 
     def _judge(self, pod: Pod) -> _Prospect:
         world = self.forecast.world
-        verdict = self.forecast.room_aside(self.job_for(pod), pod)
+        verdict = self.forecast.room_aside(self.request_for(pod), pod)
         if verdict.obstacle and self.cordons:
             with self.forecast.trial([pod.node]):
-                verdict = self.forecast.room_aside(self.job_for(pod), pod)
+                verdict = self.forecast.room_aside(self.request_for(pod), pod)
         new = as_recreated(pod, world)
         particular = bool(verdict.locks) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
         return _Prospect(verdict, particular or bool(self._followers.of(pod)))
@@ -284,7 +279,7 @@ def _finishes(packing: Packing) -> bool:
 
 def _likeness(pod: Pod) -> Hashable | None:
     """A ReplicaSet's pods differ only in what has been done to them since."""
-    if pod.controller is None or pod.controller.kind != "ReplicaSet" or pod.volume_claims:
+    if pod.controller is None or not behavior_of(pod.controller).replaces_at_once or pod.volume_claims:
         return None
     return pod.controller.uid, pod.ready, pod.room.key, *pod.labels.items(), None, *pod.annotations.items()
 
@@ -327,7 +322,7 @@ def squeeze_in(
     blocked: Sequence[Pod],
     moved: Sequence[Pod],
     forecast: Forecast,
-    job_for: Callable[[Pod], PodMigrationJob],
+    request_for: Callable[[Pod], MoveRequest],
     closed: Set[str],
 ) -> Sequence[Move]:
     """Moves for all that have `moved`, and for as many as it can of the `blocked`, in their order; or else none."""
@@ -335,9 +330,9 @@ def squeeze_in(
     if len(pods) ** 2 >= len(nodes):
         names = {node.name for node in nodes}
     else:  # A pod with as many nodes to choose from as there are pods needs no further one.
-        names = {name for pod in pods for name in forecast.consider(job_for(pod), pod, most=len(pods)).fitting}
+        names = {name for pod in pods for name in forecast.consider(request_for(pod), pod, most=len(pods)).fitting}
     sizes = Sizes(list(filter(None, map(nodes.get, names - closed))), forecast.world)
-    planner = Planner(forecast, sizes, job_for, effort := Effort(_LEAST_SECONDS + _SECONDS_A_POD * len(pods)))
+    planner = Planner(forecast, sizes, request_for, effort := Effort(_LEAST_SECONDS + _SECONDS_A_POD * len(pods)))
     if best := planner.rehouse(pods, ()).moves:
         return best
     housed, hopeless = list(moved), set[int]()

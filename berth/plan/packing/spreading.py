@@ -13,9 +13,10 @@ from berth.api.selectors import LabelSelector
 from berth.fit.topology import namespaces_of, selector_of
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.judge import Verdict
+from berth.plan.forecast import Move
 from berth.plan.packing.binpacking import Ints
 from berth.plan.packing.keeping import Keeping
-from berth.plan.packing.planner import Move, Planner
+from berth.plan.packing.planner import Planner
 
 _MOST_PASSES = 3
 _MOST_SWAPS = 200  # To look at, for one pod.

@@ -7,8 +7,9 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import METRIC_RESOURCE, LowNodeUtilization
 from berth.fit.ranking import Ranking
-from berth.rebalance.survey import Percentages, Proposal, Survey, above, bounds, deviating, no_destination
-from berth.workloads.protections import belongs_to_its_node
+from berth.rebalance.gauge import Percentages
+from berth.rebalance.survey import Proposal, Survey, above, bounds, deviating, no_destination
+from berth.workloads.kinds import belongs_to_its_node
 
 # A pod is not worth a move unless it takes away this part of the excess, and this many percent of the node.
 _LEAST_PART = 0.02

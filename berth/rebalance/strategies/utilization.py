@@ -2,19 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.policy import HighNodeUtilization, LowNodeUtilization
 from berth.fit.checks import footprint
 from berth.fit.ranking import Ranking
-from berth.plan.forecast import Forecast
+from berth.plan.forecast import Move
 from berth.plan.packing import Effort
+from berth.rebalance.gauge import Percentages
 from berth.rebalance.survey import (
     MeanUsage,
-    Percentages,
     Proposal,
     Survey,
     bounds,
@@ -24,10 +22,8 @@ from berth.rebalance.survey import (
     no_destination,
     too_few,
 )
-from berth.workloads.protections import belongs_to_its_node, wish_to_be_kept
-
-if TYPE_CHECKING:
-    from berth.plan.packing.planner import Move
+from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.protections import wish_to_be_kept
 
 _SECONDS = 1
 
@@ -38,13 +34,13 @@ def propose_low(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
     otherwise, under = no_destination(args, len(under)), under if len(under) > args.number_of_nodes else []
     emptiest_first = Ranking(under, lambda node: load(node, snapshot, args.thresholds))
 
-    seen = len(survey.changed_nodes)
+    seen = len(survey.forecast.changed_nodes)
 
     def roomy(pod: Pod) -> Iterator[str]:
         nonlocal seen
-        for name in survey.changed_nodes[seen:]:
+        for name in survey.forecast.changed_nodes[seen:]:
             emptiest_first.refresh(name)
-        seen = len(survey.changed_nodes)
+        seen = len(survey.forecast.changed_nodes)
         return (other.name for other in emptiest_first.for_pod(pod) if not exceeding(other, snapshot, target, pod))
 
     over = [node for node in survey.nodes if exceeding(node, snapshot, target)]
@@ -79,7 +75,7 @@ def _bounds(args: LowNodeUtilization, survey: Survey) -> tuple[Percentages, Perc
         return bounds(args.thresholds), bounds(args.target_thresholds)
     resources = list(args.thresholds)
     running = survey.memo.once(("mean", resources), lambda: MeanUsage(survey.nodes, survey.snapshot, resources))
-    low, target = deviating(args, running.after(survey.changed_nodes))
+    low, target = deviating(args, running.after(survey.forecast.changed_nodes))
     return bounds(low), bounds(target)
 
 
@@ -98,9 +94,9 @@ def propose_high(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal
     pins = {node.name: _pin(node, pods_on[node.name], survey) for node in under}
     candidates = {node: pods for node, pods in pods_on.items() if pods and not pins[node]}
     in_use = [node for node in survey.nodes if pods_on.get(node.name, True) or _has_others(node, survey)]
-    forecast = survey.forecast or Forecast(snapshot, survey.now, Config())
+    forecast = survey.forecast
     sizes = Sizes(in_use, snapshot, use=survey.use)
-    planner = Planner(forecast, sizes, survey.job_for, Effort(_SECONDS), allow_gap=survey.allow_gap)
+    planner = Planner(forecast, sizes, survey.request_for, Effort(_SECONDS), allow_gap=survey.allow_gap)
     plan = empty_nodes(planner, candidates, len(candidates), [], Keeping(planner))
     for pod, destination, _ in _node_by_node(plan.moves):
         yield Proposal(pod, f"node {pod.node} is under-used", [destination], balances=True, optional=True)
@@ -125,7 +121,7 @@ def _has_others(node: Node, survey: Survey) -> bool:
     return any(not belongs_to_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
 
 
-def _node_by_node(moves: Sequence["Move"]) -> list["Move"]:
+def _node_by_node(moves: Sequence[Move]) -> list[Move]:
     """The smallest nodes first, so that a cycle which reaches a limit has freed some."""
     counts = Counter(move.pod.node for move in moves)
     return sorted(moves, key=lambda move: (counts[move.pod.node], move.pod.node))

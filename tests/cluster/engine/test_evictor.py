@@ -2,9 +2,9 @@
 
 import pytest
 
-from berth.api.eviction import EvictionLimits, EvictionOptions, EvictionPolicy, EvictionResult
+from berth.api.eviction import EvictionOptions, EvictionPolicy, EvictionResult
 from berth.api.pod import Pod
-from berth.engine.evictor import Evictor, outcome_of
+from berth.engine.evictor import evict, outcome_of
 from berth.kube.errors import error_from
 from berth.kube.events import Recorder
 from tests.support import make
@@ -14,8 +14,8 @@ from tests.support.read import annotations, ready
 OPTIONS = EvictionOptions("a test", "Testing")
 
 
-def evictor(cluster, **limits):
-    return Evictor(cluster.sandbox.client, Recorder(cluster.sandbox.client, "test"), EvictionLimits(**limits))
+def evicting(cluster, pod, options=OPTIONS):
+    return evict(pod, options, cluster.sandbox.client, Recorder(cluster.sandbox.client, "test"))
 
 
 def running(cluster, name, **fields):
@@ -28,46 +28,35 @@ def test_it_never_hits_a_later_pod_of_the_same_name(cluster, policy):
     cluster.add_nodes(a=4)
     first, options = running(cluster, "p"), EvictionOptions("a test", "Testing", policy=policy)
     cluster.delete(make.pod("p"), gracePeriodSeconds=0)
-    assert evictor(cluster).evict(first, options).result is EvictionResult.ALREADY_GONE
+    assert evicting(cluster, first, options).result is EvictionResult.ALREADY_GONE
 
     running(cluster, "p")
 
-    assert evictor(cluster).evict(first, options).result is EvictionResult.ALREADY_GONE
+    assert evicting(cluster, first, options).result is EvictionResult.ALREADY_GONE
     second = cluster.get(make.pod("p"))
     assert (ready(second), annotations(second)) == (True, {})
 
 
 @pytest.mark.parametrize("policy", EvictionPolicy)
-def test_a_dry_run_changes_nothing_but_counts(cluster, policy):
+def test_a_dry_run_changes_nothing(cluster, policy):
     cluster.add_nodes(a=4)
     pod, before = running(cluster, "p"), cluster.get(make.pod("p"))
-    limited, options = evictor(cluster, total=1), EvictionOptions("a test", "Testing", policy=policy, dry_run=True)
+    options = EvictionOptions("a test", "Testing", policy=policy, dry_run=True)
 
-    assert [limited.evict(pod, options).result for _ in range(2)] == [
-        EvictionResult.EVICTED,
-        EvictionResult.TOTAL_LIMIT,
-    ]
+    assert evicting(cluster, pod, options).result is EvictionResult.EVICTED
     assert cluster.get(before) == before
 
 
-def test_budgets_and_limits(cluster):
-    cluster.add_nodes(a=4, b=4)
-    guarded = running(cluster, "guarded", labels={"app": "web"}, on="a")
-    first, second, third = (
-        running(cluster, n, on=node) for n, node in (("first", "a"), ("second", "a"), ("third", "b"))
-    )
+def test_budgets(cluster):
+    cluster.add_nodes(a=4)
+    guarded, free = running(cluster, "guarded", labels={"app": "web"}), running(cluster, "free")
     cluster.guard(make.budget("strict", "web", minAvailable=1))
-    limited = evictor(cluster, per_node=1, per_namespace=1)
 
-    blocked = limited.evict(guarded, OPTIONS)
+    blocked = evicting(cluster, guarded)
     assert (blocked.result, blocked.budget, blocked.may_pass) == (EvictionResult.BLOCKED_BY_BUDGET, "strict", True)
     cluster.create(make.budget("another", "web", minAvailable=0))
-    assert limited.evict(guarded, OPTIONS).result is EvictionResult.SEVERAL_BUDGETS
-    assert not limited.node_is_spent("a")
-
-    results = [limited.evict(pod, OPTIONS).result for pod in (first, second, third)]
-    assert results == [EvictionResult.EVICTED, EvictionResult.NODE_LIMIT, EvictionResult.NAMESPACE_LIMIT]
-    assert (limited.node_is_spent("a"), limited.node_is_spent("b")) == (True, False)
+    assert evicting(cluster, guarded).result is EvictionResult.SEVERAL_BUDGETS
+    assert evicting(cluster, free).result is EvictionResult.EVICTED
 
 
 def test_throttling_is_not_taken_for_a_budget():

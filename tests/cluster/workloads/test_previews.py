@@ -7,10 +7,10 @@ from pathlib import Path
 from berth.api import keys
 from berth.api.core import ResourceQuota
 from berth.api.pod import Pod
-from berth.engine.previews import preview
 from berth.kube.errors import Forbidden
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.quota import quota_obstacle
+from berth.workloads.previews import preview
 from berth.workloads.replacement import replacement_of
 from tests.support import make
 from tests.support.read import condition, eventually, message, name, node_of, ready, uid

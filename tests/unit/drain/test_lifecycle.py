@@ -13,7 +13,7 @@ from berth.api.schemas.drain import check_drain
 from berth.drain.lifecycle import make_drain_plan, next_step
 from berth.drain.status import MOST_ROWS
 from berth.model.snapshot import Snapshot
-from berth.move.steps.machine import plan_job
+from berth.move.steps.running import plan_job
 from tests.support import make, objects
 from tests.support.cast import Cast
 from tests.support.objects import NOW, typed

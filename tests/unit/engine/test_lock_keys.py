@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.move.steps.machine import plan_job
+from berth.move.steps.running import plan_job
 from berth.reserve.gates import plan_pod
 from berth.reserve.handover import plan_handover
 from berth.reserve.lifecycle import plan_reservation

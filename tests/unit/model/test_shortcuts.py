@@ -18,7 +18,8 @@ from berth.fit.topology import selects, topology_waits
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
 from berth.plan.forecast import Forecast
-from berth.rebalance.survey import MeanUsage, usage
+from berth.rebalance.gauge import usage
+from berth.rebalance.survey import MeanUsage
 from berth.reserve.fence import Fence, fence_on, refusals
 from extender.fences import Fences
 from tests.support import make

@@ -63,7 +63,7 @@ def cycle(stage, allow_gap=False, measured=None, figures=None, **strategies):
 
 
 def going(candidates):
-    return {name: each.prospect.destination for name, each in candidates.items() if not each.refusal}
+    return {name: each.verdict.destination for name, each in candidates.items() if not each.refusal}
 
 
 def a_primary(stage):

@@ -9,7 +9,8 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.schemas.policy import read_policy
 from berth.model.lookups import Figures, Reading
-from berth.rebalance.controller import Rebalancing
+from berth.rebalance.controller import plan_cycle
+from berth.rebalance.decisions import Decisions
 from berth.rebalance.sampling import reach_of
 from tests.support import make
 
@@ -36,9 +37,10 @@ def cycle(stage, nodes, pods=None, age=0, samples=3, trouble="", **options):
 
     use = pods and {f"default/{name}-0": {"cpu": cpu} for name, cpu in pods.items()}
     figures = Figures({node: series(node, values) for node, values in nodes.items()}, use, samples, trouble)
-    run = Rebalancing(read, None, None, dry_run=True)
-    decisions = list(run.run(stage.snapshot, Config(), stage.now, {read.measurements[0]: figures}))
-    return {d.pod.removesuffix("-0"): d.destination for d in decisions if d.action == "move"}, run.accounts[-1].message
+    run = Decisions(read, dry_run=True)
+    planned = plan_cycle(run, stage.snapshot, stage.now, Config(), {read.measurements[0]: figures}, None)
+    moves = {d.pod.removesuffix("-0"): d.destination for d in run.made if d.action == "move"}
+    return moves, run.accounts(planned)[-1].message
 
 
 @pytest.fixture

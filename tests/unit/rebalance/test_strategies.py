@@ -99,7 +99,7 @@ def test_any_mix_of_balancing_strategies_comes_to_rest(shapes, enabled, deviatio
             for p, (_, cpu, owner) in zip(where, shapes, strict=True)
         ]
         moves = {
-            c.pod.name: c.prospect.destination
+            c.pod.name: c.verdict.destination
             for c in candidates([*(node(n, 10) for n in "abcd"), *pods], **policy)
             if c.job
         }
@@ -117,7 +117,7 @@ def test_two_soft_spreads_do_not_swap_pods_for_ever():
             owned(p, node=at, status=READY, labels={"app": "web"}, topologySpreadConstraints=rules)
             for p, at in where.items()
         ]
-        where |= (moves := {c.pod.name: c.prospect.destination for c in candidates([*nodes, *pods], **policy) if c.job})
+        where |= (moves := {c.pod.name: c.verdict.destination for c in candidates([*nodes, *pods], **policy) if c.job})
     assert moves == {}
 
 
@@ -149,14 +149,14 @@ HIGH = {"thresholds": {"cpu": 30}}
 def test_utilization_arguments_and_that_each_move_counts_for_the_next(policy, moves):
     pods = [owned(f"p{n}", owner=f"rs{n}", node=where, status=READY) for n, where in enumerate("a" * 9 + "b")]
     found = candidates([*(node(name, 10) for name in "abc"), *pods], **policy)
-    assert [f"{c.pod.node} to {c.prospect.destination}" for c in found if not c.refusal] == moves
+    assert [f"{c.pod.node} to {c.verdict.destination}" for c in found if not c.refusal] == moves
 
 
 def test_nodes_that_are_all_under_used_are_packed_onto_those_that_must_stay():
     pods = [owned(f"p{n}", owner=f"rs{n}", node=where, status=READY) for n, where in enumerate("aabbccd")]
     dns = owned("dns", node="d", status=READY, metadata={"namespace": "kube-system"})
     found = candidates([*(node(name, 10) for name in "abcde"), *pods, dns], HighNodeUtilization=HIGH)
-    assert [f"{c.pod.node} to {c.prospect.destination}" for c in found] == [f"{name} to d" for name in "aabbcc"]
+    assert [f"{c.pod.node} to {c.verdict.destination}" for c in found] == [f"{name} to d" for name in "aabbcc"]
 
 
 def test_the_one_node_with_room_is_found_behind_many_without():
@@ -164,7 +164,7 @@ def test_the_one_node_with_room_is_found_behind_many_without():
     nodes = [*(node(f"closed-{n}", taints=taints) for n in range(100)), node("open")]
     pods = [owned("busy", owner="x", node="open", cpu=3, status=READY), owned(node="closed-0", status=READY)]
     (candidate,) = candidates([*nodes, *pods], RemovePodsViolatingNodeTaints={})
-    assert candidate.prospect.destination == "open"
+    assert candidate.verdict.destination == "open"
 
 
 def test_deviation_thresholds_follow_the_moves_of_earlier_strategies():

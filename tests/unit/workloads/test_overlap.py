@@ -3,10 +3,9 @@
 import pytest
 
 from berth.api.core import Service
-from berth.api.schemas.kinds import read_job
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.judge import judge
-from berth.move.verdict.request import job_for
+from berth.move.verdict.request import MoveRequest
 from berthctl.sources.source import FOR_MOVES
 from tests.support import make
 
@@ -74,5 +73,5 @@ def test_a_kind_that_may_not_be_read_is_said_to_be_unchecked(stage):
     pod = stage.serving()
     partial = Snapshot((obj for kind in FOR_MOVES for obj in stage.snapshot[kind]), FOR_MOVES)
     partial.set_read(Service, False)
-    verdict = judge(read_job(job_for(pod, "migrate", {"mode": "Auto"}, {})), pod, partial, stage.now, stage.config)
+    verdict = judge(MoveRequest("migrate"), pod, partial, stage.now, stage.config)
     assert (verdict.mode, verdict.unchecked) == ("Surge", ["the kinds Service, which could not be read"])

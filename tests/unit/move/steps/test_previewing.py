@@ -4,13 +4,13 @@ import pytest
 
 from berth.api.core import QuotaStatus, ResourceQuota
 from berth.api.eviction import EvictionResult
-from berth.api.meta import Metadata
+from berth.api.meta import Metadata, Reference
 from berth.api.workloads import ReplicaSet
 from berth.model.lookups import Preview
-from berth.move.steps.evicting import Verify
+from berth.model.plan import Verify
 from berth.move.steps.reserving import awaiting_preview, spent_previews
-from berth.workloads.estimate import estimate
-from berth.workloads.templates import earlier_revision, from_template
+from berth.workloads.kinds import behavior_of
+from berth.workloads.templates import estimate, from_template
 from tests.support import make
 from tests.support.objects import owned, pod, typed
 
@@ -81,7 +81,10 @@ def test_a_pending_pod_takes_quota_for_good(stage):
 )
 def test_which_revision_a_stateful_set_remakes_a_pod_from(name, spec, revision):
     status = {"currentRevision": "old", "updateRevision": "new", "currentReplicas": 2}
-    assert earlier_revision(pod(name), {"spec": spec, "status": status}) == revision
+    assert (
+        behavior_of(Reference("apps/v1", "StatefulSet")).earlier_revision(pod(name), {"spec": spec, "status": status})
+        == revision
+    )
 
 
 @pytest.mark.parametrize("outdated", [False, True])

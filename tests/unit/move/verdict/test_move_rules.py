@@ -3,9 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.api.config import Config, Limits, Protections
-from berth.api.eviction import EvictionLimits, EvictionResult
 from berth.api.schemas.config import read_config
-from berth.engine.evictor import Allowance
 from berth.model.plan import Patch
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
@@ -85,23 +83,6 @@ def test_allowances(limit, size, most):
 @given(st.just("auto") | st.integers(1, 9) | st.integers(1, 100).map("{}%".format), st.integers(0, 300))
 def test_more_replicas_never_mean_a_smaller_allowance(limit, size):
     assert 1 <= allowance(limit, size) <= allowance(limit, size + 1)
-
-
-def test_an_evictors_limits():
-    budget = Allowance(EvictionLimits(total=4, per_node=1, per_namespace=3))
-
-    def take(node, namespace="default"):
-        refusal = budget.take(pod("p", node, metadata={"namespace": namespace}))
-        return refusal and refusal.result
-
-    assert [take("a"), take("a"), take(""), take("")] == [None, EvictionResult.NODE_LIMIT, None, None]
-    assert [budget.node_is_spent(name) for name in ("a", "b", "")] == [True, False, False]
-    assert [take("b"), take("b", "other"), take("c", "other")] == [
-        EvictionResult.NAMESPACE_LIMIT,
-        None,
-        EvictionResult.TOTAL_LIMIT,
-    ]
-    assert Allowance(EvictionLimits(total=0)).take(pod("p")).result is EvictionResult.TOTAL_LIMIT
 
 
 @given(st.permutations(range(4)))

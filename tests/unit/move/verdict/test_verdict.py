@@ -16,7 +16,7 @@ from berth.api.workloads import PodDisruptionBudget
 from berth.intercept.answers import Attempt, reply_to
 from berth.model.snapshot import NotRead, Snapshot
 from berth.move.verdict.judge import judge
-from berth.move.verdict.request import job_for
+from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_pods import DrainOptions
 from berth.plan.forecast import Forecast
 from berth.rebalance.cycle import Cycle
@@ -27,9 +27,9 @@ from tests.support.cast import Cast
 
 
 def asking(pod, mode="Auto", **labels):
-    manifest = job_for(pod, "migrate", {"mode": mode}, {})
+    manifest = MoveRequest("migrate", mode).manifest(pod)
     manifest["metadata"]["labels"] |= labels
-    return read_job(manifest)
+    return MoveRequest.of(read_job(manifest))
 
 
 def two_budgets(stage):

@@ -16,17 +16,16 @@ from berth.api.core import LimitRange, PriorityClass, QuotaStatus, ResourceQuota
 from berth.api.meta import Json, Metadata, Object, Reference, object_key
 from berth.api.pod import Pod
 from berth.api.resources import Quantity
-from berth.api.workloads import ControllerRevision
+from berth.api.workloads import ControllerRevision, workload_kind
 from berth.engine.executor import lost_from_patch
 from berth.engine.leases import add_stale_leases
 from berth.kube.client import Client
 from berth.kube.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
 from berth.kube.kinds import collection_path, object_path
 from berth.model.lookups import Preview
-from berth.model.snapshot import Snapshot, workload_kind
-from berth.move.verdict.eligibility import target
-from berth.workloads.estimate import estimate
-from berth.workloads.templates import earlier_revision, from_itself, from_template
+from berth.model.snapshot import Snapshot
+from berth.workloads.kinds import behavior_of
+from berth.workloads.templates import estimate, from_itself, from_template
 
 T = TypeVar("T", bound=Object)
 
@@ -44,7 +43,7 @@ def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Sna
     """For a command's own snapshot. The pods of open jobs get one too, since a forecast starts from those."""
     add_stale_leases(snapshot, client)
     jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
-    moving = (pod for job in jobs if not job.evicts_unchecked and (pod := target(job, snapshot)))
+    moving = (pod for job in jobs if not job.evicts_unchecked and (pod := snapshot.target_of(job)))
     wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for each in pool.map(partial(preview, client.retrying(_RETRIES)), wanted.values()):
@@ -53,8 +52,8 @@ def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Sna
 
 
 def has_a_preview(pod: Pod) -> bool:
-    tied = pod.controller is None or pod.controller.kind in ("DaemonSet", "Node")
-    return pod.active and bool(pod.node) and not tied and not pod.hold_role and not pod.release
+    replaced = behavior_of(pod.controller).replaces_elsewhere
+    return pod.active and bool(pod.node) and replaced and not pod.hold_role and not pod.release
 
 
 def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = "") -> Preview:
@@ -106,7 +105,7 @@ def whole_workload(client: Client, namespace: str, reference: Reference) -> Json
 
 
 def _from_controller(client: Client, pod: Pod, controller: Json) -> Json | None:
-    if not (name := earlier_revision(pod, controller)):
+    if not (name := behavior_of(pod.controller).earlier_revision(pod, controller)):
         return from_template(pod, controller)
     with suppress(Forbidden):
         revision = client.get(ControllerRevision, object_key(pod.namespace, name))
@@ -139,7 +138,7 @@ def _refused(client: Client, pod: Pod, found: Preview, asked: Pod, words: str, *
         found = replace(found, over_quota=words, other_quota=other)
         found = _noting(found, "what admission webhooks would add, which a full quota hides")
     elif _ABOUT_THE_ASKER.search(words) or (of_a_copy and _ABOUT_THE_COPY.search(words)) or _names_us(client, words):
-        found = _noting(found, f"admission, since the dry run was turned away: {words}")
+        found = _noting(replace(found, turned_away=True), f"admission, since the dry run was turned away: {words}")
     else:
         found = replace(found, refusal=f"it {words}" if words.startswith("is invalid") else words)
     ranges, classes = _listed(client, LimitRange, pod.namespace), _listed(client, PriorityClass)

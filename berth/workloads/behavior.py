@@ -1,0 +1,132 @@
+"""The interface behind which lies all that depends on the kind of a pod's controller."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import Enum
+from typing import NamedTuple
+
+from berth.api.job import PodMigrationJob
+from berth.api.meta import Json, Metadata, Reference
+from berth.api.pod import Pod
+from berth.api.podspec import PodSpec
+from berth.api.workloads import Workload
+from berth.model.plan import Action, Patch
+from berth.model.snapshot import Snapshot
+from berth.workloads.pods import pods_in
+
+
+class NoSuccessor(NamedTuple):
+    """Why no successor would come."""
+
+    why: str
+    passes: bool = False
+    until: datetime | None = None
+
+
+class Removal(NamedTuple):
+    now: datetime
+    evicts: bool = True
+    """By the eviction API, which alone marks the pod as disrupted."""
+
+
+class Rollout(NamedTuple):
+    workload: Reference
+    pod: Pod
+    """One of those that it would replace."""
+    surges: bool
+    """Whether a new pod starts before an old one has gone."""
+    paused_at: PodSpec | None = None
+    """The template of a paused Deployment, which no pod may have yet."""
+
+
+class ReleaseFate(Enum):
+    """Of a released pod that is not to be evicted after all."""
+
+    RETURNS = "goes back to its ReplicaSet"
+    ORPHANED = "stays, without an owner, like the other pods of its ReplicaSet"
+    TAKEN = "stays as it is, since its ReplicaSet would no longer adopt it"
+    UNDECIDED = "stays until its Deployment has a pod in its place, or is gone"
+    DELETED = "is deleted"
+
+
+class Behavior:
+    """The defaults are for a kind that Berth does not know, such as an operator's."""
+
+    belongs_to_node = False
+    replaces_elsewhere = True
+    """Whether a pod that is removed gets a replacement that may run on another node."""
+    replaces_at_once = False
+    """Whether that is made while the pod is still stopping, from a template that all the pods share."""
+    reuses_names = False
+    runs_to_completion = False
+    has_scale = True
+
+    def replicas(self, workload: Reference, snapshot: Snapshot) -> int:
+        """For a kind without `replicas`, or one that Berth does not watch: its ReplicaSets', or else its pods."""
+        found = snapshot.workload(workload.namespace, workload)
+        if found and found.spec.replicas is not None:
+            return found.spec.replicas
+        if declared := sum(each.spec.replicas or 0 for each in snapshot.replica_sets_of(workload.uid)):
+            return declared
+        pods = pods_in(workload, snapshot)
+        # A pod that is stopping counts until it has a successor, which its controller may make only once it has gone.
+        made = sorted(pod.created for pod in pods if pod.active)
+        count, stopping = len(made), (pod for pod in pods if pod.terminating and not pod.finished)
+        for pod in sorted(stopping, key=lambda pod: pod.deleted_at, reverse=True):
+            if made and made[-1] >= pod.deleted_at and made[-1] > pod.created:
+                made.pop()
+            else:
+                count += 1
+        return count
+
+    def lack_of_successor(
+        self, pod: Pod, controller: Workload, snapshot: Snapshot, removal: Removal
+    ) -> NoSuccessor | None:
+        return None
+
+    def after_losing(self, controller: Workload) -> list[Workload]:
+        """The controller, if the loss of a pod changes it."""
+        return []
+
+    def earlier_revision(self, pod: Pod, controller: Json) -> str:
+        """The ControllerRevision from which the pod would be made again, if that is not the template."""
+        return ""
+
+    def with_identity(self, pod: Pod, controller: Json, spec: Json) -> tuple[dict[str, str], Json]:
+        """The labels that the controller adds to its template for this pod, and the pod's spec."""
+        return {}, spec
+
+    def rollout(self, workload: Workload, snapshot: Snapshot) -> Rollout | None:
+        return None
+
+    def pod_to_come(self, workload: Workload, snapshot: Snapshot) -> Pod | None:
+        """One that the controller is waiting to make: in its turn, or after a backoff."""
+        return None
+
+    def no_surge(self, pod: Pod, workload: Reference, snapshot: Snapshot) -> str:
+        """Why the pod must not have a second copy. A kind that allows one also has the three methods below."""
+        return f"only a Deployment's pods can, and it belongs to {workload.kind or 'nothing'} {workload.name}".strip()
+
+    def release(self, pod: Pod, job: PodMigrationJob) -> Patch:
+        """Makes the controller replace the pod while that goes on serving."""
+        raise NotImplementedError
+
+    def fate_of(self, pod: Pod, snapshot: Snapshot) -> ReleaseFate:
+        raise NotImplementedError
+
+    def give_back(self, pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list[Action]:
+        """Undoes the release."""
+        raise NotImplementedError
+
+
+def from_its_template(workload: Workload) -> Pod:
+    template = workload.spec.template
+    return Pod(Metadata(namespace=workload.namespace, labels=template.metadata.labels), template.spec)
+
+
+def newest_last(pod: Pod) -> tuple[object, ...]:
+    return pod.created, pod.name
+
+
+def placed(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.active and pod.node]
