@@ -26,7 +26,7 @@ STAYS = {
 
 
 def forecast(stage, **options):
-    return forecast_drain(stage.snapshot, DrainOptions(("a",), **options), stage.config)[0]
+    return forecast_drain(stage.snapshot, DrainOptions(("a",), **options), stage.config, stage.now)[0]
 
 
 @pytest.mark.parametrize(("fields", "why"), STAYS.values(), ids=STAYS)
@@ -92,7 +92,7 @@ def test_the_room_that_it_counts_on_goes_to_no_reservation(stage):
 def test_reserved_room_on_its_node_goes_first_as_in_the_forecast(stage):
     pod, room = stage.serving(cpu=2, **IGNORED), stage.place(stage.add(make.reservation("room", cpu=2)), "a")
     stage.add(make.pod("other", nodeName="b"))
-    assert "No room" in forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)[1].reason
+    assert "No room" in forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)[1].reason
     stage.add(make.drain("a"))
     stage.place(room, "b")
     stage.advance(60)

@@ -10,7 +10,7 @@ from tests.support import make
 
 
 def forecast(stage, node="a", **options):
-    rows = forecast_drain(stage.snapshot, DrainOptions((node,), **options), stage.config)
+    rows = forecast_drain(stage.snapshot, DrainOptions((node,), **options), stage.config, stage.now)
     return [row.result for row in rows]
 
 

@@ -12,7 +12,7 @@ BOUND = {"phase": "Bound"}
 
 
 def forecast(stage):
-    return forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)
+    return forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)
 
 
 def add_volume(stage, *modes, labels=None):

@@ -98,7 +98,7 @@ def test_when_a_terminating_nodes_pod_is_let_go(capacity, claim, grace, let_go_a
     stage.patch(stage.snapshot.nodes.get("a"), metadata=marks)
     claim, answers = None if claim is None else msgspec.convert(claim, NodeClaim), {}
     for second in range(0, 300, 10):
-        answers.setdefault(ask(stage, pod, claim=claim), second)
+        answers.setdefault(ask(stage, pod, node_claim=claim), second)
         stage.advance(10)
 
     assert answers.get("let_through NodeDoomed") == let_go_after
@@ -113,7 +113,7 @@ def test_a_spot_node_that_is_only_tainted_is_in_no_hurry():
     stage.patch(
         stage.snapshot.nodes.get("a"), metadata={"labels": {keys.CAPACITY_TYPE: "spot"}}, spec={"taints": [taint]}
     )
-    assert ask(stage, pod, claim=NodeClaim()) == "hold_off Moving"
+    assert ask(stage, pod, node_claim=NodeClaim()) == "hold_off Moving"
 
 
 DESCHEDULER = "system:serviceaccount:kube-system:descheduler-sa"

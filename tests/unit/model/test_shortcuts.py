@@ -17,6 +17,7 @@ from berth.fit.ranking import Ranking
 from berth.fit.topology import selects, topology_waits
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
+from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
 from berth.rebalance.gauge import usage
 from berth.rebalance.survey import MeanUsage
@@ -161,7 +162,7 @@ def test_a_large_node_that_is_nearly_empty_ranks_before_many_tiny_empty_ones():
         moved,
     ]
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
-    assert Forecast(Snapshot(objects), NOW, Config()).consider(job, moved).destination == "large"
+    assert Forecast(Snapshot(objects), NOW, Config()).consider(MoveRequest.of(job), moved).destination == "large"
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.lists(st.integers(1, 2), max_size=1), st.booleans()), max_size=5))

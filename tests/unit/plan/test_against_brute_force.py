@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from berth.api.config import Config
-from berth.api.job import JobSpec, PodMigrationJob
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error
 from berth.fit.topology import has_its_company
 from berth.move.verdict.destination import Search
+from berth.move.verdict.request import MoveRequest
 from berth.plan.consolidation import Wishes, plan_consolidation
 from berth.plan.forecast import Forecast
 from berth.plan.making_room import plan_room
@@ -24,7 +24,7 @@ from tests.support import make
 from tests.support.cast import Cast
 from tests.support.objects import NOW, pod
 
-JOB = PodMigrationJob(spec=JobSpec(mode="Auto"))
+REQUEST = MoveRequest()
 NODES = "abcde"
 RULES = (
     *[lambda _: {}] * 4,
@@ -77,7 +77,7 @@ def can_all_move(forecast, pods, closed, then=lambda: True, done=frozenset(), se
         return False
     seen.add(done)
     for each in pods:
-        verdict = forecast.consider(JOB, each, sorted(set(NODES) - set(closed)))
+        verdict = forecast.consider(REQUEST, each, sorted(set(NODES) - set(closed)))
         to_stay_so = in_company(forecast.world) - {other.uid for other in pods}
         for node in () if verdict.obstacle else verdict.fitting:
             with forecast.trial():
@@ -92,14 +92,14 @@ def can_all_move(forecast, pods, closed, then=lambda: True, done=frozenset(), se
 
 def replay(forecast, moves):
     for move in moves:
-        verdict = forecast.play(JOB, move.pod, [move.destination])
+        verdict = forecast.play(REQUEST, move.pod, [move.destination])
         assert (verdict.obstacle, verdict.mode, verdict.gap) == (None, move.verdict.mode, move.verdict.gap)
 
 
 def outages(pods, snapshot):
     """Of these clusters' pods, only a StatefulSet's cannot surge, and those whose own rules leave no node to."""
     forecast = Forecast(snapshot, NOW, Config())
-    return sum(forecast.room_aside(JOB, each).gap for each in pods)
+    return sum(forecast.room_aside(REQUEST, each).gap for each in pods)
 
 
 def can_roll_out(world):

@@ -124,7 +124,7 @@ def test_a_move_that_is_planned_without_a_gap_makes_none_if_a_sibling_fails(stag
     anchor(stage, "b")
     assert [move.no_gap for move in planned_moves(plan(stage).moves)] == [True]
     (balanced,) = cycle(stage, HighNodeUtilization={"thresholds": {"cpu": 25}}).values()
-    assert keys.NO_GAP in balanced.job["metadata"]["annotations"]
+    assert balanced.request.no_gap
 
     big = stage.add(make.pod("big", 4))
     (manifest,) = jobs_for([big], room_for(stage, big), "gang")
@@ -144,7 +144,7 @@ def test_a_strategy_that_names_its_pods_is_consent(stage):
     stage.serving("db", "StatefulSet")
     stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [{"key": "old", "effect": "NoSchedule"}]})
     found = cycle(stage, RemovePodsViolatingNodeTaints={})
-    assert (going(found), keys.NO_GAP in found["db-0"].job["metadata"]["annotations"]) == ({"db-0": "b"}, False)
+    assert (going(found), found["db-0"].request.no_gap) == ({"db-0": "b"}, False)
 
 
 HOT = {"thresholds": {"cpu": 30}, "targetThresholds": {"cpu": 60}}

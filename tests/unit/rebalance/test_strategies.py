@@ -9,7 +9,7 @@ from berth.api.config import Config, RebalanceConfig
 from berth.api.schemas.policy import read_policy
 from berth.model.snapshot import Snapshot
 from berth.rebalance.cycle import Cycle
-from berth.rebalance.strategies.hot_nodes import would_undo
+from berth.rebalance.strategies import strategy_for
 from tests.support import make
 from tests.support.objects import NOW, node, owned, typed
 
@@ -101,7 +101,7 @@ def test_any_mix_of_balancing_strategies_comes_to_rest(shapes, enabled, deviatio
         moves = {
             c.pod.name: c.verdict.destination
             for c in candidates([*(node(n, 10) for n in "abcd"), *pods], **policy)
-            if c.job
+            if c.request
         }
         where |= moves
     assert moves == {}
@@ -117,7 +117,9 @@ def test_two_soft_spreads_do_not_swap_pods_for_ever():
             owned(p, node=at, status=READY, labels={"app": "web"}, topologySpreadConstraints=rules)
             for p, at in where.items()
         ]
-        where |= (moves := {c.pod.name: c.verdict.destination for c in candidates([*nodes, *pods], **policy) if c.job})
+        where |= (
+            moves := {c.pod.name: c.verdict.destination for c in candidates([*nodes, *pods], **policy) if c.request}
+        )
     assert moves == {}
 
 
@@ -176,15 +178,18 @@ def test_deviation_thresholds_follow_the_moves_of_earlier_strategies():
     cycle = Cycle(read_policy(policy), Snapshot([*nodes, *pods]), NOW, Config())
     (survey,), (args,) = cycle._surveys.values(), read_policy(policy).profiles[0].balance
 
-    assert not would_undo(args, survey, pods[0], nodes[1])
+    assert not strategy_for(args).would_undo(args, survey, pods[0], nodes[1])
     cycle.accept(next(cycle.candidates(lambda _: False)))
-    assert would_undo(args, survey, pods[0], nodes[1])
+    assert strategy_for(args).would_undo(args, survey, pods[0], nodes[1])
 
 
 def test_the_policys_grace_period_goes_into_its_jobs():
     objects = [node("a"), node("b"), owned(node="a", status=READY)]
     (given,), (usual,) = (candidates(objects, top=top, **OLD) for top in ({"gracePeriodSeconds": 7}, {}))
-    assert [each.job["spec"].get("deleteOptions") for each in (given, usual)] == [{"gracePeriodSeconds": 7}, None]
+    assert [each.request.manifest(each.pod)["spec"].get("deleteOptions") for each in (given, usual)] == [
+        {"gracePeriodSeconds": 7},
+        None,
+    ]
 
 
 def test_each_profile_has_its_own_evictor_and_a_pod_moves_for_the_first_that_may():
@@ -205,7 +210,7 @@ def test_eviction_modes_leave_pods_that_request_none_of_the_resources(modes, mov
     sizes = {"asks": ("a", 1), "idle": ("a", 0), "big": ("b", 6)}
     pods = [owned(name, owner=name, node=at, cpu=cpu, status=READY) for name, (at, cpu) in sizes.items()]
     found = candidates([node("a", 10), node("b", 10), *pods], HighNodeUtilization=HIGH | {"evictionModes": modes})
-    assert {candidate.pod.name for candidate in found if candidate.job} == moved
+    assert {candidate.pod.name for candidate in found if candidate.request} == moved
 
 
 @pytest.mark.parametrize(("guarded", "stays"), [("", True), (keys.DO_NOT_DISRUPT, False)])

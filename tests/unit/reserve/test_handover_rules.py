@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from berth.api.config import Config
+from berth.api.config import Config, HoldConfig
 from berth.fit.checks import fit_error
 from berth.model.plan import Delete, LiftGate, Patch, RecordEvent
 from berth.model.snapshot import Snapshot
@@ -114,8 +114,8 @@ def test_a_hold_that_the_kubelet_rejects_gives_the_reason_and_is_not_retried_at_
 
 def test_a_hold_without_an_owner_reference_is_still_collected():
     hold = keeper(ROOM, 1)
-    assert plan_hold(hold.key, Snapshot([hold, ROOM])).actions == []
-    assert plan_hold(hold.key, Snapshot([hold])).actions == [Delete(hold)]
+    assert plan_hold(hold.key, Snapshot([hold, ROOM]), HoldConfig(do_not_disrupt=False)).actions == []
+    assert plan_hold(hold.key, Snapshot([hold]), HoldConfig(do_not_disrupt=False)).actions == [Delete(hold)]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ TAINT = {"key": "flavor", "effect": "NoSchedule"}
 
 
 def forecast(stage):
-    return forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)[0]
+    return forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)[0]
 
 
 @pytest.mark.parametrize("gates", [GATED, {}])

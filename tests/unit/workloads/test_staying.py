@@ -4,7 +4,6 @@ import pytest
 
 from berth.api import keys
 from berth.api.config import Config, Limits, Protections
-from berth.api.schemas.kinds import read_job
 from berth.plan.drain_pods import DrainOptions, items_on
 from berthctl.render.explanations import explain_job
 from tests.support import make
@@ -106,7 +105,7 @@ def test_a_finished_pod_blocks_no_drain():
     pod = stage.add(make.pod("done", nodeName="a", annotations={keys.DO_NOT_DISRUPT: "true"}), {"phase": "Succeeded"})
     (item,) = items_on("a", stage.snapshot, DrainOptions(("a",)), stage.config.protections)
 
-    stage.move(pod, mode=read_job(item.job).spec.mode, annotations=item.job["metadata"]["annotations"])
+    stage.move(pod, mode=item.request.mode, annotations=item.request.manifest(pod)["metadata"]["annotations"])
 
     assert stage.evictions == [0]
 
@@ -115,4 +114,4 @@ def test_a_finished_pod_blocks_no_drain():
 def test_explain_advises_a_surge_only_where_one_is_allowed(stage, kind, advised):
     pod = stage.serving(kind=kind)
     stage.budget("web", healthy=1, desired=1)
-    assert ("Surge" in str(explain_job(stage.move(pod), stage.snapshot).unblock)) == advised
+    assert ("Surge" in str(explain_job(stage.move(pod), stage.snapshot, stage.config).unblock)) == advised

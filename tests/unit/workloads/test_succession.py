@@ -67,7 +67,7 @@ def test_two_moves_do_not_spend_one_retry():
     stage = Cast(Config(limits=Limits(per_workload=2, unavailable_per_workload=2)))
     stage.serving(kind="Job", replicas=4, cpu=0, spec={"backoffLimit": 1})
     first, second, *_ = stage.snapshot.pods
-    forecast = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)
+    forecast = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)
 
     for pod in (first, second):
         stage.with_room(pod, pod.name)

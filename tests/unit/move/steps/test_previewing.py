@@ -7,7 +7,7 @@ from berth.api.eviction import EvictionResult
 from berth.api.meta import Metadata, Reference
 from berth.api.workloads import ReplicaSet
 from berth.model.lookups import Preview
-from berth.model.plan import Verify
+from berth.move.steps.evicting import VerifyRoom
 from berth.move.steps.reserving import awaiting_preview, spent_previews
 from berth.workloads.kinds import behavior_of
 from berth.workloads.templates import estimate, from_template
@@ -128,7 +128,7 @@ def test_a_dry_runs_name_gives_the_same_ordinal(kind, name):
     ],
 )
 def test_when_the_last_preview_calls_for_a_new_verdict(fields, answer, agrees):
-    check = Verify(None, (), None, relied_on=Preview(replacement=pod("next")))
+    check = VerifyRoom(None, None, (), relied_on=Preview(replacement=pod("next")))
     assert check.agrees_with(Preview(replacement=pod("next", **fields), **answer)) == agrees
 
 

@@ -7,6 +7,7 @@ from berth.api.config import Config, Limits
 from berth.api.eviction import EvictionResult
 from berth.api.job import PodMigrationJob
 from berth.move.verdict.judge import judge
+from berth.move.verdict.request import MoveRequest
 from berth.reserve.standin import class_below
 from tests.support import make
 from tests.support.cast import Cast
@@ -111,7 +112,9 @@ def test_a_replacement_that_may_preempt_must_fit_beside_the_stopping_pod(stage, 
     for node in list(stage.snapshot.nodes):
         stage.patch(node, metadata={"labels": {make.ZONE: "1"}})
     old = stage.serving(affinity=make.apart_from("web", make.ZONE), **fields)
-    verdict = judge(PodMigrationJob(), old, stage.snapshot, stage.now, stage.config, among=stage.snapshot.nodes)
+    verdict = judge(
+        MoveRequest.of(PodMigrationJob()), old, stage.snapshot, stage.now, stage.config, among=stage.snapshot.nodes
+    )
     assert bool(verdict.fitting) == fits
 
 

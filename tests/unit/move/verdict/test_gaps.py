@@ -25,7 +25,7 @@ def promote(stage, name="db-1"):
 
 
 def forecast(stage):
-    return forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)[0]
+    return forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)[0]
 
 
 @pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])

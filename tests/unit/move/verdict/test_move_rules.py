@@ -9,6 +9,7 @@ from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
 from berth.move.steps.queued import plan_queue
 from berth.move.verdict.limits import allowance
+from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
 from berth.workloads.protections import protections
 from tests.support import make
@@ -38,15 +39,15 @@ def test_each_protection_has_a_reason_a_switch_and_an_override(switch):
     on = read_config({"protections": settings}).protections
     off = read_config({"protections": {} if settings else {switch: False}}).protections
 
-    (reason,) = protections(protected, Snapshot(), on)
+    (reason,) = protections(protected, Snapshot(), on, NOW)
     assert reason.endswith(f"({switch})")
-    assert protections(protected, Snapshot(), off) == protections(protected, Snapshot(), on, [switch]) == []
+    assert protections(protected, Snapshot(), off, NOW) == protections(protected, Snapshot(), on, NOW, [switch]) == []
 
 
 def test_the_evict_annotation_overrides_unless_switched_off():
     bare = pod("p", annotations={"descheduler.alpha.kubernetes.io/evict": ""}, priority=2_000_000_000)
-    assert protections(bare, Snapshot(), Protections()) == []
-    assert len(protections(bare, Snapshot(), Protections(evict_annotation=False))) == 2
+    assert protections(bare, Snapshot(), Protections(), NOW) == []
+    assert len(protections(bare, Snapshot(), Protections(evict_annotation=False), NOW)) == 2
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_the_evict_annotation_overrides_unless_switched_off():
     ],
 )
 def test_storage_that_nobody_misses(volume, annotations):
-    assert protections(owned(volumes=[volume], annotations=annotations), Snapshot(), Protections()) == []
+    assert protections(owned(volumes=[volume], annotations=annotations), Snapshot(), Protections(), NOW) == []
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_a_forecast_without_room_accounts_for_every_node():
     snapshot = Snapshot([node("home"), moved, node("small", 1), node("tiny", 1), *tainted])
 
     job = typed(make.job("j", {"metadata": {"namespace": "default", "name": "p"}}))
-    verdict = Forecast(snapshot, NOW, Config()).consider(job, moved)
+    verdict = Forecast(snapshot, NOW, Config()).consider(MoveRequest.of(job), moved)
 
     assert verdict.obstacle.message.startswith("No room: on 2 nodes ")
     assert verdict.obstacle.message.endswith("the taint b:NoSchedule; on 1 node it does not fit for other reasons")

@@ -58,9 +58,9 @@ def test_the_dry_run_explain_rebalancing_and_the_job_say_the_same(stage, scene):
     policy = read_policy(make.policy(RemovePodsViolatingNodeTaints={}))
 
     obstacle = judge(asking(pod), pod, stage.snapshot, stage.now, stage.config).obstacle
-    (drained,) = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)
+    (drained,) = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)
     (candidate,) = Cycle(policy, stage.snapshot, stage.now, stage.config).candidates(lambda _: False)
-    told = explain_pod(pod, stage.snapshot, stage.now)
+    told = explain_pod(pod, stage.snapshot, stage.now, stage.config)
     job = stage.move(pod, mode="Auto")
     if obstacle.passes:
         stage.place(stage.reservation_of(job))
@@ -98,7 +98,7 @@ def test_a_forecast_charges_the_budget_for_each_pod_that_is_stranded():
     stage.budget("web", healthy=3, desired=2)
     stage.remove(stage.snapshot.nodes.get("b"))
 
-    outcomes = forecast_drain(stage.snapshot, DrainOptions(("a",), "EvictDirectly"), stage.config)
+    outcomes = forecast_drain(stage.snapshot, DrainOptions(("a",), "EvictDirectly"), stage.config, stage.now)
 
     assert [outcome.result for outcome in outcomes] == ["would evict", "blocked", "blocked"]
     assert stage.snapshot[PodDisruptionBudget].latest().status.current_healthy == 3
@@ -176,9 +176,9 @@ def test_a_forecast_takes_no_paused_job_as_done(stage):
 def test_explaining_a_job_without_room_gives_the_dry_runs_words(stage):
     pod = stage.serving()
     stage.patch(stage.snapshot.nodes.get("b"), spec={"unschedulable": True})
-    (drained,) = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config)
+    (drained,) = forecast_drain(stage.snapshot, DrainOptions(("a",)), stage.config, stage.now)
 
     stage.find_no_room(stage.reservation_of(job := stage.move(pod)))
 
     assert drained.reason.startswith("No room")
-    assert drained.reason in explain_job(stage[job], stage.snapshot).why
+    assert drained.reason in explain_job(stage[job], stage.snapshot, stage.config).why

@@ -229,7 +229,7 @@ def test_an_audit_says_of_each_node_what_its_dry_run_says(apps):
     for node in audited(stage, "abcde").nodes:
         verdicts = foresee(stage.snapshot, replace(options, nodes=(node.name,)), Config(), stage.now)
         for pod in node.pods:
-            verdict = verdicts[pod.pod]
+            verdict = verdicts[pod.pod].verdict
             outcome = "stays" if verdict.obstacle else "gap" if verdict.gap else "no gap"
             assert (pod.berth, pod.mode) == (outcome, verdict.mode)
             assert pod.destination == ("" if verdict.obstacle else verdict.destination)
