@@ -72,7 +72,7 @@ def test_with_a_budget_on_each_it_moves_all_ten_with_no_outage(cluster):
     assert ["managedFields" in job["metadata"] for job in cluster.list("PodMigrationJob")] == [False] * 10
 
 
-def test_kubectls_flags_mean_the_same(cluster, home):
+def test_kubectls_flags_mean_the_same(cluster):
     cluster.add_nodes(a=9)
     daemons = make.workload("DaemonSet", "daemon", on="a")
     del daemons["spec"]["replicas"]
@@ -176,14 +176,15 @@ def test_the_pace_and_that_no_selected_node_is_a_destination(cluster, flags, nod
     assert max(len({job["status"]["move"]["sourceNode"] for job in jobs}) for jobs in running) == nodes_at_once
 
 
-@pytest.fixture(params=["in the cluster", "in the command"])
-def home(request, cluster):
-    """For the second, the commands are those of a user who has no right to NodeDrains."""
-    if request.param == "in the command":
-        groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "scheduling.koordinator.sh"]
-        cluster.kubeconfig = cluster.kubeconfig_with({"apiGroups": groups, "resources": ["*"], "verbs": ["*"]})
-    yield request.param
-    assert bool(cluster.list("NodeDrain")) == (request.param == "in the cluster")
+def test_without_the_right_to_drains_it_names_that_right_and_touches_nothing(cluster):
+    (pod,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "scheduling.koordinator.sh"]
+    kubeconfig = cluster.kubeconfig_with({"apiGroups": groups, "resources": ["*"], "verbs": ["*"]})
+
+    assert "nodedrains.berth.dev" in cluster.berth("drain", "a", status=1, kubeconfig=kubeconfig).stderr
+    assert not any(node["spec"].get("unschedulable") for node in cluster.list("Node"))
+    assert ready(cluster.get(pod))
 
 
 def in_mid_surge(cluster, *flags, ready_after):
@@ -200,7 +201,7 @@ def in_mid_surge(cluster, *flags, ready_after):
 
 
 @pytest.mark.parametrize("stop", ["interrupted", "timed out"])
-def test_ctrl_c_and_the_timeout_abort_cleanly(cluster, home, stop):
+def test_ctrl_c_and_the_timeout_abort_cleanly(cluster, stop):
     old, drain = in_mid_surge(cluster, *(["--timeout=2s"] if stop == "timed out" else []), ready_after=5)
 
     if stop == "interrupted":
@@ -230,7 +231,7 @@ def test_it_outlasts_the_moment_between_two_leaders(cluster, tmp_path):
         assert results(json.loads(drain.communicate()[0])) == {"moved": 1}
 
 
-def test_running_it_again_resumes_in_mid_surge(cluster, home):
+def test_running_it_again_resumes_in_mid_surge(cluster):
     _, drain = in_mid_surge(cluster, ready_after=4)
     drain.kill()
     drain.communicate()
@@ -270,7 +271,7 @@ def test_detach_prints_the_drain_and_the_same_command_attaches(cluster):
     assert len(cluster.list("NodeDrain")) == 1
 
 
-def test_it_fails_while_an_evicted_pod_still_runs_or_a_volume_is_attached(cluster, home):
+def test_it_fails_while_an_evicted_pod_still_runs_or_a_volume_is_attached(cluster):
     (old,) = cluster.crowd(1)
     cluster.patch(old, {"metadata": {"annotations": make.slow(stop="never")}})
     cluster.add_nodes(b=1)
