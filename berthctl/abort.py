@@ -1,4 +1,4 @@
-"""`berth abort_all`."""
+"""`berth abort`."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""`berth audit_nodes`."""
+"""`berth audit`."""
 
 import gc
 import sys

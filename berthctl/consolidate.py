@@ -1,4 +1,4 @@
-"""`berth plan_consolidation`."""
+"""`berth consolidate`."""
 
 import re
 import sys

@@ -33,7 +33,6 @@ from berth.api.meta import find_condition, oldest_first, to_json
 from berth.api.outcome import Outcome
 from berth.api.selectors import LabelSelector
 from berth.api.times import FAR_FUTURE, format_duration
-from berth.drain.jobs import makes_headway
 from berth.drain.nodes import leaves_no_node, pod_options
 from berth.drain.safety import PODS_REMAIN
 from berth.drain.status import AS_REPORTED, of_job
@@ -42,6 +41,7 @@ from berth.kube.errors import ClusterError, Forbidden
 from berth.kube.kinds import object_path
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
+from berth.move.verdict.limits import makes_headway
 from berth.plan.drain_plan import foresee, foresee_rolling
 from berth.plan.drain_pods import DrainOptions, Treatment, in_queue_order, items_on, to_be_replaced
 from berth.plan.lookups import with_previews

@@ -1,4 +1,4 @@
-"""`berth pause_berth` and `berth resume_berth`. They need nothing of Berth to be running."""
+"""`berth pause` and `berth resume`. They need nothing of Berth to be running."""
 
 import time
 from collections.abc import Sequence

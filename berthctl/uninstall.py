@@ -1,4 +1,4 @@
-"""`berth remove_berth`. Each step can be repeated, and none needs a part of Berth to be running."""
+"""`berth uninstall`. Each step can be repeated, and none needs a part of Berth to be running."""
 
 import time
 from collections.abc import Iterator, Sequence

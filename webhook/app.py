@@ -1,16 +1,17 @@
 """The webhook's routes."""
 
+from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
 import msgspec
 from flask import Flask, Response, abort
-from prometheus_client import Gauge
+from prometheus_client import Counter, Gauge
 
 from berth.api import keys
 from berth.api.admission import Eviction, Request, Review, allow, deny
 from berth.api.config import Config
-from berth.api.core import ConfigMap, Lease, Namespace, Node
+from berth.api.core import ConfigMap, Lease, Namespace, Node, Secret
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
@@ -30,6 +31,8 @@ from berth.model.snapshot import Snapshot
 from berth.reserve.gates import annotation_patch, gate_patch, preview_patch
 from berth.runtime.serving import body_as, decoded, json_application, reply
 from berth.runtime.settings import Settings
+from certs import paths
+from certs.secret import CALLER_TOKEN, SECRET_KEY
 from certs.server import serve
 
 T = TypeVar("T")
@@ -40,6 +43,9 @@ _WATCHED: tuple[Watched, ...] = (
     *(PersistentVolumeClaim, PersistentVolume),
     *((Lease, keys.LEASE_KEY), (ConfigMap, keys.PAUSE_KEY)),
 )
+
+
+_REFUSED_CALLERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
 
 
 def run(settings: Settings) -> None:
@@ -100,7 +106,12 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
 
     @app.post("/evict/<token>")
     def evict(token: str) -> Response:
-        if not (valid := interceptor.is_api_server(token)) and not interceptor.has_expired(token):
+        with cache.reading() as snapshot:
+            key = (snapshot[Secret].get(SECRET_KEY) or Secret()).data.get(CALLER_TOKEN, b"")
+        valid = paths.is_valid(token, key, datetime.now(UTC))
+        _REFUSED_CALLERS.inc(not valid)
+        # Once the controllers have been away for long, the API server has only a path that has expired.
+        if not (valid or (key and paths.expiry_of(token, key))):
             abort(403, "this route is for the API server")
         request = body_as(Review).request
         return reply(interceptor.answer(request, _decoded(request.object, Eviction), expired=not valid))

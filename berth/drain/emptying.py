@@ -26,16 +26,7 @@ from berth.api.outcome import Outcome
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import later
-from berth.drain.jobs import (
-    CAME_LATE,
-    MoveOrder,
-    NodePods,
-    came_late,
-    failed_transiently,
-    job_for_item,
-    makes_headway,
-    next_try,
-)
+from berth.drain.jobs import CAME_LATE, MoveOrder, NodePods, came_late, failed_transiently, job_for_item, next_try
 from berth.drain.nodes import node_of
 from berth.drain.safety import (
     attached_to,
@@ -53,7 +44,7 @@ from berth.model import wakeups
 from berth.model.plan import Create, Delete, Plan, independently
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.limits import idle_from
+from berth.move.verdict.limits import idle_from, makes_headway
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, is_seeking, name_of_reservation
 from berth.reserve.offers import STUCK_AFTER

@@ -8,16 +8,14 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import CORDON
 from berth.api.drain import NodeDrain, NodeState, duration_in
-from berth.api.job import ABORTED, BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, PodMigrationJob
+from berth.api.job import ABORTED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.selectors import untolerated
 from berth.api.times import EPOCH, backoff, whole_second
 from berth.drain.nodes import node_of
 from berth.model.snapshot import Snapshot
-from berth.move.steps.replacing import REPLACEMENT_GATED
-from berth.move.steps.reserving import without_room_since
-from berth.move.verdict.limits import REPLACEMENT_FAILING, holds_a_slot
+from berth.move.verdict.limits import makes_headway
 from berth.move.verdict.request import job_name
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, preferring
@@ -92,15 +90,6 @@ def _passes_cordons(pod: Pod, snapshot: Snapshot) -> bool:
 def _by_end(job: PodMigrationJob) -> tuple[bool, datetime, bool, datetime]:
     end = job.status.completion_time
     return end is None, end or EPOCH, job.move.evict_time is not None, job.move.start_time or EPOCH
-
-
-def makes_headway(job: PodMigrationJob, now: datetime) -> bool:
-    """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
-    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
-    failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
-    gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
-    idle = not job.has_disturbed and not holds_a_slot(job, now)
-    return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)
 
 
 @dataclass

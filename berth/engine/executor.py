@@ -17,7 +17,7 @@ from berth.api.reservation import Reservation
 from berth.engine import metrics
 from berth.engine.evictor import evict
 from berth.engine.leases import NodeLeases
-from berth.engine.locks import Locks
+from berth.engine.queue import Locks
 from berth.kube.cache import Behind, Cache, version_of
 from berth.kube.client import Client
 from berth.kube.errors import Altered, ApiError, ClusterError, Conflict, NotFound

@@ -12,7 +12,7 @@ from prometheus_client import Counter
 from berth.api import keys
 from berth.api.admission import Eviction, Request, allow, deny
 from berth.api.config import Config
-from berth.api.core import NodeClaim, Secret
+from berth.api.core import NodeClaim
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, object_key
 from berth.api.pod import Pod
@@ -34,14 +34,12 @@ from berth.kube.errors import ClusterError, Conflict, Forbidden
 from berth.kube.events import Recorder
 from berth.model.wakeups import Change
 from berth.move.verdict.callers import asked_at, node_claim_name
-from certs import paths
-from certs.secret import CALLER_TOKEN, SECRET_KEY
 
 log = logging.getLogger(__name__)
 
 _INTERCEPTED = Counter("berth_intercepted_evictions", "Answers to other tools' evictions.", ["answer", "reason"])
 _OBSERVED = Counter("berth_observed_evictions", "What the answers would have been.", ["answer", "reason"])
-_REFUSED_CALLERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
+
 _WOULD = {Answer.HOLD_OFF: "refused it", Answer.LET_THROUGH: "let it through", Answer.GONE: "answered with 404"}
 
 
@@ -67,19 +65,6 @@ class Interceptor:
         now = datetime.now(UTC)
         self._deleted = {uid: entry for uid, entry in self._deleted.items() if now < entry[0]}
         return [job for _, job in self._deleted.values()]
-
-    def is_api_server(self, token: str) -> bool:
-        valid = paths.is_valid(token, self._key(), datetime.now(UTC))
-        _REFUSED_CALLERS.inc(not valid)
-        return valid
-
-    def has_expired(self, token: str) -> bool:
-        """For one that is not valid. The API server has no other once the controllers have been away for long."""
-        return bool(key := self._key()) and paths.expiry_of(token, key) is not None
-
-    def _key(self) -> bytes:
-        with self._cache.reading() as snapshot:
-            return (snapshot[Secret].get(SECRET_KEY) or Secret()).data.get(CALLER_TOKEN, b"")
 
     def answer(self, request: Request, eviction: Eviction, *, expired: bool = False) -> Json:
         options = eviction.delete_options

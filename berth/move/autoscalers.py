@@ -21,7 +21,6 @@ from berth.api.times import FAR_FUTURE, parse_duration, read_time
 from berth.model import wakeups
 from berth.model.plan import Plan, annotate, independently
 from berth.model.snapshot import Snapshot
-from berth.move.steps.report import Report
 from berth.move.verdict.callers import EMPTYING, blocks, is_being_emptied, last_moment, waits_for_a_person
 from berth.move.verdict.request import reservation_of
 from berth.workloads.kinds import belongs_to_its_node
@@ -70,17 +69,16 @@ def plan_neighbours(node: str, snapshot: Snapshot, now: datetime, config: Config
     return Plan(actions, [wakeups.on_node_state(node), wakeups.on_pause()])
 
 
-def wait_for_marks(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan | None:
+def wait_for_marks(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Plan | None:
     """Before a job holds room. If the pod cannot be marked, a node too many is better than a pod that goes down."""
-    job = report.job
-    due = (job.move.start_time or report.now) + _PATIENCE
-    if report.now >= min(due, _limit(job, pod, snapshot, config)) or job.move.intent_time:
+    due = (job.move.start_time or now) + _PATIENCE
+    if now >= min(due, _limit(job, pod, snapshot, config)) or job.move.intent_time:
         return None
     ends = (_lasts_until(pod, key, pod.annotations.get(key)) for key in _wanted(job, pod, snapshot))
     neighbours = _unmarked_neighbours(pod.node, snapshot)
-    if all(end > report.now for end in ends) and not neighbours:
+    if all(end > now for end in ends) and not neighbours:
         return None
-    return report.plan(due=due) + Plan(waits=[wakeups.on(Pod, other.key) for other in neighbours])
+    return Plan(waits=[wakeups.on(Pod, other.key) for other in neighbours], due=due)
 
 
 def unmarking(pod: Pod) -> dict[str, str | None]:

@@ -9,13 +9,13 @@ from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.job import RESERVATION_BOUND, PodMigrationJob
-from berth.api.meta import Reference, oldest_first
+from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.model.plan import Action, Delete, LiftGate, annotate
 from berth.model.snapshot import Snapshot
 from berth.move.autoscalers import unmarking
-from berth.move.steps.replacing import SETTLE, follow_successor
+from berth.move.steps.replacing import SETTLE, follow_successor, is_replaced_anyway
 from berth.move.steps.report import Report
 from berth.move.verdict.request import reservation_of
 from berth.reserve.allocations import nominate, nudged_at, record_allocation
@@ -128,10 +128,3 @@ def erasure(pod: Pod) -> list[Action]:
     changes |= unmarking(pod)
     nominated = pod.destination and pod.status.nominated_node_name == pod.destination
     return [*([nominate(pod, None)] if nominated else []), *([annotate(pod, changes)] if changes else [])]
-
-
-def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
-    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
-    if not (job.move.source_node and job.move.reservation):
-        return False
-    return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid

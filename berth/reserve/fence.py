@@ -22,7 +22,7 @@ from berth.reserve.ledger import Ledger, beside_reserved_room, ledgers_on, used_
 from berth.reserve.offers import exhausted
 from berth.reserve.owners import candidates, fullness, owns
 from berth.reserve.standin import future_owner
-from berth.workloads.ancestry import Match
+from berth.workloads.pods import Match
 
 TOP_SCORE = 10
 

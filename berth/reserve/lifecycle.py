@@ -29,7 +29,7 @@ from berth.reserve.resizing import obstacle_to_its_keeper, stopping_holds
 from berth.reserve.seeking import plan_seeking
 from berth.reserve.spares import wait_for_restarts
 from berth.reserve.standin import StandIn, allowing_for_new_nodes, stand_in_for
-from berth.workloads.ancestry import Match
+from berth.workloads.pods import Match
 
 _AVOID_FOR = timedelta(seconds=30)
 _USUAL_STOP = timedelta(seconds=4)

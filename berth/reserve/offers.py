@@ -20,9 +20,9 @@ from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on, used_by
 from berth.reserve.owners import fullness, owns
 from berth.reserve.resizing import batch_is_closed, is_being_reclaimed, stopping_holds
 from berth.reserve.standin import StandIn
-from berth.workloads.ancestry import Match
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of
+from berth.workloads.pods import Match
 from berth.workloads.replacement import as_recreated
 
 # A hold stops within a second or two, unless its node is unreachable.

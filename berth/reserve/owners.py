@@ -7,7 +7,7 @@ from berth.api.reservation import Owner, Reservation
 from berth.api.resources import Room
 from berth.api.selectors import NodeSelector, untolerated
 from berth.model.snapshot import Snapshot
-from berth.workloads.ancestry import Match, agrees, descends
+from berth.workloads.pods import Match, agrees, descends
 
 
 def owns(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> Match:

@@ -1,9 +1,12 @@
-"""A workload's pods and Services, and whether they are available."""
+"""A workload's pods and Services: which belong to it, and whether they are available."""
 
+import re
 from collections.abc import Container, Iterator, Mapping
 from datetime import datetime, timedelta
+from enum import IntEnum
 from itertools import chain
 
+from berth.api import keys
 from berth.api.core import EndpointSlice, Service
 from berth.api.meta import Reference, find_condition, object_key
 from berth.api.pod import Pod
@@ -12,6 +15,10 @@ from berth.api.workloads import ReplicaSet
 from berth.model import wakeups
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
+
+_MADE_THROUGH = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+_MINUTES = re.compile(r"[0-9]{8}")  # Since 1970.
+_LONGEST_NAME = 253  # Beyond it, the maker's name is cut.
 
 
 def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
@@ -116,3 +123,43 @@ def _labels_of_replacement(pod: Pod, snapshot: Snapshot) -> Mapping[str, str]:
     name = pod.release.replica_set if pod.release else pod.controller.name if pod.controller else ""
     replica_set = snapshot[ReplicaSet].get(object_key(pod.namespace, name))
     return (replica_set and replica_set.spec.template.metadata.labels) or pod.labels
+
+
+class Match(IntEnum):
+    NO = 0
+    MAYBE = 1
+    """It depends on a ReplicaSet or a Job that the snapshot does not show."""
+    YES = 2
+
+
+def descends(wanted: Reference, parent: Reference, pod: Pod, snapshot: Snapshot) -> Match:
+    if _MADE_THROUGH.get(wanted.kind) != parent.kind:
+        return Match.YES if _is(wanted, parent) else Match.NO
+    if not snapshot.has_kind_of(parent):
+        return _by_name(wanted, parent, pod)
+    if between := snapshot.workload(pod.namespace, parent):
+        return Match.YES if any(_is(wanted, owner) for owner in between.metadata.owner_references) else Match.NO
+    return min(_by_name(wanted, parent, pod), Match.MAYBE)  # It is about to be seen.
+
+
+def _by_name(wanted: Reference, parent: Reference, pod: Pod) -> Match:
+    """A Deployment names a ReplicaSet after itself and the template's hash; a CronJob, a Job after itself and a time.
+
+    But a ReplicaSet that was adopted, or a Job that was started by hand, can have any name.
+    """
+    maker, _, suffix = parent.name.rpartition("-")
+    is_job = parent.kind == "Job"
+    if not (_MINUTES.fullmatch(suffix) if is_job else suffix == pod.labels.get(keys.TEMPLATE_HASH)):
+        return Match.MAYBE
+    if wanted.name in ("", maker):
+        return Match.MAYBE if wanted.uid and not wanted.name else Match.YES
+    return Match.MAYBE if is_job or len(parent.name) >= _LONGEST_NAME else Match.NO
+
+
+def _is(wanted: Reference, actual: Reference) -> bool:
+    flag_agrees = wanted.controller is None or wanted.controller == bool(actual.controller)
+    return flag_agrees and agrees(wanted, actual, ("uid", "name", "kind", "api_version"))
+
+
+def agrees(wanted: Reference, actual: Reference, fields: tuple[str, ...]) -> bool:
+    return all(getattr(wanted, field) in ("", getattr(actual, field)) for field in fields)

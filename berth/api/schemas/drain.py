@@ -7,9 +7,18 @@ from marshmallow import ValidationError, fields, validate, validates_schema
 from berth.api import job
 from berth.api.drain import REPLACE, ROLLING, DrainSpec, NodeDrain
 from berth.api.meta import Json
-from berth.api.schemas.fields import OBJECT_NAME, Duration, LabelSelector, Lenient, choice, flag, problems, whole
+from berth.api.schemas.fields import (
+    OBJECT_NAME,
+    Duration,
+    LabelSelector,
+    Lenient,
+    Window,
+    choice,
+    flag,
+    problems,
+    whole,
+)
 from berth.api.schemas.kinds import read_checked, type_problems
-from berth.api.schemas.window import Window
 
 
 class _Move(Lenient):

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate, validates_schema
+from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate, validates, validates_schema
 
 from berth.api import selectors
 from berth.api.resources import TOO_LARGE, parse_quantity
 from berth.api.times import parse_duration
+from berth.api.window import DAYS
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
@@ -17,6 +19,8 @@ LABEL_KEY = validate.Regexp(rf"(?:{_DOMAIN}/)?{_NAME}\Z", error="{input!r} is no
 LABEL_VALUE = validate.Regexp(rf"(?:{_NAME})?\Z", error="{input!r} is not a valid label value")
 OBJECT_NAME = validate.Regexp(rf"(?:{_DOMAIN})?\Z", error="{input!r} is not a name; give no kind, and no slash")
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+_TIME_OF_DAY = validate.Regexp(r"(([01]\d|2[0-3]):[0-5]\d|24:00)\Z", error="{input!r} is not a time such as 22:30")
 
 
 def problems(schema: Schema, data: object) -> list[str]:
@@ -228,3 +232,17 @@ class Toleration(Lenient):
     operator = choice("", "Equal", "Exists", "Gt", "Lt")
     value = fields.String()
     effect = choice("", *EFFECTS)
+
+
+class Window(Lenient):
+    days = fields.List(choice(*DAYS), validate=validate.Length(min=1, error="must not be empty"))
+    start = fields.String(validate=_TIME_OF_DAY)
+    end = fields.String(validate=_TIME_OF_DAY)
+    zone = fields.String(data_key="timeZone")
+
+    @validates("zone")
+    def _is_known(self, value: str, **_: object) -> None:
+        try:
+            ZoneInfo(value)
+        except (KeyError, ValueError, OSError) as error:
+            raise ValidationError(f"{value!r} is not a time zone such as Europe/Berlin") from error

@@ -12,13 +12,13 @@ from berth.api.schemas.fields import (
     Lenient,
     Quantities,
     Strict,
+    Window,
     check_resource_name,
     choice,
     problems,
     whole,
 )
 from berth.api.schemas.kinds import read_checked, type_problems
-from berth.api.schemas.window import Window
 
 
 class _ScalableRef(Strict):

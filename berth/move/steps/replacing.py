@@ -279,3 +279,10 @@ def _first_ready(pods: Iterable[Pod], now: datetime) -> datetime:
     """A kubelet's time has whole seconds and its own clock, so it counts only for what Berth comes to see late."""
     first = min(find_condition(pod.status.dated_conditions(), "Ready").last_transition_time or now for pod in pods)
     return first if first < now - _PROMPT else now
+
+
+def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
+    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
+    if not (job.move.source_node and job.move.reservation):
+        return False
+    return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid

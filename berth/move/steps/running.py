@@ -45,6 +45,7 @@ from berth.move.steps.queued import back_to_the_queue, is_clearing_up, set_mode
 from berth.move.steps.replacing import (
     follow_after_eviction,
     follow_direct_eviction,
+    is_replaced_anyway,
     needless,
     note_services,
     observe_gap,
@@ -62,7 +63,6 @@ from berth.move.steps.report import (
 )
 from berth.move.steps.reserving import borrow, has_lost_its_spare, has_the_wrong_room, note_unchecked, secure_room
 from berth.move.steps.surging import begin_surge, follow_surge
-from berth.move.unattended import is_replaced_anyway
 from berth.move.verdict.callers import NO_LONGER_ASKED, unwanted
 from berth.move.verdict.eligibility import missing_pod, refusal_to_move
 from berth.move.verdict.judge import asked_by, judge
@@ -190,8 +190,8 @@ def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan
         return Plan(withdraw_request(job, pod)) + wind_down(report, blocked_by(hopeless), snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
-    if unmarked := wait_for_marks(report, pod, snapshot, config):
-        return unmarked
+    if unmarked := wait_for_marks(job, pod, snapshot, report.now, config):
+        return report.plan() + unmarked
     return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
 
 

@@ -82,7 +82,7 @@ def taint_node(cluster, hold):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "node"),
+    ("loss", "node"),
     [
         (delete_hold, "a"),
         (force_delete_hold, "a"),
@@ -92,20 +92,20 @@ def taint_node(cluster, hold):
         (taint_node, "b"),
     ],
 )
-def test_lost_room_is_reported_and_placed_again(cluster, transient, node):
+def test_lost_room_is_reported_and_placed_again(cluster, loss, node):
     cluster.add_nodes(a=1)
     reservation = cluster.reserve(make.reservation("room"))
     (hold,) = cluster.holds()
     cluster.add_nodes(b=1)
 
-    transient(cluster, hold)
+    loss(cluster, hold)
 
     eventually(
         lambda: any(condition(seen, "Ready").get("reason") == "RoomLost" for seen in cluster.history.of(reservation))
     )
     cluster.until(reservation, lambda r: phase(r) == "Available" and node_of(r) == node)
     assert cluster.held(reservation) == ["1"]
-    if transient is delete_node:  # No kubelet will stop it, and the pod garbage collector takes a minute.
+    if loss is delete_node:  # No kubelet will stop it, and the pod garbage collector takes a minute.
         cluster.delete(hold, gracePeriodSeconds=0)
 
 

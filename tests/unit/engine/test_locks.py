@@ -3,7 +3,7 @@ from functools import partial
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.engine.locks import Locks
+from berth.engine.queue import Locks
 
 
 def test_only_plans_with_a_stake_in_common_wait_and_they_are_woken_one_by_one():

@@ -22,7 +22,7 @@ from berth.plan.forecast import Forecast
 from berth.rebalance.gauge import usage
 from berth.rebalance.survey import MeanUsage
 from berth.reserve.fence import Fence, fence_on, refusals
-from extender.fences import Fences
+from extender.app import Fences
 from tests.support import make
 from tests.support.objects import NOW, available, node, owned, pod, typed
 
