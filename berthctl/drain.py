@@ -41,7 +41,7 @@ from berth.kube.errors import ClusterError, Forbidden
 from berth.kube.kinds import object_path
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
-from berth.move.verdict.limits import makes_headway
+from berth.move.steps.replacing import makes_headway
 from berth.plan.drain_plan import foresee, foresee_rolling
 from berth.plan.drain_pods import DrainOptions, Treatment, in_queue_order, items_on, to_be_replaced
 from berth.plan.lookups import with_previews

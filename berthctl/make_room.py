@@ -17,9 +17,10 @@ from berth.api.resources import Amounts
 from berth.api.selectors import LabelSelector
 from berth.drain.status import of_job
 from berth.model.snapshot import Snapshot
+from berth.move.steps.replacing import makes_headway
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.eligibility import no_handover
-from berth.move.verdict.limits import idle_from, makes_headway
+from berth.move.verdict.limits import idle_from
 from berth.plan.making_room import ENOUGH, RoomPlan, confirm_room, jobs_for, plan_room
 from berthctl import planning
 from berthctl.following import Follower, interrupt_once

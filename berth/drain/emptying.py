@@ -43,8 +43,9 @@ from berth.drain.stopping import FOR_MOVES_TO_END, aborts, is_closing
 from berth.model import wakeups
 from berth.model.plan import Create, Delete, Plan, independently
 from berth.model.snapshot import Snapshot
+from berth.move.steps.replacing import makes_headway
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.limits import idle_from, makes_headway
+from berth.move.verdict.limits import idle_from
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, is_seeking, name_of_reservation
 from berth.reserve.offers import STUCK_AFTER

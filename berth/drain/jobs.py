@@ -15,7 +15,7 @@ from berth.api.selectors import untolerated
 from berth.api.times import EPOCH, backoff, whole_second
 from berth.drain.nodes import node_of
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.limits import makes_headway
+from berth.move.steps.replacing import makes_headway
 from berth.move.verdict.request import job_name
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, preferring

@@ -15,9 +15,9 @@ from berth.model.plan import Create, Plan
 from berth.model.snapshot import Snapshot
 from berth.move.steps.evicting import placed_successor
 from berth.move.steps.report import Ending, Report, aborted, failure, success
-from berth.move.steps.reserving import follow_placement
+from berth.move.steps.reserving import follow_placement, without_room_since
 from berth.move.verdict.destination import Search, death_of, stale_lease_of
-from berth.move.verdict.limits import REPLACEMENT_FAILING
+from berth.move.verdict.limits import REPLACEMENT_FAILING, holds_a_slot
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import STUCK_AFTER, newcomers, succeeds
 from berth.workloads.deployment import never_overlaps
@@ -286,3 +286,12 @@ def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
     if not (job.move.source_node and job.move.reservation):
         return False
     return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid
+
+
+def makes_headway(job: PodMigrationJob, now: datetime) -> bool:
+    """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
+    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
+    failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
+    gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
+    idle = not job.has_disturbed and not holds_a_slot(job, now)
+    return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)

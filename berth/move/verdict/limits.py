@@ -13,7 +13,6 @@ from berth.api.job import (
     BOUND_POD_READY,
     EVICT_DIRECTLY,
     EVICTION,
-    POD_BOUND_RESERVATION,
     RELEASE,
     RESERVATION_CREATED,
     RESERVATION_SCHEDULED,
@@ -28,8 +27,6 @@ from berth.model import wakeups
 from berth.model.lookups import WRITES_ACCEPTED
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
-from berth.move.steps.replacing import REPLACEMENT_GATED
-from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.obstacle import BUDGET, Obstacle
 from berth.move.verdict.request import MoveRequest, makes_its_own
 from berth.reserve import status
@@ -315,12 +312,3 @@ def _is_for_others(wait: Condition, job: PodMigrationJob) -> bool:
     if wait.type == EVICTION:
         return wait.reason not in _OWN_WORK
     return wait.type in (RESERVATION_CREATED, RELEASE, WRITES_ACCEPTED)
-
-
-def makes_headway(job: PodMigrationJob, now: datetime) -> bool:
-    """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
-    refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
-    failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
-    gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
-    idle = not job.has_disturbed and not holds_a_slot(job, now)
-    return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)

@@ -13,9 +13,9 @@ from berth.api.resources import Room
 from berth.api.times import later
 from berth.fit.checks import used_on
 from berth.model.snapshot import Snapshot
+from berth.move.steps.replacing import makes_headway
 from berth.move.verdict.eligibility import tied_to_its_node
 from berth.move.verdict.judge import Verdict
-from berth.move.verdict.limits import makes_headway
 from berth.move.verdict.obstacle import NO_ROOM
 from berth.plan.audit import findings
 from berth.plan.audit.findings import Audit, NodeFinding, PodFinding, Uncertainty
