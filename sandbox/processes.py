@@ -96,6 +96,10 @@ class Supervisor:
     def command_of(self, name: str) -> Sequence[str]:
         return self._children[name].command
 
+    def set_command(self, name: str, command: Sequence[str]) -> None:
+        """For its next start."""
+        self._children[name].command = command
+
     def log(self, name: str) -> Path:
         return self._directory / "logs" / f"{name}.log"
 

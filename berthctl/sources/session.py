@@ -49,8 +49,10 @@ class Session(Source):
     def require_berth(self) -> None:
         for kind in OWN_KINDS:
             try:
-                with suppress(Forbidden):
-                    self.client.request("GET", collection_path(kind), query={"limit": 1})
+                self.client.request("GET", collection_path(kind), query={"limit": 1})
+            except Forbidden:
+                if kind not in (NodeDrain, Headroom):  # A user who only moves pods needs no right to these.
+                    raise
             except NotFound:
                 message = f"Berth is not installed here: the CRD for {kind.__name__} is missing. Apply manifests/base"
                 raise click.ClickException(message) from None

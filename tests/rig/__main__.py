@@ -19,8 +19,11 @@ from tests.rig.isolation import isolated
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--kubernetes", default=defaults.KUBERNETES, show_default=True, help="The cluster's version.")
 @click.option("--stand-in", is_flag=True, help="Make stand-ins for public images, without asking a registry first.")
+@click.option(
+    "--start-after", type=int, metavar="PID", help="Build now, but start the cluster once this process has ended."
+)
 @click.argument("command", nargs=-1, required=True)
-def main(kubernetes, stand_in, command):
+def main(kubernetes, stand_in, start_after, command):
     """Start a cluster with real nodes, run COMMAND beside its control plane, and remove the cluster.
 
     COMMAND is also given --kubeconfig, --image and --configure-scheduler, and BERTH_E2E_LINK and BERTH_E2E_REBOOT.
@@ -29,18 +32,20 @@ def main(kubernetes, stand_in, command):
     interrupt_once()
     try:
         machine.prepare()
-        sys.exit(_run(control_plane(kubernetes), stand_in, command))
+        sys.exit(_run(control_plane(kubernetes), stand_in, start_after, command))
     except SandboxError as error:
         raise click.ClickException(str(error)) from error
 
 
-def _run(binaries, stand_in, command):
+def _run(binaries, stand_in, start_after, command):
     with cgroups.claimed():
         folder, status = Path(tempfile.mkdtemp(prefix="berth-rig-")), None
         try:
             for name in ("logs", "pids", "state"):
                 (folder / name).mkdir()
             images.build(folder / "state" / "images", stand_in)
+            if start_after:
+                subprocess.run(["tail", f"--pid={start_after}", "--follow", "/dev/null"], check=True)
             cluster = isolated("control", sys.executable, "-m", "tests.rig.cluster", folder, binaries, *command)
             # In a session of its own, so that Ctrl-C reaches this process alone.
             status = subprocess.run(cluster, start_new_session=True).returncode

@@ -2,6 +2,8 @@
 
 import json
 import secrets
+import signal
+import sys
 from contextlib import contextmanager, suppress
 
 import yaml
@@ -9,7 +11,8 @@ import yaml
 from benchmarks import usage
 from berth.kube.client import MERGE_PATCH
 from berth.kube.errors import ApiError, NotFound
-from tests.support import make
+from tests.support import make, reloading
+from tests.support.faults import send
 from tests.support.read import HOLDS, allocated, eventually, node_of, terminating, uid
 from tests.support.view import CLUSTER_WIDE, NAMESPACED, SHARED, View, path_of
 
@@ -104,10 +107,23 @@ class Cluster(View):
                 {"data": {"config.yaml": text}},
                 MERGE_PATCH,
             )
-            self.restart("controllers")
+            self._reconfigure_controllers(text, before)
             for part, key in (("webhook", "interception"), ("extender", "requireClientCertificate")):
                 if key in text + before:
                     self.restart(part)
+
+    def _reconfigure_controllers(self, text, before):
+        """A restart is needed for what they read once, and to have them look again at what a test has made."""
+        processes, loaded = self.sandbox.processes, self._config_file.with_suffix(".loaded")
+        command = [sys.executable, "-P", reloading.__file__]
+        read_once = any(key in text + before for key in ("rebalance", "certificates"))
+        if read_once or self._created or processes.command_of("controllers") != command:
+            processes.set_command("controllers", command)
+            self.restart("controllers")
+            return
+        loaded.write_text("")
+        send(self, "controllers", signal.SIGUSR1)
+        eventually(lambda: loaded.read_text() == text)
 
     @property
     def policy_file(self):
@@ -183,5 +199,6 @@ class Cluster(View):
             elif obj["kind"] == "PersistentVolume":
                 with suppress(NotFound):
                     self.patch(obj, {"metadata": {"finalizers": None}})
+        self._created.clear()
         if "ValidatingAdmissionPolicy" in used:  # It outlives its object for a moment.
             eventually(lambda: not self.refusal_of(make.pod("p", requests={}), HOLDS))

@@ -3,7 +3,6 @@
 import json
 import re
 import secrets
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +12,7 @@ from berth.kube.client import MERGE_PATCH
 from berth.kube.errors import NotFound
 from berth.kube.kinds import resource_path
 from tests.support import make
+from tests.support.forking import run_berth
 from tests.support.read import HOLDS, drained, eventually, labels, name, node_of, phase, ready, terminating, uid
 
 # In the order in which they are cleared away.
@@ -56,6 +56,9 @@ SHARED = {
     "ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
 }
 _KINDS = NAMESPACED | CLUSTER_WIDE | SHARED | {"Namespace": "v1"}
+
+
+_BERTH = (sys.executable, "-m", "berthctl")
 
 
 def path_of(kind, namespace=""):
@@ -110,10 +113,10 @@ class View:
 
     def berth_command(self, *arguments, namespace=True, kubeconfig=None):
         within = ["-n", self.namespace] * namespace
-        return [sys.executable, "-m", "berthctl", *within, *arguments, f"--kubeconfig={kubeconfig or self.kubeconfig}"]
+        return [*_BERTH, *within, *map(str, arguments), f"--kubeconfig={kubeconfig or self.kubeconfig}"]
 
     def berth(self, *arguments, status=0, **how):
-        done = subprocess.run(self.berth_command(*arguments, **how), capture_output=True, text=True, timeout=200)
+        done = run_berth(self.berth_command(*arguments, **how)[len(_BERTH) :], timeout=200)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done

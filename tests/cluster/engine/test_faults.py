@@ -27,7 +27,6 @@ from tests.support.read import (
 OWNER = {"app": "owner"}
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("plan", [{}, {"berth.dev/planned-node": "b"}], ids=["sought", "planned"])
 @pytest.mark.parametrize("mode", ["ReservationFirst", "Surge"])
 def test_the_controllers_die_after_each_write_of_a_move_and_its_handovers(cluster, mode, plan, tmp_path):
@@ -78,7 +77,6 @@ def test_a_leader_that_is_told_to_end_frees_the_lease_for_the_standby(cluster):
             eventually(lambda: not leader(cluster))
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 def test_a_second_replica_takes_over_and_nothing_is_done_twice(cluster, fate):
     (old,) = cluster.crowd(1)

@@ -1,4 +1,4 @@
-"""From the first release, with its own code and manifests, to the present."""
+"""From earlier releases, with their own code and manifests, to the present."""
 
 import subprocess
 
@@ -8,10 +8,12 @@ import manifests
 from manifests.rendering import render
 from tests.support import make
 from tests.support.evicting import INTERCEPT, evict
+from tests.support.faults import assert_nothing_is_left
 from tests.support.manual import ROOT
-from tests.support.read import allocated, eventually, message, node_of, uid
+from tests.support.read import allocated, eventually, message, node_of, terminating, uid
 
 FIRST_RELEASE = "083eb2e936f866fbdcec9b1f2137d7ba7cc101a8"
+LAST_RELEASE = "46a97343ffd87432b8f38b3602a0830a1d807a2a"
 
 
 def remove(cluster):
@@ -32,12 +34,51 @@ def install(cluster, source):
     box.wait_until_serving()
 
 
+def go_back_to(release, cluster, folder):
+    archive = subprocess.run(["git", "archive", release], capture_output=True, cwd=ROOT)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {release}")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    remove(cluster)
+    install(cluster, folder)
+
+
+def test_the_last_releases_jobs_and_drain_finish(disposable_cluster, tmp_path):
+    cluster = disposable_cluster
+    go_back_to(LAST_RELEASE, cluster, tmp_path)
+    (surging,) = cluster.crowd(1)
+    cluster.add_nodes(b=1)
+    surge, new = cluster.move_slowly(make.job("surge", surging, mode="Surge"))
+    cluster.cordon("a")
+    cluster.add_nodes(c=2)
+    cluster.run(make.workload("StatefulSet", "db", 1, annotations=make.slow(stop="never")))
+    cluster.run(make.deployment("web"))
+    (db,) = cluster.pods("db")
+    cluster.add_nodes(d=1)
+    evicting = cluster.create(make.job("evicting", db))
+    cluster.until(db, terminating)
+    drain = cluster.create(make.drain("c"))
+    eventually(lambda: any("Insufficient" in message(job) for job in cluster.list("PodMigrationJob")))
+    assert not any("step" in job["status"]["move"] for job in cluster.list("PodMigrationJob"))
+
+    install(cluster, ROOT)
+
+    for job, step in ((surge, "Surging"), (evicting, "Replacing")):
+        cluster.until(job, lambda job, step=step: job["status"]["move"].get("step") == step)
+    cluster.patch(new, {"metadata": {"annotations": make.slow(ready=0)}})
+    cluster.delete(db, gracePeriodSeconds=0)
+    cluster.add_nodes(e=1)
+    for each in (surge, evicting, drain):
+        cluster.until_phase(each, "Succeeded")
+    assert [node_of(cluster.ready_pods(app, 1)[0]) for app in ("app-0", "db", "web")] == ["b", "d", "e"]
+    assert [cluster.fewest_ready(app) for app in ("app-0", "web")] == [1, 1]
+    assert_nothing_is_left(cluster)
+
+
 @pytest.mark.soak
 def test_moves_in_flight_and_held_room_come_through(disposable_cluster, tmp_path):
     cluster = disposable_cluster
-    subprocess.run(f"git archive {FIRST_RELEASE} | tar -x -C {tmp_path}", shell=True, check=True, cwd=ROOT)
-    remove(cluster)
-    install(cluster, tmp_path)
+    go_back_to(FIRST_RELEASE, cluster, tmp_path)
     surging, waiting, intercepted = cluster.crowd(3, labels=INTERCEPT)
     cluster.add_nodes(b=2)
     reservation = cluster.reserve(make.reservation("room"))
