@@ -2,7 +2,6 @@
 
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 from berth.api import keys
 from berth.api.core import ResourceQuota
@@ -16,7 +15,9 @@ from tests.support import make
 from tests.support.read import condition, eventually, message, name, node_of, ready, uid
 
 ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
-RELEASED_RBAC = Path(__file__).parents[3] / "released" / "controllers-rbac.yaml"
+CONTROLLERS_ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/berth-controllers"
+DISPENSABLE = {"replicationcontrollers", "services", "limitranges", "networkpolicies", "daemonsets", "endpointslices"}
+DISPENSABLE |= {"controllerrevisions", "volumeattachments", "csidrivers", "csistoragecapacities", "configmaps"}
 
 
 def with_helper(manifest):
@@ -217,7 +218,9 @@ def test_the_right_to_ask_has_a_guard_and_the_first_releases_rights_still_move_p
     assert finding(status=1) == "failed"
 
     cluster.kubectl("delete", "clusterrolebinding", "berth-previews")
-    cluster.sandbox.plane.kubectl("apply", "--server-side", f"--filename={RELEASED_RBAC}")
+    role = cluster.request("GET", CONTROLLERS_ROLE)
+    rules = [rule | {"resources": sorted({*rule["resources"]} - DISPENSABLE)} for rule in role["rules"]]
+    cluster.request("PUT", CONTROLLERS_ROLE, role | {"rules": [rule for rule in rules if rule["resources"]]})
     cluster.restart("controllers")
     assert finding() == "warning"
     rows = cluster.berth_json("migrate", name(db), name(web), name(rc), "--wait")["pods"]
