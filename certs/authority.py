@@ -44,7 +44,7 @@ class KeyPair:
         return self.certificate.not_valid_after_utc
 
     def aged(self, fraction: float) -> datetime:
-        """When so much of its life has passed."""
+        """When this fraction of the certificate's life has passed."""
         start = self.certificate.not_valid_before_utc + _CLOCK_SKEW
         return start + (self.expiry - start) * fraction
 

@@ -23,5 +23,5 @@ def expiry_of(token: str, key: bytes) -> datetime | None:
 
 
 def is_valid(token: str, key: bytes, now: datetime) -> bool:
-    """The first release used the key itself. Its controllers may still lead, and the next leader replaces that key."""
+    """The first release used the key as the token. Its controllers may still lead; the next leader replaces it."""
     return bool(key) and (now < (expiry_of(token, key) or now) or hmac.compare_digest(token.encode(), key))

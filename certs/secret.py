@@ -1,4 +1,4 @@
-"""Keeping the certificate Secret complete, and the webhook configurations' `caBundle` and path true to it."""
+"""Keeping the certificate Secret complete, and the webhook configurations' `caBundle` and path in step with it."""
 
 import re
 import secrets
@@ -28,7 +28,7 @@ _FOR_EVICTIONS = (keys.EVICTION_WEBHOOK, keys.CLOSED_EVICTION_WEBHOOK)
 CALLER_TOKEN = "caller.token"
 """The key with which the path of the route for evictions is signed."""
 
-# In an upgrade from the first release, its webhooks know no signed path, and take a while to be replaced.
+# In an upgrade from the first release, the old webhook pods accept no signed path, and take a while to go.
 _ROLLOUT = timedelta(minutes=5)
 
 HOSTS = (*(f"berth-{part}.{keys.SYSTEM_NAMESPACE}.svc" for part in ("webhook", "extender")), "localhost", "127.0.0.1")
@@ -55,9 +55,10 @@ def plan_certificates(
     if data != secret.data:
         changes = dict.fromkeys(secret.data.keys() - data.keys()) | to_json(data)
         return Plan([Patch(secret, {"data": changes}, exact=True)], waits)
-    token, renewal = (
-        (key.decode(), leading_since + _ROLLOUT) if exposed else _token(tokens, key, now, config.path_lifetime)
-    )
+    if exposed:
+        token, renewal = key.decode(), leading_since + _ROLLOUT
+    else:
+        token, renewal = _token(tokens, key, now, config.path_lifetime)
     return Plan(_injections(snapshot, data, token), waits, due) + Plan(due=renewal)
 
 
@@ -67,7 +68,7 @@ def tokens_in(configuration: ValidatingWebhookConfiguration) -> list[str]:
 
 
 def _token(present: Sequence[str], key: bytes, now: datetime, lifetime: timedelta) -> tuple[str, datetime]:
-    """And when to renew it, which is half-way through its life."""
+    """The token to use, and when to renew it: half-way through its life."""
     expiries = (expiry for token in present if (expiry := paths.expiry_of(token, key)))
     latest = whole_second(now + lifetime) + timedelta(seconds=1)
     expiry = next((each for each in expiries if now + lifetime / 2 < each <= latest), latest)
@@ -110,7 +111,7 @@ def complete(data: Mapping[str, bytes], now: datetime, config: CertificateConfig
 
     pairs = {"ca": authority} | ({"next-ca": successor} if successor else {})
     dues = [successor.aged(_START_SIGNING) if successor else authority.aged(_ANNOUNCE_SUCCESSOR), authority.expiry]
-    # The scheduler reads its client certificate from a file that somebody has copied, so that one lasts as its CA does.
+    # The scheduler reads its client certificate from a file that was copied by hand, so it lasts as long as its CA.
     for name, hosts, lifetime in (("tls", HOSTS, config.lifetime), ("client", (), config.authority_lifetime)):
         leaf = stored(name)
         if leaf is None or now >= leaf.aged(_RENEW) or not leaf.issued_by(authority):
@@ -121,15 +122,10 @@ def complete(data: Mapping[str, bytes], now: datetime, config: CertificateConfig
     completed = {key: value for key, value in data.items() if not key.startswith("next-ca.")}
     for name, pair in pairs.items():
         completed |= {f"{name}.crt": pair.certificate_pem, f"{name}.key": pair.key_pem}
-    trusted = [
-        authority.certificate,
-        *([successor.certificate] if successor else []),
-        *certificates_in(data.get("ca.crt")),
-    ]
     # The signing CA comes first, since that is the one which `ca.key` belongs to.
-    completed["ca.crt"] = b"".join(
-        dict.fromkeys(c.public_bytes(Encoding.PEM) for c in trusted if now < c.not_valid_after_utc)
-    )
+    trusted = [pair.certificate for pair in (authority, successor) if pair] + certificates_in(data.get("ca.crt"))
+    unexpired = (each.public_bytes(Encoding.PEM) for each in trusted if now < each.not_valid_after_utc)
+    completed["ca.crt"] = b"".join(dict.fromkeys(unexpired))
     return completed, min(dues)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -12,6 +13,8 @@ from berth.api.resources import Room, parse_amounts
 from berth.kube.cache import Cache
 from certs.secret import SECRET_KEY, certificates_in
 
+_Labels = TypeVar("_Labels", bound=tuple[str, ...])
+
 
 class StateCollector(Collector):
     def __init__(self, cache: Cache) -> None:
@@ -20,10 +23,7 @@ class StateCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._cache.reading() as snapshot:
             reservations, jobs, gated = list(snapshot.reservations), list(snapshot.jobs), list(snapshot.gated_pods())
-            drains: Counter[tuple[str, ...]] = Counter(
-                (drain.status.phase or "Pending",) for drain in snapshot.drains()
-            )
-            headrooms = list(snapshot.headrooms())
+            drains, headrooms = list(snapshot.drains()), list(snapshot.headrooms())
             secret = snapshot[Secret].get(SECRET_KEY) or Secret()
         placed = [reservation for reservation in reservations if reservation.node]
         reserved = Room.total(reservation.room for reservation in placed)
@@ -31,10 +31,10 @@ class StateCollector(Collector):
         yield _gauge("berth_reserved", "Room in placed Reservations.", _by_resource(reserved), "resource")
         yield _gauge("berth_allocated", "The part of it that owners use.", _by_resource(allocated), "resource")
         yield _gauge("berth_reservations", "Reservations.", Counter((r.status.phase,) for r in reservations), "phase")
-        states: Counter[tuple[str, ...]] = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
+        states = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
         yield _gauge("berth_jobs", "PodMigrationJobs.", states, "phase", "reason")
-        yield _gauge("berth_drains", "NodeDrains.", drains, "phase")
-        spares: dict[tuple[str, ...], float] = {
+        yield _gauge("berth_drains", "NodeDrains.", Counter((d.status.phase or "Pending",) for d in drains), "phase")
+        spares = {
             (each.namespace, each.name, state): count or 0
             for each in headrooms
             for state, count in (("wanted", each.status.wanted), ("held", each.status.held))
@@ -48,7 +48,7 @@ class StateCollector(Collector):
         oldest = max(((datetime.now(UTC) - pod.created).total_seconds() for pod in gated), default=0)
         yield _gauge("berth_gated_pods", "Pods with Berth's gate.", {(): len(gated)})
         yield _gauge("berth_oldest_gated_pod_age_seconds", "The age of the oldest.", {(): oldest})
-        expiries: dict[tuple[str, ...], float] = {
+        expiries = {
             (name,): certificate.not_valid_after_utc.timestamp()
             for name in ("ca", "tls")
             for certificate in certificates_in(secret.data.get(f"{name}.crt"))[:1]
@@ -62,7 +62,7 @@ def _by_resource(room: Room) -> dict[tuple[str, ...], float]:
     return {(name,): amount / 1000 if name == "cpu" else amount for name, amount in room.amounts.items()}
 
 
-def _gauge(name: str, text: str, values: Mapping[tuple[str, ...], float], *labels: str) -> GaugeMetricFamily:
+def _gauge(name: str, text: str, values: Mapping[_Labels, float], *labels: str) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily(name, text, labels=labels)
     for label_values, value in values.items():
         gauge.add_metric(label_values, value)

@@ -1,1 +1,1 @@
-"""The scheduler extender: keeps strangers out of reserved room."""
+"""The scheduler extender: keeps pods other than owners out of reserved room."""

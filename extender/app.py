@@ -83,7 +83,7 @@ def create_app(cache: Cache) -> Flask:
         refuse_to_guess()
         pod, nodes = _pod_and_nodes()
         with cache.reading() as snapshot:
-            # In a relist it may not know yet of the Reservation that a pod has claimed, or seeks for.
+            # During a relist, the cache may lack the Reservation that a pod is allocated to, or is a hold for.
             trusted = (pod.allocation or pod.hold_role) and not cache.fresh
             refused = {} if trusted else refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
@@ -104,7 +104,7 @@ def create_app(cache: Cache) -> Flask:
         if candidates is None:
             abort(400, _NOT_NODE_CACHE_CAPABLE)
         with cache.reading() as snapshot:
-            # A claimed owner's room is there already. Vetoing every candidate also keeps its nomination.
+            # An allocated owner already has its room. Vetoing every candidate also keeps its nomination.
             if allocated_node(args.pod, snapshot) or (args.pod.allocation and not cache.fresh):
                 return reply(PreemptionResult({}))
             refused = refusals(args.pod, candidates, snapshot, lambda n: fence_on(n, snapshot, _uids(candidates[n])))
@@ -132,7 +132,7 @@ def _uids(victims: Victims) -> set[str]:
 
 
 class _Known(dict[str, Fence | None]):
-    """A plain dict lookup, since it is made for each of the hundreds of nodes in a request."""
+    """Fences by node, computed on demand. A dict, since a request looks up hundreds of nodes."""
 
     snapshot: Snapshot
 
@@ -150,7 +150,7 @@ class _Known(dict[str, Fence | None]):
 
 
 class Fences:
-    """Use it only while reading the cache, whose lock guards it."""
+    """A cache of fences. Use it only inside `Cache.reading`, whose lock guards it."""
 
     def __init__(self) -> None:
         self._all = _Known(fence_on)
@@ -181,7 +181,7 @@ class Fences:
         in_a_row, self._last_size = size == self._last_size, size
         if size not in self._by_size:
             if len(self._by_size) >= _MOST_SIZES:
-                if not in_a_row:  # Sizes that take turns would push each other out before they had paid.
+                if not in_a_row:  # Alternating sizes would evict each other before they paid off.
                     return self.of(snapshot)
                 del self._by_size[next(iter(self._by_size))]
             self._by_size[size] = _Known(partial(self._refusing, room))

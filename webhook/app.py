@@ -44,14 +44,13 @@ _WATCHED: tuple[Watched, ...] = (
     *((Lease, keys.LEASE_KEY), (ConfigMap, keys.PAUSE_KEY)),
 )
 
-
 _REFUSED_CALLERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
 
 
 def run(settings: Settings) -> None:
     strict = settings.config.certificates.authenticate_api_server
     application = partial(create_app, config=settings.config)
-    # A replica that lacked a new Reservation would give no gate to a replacement for which another had promised one.
+    # A replica that missed a new Reservation would not gate a replacement, although another replica had promised to.
     serve("webhook", settings, _WATCHED, application, verify_clients=strict, never_behind=(Reservation, Lease))
 
 
@@ -110,7 +109,7 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
             key = (snapshot[Secret].get(SECRET_KEY) or Secret()).data.get(CALLER_TOKEN, b"")
         valid = paths.is_valid(token, key, datetime.now(UTC))
         _REFUSED_CALLERS.inc(not valid)
-        # Once the controllers have been away for long, the API server has only a path that has expired.
+        # After a long outage of the controllers, the API server has only an expired path.
         if not (valid or (key and paths.expiry_of(token, key))):
             abort(403, "this route is for the API server")
         request = body_as(Review).request

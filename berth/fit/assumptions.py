@@ -1,4 +1,4 @@
-"""The terms in which the question "does this pod fit there?" is asked and answered."""
+"""What a fit check assumes about the cluster, and the node restrictions that it derives."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
@@ -15,34 +15,33 @@ class Assuming:
     gone: Set[str] = frozenset()
     """The UIDs of pods that will have left."""
     beside: Room = field(default_factory=Room)
-    """Room on the node that is spoken for, though no pod takes it yet."""
+    """Room on the node that is reserved, though no pod uses it yet."""
     company: Sequence[Pod] = ()
-    """Stand-ins for the future owners of other Reservations."""
+    """Pods that count for affinity and spread though they do not exist yet: other Reservations' future owners."""
     rivals_from: int | None = None
     """The lowest priority at which a nominated pod counts as present. As in the scheduler, the pod's own if None."""
     spread_like: Pod | None = None
     """The pod whose node rules decide which nodes count for topology spread, if not the one asked about."""
     overlapping: Pod | None = None
-    """In a surge, the old pod. It is there when the new one arrives, without its template's hash, and then goes."""
+    """The old pod in a surge. It is still there, without its `pod-template-hash`, when the new pod arrives."""
     making_way: Set[str] = frozenset()
-    """The UIDs of pods that other moves are taking away. They may still be there when this one arrives."""
-
+    """The UIDs of pods that other moves are removing. They may or may not be gone when this pod arrives."""
     reservation: str = ""
     """The UID of the Reservation whose room the pod is to get."""
     starting: Set[str] = frozenset()
-    """New nodes, whose CSI drivers will have registered and published their capacity."""
+    """The names of new nodes, whose CSI drivers are assumed to register and publish their capacity in time."""
 
     def present(self, pods: Iterable[Pod]) -> Iterator[Pod]:
-        """As they will be when the pod arrives."""
+        """The pods as they will be when the new pod arrives."""
         old = self.overlapping.uid if self.overlapping else None
         return (pod.without_hash() if pod.uid == old else pod for pod in pods if pod.uid not in self.gone)
 
 
 @dataclass(frozen=True)
 class Restriction:
-    """One rule, reduced to the nodes that it allows. So the same value can be checked, or given to a hold."""
+    """A scheduling rule as a node selector, which can be both checked and copied into a hold's node affinity."""
 
     nodes: NodeSelector
     reason: str
     carried: bool = False
-    """A hold carries the rule itself, and needs no translation into node affinity."""
+    """Whether a hold gets the original rule, and so does not need it as node affinity."""

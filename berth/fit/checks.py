@@ -1,4 +1,4 @@
-"""The one answer to "does this pod fit there?"."""
+"""Whether a pod fits a node, as a list of checks like the scheduler's filters."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -47,12 +47,12 @@ class FitChecker:
         return self._first_error(_VOLUMES_ASIDE, node, _NOTHING)
 
     def barred_from(self, node: Node) -> str:
-        """Why it could not run there, however much room there were."""
+        """Why the pod could not run on the node, however much room it had."""
         return self._first_error(_RULE_CHECKS, node, _NOTHING)
 
     @property
     def question(self) -> Hashable:
-        """All that `volumes_aside` depends on, besides the node and which of its pods are there."""
+        """A cache key: all that `volumes_aside` depends on, apart from the node and its pods."""
         room, beside, floor = self.room.key, self.assuming.beside.key, self.assuming.rivals_from
         return room, beside, floor, self.pod.spec.tolerations, self.dynamic, *self.rules
 
@@ -90,7 +90,7 @@ def _drivers(fit: FitChecker, node: Node, _: Room) -> str:
 
 
 Check = Callable[[FitChecker, Node, Room], str]
-"""As one of the scheduler's filters: why the pod cannot run on the node, or empty."""
+"""Returns why the pod cannot run on the node; empty if it can."""
 _RULE_CHECKS: list[Check] = [_taints, _node_rules]
 _VOLUMES_ASIDE: list[Check] = [*_RULE_CHECKS, _resources]
 _ALL: list[Check] = [*_VOLUMES_ASIDE, _disks, _drivers]
@@ -107,7 +107,7 @@ def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restr
 
 
 def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
-    """Those that do not depend on where other pods are."""
+    """The restrictions that do not depend on where other pods are."""
     own, silent = own_node_rules(pod), sorted(stale.name for stale in snapshot[StaleLease] if stale.silent)
     return [
         *([Restriction(NodeSelector.named("NotIn", *silent), _SILENT)] if silent else []),
@@ -117,7 +117,7 @@ def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
 
 
 def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether other pods can keep it from a node other than by their size."""
+    """Whether other pods can keep the pod off a node by anything but their requests."""
     if (
         pod.spec.depends_on_other_pods
         or pod.room.ports
@@ -130,9 +130,9 @@ def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
-    """Of the extended resources that no node lists: those that the scheduler ignores, and why another cannot be held.
+    """Of the extended resources that no node lists: those that the scheduler ignores, and an error if one is DRA's.
 
-    Its configuration cannot be read, but a pod or a hold that it has placed shows how it treats one.
+    The scheduler's configuration cannot be read, but the pods and holds that it has bound show how it treats them.
     """
     extended = [resource for resource in room.amounts if "/" in resource]
     if not extended or not snapshot.has(Pod, Reservation):
@@ -166,7 +166,7 @@ def used_on(node_name: str, snapshot: Snapshot) -> Room:
 
 
 def add_pod(pod: Pod, snapshot: Snapshot) -> None:
-    """For a snapshot of the caller's own. Unlike `put`, it spares the node's other pods being added up again."""
+    """Like `Snapshot.put`, but updates the node's cached total instead of discarding it. Not for a shared snapshot."""
     used = used_on(pod.node, snapshot) + footprint([pod])
     snapshot.put(pod)
     snapshot.memo_on(pod.node).once("used", lambda: used)
@@ -196,7 +196,7 @@ def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
 
 
 def shortage(room: Room, node: Node, used: Room) -> str:
-    """What a pod of this size lacks on a node of which so much is used; empty if nothing."""
+    """What the node lacks for a pod that needs `room`, when `used` is taken; empty if nothing."""
     whole, gone = node.allocatable.amounts, used.amounts
     for resource, amount in {**room.amounts, "pods": 1}.items():
         if amount > (free := whole.get(resource, 0) - gone.get(resource, 0)):

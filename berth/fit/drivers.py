@@ -1,7 +1,7 @@
-"""Whether a node's CSI drivers can serve a pod: that they are there, can attach more, and have the space."""
+"""Whether a node's CSI drivers can serve a pod: they are registered, can attach more volumes, and have capacity."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -30,11 +30,11 @@ def driver_error(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming) -
 
 
 def _missing_driver(pod: Pod, node_name: str, snapshot: Snapshot) -> str:
-    """The scheduler minds this only for drivers that ask for it, but the kubelet could never mount the volume."""
+    """The scheduler checks this only for drivers that opt in, but the kubelet could never mount the volume."""
     csi_node = snapshot[CSINode].get(node_name)
     present = {driver.name for driver in (csi_node and csi_node.spec.drivers) or ()}
     for name in sorted(_needed_drivers(pod, snapshot) - present):
-        # Every kubelet makes a CSINode, so without one nothing is known.
+        # Every kubelet creates a CSINode, so a missing one says nothing about drivers.
         if csi_node or _driver(name, snapshot).spec.prevent_pod_scheduling_if_missing:
             return f"the CSI driver {name} does not run there"
     return ""
@@ -66,7 +66,7 @@ def _attach_limit_exceeded(pod: Pod, node_name: str, snapshot: Snapshot, assumin
 
 
 def _disks(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
-    """Each with its driver."""
+    """The pod's volumes, as pairs of driver and volume name."""
     claimed = {(s.driver, s.volume.name if s.volume else s.key) for s in storage_of(pod, snapshot)}
     return claimed | {(in_tree_driver(volume), f"{pod.key}/{volume.name}") for volume in inline_disks(pod)}
 
@@ -82,11 +82,11 @@ def _attached_to(node_name: str, snapshot: Snapshot, assuming: Assuming) -> set[
 
 
 def _lack_of_space(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming) -> str:
-    """The scheduler checks each new volume alone. Here they must also fit together, and beside those of other moves."""
+    """The scheduler checks each new volume alone. Here they must fit together, and beside those of other moves."""
     sizes = list(_new_volumes(pod, snapshot))
     wanted = _by_class(sizes)
     for reservation in _ahead_on(node, pod, snapshot, assuming) if sizes else ():
-        wanted += _by_class(list(_new_volumes(reservation.template_pod, snapshot)))
+        wanted += _by_class(_new_volumes(reservation.template_pod, snapshot))
     for name, size in sizes:
         if not any(_has_space(pool, size, wanted[name]) for pool in _pools(name, node, snapshot)):
             return f"StorageClass {name} has no capacity there for a volume of {format_quantity('storage', size)}"
@@ -94,7 +94,7 @@ def _lack_of_space(pod: Pod, node: Node, snapshot: Snapshot, assuming: Assuming)
 
 
 def _ahead_on(node: Node, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Reservation]:
-    """Those whose volumes are yet to be made, and come before the pod's: first for evicted pods, then the oldest."""
+    """The Reservations whose volumes will be provisioned before the pod's: those of evicted pods, then by age."""
 
     def turn(reservation: Reservation) -> tuple[bool, object]:
         job = snapshot.job_using(reservation)
@@ -106,15 +106,15 @@ def _ahead_on(node: Node, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
 
 
 def capacities_after(pod: Pod, node: Node, snapshot: Snapshot) -> Iterator[CSIStorageCapacity]:
-    """Those that shrink once the pod's new volumes are provisioned on the node."""
-    for name, size in _by_class(list(_new_volumes(pod, snapshot))).items():
+    """The CSIStorageCapacities that shrink when the pod's new volumes are provisioned on the node."""
+    for name, size in _by_class(_new_volumes(pod, snapshot)).items():
         pools = (pool for pool in _pools(name, node, snapshot) if pool.capacity is not None)
         if pool := max(pools, key=_free, default=None):
             yield replace(pool, capacity=max(_free(pool) - size, 0))
 
 
 def _new_volumes(pod: Pod, snapshot: Snapshot) -> Iterator[tuple[str, int]]:
-    """The class and size of each that is yet to be provisioned, by a driver that publishes its capacity."""
+    """The StorageClass and size of each volume yet to be provisioned by a driver that publishes its capacity."""
     for storage in storage_of(pod, snapshot) if snapshot.has(CSIStorageCapacity) else ():
         claim, storage_class = storage.claim, storage.storage_class
         new = claim and storage.waits_for_consumer and keys.SELECTED_NODE not in claim.annotations
@@ -122,7 +122,7 @@ def _new_volumes(pod: Pod, snapshot: Snapshot) -> Iterator[tuple[str, int]]:
             yield storage_class.name, parse_quantity("storage", claim.spec.resources.requests.get("storage", 0))
 
 
-def _by_class(sizes: list[tuple[str, int]]) -> Counter[str]:
+def _by_class(sizes: Iterable[tuple[str, int]]) -> Counter[str]:
     return sum((Counter({name: size}) for name, size in sizes), Counter[str]())
 
 

@@ -1,4 +1,4 @@
-"""Nodes in order, for a search that stops at the first few that will do."""
+"""Nodes in order of preference, for searches that stop at the first few that fit."""
 
 import sys
 from bisect import bisect_left, insort
@@ -16,11 +16,11 @@ from berth.fit.checks import FitChecker
 
 _Taints = tuple[Taint, ...]
 
-_MOST_QUESTIONS = 2048
+_CACHE_SIZE = 2048
 
 
 class Ranking:
-    """The lowest measure first, and then by name."""
+    """Nodes by ascending measure, then by name."""
 
     def __init__(self, nodes: Iterable[Node], measure: Callable[[Node], float]) -> None:
         self._measure = measure
@@ -35,7 +35,7 @@ class Ranking:
         return self._merged(self._by_taints)
 
     def for_pod(self, pod: Pod) -> Iterator[Node]:
-        """With the nodes whose taints keep it away last. They tend to be empty, and every search would begin there."""
+        """Nodes with taints that the pod does not tolerate come last: they tend to be empty, and would rank first."""
         if (tolerations := pod.spec.tolerations) not in self._open_and_closed:
             closed = {taints for taints in self._by_taints if untolerated(taints, tolerations)}
             self._open_and_closed[tolerations] = self._by_taints.keys() - closed, closed
@@ -48,7 +48,7 @@ class Ranking:
         return sorted(filter(None, map(self._nodes.get, names)), key=self.rank)
 
     def refresh(self, name: str) -> None:
-        """Call it when a node's measure may have changed. A node that is not ranked is left out."""
+        """Call this when a node's measure may have changed. Nodes outside the ranking are ignored."""
         if node := self._nodes.get(name):
             order = self._by_taints[_hard_taints(node)]
             del order[bisect_left(order, (self._measures[name], name))]
@@ -67,18 +67,18 @@ def _hard_taints(node: Node) -> _Taints:
 @dataclass
 class _Shortlist:
     unseen: Iterator[Node] | None = None
-    hopeful: list[Node] = field(default_factory=list)
+    candidates: list[Node] = field(default_factory=list)
     ruled_out: dict[str, str] = field(default_factory=dict)
-    """Why, by the node's name."""
+    """The fit error, by node name."""
     tally: Counter[str] = field(default_factory=Counter)
 
 
 class Shortlists:
-    """For each question that `FitChecker` is asked, the nodes that it rules out while they are as they are now."""
+    """For each `FitChecker.question`, remembers which of the unchanged nodes do not fit."""
 
-    def __init__(self, at_rest: Ranking) -> None:
-        self.at_rest = at_rest
-        self.to: Callable[[Hashable], _Shortlist] = lru_cache(_MOST_QUESTIONS)(lambda _: _Shortlist())
+    def __init__(self, unchanged: Ranking) -> None:
+        self.unchanged = unchanged
+        self.to: Callable[[Hashable], _Shortlist] = lru_cache(_CACHE_SIZE)(lambda _: _Shortlist())
 
 
 @dataclass(frozen=True)
@@ -89,36 +89,36 @@ class Lineup:
     ranking: Ranking
     shortlists: Shortlists | None = None
     changed: Set[str] = frozenset()
-    """The nodes that are not at rest, or whose pods the search assumes to be gone. It includes the next two."""
+    """The nodes for which the shortlists do not hold, since their pods differ. Includes `first` and `but`."""
     first: Sequence[Node] = ()
     but: Set[str] = frozenset()
-    """Left out, unless they come first."""
+    """Nodes to leave out, unless they are in `first`."""
 
     def __iter__(self) -> Iterator[Node]:
         return self._arranged(self.ranking.for_pod(self.pod))
 
     def sifted(self, checker: FitChecker, reasons: Counter[str]) -> Iterator[Node]:
-        """Without those that are known not to fit. Read to its end, it adds why to the `reasons`."""
+        """Skips the nodes that are known not to fit. Once exhausted, it has added their fit errors to `reasons`."""
         if self.shortlists is None:
             yield from self
             return
         known = self.shortlists.to(checker.question)
-        known.unseen = known.unseen or self.shortlists.at_rest.for_pod(self.pod)
-        at_rest = (node for node in self._hopeful(known, known.unseen, checker) if node.name not in self.changed)
-        yield from self._arranged(merge(at_rest, self.ranking.only(self.changed), key=self.ranking.rank))
+        known.unseen = known.unseen or self.shortlists.unchanged.for_pod(self.pod)
+        unchanged = (node for node in self._candidates(known, known.unseen, checker) if node.name not in self.changed)
+        yield from self._arranged(merge(unchanged, self.ranking.only(self.changed), key=self.ranking.rank))
         reasons += known.tally - Counter(known.ruled_out[name] for name in self.changed if name in known.ruled_out)
 
     def _arranged(self, nodes: Iterator[Node]) -> Iterator[Node]:
         return chain(self.first, (node for node in nodes if node.name not in self.but) if self.but else nodes)
 
-    def _hopeful(self, known: _Shortlist, unseen: Iterator[Node], checker: FitChecker) -> Iterator[Node]:
+    def _candidates(self, known: _Shortlist, unseen: Iterator[Node], checker: FitChecker) -> Iterator[Node]:
         for position in count():
-            while position == len(known.hopeful):
+            while position == len(known.candidates):
                 if (node := next(unseen, None)) is None:
                     return
                 if why := "" if node.name in self.changed else checker.volumes_aside(node):
                     known.ruled_out[node.name] = sys.intern(why)
                     known.tally[why] += 1
                 else:
-                    known.hopeful.append(node)
-            yield known.hopeful[position]
+                    known.candidates.append(node)
+            yield known.candidates[position]

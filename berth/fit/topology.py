@@ -66,11 +66,11 @@ def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
     if assuming.overlapping and pod.spec.required_affinity:
         yield from _affinity(pod, snapshot, replace(assuming, gone=assuming.gone | {assuming.overlapping.uid}))
     yield from _keeping_apart(pod, snapshot, assuming)
-    if crowded := _closed_by_nominees(pod, snapshot, assuming):
+    if crowded := _blocked_by_nominees(pod, snapshot, assuming):
         yield Restriction(NodeSelector.named("NotIn", *crowded), "a pod that is nominated there leaves it no place")
 
 
-def _closed_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[str]:
+def _blocked_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[str]:
     """The scheduler counts a nominee of equal or higher priority as present, but only on the node that it is trying."""
     floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
     rivals: dict[str, list[Pod]] = {}
@@ -96,7 +96,7 @@ def _keeping_apart(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator
 
 
 def has_its_company(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> bool:
-    """Whether the required affinity of a pod that is placed holds there."""
+    """Whether a bound pod's required affinity is satisfied on its node."""
     node = snapshot.nodes.get(pod.node) or Node()
     return all(rule.nodes.matches(node.name, node.labels) for rule in _affinity(pod, snapshot, assuming))
 
@@ -155,7 +155,7 @@ def _anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator
 
 
 def can_carry(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> bool:
-    """A selector cannot leave out one pod, so a hold cannot carry a term that selects a pod assumed gone."""
+    """A selector cannot exempt one pod, so a hold cannot have a term that selects a pod which is assumed gone."""
     return not assuming.gone or all(o.uid not in assuming.gone for o in selected_by(term, pod, snapshot, Assuming()))
 
 
@@ -184,15 +184,15 @@ def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
         least = domains.least(counts) if domains.number >= (spread.min_domains or 1) else 0
         return {domain for domain, count in counts.items() if count + own - least > spread.max_skew}
 
-    closed = tuple(sorted(set[str]().union(*map(crowded, _moments(pod.namespace, snapshot, assuming)))))
+    closed = tuple(sorted(set[str]().union(*map(crowded, _pods_over_time(pod.namespace, snapshot, assuming)))))
     yield Restriction(NodeSelector.labelled(Requirement(key, "Exists")), f"topology spread needs the label {key}")
     if closed:
         reason = f"topology spread over {key} would exceed maxSkew {spread.max_skew}"
         yield Restriction(NodeSelector.labelled(Requirement(key, "NotIn", closed)), reason)
 
 
-def _moments(namespace: str, snapshot: Snapshot, assuming: Assuming) -> Iterator[Sequence[Pod]]:
-    """A namespace's other pods at each time when a skew must hold. Spread binds only the pod that is being placed."""
+def _pods_over_time(namespace: str, snapshot: Snapshot, assuming: Assuming) -> Iterator[Sequence[Pod]]:
+    """The namespace's other pods at each moment when maxSkew must hold. It constrains only the pod being placed."""
     placed = list(assuming.present(snapshot.placed_in(namespace)))
     # Other Reservations' owners may arrive before this pod or after it.
     company = [other for other in assuming.present(assuming.company) if other.namespace == namespace]
@@ -232,7 +232,7 @@ def spread_domains(spread: Spread, pod: Pod, snapshot: Snapshot) -> Domains:
 
 
 def spread_question(spread: Spread, pod: Pod) -> object:
-    """All that `spread_nodes` reads of its first two arguments."""
+    """A cache key: all that `spread_nodes` reads of the constraint and the pod."""
     keys = [rule.topology_key for rule in (spread, *pod.spec.hard_spreads)]
     return keys, spread.node_affinity_policy, spread.node_taints_policy, own_node_rules(pod), pod.spec.tolerations
 

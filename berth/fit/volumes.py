@@ -43,11 +43,11 @@ _IDENTITY = {
     "portworx_volume": ("volumeID",),
     "rbd": ("pool", "image"),
 }
-"""By a volume's field, those of its source that tell one disk from another."""
+"""For each type of inline volume, the fields that identify the disk."""
 
 
 class Storage(NamedTuple):
-    """One of a pod's claims, with as much as exists of what stands behind it."""
+    """One of a pod's PersistentVolumeClaims, with its volume and StorageClass if they exist."""
 
     key: str
     claim: PersistentVolumeClaim | None
@@ -83,7 +83,7 @@ def storage_of(pod: Pod, snapshot: Snapshot) -> list[Storage]:
 def _follow(key: str, claim: PersistentVolumeClaim | None, snapshot: Snapshot) -> Storage:
     if claim is None:
         return Storage(key, None)
-    if not snapshot.has(StorageClass):  # The webhook asks only where a bound volume is.
+    if not snapshot.has(StorageClass):  # The webhook only asks where a bound volume is.
         storage_class = None
     elif claim.spec.storage_class_name is None:
         storage_class = max((c for c in snapshot[StorageClass] if c.is_default), key=oldest_first, default=None)
@@ -130,7 +130,7 @@ def needs_its_own_node(storage: Storage, modes: Collection[str], *pods: Pod) -> 
 
 
 def attached_for_another(pod: Pod, snapshot: Snapshot) -> str:
-    """Why one of its volumes must stay on its node. The scheduler does not know, and would strand the replacement."""
+    """Why a volume cannot leave the pod's node. The scheduler does not check this, so a replacement would hang."""
 
     def stays(other: Pod) -> bool:
         return other.uid != pod.uid and other.active and other.node == pod.node
@@ -156,7 +156,7 @@ def volume_restrictions(pod: Pod, snapshot: Snapshot) -> Iterator[Restriction]:
 
 
 def _nodes_short_of_volumes(pod: Pod, snapshot: Snapshot) -> list[str]:
-    """Each claim that is served from existing volumes needs one of its own."""
+    """Each claim that must bind to an existing PersistentVolume needs a separate one."""
     static = [s for s in storage_of(pod, snapshot) if s.waits_for_consumer and s.driver == _NO_PROVISIONER]
     if len(static) < 2:
         return []
@@ -173,11 +173,8 @@ def _nodes_short_of_volumes(pod: Pod, snapshot: Snapshot) -> list[str]:
 
 
 def _free_volumes(storage: Storage, snapshot: Snapshot) -> list[PersistentVolume]:
-    claim, volumes = (
-        storage.claim,
-        snapshot.volumes.under("class", storage.storage_class.name if storage.storage_class else ""),
-    )
-    return sorted((volume for volume in volumes if claim and _could_bind(claim, volume)), key=oldest_first)
+    volumes = snapshot.volumes.under("class", storage.storage_class.name if storage.storage_class else "")
+    return sorted((each for each in volumes if storage.claim and _could_bind(storage.claim, each)), key=oldest_first)
 
 
 def _reach(volume: PersistentVolume) -> NodeSelector | None:
@@ -247,7 +244,7 @@ def inline_disks(pod: Pod) -> tuple[Volume, ...]:
 
 
 def disk_conflict(pod: Pod, others: Iterable[Pod]) -> tuple[Volume, Pod] | None:
-    """One of its disks that another pod has too. As in the scheduler, readers may share any but an EBS volume."""
+    """An inline disk that another pod also uses. As in the scheduler, readers may share any but an EBS volume."""
     if disks := inline_disks(pod):
         for other in others:
             if shared := next((ours for ours in disks for theirs in other.spec.volumes if _clash(ours, theirs)), None):

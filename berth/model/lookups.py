@@ -1,4 +1,4 @@
-"""What Berth finds out by requests and searches, and keeps in the snapshot. It is in memory only."""
+"""The results of Berth's own requests and searches. They are kept in the snapshot, in memory only."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -12,13 +12,13 @@ from berth.api.podspec import PodTemplate
 from berth.api.resources import Amounts
 
 WRITES_ACCEPTED = "WritesAccepted"
-"""The type of the condition that tells of it."""
+"""The type of the condition that reports a WriteFailure."""
 WRITE_REFUSED = "WriteRefused"
 CREATE = "create"
 
 
 class Lookup(Object, frozen=True):
-    """No API object, so every snapshot has its kinds."""
+    """Not an API object, so a snapshot can be asked for it whichever kinds are watched."""
 
 
 class Preview(Lookup, frozen=True):
@@ -27,27 +27,27 @@ class Preview(Lookup, frozen=True):
     replacement: Pod = Pod()
     """As admission returned it, or else an estimate from the template."""
     generation: int = 0
-    """That of the controller whose template was tried."""
+    """The generation of the controller whose template was tried."""
     job: str = ""
     """The UID of the job that asked, if one did."""
     refusal: str = ""
     """In the API server's words."""
     passes: bool = False
-    """Whether the refusal is a failure that may pass, and no verdict on the pod."""
+    """Whether the refusal is a transient failure, which says nothing about the pod."""
     over_quota: str = ""
-    """A refusal that counts the old pod too, and so rules out only a second copy."""
+    """A quota's refusal. It counts the old pod too, so it rules out only a surge."""
     other_quota: ResourceQuota | None = None
-    """As much as that refusal tells of a quota that is no ResourceQuota, such as one over several namespaces."""
+    """The quota as that refusal describes it, if it is no ResourceQuota: one over several namespaces, say."""
     unchecked: tuple[str, ...] = ()
     admitted: bool = False
     turned_away: bool = False
-    """Whether the dry run was refused because of who asked. The last of `unchecked` then says so."""
+    """Whether the dry run was refused because of who asked. The last entry of `unchecked` has the details."""
     unwritable: str = ""
-    """Why Berth could not annotate the old pod, and so could not record the claim of the new one."""
+    """Why Berth could not annotate the old pod, and so could not record the new pod's allocation either."""
 
 
 class TemplatePreview(Preview, frozen=True):
-    """The same for the next pod of a Headroom's workload. It has the Headroom's name and UID."""
+    """A dry run of the next pod of a Headroom's workload. It has the Headroom's name and UID."""
 
     workload_uid: str = ""
     asked: PodTemplate = PodTemplate()
@@ -58,11 +58,11 @@ class TemplatePreview(Preview, frozen=True):
 
 class StaleLease(Lookup, frozen=True):
     silent: bool = False
-    """It has missed a further renewal, so the node is taken for dead, well before Kubernetes taints it."""
+    """The kubelet has missed a further renewal, so the node counts as dead well before Kubernetes taints it."""
 
 
 class WriteFailure(Lookup, frozen=True):
-    """Its creation is the first failure."""
+    """A write that keeps failing. Its creation timestamp is the time of the first failure."""
 
     verb: str = ""
     request: str = ""
@@ -77,27 +77,27 @@ class WriteFailure(Lookup, frozen=True):
 
 
 class PreemptionPlan(Lookup, frozen=True):
-    """What the planner has found for a preemption. It is kept in memory only, under the job's name and UID."""
+    """The victims that the planner has chosen for a preempting job. It has the job's name and UID."""
 
     victims: tuple[Victim, ...] = ()
 
 
 class Reading(NamedTuple):
     since: datetime
-    """It may show what was so as early as this."""
+    """The start of the window that the reading covers."""
     time: datetime
     use: Mapping[str, float]
-    """Amounts; but for the MetricResource, a share from 0 to 1."""
+    """Amounts by resource. For the MetricResource, a share from 0 to 1."""
 
 
 class Figures(NamedTuple):
-    """What one source has said."""
+    """The utilization that one metrics source has reported."""
 
     nodes: Mapping[str, Sequence[Reading]] = {}
-    """The oldest first."""
+    """Each node's readings, oldest first."""
     pods: Mapping[str, Amounts] | None = None
-    """The latest, by the pod's key, if the source knows pods."""
+    """The latest usage by pod key, if the source reports on pods."""
     samples: int = 1
-    """How many readings a node must be hot in."""
+    """In how many readings a node must be hot."""
     trouble: str = ""
-    """Why there are none."""
+    """Why there are no figures."""

@@ -56,12 +56,12 @@ class Patch(Action):
     """Fail if the object has changed at all since the decision."""
     if_refused: Callable[[str], Sequence[Action]] = field(default=lambda _: (), compare=False)
     independent: bool = field(default=False, compare=False)
-    """If it fails, the plan goes on with other objects, and with lifting gates."""
+    """If it fails, the plan still writes to other objects and lifts gates."""
 
 
 @dataclass(frozen=True)
 class Refresh(Action):
-    """A patch that changes only the figures in a message. Some change with every pod, so the loop spaces these out."""
+    """A patch that changes only the figures in a message. These can change with every pod, so it is rate-limited."""
 
     patch: Patch
 
@@ -99,7 +99,7 @@ class LiftGate(Action):
 
     @property
     def operations(self) -> list[Json]:
-        """The removal, and the bookkeeping that goes with it if that is allowed."""
+        """The removal, plus the annotation changes that go with it where admission allows them."""
         operations = self.removal
         if keys.WAITING_FOR in self.pod.annotations:
             operations.append({"op": "remove", "path": annotation_path(keys.WAITING_FOR)})
@@ -110,7 +110,7 @@ class LiftGate(Action):
 
 @dataclass(frozen=True)
 class Confirm(Action):
-    """Ends the plan unless the API server has this very version. A watch that has gone silent takes time to notice."""
+    """Ends the plan unless the API server has this resourceVersion. A stalled watch takes time to notice."""
 
     target: Object
 
@@ -121,7 +121,7 @@ class Verify(Action):
 
     target: Object
     otherwise: Callable[[str], Sequence[Action]] = field(compare=False)
-    """Given the cause for doubt, the writes that take the place of the rest of the plan."""
+    """Given why the check failed, returns the writes that replace the rest of the plan."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Evict(Action):
     """Given the refusal, a new snapshot and the time, the writes that report it."""
     is_retry: bool = False
     refusal_expected: bool = False
-    """The rule waits for the pod's budget itself, so a refusal by that needs no backoff."""
+    """The rule itself waits for the pod's PodDisruptionBudget, so a refusal by the budget needs no backoff."""
     independent: bool = field(default=False, compare=False)
 
 
@@ -154,7 +154,7 @@ class CountJob(Action):
     phase: str
     reason: str
     gap_seconds: float | None = None
-    """None if it never touched its pod."""
+    """None if the job never disrupted its pod."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Plan:
     waits: Sequence[Wait] = ()
     due: datetime | None = None
     locks: frozenset[str] = frozenset()
-    """What its actions count on. Until they are in the cache, no other plan with one of these stakes is carried out."""
+    """Until this plan's writes are in the cache, no other plan with one of these lock keys is carried out."""
 
     @classmethod
     def of(cls, *plans: "Plan") -> "Plan":
@@ -177,7 +177,7 @@ class Plan:
 
 
 def locking(*locks: str) -> Plan:
-    """A stake is a node's name for the room on it, a Reservation's UID for its accounts, or any other word."""
+    """A lock key is any string: a node's name for its room, or a Reservation's UID for its allocations."""
     return Plan(locks=frozenset(filter(None, locks)))
 
 
@@ -206,12 +206,12 @@ def write_status(target: Reservation | PodMigrationJob | NodeDrain | Headroom, s
 
 
 def is_news(writes: Sequence[Action]) -> bool:
-    """Whether they change more than figures, and so deserve the events that go with them."""
+    """Whether the writes change more than figures, and so deserve their events."""
     return not all(isinstance(write, Refresh) for write in writes)
 
 
 def without_figures(message: str) -> str:
-    """What is left of it if counts, amounts and times do not matter."""
+    """The message with its counts, amounts and times masked."""
     return _FIGURE.sub("#", message)
 
 

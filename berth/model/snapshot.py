@@ -36,11 +36,11 @@ OPTIONAL: tuple[type[Object], ...] = (
     CSIDriver,
     CSIStorageCapacity,
 )
-"""Berth does without these where it may not read them, and a verdict then says what it has not checked."""
+"""Kinds that Berth may lack the right to read. A verdict then says what it has not checked."""
 
 
 class NotRead(LookupError):
-    """A rule asked for a kind that its process does not read. An empty list would pass for an answer."""
+    """A rule asked for a kind that its process does not watch. An empty list would be a wrong answer."""
 
 
 class _Tables(dict[type[Object], Table[Any]]):
@@ -54,10 +54,10 @@ class _Tables(dict[type[Object], Table[Any]]):
 
 
 class Snapshot:
-    """Rules only read it. Whoever keeps it up to date must not do so while a rule runs."""
+    """Rules only read a snapshot, and it must not be updated while one runs."""
 
     def __init__(self, objects: Iterable[Object] = (), kinds: Iterable[type[Object]] | None = None) -> None:
-        """`kinds` are those that were read. Without them, the objects are all that the cluster has."""
+        """`kinds` are the kinds that were read. If None, the objects are taken to be the whole cluster."""
         self._tables = _Tables(kinds)
         for obj in objects:
             self.put(obj)
@@ -94,7 +94,7 @@ class Snapshot:
             self._tables.pop(kind, None)
 
     def known_under(self, kind: type[T], *entry: str) -> Collection[T]:
-        """For one of the OPTIONAL kinds."""
+        """`Table.under` for an OPTIONAL kind: empty if the kind was not read."""
         return self[kind].under(*entry) if self.has(kind) else ()
 
     def has_kind_of(self, workload: Reference) -> bool:
@@ -104,14 +104,14 @@ class Snapshot:
         self[type(obj)].put(obj)
 
     def copy(self) -> "Snapshot":
-        """One that the caller may change, to ask "what if"."""
+        """A copy that the caller may change."""
         twin = Snapshot(kinds=self._tables.kinds)
         twin._tables.update({kind: table.copy() for kind, table in self._tables.items()})
         return twin
 
     @contextmanager
     def trial(self, *kinds: type[Object]) -> Iterator[None]:
-        """Asks "what if" without a copy: changes to objects of these kinds are taken back."""
+        """On exit, undoes all changes to objects of these kinds. Cheaper than a copy."""
         with ExitStack() as stack:
             for kind in kinds:
                 stack.enter_context(self[kind].trial())
@@ -130,7 +130,7 @@ class Snapshot:
         return self.pods.under("node", node)
 
     def memo_on(self, node: str) -> Memo:
-        """For what depends on `pods_on` alone."""
+        """A cache for values that depend only on `pods_on(node)`."""
         return self.pods.memo("node", node)
 
     def all_pods_on(self, node: str) -> list[Pod]:
@@ -144,7 +144,7 @@ class Snapshot:
         return self.pods.under("repels")
 
     def pods_with_anti_affinity_to(self, namespace: str) -> list[Pod]:
-        """Those of `pods_with_anti_affinity` whose terms may reach into the namespace."""
+        """The placed pods whose required anti-affinity may select pods in the namespace."""
         return [pod for reach in (namespace, ANY_NAMESPACE) for pod in self.pods.under("repels", reach)]
 
     def pods_with_affinity(self) -> Collection[Pod]:
@@ -152,7 +152,7 @@ class Snapshot:
         return self.pods.under("follows")
 
     def unplaced_in(self, namespace: str) -> Collection[Pod]:
-        """Those that have no node yet, or have finished."""
+        """The pods that have no node yet, or have finished."""
         return self.pods.under("unplaced in", namespace)
 
     def users_of(self, volume_claim: str) -> Collection[Pod]:
@@ -213,11 +213,11 @@ class Snapshot:
         return list({r.uid: r for entry in entries for r in self.reservations.under(*entry)}.values())
 
     def spares_of(self, headroom_key: str) -> list[Reservation]:
-        """With those that are spent, and those of an earlier Headroom of that name."""
+        """Includes spent Reservations, and those of an earlier Headroom of the same name."""
         return sorted(self.reservations.under("headroom", headroom_key), key=oldest_first)
 
     def spares_in(self, namespace: str) -> Collection[Reservation]:
-        """Those that have a node."""
+        """The spare Reservations for the namespace that have a node."""
         return self.reservations.under("spare in", namespace)
 
     def gang_members(self) -> Collection[Reservation]:
@@ -242,11 +242,11 @@ class Snapshot:
         return [job.purpose for job in self.jobs_under_way() if job.move.pod.namespace == namespace]
 
     def purposes_for(self, pod_key: str) -> list[Purpose]:
-        """Past and present."""
+        """Of running and ended jobs alike."""
         return [job.purpose for job in self.jobs_naming(pod_key)]
 
     def is_kept_by_its_maker(self, reservation: Reservation) -> bool:
-        """A job that has gone back to the queue needs the name again."""
+        """False once the job that created it is queued again, since that job will need the Reservation's name."""
         maker = self.job_by_uid(reservation.maker_uid)
         return maker is not None and (maker.under_way or maker.ended)
 
@@ -266,16 +266,16 @@ class Snapshot:
         return self.jobs.first("pod", pod.uid)
 
     def jobs_naming(self, pod_key: str) -> list[PodMigrationJob]:
-        """The jobs for any pod of this name, past and present."""
+        """The jobs for any pod of this name, including those that have ended."""
         return sorted(self.jobs.under("name", pod_key), key=oldest_first)
 
     def open_job_for(self, pod: Pod) -> PodMigrationJob | None:
-        """The job that is moving the pod, or is in the queue to."""
+        """The job that is moving the pod, or is queued to move it."""
         queued = (job for job in self.jobs_naming(pod.key) if not job.ended and not job.spec.paused)
         return self.job_moving(pod) or next((job for job in queued if job.pod_uid in ("", pod.uid)), None)
 
     def jobs_occasioned_by(self, occasion: str) -> Collection[PodMigrationJob]:
-        """Of intercepted evictions, past and present."""
+        """The jobs for intercepted evictions, including those that have ended."""
         return self.jobs.under("occasion", occasion)
 
     def jobs_replaced_by(self, pod: Pod) -> Collection[PodMigrationJob]:
@@ -291,7 +291,7 @@ class Snapshot:
         return self.jobs.under("gang", job.gang)
 
     def jobs_from(self, node: str) -> Collection[PodMigrationJob]:
-        """Past and present. Of those that have not started, only a drain's."""
+        """Includes jobs that have ended. A job that has not started is included only if it is a drain's."""
         return self.jobs.under("from", node)
 
     def drains(self) -> Collection[NodeDrain]:
@@ -304,7 +304,7 @@ class Snapshot:
         return self.known_under(NodeDrain, "cordon", node)
 
     def victims_for(self, reservation: Reservation) -> list[Pod]:
-        """The pods that are leaving to make room for it, and are still there."""
+        """The pods that are leaving to make room for the Reservation, and still exist."""
         job = self.job_using(reservation)
         references = job.status.preempted_pods_ref if job and job.move.preemption_node else reservation.making_way
         if job and job.move.in_place:
@@ -312,7 +312,7 @@ class Snapshot:
         return [pod for reference in references if (pod := self.pod(reference))]
 
     def pod(self, reference: Reference) -> Pod | None:
-        """That very pod, and not a later one of the same name."""
+        """The pod with this UID, never a later pod of the same name."""
         pod = self.pods.get(reference.key)
         return pod if pod and pod.uid == reference.uid else None
 
@@ -326,7 +326,7 @@ class Snapshot:
         return self.pod(job.move.pod)
 
     def target_of(self, job: PodMigrationJob) -> Pod | None:
-        """Likewise, for a job that may not have started."""
+        """Like `pod_of`, for a job that may not have started."""
         pod = self.pods.get(job.spec.pod_ref.key)
         return pod if pod and job.pod_uid in ("", pod.uid) else None
 
@@ -341,7 +341,7 @@ class Snapshot:
         return self.workload(pod.namespace, pod.controller) if pod.controller else None
 
     def preview_of(self, pod: Pod) -> Preview | None:
-        """None once its controller's spec has changed."""
+        """None once the spec of the pod's controller has changed."""
         preview = self[Preview].get(pod.key)
         if preview is None or preview.uid != pod.uid:
             return None

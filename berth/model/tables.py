@@ -27,16 +27,16 @@ class Table(Generic[T]):
     def __init__(
         self, entries: Callable[[T], Iterable[Hashable]] = lambda _: (), gist: Callable[[T], object] | None = None
     ) -> None:
-        """`entries` names the index entries under which an object is filed. `gist` is for `memo_of_gists`."""
+        """`entries` gives an object's index entries, and `gist` the part on which `memo_of_gists` depends."""
         self._entries = entries
         self._gist = gist
         self._before: dict[str, T | None] | None = None
-        """During a trial, what each key that has changed had."""
+        """During a trial, the original object for each key that has changed."""
         self._lost_memos: dict[Hashable, Memo | None] = {}
         self._objects: dict[str, T] = {}
         self._index: dict[Hashable, dict[str, T]] = {}
         self._shared: set[Hashable] = set()
-        """The entries that a copy has too. Whichever table changes one first makes its own."""
+        """The index entries shared with a copy. They are copied on write."""
         self._memos: dict[Hashable, Memo] = {}
 
     def __iter__(self) -> Iterator[T]:
@@ -66,18 +66,18 @@ class Table(Generic[T]):
         return next(reversed(self._objects.values()), None)
 
     def memo(self, *entry: str) -> Memo:
-        """One that lasts until an object under the entry changes. With no entry, until any object does."""
+        """A cache that lasts until an object under the entry changes. With no entry, until any object does."""
         if entry and entry not in self._index:
             return Memo()
         return self._memos.get(entry) or self._memos.setdefault(entry, Memo())
 
     def memo_of_gists(self) -> Memo:
-        """One that lasts until an object comes or goes, or its gist changes."""
+        """A cache that lasts until an object is added or removed, or its gist changes."""
         return self._memos.get(_GISTS) or self._memos.setdefault(_GISTS, Memo())
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Takes back whatever changes meanwhile. Unlike a copy, that costs only as much as the changes."""
+        """On exit, undoes all changes. Unlike a copy, this costs only as much as the changes do."""
         outer, self._before, self._lost_memos = (self._before, self._lost_memos), {}, {}
         try:
             yield
@@ -90,7 +90,7 @@ class Table(Generic[T]):
 
     def put(self, obj: T) -> None:
         key, entries = obj.key, set(self._entries(obj))
-        if not (self._memos or self._shared or key in self._objects) and self._before is None:  # As in a first list.
+        if not (self._memos or self._shared or key in self._objects) and self._before is None:  # Initial list.
             self._objects[key] = obj
             for entry in entries:
                 self._index.setdefault(entry, {})[key] = obj
@@ -122,10 +122,6 @@ class Table(Generic[T]):
             self._shared.remove(entry)
             self._index[entry] = self._index[entry].copy()
         return self._index.setdefault(entry, {})
-
-
-def _controller_uid(obj: Object) -> str:
-    return obj.controller.uid if obj.controller else ""
 
 
 def _pod_entries(pod: Pod) -> Iterator[Entry]:
@@ -178,7 +174,7 @@ def _reservation_entries(reservation: Reservation) -> Iterator[Entry]:
 
 
 def _owner_entry(owner: Owner) -> Entry:
-    """The narrowest thing that every pod which matches the owner must have."""
+    """The most selective index entry that every pod matching the owner must have."""
     if owner.object and owner.object.name:
         return "pod", owner.object.name
     if owner.controller and owner.controller.uid and owner.controller.kind in POD_CONTROLLERS:
@@ -218,7 +214,7 @@ def _by_namespace(obj: Object) -> list[Entry]:
 
 
 def _replica_set_entries(replica_set: ReplicaSet) -> Iterator[Entry]:
-    yield "controller", _controller_uid(replica_set)
+    yield "controller", replica_set.controller.uid if replica_set.controller else ""
     if replica_set.selector and keys.TEMPLATE_HASH not in replica_set.selector.match_labels:
         yield "no hash", replica_set.namespace
     if replica_set.status.conditions:
@@ -254,6 +250,6 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Service: _service_entries,
     EndpointSlice: lambda part: [("service", part.namespace, part.service), *(("pod", pod.key) for pod in part.pods)],
     NetworkPolicy: _policy_entries,
-    WriteFailure: lambda refused_write: [("waiting", uid) for uid in refused_write.waiting],
+    WriteFailure: lambda failure: [("waiting", uid) for uid in failure.waiting],
     **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
 }

@@ -1,4 +1,4 @@
-"""Who needs to hear of a change.
+"""Which changes wake which rule.
 
 A plan says what it waits for, as topics. A change touches a topic only through a field that can alter a decision,
 in the manner of the scheduler's queueing hints.
@@ -61,7 +61,7 @@ def on_room(node: str = ANY) -> Wait:
 
 
 def on_members(reservation_uid: str) -> Wait:
-    """One of a Reservation's holds, claimants or waiting pods changes."""
+    """A hold, an allocated pod or a waiting pod of the Reservation changes."""
     return Wait(("members", reservation_uid))
 
 
@@ -71,13 +71,13 @@ def on_placement(namespace: str, concerns: Callable[[Pod], object]) -> Wait:
 
 
 def on_readiness(namespace: str) -> Wait:
-    """A pod there starts or ceases to be Ready, or gets other labels: a Service's endpoints may change."""
+    """A pod's readiness or labels change, and so a Service's endpoints may."""
     return Wait(("readiness", namespace))
 
 
-def on_anti_affinity(concerns: Callable[[Pod], object], namespace: str = "") -> Wait:
-    """A pod with required anti-affinity comes or goes. Given a namespace, only if its terms reach into that."""
-    return Wait(("repellers of", namespace) if namespace else ("repellers", ANY), concerns)
+def on_anti_affinity(concerns: Callable[[Pod], object], namespace: str) -> Wait:
+    """A pod comes or goes whose required anti-affinity may select pods in the namespace."""
+    return Wait(("anti-affinity to", namespace), concerns)
 
 
 def on_stand_ins(concerns: Callable[[Reservation], object]) -> Wait:
@@ -116,17 +116,17 @@ def on_moves_from(node: str) -> Wait:
 
 
 def on_node_state(name: str = ANY, concerns: Callable[[Node], object] | None = None) -> Wait:
-    """Its cordon, taints, boot ID, conditions or attached volumes change."""
+    """A node's cordon, taints, boot ID, conditions or attached volumes change."""
     return Wait(("node state", name), concerns)
 
 
 def on_halt_of(drain_uid: str) -> Wait:
-    """It is paused, resumed or aborted."""
+    """The NodeDrain is paused, resumed or aborted."""
     return Wait(("halt of", drain_uid))
 
 
 def on_write_failures_of(uid: str) -> Wait:
-    return Wait(("setbacks of", uid))
+    return Wait(("write failures of", uid))
 
 
 def topics(change: Change) -> set[Topic]:
@@ -145,7 +145,7 @@ def topics(change: Change) -> set[Topic]:
             if change.alters(lambda reservation: (reservation.node, reservation.labels)):
                 found.add(("stand-ins", ANY))
         elif isinstance(obj, WriteFailure):
-            found |= {("setbacks of", uid) for uid in obj.waiting}
+            found |= {("write failures of", uid) for uid in obj.waiting}
         elif isinstance(obj, StaleLease):
             found.add(("Node", obj.name))
         elif isinstance(obj, PodMigrationJob):
@@ -181,10 +181,7 @@ def _pod_topics(change: Change) -> Iterator[Topic]:
         if moved and pod.node:
             yield from ((ROOM, pod.node), (ROOM, ANY), ("placement", pod.namespace), ("placement", ANY))
             if pod.spec.required_anti_affinity:
-                yield from (
-                    ("repellers", ANY),
-                    *(("repellers of", namespace) for namespace in pod.anti_affinity_namespaces),
-                )
+                yield from (("anti-affinity to", namespace) for namespace in pod.anti_affinity_namespaces)
         if moved or handed:
             nodes = (pod.destination, pod.heading_for, "" if pod.node else pod.status.nominated_node_name)
             uids = (

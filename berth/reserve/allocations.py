@@ -22,7 +22,7 @@ def record_allocation(pod: Pod, reservation: Reservation, node: str, now: dateti
 
 
 def undo_allocation(pod: Pod, reservation: Reservation | None, why: str, now: datetime) -> list[Action]:
-    """One step at a time: the nomination goes first, since nothing would lead back to it once the claim is gone."""
+    """The nomination is cleared first, since without the allocation nothing would tell that it is Berth's."""
     if pod.destination and pod.status.nominated_node_name == pod.destination:
         return [nominate(pod, None)]
     before = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
@@ -48,7 +48,7 @@ def pin(pod: Pod, node: str) -> Patch:
     own = pod.spec.affinity.node_affinity.required
     here = NodeSelector.named("In", node)
     if own is not None:
-        # A gated pod must keep its number of terms, and an empty one must stay empty.
+        # The API server lets a gated pod's terms be narrowed but not added, and an empty term must stay empty.
         terms = ((NodeSelector((t,)) & here).node_selector_terms[0] if t else t for t in own.node_selector_terms)
         here = NodeSelector(tuple(terms))
     affinity = to_json(Affinity(NodeAffinity(here)))

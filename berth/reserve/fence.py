@@ -37,13 +37,13 @@ _LEAST_PAUSE = timedelta(seconds=1)
 
 @dataclass(slots=True)
 class Fence:
-    """What stands between a stranger and one node that has Reservations."""
+    """What keeps pods other than owners out of the reserved room on one node."""
 
     node: Node
     closed: bool
     used: Room
-    ajar: Sequence[Reservation] = ()
-    """Those whose keeper stands aside. Their owners have no claim, and would preempt elsewhere if turned away."""
+    standing_aside: Sequence[Reservation] = ()
+    """Reservations whose keeper stands aside. Their owners have no allocation, and if refused preempt elsewhere."""
     _free: Counter[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class Fence:
     def refusal_of(self, room: Room) -> str:
         if self.closed:
             return CLOSED
-        # What `shortage` finds, without its words: this runs for each node of each call.
+        # The same test as `shortage`, but without building a message: this runs for each node of each call.
         free = self._free
         for resource, amount in room.amounts.items():
             if amount > free[resource]:
@@ -68,8 +68,8 @@ def fence_on(node_name: str, snapshot: Snapshot, victims: Set[str] = frozenset()
     after = [replace(each, allocated_pods=[p for p in each.allocated_pods if p.uid not in victims]) for each in ledgers]
     assuming = beside_reserved_room(after)
     used = taken(node, snapshot, replace(assuming, gone=assuming.gone | victims))
-    ajar = [ledger.reservation for ledger in ledgers if any(hold.stands_aside for hold in ledger.arriving)]
-    return Fence(node, any(ledger.incoming for ledger in ledgers), used, ajar or ())
+    standing_aside = [ledger.reservation for ledger in ledgers if any(hold.stands_aside for hold in ledger.arriving)]
+    return Fence(node, any(ledger.incoming for ledger in ledgers), used, standing_aside or ())
 
 
 def refusals(
@@ -78,8 +78,8 @@ def refusals(
     """The nodes on which the pod must not be placed, each with the reason."""
     if pod.hold_role == KEEPER:
         return {}
-    if claimed := allocated_node(pod, snapshot):
-        return {node: NOT_ITS_NODE for node in nodes if node != claimed}
+    if allocated := allocated_node(pod, snapshot):
+        return {node: NOT_ITS_NODE for node in nodes if node != allocated}
     refused = {}
     if pod.demand and not pod.ignores_reservations:
         allowed = {reservation.node for reservation in _owned_by(pod, snapshot)}
@@ -89,7 +89,9 @@ def refusals(
     repelled, room = _repelled_domains(pod, snapshot), pod.room
     for node in nodes if repelled else filter(fence, nodes):
         if (found := fence(node)) and (why := found.refusal_of(room)):
-            if not (found.ajar and any(owns(pod, each, snapshot) is Match.YES for each in found.ajar)):
+            if not (
+                found.standing_aside and any(owns(pod, each, snapshot) is Match.YES for each in found.standing_aside)
+            ):
                 refused.setdefault(node, why)
         elif repelled and any(snapshot.domain(node, key) == domain for key, domain in repelled):
             refused.setdefault(node, REPELLED)
@@ -97,20 +99,19 @@ def refusals(
 
 
 def _owned_by(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
-    """A pod that only might match is a stranger, until the controllers, who know, give it a claim."""
+    """A pod that only might match is no owner until the controllers, which can tell, give it an allocation."""
     return [reservation for reservation in candidates(pod, snapshot) if owns(pod, reservation, snapshot) is Match.YES]
 
 
 def allocated_node(pod: Pod, snapshot: Snapshot) -> str:
-    reservation = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
-    valid = (
-        pod.allocation and reservation and reservation.node == pod.allocation.node and owns(pod, reservation, snapshot)
-    )
-    return reservation.node if reservation and valid else ""
+    allocation = pod.allocation
+    if allocation is None or (reservation := snapshot.reservation_by_uid(allocation.reservation)) is None:
+        return ""
+    return reservation.node if reservation.node == allocation.node and owns(pod, reservation, snapshot) else ""
 
 
 def _repelled_domains(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
-    """A hold does not wear its owner's labels, so the scheduler cannot see whom this pod would shut out."""
+    """A hold lacks its owner's labels, so the scheduler cannot see which owners this pod's anti-affinity blocks."""
     return {
         (term.topology_key, domain)
         for term in (() if pod.hold_role else pod.spec.required_anti_affinity)
@@ -139,7 +140,7 @@ def was_fenced(pod: Pod) -> bool:
 
 
 def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
-    """Nudges the pod once there is a node on which it fits and from which no fence keeps it."""
+    """Nudges the pod once it fits a node that the extender would allow."""
     pod = snapshot.pods.get(key)
     if pod is None or not was_fenced(pod):
         return Plan()
@@ -155,7 +156,7 @@ def plan_fenced_pod(key: str, snapshot: Snapshot, now: datetime) -> Plan:
 
 
 def plan_vetoed_preemptors(node: str, snapshot: Snapshot, now: datetime) -> Plan:
-    """After a handover, nudges the pods that could preempt on the node. A veto leaves no marker to find them by."""
+    """After a handover, nudges the pods that could preempt on the node. The extender's veto leaves no mark on them."""
 
     def could_preempt(pod: Pod) -> bool:
         victims = {other.uid for other in snapshot.pods_on(node) if other.spec.priority < pod.spec.priority}

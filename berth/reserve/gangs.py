@@ -50,7 +50,7 @@ def plan_gangs(snapshot: Snapshot, now: datetime) -> Plan:
 
 
 def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, now: datetime) -> tuple[GangState, Plan]:
-    """`seeking` is the gang whose turn it is, if any."""
+    """`seeking` is the name of the gang that is looking for room now, if any."""
     if _has_started(members, snapshot):
         return GangState(HELD, ""), Plan()
     if not annotations.is_whole_gang(live):
@@ -74,7 +74,7 @@ def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, n
 
 
 def _while_incomplete(live: _Gang, size: int, now: datetime) -> tuple[GangState, Plan]:
-    """It is resized one Reservation at a time, so it keeps for a moment the room that it has."""
+    """A gang is resized one Reservation at a time, so an incomplete one keeps its room for a moment."""
     due = min((member.gang_state.since or now for member in live), default=now) + _PATIENCE
     if now < due and any(member.node and member.gang_state.step for member in live):
         return GangState(SEEK, "", now), Plan(due=due)
@@ -82,7 +82,7 @@ def _while_incomplete(live: _Gang, size: int, now: datetime) -> tuple[GangState,
 
 
 def _awaits_a_drain(members: _Gang, snapshot: Snapshot) -> bool:
-    """It has all its room, but some on a cordoned node. It keeps that until there is other room, or an uncordon."""
+    """Whether all that the gang lacks is still held on cordoned nodes. It keeps those holds while it seeks."""
 
     def held_on_a_cordoned_node(member: Reservation) -> bool:
         keepers = (hold for hold in snapshot.holds(member.uid) if hold.active and hold.hold_role == KEEPER)
@@ -93,12 +93,12 @@ def _awaits_a_drain(members: _Gang, snapshot: Snapshot) -> bool:
 
 
 def _has_started(members: _Gang, snapshot: Snapshot) -> bool:
-    """The other workers are then on their way, and need what is left."""
+    """Once one worker has its room, the others are on their way and need the rest."""
     return any(member.status.phase == SUCCEEDED or snapshot.allocated_pods(member.uid) for member in members)
 
 
 def _longest_stuck(members: _Gang) -> tuple[datetime, str] | None:
-    """Since when and why one has gone without room that it seemed to have. Time spent out of turn does not count."""
+    """Since when, and why, a member has lacked room that seemed to be there. Only the gang's own turn counts."""
     turn = max(member.gang_state.since or EPOCH for member in members)
     causes = ((member, status.unmet_condition(member)) for member in members if member.gang_state.step)
     return min(
@@ -112,21 +112,23 @@ def _longest_stuck(members: _Gang) -> tuple[datetime, str] | None:
 
 
 def _shortfall(members: _Gang, snapshot: Snapshot) -> str:
-    """Why those that have no node would not all get one; empty if they would."""
+    """Why the members without a node would not all get one; empty if they would."""
     missing = [member for member in members if not member.node]
-    seats = _Seats(members, snapshot)
+    placement = _GangPlacement(members, snapshot)
     for _, group in groupby(missing, lambda member: member.spec.template):
         alike = list(group)
-        if why := seats.find(alike[0], len(alike)):
-            fitting = len(members) - len(missing) + len(seats.taken)
+        if why := placement.add(alike[0], len(alike)):
+            fitting = len(members) - len(missing) + len(placement.pods)
             return f"There is room for only {fitting} of its gang of {len(members)}, so none is kept: {why}"
     return ""
 
 
-class _Seats:
+class _GangPlacement:
+    """A simulated placement of the members that have no node."""
+
     def __init__(self, members: _Gang, snapshot: Snapshot) -> None:
-        """The gang's own room is counted from its Reservations, since one has two holds for a moment."""
-        self.taken: list[Pod] = []
+        # The gang's room is counted from its Reservations, since a member may have two holds for a moment.
+        self.pods: list[Pod] = []
         self._snapshot = snapshot
         self._gone = {hold.uid for member in members for hold in snapshot.holds(member.uid)}
         self._nodes = sorted(snapshot.nodes, key=lambda node: node.name)
@@ -134,8 +136,8 @@ class _Seats:
         for member in members:
             self._planned[member.node] += member.room + slots(1)
 
-    def find(self, member: Reservation, count: int) -> str:
-        """For so many like it. Returns why not."""
+    def add(self, member: Reservation, count: int) -> str:
+        """Places `count` members with this member's template. Returns why they do not all fit; empty if they do."""
         stand_in, nodes, index = stand_in_for(Ledger.of(member, self._snapshot), self._snapshot), self._nodes, 0
         pod, why_not = stand_in.pod, None
         if why := volumes_not_ready(pod, self._snapshot):
@@ -143,7 +145,7 @@ class _Seats:
         for number in range(count):
             if why_not is None or pod.spec.depends_on_other_pods:
                 # A seeker outranks no pod that is nominated.
-                company = (*stand_in.assuming.company, *self.taken)
+                company = (*stand_in.assuming.company, *self.pods)
                 assuming = replace(stand_in.assuming, gone=self._gone, company=company, rivals_from=None)
                 why_not = FitChecker(pod, self._snapshot, assuming)
             onwards = (n % len(nodes) for n in range(index, index + len(nodes)))
@@ -151,16 +153,16 @@ class _Seats:
                 last = nodes and f"on node {nodes[0].name}, {why_not(nodes[0], self._planned[nodes[0].name])}"
                 return last or "there is no node"
             identity = structs.replace(pod.metadata, uid=f"{pod.uid}-{number}")
-            self.taken.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[index].name)))
+            self.pods.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[index].name)))
             self._planned[nodes[index].name] += footprint([pod])
         return ""
 
 
 def _marks(members: _Gang, state: GangState) -> list[Action]:
-    outdated = (member for member in members if _gist(member.gang_state) != _gist(state))
-    marks: list[Action] = [annotate(member, {keys.GANG_STATE: annotations.write(state)}) for member in outdated]
-    stale = (member for member in members if member.gang_state.why != state.why)
-    return marks or [Refresh(annotate(member, {keys.GANG_STATE: annotations.write(state)})) for member in stale]
+    outdated = [member for member in members if _gist(member.gang_state) != _gist(state)]
+    reworded = [member for member in members if member.gang_state.why != state.why]
+    marks = [annotate(member, {keys.GANG_STATE: annotations.write(state)}) for member in outdated or reworded]
+    return [*marks] if outdated else [*map(Refresh, marks)]
 
 
 def _gist(state: GangState) -> object:

@@ -34,14 +34,12 @@ from berth.reserve.offers import STUCK_AFTER, Offer, When, is_owed, must_not_ove
 from berth.reserve.owners import candidates, owns
 
 _MOST_CANDIDATES = 32
-
 _USUAL_WAIT = timedelta(seconds=3)
-
 _FOR_A_HOLD_TO_STOP = timedelta(seconds=3)
 
 
 def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
-    """The JSON patch for a pod. It is empty for one that no Reservation concerns, and the second time round."""
+    """The JSON patch that gates a pod. Empty if no Reservation concerns the pod, or if it is already patched."""
     if (
         pod.node
         or keys.MIRROR in pod.annotations
@@ -49,7 +47,7 @@ def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
         or pod.namespace in keys.UNGATED_NAMESPACES
     ):
         return []
-    # No pod waits for a spare place that has no room, and a gate would strand it if the controllers had just died.
+    # No pod waits for a spare Reservation without room, and a gate would block it if the controllers had just died.
     usable = [each for each in candidates(pod, snapshot) if each.node or not each.headroom or snapshot.purpose_of(each)]
     if snapshot.paused:
         usable = [each for each in usable if _may_have_disturbed(snapshot.purpose_of(each))]
@@ -60,12 +58,12 @@ def gate_patch(pod: Pod, snapshot: Snapshot) -> list[Json]:
 
 
 def _may_have_disturbed(purpose: Purpose | None) -> bool:
-    """Such a move finishes in a pause. Until a job shows that it has stopped, news of an eviction may be on its way."""
+    """Such a move finishes despite a pause. Until the job shows as paused, it may have evicted its pod unseen."""
     return purpose is not None and bool(purpose.intent_time or not purpose.paused)
 
 
 def preview_patch(pod: Pod, answer: str) -> list[Json]:
-    """For the dry run of a replacement. It gets the gate, so that later admission sees what it will see then."""
+    """For the dry run of a replacement. It is gated, so that later webhooks see what they will see of the real pod."""
     return [*annotation_patch(pod, keys.PROBE_ANSWER, answer), *([] if pod.node else _gate(pod))]
 
 
@@ -114,15 +112,15 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         apart = _wait(pod, Waiting("Its predecessor has yet to stop, and its Deployment's strategy is Recreate"))
         return plan + apart + Plan(waits=[wakeups.on_children(pod.controller.uid)], due=due)
     if snapshot.paused:
-        # Room stays held, but for the replacement of a pod that is already gone, which would be stranded without it.
-        # Nor must a spare place keep out its own workload.
+        # Room stays held, except from a replacement whose predecessor is gone, which has nowhere else to run.
+        # Nor may a spare Reservation keep out its own workload.
         spare = [o for o in offers if o.when is When.NOW and o.reservation.headroom and o not in for_moves]
         offers = [o for o in for_moves if o.when is When.NOW or is_owed(o.reservation, snapshot)] + spare
         if pod.gated and (pod.other_gates or not offers):
             return let_go(pod, "Berth is paused")
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     if best and best.when is When.NOW and not pod.other_gates:
-        # Each handover exposes the room for a moment, so one that fails is tried on that node ever more rarely.
+        # Each handover exposes the room for a moment, so retries on the same node back off.
         undone = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
         pause = backoff(undone.count if undone else 1, config.handover_timeout, 128 * config.handover_timeout)
         if not undone or undone.node != best.reservation.node or now - undone.last >= pause:
@@ -141,16 +139,14 @@ def _plan_gated(
         why = "; ".join(f"Reservation {o.reservation.name}: {o.reason}" for o in offers[:3]) or "no Reservation matches"
         return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else let_go(pod, why)
 
-    name, why = (
-        best.reservation.name,
-        best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}",
-    )
-    in_line = not pod.other_gates and best.when is not When.WHEN_READY  # Either may last for hours.
+    name = best.reservation.name
+    why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
+    in_line = not pod.other_gates and best.when is not When.WHEN_READY  # Both can last for hours.
     since = deadline = None
     if best.when in (When.LATER, When.WHEN_READY):
         deadline = pod.created + config.gate_timeout
     elif in_line:
-        # Not from its creation: neither another's gate nor an outage of the controllers may use its time up.
+        # Not from the pod's creation: another gate or an outage of the controllers must not use up its time.
         since = min((pod.waiting and pod.waiting.since) or now, now)
         deadline = since + config.gate_timeout + config.handover_timeout
     deadline = None if pod.demand or deadline is None else max(deadline, kept_apart_until(pod, snapshot, config))
@@ -158,7 +154,7 @@ def _plan_gated(
         waited = format_duration(whole_second(deadline) - whole_second(since or pod.created) or config.gate_timeout)
         return let_go(pod, f"waited {waited} for Reservation {name}; {why}")
     if best.when is When.SOON and best.reservation.planned_node and not pod.waiting and now < pod.created + _USUAL_WAIT:
-        return Plan(due=pod.created + _USUAL_WAIT)  # Not worth a word yet.
+        return Plan(due=pod.created + _USUAL_WAIT)  # Too short a wait to report.
     waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "", since)
     return _wait(pod, waiting) + Plan(due=deadline) + Plan(due=now + STUCK_AFTER if best.when is When.SOON else None)
 
@@ -204,13 +200,13 @@ def plan_gate(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
         return Plan()
     concerned = [pod.uid, *([pod.allocation.reservation] if pod.allocation else [])]
     waits = list(map(wakeups.on_write_failures_of, concerned))
-    refused_write = next((each for uid in concerned for each in snapshot.write_failures_of(uid)), None)
-    if refused_write is None:
+    failure = next((each for uid in concerned for each in snapshot.write_failures_of(uid)), None)
+    if failure is None:
         return Plan(waits=waits)
     timeout = pod.allocation.since + config.handover_timeout if pod.allocation else pod.created + config.gate_timeout
     if now < (due := max(timeout, kept_apart_until(pod, snapshot, config))):
         return Plan(waits=waits, due=due)
-    return let_go(pod, refused_write.message) + Plan(waits=waits)
+    return let_go(pod, failure.message) + Plan(waits=waits)
 
 
 def let_go(pod: Pod, why: str) -> Plan:
@@ -218,27 +214,25 @@ def let_go(pod: Pod, why: str) -> Plan:
 
 
 def kept_apart_until(pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
-    """Its predecessor has its grace period."""
+    """When the gate stops waiting for the pod's predecessors, which get their full grace period."""
     ends = [old.metadata.deletion_timestamp or EPOCH for old in must_stop_first(pod, snapshot)]
     return later(max(ends), config.handover_timeout.total_seconds()) if ends else EPOCH
 
 
 def must_stop_first(pod: Pod, snapshot: Snapshot) -> list[Pod]:
-    """Under `Recreate`, only the gate keeps it from running beside its predecessor, even if the job has ended."""
+    """Under `Recreate`, only the gate keeps the pod from running beside its predecessor, even after the job ends."""
     using = (purpose for each in candidates(pod, snapshot) if (purpose := snapshot.purpose_of(each)))
     purposes = [purpose for purpose in using if succeeds(pod, purpose, snapshot)]
     if not purposes and pod.controller:
         stopping = (other for other in snapshot.children(pod.controller.uid) if other.terminating)
-        purposes = [
-            purpose for other in stopping for purpose in snapshot.purposes_for(other.key) if purpose.intent_time
-        ]
+        purposes = [each for other in stopping for each in snapshot.purposes_for(other.key) if each.intent_time]
     return [old for purpose in purposes if (old := must_not_overlap(purpose, snapshot))]
 
 
 def lift_at_once(pod: Pod, snapshot: Snapshot, now: datetime) -> list[Action]:
-    """For a pod that is no move's replacement. Empty for the moment that its hold takes to stop."""
+    """Ungates a pod that is no move's replacement. Empty during the moment that its hold takes to stop."""
     holds = [hold for hold in snapshot.holds(pod.allocation.reservation) if hold.node] if pod.allocation else []
-    if any(hold.active for hold in holds):  # A claim would only tie the pod to a node where it cannot fit.
+    if any(hold.active for hold in holds):  # The allocation would tie the pod to a node where it cannot fit.
         deallocation = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
         return [nominate(pod, None), deallocation, LiftGate(pod)]
     deletions = filter(None, (hold.metadata.deletion_timestamp for hold in holds))

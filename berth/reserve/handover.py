@@ -11,7 +11,7 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.pod import Pod
-from berth.api.reservation import Purpose
+from berth.api.reservation import Reservation
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, footprint
 from berth.model import wakeups
@@ -42,17 +42,18 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     )
     deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
-    moments = [*deadlines, *nudges, *(due for pod in incoming if (due := _unaided_from(pod, snapshot, config)))]
-    # What is due now is among the actions, and if one of them fails it must not hide what is due next.
+    moments = [*deadlines, *nudges, *(due for pod in incoming if (due := _nomination_deadline(pod, snapshot, config)))]
+    # Work that is due now is in `actions`. If one of those fails, the next deadline must still wake this rule.
     due = min((moment for moment in moments if moment > now or not actions), default=None)
     waits = [wakeups.on_room(node), wakeups.on(Node, node)]
-    waits += [wakeups.on_user_of(resize.ledger.reservation.name, _has_its_keeper_aside) for resize in batch.resizes]
+    reservations = [resize.ledger.reservation for resize in batch.resizes]
+    waits += [wakeups.on_user_of(each.name, lambda purpose: purpose.aside_for is not None) for each in reservations]
     waits += [wakeups.on_write_failures_of(resize.ledger.reservation.uid) for resize in batch.resizes if resize.keeper]
     return Plan([*actions, *retries], waits, due) + locking(node)
 
 
 def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tuple[Batch, list[Action]]:
-    """A Reservation whose keeper cannot be created keeps the holds that it has, and tries on its own."""
+    """A Reservation whose keeper cannot be created keeps its holds, and retries without blocking the batch."""
     resizes, retries = [], []
     for resize in batch.resizes:
         write_failures = snapshot.write_failures_of(resize.ledger.reservation.uid)
@@ -66,10 +67,6 @@ def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tup
 def _creations(resizes: Sequence[Resize], now: datetime) -> list[Action]:
     needed = (resize for resize in resizes if not resize.arrived)
     return [Create(Pod, each.keeper, partial(report_refusal, each.ledger, now)) for each in needed if each.keeper]
-
-
-def _has_its_keeper_aside(purpose: Purpose) -> bool:
-    return purpose.aside_for is not None
 
 
 def _undo_hopeless(
@@ -96,7 +93,7 @@ def _undo_hopeless(
 
 
 def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Action]:
-    """Creates the keepers that are needed. Those that are not go only once their successors are nominated."""
+    """Creates the keepers that are needed. Surplus keepers are deleted only once their successors are nominated."""
     creations = _creations(batch.resizes, now)
     needed = [keeper for resize in batch.resizes if (keeper := resize.arrived)]
     surplus = [pod for pod in incoming if pod.hold_role and pod not in needed]
@@ -108,11 +105,11 @@ def _advance(
     node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
 ) -> list[Action]:
     outgoing = batch.outgoing
-    # A failed attempt clears the nomination of a pod that has no gate.
+    # A failed scheduling attempt clears the nomination of a pod that has no gate.
     actions: list[Action] = []
     for pod in (pod for pod in incoming if not _nominated(pod)):
-        nomination, unaided = nominate(pod, node), _unaided_from(pod, snapshot, config)
-        actions += independently(nomination) if unaided and now >= unaided else [nomination]
+        nomination, give_up_at = nominate(pod, node), _nomination_deadline(pod, snapshot, config)
+        actions += independently(nomination) if give_up_at and now >= give_up_at else [nomination]
     gated = [pod for pod in incoming if pod.gated]
     unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
     in_the_way = (outgoing or stopping_holds(node, snapshot)) and not _need_not_wait(node, incoming, snapshot, config)
@@ -126,23 +123,25 @@ def _advance(
 
 
 def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
-    """For planned surges that fit beside their holds, with as much again to spare. A hold takes a second to stop."""
-    claimed = [snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None for pod in incoming]
-    planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in claimed)
-    if config.holds.always_seek or not (claimed and planned):
+    """Whether all are planned surges that fit beside their holds twice over. That saves a hold's second to stop."""
+    allocated = [_reservation_of(pod, snapshot) for pod in incoming]
+    planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in allocated)
+    if config.holds.always_seek or not (allocated and planned):
         return False
     spare = Assuming(beside=footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)]))
     return not any(fit_error(pod, node, snapshot, spare) for pod in incoming)
 
 
-def _unaided_from(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
-    """If it cannot be nominated, a pod whose predecessor has gone does better to race for its room than to wait."""
-    reservation = (
-        snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation and not _nominated(pod) else None
-    )
+def _nomination_deadline(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
+    """When a pod stops waiting to be nominated. If its predecessor is gone, it had better race for its room."""
+    reservation = None if _nominated(pod) else _reservation_of(pod, snapshot)
     if pod.allocation and reservation and is_owed(reservation, snapshot):
         return pod.allocation.since + config.handover_timeout / 2
     return None
+
+
+def _reservation_of(pod: Pod, snapshot: Snapshot) -> Reservation | None:
+    return snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
 
 
 def _nominated(pod: Pod) -> bool:
@@ -159,14 +158,12 @@ def _next_nudge(pod: Pod) -> datetime:
 
 
 def _deadline(pod: Pod, batch: Batch, snapshot: Snapshot, config: Config) -> datetime | None:
-    """Each step has its own time, so that an outage of the controllers gives no room away."""
+    """Each step has its own timeout, so that an outage of the controllers gives no room away."""
     if not pod.gated:
         provisioning = pod.volume_claims and not pod.unschedulable_message
         return _last_touched(pod) + config.handover_timeout + (_PROVISIONING if provisioning else timedelta())
     if pod.allocation is None:
         return None
-    deletions = [
-        hold.metadata.deletion_timestamp or pod.allocation.since
-        for hold in stopping_holds(pod.allocation.node, snapshot)
-    ]
-    return max((pod.allocation.since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None
+    since = pod.allocation.since
+    deletions = [hold.metadata.deletion_timestamp or since for hold in stopping_holds(pod.allocation.node, snapshot)]
+    return max((since, *deletions)) + config.handover_timeout if deletions or batch.outgoing else None

@@ -1,4 +1,4 @@
-"""A Headroom's next step: how many spares it wants, which to make, and whose room they may reclaim."""
+"""A Headroom's next step: how many spare Reservations it wants, which to create, and whose room they reclaim."""
 
 import math
 from collections import defaultdict
@@ -15,7 +15,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.resources import parse_amounts
 from berth.api.times import format_second, parse_duration
-from berth.api.workloads import ReplicaSet, Workload, workload_kind
+from berth.api.workloads import Workload, workload_kind
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, footprint
 from berth.model import wakeups
@@ -24,12 +24,11 @@ from berth.model.plan import Action, Create, Delete, Plan, RecordEvent, annotate
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.reserve import status
-from berth.reserve import status as reservation_status
 from berth.reserve.ledger import Ledger
 from berth.reserve.offers import STUCK_AFTER, fit_error_on
 from berth.reserve.spares import Spares, affordable, is_held, new_spares, quota_waits, sort_spares
 from berth.reserve.standin import stand_in_for
-from berth.workloads.pods import controllers_in, pods_in
+from berth.workloads.pods import pod_waits, pods_in
 from berth.workloads.quotas import quotas_in
 
 # No watch shows a change in admission.
@@ -37,12 +36,12 @@ _ASK_AGAIN_AFTER = timedelta(minutes=5)
 _AFTER_A_REFUSAL = timedelta(seconds=30)
 
 
-class Wish(NamedTuple):
+class _Target(NamedTuple):
     spares: int
     reason: str = ""
-    """Of the condition, if something keeps the count at nought."""
+    """The condition's reason, if something keeps the count at zero."""
     why: str = ""
-    """Why it is no higher."""
+    """Why the count is no higher."""
     due: datetime | None = None
 
 
@@ -67,19 +66,19 @@ def _stale_at(template: TemplatePreview) -> datetime:
     return template.created + (_AFTER_A_REFUSAL if template.refusal else _ASK_AGAIN_AFTER)
 
 
-def wish_of(spec: HeadroomSpec, replicas: int, template: TemplatePreview, now: datetime) -> Wish:
+def _target_of(spec: HeadroomSpec, replicas: int, template: TemplatePreview, now: datetime) -> _Target:
     if Pod(template.needs.metadata).ignores_reservations:
-        return Wish(0, "ReservationsIgnored", "Its pods ignore Reservations, so none of them could take a place")
-    wish = _count(spec, replicas, Pod(spec=template.needs.spec))._replace(due=_stale_at(template))
+        return _Target(0, "ReservationsIgnored", "Its pods ignore Reservations, so none of them could take a place")
+    target = _count(spec, replicas, Pod(spec=template.needs.spec))._replace(due=_stale_at(template))
     if spec.window is None:
-        return wish
+        return target
     start, end = spec.window.next_span(now)
     if now < (early := start - parse_duration(spec.lead_time)):
-        return Wish(0, "OutsideWindow", f"No room is kept until {format_second(early)}", early)
-    return wish._replace(due=min(end, _stale_at(template)))
+        return _Target(0, "OutsideWindow", f"No room is kept until {format_second(early)}", early)
+    return target._replace(due=min(end, _stale_at(template)))
 
 
-def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
+def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> _Target:
     size, limits = footprint([pod]), parse_amounts(spec.limits)
     caps = [
         (limit // size[name], f"limits.{name} allows {'no more' if limit >= size[name] else 'less'}")
@@ -89,9 +88,13 @@ def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> Wish:
     if spec.replicas is not None or spec.percentage is not None:
         caps.insert(0, (max(spec.replicas or 0, -(-(spec.percentage or 0) * replicas // 100)), ""))
     elif not caps:
-        return Wish(0, "NothingLimited", "Its pods request nothing that spec.limits names, so that gives no number")
+        return _Target(0, "NothingLimited", "Its pods request nothing that spec.limits names, so that gives no number")
     count, why = min([*caps, (MOST_SPARES, f"no Headroom keeps more than {MOST_SPARES}")], key=lambda cap: cap[0])
-    return Wish(count, why=why) if count or not why else Wish(0, "LimitTooLow", f"One pod needs {pod.room}, and {why}")
+    return (
+        _Target(count, why=why)
+        if count or not why
+        else _Target(0, "LimitTooLow", f"One pod needs {pod.room}, and {why}")
+    )
 
 
 def plan_headroom(key: str, snapshot: Snapshot, now: datetime) -> Plan:
@@ -99,7 +102,7 @@ def plan_headroom(key: str, snapshot: Snapshot, now: datetime) -> Plan:
     waiting = Plan(waits=list(_waits(key, headroom, snapshot)))
     if headroom is None or headroom.terminating:
         return waiting + _giving_up(sort_spares(key, None, None, snapshot).useless)
-    if headroom.problem:  # Its places stay: a slip in an edit must not hand them to strangers.
+    if headroom.problem:  # Its Reservations stay: a typo must not give their room away.
         return waiting + Plan(_report(headroom, None, None, "Invalid", headroom.problem, now))
     if (workload := workload_for(headroom, snapshot)) is None:
         why = f"There is no {headroom.workload.kind} {headroom.workload.name} in namespace {headroom.namespace}"
@@ -110,16 +113,16 @@ def plan_headroom(key: str, snapshot: Snapshot, now: datetime) -> Plan:
 
 
 def _keep(headroom: Headroom, workload: Workload, template: TemplatePreview, snapshot: Snapshot, now: datetime) -> Plan:
-    wish = wish_of(headroom.spec, workload.spec.replicas or 0, template, now)
+    target = _target_of(headroom.spec, workload.spec.replicas or 0, template, now)
     spares = sort_spares(headroom.key, headroom, template, snapshot)
-    # One that is being taken is sought again only when it is spent, since it may yet come back.
-    wanted = max(wish.spares - sum(spare.live for spare in spares.in_use), 0)
+    # A spare that a pod is taking is replaced only once it is spent, since the handover may be undone.
+    wanted = max(target.spares - sum(spare.live for spare in spares.in_use), 0)
     current, surplus = spares.current[:wanted], spares.current[wanted:]
-    reclaimed = promised(spares, snapshot)
+    reclaimed = {victim.holds_for for spare in spares.current for victim in snapshot.victims_for(spare)}
     old = [spare for spare in spares.outdated if spare.uid not in reclaimed]
     bridging = [spare for spare in old if is_held(spare)][: wanted - sum(map(is_held, current))]
     surplus += (spare for spare in old if spare not in bridging)
-    desired = spares._replace(current=current, outdated=[p for p in spares.outdated if p not in surplus])
+    desired = spares._replace(current=current, outdated=[each for each in spares.outdated if each not in surplus])
     spares, new, over_quota = affordable(headroom, desired, wanted, template, snapshot)
     kept, held = {spare.uid for spare in (*spares.current, *spares.outdated)}, sum(map(is_held, spares.current))
     surplus += (spare for spare in (*desired.current, *desired.outdated) if spare.uid not in kept)
@@ -127,15 +130,17 @@ def _keep(headroom: Headroom, workload: Workload, template: TemplatePreview, sna
     quotas = quotas_in(headroom.namespace, snapshot) if new or surplus else []
 
     def refused(why: str) -> list[Action]:
-        return _report(headroom, wish.spares, held, "FailedCreateReservation", why, now)
+        return _report(headroom, target.spares, held, "FailedCreateReservation", why, now)
 
     manifests = new_spares(headroom, template, {spare.name for spare in snapshot.spares_of(headroom.key)})
     return Plan.of(
-        plan_reclaiming(spares, workload, snapshot, now),
+        _plan_reclaiming(spares, workload, snapshot, now),
         _giving_up([*spares.useless, *surplus]),
         Plan([Create(Reservation, manifest, refused) for manifest in islice(manifests, new)]),
         locking(*(quota.uid for quota in quotas)),
-        Plan(_report(headroom, wish.spares, held, *_state(wish, template, spares, over_quota), now), due=wish.due),
+        Plan(
+            _report(headroom, target.spares, held, *_state(target, template, spares, over_quota), now), due=target.due
+        ),
     )
 
 
@@ -143,27 +148,27 @@ def _giving_up(spares: Sequence[Reservation]) -> Plan:
     return Plan([*map(Delete, spares)]) + locking(*(spare.uid for spare in spares))
 
 
-def _state(wish: Wish, template: TemplatePreview, spares: Spares, over_quota: str) -> tuple[str, str]:
+def _state(target: _Target, template: TemplatePreview, spares: Spares, over_quota: str) -> tuple[str, str]:
     """The reason and the message of its condition."""
-    if wish.reason:
-        return wish.reason, wish.why
+    if target.reason:
+        return target.reason, target.why
     held, taken = sum(map(is_held, spares.current)), sum(spare.live for spare in spares.in_use)
-    causes = filter(None, map(reservation_status.unmet_condition, (p for p in spares.current if not is_held(p))))
-    trouble = next((cause for cause in causes if cause.reason not in reservation_status.PASSING), None)
-    if held >= wish.spares:
+    causes = filter(None, map(status.unmet_condition, (each for each in spares.current if not is_held(each))))
+    trouble = next((cause for cause in causes if cause.reason not in status.PASSING), None)
+    if held >= target.spares:
         reason, message = "Held", "All the places are held"
     elif over_quota:
         reason, message = "QuotaExceeded", f"Places count against the namespace's quota: {over_quota}"
-    elif template.refusal and len(spares.current) + taken < wish.spares:
+    elif template.refusal and len(spares.current) + taken < target.spares:
         reason, message = "PodRefused", "No new place is sought"
     elif trouble:
         reason, message = trouble.reason, trouble.message
-    elif taken and held + taken >= wish.spares:
+    elif taken and held + taken >= target.spares:
         reason, message = "InUse", "A pod or a move is taking a place"
     else:
-        reason, message = reservation_status.SEEKING, "Looking for room"
+        reason, message = status.SEEKING, "Looking for room"
     remarks = (
-        wish.why,
+        target.why,
         "places for an earlier template are kept meanwhile" * bool(spares.outdated),
         f"the next pod would be refused: {template.refusal}" * bool(template.refusal and not over_quota),
     )
@@ -173,75 +178,53 @@ def _state(wish: Wish, template: TemplatePreview, spares: Spares, over_quota: st
 def _report(
     headroom: Headroom, wanted: int | None, held: int | None, reason: str, message: str, now: datetime
 ) -> list[Action]:
-    """Without figures, it keeps those that it has."""
+    """If `wanted` is None, the status keeps its counts."""
     old, well = headroom.status, reason in ("Held", "OutsideWindow")
     conditions = with_condition(old.conditions, READY, well, reason, message, now)
-    figures = (old.wanted, old.held) if wanted is None else (wanted, held)
-    status = HeadroomStatus(
-        *figures, find_condition(conditions, READY).message, conditions, headroom.metadata.generation
-    )
-    is_news = reason != find_condition(old.conditions, READY).reason and reason not in (
-        "InUse",
-        reservation_status.SEEKING,
-    )
-    return [*write_status(headroom, status), *([RecordEvent(headroom, reason, message, not well)] if is_news else [])]
+    counts = (old.wanted, old.held) if wanted is None else (wanted, held)
+    new = HeadroomStatus(*counts, find_condition(conditions, READY).message, conditions, headroom.metadata.generation)
+    is_news = reason not in (find_condition(old.conditions, READY).reason, "InUse", status.SEEKING)
+    return [*write_status(headroom, new), *([RecordEvent(headroom, reason, message, not well)] if is_news else [])]
 
 
 def _waits(key: str, headroom: Headroom | None, snapshot: Snapshot) -> Iterator[Wait]:
     for spare in snapshot.spares_of(key):
         yield from (wakeups.on_members(spare.uid), wakeups.on_user_of(spare.name))
         yield from (wakeups.on(Pod, victim.key) for victim in spare.making_way)
-    if headroom:
-        yield from quota_waits(headroom.namespace, snapshot)
-    if headroom and (kind := workload_kind(headroom.workload)):
+    if headroom is None:
+        return
+    yield from quota_waits(headroom.namespace, snapshot)
+    if kind := workload_kind(headroom.workload):
         yield from (wakeups.on(kind, headroom.workload.key), wakeups.on(TemplatePreview, key))
-    if headroom and (workload := workload_for(headroom, snapshot)) and headroom.status.held != headroom.status.wanted:
-        yield wakeups.on(ReplicaSet, concerns=lambda each: each.controller and each.controller.uid == workload.uid)
-        yield from map(wakeups.on_children, controllers_in(Reference(uid=workload.uid), snapshot))
+    if (workload := workload_for(headroom, snapshot)) and headroom.status.held != headroom.status.wanted:
+        yield from pod_waits(workload.uid, snapshot)
 
 
-def plan_reclaiming(spares: Spares, workload: Workload, snapshot: Snapshot, now: datetime) -> Plan:
-    reclaiming = {spare.uid: victims for spare in spares.current if (victims := snapshot.victims_for(spare))}
-    plan = Plan.of(
-        *(
-            _follow(spare, reclaiming[spare.uid], spares, snapshot, now)
-            for spare in spares.current
-            if spare.uid in reclaiming
-        )
-    )
-    busy = {victim.node for victims in reclaiming.values() for victim in victims}
-    roomless = (spare for spare in spares.current if spare.uid not in reclaiming and _is_roomless(spare))
-    reclaimable = (
-        on_one_node for on_one_node in _reclaimable(spares, workload, snapshot, now) if on_one_node[0].node not in busy
-    )
+def _plan_reclaiming(spares: Spares, workload: Workload, snapshot: Snapshot, now: datetime) -> Plan:
+    reclaiming = [(spare, victims) for spare in spares.current if (victims := snapshot.victims_for(spare))]
+    plan = Plan.of(*(_follow(spare, victims, spares, snapshot, now) for spare, victims in reclaiming))
+    busy = {victim.node for _, victims in reclaiming for victim in victims}
+    roomless = (spare for spare in spares.current if _is_roomless(spare) and not snapshot.victims_for(spare))
+    # One iterator for all the spares, so that each node is offered once.
+    reclaimable = (pods for pods in _reclaimable(spares, workload, snapshot, now) if pods[0].node not in busy)
     for spare in roomless:
-        if not (
-            leaving := next(
-                (some for on_one_node in reclaimable if (some := _enough_of(on_one_node, spare, snapshot))), None
-            )
-        ):
+        leaving = next((some for pods in reclaimable if (some := _enough_of(pods, spare, snapshot))), None)
+        if leaving is None:
             break
         plan += Plan([annotate(spare, {keys.MAKING_WAY: annotations.write([pod.reference for pod in leaving])})])
     return plan
 
 
-def promised(spares: Spares, snapshot: Snapshot) -> set[str]:
-    """The UIDs of the outdated places that a current one is taking over."""
-    return {victim.holds_for for spare in spares.current for victim in snapshot.victims_for(spare)}
-
-
 def _follow(reclaimer: Reservation, victims: Sequence[Pod], spares: Spares, snapshot: Snapshot, now: datetime) -> Plan:
-    """An outdated place goes only once a keeper stands by for its room."""
+    """An outdated Reservation is deleted only once the reclaimer's keeper is nominated for its room."""
     ledger, node = Ledger.of(reclaimer, snapshot), victims[0].node
-    overdue = min(
-        (pod.metadata.deletion_timestamp + STUCK_AFTER for pod in victims if pod.metadata.deletion_timestamp),
-        default=None,
-    )
+    deletions = filter(None, (pod.metadata.deletion_timestamp for pod in victims))
+    overdue = min((at + STUCK_AFTER for at in deletions), default=None)
     if overdue and now >= overdue:
         return Plan([Delete(reclaimer)])
     if reclaimer.node not in ("", node) or _fit_error(reclaimer, victims, snapshot):
         return Plan([annotate(reclaimer, {keys.MAKING_WAY: None})])
-    # It is about to give way if an owner's handover has begun.
+    # That keeper is about to be withdrawn if an owner's handover has begun on the node.
     guarded = ledger.standing_by and all(pod.hold_role for pod in snapshot.incoming(node))
     spent = [old for old in spares.outdated if guarded and old.uid in {pod.holds_for for pod in victims}]
     locks = locking(node, *(old.uid for old in spent)) if spent else Plan()
@@ -254,7 +237,7 @@ def _is_roomless(spare: Reservation) -> bool:
 
 
 def _reclaimable(spares: Spares, workload: Workload, snapshot: Snapshot, now: datetime) -> Iterator[list[Pod]]:
-    """Node by node, what may make way; first what is going anyway."""
+    """Node by node, the pods whose room a spare may take over. Pods that are already terminating come first."""
     by_node: dict[str, list[Pod]] = defaultdict(list)
     pods = pods_in(Reference(uid=workload.uid), snapshot)
     short = sum(pod.active and bool(pod.node or pod.allocation) for pod in pods) < (workload.spec.replicas or 0)
@@ -273,10 +256,10 @@ def _reclaimable(spares: Spares, workload: Workload, snapshot: Snapshot, now: da
 
 
 def _is_contested(stopping: Sequence[Pod], pods: Sequence[Pod], snapshot: Snapshot) -> bool:
-    """Whether another workload's pod is waiting that would get their room ahead of their replacements."""
+    """Whether another workload's Pending pod would get the stopping pods' room before their replacements do."""
     own, assuming = {pod.uid for pod in pods}, Assuming(gone={pod.uid for pod in stopping})
     pod = stopping[0]
-    # The replacement of a more important pod preempts what has slipped in.
+    # A replacement of higher priority can preempt a pod that has taken its room.
     lowest = -math.inf if pod.spec.preemption_policy == "Never" else pod.spec.priority
     rivals = (other for other in snapshot.unschedulable_pods() if other.uid not in own and not other.hold_role)
     return not snapshot.paused and any(
@@ -285,7 +268,7 @@ def _is_contested(stopping: Sequence[Pod], pods: Sequence[Pod], snapshot: Snapsh
 
 
 def _was_preempted(pod: Pod) -> bool:
-    """Its room is the preemptor's, which would otherwise kill one replacement after another."""
+    """A preempted pod's room belongs to the preemptor, which would otherwise preempt each replacement in turn."""
     return find_condition(pod.status.conditions, "DisruptionTarget").reason == "PreemptionByScheduler"
 
 
@@ -295,7 +278,7 @@ def _enough_of(on_one_node: Sequence[Pod], spare: Reservation, snapshot: Snapsho
 
 
 def _fit_error(spare: Reservation, leaving: Sequence[Pod], snapshot: Snapshot) -> str:
-    """It gives way to the nominees that a pod of the workload would give way to."""
+    """The spare yields to the same nominated pods as a pod of the workload would."""
     stand_in = stand_in_for(Ledger.of(spare, snapshot), snapshot)
     assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in leaving}, rivals_from=None)
     return fit_error_on(leaving[0].node, spare, replace(stand_in, assuming=assuming), snapshot)

@@ -1,4 +1,4 @@
-"""Building holds, and deleting those that are of no use. Only an allow-list of a template's fields reaches a hold."""
+"""Building holds, and deleting useless ones. Only an allow-list of a template's fields reaches a hold."""
 
 import hashlib
 from collections.abc import Sequence
@@ -47,8 +47,8 @@ def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Sna
     priority_class = pod.spec.priority_class_name if preempts else config.seek_class
     manifest = _hold(SEEKER, ledger, pod, pod.room - slots(pod.room["pods"]), affinity, config)
     manifest["spec"]["priorityClassName"] = priority_class
-    shape = digest(msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted"))
-    manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = shape
+    variable = msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted")
+    manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = digest(variable)
     purpose = snapshot.purpose_of(reservation)
     if purpose and cluster_autoscaler_removes(snapshot.nodes.get(purpose.source_node)):
         manifest["metadata"]["annotations"][keys.SCALE_UP_DELAY] = _SCALE_UP_DELAY
@@ -58,7 +58,7 @@ def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Sna
 def keeper(
     ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, config: HoldConfig, planned: str = ""
 ) -> Json:
-    """The hold that only system-critical pods can preempt. It takes room over, or free room on a `planned` node."""
+    """The hold that only system-critical pods can preempt. It takes over held room, or free room on `planned`."""
     pod, node = stand_in.pod, planned or ledger.reservation.node
     # An owner brings its own anti-affinity, and a keeper's would repel the owner.
     terms = () if ledger.staying else pod.spec.required_anti_affinity
@@ -89,7 +89,7 @@ def keeper(
 
 
 def marks_for_autoscalers(reservation: Reservation, snapshot: Snapshot, config: HoldConfig) -> dict[str, str]:
-    """For a keeper. Karpenter does not see that one is pinned, and would evict it as though any node would do."""
+    """A keeper's annotations. Karpenter does not see that a keeper is pinned to its node, and would evict it."""
     if reservation.maker_uid or snapshot.purpose_of(reservation):
         return _UNDISTURBED
     wanted = reservation.annotations.get(keys.DO_NOT_DISRUPT, "true" if config.do_not_disrupt else "false")
@@ -115,7 +115,7 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
     labels = {_mirrored(key): value for key, value in pod.labels.items()}
     labels |= {keys.HOLD_ROLE: role, keys.HOLD_RESERVATION: reservation.uid, keys.HOLD_OWNER_NAMESPACE: pod.namespace}
     spec = _pause(room, config) | {"affinity": to_json(affinity), "tolerations": to_json(pod.spec.tolerations)}
-    # Koordinator's examples name its scheduler in every template. But a job's names what the replacement will need.
+    # Koordinator's examples name its scheduler in every template. A job's template names the one that is needed.
     if pod.spec.scheduler_name and (pod.spec.scheduler_name != "koord-scheduler" or reservation.maker_uid):
         spec["schedulerName"] = pod.spec.scheduler_name
     metadata = {
@@ -170,7 +170,7 @@ def _anti_affinity(
 
 
 def _explicit(term: PodTerm, pod: Pod) -> PodTerm:
-    """The same term, for a pod in another namespace and with other labels."""
+    """The term, rewritten to select the same pods from a hold, which has another namespace and other labels."""
     namespaces = term.namespaces or (() if term.namespace_selector else (pod.namespace,))
     return PodTerm(term.topology_key, selector_of(term, pod), namespaces, term.namespace_selector)
 
@@ -180,13 +180,13 @@ def _preferences(terms: Sequence[WeightedPodTerm], pod: Pod) -> tuple[WeightedPo
 
 
 def _soft_spread(pod: Pod) -> list[WeightedPodTerm]:
-    """Spread cannot look into another namespace; a preference against the same pods comes nearest."""
+    """Topology spread cannot count pods in another namespace; preferred anti-affinity to them comes nearest."""
     soft = (spread for spread in pod.spec.topology_spread_constraints if spread not in pod.spec.hard_spreads)
     return [WeightedPodTerm(_SOFT_SPREAD_WEIGHT, PodTerm(s.topology_key, selector_of(s, pod))) for s in soft]
 
 
 def _mirrored(label_key: str) -> str:
-    """Holds wear their owner's labels under keys that only other holds' terms select."""
+    """Holds have their owner's labels under other keys, which only other holds' terms select."""
     return keys.HOLD_OWNER_LABEL_PREFIX + digest(label_key.encode())
 
 
@@ -199,7 +199,7 @@ def is_orphan(hold: Pod, snapshot: Snapshot) -> bool:
 
 
 def plan_hold(key: str, snapshot: Snapshot, config: HoldConfig) -> Plan:
-    """Kubernetes' garbage collector would get there too, but only once it has discovered the CRD."""
+    """Kubernetes' garbage collector would delete orphans too, but only once it has discovered the CRD."""
     hold = snapshot.pods.get(key)
     if hold is None or hold.terminating:
         return Plan()
@@ -215,14 +215,13 @@ def _mark(hold: Pod, snapshot: Snapshot, config: HoldConfig) -> list[Action]:
     if reservation is None or hold.hold_role != KEEPER or not hold.node:
         return []
     wanted = marks_for_autoscalers(reservation, snapshot, config).get(keys.DO_NOT_DISRUPT)
-    return (
-        [] if hold.annotations.get(keys.DO_NOT_DISRUPT) == wanted else [annotate(hold, {keys.DO_NOT_DISRUPT: wanted})]
-    )
+    present = hold.annotations.get(keys.DO_NOT_DISRUPT)
+    return [] if present == wanted else [annotate(hold, {keys.DO_NOT_DISRUPT: wanted})]
 
 
 def _defect(hold: Pod, config: HoldConfig) -> str:
     if hold.hold_role == KEEPER and hold.unscheduled and not (hold.destination or hold.heading_for):
         return f"its annotation {keys.HOLD_NODE} was removed, so no handover would lift its gate"
-    # By the annotation, since admission may have rewritten the image for a mirror.
+    # Compares the annotation, since admission may have rewritten the image to use a mirror.
     outdated = hold.annotations.get(keys.HOLD_IMAGE, config.image) != config.image
     return "it is not running, and holds.image has changed" if outdated and hold.node and hold.not_running else ""

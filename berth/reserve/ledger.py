@@ -1,4 +1,4 @@
-"""A Reservation's accounts, read off the pods that exist: who has its room, and which holds keep the rest."""
+"""A Reservation's accounts, derived from the pods that exist: which use its room, and which holds keep the rest."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -28,14 +28,12 @@ class Ledger:
     reservation: Reservation
     holds: Sequence[Pod]
     allocated_pods: Sequence[Pod]
-    """Its owners, and the pods on their way to becoming owners."""
+    """The Reservation's owners, bound or not yet bound."""
 
     @classmethod
     def of(cls, reservation: Reservation, snapshot: Snapshot) -> "Ledger":
-        allocated_pods = [
-            pod for pod in snapshot.allocated_pods(reservation.uid) if _counts(pod, reservation, snapshot)
-        ]
-        return cls(reservation, snapshot.holds(reservation.uid), allocated_pods)
+        allocated = [pod for pod in snapshot.allocated_pods(reservation.uid) if _counts(pod, reservation, snapshot)]
+        return cls(reservation, snapshot.holds(reservation.uid), allocated)
 
     @property
     def owners(self) -> list[Pod]:
@@ -64,22 +62,22 @@ class Ledger:
 
     @property
     def rejections(self) -> dict[str, str]:
-        """The nodes whose kubelet has lately failed one of its holds, with the reason."""
+        """The nodes whose kubelet has recently failed one of the holds, with the reason."""
         failed = (hold for hold in self.holds if hold.finished and not hold.terminating)
         return {hold.node: f"the kubelet ended its hold: {hold.status.reason or hold.status.phase}" for hold in failed}
 
     @property
     def standing_by(self) -> list[Pod]:
-        """The keepers that are in place, or are nominated to be."""
+        """The keepers that are bound to the node, or nominated for it."""
         return self.keepers + [hold for hold in self.arriving if hold.status.nominated_node_name]
 
     def remainder(self, allocated_pods: Sequence[Pod]) -> Room | None:
-        """The room to hold beside these claimants, or None if no hold is needed."""
+        """The room to hold beside these pods, or None if no hold is needed."""
         if not allocated_pods:
             return self.reservation.room
-        return (
-            None if self.reservation.spec.allocate_once else (self.reservation.room - used_by(allocated_pods)) or None
-        )
+        if self.reservation.spec.allocate_once:
+            return None
+        return (self.reservation.room - used_by(allocated_pods)) or None
 
     def covered_by(self, holds: Sequence[Pod]) -> bool:
         wanted = self.remainder(self.allocated_pods)
@@ -97,7 +95,7 @@ class Ledger:
         return not owner_left or not unallocated <= Room.total(map(share, holds)) + used_by(self.incoming)
 
     def spoken_for(self, joining: Sequence[Pod] = ()) -> Room:
-        """The room that it needs beyond its running owners, whether or not a hold covers that."""
+        """The room that the Reservation needs beyond its bound owners, whether or not a hold covers it."""
         remainder = self.remainder([*self.allocated_pods, *joining])
         return footprint(self.incoming) + (Room() if remainder is None else remainder + slots(1))
 
@@ -119,20 +117,18 @@ def ledgers_on(node: str, snapshot: Snapshot) -> list[Ledger]:
 def beside_neighbours(
     ledgers: Sequence[Ledger], snapshot: Snapshot, joining: tuple[Reservation, Pod] | None = None
 ) -> Assuming:
-    """`beside_reserved_room`, where one that stands by for pods' room does not count a second time beside them."""
+    """Like `beside_reserved_room`, but room that a Reservation awaits from its victims is not counted twice."""
     accounts = beside_reserved_room(ledgers, joining)
     for ledger in (each for each in ledgers if not joining or joining[0].uid != each.reservation.uid):
-        node = ledger.reservation.node
-        if victims := [
-            pod for pod in snapshot.victims_for(ledger.reservation) if pod.node == node and not pod.finished
-        ]:
+        node, leaving = ledger.reservation.node, snapshot.victims_for(ledger.reservation)
+        if victims := [pod for pod in leaving if pod.node == node and not pod.finished]:
             twice = (spoken_for := ledger.spoken_for()) - (spoken_for - footprint(victims))
             accounts = replace(accounts, beside=accounts.beside - twice)
     return accounts
 
 
 def beside_reserved_room(ledgers: Sequence[Ledger], joining: tuple[Reservation, Pod] | None = None) -> Assuming:
-    """Counts a node's reserved room from the accounts, in place of the holds and nominees that cover it."""
+    """Counts a node's reserved room from the ledgers, instead of from the holds and nominated pods that cover it."""
     gone = {pod.uid for ledger in ledgers for pod in (*ledger.holds, *ledger.incoming)}
     rooms = (
         ledger.spoken_for([joining[1]] if joining and joining[0].uid == ledger.reservation.uid else [])

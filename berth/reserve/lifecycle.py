@@ -46,11 +46,8 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
     always += locking(reservation.uid, reservation.node, *(hold.node or hold.destination for hold in ledger.holds))
     if reservation.maker_uid:
         always += Plan(waits=[wakeups.on_job(reservation.maker_uid)])
-        if (
-            not snapshot.is_kept_by_its_maker(reservation)
-            and not _wanted(ledger, snapshot)
-            and not reservation.terminating
-        ):
+        needed = snapshot.is_kept_by_its_maker(reservation) or _wanted(ledger, snapshot)
+        if not needed and not reservation.terminating:
             return always + Plan([Delete(reservation)])
     if reservation.ended or reservation.terminating:
         release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
@@ -64,7 +61,7 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
 
 
 def plan_collection(obj: Object, ended: datetime | None, now: datetime, config: CollectionConfig) -> Plan:
-    """By default only what Berth created goes: GitOps would apply anything else again, and so run it again."""
+    """By default only objects that Berth created are deleted: GitOps would apply any other again, and so rerun it."""
     if obj.terminating or (config.scope != "all" and obj.labels.get(keys.CREATED_BY) != keys.CREATOR):
         return Plan()
     due = (ended or obj.created) + config.after
@@ -85,7 +82,7 @@ def _ending(ledger: Ledger, snapshot: Snapshot, now: datetime) -> list[Action]:
 
 
 def _wanted(ledger: Ledger, snapshot: Snapshot) -> bool:
-    """A replacement that had no gate may have been bound without it."""
+    """A job can be fulfilled without using its Reservation, if the replacement had no gate."""
     purpose = snapshot.purpose_of(ledger.reservation)
     in_use = purpose and not purpose.fulfilled
     return bool(in_use or snapshot.victim_awaiting(ledger.reservation) or ledger.incoming)
@@ -105,10 +102,10 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
         or fit_error_on(node, reservation, stand_in, snapshot)
         for node in ([] if ledger.allocated_pods else known)
     }
-    claimed = [pod.node or pod.destination for pod in ledger.allocated_pods]
-    node = next(iter(claimed or [node for node in known if not unfit[node]]), "")
+    of_owners = [pod.node or pod.destination for pod in ledger.allocated_pods]
+    node = next(iter(of_owners or [node for node in known if not unfit[node]]), "")
 
-    # While its first keeper is on its way, the handover minds the node's room, and that keeper's fate wakes this.
+    # While the first keeper is Pending, the handover watches the node's room. A change to the keeper wakes this rule.
     securing = reservation.status.phase == WAITING and ledger.arriving and not ledger.allocated_pods
     waits = [*(wakeups.on(Node, name) for name in known), *map(wakeups.on_room, () if securing else known)]
     waits += [wakeups.on(NodeDrain)] if minds_drains(reservation, stand_in, snapshot) else []
@@ -140,7 +137,7 @@ def _being_cleared_for(reservation: Reservation, snapshot: Snapshot) -> str:
 
 
 def _forget_rejections(ledger: Ledger, now: datetime) -> Plan:
-    """A hold that its kubelet has failed stays for a while, and keeps the Reservation off that node meanwhile."""
+    """A hold that its kubelet has failed is kept for a while, to keep the Reservation off that node."""
     failed = [(hold, hold.created + _AVOID_FOR) for hold in ledger.holds if hold.finished and not hold.terminating]
     return Plan.of(*(Plan([Delete(hold)]) if now >= due else Plan(due=due) for hold, due in failed))
 
@@ -150,7 +147,7 @@ def _plan_placed(
 ) -> Plan:
     reservation = ledger.reservation
     kept = ledger.covered_by([h for h in ledger.holds if h.active and h.node == node and h.hold_role == KEEPER])
-    # Keepers that are on their way belong to the node's handover.
+    # Pending keepers are left to the node's handover.
     elsewhere = [h for h in ledger.holds if h.active and h.node != node and not h.destination]
     if not (kept or reservation.maker_uid):  # Any pod could still preempt the seeker.
         elsewhere = [hold for hold in elsewhere if hold.hold_role != KEEPER]
@@ -193,8 +190,8 @@ def plan_adoption(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: da
     reservation = ledger.reservation
 
     def adoptable(pod: Pod) -> bool:
-        claimed = pod.allocation and (other := snapshot.reservation_by_uid(pod.allocation.reservation)) and other.live
-        running = bool(pod.node) and pod.active and not claimed
+        allocated = pod.allocation and (other := snapshot.reservation_by_uid(pod.allocation.reservation)) and other.live
+        running = bool(pod.node) and pod.active and not allocated
         return running and owns(pod, reservation, snapshot) is Match.YES and may_use(pod, reservation, snapshot)
 
     by_node: dict[str, list[Pod]] = {}
@@ -204,11 +201,9 @@ def plan_adoption(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: da
         adopted = _that_fit(ledger, pods)
         assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in adopted})
         if adopted and not fit_error(stand_in.pod, node, snapshot, assuming):
-            event = RecordEvent(
-                reservation, "Adopted", f"Adopted {', '.join(pod.key for pod in adopted)} on node {node}"
-            )
+            message = f"Adopted {', '.join(pod.key for pod in adopted)} on node {node}"
             allocations = [record_allocation(pod, reservation, node, now) for pod in adopted]
-            return Plan([*allocations, event]) + locking(node)
+            return Plan([*allocations, RecordEvent(reservation, "Adopted", message)]) + locking(node)
     return Plan(waits=[wakeups.on_placement(wakeups.ANY, adoptable), *map(wakeups.on_room, by_node)])
 
 

@@ -32,10 +32,10 @@ STUCK_AFTER = timedelta(seconds=30)
 class When(Enum):
     NOW = auto()
     SOON = auto()
-    """Something with a deadline of its own must finish first, so the handover's time is added to the gate timeout."""
+    """Something with its own deadline must finish first, so the handover timeout is added to the gate timeout."""
     LATER = auto()
     WHEN_READY = auto()
-    """Like LATER, but the obstacle is the pod's own, so it keeps no place in the line."""
+    """Like LATER, but the pod itself is not ready, so it does not keep its position in the queue."""
     NEVER = auto()
 
 
@@ -52,9 +52,8 @@ def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime)
     ledger, purpose = Ledger.of(reservation, snapshot), snapshot.purpose_of(reservation)
     when, reason = _availability(ledger, purpose, pod, snapshot, now)
     full = fullness(pod, reservation, used_by(ledger.allocated_pods))
-    return Offer(
-        reservation, when, reason, (when not in (When.NOW, When.SOON), purpose is None, reservation.order, -full)
-    )
+    rank = when not in (When.NOW, When.SOON), purpose is None, reservation.order, -full
+    return Offer(reservation, when, reason, rank)
 
 
 def _availability(
@@ -78,7 +77,7 @@ def _availability(
     if purpose and (why := _predecessor_in_the_way(purpose, ledger, snapshot)):
         return When.SOON, why
     if why := _not_held(ledger):
-        # A spare place is to speed pods up. One that is left Pending is still handed the place once that is held.
+        # A spare Reservation must not delay a pod. A pod that stays Pending still gets it once it is held.
         return When.NEVER if reservation.headroom and not purpose else When.LATER, why
     return _on_its_node(ledger, purpose, pod, snapshot, now)
 
@@ -121,13 +120,12 @@ def _on_its_node(
     neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
 
     def obstacle(stopped: set[str]) -> str:
-        allocated_pods = [other for other in ledger.allocated_pods if other.uid not in stopped]
-        assuming = beside_neighbours(
-            [replace(ledger, allocated_pods=allocated_pods), *neighbours], snapshot, (reservation, pod)
-        )
+        allocated = [other for other in ledger.allocated_pods if other.uid not in stopped]
+        ledgers = [replace(ledger, allocated_pods=allocated), *neighbours]
+        assuming = beside_neighbours(ledgers, snapshot, (reservation, pod))
         assuming = replace(assuming, gone=assuming.gone | stopped)
         return (
-            exhausted(reservation, pod, allocated_pods)
+            exhausted(reservation, pod, allocated)
             or fit_error(pod, node, snapshot, assuming)
             or exclusive_volume_in_use(pod, snapshot, assuming)
         )
@@ -137,7 +135,7 @@ def _on_its_node(
     stopping = {o.uid for o in (*snapshot.placed_in(pod.namespace), *snapshot.pods_on(node)) if o.terminating}
     if stopping and not obstacle(stopping):
         return When.SOON if purpose else When.LATER, f"a pod that is stopping is still in the way: {why}"
-    # A job's Reservation moves on if its node has become unfit, so its replacement does well to wait.
+    # A job's Reservation moves to another node if this one no longer fits, so the replacement should wait.
     return When.LATER if purpose else When.NEVER, f"on node {node}, {why}"
 
 
@@ -148,17 +146,17 @@ def succeeds(pod: Pod, purpose: Purpose, snapshot: Snapshot) -> bool:
     if not purpose.intent_time or not has_left(purpose, snapshot) or pod.uid == purpose.pod.uid:
         return False
     if pod.allocation and pod.allocation.since >= purpose.intent_time:
-        claimed = snapshot.reservation_by_uid(pod.allocation.reservation)
-        if claimed and claimed.name == purpose.reservation:
+        allocated = snapshot.reservation_by_uid(pod.allocation.reservation)
+        if allocated and allocated.name == purpose.reservation:
             return True
     sibling = pod.controller is not None and pod.controller.uid == purpose.controller.uid
     same_name = not behavior_of(purpose.controller).reuses_names or pod.name == purpose.pod.name
-    # A gated pod is new whatever the clocks say: gated siblings were let go while the Reservation was closed.
+    # A gated pod is new whatever its timestamp says: older siblings were ungated before the Reservation opened.
     return sibling and same_name and (pod.gated or pod.created >= whole_second(purpose.intent_time))
 
 
 def newcomers(purpose: Purpose, snapshot: Snapshot) -> list[Pod]:
-    """The pods that `succeeds` allows, less those that are known to replace another."""
+    """The pods that may be the job's replacement, except those known to replace another pod."""
     new = (pod for pod in snapshot.children(purpose.controller.uid) if pod.active and succeeds(pod, purpose, snapshot))
     return [pod for pod in new if not pod.released and not snapshot.is_successor(pod)]
 
@@ -170,7 +168,7 @@ def has_left(purpose: Purpose, snapshot: Snapshot) -> bool:
 
 
 def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:
-    """It does not expire under a pod that has been evicted on the strength of it."""
+    """A Reservation does not expire once a pod has been evicted in reliance on it."""
     purpose = snapshot.purpose_of(reservation)
     return None if purpose and purpose.intent_time and has_left(purpose, snapshot) else reservation.expiry
 
@@ -200,17 +198,15 @@ def _ahead_of(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Po
 
 
 def is_owed(reservation: Reservation, snapshot: Snapshot) -> bool:
+    """Whether the job's pod has left, and its replacement has yet to get the Reservation."""
     purpose = snapshot.purpose_of(reservation)
-    waiting = purpose and purpose.intent_time and not purpose.fulfilled
-    return bool(purpose and waiting and has_left(purpose, snapshot))
+    return bool(purpose and purpose.intent_time and not purpose.fulfilled and has_left(purpose, snapshot))
 
 
 def counted_on(node: str, snapshot: Snapshot) -> Room:
-    """The free room there that pods which were evicted directly count on, until their replacements have a node."""
-    purposes = (purpose for purpose in snapshot.purposes_bound_for(node) if purpose.counts_on_free_room)
-    waiting = (
-        snapshot.pod(purpose.pod) for purpose in purposes if not any(pod.node for pod in newcomers(purpose, snapshot))
-    )
+    """The node's free room that directly evicted pods rely on, until their replacements are bound."""
+    purposes = (each for each in snapshot.purposes_bound_for(node) if each.counts_on_free_room)
+    waiting = (snapshot.pod(each.pod) for each in purposes if not any(pod.node for pod in newcomers(each, snapshot)))
     return footprint(as_recreated(pod, snapshot) for pod in waiting if pod)
 
 
@@ -219,13 +215,13 @@ def is_being_drained(node: str, snapshot: Snapshot) -> bool:
 
 
 def minds_drains(reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> bool:
-    """Whether Berth must keep it off drained nodes, since their cordons do not. A job's names its nodes itself."""
+    """Whether Berth must keep a Reservation that tolerates cordons off drained nodes. A job excludes them itself."""
     for_a_move = reservation.maker_uid or snapshot.purpose_of(reservation)
     return not for_a_move and not untolerated([CORDON], stand_in.pod.spec.tolerations)
 
 
 def fit_error_on(node: str, reservation: Reservation, stand_in: StandIn, snapshot: Snapshot) -> str:
-    """Why the Reservation cannot have its room there. A seeker that has slipped into owed room does not get it."""
+    """Why the Reservation cannot have its room on the node. Room that is owed to a replacement is not for seekers."""
     if is_being_drained(node, snapshot) and minds_drains(reservation, stand_in, snapshot):
         return "the node is being drained"
     assuming, here = stand_in.assuming, snapshot.reservations_on(node)

@@ -1,7 +1,7 @@
 """Holding room with a keeper alone, on the node that a plan has chosen.
 
-A Pending keeper outranks every waiting pod and every nominee. So it is tried once, only where there is room for it
-beside all of those, and is given up at the first doubt. A seeker then does the work.
+A Pending keeper outranks every other Pending or nominated pod. So it is tried only once, on a node with room for it
+beside all of those, and is deleted at the first doubt. A seeker then takes over.
 """
 
 from dataclasses import replace
@@ -29,14 +29,14 @@ _MOST_WAITING_PODS = 50
 
 
 def is_untried(reservation: Reservation) -> bool:
-    """Whether it has a planned node, and nothing to report yet."""
+    """Whether the Reservation has a planned node, and no conditions yet."""
     return bool(reservation.planned_node) and not reservation.status.conditions
 
 
 def plan_keeper(
     ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: datetime, config: HoldConfig
 ) -> Plan | None:
-    """For a Reservation without a node. None if it has to seek."""
+    """For a Reservation without a node. None if it needs a seeker."""
     reservation, pod, node = ledger.reservation, stand_in.pod, ledger.reservation.planned_node
     may_try = is_untried(reservation) and _is_safe(node, ledger, stand_in, snapshot)
     if pending := next((hold for hold in ledger.holds if hold.heading_for), None):
@@ -50,37 +50,36 @@ def plan_keeper(
 
 
 def can_lose_its_room(reservation: Reservation, snapshot: Snapshot) -> bool:
-    """Without harm: it is for a surge, whose old pod still serves."""
+    """Whether losing the room would do no harm: the Reservation is for a surge whose old pod still serves."""
     purpose = snapshot.purpose_of(reservation)
     return purpose is not None and purpose.surges and (snapshot.pod(purpose.pod) or Pod()).ready
 
 
 def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -> bool:
-    """A stranger may have taken the free room this very moment, and the keeper would then take a nominee's."""
+    """Another pod may just have taken the free room, and the keeper would then take a nominated pod's."""
     ledgers, assuming = ledgers_on(node, snapshot), stand_in.assuming
     if any(_must_not_wait_or_lose(each, snapshot) for each in ledgers):
         return False
     accounts = beside_reserved_room(ledgers)
-    # An owner may have been let in beside its hold, which the scheduler counts until it has stopped.
+    # An owner may have been ungated beside its hold, which the scheduler counts until it has stopped.
     in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
     others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
     gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others + counted_on(node, snapshot)
-    return not fit_error(
-        stand_in.pod, node, snapshot, replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
-    )
+    assuming = replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
+    return not fit_error(stand_in.pod, node, snapshot, assuming)
 
 
 def _must_not_wait_or_lose(ledger: Ledger, snapshot: Snapshot) -> bool:
-    """Whether a handover is under way or due, other than in a surge. It would have to wait for each new keeper."""
+    """Whether a handover, other than in a surge, is under way or due. Each new keeper on the node would delay it."""
+    if any(hold.stands_aside for hold in ledger.arriving):
+        return True
     reservation = ledger.reservation
     due = ledger.incoming or is_owed(reservation, snapshot) or snapshot.in_line_for(reservation.uid)
-    return any(hold.stands_aside for hold in ledger.arriving) or bool(
-        due and not can_lose_its_room(reservation, snapshot)
-    )
+    return bool(due) and not can_lose_its_room(reservation, snapshot)
 
 
 def _is_for_the_scheduler(node: str, ledger: Ledger, pod: Pod, snapshot: Snapshot) -> bool:
-    """A plan weighs no preferences, and knows no other scheduler and no queue."""
+    """Berth's planners weigh no preferences, and know nothing of other schedulers or of the scheduling queue."""
     affinity, (here,) = pod.spec.affinity, NodeSelector.named("In", node).node_selector_terms
     waiting, planned = snapshot.unschedulable_pods(), snapshot.nodes.get(node)
     return bool(

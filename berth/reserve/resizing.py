@@ -41,7 +41,7 @@ class Resize:
 class Batch:
     resizes: Sequence[Resize]
     standby: bool
-    """Its keepers only stand by, nominated and gated, for room that owners or victims have yet to leave."""
+    """Whether the keepers only wait, nominated and gated, for room that owners or victims have yet to leave."""
 
     @property
     def outgoing(self) -> list[Pod]:
@@ -53,20 +53,15 @@ def stopping_holds(node: str, snapshot: Snapshot) -> list[Pod]:
 
 
 def batch_is_closed(node: str, snapshot: Snapshot) -> bool:
-    """A latecomer would count twice, as a nominee and as a hold, against pods whose gates are about to be lifted."""
+    """A keeper that joined now would count twice, as nominated and as a hold, against the pods about to be ungated."""
     begun = (not p.gated or (p.status.nominated_node_name and not p.hold_role) for p in snapshot.incoming(node))
     return any(begun) or bool(stopping_holds(node, snapshot))
 
 
 def is_being_reclaimed(node: str, snapshot: Snapshot) -> bool:
-    """Whether a hold there has been given up for a standby, which must not give way before it has that room."""
-    victims = (
-        pod
-        for reclaimer in snapshot.reservations_on(node)
-        if reclaimer.headroom
-        for pod in snapshot.victims_for(reclaimer)
-    )
-    return any(pod.hold_role and is_orphan(pod, snapshot) for pod in victims)
+    """Whether a Reservation there was deleted for a standby keeper, which must not yield until it has that room."""
+    spares = (each for each in snapshot.reservations_on(node) if each.headroom)
+    return any(pod.hold_role and is_orphan(pod, snapshot) for spare in spares for pod in snapshot.victims_for(spare))
 
 
 def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
@@ -77,13 +72,13 @@ def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
     leaving |= {pod.uid for ledger in ledgers for pod in snapshot.victims_for(ledger.reservation)}
     if busy or not leaving:
         return Batch(resizes, standby=False)
-    # A standby counts twice beside the pod that it waits for, so it gives way to every other handover on the node.
+    # A standby keeper and the pod that it waits for both count, so it yields to every other handover on the node.
     standbys = [replace(_resize(ledger, ledger.staying, node, snapshot), outgoing=()) for ledger in ledgers]
     return Batch(_fitting(standbys, snapshot, config, frozenset(leaving)), standby=True)
 
 
 def obstacle_to_its_keeper(ledger: Ledger, snapshot: Snapshot, config: HoldConfig) -> str:
-    """Each Reservation on a busy node asks at each change there, so the batch is worked out only for one in doubt."""
+    """Every Reservation on a node asks this at every change there, so the batch is computed only if in doubt."""
     node, uid = ledger.reservation.node, ledger.reservation.uid
     in_hand = ledger.arriving or (ledger.standing and batch_is_closed(node, snapshot))
     resizes = () if in_hand and not ledger.allocated_pods else batch_on(node, snapshot, config).resizes
@@ -92,7 +87,7 @@ def obstacle_to_its_keeper(ledger: Ledger, snapshot: Snapshot, config: HoldConfi
 
 def _resize(ledger: Ledger, allocated_pods: Sequence[Pod], node: str, snapshot: Snapshot) -> Resize:
     spent = ledger.reservation.spec.allocate_once and ledger.owners
-    if spent or ledger.overstates:  # The status must tell of a loss before the loss is made good.
+    if spent or ledger.overstates:  # The status must report a loss before it is repaired.
         return Resize(ledger)
     wanted, aside = ledger.remainder(allocated_pods), aside_for(ledger.reservation, snapshot) is not None
     kept: list[Pod] = []
@@ -119,16 +114,14 @@ def _fitting(
     gone = leaving | {h.uid for r in resizes for h in r.ledger.holds if h in r.outgoing or h not in r.ledger.standing}
     beside = footprint(pod for resize in resizes for pod in resize.ledger.incoming)
     result = []
-    # Those that are exchanging room that they have come before those that want room back.
+    # Reservations that are exchanging holds come before those that want lost room back.
     for resize in sorted(resizes, key=lambda r: not (r.outgoing or r.ledger.arriving)):
         ledger = resize.ledger
         if resize.missing is not None:
             keeper = holds.keeper(ledger, stand_in_for(ledger, snapshot), resize.missing, snapshot, config)
             assuming = Assuming(gone=gone, beside=beside, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY)
-            node = ledger.reservation.node
-            if obstacle := ledger.rejections.get(node) or fit_error(
-                msgspec.convert(keeper, Pod), node, snapshot, assuming
-            ):
+            node, keeper_pod = ledger.reservation.node, msgspec.convert(keeper, Pod)
+            if obstacle := ledger.rejections.get(node) or fit_error(keeper_pod, node, snapshot, assuming):
                 result.append(Resize(ledger, resize.outgoing if ledger.incoming else (), obstacle=obstacle))
                 continue
             beside += resize.missing + slots(1)

@@ -25,28 +25,24 @@ from berth.model import wakeups
 from berth.model.plan import Action, Create, Delete, Patch, Plan, annotate, independently
 from berth.model.snapshot import Snapshot
 from berth.reserve import holds, status
-from berth.reserve.holds import digest
 from berth.reserve.ledger import Ledger
 from berth.reserve.offers import fit_error_on, is_being_drained, minds_drains
 from berth.reserve.standin import StandIn
-from berth.reserve.status import SCHEDULED, UNSCHEDULABLE
 
-_USUAL_HEARING = timedelta(seconds=5)
+_USUAL_SCHEDULING_TIME = timedelta(seconds=5)
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=0.25), timedelta(seconds=32)
 _MOST_AVOIDED = 32
 
 
 def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
-    """Keeps one seeker Pending. A keeper on a node that has become unfit stays until there is a better one."""
+    """Keeps one seeker Pending. A keeper on a node that no longer fits stays until another node is found."""
     reservation, seekers = ledger.reservation, [h for h in ledger.holds if h.hold_role == SEEKER and h.active]
     avoided = annotations.read(reservation.annotations.get(keys.SHUNNED), AvoidedNodes)
     doubtful = [node for node in (avoided.nodes if avoided else ()) if snapshot.nodes.get(node)]
     rejections = {node: why for node in doubtful if (why := fit_error_on(node, reservation, stand_in, snapshot))}
     rejections |= ledger.rejections
-    rules = [
-        *restrictions(stand_in.pod, snapshot, stand_in.assuming),
-        *(unfit := list(_unfit_for_volumes(stand_in, snapshot))),
-    ]
+    unfit = list(_unfit_for_volumes(stand_in, snapshot))
+    rules = [*restrictions(stand_in.pod, snapshot, stand_in.assuming), *unfit]
     rules += [Restriction(NodeSelector.named("NotIn", node), why) for node, why in sorted(rejections.items())]
     waits = [wait for node in doubtful for wait in (wakeups.on(Node, node), wakeups.on_room(node))]
     waits += [wakeups.on_job(purpose.uid) for node in rejections for purpose in snapshot.purposes_bound_for(node)]
@@ -60,8 +56,8 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
 
     wording = worded(intersect(rule.nodes for rule in rules if not rule.carried), stand_in.pod, reservation, snapshot)
     manifest = holds.seeker(ledger, stand_in, wording.affinity, snapshot, config.holds)
-    digest = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
-    current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == digest), None)
+    wanted = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
+    current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == wanted), None)
     plan = Plan([Delete(hold) for hold in seekers if hold is not current], waits) + wording.plan
     remarks = "".join(f" On node {node}, {why}." for node, why in sorted(rejections.items()))
     # A seeker that is bound would have given the Reservation its node, if the owner could run there.
@@ -77,7 +73,7 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
 
 
 def _avoid(node: str, reservation: Reservation, before: AvoidedNodes | None, now: datetime) -> Action:
-    """Otherwise the next seeker would be the same, and land there again. The node is avoided while it stays unfit."""
+    """Records the node, or the next seeker would be bound there again. It is avoided while the owner does not fit."""
     others = [other for other in (before.nodes if before else ()) if other != node]
     record = AvoidedNodes((*others[1 - _MOST_AVOIDED :], node), min(before.count + 1, 99) if before else 1, now)
     return annotate(reservation, {keys.SHUNNED: annotations.write(record)})
@@ -86,7 +82,7 @@ def _avoid(node: str, reservation: Reservation, before: AvoidedNodes | None, now
 def _report_on(seeker: Pod, ledger: Ledger, remarks: str, now: datetime) -> Plan:
     if seeker.unschedulable_message:
         return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, seeker.unschedulable_message + remarks, now))
-    overdue = seeker.created + _USUAL_HEARING
+    overdue = seeker.created + _USUAL_SCHEDULING_TIME
     gates = ", ".join(seeker.other_gates)
     ignored = f"admission has given it the gate {gates}" if gates else seeker.unheard
     if ignored and now >= overdue:
@@ -112,7 +108,7 @@ def _blocked(pod: Pod, rules: list[Restriction], snapshot: Snapshot) -> tuple[st
 
 
 def _unfit_for_volumes(stand_in: StandIn, snapshot: Snapshot) -> Iterator[Restriction]:
-    """A hold has no volumes, so the scheduler has to be told."""
+    """A hold has no volumes, so its node affinity must exclude the nodes that cannot provide them."""
     nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
     if unfit := sorted(node.name for node in nodes if driver_error(stand_in.pod, node, snapshot, stand_in.assuming)):
         yield Restriction(NodeSelector.named("NotIn", *unfit), "it cannot be given its volumes there")
@@ -128,11 +124,11 @@ def _drained_nodes(snapshot: Snapshot) -> Iterator[Restriction]:
 class Wording:
     affinity: NodeAffinity
     plan: Plan
-    """The labels that a better wording needs, and the changes that would alter this one."""
+    """The node labels to add before the affinity can use them, and the changes that would alter it."""
 
 
 def worded(nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snapshot: Snapshot) -> Wording:
-    """The seeker's node affinity. Should it land on a node that was left unsaid, it is turned down as any misfit is."""
+    """The seeker's node affinity, in a form that suits autoscalers. A bad node that it allows is refused later."""
     terms, preferred = nodes.node_selector_terms if nodes else (), pod.spec.affinity.node_affinity.preferred
     excluded = [_excluded_by(term, snapshot) for term in terms]
     waits = [wakeups.on(Node, name) for name in {node.name for some in excluded for node in some}]
@@ -144,9 +140,7 @@ def worded(nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snaps
     by_label = by_label and not unlabelled
     if by_label:
         preferred = tuple(each for each in preferred if not any(_about_single_nodes(each.preference)))
-    said = [
-        _reworded(term, some, by_label=by_label) if term else None for term, some in zip(terms, needed, strict=True)
-    ]
+    said = [_reworded(term, some, by_label) if term else None for term, some in zip(terms, needed, strict=True)]
     # A term of which nothing is left allows every node.
     required = None if nodes is None or NodeTerm() in said else NodeSelector(tuple(filter(None, said)) or terms)
     return Wording(NodeAffinity(required, preferred), Plan(independently(*labels), waits))
@@ -161,19 +155,19 @@ def plan_node_ids(snapshot: Snapshot) -> Plan:
 
 
 def _lacks_room(reservation: Reservation, snapshot: Snapshot) -> bool:
-    """It still does while the scheduler has yet to speak on the seeker with the new wording."""
+    """Stays true while the scheduler has yet to try the seeker that excludes nodes by label."""
     if reservation.ended or reservation.node:
         return False
-    selectors = (
-        hold.spec.affinity.node_affinity.required for hold in snapshot.holds(reservation.uid) if hold.unscheduled
-    )
-    terms = (term for selector in selectors if selector for term in selector.node_selector_terms)
+    pending = (hold for hold in snapshot.holds(reservation.uid) if hold.unscheduled)
+    selectors = filter(None, (hold.spec.affinity.node_affinity.required for hold in pending))
+    terms = (term for selector in selectors for term in selector.node_selector_terms)
     reworded = any(each.key == keys.NODE_ID for term in terms for each in term.match_expressions)
-    return reworded or find_condition(reservation.status.conditions, SCHEDULED).reason == UNSCHEDULABLE
+    scheduled = find_condition(reservation.status.conditions, status.SCHEDULED)
+    return reworded or scheduled.reason == status.UNSCHEDULABLE
 
 
 def _may_be_karpenters(snapshot: Snapshot) -> bool:
-    """It may have no node yet, so the question is whether only the other one has shown itself."""
+    """Karpenter may have no node yet, so it is ruled out only if cluster-autoscaler alone has shown itself."""
     other = snapshot.has(AutoscalerStatus) and len(snapshot[AutoscalerStatus])
     return not other or any(keys.NODE_POOL in node.labels for node in snapshot.nodes)
 
@@ -200,7 +194,7 @@ def _excluded_by(term: NodeTerm, snapshot: Snapshot) -> list[Node]:
     return [found[name] for name in sorted(found)]
 
 
-def _reworded(term: NodeTerm, excluded: Sequence[Node], *, by_label: bool) -> NodeTerm:
+def _reworded(term: NodeTerm, excluded: Sequence[Node], by_label: bool) -> NodeTerm:
     fields = tuple(each for each in term.match_fields if not _only_excludes(each))
     labels = tuple(each for each in term.match_expressions if each.key != keys.HOSTNAME or not _only_excludes(each))
     if by_label and excluded:
@@ -212,7 +206,7 @@ def _reworded(term: NodeTerm, excluded: Sequence[Node], *, by_label: bool) -> No
 
 def _id_of(node: Node) -> str:
     """A name may be too long for a label."""
-    return digest(node.name.encode())
+    return holds.digest(node.name.encode())
 
 
 def _has_its_id(node: Node) -> bool:

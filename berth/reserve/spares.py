@@ -28,14 +28,13 @@ from berth.workloads.kinds import pods_awaiting_their_turn
 from berth.workloads.quotas import QuotaUse, quotas_in
 
 _LONGEST_STEM = 200
-
-_RESTART = timedelta(seconds=12)  # A Job makes its next pod after ten seconds.
+_RESTART = timedelta(seconds=12)  # A Job creates its next pod after ten seconds.
 _RESTART_IN_TURN = timedelta(minutes=10)
 _LATELY = timedelta(minutes=1)
 
 
 class Spares(NamedTuple):
-    """Each list has the most valuable first. None has a place that a pod or a move is taking."""
+    """Each list has the most valuable first. A Reservation that a pod or a move is taking is only in `in_use`."""
 
     current: list[Reservation]
     outdated: list[Reservation]
@@ -45,12 +44,11 @@ class Spares(NamedTuple):
 
 
 def sort_spares(key: str, headroom: Headroom | None, template: TemplatePreview | None, snapshot: Snapshot) -> Spares:
-    """Without a shape, all that are not in use are useless."""
+    """Without a template, all that are not in use are useless."""
     spares = Spares([], [], [], [])
     for spare in sorted(snapshot.spares_of(key), key=lambda spare: (not is_held(spare), not spare.node)):
-        if snapshot.purpose_of(spare) or (
-            spare.live and any(p.unscheduled for p in snapshot.allocated_pods(spare.uid))
-        ):
+        being_taken = spare.live and any(pod.unscheduled for pod in snapshot.allocated_pods(spare.uid))
+        if being_taken or snapshot.purpose_of(spare):
             spares.in_use.append(spare)
         elif spare.terminating:
             continue
@@ -66,7 +64,7 @@ def is_held(spare: Reservation) -> bool:
 
 
 def new_spares(headroom: Headroom, template: TemplatePreview, taken: Container[str]) -> Iterator[Json]:
-    """Their names follow from what exists, so that a write whose reply was lost makes no second place."""
+    """Names are deterministic, so that repeating a create whose reply was lost makes no second Reservation."""
     stem = f"{headroom.namespace}-{headroom.name}"[:_LONGEST_STEM].rstrip(".-")
     marks = {keys.HOLD_DIGEST: _digest(template.needs), keys.TEMPLATE_DIGEST: _digest(template.asked)}
     metadata = {
@@ -92,42 +90,32 @@ def _is_for(spare: Reservation, headroom: Headroom) -> bool:
 
 
 def _matches_template(spare: Reservation, template: TemplatePreview) -> bool:
-    """An estimate is no ground to give up what admission once said of the same template."""
-    same_template = spare.annotations.get(keys.TEMPLATE_DIGEST) == _digest(template.asked)
-    return same_template and (
-        not template.admitted or spare.annotations.get(keys.HOLD_DIGEST) == _digest(template.needs)
-    )
+    """If the preview is only an estimate, a spare that was sized by admission for the same template stays."""
+    if spare.annotations.get(keys.TEMPLATE_DIGEST) != _digest(template.asked):
+        return False
+    return not template.admitted or spare.annotations.get(keys.HOLD_DIGEST) == _digest(template.needs)
 
 
 def _digest(template: PodTemplate) -> str:
-    """Labels count only where the pod's own rules could look at them, since many are changed by every release."""
-    return digest(
-        msgspec.json.encode(template if template.spec.depends_on_other_pods else template.spec, order="sorted")
-    )
-
-
-class Affordable(NamedTuple):
-    spares: Spares
-    """Those that it may keep."""
-    new: int
-    """How many more it may make."""
-    refusal: str
-    """Why that is fewer than it wants."""
+    """Labels count only if the pod's affinity or spread could read them, since many change with every release."""
+    relevant = template if template.spec.depends_on_other_pods else template.spec
+    return digest(msgspec.json.encode(relevant, order="sorted"))
 
 
 def affordable(
     headroom: Headroom, spares: Spares, wanted: int, template: TemplatePreview, snapshot: Snapshot
-) -> Affordable:
-    """Held places come first. Outdated ones go as current ones are held, so those that still seek do not crowd them."""
+) -> tuple[Spares, int, str]:
+    """The spares that the quotas allow, how many more they allow, and why that is fewer than wanted.
+
+    Held spares come first. Outdated ones are deleted as current ones get room, so those without room do not evict them.
+    """
     by_pods = QuotaUse.by_pods_in(headroom.namespace, snapshot)
     if not by_pods.used:
-        return Affordable(spares, wanted - len(spares.current), "")
+        return spares, wanted - len(spares.current), ""
     neighbours = (each for each in snapshot.headrooms() if each.namespace == headroom.namespace and each != headroom)
     given = (*spares.in_use, *(spare for each in neighbours for spare in snapshot.spares_of(each.key)))
-    others = [
-        spare for spare in given if spare.live and not any(pod.node for pod in snapshot.allocated_pods(spare.uid))
-    ]
-    # To have all the pods that a quota allows is no reason to give up the room into which one of them could move.
+    others = [each for each in given if each.live and not any(pod.node for pod in snapshot.allocated_pods(each.uid))]
+    # A quota that is full by pod count is no reason to give up room into which one of those pods could move.
     use = by_pods.sizes_only().holding(spare.template_pod for spare in others if spare.node)
     held, use = _within(use, [spare for spare in spares.current if spare.node])
     outdated, _ = _within(use, spares.outdated)
@@ -137,7 +125,7 @@ def affordable(
     while new < lacking and not use.refusal(pod):
         new, use = new + 1, use.holding([pod])
     kept = spares._replace(current=[*held, *seeking], outdated=outdated)
-    return Affordable(kept, new, use.refusal(pod) if new < lacking else "")
+    return kept, new, use.refusal(pod) if new < lacking else ""
 
 
 def _within(use: QuotaUse, spares: Sequence[Reservation]) -> tuple[list[Reservation], QuotaUse]:
@@ -157,13 +145,11 @@ def quota_waits(namespace: str, snapshot: Snapshot) -> Iterator[Wait]:
 
 
 def wait_for_restarts(ledger: Ledger, node: str, snapshot: Snapshot, now: datetime) -> Plan | None:
-    """For a place whose seeker has just been bound. A pod can preempt a seeker, but not a keeper."""
+    """Keeps a spare's bound seeker from becoming a keeper while a restarting pod may need to preempt it."""
     spare, host = ledger.reservation, snapshot.nodes.get(node)
     if not spare.headroom or spare.node or snapshot.victims_for(spare) or host is None:
         return None
-    seeker = next(
-        (hold for hold in ledger.holds if hold.hold_role == SEEKER and hold.active and hold.node == node), None
-    )
+    seeker = next((h for h in ledger.holds if h.hold_role == SEEKER and h.active and h.node == node), None)
     bound = seeker and find_condition(seeker.status.dated_conditions(), "PodScheduled").last_transition_time
     if seeker is None or host.created > max(seeker.created, (bound or now) - _LATELY):  # No pod has left a new node.
         return None
@@ -171,7 +157,7 @@ def wait_for_restarts(ledger: Ledger, node: str, snapshot: Snapshot, now: dateti
     if bound and (due := _left_open_until(bound, seeker, snapshot, now, just_freed=had_none)):
         message = f"Room has come free on node {node}, and is left for now to a pod that may be restarting"
         return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
-    # One that may not preempt. An older pod has had its chance, so something else must be in its way.
+    # For a new pod that cannot preempt. An older pod has had its chance, so something else must be in its way.
     new = (pod for pod in snapshot.unschedulable_pods() if not pod.hold_role and now < pod.created + _LATELY)
     return Plan([Delete(seeker)]) if had_none and any(_needs_the_room(pod, seeker, snapshot) for pod in new) else None
 
@@ -190,7 +176,6 @@ def _left_open_until(
 
 
 def _needs_the_room(pod: Pod, seeker: Pod, snapshot: Snapshot) -> bool:
-    beside_it, without_it = (
-        fit_error(pod, seeker.node, snapshot, Assuming(gone=gone)) for gone in (set(), {seeker.uid})
-    )
-    return bool(beside_it) and not without_it
+    if not fit_error(pod, seeker.node, snapshot):
+        return False
+    return not fit_error(pod, seeker.node, snapshot, Assuming(gone={seeker.uid}))

@@ -33,14 +33,14 @@ class StandIn:
     assuming: Assuming
 
     def waits(self, snapshot: Snapshot) -> Iterator[Wait]:
-        """The changes that can alter where it may run, apart from those to one node."""
+        """The changes that can alter where the pod may run, apart from changes to a single node."""
         yield wakeups.on(StaleLease)
         yield from fit_waits(self.pod, snapshot)
         if self.pod.spec.runtime_class_name:
             yield wakeups.on(RuntimeClass, self.pod.spec.runtime_class_name)
 
     def affinity_locks(self, snapshot: Snapshot) -> list[str]:
-        """Two that count for each other's affinity or spread must be placed in turn, even on different nodes."""
+        """Stand-ins that count for each other's affinity or spread must be placed in turn, even on different nodes."""
         seen = _looks_into(self.pod, snapshot)
         return [f"stand-ins/{namespace}" for namespace in (*seen, self.pod.namespace)] if seen else []
 
@@ -49,10 +49,9 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     reservation = ledger.reservation
     spec = admitted(reservation.template_pod.spec, snapshot)
     # Admission gave these pods the tolerations that it will give an owner, such as those for extended resources.
-    tolerations = dict.fromkeys(
-        (*spec.tolerations, *(t for p in (*ledger.holds, *ledger.owners) for t in p.spec.tolerations))
-    )
-    pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tuple(tolerations)))
+    given = (toleration for pod in (*ledger.holds, *ledger.owners) for toleration in pod.spec.tolerations)
+    tolerations = tuple(dict.fromkeys((*spec.tolerations, *given)))
+    pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tolerations))
 
     gone = {hold.uid for hold in ledger.holds}
     purpose = snapshot.purpose_of(reservation)
@@ -63,10 +62,10 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     moved = snapshot.pod(purpose.pod) if purpose else snapshot.victim_awaiting(reservation)
     if moved and not purpose:
         gone.add(moved.uid)
+    stopping = still_stopping(moved, snapshot) if evicts_first and moved else []
     assuming = Assuming(
         gone=gone,
-        company=_company(pod, reservation, snapshot)
-        + (still_stopping(moved, snapshot) if evicts_first and moved else []),
+        company=_future_owners(pod, reservation, snapshot) + stopping,
         rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
         # A job narrows its template's node affinity, but the replacement's spread will count every node.
         spread_like=as_recreated(moved, snapshot) if moved else None,
@@ -79,9 +78,9 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
 def allowing_for_new_nodes(
     stand_in: StandIn, reservation: Reservation, snapshot: Snapshot, now: datetime
 ) -> tuple[StandIn, datetime | None]:
-    """With the time at which that ends for one. A node is Ready before its CSI drivers are.
+    """Assumes that new nodes get their CSI drivers, which come after Ready. Also returns when that next ends.
 
-    To turn down the node that an autoscaler has added for the Reservation would make it add another.
+    Refusing the node that an autoscaler has added for the Reservation would make it add another.
     """
     nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
     new = [node for node in nodes if reservation.created < node.created and now < node.created + _FOR_DRIVERS]
@@ -101,11 +100,8 @@ def admitted(spec: PodSpec, snapshot: Snapshot) -> PodSpec:
     """A template's spec as admission would complete it, with `nodeName` turned into a rule."""
     if spec.node_name:
         spec = confined(replace(spec, node_name=""), NodeSelector.named("In", spec.node_name))
-    if (
-        spec.runtime_class_name
-        and snapshot.has(RuntimeClass)
-        and (runtime := snapshot[RuntimeClass].get(spec.runtime_class_name))
-    ):
+    named = spec.runtime_class_name
+    if named and snapshot.has(RuntimeClass) and (runtime := snapshot[RuntimeClass].get(named)):
         spec = replace(
             spec,
             overhead=runtime.overhead.pod_fixed or spec.overhead,
@@ -128,13 +124,13 @@ def future_owner(reservation: Reservation) -> Pod | None:
     return replace(reservation.template_pod, spec=replace(reservation.template_pod.spec, node_name=reservation.node))
 
 
-def _company(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
+def _future_owners(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
     others = (r for namespace in _looks_into(pod, snapshot) for r in snapshot.reservations_placed_for(namespace))
     return [owner for other in others if other.uid != reservation.uid and (owner := future_owner(other))]
 
 
 def _looks_into(pod: Pod, snapshot: Snapshot) -> list[str]:
-    """The namespaces whose pods have a say in where it may run."""
+    """The namespaces whose pods count for the pod's affinity and spread."""
     terms = pod.spec.required_affinity + pod.spec.required_anti_affinity
     namespaces = {namespace for term in terms for namespace in namespaces_of(term, pod, snapshot)}
     return sorted(namespaces | ({pod.namespace} if pod.spec.hard_spreads else set()))
@@ -149,26 +145,22 @@ def gets_no_gate(namespace: str, snapshot: Snapshot) -> str:
 
 
 def would_preempt(pod: Pod, snapshot: Snapshot) -> bool:
-    """If it found no room. The scheduler takes the least important victims, which are never keepers."""
+    """Whether the pod would preempt if it found no room. The scheduler picks the lowest victims, never keepers."""
     lower = (other for other in snapshot.pods if other.spec.priority < pod.spec.priority and not other.hold_role)
     return pod.spec.preemption_policy != "Never" and any(other.node and other.active for other in lower)
 
 
 def still_stopping(pod: Pod, snapshot: Snapshot) -> list[Pod]:
-    """The evicted pod, if its anti-affinity must be reckoned with: a replacement that may preempt waits for nothing."""
+    """The evicted pod, if its anti-affinity still counts: an ungated replacement would preempt rather than wait."""
     at_once = pod.controller is not None and not behavior_of(pod.controller).reuses_names
-    if not (
-        pod.spec.required_anti_affinity
-        and at_once
-        and gets_no_gate(pod.namespace, snapshot)
-        and would_preempt(pod, snapshot)
-    ):
+    may_clash = pod.spec.required_anti_affinity and at_once and gets_no_gate(pod.namespace, snapshot)
+    if not (may_clash and would_preempt(pod, snapshot)):
         return []
     return [replace(pod, metadata=replace(pod.metadata, uid=f"stopping {pod.uid}", deletion_timestamp=pod.created))]
 
 
 def aside_for(reservation: Reservation, snapshot: Snapshot) -> int | None:
-    """The priority of the owner for which its keeper is to stand aside, if any."""
+    """The priority of the ungated owner that must be able to take the keeper's room, if there is one."""
     purpose = snapshot.purpose_of(reservation)
     if purpose is None or purpose.fulfilled:
         return None
@@ -176,7 +168,7 @@ def aside_for(reservation: Reservation, snapshot: Snapshot) -> int | None:
 
 
 def class_below(priority: int, snapshot: Snapshot) -> str:
-    """The scheduler keeps a nominee's room from all pods up to its own priority, and from none above."""
+    """The highest PriorityClass below `priority`. A nominated pod keeps out all pods up to its own priority."""
     usable = [each for each in snapshot[PriorityClass] if each.value < keys.SYSTEM_CRITICAL_PRIORITY]
     unnamed = [] if any(each.global_default for each in usable) else [(0, "")]
     classes = (*((each.value, each.name) for each in usable), *unnamed)

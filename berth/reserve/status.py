@@ -1,4 +1,4 @@
-"""What a Reservation says about itself."""
+"""A Reservation's status and events."""
 
 from datetime import datetime
 
@@ -25,13 +25,13 @@ PASSING = (SEEKING, SECURING)
 
 
 def unmet_condition(reservation: Reservation) -> Condition | None:
-    """The condition that tells why it is not Available."""
+    """The condition that says why the Reservation is not Available."""
     found = (find_condition(reservation.status.conditions, type_) for type_ in (SCHEDULED, READY))
     return next((condition for condition in found if condition.status == "False"), None)
 
 
 def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lost: str = "") -> list[Action]:
-    """`lost` says why it no longer has the node that it had."""
+    """`lost` says why the Reservation no longer has the node that it had."""
     reservation = ledger.reservation
     conditions = with_condition(reservation.status.conditions, SCHEDULED, False, reason, message, now)
     events = []
@@ -46,7 +46,7 @@ def report_unplaced(ledger: Ledger, reason: str, message: str, now: datetime, lo
 
 
 def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: str, message: str = "") -> list[Action]:
-    """`reason` is AVAILABLE, or why it is not."""
+    """`reason` is AVAILABLE, or why the Reservation is not."""
     reservation, available = ledger.reservation, reason == AVAILABLE
     conditions = with_condition(reservation.status.conditions, SCHEDULED, True, SCHEDULED, "", now)
     conditions = with_condition(conditions, READY, available, reason, message, now)
@@ -57,7 +57,7 @@ def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: 
         allocatable=reservation.status.allocatable or format_amounts(room.amounts),
     )
     actions = _with_owners(ledger, status)
-    usual = reason == SECURING or (available and reservation.maker_uid)  # Its job tells of that.
+    usual = reason == SECURING or (available and reservation.maker_uid)  # The job reports that.
     if reason != find_condition(reservation.status.conditions, READY).reason and not usual:
         text = f"Holding {room} on node {node}" if available else message
         actions.append(RecordEvent(reservation, SCHEDULED if available else reason, text, warning=not available))
@@ -85,9 +85,8 @@ def report_failed(ledger: Ledger, reason: str, message: str, now: datetime) -> l
     reservation = ledger.reservation
     # Dropped first, so that the condition's time tells when the Reservation ended.
     others = tuple(condition for condition in reservation.status.conditions if condition.type != READY)
-    status = replace(
-        reservation.status, phase=FAILED, conditions=with_condition(others, READY, False, reason, message, now)
-    )
+    conditions = with_condition(others, READY, False, reason, message, now)
+    status = replace(reservation.status, phase=FAILED, conditions=conditions)
     return [*write_status(reservation, status), RecordEvent(reservation, reason, message, warning=True)]
 
 
@@ -97,7 +96,5 @@ def _with_owners(ledger: Ledger, status: ReservationStatus) -> list[Action]:
     allocated = format_amounts({resource: used[resource] for resource in used if resource in status.allocatable})
     status = replace(status, current_owners=tuple(pod.reference for pod in owners), allocated=allocated)
     known = {owner.uid for owner in ledger.reservation.status.current_owners}
-    return [
-        *write_status(ledger.reservation, status),
-        *(CountHandover("won") for pod in owners if pod.uid not in known),
-    ]
+    won = [CountHandover("won") for pod in owners if pod.uid not in known]
+    return [*write_status(ledger.reservation, status), *won]

@@ -13,7 +13,7 @@ from berth.api.yaml_loading import AliasLimit, StrictLoader
 
 
 class BadFile(Exception):
-    """Its message names the file, the place and the cause."""
+    """The message names the file, the line or field, and the cause."""
 
     @classmethod
     def listing(cls, source: str, problems: ValueError) -> "BadFile":
@@ -48,7 +48,7 @@ def parse_documents(text: str, source: str, limit: AliasLimit | None = None) -> 
 
 
 def parse_bulk_yaml(text: str, source: str) -> Iterator[Any]:
-    """For what programs have written."""
+    """For YAML that a program has written. It is read lazily, and keeps its nulls."""
     with _naming(source):
         yield from StrictLoader(text, AliasLimit(len(text))).documents()
 

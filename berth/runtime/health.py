@@ -17,10 +17,9 @@ _RELISTING = Gauge("berth_cache_relisting", "1 while a watch that had fallen too
 def serve_health(
     address: str, cache: Cache, also_ready: Callable[[], bool] = lambda: True, never_behind: Collection[type] = ()
 ) -> None:
-    """A process stays ready through a relist, but for one of the kinds that are `never_behind`."""
+    """A process stays ready during a relist, unless the kind is in `never_behind`."""
     app = Flask(__name__)
     _CACHE_AGE.set_function(lambda: time.monotonic() - min(watch.heard_at for watch in cache.watches.values()))
-
     _RELISTING.set_function(lambda: any(watch.relisting for watch in cache.watches.values()))
 
     @app.get("/healthz")

@@ -25,7 +25,7 @@ LARGEST_REQUEST = 16 * 2**20
 # Longer than Go's 90 s, so that the caller is the one to close an idle connection.
 _KEEP_ALIVE_SECONDS = 120
 _THREADS = 8
-# During a relist, a call waits this long for each listing thread, whenever it needs the interpreter back.
+# How long a listing thread may keep the GIL. During a relist, a call waits this long for each such thread.
 _SWITCH_SECONDS = 0.0005
 
 _LATENCY = Histogram(
@@ -34,12 +34,11 @@ _LATENCY = Histogram(
     ["route"],
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2),
 )
-
 _HANDSHAKE_SECONDS = 5
 
 
 class _Timed(Flask):
-    """Times each view from within, which costs a call less than Flask's hooks do."""
+    """Times each view in `dispatch_request`, which is cheaper than Flask's hooks."""
 
     def dispatch_request(self) -> ResponseReturnValue:
         rule, began = request.url_rule, time.perf_counter()
@@ -110,7 +109,7 @@ class Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Flask:
         sys.setswitchinterval(_SWITCH_SECONDS)
-        gc.freeze()  # Or a call would now and then wait while the collector visits all that was imported.
+        gc.freeze()  # Otherwise a call would now and then wait while the collector scans all imported objects.
         return self._start()
 
 

@@ -1,4 +1,4 @@
-"""The interface behind which lies all that depends on the kind of a pod's controller."""
+"""The interface for everything that depends on the kind of a pod's controller."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,7 +16,7 @@ from berth.workloads.pods import pods_in
 
 
 class NoSuccessor(NamedTuple):
-    """Why no successor would come."""
+    """Why a pod would not be replaced."""
 
     why: str
     passes: bool = False
@@ -26,13 +26,13 @@ class NoSuccessor(NamedTuple):
 class Removal(NamedTuple):
     now: datetime
     evicts: bool = True
-    """By the eviction API, which alone marks the pod as disrupted."""
+    """Whether the eviction API is used, which alone sets the pod's DisruptionTarget condition."""
 
 
 class Rollout(NamedTuple):
     workload: Reference
     pod: Pod
-    """One of those that it would replace."""
+    """One of the pods that the rollout would replace."""
     surges: bool
     """Whether a new pod starts before an old one has gone."""
     paused_at: PodSpec | None = None
@@ -40,7 +40,7 @@ class Rollout(NamedTuple):
 
 
 class ReleaseFate(Enum):
-    """Of a released pod that is not to be evicted after all."""
+    """What becomes of a released pod that is not evicted after all."""
 
     RETURNS = "goes back to its ReplicaSet"
     ORPHANED = "stays, without an owner, like the other pods of its ReplicaSet"
@@ -56,13 +56,13 @@ class Behavior:
     replaces_elsewhere = True
     """Whether a pod that is removed gets a replacement that may run on another node."""
     replaces_at_once = False
-    """Whether that is made while the pod is still stopping, from a template that all the pods share."""
+    """Whether the replacement is created while the pod is still stopping, from a template that all pods share."""
     reuses_names = False
     runs_to_completion = False
     has_scale = True
 
     def replicas(self, workload: Reference, snapshot: Snapshot) -> int:
-        """For a kind without `replicas`, or one that Berth does not watch: its ReplicaSets', or else its pods."""
+        """If the kind has no `replicas` or is not watched, those of its ReplicaSets, or else the number of its pods."""
         found = snapshot.workload(workload.namespace, workload)
         if found and found.spec.replicas is not None:
             return found.spec.replicas
@@ -85,7 +85,7 @@ class Behavior:
         return None
 
     def after_losing(self, controller: Workload) -> list[Workload]:
-        """The controller, if the loss of a pod changes it."""
+        """The controller as it will be after losing a pod; empty if that does not change it."""
         return []
 
     def earlier_revision(self, pod: Pod, controller: Json) -> str:
@@ -100,7 +100,7 @@ class Behavior:
         return None
 
     def pod_to_come(self, workload: Workload, snapshot: Snapshot) -> Pod | None:
-        """One that the controller is waiting to make: in its turn, or after a backoff."""
+        """A pod that the controller has yet to create: in its turn, or after a backoff."""
         return None
 
     def no_surge(self, pod: Pod, workload: Reference, snapshot: Snapshot) -> str:

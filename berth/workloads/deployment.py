@@ -25,7 +25,7 @@ def never_overlaps(workload: Reference, snapshot: Snapshot) -> bool:
 
 
 class ReplicaSetBehavior(Behavior):
-    """Also a ReplicationController's."""
+    """Also for ReplicationControllers."""
 
     replaces_at_once = True
 
@@ -83,7 +83,7 @@ def _harm_of_release(pod: Pod, snapshot: Snapshot) -> Iterator[str]:
 
 
 def _selecting(namespace: str, snapshot: Snapshot) -> Iterator[tuple[Object, LabelSelector]]:
-    """What sends traffic to the namespace's pods, or protects them."""
+    """The Services, budgets and NetworkPolicies that may select the namespace's pods, with their selectors."""
 
     def reaches(policy: NetworkPolicy, peer: Peer) -> bool:
         wide = peer.namespace_selector

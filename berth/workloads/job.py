@@ -26,13 +26,10 @@ class JobBehavior(Behavior):
         if action in _FATAL:
             return NoSuccessor(f"the podFailurePolicy of Job {controller.name} may answer its end with {action}")
         earlier = pod.annotations.get(keys.INDEX_FAILURES, "0")
-        if (
-            spec.backoff_limit_per_index is not None
-            and earlier.isdecimal()
-            and int(earlier) >= spec.backoff_limit_per_index
-        ):
+        per_index = spec.backoff_limit_per_index
+        if per_index is not None and earlier.isdecimal() and int(earlier) >= per_index:
             return NoSuccessor(f"its index in Job {controller.name} has no retry left (backoffLimitPerIndex)")
-        # Pods that are stopping may be in the count already, or not yet.
+        # Pods that are stopping may or may not be in `status.failed` yet.
         stopping = sum(other.terminating and other.uid != pod.uid for other in snapshot.children(controller.uid))
         if spec.backoff_limit is not None and controller.status.failed + stopping >= spec.backoff_limit:
             why = f"Job {controller.name} has no retry left (backoffLimit {spec.backoff_limit}), and would fail"
@@ -47,17 +44,16 @@ class JobBehavior(Behavior):
         # Each of a Job's conditions says that it is suspended, or has ended or is about to.
         if not status.failed or spec.suspend or any(each.status == "True" for each in status.conditions):
             return None
-        left = (
-            spec.parallelism * (not status.succeeded)
-            if spec.completions is None
-            else spec.completions - status.succeeded
-        )
+        if spec.completions is None:
+            left = 0 if status.succeeded else spec.parallelism
+        else:
+            left = spec.completions - status.succeeded
         active = sum(pod.active for pod in snapshot.children(workload.uid))
         return from_its_template(workload) if active < min(spec.parallelism, left) else None
 
 
 def _may_apply(rule: FailureRule, removal: Removal) -> bool:
-    """A pod's exit code cannot be known beforehand, so only a rule that would be fatal is reckoned with."""
+    """A pod's exit code cannot be known beforehand, so of the rules on exit codes only the fatal ones count."""
     if codes := rule.on_exit_codes:
         listed = set(codes.values)
         return rule.action in _FATAL and bool(_SIGNALLED & listed if codes.operator == "In" else _SIGNALLED - listed)

@@ -32,7 +32,7 @@ class _Bare(Behavior):
 
 
 class _OfItsNode(_Bare):
-    """A DaemonSet's pod, or the mirror of a static pod."""
+    """For a DaemonSet's pod, or the mirror of a static pod."""
 
     belongs_to_node = True
     has_scale = False
@@ -63,7 +63,7 @@ def belongs_to_its_node(pod: Pod) -> bool:
 
 
 def named_node(pod: Pod, snapshot: Snapshot) -> str:
-    """The `nodeName` in its controller's template, by which a replacement passes the scheduler and any cordon."""
+    """The `nodeName` in the controller's template, with which a replacement bypasses the scheduler and any cordon."""
     known = pod.controller and snapshot.has_kind_of(pod.controller)
     return controller.spec.template.spec.node_name if known and (controller := snapshot.controller_of(pod)) else ""
 
@@ -87,7 +87,7 @@ def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> NoSucce
 
 
 def restarts_work(pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether it is running to completion, so that its replacement would have to begin again."""
+    """Whether the pod runs to completion, so that its replacement would have to begin again."""
     return pod.active and bool(pod.node) and (behavior_of(pod.controller).runs_to_completion or _runs_once(pod))
 
 
@@ -101,7 +101,7 @@ def unknown_controller(pod: Pod) -> Reference | None:
 
 
 def makes_no_more_pods(controller: Workload) -> str:
-    """Why not; empty if it does."""
+    """Why the controller creates no more pods; empty if it does."""
     name, status = f"{type(controller).__name__} {controller.name}", controller.status
     ends = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget") if isinstance(controller, Job) else ()
     if controller.terminating:
@@ -139,7 +139,7 @@ def surging_daemons(snapshot: Snapshot) -> Iterator[Pod]:
 
 
 def missing_replicas(snapshot: Snapshot) -> Iterator[Missing]:
-    """As when a quota refuses them, or a StatefulSet waits for an earlier pod."""
+    """The replicas that have no pod, as when a quota refuses them or a StatefulSet waits for an earlier pod."""
     for workload in _all(snapshot, ReplicaSet, StatefulSet, ReplicationController):
         pods = [pod for pod in snapshot.children(workload.uid) if pod.active]
         if (count := (workload.spec.replicas or 0) - len(pods)) > 0:

@@ -17,8 +17,8 @@ from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 
 _MADE_THROUGH = {"Deployment": "ReplicaSet", "CronJob": "Job"}
-_MINUTES = re.compile(r"[0-9]{8}")  # Since 1970.
-_LONGEST_NAME = 253  # Beyond it, the maker's name is cut.
+_MINUTES = re.compile(r"[0-9]{8}")  # A CronJob's suffix: minutes since 1970.
+_LONGEST_NAME = 253  # Beyond it, the Deployment's name is truncated.
 
 
 def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
@@ -31,7 +31,7 @@ def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
 
 
 def controllers_in(workload: Reference, snapshot: Snapshot) -> list[str]:
-    """The UIDs of the direct controllers of its pods."""
+    """The UIDs of the direct controllers of the workload's pods."""
     return [workload.uid, *(replica_set.uid for replica_set in snapshot.replica_sets_of(workload.uid))]
 
 
@@ -39,8 +39,14 @@ def pods_in(workload: Reference, snapshot: Snapshot) -> list[Pod]:
     return [pod for uid in controllers_in(workload, snapshot) for pod in snapshot.children(uid)]
 
 
+def pod_waits(workload_uid: str, snapshot: Snapshot) -> Iterator[Wait]:
+    """The changes that can alter `pods_in`."""
+    yield wakeups.on(ReplicaSet, concerns=lambda each: each.controller and each.controller.uid == workload_uid)
+    yield from map(wakeups.on_children, controllers_in(Reference(uid=workload_uid), snapshot))
+
+
 def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
-    """Of its workload, or of a Service. `gone` has the UIDs of pods that leave with it."""
+    """Whether it is the last Ready pod of its workload or of a Service. `gone` has the UIDs of pods that leave too."""
     return left_without_a_pod(pod, snapshot, gone) is not None
 
 
@@ -60,12 +66,12 @@ def left_without_a_pod(
 
 
 def available_from(pod: Pod, snapshot: Snapshot) -> datetime | None:
-    """None unless it is Ready, which takes its readiness gates in. Then `minReadySeconds` must pass."""
+    """When the pod has been Ready for `minReadySeconds`; None unless it is Ready, readiness gates included."""
     if not pod.ready:
         return None
     controller = snapshot.controller_of(pod)
     if controller is None or not controller.spec.min_ready_seconds:
-        return EPOCH  # No clock of another machine is trusted where none is needed.
+        return EPOCH  # Avoids relying on the kubelet's clock.
     since = find_condition(pod.status.dated_conditions(), "Ready").last_transition_time
     return since and since + timedelta(seconds=controller.spec.min_ready_seconds)
 
@@ -90,7 +96,7 @@ def services_of(pod: Pod, snapshot: Snapshot) -> list[Service]:
 
 
 def ready_pods_of(service: Service, snapshot: Snapshot, likeliest: Pod | None = None) -> Iterator[Pod]:
-    """A pod may come twice. The siblings of `likeliest` come first, which spares most searches the whole namespace."""
+    """May repeat a pod. The siblings of `likeliest` come first, so most searches need not scan the namespace."""
     if not service.spec.selector:
         parts = snapshot.known_under(EndpointSlice, "service", service.namespace, service.name)
         named = ((target, snapshot.pods.get(target.key)) for part in parts for target in part.pods)
@@ -108,7 +114,7 @@ def endpoint_waits(namespace: str) -> list[Wait]:
 
 
 def service_left_empty(pod: Pod, snapshot: Snapshot, gone: Container[str], *, surge: bool) -> Service | None:
-    """A surge leaves one empty only if that selects the pod by a label, such as a role, which the template lacks."""
+    """A surge empties a Service only if that selects the pod by a label which the template lacks, such as a role."""
     for service in services_of(pod, snapshot):
         if surge and service.selects(_labels_of_replacement(pod, snapshot)):
             continue
@@ -139,7 +145,7 @@ def descends(wanted: Reference, parent: Reference, pod: Pod, snapshot: Snapshot)
         return _by_name(wanted, parent, pod)
     if between := snapshot.workload(pod.namespace, parent):
         return Match.YES if any(_is(wanted, owner) for owner in between.metadata.owner_references) else Match.NO
-    return min(_by_name(wanted, parent, pod), Match.MAYBE)  # It is about to be seen.
+    return min(_by_name(wanted, parent, pod), Match.MAYBE)  # The watch is about to show it.
 
 
 def _by_name(wanted: Reference, parent: Reference, pod: Pod) -> Match:

@@ -30,17 +30,17 @@ from berth.workloads.templates import estimate, from_itself, from_template
 T = TypeVar("T", bound=Object)
 
 _AT_ONCE = 4
-_RETRIES = 3  # An admission webhook that is down fails every one of them.
+_RETRIES = 3  # An admission webhook that is down fails each retry.
 # The dry run's made-up name would make each refusal read differently.
 _ABOUT_THE_NAME = re.compile(r'^(pods "[^"]*" is forbidden: |Pod "[^"]*" (?=is invalid))')
 _ABOUT_THE_ASKER = re.compile(r'User "[^"]*" cannot |does not support dry run')
-# A copy has been through admission once, and was made under its operator's account.
+# A copy of a pod has been through admission already, under its operator's account.
 _ABOUT_THE_COPY = re.compile(r"^is invalid|security context constraint")
 _OVER_QUOTA = re.compile(r"^exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)$")
 
 
 def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Snapshot:
-    """For a command's own snapshot. The pods of open jobs get one too, since a forecast starts from those."""
+    """For a command's own snapshot. The pods of open jobs get a preview too, since a forecast starts from those."""
     add_stale_leases(snapshot, client)
     jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
     moving = (pod for job in jobs if not job.evicts_unchecked and (pod := snapshot.target_of(job)))
@@ -57,7 +57,7 @@ def has_a_preview(pod: Pod) -> bool:
 
 
 def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = "") -> Preview:
-    """Berth's webhook, if it is called, answers on the replacement whether it knows the Reservation."""
+    """If Berth's webhook is called, it notes on the replacement whether it knows the Reservation."""
     identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=datetime.now(UTC))
     found = Preview(identity, Pod(pod.metadata, replace(pod.spec, node_name="")), job=job_uid)
     try:
@@ -73,7 +73,7 @@ def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = 
 
 
 def preview_template(client: Client, manifest: Json) -> Preview:
-    """Of a pod that replaces none."""
+    """The preview of a pod that replaces no other."""
     pod = msgspec.convert(manifest, Pod)
     try:
         return _tried(client, pod, Preview(replacement=pod), manifest, "")
@@ -94,7 +94,7 @@ def _unwritable(client: Client, pod: Pod, *, by_berth: bool) -> str:
 
 
 def whole_workload(client: Client, namespace: str, reference: Reference) -> Json | None:
-    """By a list, since the right to watch a kind does not include `get`."""
+    """Uses `list`, since the right to watch a kind does not include `get`."""
     if (kind := workload_kind(reference)) is None:
         return None
     with suppress(Forbidden):
@@ -156,7 +156,7 @@ def _listed(client: Client, kind: type[T], namespace: str = "") -> list[T]:
 
 
 def _names_us(client: Client, words: str) -> bool:
-    """Admission may depend on who asks, so such a refusal proves nothing about the controller's pod."""
+    """Whether a refusal names Berth's user. If so, it proves nothing about the pod that a controller would create."""
     with suppress(Forbidden, NotFound):
         return bool(re.search(rf"(?<![\w@./:-]){re.escape(client.username())}(?![\w@/-])", words))
     return False

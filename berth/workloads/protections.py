@@ -57,7 +57,7 @@ def _by_nature(pod: Pod, config: Protections) -> Iterator[tuple[str, str]]:
 
 
 def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[str, str]]:
-    if pod.finished:  # What its owner asked for was that it might run.
+    if pod.finished:  # These annotations only protect a pod while it runs.
         return
     if config.eviction_cost and eviction_cost(pod) >= _HIGHEST_COST:
         yield "evictionCost", f"its {keys.EVICTION_COST} is the highest"
@@ -71,7 +71,7 @@ def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[
 
 
 def _undisturbed_until(pod: Pod, text: str) -> datetime | None:
-    """None for no end. Karpenter ignores a value that it cannot read, but whoever wrote one meant to protect."""
+    """None for no end. Karpenter ignores a value that it cannot parse, but its author meant to protect the pod."""
     started = pod.status.start_time
     with suppress(ValueError, OverflowError):
         if started and text[-1:].isalpha() and (duration := parse_duration(text)):
@@ -80,14 +80,14 @@ def _undisturbed_until(pod: Pod, text: str) -> datetime | None:
 
 
 def wish_to_be_kept(node: Node, snapshot: Snapshot) -> str:
-    """Why the node is not to be emptied just to save it; empty if it may be."""
+    """Why the node must not be emptied merely to save its cost; empty if it may be."""
     if annotation := next((key for key in (keys.SCALE_DOWN_DISABLED, keys.DO_NOT_DISRUPT) if node_asks(key, node)), ""):
         return f"it is annotated {annotation}"
     return "it has reserved room" if snapshot.reservations_on(node.name) else ""
 
 
 def node_asks(annotation: str, node: Node | None) -> bool:
-    """Whether it has one of the autoscalers' annotations, and not just from Berth for the length of a move."""
+    """Whether the node has this autoscaler annotation, other than from Berth for the duration of a move."""
     marks = node.annotations if node else {}
     return marks.get(annotation) == "true" and annotation not in marks.get(keys.GUARDED, "").split(",")
 
@@ -137,7 +137,7 @@ def is_scaled_down(node: Node | None) -> bool:
 
 
 def karpenter_removes(node: Node | None) -> bool:
-    """Its finalizer makes it drain any node of its own that is deleted."""
+    """Karpenter's finalizer makes it drain any of its nodes that is deleted."""
     if node is None:
         return False
     deleted = node.terminating and any(name.startswith("karpenter.sh/") for name in node.metadata.finalizers)
@@ -159,6 +159,6 @@ def marks_on(pod: Pod) -> ScaleDownMarks | None:
 
 
 def users_value(pod: Pod, key: str) -> str | None:
-    """The annotation as it would be without Berth. One that has changed since Berth wrote it is the user's."""
+    """The annotation as it would be without Berth. A value that has changed since Berth wrote it is the user's."""
     value, marks = pod.annotations.get(key), marks_on(pod)
     return marks.overwritten.get(key) if marks and value is not None and marks.written.get(key) == value else value

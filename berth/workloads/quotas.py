@@ -1,4 +1,4 @@
-"""What a ResourceQuota charges for pods, and for room that is held in their stead."""
+"""What a ResourceQuota charges for pods, and for room that is held for them."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -20,14 +20,14 @@ _COUNTS = ("pods", "count/pods")
 
 @dataclass(frozen=True)
 class QuotaUse:
-    """The room that a namespace has on nodes, by quota. Holds are in another namespace, so no quota counts them."""
+    """A namespace's use of each quota, held room included. Holds are in another namespace, so no quota sees them."""
 
     used: list[tuple[ResourceQuota, Counter[str]]]
     default_class: str
 
     @classmethod
     def by_pods_in(cls, namespace: str, snapshot: Snapshot) -> "QuotaUse":
-        """A quota's status will not do: it also counts the pod that is about to take a hold's place."""
+        """A quota's status will not do: it also counts a Pending pod that is about to replace a hold."""
 
         def placed(quota: ResourceQuota) -> Counter[str]:
             question = "placed", quota.spec, sorted(quota.status.hard)
@@ -39,18 +39,18 @@ class QuotaUse:
         return cls(used, next((each.name for each in classes if each.global_default), ""))
 
     def sizes_only(self) -> "QuotaUse":
-        """Without the number of pods."""
+        """The same use, without the pod counts."""
         sizes = [(q, Counter({key: n for key, n in used.items() if key not in _COUNTS})) for q, used in self.used]
         return QuotaUse(sizes, self.default_class)
 
     def holding(self, pods: Iterable[Pod]) -> "QuotaUse":
-        """With room held for these too."""
+        """The use with room held for these pods too."""
         held = list(pods) if self.used else []
         more = [(q, sum((self._charge_for_room(q, pod) for pod in held), used)) for q, used in self.used]
         return QuotaUse(more, self.default_class)
 
     def refusal(self, pod: Pod) -> str:
-        """Why no room can be held for this one as well; empty if it can."""
+        """Why no room can be held for this pod as well; empty if it can."""
         for quota, used in self.used:
             needed, hard = self._charge_for_room(quota, pod), amounts_in(quota.status.hard)
             if exceeded(needed, used, hard):
@@ -58,7 +58,7 @@ class QuotaUse:
         return ""
 
     def _charge_for_room(self, quota: ResourceQuota, pod: Pod) -> Counter[str]:
-        """A template may lack the class that admission will give it, and its limits, which are at least its room."""
+        """Admission may yet add a PriorityClass, and limits, which are at least the requests."""
         named = replace(pod.spec, priority_class_name=pod.spec.priority_class_name or self.default_class)
         if not all(_is_in(scope, Pod(spec=named)) for scope in quota.spec.all_scopes):
             return Counter()
@@ -124,7 +124,7 @@ def quantity_of(key: str, amounts: Counter[str]) -> str:
 
 
 def starved_by(quota: ResourceQuota, pod: Pod, snapshot: Snapshot) -> Workload | None:
-    """Another controller that keeps trying to make a pod. Only these two kinds say so."""
+    """Another controller whose pods the quota keeps refusing. Only these two kinds report that."""
     others = (
         *snapshot[ReplicaSet].under("failing in", pod.namespace),
         *snapshot.known_under(ReplicationController, "namespace", pod.namespace),

@@ -37,7 +37,7 @@ def release(pod: Pod, job: PodMigrationJob) -> Patch:
 
 
 def restore_record(job: PodMigrationJob, pod: Pod | None, snapshot: Snapshot) -> list[Action]:
-    """Of a released pod whose annotation somebody has removed or changed. Without it, the pod would pass for bare."""
+    """Rewrites a released pod's annotation if somebody has removed or changed it, or the pod would look bare."""
     if pod is None or not pod.active or not job.move.release_time or keys.TEMPLATE_HASH in pod.labels:
         return []
     home, known = job.move.controller.name, pod.release
@@ -52,13 +52,13 @@ def restore_record(job: PodMigrationJob, pod: Pod | None, snapshot: Snapshot) ->
 
 
 def replica_set_for(pod: Pod, snapshot: Snapshot) -> ReplicaSet | None:
-    """The one that would adopt the released pod."""
+    """The ReplicaSet that would adopt the released pod."""
     found = snapshot[ReplicaSet].get(object_key(pod.namespace, pod.release.replica_set)) if pod.release else None
     return found if found and not found.terminating else None
 
 
 def fate_of(pod: Pod, snapshot: Snapshot) -> ReleaseFate:
-    """Without its ReplicaSet it does as that one's other pods: `--cascade=orphan` asks to keep them."""
+    """If its ReplicaSet is gone, the pod shares the fate of its siblings, which `--cascade=orphan` keeps."""
     if pod.release is None:
         return ReleaseFate.RETURNS
     home = replica_set_for(pod, snapshot)
@@ -71,14 +71,14 @@ def fate_of(pod: Pod, snapshot: Snapshot) -> ReleaseFate:
     if (dying and "orphan" in dying.metadata.finalizers) or any(peer.controller is None for peer in peers):
         return ReleaseFate.ORPHANED
     deployment = snapshot[Deployment].get(_deployment_key(pod.namespace, pod.release))
-    # It will make the ReplicaSet again, unless it has moved on to another template.
+    # A Deployment creates the ReplicaSet again, unless it has moved on to another template.
     wants_pods = deployment and not deployment.terminating and deployment.spec.replicas != 0
     unserved = deployment and wants_pods and not any(other.ready for other in pods_in(deployment.reference, snapshot))
     return ReleaseFate.UNDECIDED if peers or unserved else ReleaseFate.DELETED
 
 
 def _is_taken(pod: Pod, release: Release, home: ReplicaSet | None) -> bool:
-    """Whether it has ended, or somebody has adopted or relabelled it, as is done to take a pod out of service."""
+    """Whether the pod has ended, or somebody has adopted or relabelled it, as is done to take it out of service."""
     if pod.controller:
         return (pod.controller.kind, pod.controller.name) != (ReplicaSet.__name__, release.replica_set)
     labels = {keys.TEMPLATE_HASH: release.template_hash} | pod.labels
@@ -125,7 +125,7 @@ def traces_of(release: Release) -> dict[str, str | None]:
 
 
 def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
-    """Once its job is over or gone, sees a released pod home and removes every trace."""
+    """Once its job has ended or is gone, returns a released pod to its ReplicaSet and removes Berth's annotations."""
     pod = snapshot.pods.get(key)
     if pod is None or pod.release is None:
         return Plan()

@@ -50,9 +50,9 @@ def to_reserve_for(pod: Pod, *, admitted: bool = False) -> PodTemplate:
 
 
 def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
-    """Its replacement, under its own name and on its own node.
+    """The pod's replacement, but with the pod's name and node.
 
-    Without a preview, that is the pod, at least as large as its controller's template and with that one's rules.
+    Without a preview, this is the pod itself, with the template's scheduling rules and at least its requests.
     """
     if preview := snapshot.preview_of(pod):
         new = preview.replacement
@@ -74,7 +74,7 @@ def gate_picks_its_node(pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def _with_late_rules(new: Pod, pod: Pod) -> PodSpec:
-    """A dry run misses what is added as a gate is lifted, or by a webhook that skips dry runs. The old pod shows it."""
+    """Adds the old pod's rules that a dry run misses: those set as a gate is lifted, or by webhooks that skip it."""
     spec, old = new.spec, pod.spec
     alike = (spec.node_selector, spec.affinity, spec.tolerations) == (old.node_selector, old.affinity, old.tolerations)
     if (alike and spec.hard_spreads == old.hard_spreads) or not (new.other_gates or is_up_to_date(pod, new)):
@@ -87,7 +87,7 @@ def _with_late_rules(new: Pod, pod: Pod) -> PodSpec:
         (spec if spec.required_anti_affinity else old).affinity.pod_anti_affinity,
     )
     selector = old.node_selector | spec.node_selector
-    # A toleration opens nodes, so it is counted on only beside a rule that it may have come with.
+    # A toleration allows more nodes, so it is relied on only beside a restriction that it may have come with.
     confined = selector != spec.node_selector or node_affinity.required != required
     tolerations = tuple(dict.fromkeys((*spec.tolerations, *(old.tolerations if confined else ()))))
     spreads = spec.topology_spread_constraints + (() if spec.hard_spreads else old.hard_spreads)
@@ -97,7 +97,7 @@ def _with_late_rules(new: Pod, pod: Pod) -> PodSpec:
 
 
 def _beyond(given: NodeSelector | None, pod: Pod) -> NodeSelector | None:
-    """What the pod's node affinity requires of labels about which the `given` one says nothing."""
+    """What the pod's node affinity requires of the labels that `given` does not mention."""
     own, known = _unpinned(pod), given.node_selector_terms if given else ()
     said = {each.key for term in known for each in (*term.match_expressions, *term.match_fields)}
     terms = [
@@ -116,9 +116,9 @@ def _remade(pod: Pod, controller: Workload) -> PodSpec:
 
 
 def placement_rules(template: PodSpec, pod: Pod) -> dict[str, Any]:
-    """By field, those of a template that may have changed, with what admission may have added to the pod.
+    """The template's scheduling fields, plus what admission may have added to the pod.
 
-    Of the pod's tolerations, only those of Kubernetes' own admission: the template may have dropped the others.
+    Only the tolerations from Kubernetes' own admission are kept: the template may have dropped the others.
     """
     old = pod.spec
     added = (t for t in old.tolerations if t.toleration_seconds is not None or pod.room[t.key])
@@ -132,7 +132,7 @@ def placement_rules(template: PodSpec, pod: Pod) -> dict[str, Any]:
 
 def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:
     """The spec, grown to the other's requests and limits where those are higher."""
-    if _given_size(other) == _given_size(spec):  # As for nearly every pod, and quickly.
+    if _given_size(other) == _given_size(spec):  # A fast path for nearly every pod.
         return spec
     room, asked = effective_room(spec, {}), effective_room(other, {})
     limits, allowed = effective_limits(spec), effective_limits(other)
@@ -164,7 +164,7 @@ def container_for(room: Room, name: str) -> Container:
 
 
 def _unpinned(pod: Pod) -> NodeSelector | None:
-    """Its required node affinity, less the pin that Berth itself may have added."""
+    """The pod's required node affinity, without the pin that Berth may have added."""
     required, node = pod.spec.affinity.node_affinity.required, pod.annotations.get(keys.PINNED_TO)
     if required is None or node is None:
         return required
@@ -176,7 +176,7 @@ def _unpinned(pod: Pod) -> NodeSelector | None:
 
 
 def is_up_to_date(pod: Pod, asked: Pod) -> bool:
-    """Whether it was made from the template that gives `asked`. A bare ReplicaSet's pods do not show that."""
+    """Whether the pod was made from the same template as `asked`. A bare ReplicaSet's pods do not show that."""
     if keys.REVISION_HASH in asked.labels:
         return asked.labels[keys.REVISION_HASH] == pod.labels.get(keys.REVISION_HASH)
     return keys.TEMPLATE_HASH in asked.labels or (pod.controller is not None and pod.controller.kind == "Job")

@@ -22,9 +22,8 @@ class StatefulSetBehavior(Behavior):
             return NoSuccessor(f"StatefulSet {controller.name} is being scaled down past it")
         for ordinal in range(spec.ordinals.start, int(suffix)) if spec.pod_management_policy != "Parallel" else ():
             name = f"{controller.name}-{ordinal}"
-            since = (
-                available_from(peer, snapshot) if (peer := snapshot.pods.get(object_key(pod.namespace, name))) else None
-            )
+            peer = snapshot.pods.get(object_key(pod.namespace, name))
+            since = available_from(peer, snapshot) if peer else None
             if since is None or removal.now < since:
                 why = f"StatefulSet {controller.name} makes its pods in order, and {name} is not available"
                 return NoSuccessor(why, passes=True, until=since)

@@ -33,7 +33,7 @@ def from_template(pod: Pod, controller: Json, revision: Json | None = None) -> J
 
 
 def next_replica(workload_spec: Json, namespace: str) -> Json:
-    """The template of one more pod. That gets new claims, just as an ephemeral volume does."""
+    """The manifest of one more replica. Its volumeClaimTemplates become ephemeral volumes, since they are new."""
     template = workload_spec["template"]
     given, spec = template.get("metadata", {}), template["spec"]
     claims = {claim["metadata"]["name"]: claim["spec"] for claim in workload_spec.get("volumeClaimTemplates", ())}
@@ -44,13 +44,13 @@ def next_replica(workload_spec: Json, namespace: str) -> Json:
 
 
 def from_itself(pod: Pod, whole: Json) -> Json:
-    """For want of a template."""
+    """A copy of the pod, for when its controller's template cannot be read."""
     spec = {field: value for field, value in whole["spec"].items() if field not in _NOT_TO_BE_ASKED_FOR}
     return _manifest(pod, pod.labels, pod.annotations, spec)
 
 
 def _manifest(pod: Pod, labels: dict[str, str], annotations: dict[str, str], spec: Json) -> Json:
-    """Its own name is taken. Webhooks read a set and an ordinal from names, and read the same from `db-01`."""
+    """The pod's own name is taken. Webhooks that parse an ordinal from `db-1` get the same from `db-01`."""
     stem, _, ordinal = pod.name.rpartition("-")
     maker = pod.controller or Reference()
     numbered = ordinal.isdecimal() and workload_kind(maker) in (StatefulSet, None)
@@ -72,7 +72,7 @@ def estimate(
     classes: Iterable[PriorityClass],
     requested: Mapping[str, Quantity],
 ) -> Pod:
-    """What admission once added to the pod, it is taken to add again. `requested` is from a quota's refusal."""
+    """Assumes that admission adds again what it added to the old pod. `requested` is from a quota's refusal."""
     spec = _with_injected(_with_defaults(asked.spec, ranges), pod.spec)
     placed = pod.spec if is_up_to_date(pod, asked) else _with_priority(_with_old_additions(spec, pod), classes)
     sized = at_least(at_least(at_least(placed, spec), pod.spec), _charged_for(requested))
