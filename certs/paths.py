@@ -16,7 +16,7 @@ def signed(key: bytes, expiry: datetime) -> str:
 
 
 def expiry_of(token: str, key: bytes) -> datetime | None:
-    """None unless it was signed with this key."""
+    """None unless the token was signed with this key."""
     seconds = token[:_DIGITS]
     expiry = datetime.fromtimestamp(int(seconds), UTC) if seconds.isascii() and seconds.isdecimal() else None
     return expiry if expiry and hmac.compare_digest(token.encode(), signed(key, expiry).encode()) else None

@@ -53,6 +53,10 @@ class Victims(Envelope, frozen=True):
     pods: list[MetaPod] | None = None
     violations: int = msgspec.field(default=0, name="NumPDBViolations")
 
+    @property
+    def uids(self) -> set[str]:
+        return {pod.uid for pod in self.pods or ()}
+
 
 class PreemptionArgs(Envelope, frozen=True):
     pod: Pod
@@ -107,7 +111,7 @@ def create_app(cache: Cache) -> Flask:
             # An allocated owner already has its room. Vetoing every candidate also keeps its nomination.
             if allocated_node(args.pod, snapshot) or (args.pod.allocation and not cache.fresh):
                 return reply(PreemptionResult({}))
-            refused = refusals(args.pod, candidates, snapshot, lambda n: fence_on(n, snapshot, _uids(candidates[n])))
+            refused = refusals(args.pod, candidates, snapshot, lambda n: fence_on(n, snapshot, candidates[n].uids))
         return reply(PreemptionResult({node: victims for node, victims in candidates.items() if node not in refused}))
 
     return app
@@ -125,10 +129,6 @@ def _pod_and_nodes() -> tuple[Pod, list[str]]:
 def _pod_in(data: bytes) -> Pod:
     """The scheduler sends each pod twice in a row."""
     return decoded(data, Pod, "the request's Pod")
-
-
-def _uids(victims: Victims) -> set[str]:
-    return {victim.uid for victim in victims.pods or ()}
 
 
 class _Known(dict[str, Fence | None]):
@@ -169,12 +169,6 @@ class Fences:
         """Most pods are on no node that has a fence."""
         return self._all.get(pod.node) or pod.status.nominated_node_name or pod.allocation or pod.hold_role
 
-    def on(self, node: str, snapshot: Snapshot) -> Fence | None:
-        return self.of(snapshot)(node)
-
-    def of(self, snapshot: Snapshot) -> _Lookup:
-        return self._all.lookup(snapshot)
-
     def against(self, room: Room, snapshot: Snapshot) -> _Lookup:
         """The fences that may refuse a pod of this size. In a burst, pods come in few sizes."""
         size = room.key
@@ -182,11 +176,11 @@ class Fences:
         if size not in self._by_size:
             if len(self._by_size) >= _MOST_SIZES:
                 if not in_a_row:  # Alternating sizes would evict each other before they paid off.
-                    return self.of(snapshot)
+                    return self._all.lookup(snapshot)
                 del self._by_size[next(iter(self._by_size))]
             self._by_size[size] = _Known(partial(self._refusing, room))
         return self._by_size[size].lookup(snapshot)
 
     def _refusing(self, room: Room, node: str, snapshot: Snapshot) -> Fence | None:
-        fence = self.on(node, snapshot)
+        fence = self._all.lookup(snapshot)(node)
         return fence if fence and fence.refusal_of(room) else None

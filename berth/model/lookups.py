@@ -25,7 +25,7 @@ class Preview(Lookup, frozen=True):
     """The API server's answer to a dry run of a pod's replacement. It has the pod's name and UID."""
 
     replacement: Pod = Pod()
-    """As admission returned it, or else an estimate from the template."""
+    """The pod as admission returned it, or else an estimate from the template."""
     generation: int = 0
     """The generation of the controller whose template was tried."""
     job: str = ""

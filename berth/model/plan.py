@@ -190,7 +190,7 @@ def annotate(target: Object, annotations: dict[str, str | None], *, exact: bool 
 
 
 def annotation_path(key: str) -> str:
-    """For a JSON patch."""
+    """The annotation's path in a JSON patch."""
     return f"/metadata/annotations/{key.replace('/', '~1')}"
 
 

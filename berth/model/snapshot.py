@@ -242,7 +242,7 @@ class Snapshot:
         return [job.purpose for job in self.jobs_under_way() if job.move.pod.namespace == namespace]
 
     def purposes_for(self, pod_key: str) -> list[Purpose]:
-        """Of running and ended jobs alike."""
+        """Includes the jobs that have ended."""
         return [job.purpose for job in self.jobs_naming(pod_key)]
 
     def is_kept_by_its_maker(self, reservation: Reservation) -> bool:

@@ -89,9 +89,8 @@ def refusals(
     repelled, room = _repelled_domains(pod, snapshot), pod.room
     for node in nodes if repelled else filter(fence, nodes):
         if (found := fence(node)) and (why := found.refusal_of(room)):
-            if not (
-                found.standing_aside and any(owns(pod, each, snapshot) is Match.YES for each in found.standing_aside)
-            ):
+            aside = found.standing_aside
+            if not (aside and any(owns(pod, each, snapshot) is Match.YES for each in aside)):
                 refused.setdefault(node, why)
         elif repelled and any(snapshot.domain(node, key) == domain for key, domain in repelled):
             refused.setdefault(node, REPELLED)
@@ -125,7 +124,7 @@ def _repelled_domains(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
 
 
 def scores(pod: Pod, snapshot: Snapshot) -> dict[str, int]:
-    """Draws an owner to its Reservations: the lowest order label first, then the tightest fit."""
+    """Prefers the nodes of the pod's Reservations: the lowest order label first, then the tightest fit."""
     ledgers = [Ledger.of(r, snapshot) for r in _owned_by(pod, snapshot) if r.status.phase == AVAILABLE]
     ledgers = [ledger for ledger in ledgers if not exhausted(ledger.reservation, pod, ledger.allocated_pods)]
     ledgers.sort(

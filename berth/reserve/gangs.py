@@ -144,7 +144,7 @@ class _GangPlacement:
             return why
         for number in range(count):
             if why_not is None or pod.spec.depends_on_other_pods:
-                # A seeker outranks no pod that is nominated.
+                # Nominated pods count, since a seeker does not outrank them.
                 company = (*stand_in.assuming.company, *self.pods)
                 assuming = replace(stand_in.assuming, gone=self._gone, company=company, rivals_from=None)
                 why_not = FitChecker(pod, self._snapshot, assuming)
@@ -166,4 +166,5 @@ def _marks(members: _Gang, state: GangState) -> list[Action]:
 
 
 def _gist(state: GangState) -> object:
+    """A change to this is written at once. The figures and details of the message are rate-limited."""
     return state.step, without_figures(state.why.partition(":")[0]), state.since is None, state.not_before

@@ -123,7 +123,7 @@ def _advance(
 
 
 def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
-    """Whether all are planned surges that fit beside their holds twice over. That saves a hold's second to stop."""
+    """Planned surges that fit twice over beside their holds need not wait the second that a hold takes to stop."""
     allocated = [_reservation_of(pod, snapshot) for pod in incoming]
     planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in allocated)
     if config.holds.always_seek or not (allocated and planned):

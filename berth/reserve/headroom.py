@@ -90,11 +90,9 @@ def _count(spec: HeadroomSpec, replicas: int, pod: Pod) -> _Target:
     elif not caps:
         return _Target(0, "NothingLimited", "Its pods request nothing that spec.limits names, so that gives no number")
     count, why = min([*caps, (MOST_SPARES, f"no Headroom keeps more than {MOST_SPARES}")], key=lambda cap: cap[0])
-    return (
-        _Target(count, why=why)
-        if count or not why
-        else _Target(0, "LimitTooLow", f"One pod needs {pod.room}, and {why}")
-    )
+    if why and not count:
+        return _Target(0, "LimitTooLow", f"One pod needs {pod.room}, and {why}")
+    return _Target(count, why=why)
 
 
 def plan_headroom(key: str, snapshot: Snapshot, now: datetime) -> Plan:
@@ -132,15 +130,14 @@ def _keep(headroom: Headroom, workload: Workload, template: TemplatePreview, sna
     def refused(why: str) -> list[Action]:
         return _report(headroom, target.spares, held, "FailedCreateReservation", why, now)
 
+    reason, message = _state(target, template, spares, over_quota)
     manifests = new_spares(headroom, template, {spare.name for spare in snapshot.spares_of(headroom.key)})
     return Plan.of(
         _plan_reclaiming(spares, workload, snapshot, now),
         _giving_up([*spares.useless, *surplus]),
         Plan([Create(Reservation, manifest, refused) for manifest in islice(manifests, new)]),
         locking(*(quota.uid for quota in quotas)),
-        Plan(
-            _report(headroom, target.spares, held, *_state(target, template, spares, over_quota), now), due=target.due
-        ),
+        Plan(_report(headroom, target.spares, held, reason, message, now), due=target.due),
     )
 
 
@@ -149,7 +146,7 @@ def _giving_up(spares: Sequence[Reservation]) -> Plan:
 
 
 def _state(target: _Target, template: TemplatePreview, spares: Spares, over_quota: str) -> tuple[str, str]:
-    """The reason and the message of its condition."""
+    """The reason and the message of the Headroom's Ready condition."""
     if target.reason:
         return target.reason, target.why
     held, taken = sum(map(is_held, spares.current)), sum(spare.live for spare in spares.in_use)
@@ -246,7 +243,7 @@ def _reclaimable(spares: Spares, workload: Workload, snapshot: Snapshot, now: da
         purpose = snapshot.purpose_moving(pod)
         if now < (pod.metadata.deletion_timestamp or now) + STUCK_AFTER and not (purpose and purpose.in_place):
             by_node[pod.node].append(pod)
-    # A replacement gets its predecessor's room without Berth, and from a keeper only while the controllers run.
+    # A replacement can take its predecessor's room unaided, but a keeper's room only while Berth's controllers run.
     for node in [node for node in by_node if short and not _is_contested(by_node[node], pods, snapshot)]:
         del by_node[node]
     for old in spares.outdated:

@@ -107,7 +107,7 @@ def affordable(
 ) -> tuple[Spares, int, str]:
     """The spares that the quotas allow, how many more they allow, and why that is fewer than wanted.
 
-    Held spares come first. Outdated ones are deleted as current ones get room, so those without room do not evict them.
+    Held spares come first. Each outdated one goes as a current one gets room, so the two are not added together.
     """
     by_pods = QuotaUse.by_pods_in(headroom.namespace, snapshot)
     if not by_pods.used:

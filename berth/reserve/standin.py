@@ -78,7 +78,7 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
 def allowing_for_new_nodes(
     stand_in: StandIn, reservation: Reservation, snapshot: Snapshot, now: datetime
 ) -> tuple[StandIn, datetime | None]:
-    """Assumes that new nodes get their CSI drivers, which come after Ready. Also returns when that next ends.
+    """Gives new nodes time to start their CSI drivers, and returns when the first such allowance ends.
 
     Refusing the node that an autoscaler has added for the Reservation would make it add another.
     """
@@ -118,7 +118,7 @@ def confined(spec: PodSpec, nodes: NodeSelector | None) -> PodSpec:
 
 
 def future_owner(reservation: Reservation) -> Pod | None:
-    """A placed Reservation's template as a pod on its node, until a real owner has taken its place."""
+    """A placed Reservation's template as a pod on its node, until a real owner has arrived."""
     if not reservation.node or reservation.status.current_owners:
         return None
     return replace(reservation.template_pod, spec=replace(reservation.template_pod.spec, node_name=reservation.node))

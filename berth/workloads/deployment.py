@@ -59,7 +59,7 @@ class DeploymentBehavior(Behavior):
             cause = "the strategy Recreate" if never_overlaps(workload, snapshot) else "maxSurge 0"
             return f"Deployment {workload.name} has {cause}"
         for storage in storage_of(replacement_of(pod), snapshot):
-            # An ephemeral volume's claim is the replacement's own.
+            # An ephemeral volume is not shared: the replacement gets its own PersistentVolumeClaim.
             if (claim := storage.claim) and claim.uid and needs_its_own_node(storage, claim.spec.access_modes, pod):
                 return f"its claim {storage.key} allows a single writer"
         if disks := inline_disks(pod):

@@ -144,7 +144,7 @@ def missing_replicas(snapshot: Snapshot) -> Iterator[Missing]:
         pods = [pod for pod in snapshot.children(workload.uid) if pod.active]
         if (count := (workload.spec.replicas or 0) - len(pods)) > 0:
             model = max(pods, key=newest_last) if pods else from_its_template(workload)
-            if isinstance(workload, StatefulSet):  # Each of its pods has claims of its own.
+            if isinstance(workload, StatefulSet):  # Each pod has its own PersistentVolumeClaims.
                 model = replace(model, spec=replace(model.spec, volumes=()))
             yield Missing(workload.typed_reference, model, count)
 

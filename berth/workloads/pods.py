@@ -134,7 +134,7 @@ def _labels_of_replacement(pod: Pod, snapshot: Snapshot) -> Mapping[str, str]:
 class Match(IntEnum):
     NO = 0
     MAYBE = 1
-    """It depends on a ReplicaSet or a Job that the snapshot does not show."""
+    """The answer depends on a ReplicaSet or a Job that the snapshot does not show."""
     YES = 2
 
 

@@ -1,4 +1,4 @@
-"""The pod that will come in place of one that is moved."""
+"""The pod that will replace a moved pod."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def replacement_of(pod: Pod) -> Pod:
 
 
 def to_reserve_for(pod: Pod, *, admitted: bool = False) -> PodTemplate:
-    """For a pod that is only a template so far. Admission will yet add what its RuntimeClass says."""
+    """A Reservation's template for the pod. Unless `admitted`, the pod's RuntimeClass has yet to be applied."""
     needs, runtime = replacement_of(pod), "" if admitted else pod.spec.runtime_class_name
     return PodTemplate(needs.metadata, replace(needs.spec, runtime_class_name=runtime, node_name=pod.spec.node_name))
 
