@@ -16,12 +16,12 @@ def signed(key: bytes, expiry: datetime) -> str:
 
 
 def expiry_of(token: str, key: bytes) -> datetime | None:
-    """None unless it was signed with this key."""
+    """None unless the token was signed with this key."""
     seconds = token[:_DIGITS]
     expiry = datetime.fromtimestamp(int(seconds), UTC) if seconds.isascii() and seconds.isdecimal() else None
     return expiry if expiry and hmac.compare_digest(token.encode(), signed(key, expiry).encode()) else None
 
 
 def is_valid(token: str, key: bytes, now: datetime) -> bool:
-    """The first release used the key itself. Its controllers may still lead, and the next leader replaces that key."""
+    """The first release used the key as the token. Its controllers may still lead; the next leader replaces it."""
     return bool(key) and (now < (expiry_of(token, key) or now) or hmac.compare_digest(token.encode(), key))

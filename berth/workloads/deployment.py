@@ -25,7 +25,7 @@ def never_overlaps(workload: Reference, snapshot: Snapshot) -> bool:
 
 
 class ReplicaSetBehavior(Behavior):
-    """Also a ReplicationController's."""
+    """Also for ReplicationControllers."""
 
     replaces_at_once = True
 
@@ -59,7 +59,7 @@ class DeploymentBehavior(Behavior):
             cause = "the strategy Recreate" if never_overlaps(workload, snapshot) else "maxSurge 0"
             return f"Deployment {workload.name} has {cause}"
         for storage in storage_of(replacement_of(pod), snapshot):
-            # An ephemeral volume's claim is the replacement's own.
+            # An ephemeral volume is not shared: the replacement gets its own PersistentVolumeClaim.
             if (claim := storage.claim) and claim.uid and needs_its_own_node(storage, claim.spec.access_modes, pod):
                 return f"its claim {storage.key} allows a single writer"
         if disks := inline_disks(pod):
@@ -83,7 +83,7 @@ def _harm_of_release(pod: Pod, snapshot: Snapshot) -> Iterator[str]:
 
 
 def _selecting(namespace: str, snapshot: Snapshot) -> Iterator[tuple[Object, LabelSelector]]:
-    """What sends traffic to the namespace's pods, or protects them."""
+    """The Services, budgets and NetworkPolicies that may select the namespace's pods, with their selectors."""
 
     def reaches(policy: NetworkPolicy, peer: Peer) -> bool:
         wide = peer.namespace_selector
