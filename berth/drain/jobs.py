@@ -1,4 +1,4 @@
-"""The pods of a node that is being drained and their jobs: when each is asked for, and when again."""
+"""The pods of a node that is being drained, and their jobs: when each job is created, and when it is retried."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from berth.workloads.kinds import named_node
 
 CAME_LATE = "it came to the node in spite of the cordon"
 
-# Whatever did that may well not do it again.
+# A job that fails for one of these reasons may well succeed on a second try.
 _TRANSIENT = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "ReservationExpired", "DestinationLost")
 _AFTER_A_RELEASE = ("NoReplacement", "ReplacementElsewhere", "FailedCreateReplacement")
 _MOST_TRANSIENT_TRIES = 5
@@ -34,9 +34,9 @@ _FIRST_PAUSE, _FIRST_LONG_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelt
 class NodePods:
     items: list[Item]
     jobs: dict[str, PodMigrationJob]
-    """By the pod's UID: the one that is open, or else the last."""
+    """By pod UID: the pod's open job, or else its last."""
     tries: dict[str, list[PodMigrationJob]]
-    """Likewise: the drain's own, in the order in which they ended."""
+    """By pod UID: this drain's jobs for the pod, in the order in which they ended."""
     options: DrainOptions
     jobs_finish_until: datetime
 
@@ -67,7 +67,7 @@ class NodePods:
         return cls(items, jobs, tries, options, until)
 
     def has_come_back(self, pod: Pod, state: NodeState, snapshot: Snapshot) -> bool:
-        """Whether it has taken the place of one that the drain removed. It must not be chased for ever."""
+        """Whether the pod replaces one that the drain removed, despite the cordon. Moving it again would never end."""
         if not _passes_cordons(pod, snapshot):
             return False
         if pod.hold_role:
@@ -94,13 +94,13 @@ def _by_end(job: PodMigrationJob) -> tuple[bool, datetime, bool, datetime]:
 
 @dataclass
 class MoveOrder:
-    """One pass over the pods of all the nodes that are being emptied, in the outlook's order. All by the pod's UID."""
+    """Keeps one pass's new jobs, on all the nodes, in the order of the drain plan. Keys and members are pod UIDs."""
 
     drain_plan: DrainPlan
     now: datetime
     moving: dict[str, PodMigrationJob] = field(default_factory=dict)
     to_come: set[str] = field(default_factory=set)
-    """Those whose first job is being made, or is held back."""
+    """The pods whose first job is being created, or is waiting for its turn."""
 
     def holds_back(self, uid: str) -> bool:
         return any(self._is_ahead(earlier, uid) for earlier in self.drain_plan.after.get(uid, ()))
@@ -119,7 +119,7 @@ def failed_transiently(tries: Sequence[PodMigrationJob]) -> bool:
 
 
 def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
-    """None if somebody has aborted the last."""
+    """None if the last job is still open, or somebody has aborted it."""
     last = tries[-1]
     if last.status.phase == ABORTED or last.status.completion_time is None:
         return None

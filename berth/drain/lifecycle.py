@@ -15,18 +15,9 @@ from berth.api.job import FAILED, PENDING, RUNNING
 from berth.api.meta import Metadata
 from berth.api.outcome import Outcome
 from berth.api.storage import VolumeAttachment
+from berth.drain import nodes
 from berth.drain.emptying import DrainPass, empty_node
 from berth.drain.jobs import MoveOrder
-from berth.drain.nodes import (
-    chosen_by,
-    follow_cordon,
-    has_cordons_to_lift,
-    leaves_no_node,
-    opening_of,
-    options_of,
-    uncordoning,
-    with_cordon,
-)
 from berth.drain.safety import pod_left_on
 from berth.drain.status import (
     after_the_end,
@@ -52,7 +43,7 @@ _LOCK = "drains"
 _ROWS_EVERY = timedelta(seconds=2)
 
 
-class Step(NamedTuple):
+class DrainStep(NamedTuple):
     status: DrainStatus
     plan: Plan
     """To be carried out once the status is stored."""
@@ -62,20 +53,21 @@ def plan_drain(name: str, snapshot: Snapshot, now: datetime, config: Config) -> 
     drain = snapshot[NodeDrain].get(name)
     if drain is None:
         return Plan()
-    held = keys.DRAIN_FINALIZER in drain.metadata.finalizers
-    if drain.terminating and (drain.ended or not held):
-        return _let_go(drain, snapshot) + locking(_LOCK) if held else Plan()
-    needs_holding = not (drain.ended and (drain.spec.keep_cordoned or not any(s.cordon for s in drain.status.nodes)))
-    if held != needs_holding and not drain.terminating:
-        return Plan([_with_finalizer(drain, needs_holding)])
+    has_finalizer = keys.DRAIN_FINALIZER in drain.metadata.finalizers
+    if drain.terminating and (drain.ended or not has_finalizer):
+        return _uncordon_and_let_go(drain, snapshot) + locking(_LOCK) if has_finalizer else Plan()
+    needs_finalizer = not (drain.ended and (drain.spec.keep_cordoned or not any(s.cordon for s in drain.status.nodes)))
+    if has_finalizer != needs_finalizer and not drain.terminating:
+        return Plan([_with_finalizer(drain, needs_finalizer)])
     status, plan = next_step(drain, snapshot, now, config)
-    if drain.ended and not any(state.cordon for state in status.nodes):  # Its cordons and conditions would go with it.
+    # Collecting the drain any earlier would lift its cordons and remove its node conditions.
+    if drain.ended and not any(state.cordon for state in status.nodes):
         plan += plan_collection(drain, drain.status.completion_time, now, config.garbage_collection)
     return _storing(drain, status, now) + plan + locking(_LOCK)
 
 
 def _storing(drain: NodeDrain, status: DrainStatus, now: datetime) -> Plan:
-    """Rows alone change with each step of each move, and a list is always written whole."""
+    """Changes to the pods' rows alone are spaced out: they come with each step of each move, and are written whole."""
     old = drain.status
     due = (old.record.update_time or drain.created) + _ROWS_EVERY
     if not write_status(drain, status):
@@ -86,66 +78,59 @@ def _storing(drain: NodeDrain, status: DrainStatus, now: datetime) -> Plan:
     return Plan([*writes, *status_events(drain, status)])
 
 
-def _with_finalizer(drain: NodeDrain, held: bool) -> Action:
+def _with_finalizer(drain: NodeDrain, has_finalizer: bool) -> Action:
     others = [finalizer for finalizer in drain.metadata.finalizers if finalizer != keys.DRAIN_FINALIZER]
-    return Patch(drain, {"metadata": {"finalizers": others + [keys.DRAIN_FINALIZER] * held}}, exact=True)
+    return Patch(drain, {"metadata": {"finalizers": others + [keys.DRAIN_FINALIZER] * has_finalizer}}, exact=True)
 
 
-def _let_go(drain: NodeDrain, snapshot: Snapshot) -> Plan:
+def _uncordon_and_let_go(drain: NodeDrain, snapshot: Snapshot) -> Plan:
     states = () if drain.spec.keep_cordoned or drain.problem else drain.status.nodes
-    return Plan(
-        [*(lift for state in states for lift in uncordoning(drain, state, snapshot)), _with_finalizer(drain, False)]
-    )
+    uncordons = [action for state in states for action in nodes.uncordoning(drain, state, snapshot)]
+    return Plan([*uncordons, _with_finalizer(drain, False)])
 
 
-def next_step(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> Step:
-    """For the controller, and for a command that has no object to leave its drain in."""
+def next_step(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainStep:
     if not drain.status.start_time:
-        return Step(drain.status, Plan()) if drain.ended else _begin(drain, snapshot, now)
-    followed = [follow_cordon(drain, state, snapshot, now) for state in drain.status.nodes]
+        return DrainStep(drain.status, Plan()) if drain.ended else _begin(drain, snapshot, now)
+    followed = [nodes.follow_cordon(drain, state, snapshot, now) for state in drain.status.nodes]
     cordoning = Plan(independently(*(action for _, actions in followed for action in actions)), list(_waits(drain)))
     status = replace(drain.status, nodes=tuple(state for state, _ in followed))
     if drain.ended:
-        return Step(after_the_end(drain, status, snapshot, now), cordoning)
+        return DrainStep(after_the_end(drain, status, snapshot, now), cordoning)
     paused = drain.spec.paused or snapshot.paused
     status = replace(status, record=status.record.running(not paused, now))
     status = _stopped_if_need_be(drain, status, snapshot, now, config)
-    opening = opening_of(drain.spec.window, now)
+    opening = nodes.opening_of(drain.spec.window, now)
     if not status.record.stop_cause and not paused:
         status = _with_nodes_started(drain, status, snapshot, now, window_is_open=opening <= now)
     if status.nodes != drain.status.nodes or status.record.stop_cause != drain.status.record.stop_cause:
-        return Step(status, Plan(waits=cordoning.waits))  # Nothing is done on the strength of what is not yet stored.
+        return DrainStep(status, Plan(waits=cordoning.waits))  # Store the new states before acting on them.
     status, plan = _work(drain, status, snapshot, now, config, paused=paused)
     refusal = refused_cordon(drain, snapshot)
-    moments = (deadline(drain), opening, refusal.patient_until if refusal else None)
+    moments = (deadline(drain), opening, refusal.give_up_at if refusal else None)
     due = min((moment for moment in moments if moment and moment > now), default=None)
-    return Step(status, cordoning + plan + Plan(due=due))
+    return DrainStep(status, cordoning + plan + Plan(due=due))
 
 
-def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> Step:
-    status, opening = replace(drain.status, phase=PENDING), opening_of(drain.spec.window, now)
+def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> DrainStep:
+    status, opening = replace(drain.status, phase=PENDING), nodes.opening_of(drain.spec.window, now)
     if stop := reason_to_stop(drain, now):
-        return Step(ended_unstarted(status, *stop, now), Plan())
+        return DrainStep(ended_unstarted(status, *stop, now), Plan())
     if drain.spec.paused or snapshot.paused or now < opening:
         plan = Plan(waits=[wakeups.on_pause()], due=opening if now < opening else None)
-        return Step(held_up(drain, status, snapshot, now), plan)
-    names = chosen_by(drain.spec, snapshot.nodes)
+        return DrainStep(held_up(drain, status, snapshot, now), plan)
+    names = nodes.chosen_by(drain.spec, snapshot.nodes)
     if (missing := next((name for name in names if not snapshot.nodes.get(name)), None)) or not names:
         why = f"there is no node {missing}" if missing else "the nodeSelector matches no node"
-        return Step(ended_unstarted(status, "NoNodes", why, now), Plan())
+        return DrainStep(ended_unstarted(status, "NoNodes", why, now), Plan())
     newest = max(node.created for node in filter(None, map(snapshot.nodes.get, names)))
-    status, states = (
-        replace(status, record=Record(clock_since=now, newest_node=newest)),
-        [NodeState(name, PENDING) for name in names],
-    )
-    # All at once, so that none of them is a destination.
-    states = states if drain.rolls else [with_cordon(drain, state, snapshot) for state in states]
+    status = replace(status, record=Record(clock_since=now, newest_node=newest))
+    states = [NodeState(name, PENDING) for name in names]
+    # Unless the drain rolls, its nodes are cordoned all at once, so that none of them becomes a destination.
+    states = states if drain.rolls else [nodes.with_cordon(drain, state, snapshot) for state in states]
     status = replace(status, phase=RUNNING, start_time=now, nodes=tuple(states), nodes_drained=f"0/{len(states)}")
-    warning = leaves_no_node(drain.spec, snapshot.nodes)
-    return Step(
-        status,
-        Plan([RecordEvent(drain, "AllNodesSelected", warning, True)] if warning else []),
-    )
+    warning = nodes.leaves_no_node(drain.spec, snapshot.nodes)
+    return DrainStep(status, Plan([RecordEvent(drain, "AllNodesSelected", warning, True)] if warning else []))
 
 
 def _stopped_if_need_be(
@@ -156,25 +141,23 @@ def _stopped_if_need_be(
     stop = reason_to_stop(drain, now) or _obstruction(drain, status, snapshot, now, config)
     if not stop:
         return status
-    nodes = (
-        replace(s, stop_time=now, reason=stop[0], message=stop[1]) if s.working and not s.stop_time else s
+    reason, message = stop
+    states = tuple(
+        replace(s, stop_time=now, reason=reason, message=message) if s.working and not s.stop_time else s
         for s in status.nodes
     )
-    return replace(status, nodes=tuple(nodes), record=replace(status.record, stop_reason=stop[0], stop_cause=stop[1]))
+    return replace(status, nodes=states, record=replace(status.record, stop_reason=reason, stop_cause=message))
 
 
 def _obstruction(
     drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime, config: Config
 ) -> tuple[str, str] | None:
-    if (refusal := refused_cordon(drain, snapshot)) and now >= refusal.patient_until:
+    if (refusal := refused_cordon(drain, snapshot)) and now >= refusal.give_up_at:
         return WRITE_REFUSED, refusal.message
     if all(state.phase == PENDING and state.cordon != INTENDED for state in status.nodes):
-        rows = _unreached(drain, status.nodes, "", snapshot, config)
-        return (
-            (NEEDS_CONSENT, "the drain did not start")
-            if any(row.result == outcome.STAYED and row.reason for row in rows)
-            else None
-        )
+        rows = _unstarted_rows(drain, status.nodes, "", snapshot, config)
+        refused = any(row.result == outcome.STAYED and row.reason for row in rows)
+        return (NEEDS_CONSENT, "the drain did not start") if refused else None
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     if failed and drain.rolls and not any(state.working for state in status.nodes):
         return "PodsStayed", f"the drain stopped at node {failed.name}"
@@ -184,19 +167,18 @@ def _obstruction(
 def _with_nodes_started(
     drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime, *, window_is_open: bool
 ) -> DrainStatus:
-    def takes_a_place(state: NodeState) -> bool:
+    def counts_for_max_nodes(state: NodeState) -> bool:
         return bool(state.cordon or state.working) if drain.rolls else state.phase == DRAINING
 
     halted = any(s.cordon == INTENDED or (drain.rolls and s.phase == FAILED) for s in status.nodes)
-    free = drain.spec.max_nodes - sum(map(takes_a_place, status.nodes)) if window_is_open and not halted else 0
+    free = drain.spec.max_nodes - sum(map(counts_for_max_nodes, status.nodes)) if window_is_open and not halted else 0
     states = []
     for state in status.nodes:
         if state.phase == PENDING and free > 0:
             free -= 1
-            state = replace(
-                state if state.cordon else with_cordon(drain, state, snapshot), phase=DRAINING, start_time=now
-            )
-        elif state.phase == DRAINED and _has_a_newcomer(drain, state, snapshot):
+            state = state if state.cordon else nodes.with_cordon(drain, state, snapshot)
+            state = replace(state, phase=DRAINING, start_time=now)
+        elif state.phase == DRAINED and _has_a_new_pod(drain, state, snapshot):
             state = NodeState(
                 state.name, DRAINING, cordon=state.cordon, boot_id=state.boot_id, start_time=now, reopened=True
             )
@@ -204,23 +186,23 @@ def _with_nodes_started(
     return replace(status, nodes=tuple(states))
 
 
-def _has_a_newcomer(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> bool:
+def _has_a_new_pod(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> bool:
     closed = (snapshot.nodes.get(state.name) or Node()).spec.unschedulable
     return closed and bool(pod_left_on(state.name, drain, snapshot, selected=True))
 
 
 def _work(
     drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime, config: Config, *, paused: bool
-) -> Step:
-    informed = not needs_a_drain_plan(drain, snapshot, now)
-    may_ask = informed and not paused and not any(state.cordon == INTENDED for state in status.nodes)
-    order = MoveOrder(drain_plan_of(drain, snapshot), now)
-    this = DrainPass(drain, options_of(drain, snapshot), order, snapshot, now, config, may_ask, informed)
+) -> DrainStep:
+    is_planned = not needs_a_drain_plan(drain, snapshot, now)
+    may_create_jobs = is_planned and not paused and not any(state.cordon == INTENDED for state in status.nodes)
+    options, order = nodes.options_of(drain, snapshot), MoveOrder(drain_plan_of(drain, snapshot), now)
+    this = DrainPass(drain, options, order, snapshot, now, config, may_create_jobs, is_planned)
     if any(gets_no_gate(namespace, snapshot) for namespace in {move.namespace for move in drain.spec.moves}):
-        # Those pods wait for the others of every node, so each node is looked at once before any move is asked for.
+        # Ungated pods move after the other pods of every node, so look at each node once before creating any job.
         for state in (state for state in status.nodes if state.working):
-            empty_node(state, dataclasses.replace(this, may_ask=False))
-    plans = [Plan(due=None if informed else now + _ROWS_EVERY)]
+            empty_node(state, dataclasses.replace(this, may_create_jobs=False))
+    plans = [Plan(due=None if is_planned else now + _ROWS_EVERY)]
     states: list[NodeState] = []
     closed: list[Outcome] = []
     live: list[Outcome] = []
@@ -232,19 +214,17 @@ def _work(
         states.append(state)
     to_start = not status.record.stop_cause and any(state.phase == PENDING for state in states)
     over = not to_start and not any(state.working for state in states)
-    if over := over and not has_cordons_to_lift(drain, states, snapshot):
-        closed += _unreached(drain, states, status.record.stop_cause, snapshot, config)
+    if over := over and not nodes.has_cordons_to_lift(drain, states, snapshot):
+        closed += _unstarted_rows(drain, states, status.record.stop_cause, snapshot, config)
     status = with_rows(replace(status, nodes=tuple(states)), drain, closed, live)
-    return Step(
-        final_status(drain, status, snapshot, now) if over else running_status(drain, status, snapshot, now),
-        Plan.of(*plans),
-    )
+    status = final_status(drain, status, snapshot, now) if over else running_status(drain, status, snapshot, now)
+    return DrainStep(status, Plan.of(*plans))
 
 
-def _unreached(
+def _unstarted_rows(
     drain: NodeDrain, states: Sequence[NodeState], cause: str, snapshot: Snapshot, config: Config
 ) -> list[Outcome]:
-    options, rows = options_of(drain, snapshot), []
+    options, rows = nodes.options_of(drain, snapshot), []
     for node in (state.name for state in states if state.phase == PENDING):
         for item in in_queue_order(items_on(node, snapshot, options, config.protections)):
             result = outcome.IGNORED if item.treatment is Treatment.IGNORE else outcome.STAYED
@@ -256,10 +236,8 @@ def _unreached(
 def _waits(drain: NodeDrain) -> Iterator[Wait]:
     yield wakeups.on_node_state(concerns=lambda node: node.name in drain.states)
     yield from (wakeups.on_room(state.name) for state in drain.status.nodes if state.phase == DRAINED)
-    yield from (
-        wakeups.on_pause(),
-        wakeups.on(VolumeAttachment, concerns=lambda each: each.spec.node_name in drain.states),
-    )
+    yield wakeups.on_pause()
+    yield wakeups.on(VolumeAttachment, concerns=lambda each: each.spec.node_name in drain.states)
     if not drain.ended:
         yield from (wakeups.on(DrainPlan, drain.name), wakeups.on_write_failures_of(drain.uid))
 
@@ -270,7 +248,7 @@ def drain_plan_of(drain: NodeDrain, snapshot: Snapshot) -> DrainPlan:
 
 
 def needs_a_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> bool:
-    return not _occasions(drain, snapshot, now) <= drain_plan_of(drain, snapshot).made_for
+    return not _plan_triggers(drain, snapshot, now) <= drain_plan_of(drain, snapshot).made_for
 
 
 def emptying(drain: NodeDrain) -> list[str]:
@@ -279,14 +257,14 @@ def emptying(drain: NodeDrain) -> list[str]:
 
 def make_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainPlan:
     waiting = [state.name for state in drain.status.nodes if state.phase == PENDING and state.cordon]
-    plan = plan_nodes(emptying(drain), snapshot, options_of(drain, snapshot), config, now, waiting)
-    return replace(plan, metadata=Metadata(drain.name, uid=drain.uid), made_for=_occasions(drain, snapshot, now))
+    plan = plan_nodes(emptying(drain), snapshot, nodes.options_of(drain, snapshot), config, now, waiting)
+    return replace(plan, metadata=Metadata(drain.name, uid=drain.uid), made_for=_plan_triggers(drain, snapshot, now))
 
 
-def _occasions(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset[str]:
-    """A node's start, for the course; and its end, since a job that never left the queue knows of no obstacle."""
+def _plan_triggers(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset[str]:
+    """A plan is needed when a node starts, and when it gives up: a job that never started knows of no obstacle."""
 
-    def occasion(state: NodeState) -> str:
+    def trigger(state: NodeState) -> str:
         if state.stop_time is None:
             return f"{state.name} started at {state.start_time}"
         in_vain = state.reason in WAITED_IN_VAIN and is_closing(drain, state, snapshot, now)
@@ -294,4 +272,4 @@ def _occasions(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset
 
     if any(state.cordon == INTENDED for state in drain.status.nodes):
         return frozenset()
-    return frozenset(filter(None, (occasion(state) for state in drain.status.nodes if state.phase == DRAINING)))
+    return frozenset(filter(None, (trigger(state) for state in drain.status.nodes if state.phase == DRAINING)))

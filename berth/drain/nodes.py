@@ -1,10 +1,10 @@
 """Which nodes a drain takes, cordoning them, and noticing when one is handed back."""
 
+import dataclasses
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import Node
@@ -39,7 +39,7 @@ def chosen_by(spec: DrainSpec, nodes: Iterable[Node]) -> list[str]:
 
 
 def leaves_no_node(spec: DrainSpec, nodes: Iterable[Node]) -> str:
-    """A warning; empty if there is no cause for it."""
+    """A warning if the drain would cordon every node; otherwise empty."""
     nodes = list(nodes)
     if spec.strategy != REPLACE or not nodes or not {node.name for node in nodes} <= set(chosen_by(spec, nodes)):
         return ""
@@ -70,11 +70,11 @@ def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
 
 
 def options_of(drain: NodeDrain, snapshot: Snapshot) -> DrainOptions:
-    """As the drain stands now, beside the others."""
+    """The drain's current options, with the nodes that it and other drains have cordoned or will."""
     others = [other for other in snapshot.drains() if other.uid != drain.uid]
     closed = {state.name for other in others for state in other.status.nodes if state.cordon}
     to_come = (state for each in (drain, *others) if not each.ended for state in each.status.nodes)
-    return replace(
+    return dataclasses.replace(
         pod_options(drain.spec, (state.name for state in drain.status.nodes if state.cordon)),
         closed=tuple(sorted(closed)),
         last_resort=frozenset(state.name for state in to_come if state.phase == PENDING and not state.cordon),
@@ -83,22 +83,22 @@ def options_of(drain: NodeDrain, snapshot: Snapshot) -> DrainOptions:
 
 
 def node_of(drain: NodeDrain, name: str, snapshot: Snapshot) -> Node | None:
-    """The one that the drain chose, and not a later one of the same name."""
+    """The node that the drain chose, and not a later node of the same name."""
     node, newest = snapshot.nodes.get(name), drain.status.record.newest_node
     return node if node and not (newest and node.created > newest) else None
 
 
 def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeState:
-    """A cordon that another drain would lift is this one's too, so that the last of them to go lifts it."""
+    """Records whose cordon it is. One that another drain would lift is shared, and the last drain to go lifts it."""
     node = node_of(drain, state.name, snapshot)
     if node is None or not node.spec.unschedulable:
-        return structs.replace(state, cordon=INTENDED if node else "")
+        return replace(state, cordon=INTENDED if node else "")
     others = _others_covering(drain, node, snapshot)
     shared = any(
-        other.states[node.name].cordon != FOUND and (_has_passed(other) or not other.spec.keep_cordoned)
+        other.states[node.name].cordon != FOUND and (_has_rolled(other) or not other.spec.keep_cordoned)
         for other in others
     )
-    return structs.replace(state, cordon=OWN if shared else FOUND)
+    return replace(state, cordon=OWN if shared else FOUND)
 
 
 def follow_cordon(
@@ -106,14 +106,12 @@ def follow_cordon(
 ) -> tuple[NodeState, list[Action]]:
     node = node_of(drain, state.name, snapshot)
     if node is None:
-        return structs.replace(
-            state, cordon="", phase=REMOVED if state.phase in (PENDING, DRAINED) else state.phase
-        ), []
+        return replace(state, cordon="", phase=REMOVED if state.phase in (PENDING, DRAINED) else state.phase), []
     if state.cordon == INTENDED:
         if node.spec.unschedulable:
-            return structs.replace(state, cordon=OWN), []
+            return replace(state, cordon=OWN), []
         needless = drain.ended or drain.status.record.stop_cause
-        return (structs.replace(state, cordon=""), []) if needless else (state, [_cordon(node, True)])
+        return (replace(state, cordon=""), []) if needless else (state, [_cordon(node, True)])
     if not state.cordon:
         return state, []
     if state.phase == DRAINED:
@@ -122,13 +120,13 @@ def follow_cordon(
     if node.spec.unschedulable:
         return state, uncordoning(drain, state, snapshot) if given_up else []
     if given_up or drain.ended or state.stop_time or not (state.working or state.phase == PENDING):
-        return structs.replace(state, cordon=""), []
-    # Somebody wants the node back, and to cordon it again would only start a fight.
+        return replace(state, cordon=""), []
+    # Somebody has uncordoned the node, and to cordon it again would only start a fight.
     return NodeState(state.name, DRAINING, UNCORDONED, start_time=state.start_time or now, stop_time=now), []
 
 
 def has_cordons_to_lift(drain: NodeDrain, states: Iterable[NodeState], snapshot: Snapshot) -> bool:
-    """Whether nodes that it will not empty are yet to be handed back. It does not end before they are."""
+    """Whether nodes that the drain has given up on are still to be uncordoned. It does not end before they are."""
     return any(_is_given_up(drain, state) and uncordoning(drain, state, snapshot) for state in states)
 
 
@@ -140,17 +138,17 @@ def _is_given_up(drain: NodeDrain, state: NodeState) -> bool:
 def _once_drained(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> tuple[NodeState, list[Action]]:
     back = NodeState(state.name, HANDED_BACK)
     if not node.spec.unschedulable:
-        # The next node's pods are to come here, so it must be fit for them first.
+        # A rolling drain moves the next node's pods here, so it waits until this node can take them.
         unfit = any(taint.key in (keys.UNSCHEDULABLE_TAINT, *keys.NOT_READY_TAINTS) for taint in node.taints)
         return state if unfit and drain.rolls and not drain.ended else back, []
     if not has_rebooted(drain, state, node) or drain.spec.abort or drain.spec.paused or snapshot.paused:
         return state, []
-    ours = state.cordon == OWN and all(map(_has_passed, _others_covering(drain, node, snapshot)))
+    ours = state.cordon == OWN and all(map(_has_rolled, _others_covering(drain, node, snapshot)))
     return (state, [_cordon(node, False)]) if ours else (back, [])
 
 
-def _has_passed(drain: NodeDrain) -> bool:
-    """It meant its nodes to come back, so a later drain may bring them."""
+def _has_rolled(drain: NodeDrain) -> bool:
+    """An ended rolling drain meant its nodes to be uncordoned, so a later drain may do that."""
     return drain.rolls and drain.ended
 
 

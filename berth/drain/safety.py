@@ -12,24 +12,24 @@ from berth.api.meta import Condition, find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.storage import PersistentVolumeClaim, VolumeAttachment
 from berth.api.times import format_time, whole_second
-from berth.api.workloads import workload_kind
 from berth.drain.nodes import has_rebooted, node_of
 from berth.model import wakeups
 from berth.model.plan import Plan, SetConditions, annotate, independently, with_condition
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.move.steps.replacing import SERVICE_DOWN, empty_service, serving_since
+from berth.move.verdict.limits import workload_waits
 from berth.plan.drain_pods import DrainOptions, Treatment, items_on
 from berth.reserve.offers import succeeds
 from berth.workloads.kinds import behavior_of, makes_no_more_pods
-from berth.workloads.pods import available_from, controllers_in, endpoint_waits, is_available, pods_in, workload_of
+from berth.workloads.pods import available_from, endpoint_waits, is_available, pods_in, workload_of
 
 PODS_REMAIN = "PodsRemain"
 
-# Of a controller that Berth does not know, only time can tell that it makes no replacement.
-_FOR_A_STRANGE_CONTROLLER = timedelta(seconds=30)
+# How long to wait for a replacement from a controller that Berth does not know, as nothing shows that none will come.
+_FOR_AN_UNKNOWN_CONTROLLER = timedelta(seconds=30)
 
-_SIGNATURE = f"{NodeDrain.__name__} "  # A stored mark: other tools may write conditions of the same types.
+_SIGNATURE = f"{NodeDrain.__name__} "  # Starts Berth's messages: other tools may write the same condition types.
 
 
 def pod_left_on(node: str, drain: NodeDrain, snapshot: Snapshot, *, selected: bool) -> str:
@@ -38,15 +38,14 @@ def pod_left_on(node: str, drain: NodeDrain, snapshot: Snapshot, *, selected: bo
 
     def find() -> str:
         items = items_on(node, snapshot, options, Protections())
-        return next(
-            (item.pod.key for item in items if item.treatment is not Treatment.IGNORE and not item.pod.finished), ""
-        )
+        left = (item.pod for item in items if item.treatment is not Treatment.IGNORE)
+        return next((pod.key for pod in left if not pod.finished), "")
 
     return snapshot.memo_on(node).once(("left", options.pod_selector), find)
 
 
-def relapse_of(node: Node, drain: NodeDrain, snapshot: Snapshot) -> tuple[str, str] | None:
-    """Why a node that has been drained is not safe all the same: in a word, and in a sentence."""
+def why_unsafe_again(node: Node, drain: NodeDrain, snapshot: Snapshot) -> tuple[str, str] | None:
+    """The reason and the message, if a drained node is no longer safe to power off."""
     if pod := pod_left_on(node.name, drain, snapshot, selected=False):
         return PODS_REMAIN, f"Pod {pod} is on node {node.name}"
     volumes = attached_to(node, snapshot)
@@ -58,12 +57,12 @@ def safety_waits(node: str) -> list[Wait]:
 
 
 def attached_to(node: Node, snapshot: Snapshot) -> list[str]:
-    """The volumes that are attached for no pod that is still there."""
+    """The volumes that are attached to the node, and that none of its pods uses."""
     claims = [claim for pod in snapshot.pods_on(node.name) for claim in pod.volume_claims]
     in_use = {claim.spec.volume_name for claim in filter(None, map(snapshot[PersistentVolumeClaim].get, claims))}
     attachments = snapshot.known_under(VolumeAttachment, "node", node.name)
     names = {each.spec.source.persistent_volume_name or each.name for each in attachments} - in_use
-    # The node's own list has other names for them, so it can be judged only if none is in use.
+    # `status.volumesAttached` does not use PersistentVolume names, so it counts only if no pod there has a PVC.
     return sorted(names or ([] if claims else [volume.name for volume in node.status.volumes_attached]))
 
 
@@ -75,7 +74,7 @@ def left_its_replacement(job: PodMigrationJob) -> bool:
 
 
 def await_replacement(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
-    """For such a job: whether one is still to come, and the note of when its workload served again."""
+    """For a job that `left_its_replacement`: whether to wait for it, and a plan that records when the gap ended."""
     move = job.move
     departure = Departure(move.pod.key, move.workload, move.evict_time or now)
     waits, plan = _await(departure, lambda pod: succeeds(pod, job.purpose, snapshot), snapshot, now)
@@ -87,20 +86,20 @@ def await_replacement(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -
 
 
 def service_still_down(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
-    """After such a job, for as long as its workload runs."""
+    """The Service that an ended job left without a Ready pod, as long as the workload itself has one."""
     failed = job.status.reason == SERVICE_DOWN and any(pod.ready for pod in pods_in(job.move.workload, snapshot))
     return empty_service(job, snapshot) if failed else None
 
 
 def departure_of(pod: Pod, snapshot: Snapshot) -> Departure | None:
-    """If it is stopping, and its workload will miss it."""
+    """For a pod that was Ready, is terminating, and will be replaced on another node."""
     served = find_condition(pod.status.conditions, "Ready").status == "True"
     missed = pod.terminating and served and behavior_of(pod.controller).replaces_elsewhere
     return Departure(pod.key, workload_of(pod, snapshot), pod.deleted_at) if missed else None
 
 
 def departure_in(job: PodMigrationJob) -> Departure | None:
-    """If its pod went before the job could move it."""
+    """For a job whose pod somebody else removed before the job could move it."""
     move = job.move
     missed = job.status.reason == "MissingPod" and behavior_of(move.controller).replaces_elsewhere and not move.unready
     return Departure(move.pod.key, move.workload, move.start_time) if missed and move.start_time else None
@@ -112,10 +111,8 @@ def await_successor(departure: Departure, snapshot: Snapshot, now: datetime) -> 
 
 def _await(departure: Departure, is_new: Callable[[Pod], bool], snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
     owner = departure.workload
-    plan = Plan(waits=list(map(wakeups.on_children, controllers_in(owner, snapshot))))
+    plan = Plan(waits=workload_waits(owner, snapshot))
     workload = snapshot.workload(owner.namespace, owner)
-    if kind := workload_kind(owner):
-        plan += Plan(waits=[wakeups.on(kind, owner.key)])
     if snapshot.has_kind_of(owner) and (workload is None or makes_no_more_pods(workload)):
         return False, plan
     pods = pods_in(owner, snapshot)
@@ -124,14 +121,11 @@ def _await(departure: Departure, is_new: Callable[[Pod], bool], snapshot: Snapsh
         return False, plan
     new = [pod for pod in pods if not pod.terminating and pod.status.phase != "Failed" and is_new(pod)]
     if not new and workload is None:
-        due = departure.since + _FOR_A_STRANGE_CONTROLLER
+        due = departure.since + _FOR_AN_UNKNOWN_CONTROLLER
         return now < due, plan + Plan(due=due if now < due else None)
     moments = [moment for pod in pods if (moment := available_from(pod, snapshot)) and moment > now]
-    return not new or not all(_is_up(pod, snapshot, now) for pod in new), plan + Plan(due=min(moments, default=None))
-
-
-def _is_up(pod: Pod, snapshot: Snapshot, now: datetime) -> bool:
-    return pod.finished or is_available(pod, snapshot, now)
+    replaced = new and all(pod.finished or is_available(pod, snapshot, now) for pod in new)
+    return not replaced, plan + Plan(due=min(moments, default=None))
 
 
 def berths_conditions(node: Node) -> list[Condition]:
@@ -146,10 +140,8 @@ def plan_node_conditions(name: str, snapshot: Snapshot, now: datetime) -> Plan:
     covering = [drain for drain in snapshot.drains_cordoning(name) if _covers(drain, node, snapshot)]
     if not covering:
         removed = [condition.type for condition in berths_conditions(node)]
-        return Plan(
-            [SetConditions(node, (), removed)] if removed else [],
-            [wakeups.on_node_state(name)] * bool(snapshot.drains_cordoning(name)),
-        )
+        waits = [wakeups.on_node_state(name)] if snapshot.drains_cordoning(name) else []
+        return Plan([SetConditions(node, (), removed)] if removed else [], waits)
     drain = max(
         covering, key=lambda each: (each.works_on(name), each.states[name].phase != PENDING, oldest_first(each))
     )
@@ -170,7 +162,7 @@ def _state(drain: NodeDrain, node: Node, snapshot: Snapshot) -> tuple[str, bool]
     """The conditions' reason, and whether the drain is in progress."""
     state = drain.states[node.name]
     if state.phase == DRAINED:
-        return (relapse_of(node, drain, snapshot) or ("DrainCompleted",))[0], False
+        return (why_unsafe_again(node, drain, snapshot) or ("DrainCompleted",))[0], False
     if state.working or (state.phase == PENDING and not drain.ended):
         return state.phase, True
     return "DrainStopped", False

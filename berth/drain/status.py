@@ -14,7 +14,7 @@ from berth.api.outcome import Outcome
 from berth.api.times import FAR_FUTURE, whole_second
 from berth.drain.jobs import NodePods
 from berth.drain.nodes import opening_of
-from berth.drain.safety import left_its_replacement, relapse_of
+from berth.drain.safety import left_its_replacement, why_unsafe_again
 from berth.drain.stopping import WAITED_IN_VAIN
 from berth.model.lookups import WRITE_REFUSED
 from berth.model.plan import RecordEvent, with_condition
@@ -24,7 +24,6 @@ from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import Treatment
 
 _MOST_NAMED = 10
-
 MOST_ROWS = 200
 AS_REPORTED = {
     Treatment.IGNORE: outcome.IGNORED,
@@ -41,7 +40,7 @@ _LATE = {"Timeout": "it took longer than its job's TTL", SERVICE_DOWN: "its Serv
 
 
 def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], live: Sequence[Outcome]) -> DrainStatus:
-    """The rows of a node that is finished with are counted once, since its jobs will not be there for ever."""
+    """The `closed` rows, of nodes that are done, are added to stored counts, since their jobs will be deleted."""
     fresh = {(row.node, row.key) for row in (*closed, *live)}
 
     def stands(row: Outcome) -> bool:
@@ -51,7 +50,7 @@ def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], 
 
     closed_counts = Counter(status.record.closed_counts) + Counter(row.result for row in closed)
     counts = closed_counts + Counter(row.result for row in live)
-    rows = trouble_first((*filter(stands, status.pods), *closed, *live))[:MOST_ROWS]
+    rows = _trouble_first((*filter(stands, status.pods), *closed, *live))[:MOST_ROWS]
     return replace(
         status,
         pods=tuple(rows),
@@ -64,27 +63,33 @@ def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], 
 
 def held_up(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     if drain.spec.paused or snapshot.paused:
-        return _saying(status, "Paused", f"Paused by {'spec.paused' if drain.spec.paused else '`berth pause`'}", now)
+        return _with_reason(
+            status, "Paused", f"Paused by {'spec.paused' if drain.spec.paused else '`berth pause`'}", now
+        )
     opening = opening_of(drain.spec.window, now)
-    return _saying(status, "OutsideWindow", f"Waiting for the window, which opens on {opening:%A at %H:%M} UTC", now)
+    return _with_reason(
+        status, "OutsideWindow", f"Waiting for the window, which opens on {opening:%A at %H:%M} UTC", now
+    )
 
 
 def running_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     working = [state for state in status.nodes if state.working]
     if status.record.stop_cause:
-        return _saying(status, "Stopping", f"Waiting for its moves to end, as {status.record.stop_cause}", now)
+        return _with_reason(status, "Stopping", f"Waiting for its moves to end, as {status.record.stop_cause}", now)
     if drain.spec.paused or snapshot.paused:
         return held_up(drain, status, snapshot, now)
     if refused_write := next(iter(snapshot.write_failures_of(drain.uid)), None):
-        return _saying(status, WRITE_REFUSED, refused_write.message, now)
+        return _with_reason(status, WRITE_REFUSED, refused_write.message, now)
     if working and all(state.phase == SETTLING for state in working):
-        return _saying(status, SETTLING, f"Node {working[0].name} is empty, but {working[0].message}", now)
+        return _with_reason(status, SETTLING, f"Node {working[0].name} is empty, but {working[0].message}", now)
     away = [state.name for state in status.nodes if state.phase == DRAINED and drain.rolls]
     if not working and len(away) >= drain.spec.max_nodes:
-        return _saying(status, "AwaitingHandBack", f"Waiting for a reboot or an uncordon of {_some(away)}", now)
+        return _with_reason(status, "AwaitingHandBack", f"Waiting for a reboot or an uncordon of {_listing(away)}", now)
     if not working and now < opening_of(drain.spec.window, now):
         return held_up(drain, status, snapshot, now)
-    return _saying(status, "Moving", f"Emptying {_some([state.name for state in working]) or 'the next node'}", now)
+    return _with_reason(
+        status, "Moving", f"Emptying {_listing([state.name for state in working]) or 'the next node'}", now
+    )
 
 
 def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
@@ -99,28 +104,28 @@ def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now:
     else:
         message = f"node {failed.name} is not drained: {failed.message}" if failed else record.stop_cause
         count = sum(status.counts.get(result, 0) for result in outcome.SHORTFALLS)
-        message += f". Not moved: {_some([row.key for row in rows], count)}" if rows else ""
+        message += f". Not moved: {_listing([row.key for row in rows], count)}" if rows else ""
     phase = ABORTED if record.stop_reason == ABORTED else FAILED
-    return _saying(replace(status, phase=phase), record.stop_reason or "PodsStayed", message, now)
+    return _with_reason(replace(status, phase=phase), record.stop_reason or "PodsStayed", message, now)
 
 
 def ended_unstarted(status: DrainStatus, reason: str, cause: str, now: datetime) -> DrainStatus:
     phase = ABORTED if reason == ABORTED else FAILED
-    return _saying(replace(status, phase=phase, completion_time=whole_second(now)), reason, cause, now)
+    return _with_reason(replace(status, phase=phase, completion_time=whole_second(now)), reason, cause, now)
 
 
 def after_the_end(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
-    """`Drained` holds only while the nodes that are still closed stay safe."""
+    """The Drained condition stays True only while the nodes that are still cordoned stay safe to power off."""
     if status.phase != SUCCEEDED:
         return status
     for state in (state for state in status.nodes if state.phase == DRAINED and state.cordon):
         node = snapshot.nodes.get(state.name)
-        if node and node.spec.unschedulable and (relapse := relapse_of(node, drain, snapshot)):
-            return _saying(status, *relapse, now)
+        if node and node.spec.unschedulable and (unsafe := why_unsafe_again(node, drain, snapshot)):
+            return _with_reason(status, *unsafe, now)
     if not drain.rolls and (back := [state.name for state in status.nodes if state.phase == HANDED_BACK]):
-        return _saying(status, HANDED_BACK, f"Drained, and since uncordoned: {_some(back)}", now)
+        return _with_reason(status, HANDED_BACK, f"Drained, and since uncordoned: {_listing(back)}", now)
     message = "Each node has been drained in its turn" if drain.rolls else "The nodes are drained"
-    return _saying(status, "DrainCompleted", message, now)
+    return _with_reason(status, "DrainCompleted", message, now)
 
 
 def status_events(drain: NodeDrain, status: DrainStatus) -> Iterator[RecordEvent]:
@@ -132,24 +137,24 @@ def status_events(drain: NodeDrain, status: DrainStatus) -> Iterator[RecordEvent
         yield RecordEvent(drain, status.phase, status.message, warning=status.phase == FAILED)
 
 
-def _saying(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:
+def _with_reason(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:
     message = message if reason == "Invalid" else message[:1].upper() + message[1:]
     conditions = with_condition(status.conditions, DRAINED, reason == "DrainCompleted", reason, message, now)
     return replace(status, conditions=conditions, message=message)
 
 
-def _some(names: Sequence[str], count: int = 0) -> str:
+def _listing(names: Sequence[str], count: int = 0) -> str:
     more = max(count, len(names)) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def of_job(job: PodMigrationJob, node: str, why_direct: str = "") -> Outcome:
+def of_job(job: PodMigrationJob, node: str) -> Outcome:
     status, row = job.status, Outcome.of(job.spec.pod_ref, node, outcome.UNFINISHED, job.status.message)
-    row.mode, row.job, note = job.move.mode, job.name, why_direct or job.annotations.get(keys.DRAIN_NOTE, "")
+    row.mode, row.job, note = job.move.mode, job.name, job.annotations.get(keys.DRAIN_NOTE, "")
     if status.phase == SUCCEEDED and job.move.mode == EVICT_DIRECTLY:
         row.result, row.reason = outcome.EVICTED, directly(note)
     elif status.phase == SUCCEEDED:
-        row.result, row.reason, row.destination = outcome.MOVED, "" if why_direct else note, status.node_name
+        row.result, row.reason, row.destination = outcome.MOVED, note, status.node_name
     elif status.completion_time:
         missing = status.reason == "MissingPod"
         row.result = outcome.FAILED if job.move.evict_time else outcome.STOPPED if missing else outcome.STAYED
@@ -176,7 +181,7 @@ def _seconds_down(job: PodMigrationJob) -> float | None:
     return round(move.seconds_down + max((end - move.down_since).total_seconds(), 0), 1) if end else None
 
 
-def trouble_first(rows: Iterable[Outcome]) -> list[Outcome]:
+def _trouble_first(rows: Iterable[Outcome]) -> list[Outcome]:
     def rank(row: Outcome) -> tuple[bool, ...]:
         final = row.result in outcome.SHORTFALLS and row.result != outcome.UNFINISHED
         return not final, not row.gap, row.result != outcome.UNFINISHED, row.result == outcome.IGNORED
@@ -187,7 +192,7 @@ def trouble_first(rows: Iterable[Outcome]) -> list[Outcome]:
 def rows_on(
     state: NodeState, node_pods: NodePods, reasons: Mapping[str, str], drain_plan: DrainPlan, *, final: bool
 ) -> list[Outcome]:
-    """In the order of moving. `reasons` are for the pods that are still there and have no open job, by UID."""
+    """One node's rows, in the order of moving. `reasons` says by UID why each pod without an open job is there."""
     rows = []
     for uid, job in sorted(node_pods.jobs.items(), key=lambda entry: entry[1].move.start_time or FAR_FUTURE):
         row = of_job(job, state.name)
@@ -214,7 +219,7 @@ def rows_on(
 
 
 def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
-    """For a node that is drained, so that what a job has waited for in vain has come after all."""
+    """On a drained node, a job that failed only by waiting too long counts as moved if its replacement is Ready now."""
     job = snapshot.jobs.get(row.job)
     if row.result != outcome.FAILED or job is None or job.status.reason not in _LATE:
         return row
@@ -225,14 +230,12 @@ def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
 
 
 def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str:
-    """The drain's own end is the reason, unless that only ended the wait for an obstacle."""
+    """If the drain aborted the job, its message is the reason, unless it only gave up waiting for an obstacle."""
     if job.status.phase != ABORTED or job.move.aborted_because != state.message:
         return job.status.message
-    last_words = job.move.last_message if job.move.start_time else ""
+    last_message = job.move.last_message if job.move.start_time else ""
     if obstacle and state.reason in WAITED_IN_VAIN:
         return obstacle
-    return (
-        f"{state.message}; last: {last_words}"
-        if last_words and state.reason != GAVE_UP
-        else last_words or state.message
-    )
+    if last_message and state.reason != GAVE_UP:
+        return f"{state.message}; last: {last_message}"
+    return last_message or state.message

@@ -1,4 +1,4 @@
-"""Leaving off: why a drain does, and how it aborts its moves."""
+"""Why a drain stops early, and how it aborts its moves."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from berth.model.plan import Action, Patch, independently
 from berth.model.snapshot import Snapshot
 
 WAITED_IN_VAIN = (GAVE_UP, TIMED_OUT)
-"""For these, a pod's own obstacle is the better reason."""
+"""When a drain stops for one of these, a pod's row names the pod's own obstacle instead."""
 
-# A move that is past turning back is given a while to finish, and then goes on alone.
+# A move that cannot be undone gets this long to finish, and then goes on without the drain.
 FOR_MOVES_TO_END = timedelta(seconds=30)
 
 
 def reason_to_stop(drain: NodeDrain, now: datetime) -> tuple[str, str] | None:
-    """In a word, and in a sentence."""
+    """The reason and the message."""
     if drain.aborted_because:
         return ABORTED, drain.aborted_because
     if drain.problem:
@@ -29,24 +29,22 @@ def deadline(drain: NodeDrain) -> datetime | None:
     return drain.status.record.reaches(duration_in(drain.spec.timeout))
 
 
-class Refusal(NamedTuple):
+class RefusedCordon(NamedTuple):
     message: str
-    patient_until: datetime
+    give_up_at: datetime
 
 
-def refused_cordon(drain: NodeDrain, snapshot: Snapshot) -> Refusal | None:
-    """If the drain is to give up on it. No pod is asked to move meanwhile, so no node would."""
-    patience, refused_write = (
-        duration_in(drain.spec.give_up_after),
-        next(iter(snapshot.write_failures_of(drain.uid)), None),
-    )
+def refused_cordon(drain: NodeDrain, snapshot: Snapshot) -> RefusedCordon | None:
+    """A refused cordon, if `giveUpAfter` is set. No job is created meanwhile, so no node would give up by itself."""
+    patience = duration_in(drain.spec.give_up_after)
+    refused_write = next(iter(snapshot.write_failures_of(drain.uid)), None)
     if patience and refused_write and any(state.cordon == INTENDED for state in drain.status.nodes):
-        return Refusal(refused_write.message, refused_write.created + patience)
+        return RefusedCordon(refused_write.message, refused_write.created + patience)
     return None
 
 
 def open_moves(drain: NodeDrain, node: str, snapshot: Snapshot) -> list[PodMigrationJob]:
-    """Its own, and those that a drain which is no more has left behind."""
+    """The drain's open jobs on the node, and those that a deleted drain has left behind."""
 
     def is_ours(job: PodMigrationJob) -> bool:
         orphan = job.labels.get(keys.ORIGIN) == keys.FROM_DRAIN and not snapshot.drain_by_uid(job.drain_uid)
@@ -61,7 +59,7 @@ def aborts(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> list[Actio
 
 
 def is_closing(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime) -> bool:
-    """Whether a node that the drain has left off with is as it will stay."""
+    """Whether the drain has stopped on this node, and has no more moves to wait for."""
     if state.stop_time is None:
         return False
     moves = open_moves(drain, state.name, snapshot)

@@ -14,19 +14,7 @@ from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.times import format_duration, format_time
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.callers import (
-    DESCHEDULING,
-    EMPTYING,
-    NO_LONGER_ASKED,
-    UNCORDONED,
-    asked_at,
-    blocks,
-    fails_closed,
-    is_being_emptied,
-    is_intercepted,
-    last_moment,
-    waits_for_a_person,
-)
+from berth.move.verdict import callers
 from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.request import MoveRequest
 from berth.workloads.kinds import belongs_to_its_node
@@ -49,15 +37,15 @@ class Reply:
     reason: str = ""
     message: str = ""
     job: Json | None = None
-    """To be created."""
+    """The job to create."""
     asked_again: PodMigrationJob | None = None
-    """To be told that a caller is waiting for it."""
+    """The job on which to record that a caller is still waiting."""
     last_moment: datetime | None = None
-    """For that job: from when the eviction would be let through, since the node is about to be lost."""
+    """For that job: from when the eviction will be let through, because the node is about to be lost."""
     capped: bool = False
-    """Its job counts against a cap, so no other may be made between this decision and that job."""
+    """The new job counts against a cap, so no other job may be created between this decision and its creation."""
     observed: bool = False
-    """It is only what the answer would have been."""
+    """The pod is only observed: this is what the answer would have been."""
 
 
 @dataclass(frozen=True)
@@ -67,24 +55,20 @@ class Attempt:
     names_uid: bool = False
     grace_seconds: int | None = None
     requested_by: str = ""
-    """As the Eviction's annotation has it."""
+    """From the Eviction's annotation."""
     node_claim: NodeClaim | None = None
-    """That of the pod's node."""
+    """Karpenter's NodeClaim for the pod's node."""
     expired: bool = False
-    """It came by a path that no longer vouches for it, so it starts no move."""
+    """The secret in the webhook's URL has expired, so the request may not be the API server's, and starts no move."""
     deleted_jobs: Sequence[PodMigrationJob] = ()
-    """Those that have been deleted lately."""
+    """Recently deleted jobs that a caller was waiting for."""
 
 
-def intercepts(pod: Pod, snapshot: Snapshot) -> bool:
-    return _wish_of(pod, snapshot) == "true"
+def is_opted_in(pod: Pod, snapshot: Snapshot) -> bool:
+    return _intercept_label(pod, snapshot) in ("true", "observe")
 
 
-def observes(pod: Pod, snapshot: Snapshot) -> bool:
-    return _wish_of(pod, snapshot) == "observe"
-
-
-def _wish_of(pod: Pod, snapshot: Snapshot) -> str:
+def _intercept_label(pod: Pod, snapshot: Snapshot) -> str:
     """The pod's label wins over its namespace's."""
     return (snapshot.namespace_labels(pod.namespace) | pod.labels).get(keys.INTERCEPT, "")
 
@@ -93,17 +77,17 @@ def reply_to(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config
     if job := _moved_its_predecessor(attempt, snapshot, now, config):
         gone = f"the pod {attempt.pod.name} that was to be evicted is gone: job {job.name} moved it"
         return Reply(Answer.GONE, "Moved", gone)
-    if observes(attempt.pod, snapshot):
-        reply = _intercept(attempt, snapshot, now, config, has_leader=has_leader)
+    if not is_opted_in(attempt.pod, snapshot):
+        return Reply(Answer.PASS)
+    reply = _intercept(attempt, snapshot, now, config, has_leader=has_leader)
+    if _intercept_label(attempt.pod, snapshot) == "observe":
         return Reply(reply.answer, reply.reason, "" if reply.job else reply.message, observed=True)
-    if intercepts(attempt.pod, snapshot):
-        return _intercept(attempt, snapshot, now, config, has_leader=has_leader)
-    return Reply(Answer.PASS)
+    return reply
 
 
 def reply_to_trouble(namespace: str, snapshot: Snapshot, reason: str, trouble: str) -> Reply:
-    """When it is Berth that does not work."""
-    if fails_closed(namespace, snapshot):
+    """The answer when Berth itself is not working."""
+    if callers.fails_closed(namespace, snapshot):
         return Reply(Answer.HOLD_OFF, reason, f"{_blocks_it(namespace)}: {trouble}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
 
@@ -119,22 +103,22 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
     if snapshot.paused:
         return Reply(Answer.LET_THROUGH, "Paused", "Berth is paused")
     node = snapshot.nodes.get(pod.node)
-    doom = last_moment(pod, node, attempt.node_claim, config.interception) if node else None
-    if doom and now >= doom[0]:
-        return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {doom[1]}")
+    node_lost = callers.last_moment(pod, node, attempt.node_claim, config.interception) if node else None
+    if node_lost and now >= node_lost[0]:
+        return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {node_lost[1]}")
     if not has_leader and not belongs_to_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
     if attempt.expired and not belongs_to_its_node(pod):
         return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
-    return _by_its_move(attempt, doom[0] if doom else None, snapshot, now, config)
+    return _reply_by_job(attempt, node_lost[0] if node_lost else None, snapshot, now, config)
 
 
-def _by_its_move(attempt: Attempt, end: datetime | None, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
+def _reply_by_job(attempt: Attempt, end: datetime | None, snapshot: Snapshot, now: datetime, config: Config) -> Reply:
     pod, deadline = attempt.pod, config.interception.deadline
-    ours = [job for job in snapshot.jobs_naming(pod.key) if is_intercepted(job) and job.pod_uid == pod.uid]
+    ours = [job for job in snapshot.jobs_naming(pod.key) if callers.is_intercepted(job) and job.pod_uid == pod.uid]
     # A failure long ago says nothing about today's chances, and a job that was dropped has not failed.
     recent = [job for job in ours if now < (job.status.completion_time or now) + max(deadline, _RETRY_WINDOW)]
-    tried = [job for job in recent if job.status.reason != NO_LONGER_ASKED]
+    tried = [job for job in recent if job.status.reason != callers.NO_LONGER_ASKED]
     job = snapshot.open_job_for(pod) or next(reversed(tried), None)
     if job is None:
         reply = _start(attempt, {job.name for job in ours}, snapshot, now, config)
@@ -150,7 +134,7 @@ def _by_its_move(attempt: Attempt, end: datetime | None, snapshot: Snapshot, now
         reply = _unmoved(pod, snapshot, "Deadline", trouble, again)
     else:
         reply = Reply(Answer.HOLD_OFF, "Moving", _moving(job.name, job.status.message))
-    asked = asked_at(job)  # One that is under way may go back to the queue.
+    asked = callers.asked_at(job)  # Kept fresh on a running job too, as it may go back to the queue.
     news = asked is None or now >= asked + _noted_every(config) or (end and keys.LAST_MOMENT not in job.annotations)
     return replace(reply, asked_again=job, last_moment=end) if news and reply.answer is Answer.HOLD_OFF else reply
 
@@ -160,20 +144,20 @@ def _noted_every(config: Config) -> timedelta:
 
 
 def memory_span(config: Config) -> timedelta:
-    """For how long after the last note on a job its caller may still try again."""
+    """How long after the last note on a job its caller may still retry."""
     return _noted_every(config) + _RETRY_WINDOW
 
 
 def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
-    """A pod that is part of its node needs no room, and to refuse it would only keep the node."""
-    if blocks(pod.namespace, snapshot) and not belongs_to_its_node(pod):
+    """The answer if the pod cannot be moved. A DaemonSet's or static pod is never blocked: it needs no other room."""
+    if callers.blocks(pod.namespace, snapshot) and not belongs_to_its_node(pod):
         return Reply(Answer.HOLD_OFF, "Blocked", f"{_blocks_it(pod.namespace)}: {trouble}. {remedy}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
 
 
 def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> timedelta:
-    """Time behind other moves does not count, or a long queue would let healthy pods through."""
-    if waits_for_a_person(job) or not job.status.phase:
+    """Time in the queue behind other moves does not count, or a long queue would let healthy pods be evicted."""
+    if callers.waits_for_a_person(job) or not job.status.phase:
         return now - job.created
     if job.under_way or job.status.reason != "UnavailablePerWorkloadLimit":
         return job.move.time_used(now)
@@ -188,7 +172,7 @@ def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime,
     request = MoveRequest(
         keys.FROM_EVICTION,
         waived=["localStorage"],
-        ttl="" if blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
+        ttl="" if callers.blocks(pod.namespace, snapshot) else format_duration(config.interception.deadline),
         grace_seconds=attempt.grace_seconds and max(attempt.grace_seconds, 0),
         annotations={
             keys.EVICT_REASON: f"requested by {attempt.user}",
@@ -197,7 +181,7 @@ def _start(attempt: Attempt, taken: set[str], snapshot: Snapshot, now: datetime,
         },
     )
     exempt = f"Label the pod {keys.INTERCEPT}=false to evict it all the same"
-    # The verdict's first question. The webhook does not watch what the others need, so the job asks those.
+    # Only the verdict's first check. The webhook does not watch the kinds that the others need, so the job makes those.
     if obstacle := refusal_to_move(request, pod, snapshot, now, config.protections):
         return _unmoved(pod, snapshot, "Unmovable", obstacle.message, exempt)
     if closed := next((cap for cap in caps if not cap.most), None):
@@ -219,14 +203,16 @@ class _Cap(NamedTuple):
 
 
 def _occasion_of(attempt: Attempt, snapshot: Snapshot, config: Config) -> tuple[str, list[_Cap]]:
-    emptying, settings = is_being_emptied(attempt.pod, snapshot), config.interception
-    # Unless the node is marked, only the route's path vouches for the request and for who it says it is from.
+    emptying, settings = callers.is_being_emptied(attempt.pod, snapshot), config.interception
+    # Unless the node is being emptied, only the secret in the webhook's URL shows that the request is genuine.
     trusted = emptying or config.certificates.authenticate_api_server
-    caps = [] if trusted else [_Cap("uncordonedMoves", settings.uncordoned_moves, (UNCORDONED, DESCHEDULING))]
-    # It counts no eviction that is refused, and goes on to the next pod. Older versions have only their account's name.
+    any_caller = (callers.UNCORDONED, callers.DESCHEDULING)
+    caps = [] if trusted else [_Cap("uncordonedMoves", settings.uncordoned_moves, any_caller)]
+    # The descheduler's own limits ignore refused evictions. Older versions are known only by their account's name.
     if "descheduler" in attempt.requested_by or "descheduler" in attempt.user.rpartition(":")[2]:
-        return DESCHEDULING, [*caps, _Cap("deschedulerMoves", settings.descheduler_moves, (DESCHEDULING,))]
-    return EMPTYING if emptying else UNCORDONED, caps
+        caps.append(_Cap("deschedulerMoves", settings.descheduler_moves, (callers.DESCHEDULING,)))
+        return callers.DESCHEDULING, caps
+    return callers.EMPTYING if emptying else callers.UNCORDONED, caps
 
 
 def _moving(job_name: str, progress: str) -> str:
@@ -237,19 +223,19 @@ def _moving(job_name: str, progress: str) -> str:
 def _moved_its_predecessor(
     attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config
 ) -> PodMigrationJob | None:
-    """A retry names no UID, so it would hit a StatefulSet pod's successor, however the pod itself has gone."""
+    """The job that moved an earlier pod of this name. A retry without a UID would evict a StatefulSet's replacement."""
     pod = attempt.pod
-    if attempt.names_uid or is_being_emptied(pod, snapshot):
-        return None  # If this node is being emptied too, the successor is meant.
+    if attempt.names_uid or callers.is_being_emptied(pod, snapshot):
+        return None  # If this node is being emptied too, the caller does mean the replacement.
     deleted = (job for job in attempt.deleted_jobs if job.spec.pod_ref.key == pod.key)
     for job in (*snapshot.jobs_naming(pod.key), *deleted):
-        if job.pod_uid in ("", pod.uid) or job.status.reason == NO_LONGER_ASKED:
+        if job.pod_uid in ("", pod.uid) or job.status.reason == callers.NO_LONGER_ASKED:
             continue
-        if job.under_way and job.move.intent_time and intercepts(pod, snapshot):
+        if job.under_way and job.move.intent_time and _intercept_label(pod, snapshot) == "true":
             return job
-        if asked := asked_at(job):
+        if asked := callers.asked_at(job):
             ended = job.status.completion_time or now
-            # A caller whom a failed move has left blocked goes on asking after the job's end.
+            # A caller that is blocked by a failed move goes on retrying after the job has ended.
             if now < ended + _RETRY_WINDOW or now < min(asked + memory_span(config), pod.created + _RETRY_WINDOW):
                 return job
     return None

@@ -17,16 +17,7 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, object_key
 from berth.api.pod import Pod
 from berth.api.times import format_time
-from berth.intercept.answers import (
-    Answer,
-    Attempt,
-    Reply,
-    intercepts,
-    memory_span,
-    observes,
-    reply_to,
-    reply_to_trouble,
-)
+from berth.intercept.answers import Answer, Attempt, Reply, is_opted_in, memory_span, reply_to, reply_to_trouble
 from berth.kube.cache import Cache
 from berth.kube.client import Client
 from berth.kube.election import LeaderLease
@@ -41,6 +32,7 @@ _INTERCEPTED = Counter("berth_intercepted_evictions", "Answers to other tools' e
 _OBSERVED = Counter("berth_observed_evictions", "What the answers would have been.", ["answer", "reason"])
 
 _WOULD = {Answer.HOLD_OFF: "refused it", Answer.LET_THROUGH: "let it through", Answer.GONE: "answered with 404"}
+_WOULD_MOVE = "refused it, and moved the pod room first"
 
 
 class Interceptor:
@@ -55,13 +47,13 @@ class Interceptor:
         cache.subscribe(self._remember_deleted_job)
 
     def _remember_deleted_job(self, change: Change) -> None:
-        """A drain's jobs go with the drain, which may be before a caller's next try."""
+        """A drain's jobs are deleted with the drain, which may be before a caller's next try."""
         if change.kind is PodMigrationJob and change.new is None and asked_at(change.old):
             self._deleted[change.old.uid] = datetime.now(UTC) + memory_span(self._config), change.old
             self._deleted_jobs()
 
     def _deleted_jobs(self) -> list[PodMigrationJob]:
-        """Forgets the old ones. Only under the cache's lock."""
+        """Also forgets the expired ones. Call it only under the cache's lock."""
         now = datetime.now(UTC)
         self._deleted = {uid: entry for uid, entry in self._deleted.items() if now < entry[0]}
         return [job for _, job in self._deleted.values()]
@@ -78,11 +70,8 @@ class Interceptor:
                 return allow(request)  # The API server has its own answer to these.
             names_uid, user = bool(options.preconditions.uid), request.user_info.username
             requester = eviction.metadata.annotations.get(keys.REQUESTED_BY, "")
-            reply = self._act_on(
-                Attempt(
-                    pod, user, names_uid, options.grace_period_seconds, requester, self._node_claim_of(pod), expired
-                )
-            )
+            grace, node_claim = options.grace_period_seconds, self._node_claim_of(pod)
+            reply = self._act_on(Attempt(pod, user, names_uid, grace, requester, node_claim, expired))
         except ClusterError as error:
             log.warning("cannot intercept an eviction", extra={"pod": request.name, "error": str(error)})
             with self._cache.reading() as snapshot:
@@ -90,10 +79,10 @@ class Interceptor:
         return self._announce(request, pod, reply)
 
     def _node_claim_of(self, pod: Pod) -> NodeClaim | None:
-        """None if it cannot be read just now. Where there is none to be had, the node itself shows an interruption."""
+        """None if the read fails. Empty if it is absent or forbidden: then only the Node can show an interruption."""
         with self._cache.reading() as snapshot:
             node = snapshot.nodes.get(pod.node)
-            name = node_claim_name(node) if node and (intercepts(pod, snapshot) or observes(pod, snapshot)) else ""
+            name = node_claim_name(node) if node and is_opted_in(pod, snapshot) else ""
         try:
             return (self._client.get(NodeClaim, name) if name else None) or NodeClaim()
         except Forbidden:
@@ -124,22 +113,17 @@ class Interceptor:
                 self._cache.absorb(self._client.patch(reply.asked_again, stamp))
         return reply
 
-    def _note(self, request: Request, pod: Pod, reply: Reply) -> None:
+    def _record_observed(self, request: Request, pod: Pod, reply: Reply) -> None:
         _OBSERVED.labels(reply.answer, reply.reason).inc()
-        would = (
-            f"{_WOULD[reply.answer]}: {reply.message}" if reply.message else "refused it, and moved the pod room first"
-        )
-        self._recorder.record(
-            pod,
-            "EvictionObserved",
-            f"The eviction by {request.user_info.username} goes ahead. Berth would have {would}",
-        )
+        would = f"{_WOULD[reply.answer]}: {reply.message}" if reply.message else _WOULD_MOVE
+        message = f"The eviction by {request.user_info.username} goes ahead. Berth would have {would}"
+        self._recorder.record(pod, "EvictionObserved", message)
 
     def _announce(self, request: Request, pod: Pod | None, reply: Reply) -> Json:
         if reply.answer is Answer.PASS:
             return allow(request)
         if reply.observed and pod:
-            self._note(request, pod, reply)
+            self._record_observed(request, pod, reply)
             return allow(request)
         _INTERCEPTED.labels(reply.answer, reply.reason).inc()
         if reply.answer is Answer.HOLD_OFF:

@@ -1,8 +1,8 @@
 """Keeping autoscalers from adding a node for a pod that is being moved.
 
-Both seek room for each live pod on a node that they are removing. In a move, a hold and then the replacement have
-that room, so the pod would count twice. Each autoscaler has an annotation that makes it pass a pod over. Both take a
-duration, which Berth extends while the move lasts, so they lapse if Berth dies.
+Karpenter and cluster-autoscaler look for room for each live pod on a node that they are removing. In a move, a hold
+and then the replacement have that room, so the pod would count twice. Each autoscaler has an annotation, here called a
+mark, that makes it skip a pod. Both take a duration, which Berth extends during the move, so they lapse if Berth dies.
 """
 
 import math
@@ -50,8 +50,8 @@ def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> P
     if not (job and job.under_way) and (giving_back := _while_room_is_given_back(pod, snapshot, now)):
         return plan + giving_back
     term = max(config.interception.deadline, _SHORTEST_TERM)
-    limit = _limit(job, pod, snapshot, config) if job else FAR_FUTURE
-    wanted = _wanted(job, pod, snapshot) if now < limit else ()
+    limit = _marks_end_by(job, pod, snapshot, config) if job else FAR_FUTURE
+    wanted = _wanted_marks(job, pod, snapshot) if now < limit else ()
     if not wanted:
         return plan + _write(pod, unmarking(pod))
     marks = marks_on(pod)
@@ -61,7 +61,7 @@ def plan_marks(key: str, snapshot: Snapshot, now: datetime, config: Config) -> P
 
 
 def plan_neighbours(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
-    """Gives the first marks to the pods that no job names. From then on each has a plan of its own."""
+    """Gives the first marks to the node's pods that have no job. From then on, `plan_marks` runs for each of them."""
     if not any(job.under_way for job in snapshot.jobs_from(node)):
         return Plan()
     plans = (plan_marks(pod.key, snapshot, now, config) for pod in _unmarked_neighbours(node, snapshot))
@@ -70,11 +70,11 @@ def plan_neighbours(node: str, snapshot: Snapshot, now: datetime, config: Config
 
 
 def wait_for_marks(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Plan | None:
-    """Before a job holds room. If the pod cannot be marked, a node too many is better than a pod that goes down."""
+    """Delays a job's hold until the marks are set. Not for long: a node too many is better than a pod going down."""
     due = (job.move.start_time or now) + _PATIENCE
-    if now >= min(due, _limit(job, pod, snapshot, config)) or job.move.intent_time:
+    if now >= min(due, _marks_end_by(job, pod, snapshot, config)) or job.move.intent_time:
         return None
-    ends = (_lasts_until(pod, key, pod.annotations.get(key)) for key in _wanted(job, pod, snapshot))
+    ends = (_lasts_until(pod, key, pod.annotations.get(key)) for key in _wanted_marks(job, pod, snapshot))
     neighbours = _unmarked_neighbours(pod.node, snapshot)
     if all(end > now for end in ends) and not neighbours:
         return None
@@ -82,7 +82,7 @@ def wait_for_marks(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: date
 
 
 def unmarking(pod: Pod) -> dict[str, str | None]:
-    """The changes that give the pod its user's annotations back."""
+    """The changes that restore the annotations that the pod had before Berth marked it."""
     return _changes(pod, {key: users_value(pod, key) for key in _MARKS} | {keys.SCALE_DOWN_MARKS: None})
 
 
@@ -101,16 +101,15 @@ def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def _holds_in_a_scale_down(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> list[Pod]:
-    holds = (
-        snapshot.pods.under("namespace", keys.HOLDS_NAMESPACE) if is_scaled_down(snapshot.nodes.get(pod.node)) else ()
-    )
+    scaled_down = is_scaled_down(snapshot.nodes.get(pod.node))
+    holds = snapshot.pods.under("namespace", keys.HOLDS_NAMESPACE) if scaled_down else ()
     return [hold for hold in holds if hold.node and hold.controller and hold.controller.name == job.reservation_name]
 
 
-def _wanted(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collection[str]:
+def _wanted_marks(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collection[str]:
     if job is None:
         return (keys.SCALE_UP_DELAY,) if _could_be_crowded_out(pod, snapshot) else ()
-    # Whoever empties the node by evictions may be an autoscaler with a taint of its own.
+    # The tool that is evicting the node's pods may be an autoscaler whose taint Berth does not know.
     asked = job.annotations.get(keys.OCCASION) == EMPTYING and is_being_emptied(pod, snapshot)
     if not (asked or is_scaled_down(snapshot.nodes.get(pod.node))) or pod.finished:
         return ()
@@ -120,22 +119,21 @@ def _wanted(job: PodMigrationJob | None, pod: Pod, snapshot: Snapshot) -> Collec
     return _MARKS if job.under_way else (keys.SCALE_UP_DELAY,)
 
 
-def _limit(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
-    """Karpenter need not ask to evict a marked pod, so the marks must end once its eviction would be let through."""
+def _marks_end_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> datetime:
+    """When the marks must end: Karpenter does not evict a marked pod, so by the time Berth would allow the eviction."""
     node = snapshot.nodes.get(pod.node) or Node()
-    doom = last_moment(pod, node, None, config.interception)
+    node_lost = last_moment(pod, node, None, config.interception)
     paused = job.created + config.interception.deadline if waits_for_a_person(job) else None
     reservation = reservation_of(job, snapshot)
     roomless = job.under_way and not job.has_disturbed and not (reservation and reservation.node)
-    overdue = (
-        job.move.reaches(config.interception.deadline) if roomless and not blocks(pod.namespace, snapshot) else None
-    )
-    limits = (doom[0] if doom else None, read_time(job.annotations.get(keys.LAST_MOMENT, "")), paused, overdue)
-    return min((limit for limit in limits if limit), default=FAR_FUTURE)
+    times_out = roomless and not blocks(pod.namespace, snapshot)
+    overdue = job.move.reaches(config.interception.deadline) if times_out else None
+    recorded = read_time(job.annotations.get(keys.LAST_MOMENT, ""))
+    return min(filter(None, (node_lost[0] if node_lost else None, recorded, paused, overdue)), default=FAR_FUTURE)
 
 
 def _while_room_is_given_back(pod: Pod, snapshot: Snapshot, now: datetime) -> Plan | None:
-    """The hold or the replacement of a move that was called off takes a moment to go."""
+    """Keeps the marks after a move was called off, until its hold or its replacement has gone."""
     jobs = (job for job in snapshot.jobs_naming(pod.key) if job.pod_uid == pod.uid and job.status.completion_time)
     job = max(jobs, key=lambda job: job.status.completion_time or now, default=None)
     if job is None or not marks_on(pod) or not is_scaled_down(snapshot.nodes.get(pod.node)):
@@ -164,7 +162,7 @@ def _marking(pod: Pod, wanted: Collection[str], until: datetime) -> dict[str, st
 
 
 def _lasts_until(pod: Pod, key: str, value: str | None) -> datetime:
-    """As its autoscaler reads it."""
+    """When the annotation expires, as its autoscaler reads it."""
     if key == keys.DO_NOT_DISRUPT and value == "true":
         return FAR_FUTURE
     with suppress(ValueError):
@@ -180,17 +178,17 @@ def _changes(pod: Pod, wanted: dict[str, str | None]) -> dict[str, str | None]:
     return {key: value for key, value in wanted.items() if pod.annotations.get(key) != value}
 
 
-def _write(pod: Pod, changes: dict[str, str | None]) -> Plan:
-    return Plan([annotate(pod, changes, exact=True)] if changes else [])
+def _write(target: Pod | Node, changes: dict[str, str | None]) -> Plan:
+    return Plan([annotate(target, changes, exact=True)] if changes else [])
 
 
 def is_guarded(node: Node) -> bool:
-    """By Berth or by somebody else, whose guard may go while Berth still needs it."""
+    """Whether scale-down is disabled, by Berth or by somebody else, who may enable it while Berth needs the node."""
     return any(key in node.annotations for key in (keys.GUARDED, *_GUARDS))
 
 
 def plan_destination(name: str, snapshot: Snapshot) -> Plan:
-    """Annotations that somebody else has set are left as they are, before and after."""
+    """Keeps autoscalers from removing a move's destination. Annotations that somebody else has set are left alone."""
     node = snapshot.nodes.get(name)
     if node is None:
         return Plan()
@@ -202,4 +200,4 @@ def plan_destination(name: str, snapshot: Snapshot) -> Plan:
             changes[keys.GUARDED] = ",".join(sorted({*ours, *missing}))
     elif keys.GUARDED in node.annotations:
         changes = dict.fromkeys((*ours, keys.GUARDED))
-    return Plan([annotate(node, changes, exact=True)] if changes else [])
+    return _write(node, changes)

@@ -20,7 +20,7 @@ from berth.move.steps.report import Report
 from berth.reserve.offers import succeeds
 from berth.reserve.owners import candidates
 
-_ENOUGH_TO_TELL = 200
+_COMPARED_LENGTH = 200
 
 
 def plan_failure_condition(uid: str, snapshot: Snapshot, now: datetime) -> Plan:
@@ -40,18 +40,18 @@ def plan_failure_condition(uid: str, snapshot: Snapshot, now: datetime) -> Plan:
 def _conditions(
     waiting: PodMigrationJob | Reservation | NodeDrain, snapshot: Snapshot, now: datetime
 ) -> tuple[Condition, ...]:
-    """Some refusals have a condition of their own, which is then enough."""
+    """Adds the WritesAccepted condition, unless another condition already quotes the refusal."""
     others = tuple(each for each in waiting.status.conditions if each.type != WRITES_ACCEPTED)
     told = without_figures(" ".join(each.message for each in others if each.status == "False"))
     for refused_write in snapshot.write_failures_of(waiting.uid):
-        if without_figures(refused_write.cause)[:_ENOUGH_TO_TELL] not in told:
+        if without_figures(refused_write.cause)[:_COMPARED_LENGTH] not in told:
             conditions = waiting.status.conditions
             return with_condition(conditions, WRITES_ACCEPTED, False, WRITE_REFUSED, refused_write.message, now)
     return others
 
 
 def waiting_for(target: Object, snapshot: Snapshot) -> list[Object]:
-    """The object that is written, if it exists, and the Reservations, jobs and drains that cannot go on without."""
+    """What a failing write blocks: its target, if that exists, and the Reservations, jobs and drains that need it."""
     reservations = list(filter(None, _reservations(target, snapshot)))
     jobs = [snapshot.job_using(each) or snapshot.job_by_uid(each.maker_uid) for each in reservations]
     if isinstance(target, Pod):
@@ -70,7 +70,7 @@ def _reservations(target: Object, snapshot: Snapshot) -> Iterator[Reservation | 
         yield target
     if not isinstance(target, Pod):
         return
-    if target.hold_role and target.uid:  # A node's handovers go as one batch.
+    if target.hold_role and target.uid:  # A node's handovers are made as one batch, so a hold blocks them all.
         allocations = (pod.allocation for pod in snapshot.incoming(target.node or target.destination))
         yield from (snapshot.reservation_by_uid(allocation.reservation) for allocation in allocations if allocation)
     if uid := target.holds_for or (target.allocation and target.allocation.reservation):

@@ -1,6 +1,6 @@
 """Seeing a move through without the controllers, once its pod has gone. For `berth pause` and `berth uninstall`.
 
-It makes the writes of an ordinary handover, so controllers that come back go on from wherever it has got to.
+These are the writes of an ordinary handover, so controllers that come back can go on from any point.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _FOR_A_HOLD_TO_STOP = timedelta(seconds=10)
 # Longer than the scheduler's longest backoff.
 _TO_BE_BOUND = timedelta(seconds=15)
 
-_MARKS = (
+_BERTHS_ANNOTATIONS = (
     *(keys.CANDIDATES, keys.WAITING_FOR, keys.CLAIM, keys.UNDONE, keys.NUDGED_AT, keys.PINNED_TO, keys.ALLOCATED),
     *(keys.RELEASED, keys.EXPENDABLE),
 )
@@ -62,17 +62,16 @@ def _unfinished(job: PodMigrationJob, taken: set[str], snapshot: Snapshot, now: 
         deletions = [Delete(hold) for hold in snapshot.holds(reservation.uid) if hold.active]
         why = f"pod {move.pod.key} has gone by itself, and its move still holds room"
         return Unfinished(why, None, deletions, job) if deletions else None
-    if not (
-        move.source_node and move.intent_time and reservation and reservation.live and has_left(job.purpose, snapshot)
-    ):
+    if not (move.source_node and move.intent_time and reservation and reservation.live):
+        return None
+    if not has_left(job.purpose, snapshot):
         return None
     new = [pod for pod in newcomers(job.purpose, snapshot) if pod.uid not in taken]
     allocated_pods = [pod for pod in new if pod.allocation and pod.allocation.reservation == reservation.uid]
     if job.condition(RESERVATION_BOUND).status == "True" or any(pod.node for pod in allocated_pods):
         return None
-    pod = min(
-        allocated_pods or [pod for pod in new if not pod.node and not pod.allocation], key=oldest_first, default=None
-    )
+    candidates = allocated_pods or [pod for pod in new if not pod.node and not pod.allocation]
+    pod = min(candidates, key=oldest_first, default=None)
     if pod is None:
         serves_on = old and old.active and now >= move.intent_time + SETTLE
         matters = _holds(reservation, snapshot) or must_not_overlap(job.purpose, snapshot)
@@ -90,7 +89,7 @@ def _behind(old: Pod, new: Pod, job: PodMigrationJob | None) -> Unfinished:
 
 
 def _holds(reservation: Reservation, snapshot: Snapshot) -> list[Pod]:
-    """Those that keep its room, or have yet to leave it."""
+    """The holds that keep the Reservation's room, or have yet to leave it."""
     holds = (hold for hold in snapshot.holds(reservation.uid) if not hold.finished)
     return [hold for hold in holds if reservation.node and reservation.node == (hold.node or hold.destination)]
 
@@ -117,10 +116,10 @@ def _hand_over(
 
 
 def erasure(pod: Pod) -> list[Action]:
-    """For when Berth has gone, and no pod is gated. What the pod's authors wrote stays."""
-    if pod.hold_role or (pod.released and pod.active):  # It could not be given back, and another try needs its record.
+    """Removes Berth's annotations and nomination from a pod, once Berth has stopped and no pod is gated."""
+    if pod.hold_role or (pod.released and pod.active):  # A released pod needs its record to be given back.
         return []
-    changes: dict[str, str | None] = {key: None for key in _MARKS if key in pod.annotations}
+    changes: dict[str, str | None] = {key: None for key in _BERTHS_ANNOTATIONS if key in pod.annotations}
     if pod.release:
         changes |= traces_of(pod.release)
     if keys.EXPENDABLE in pod.annotations and pod.annotations.get(keys.DELETION_COST) == LOWEST_COST:

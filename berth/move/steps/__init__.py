@@ -1,1 +1,1 @@
-"""A job's steps, one file for each. Start with `machine`."""
+"""The steps of a PodMigrationJob, one file for each. Start with `machine`."""

@@ -10,12 +10,11 @@ from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.eviction import EvictionOptions, EvictionOutcome, EvictionPolicy, EvictionResult
 from berth.api.job import EVICTION, RESERVATION_BOUND, SURGE, PodMigrationJob
-from berth.api.meta import Object, Reference
+from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.podspec import effective_limits
 from berth.api.reservation import Reservation
 from berth.api.times import backoff
-from berth.fit.topology import own_node_rules
 from berth.model import wakeups
 from berth.model.lookups import Preview
 from berth.model.plan import Action, Confirm, Evict, Plan, Verify, annotate, locking
@@ -25,7 +24,6 @@ from berth.move.verdict.eligibility import policy_for
 from berth.move.verdict.obstacle import Obstacle
 from berth.move.verdict.request import MoveRequest
 from berth.reserve.ledger import Ledger
-from berth.reserve.offers import newcomers
 from berth.reserve.standin import gets_no_gate, would_preempt
 from berth.workloads.protections import counts_while_it_stops
 from berth.workloads.replacement import as_recreated, replacement_of
@@ -38,13 +36,13 @@ _DESPITE_A_BUDGET = timedelta(minutes=5)
 _RECHECK = timedelta(seconds=2)
 
 _LOCK = "keepers that stand aside"
-# The keeper is only nominated, but keeps its priority: the room is handed over as usual.
+# An `aside_for` that lets no pod in: the keeper becomes a nominee, but keeps its priority and hands over as usual.
 _FOR_NOBODY = keys.SYSTEM_CRITICAL_PRIORITY
 
 
 @dataclass(frozen=True)
 class VerifyRoom(Verify):
-    """Asks the API server, and not the cache, whether the holds stand and the webhook is being called."""
+    """Checks at the API server, and not in the cache, that the holds exist and that the webhook is being called."""
 
     target: Reservation
     holds: Sequence[Pod]
@@ -56,11 +54,11 @@ class VerifyRoom(Verify):
 
     def agrees_with(self, fresh: Preview) -> bool:
         """Whether the verdict that rested on the earlier preview still stands."""
-        return self.relied_on is not None and _gist(self.relied_on) == _gist(fresh)
+        return self.relied_on is not None and _judged_parts(self.relied_on) == _judged_parts(fresh)
 
 
-def _gist(preview: Preview) -> object:
-    """What a verdict reads of it. A webhook may give each pod a label or an annotation of its own."""
+def _judged_parts(preview: Preview) -> object:
+    """The parts of a dry run that a verdict reads. The rest may differ, as a webhook can label each pod differently."""
     new = preview.replacement
     needs = replacement_of(new).spec, effective_limits(new.spec), new.node, new.spec.resource_claims
     objections = (*map(bool, (preview.refusal, preview.over_quota, preview.unwritable)), preview.admitted)
@@ -68,7 +66,7 @@ def _gist(preview: Preview) -> object:
 
 
 def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Snapshot) -> Plan:
-    """The plan, but only if the room can be handed over. `report` must not yet hold the plan's intent."""
+    """Puts a check of the handover before the plan. `report` must not yet contain the plan's record of intent."""
 
     def otherwise(why: str) -> list[Action]:
         return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
@@ -102,22 +100,19 @@ def attempt_eviction(
 ) -> Plan:
     """`relied_on` are the pods and the node that make the eviction safe."""
     job, options = report.job, options_for(report.job, pod, config)
-    if (
-        options.policy is EvictionPolicy.SOFT_EVICTION
-        and job.move.attempt_time
-        and keys.SOFT_EVICTION in pod.annotations
-    ):
+    asked = job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations
+    if asked and options.policy is EvictionPolicy.SOFT_EVICTION:
         return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
     due = next_attempt(job)
     if budget and job.move.attempt_time and job.move.attempts >= _TRIES_AGAINST_A_BUDGET:
-        # The API server has borne the verdict out, and a change of the budget wakes the job.
+        # The API server has confirmed that the budget refuses. Retry rarely: a change of the budget wakes the job.
         due = job.move.attempt_time + _DESPITE_A_BUDGET
         report.waiting(EVICTION, budget.reason, budget.message, warning=True)
     if due and report.now < due:
         return report.plan(due=due) + Plan(waits=budget.waits if budget else ())
     unready = not pod.ready and (job.move.unready or not job.move.release_time)
     report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
-    # After an attempt, every pass begins by reading the pod, in case the reply was lost.
+    # After an attempt, every pass has already reread the pod, in case the reply was lost.
     unread = relied_on if job.move.attempt_time and not job.move.evict_time else (pod, *relied_on)
     eviction = Evict(pod, options, partial(_report_refusal, job, budget), bool(job.move.attempts), budget is not None)
     return Plan([*map(Confirm, unread)]) + report.plan(eviction)
@@ -140,7 +135,7 @@ def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
 def _report_refusal(
     job: PodMigrationJob, budget: Obstacle | None, outcome: EvictionOutcome, snapshot: Snapshot, now: datetime
 ) -> Sequence[Action]:
-    """That a pod has left is read off the pod instead, so a lost reply loses nothing."""
+    """Only refusals are reported. A successful eviction is seen on the pod itself, so a lost reply does no harm."""
     foreseen = outcome.result in (EvictionResult.BLOCKED_BY_BUDGET, EvictionResult.SEVERAL_BUDGETS)
     message = budget.message if budget and foreseen else outcome.message
     report = Report(snapshot.job_by_uid(job.uid) or job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
@@ -156,7 +151,7 @@ def note_eviction(report: Report, pod: Pod | None) -> None:
 
 
 def needs_its_keeper_aside(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
-    """Any other replacement waits for its claim, or finds room of its own."""
+    """Whether the keeper must first become a nominee. Most replacements wait at their gate, or find other room."""
     if job.move.reservation and counts_while_it_stops(pod, snapshot.nodes.get(pod.node)):
         return True  # Karpenter does not count a nominee, so it finds that room free and adds no node.
     ungated = bool(job.move.reservation and gets_no_gate(pod.namespace, snapshot))
@@ -164,7 +159,7 @@ def needs_its_keeper_aside(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -
 
 
 def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot) -> Plan | None:
-    """The next step, or None once the room is open to the replacement. One at a time, or they could swap rooms."""
+    """The next step, or None once the keeper stands aside. Ungated moves take turns, or they could swap rooms."""
     retry = next_attempt(report.job)
     if retry and report.now < retry and report.job.condition(EVICTION).reason == "FailedEvict":
         return report.remember(aside_for=None).plan(due=retry)
@@ -174,9 +169,8 @@ def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot)
     if report.job.move.aside_for is None:
         if other := next(filter(_has_room_open, snapshot.jobs_under_way()), None):
             message = f"Waiting for job {other.name}, whose replacement gets no gate either"
-            return report.waiting(EVICTION, "WaitForUngatedMove", message).plan() + Plan(
-                waits=[wakeups.on_job(other.uid)]
-            )
+            report.waiting(EVICTION, "WaitForUngatedMove", message)
+            return report.plan() + Plan(waits=[wakeups.on_job(other.uid)])
         return report.remember(aside_for=as_recreated(pod, snapshot).spec.priority).plan() + locking(_LOCK)
     holds = [hold for hold in Ledger.of(room, snapshot).holds if not hold.finished]
     if holds and all(hold.stands_aside and hold.status.nominated_node_name for hold in holds):
@@ -189,29 +183,3 @@ def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot)
 
 def _has_room_open(job: PodMigrationJob) -> bool:
     return job.move.aside_for not in (None, _FOR_NOBODY) and job.condition(RESERVATION_BOUND).status != "True"
-
-
-def placed_successor(
-    job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot, *, settled: bool
-) -> Reference | None:
-    """The replacement, once the scheduler has put it on any node that the job allows."""
-    move = job.move
-    if move.aside_for is None and not gets_no_gate(move.pod.namespace, snapshot):
-        return None
-    siblings = [pod for pod in snapshot.children(move.controller.uid) if pod.active and not pod.released]
-    new = newcomers(job.purpose, snapshot)
-    # Creation times have whole seconds, so a sibling can pass for new. The count shows that the real one is there.
-    controller = snapshot.workload(move.pod.namespace, move.controller)
-    wanted = controller.spec.replicas if controller else None
-    if not new or not all(pod.node for pod in new) or not (settled or len(siblings) >= (wanted or 0)):
-        return None
-    pod = max(new, key=_newest)
-    node, rules = snapshot.nodes.get(pod.node), own_node_rules(reservation.template_pod)
-    allowed = node and (rules is None or rules.matches(node.name, node.labels))
-    if job.drain_uid:  # A drain's plan names a node only so that each pod has room. It wants the pod off its own.
-        allowed = allowed or (node and not snapshot.drains_cordoning(node.name))
-    return pod.reference if allowed and (job.may_return or pod.node != move.source_node) else None
-
-
-def _newest(pod: Pod) -> tuple[datetime, bool]:
-    return pod.created, not pod.ready

@@ -1,4 +1,16 @@
-"""A job's steps, and which may follow which. `running` acts on them, and docs/architecture.md has the diagram."""
+"""The steps of a PodMigrationJob, and the transitions between them. `running.plan_job` dispatches on the step.
+
+Step        The job is                                         Code
+Queued      waiting for its turn under the limits              queued.plan_queue
+Reserving   getting room for the replacement                   reserving.secure_room
+Preempting  moving pods of lower priority to make that room    preempting.preempt
+Surging     running the replacement beside the released pod    surging.begin_surge, surging.follow_surge
+Evicting    trying to evict the pod                            evicting.attempt_eviction
+Replacing   waiting for the evicted pod's replacement          replacing.follow_after_eviction, follow_direct_eviction
+Done        waiting to be garbage-collected                    running.plan_job
+
+Until the pod is released or evicted, every pass repeats the checks of Reserving: see `running._while_untouched`.
+"""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -26,7 +38,7 @@ _END: _Transition = JobStep.DONE, lambda status: status.completion_time
 _REQUEUE: _Transition = JobStep.QUEUED, lambda status: not status.move.start_time
 _POD_LEAVES: _Transition = JobStep.REPLACING, lambda status: status.move.evict_time
 
-# From each step, the job takes the first transition whose condition holds.
+# From each step, the job takes the first transition whose condition is true of its status.
 TRANSITIONS: dict[JobStep, list[_Transition]] = {
     JobStep.QUEUED: [_END, (JobStep.RESERVING, lambda status: status.move.start_time)],
     JobStep.RESERVING: [
@@ -45,8 +57,8 @@ TRANSITIONS: dict[JobStep, list[_Transition]] = {
 
 
 def step_of(status: JobStatus) -> JobStep:
-    """Goes on from the stored step. A job that an earlier release stored has none, and is followed from the start."""
+    """Follows the transitions from the stored step, or from Queued if an earlier release stored the job without one."""
     step = JobStep(status.move.step) if status.move.step in TRANSITIONS else JobStep.QUEUED
-    while following := next((to for to, holds in TRANSITIONS[step] if holds(status)), None):
+    while following := next((to for to, applies in TRANSITIONS[step] if applies(status)), None):
         step = following
     return step

@@ -1,4 +1,4 @@
-"""`preemptionOptions`: making room by moving pods of lower priority, none of which is touched until all have room.
+"""Preempting: making room by moving pods of lower priority, none of which is touched until all have room.
 
 The job reserves room for each victim, has its own Reservation stand by on their node, and only then starts a job for
 each victim. Those go through the queue like any other.
@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.annotations import Victim
-from berth.api.config import Config
 from berth.api.job import (
     AUTO,
     PREEMPTION,
@@ -50,7 +49,7 @@ WAIT_FOR_GANG = "WaitForGang"
 MOVING_VICTIMS = "MovingVictims"
 
 
-def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan | None:
+def preempt(report: Report, snapshot: Snapshot) -> Plan | None:
     """The next step, or None if the job has nothing to do with victims now."""
     job, reservation = report.job, reservation_of(report.job, snapshot)
     if job.spec.reservation_options.preemption_options is None or reservation is None or reservation.ended:
@@ -66,10 +65,8 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
     if (victims := _victims_of(job, snapshot)) is None:
         return Plan(due=report.now + _PLAN_AGAIN_AFTER)
     if not victims:
-        message = (
-            "There is no room, and no node can be cleared by moving pods of lower priority that have room elsewhere"
-        )
-        return report.waiting(PREEMPTION, "NoVictims", message, warning=True).plan(due=report.now + _PLAN_AGAIN_AFTER)
+        why = "There is no room, and no node can be cleared by moving pods of lower priority that have room elsewhere"
+        return report.waiting(PREEMPTION, "NoVictims", why, warning=True).plan(due=report.now + _PLAN_AGAIN_AFTER)
     ours = (victim for victim in victims if victim.destination)
     entries = (PreemptedReservation(f"{job.uid}-{v.pod.uid[:8]}", v.destination, preempted_pod_ref=v.pod) for v in ours)
     report.set(preempted_pods_ref=tuple(v.pod for v in victims), preempted_pods_reservation=tuple(entries))
@@ -79,7 +76,7 @@ def preempt(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Pla
 
 
 def needs_a_preemption_plan(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> bool:
-    """Planning takes long, so it is done beforehand, on a copy, and put into the snapshot."""
+    """Choosing victims is slow, so it is done before the rule runs, on a copy, and the result put in the snapshot."""
     if job.spec.reservation_options.preemption_options is None or keys.VICTIMS in job.annotations:
         return False
     reservation, known = reservation_of(job, snapshot), _preemption_plan_of(job, snapshot)
@@ -104,7 +101,7 @@ def _next_try(job: PodMigrationJob) -> datetime:
 
 
 def wind_down(report: Report, ending: Ending, snapshot: Snapshot) -> Plan:
-    """Ends the job, but only after its victims' jobs: their Reservations go with it."""
+    """Ends the job, but only after its victims' jobs have ended, since their Reservations are deleted with it."""
     unfinished = [child for child in snapshot.jobs_started_by(report.job) if not child.status.completion_time]
     if not unfinished:
         return report.finish(ending)
@@ -133,7 +130,7 @@ def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Pla
     for entry in report.status.preempted_pods_reservation:
         victim, reservation = victims[entry.preempted_pod_ref] or Pod(), snapshot.reservations.get(entry.name)
         if reservation is None:
-            # Left to the scheduler, a small victim might take the only gap that a large one fits.
+            # Left to the scheduler, a small victim might take the only room that a large one fits in.
             planned = ReservationTemplate(spec={"template": {"spec": {"nodeName": entry.node_name}}})
             manifest = reservation_for(report.job, as_recreated(victim, snapshot), entry.name, planned)
             plan += Plan([Create(Reservation, manifest, lambda why: _call_off(report, why, snapshot).actions)])
@@ -146,20 +143,20 @@ def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Pla
         plan += Plan(due=due if roomless else None)
     if plan.actions:
         return plan
-    if all(entry.phase == AVAILABLE for entry in _mirror(report, snapshot)):
+    if all(entry.phase == AVAILABLE for entry in _mirror_reservations(report, snapshot)):
         report.remember(preemption_node=(next(iter(victims.values())) or Pod()).node)
     return report.plan() + plan
 
 
 def _call_off(report: Report, why: str, snapshot: Snapshot) -> Plan:
-    """Only whoever has planned for a gang can plan for it again."""
+    """Victims named in the annotation were planned by the job's creator, so the job cannot choose others, and fails."""
     if keys.VICTIMS in report.job.annotations:
         return wind_down(report, failure("FailedPreemption", why), snapshot)
     return _start_over(report.remember(preemption_node=""), why)
 
 
 def _start_over(report: Report, why: str) -> Plan:
-    """No victim has been touched yet. Their Reservations go once the job no longer lists them."""
+    """No victim has been touched yet. Their Reservations are deleted once the job no longer lists them."""
     report.set(preempted_pods_ref=(), preempted_pods_reservation=()).remember(preemption_failed_time=report.now)
     return report.waiting(PREEMPTION, "PreemptionCalledOff", why).plan()
 
@@ -167,12 +164,12 @@ def _start_over(report: Report, why: str) -> Plan:
 def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     job, node = report.job, report.job.move.preemption_node
     children = {child.name: child for child in snapshot.jobs_started_by(job)}
-    ours = [entry for entry in _mirror(report, snapshot) if snapshot.pod(entry.preempted_pod_ref)]
+    ours = [entry for entry in _mirror_reservations(report, snapshot) if snapshot.pod(entry.preempted_pod_ref)]
     remaining = [victim for victim in job.status.preempted_pods_ref if snapshot.pod(victim)]
-    if why := _why_some_stay(ours, children) or gang_failure(job, remaining, snapshot):
+    if why := _why_some_stay(ours, children) or _gang_failure(job, remaining, snapshot):
         return wind_down(report, failure("FailedPreemption", why), snapshot)
-    housed = (c.status.completion_time or c.condition(RESERVATION_BOUND).status == "True" for c in children.values())
-    if not remaining and all(housed):
+    bound = (c.status.completion_time or c.condition(RESERVATION_BOUND).status == "True" for c in children.values())
+    if not remaining and all(bound):
         return report.reached(PREEMPTION, f"Node {node} is cleared", reason="PreemptComplete").plan()
     ledger = Ledger.of(own, snapshot)
     stand_in = stand_in_for(ledger, snapshot)
@@ -182,7 +179,7 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     if job.gang and not children and job.condition(PREEMPTION).reason != MOVING_VICTIMS:
         if not standing_by:
             return report.waiting(PREEMPTION, "Preempting", f"Standing by on node {node}").plan()
-        if not gang_is_ready(job, snapshot):
+        if not _gang_is_ready(job, snapshot):
             return report.waiting(PREEMPTION, WAIT_FOR_GANG, "Waiting until its whole gang has room").plan()
     unstarted = [entry for entry in ours if entry.name not in children] if standing_by else []
     creations = (Create(PodMigrationJob, _job_for(entry, job), lambda _: ()) for entry in unstarted)
@@ -195,7 +192,7 @@ def _why_some_stay(entries: Sequence[PreemptedReservation], children: Mapping[st
     return next((f"Pod {child.spec.pod_ref.key} could not be moved: {child.status.message}" for child in ended), "")
 
 
-def _mirror(report: Report, snapshot: Snapshot) -> tuple[PreemptedReservation, ...]:
+def _mirror_reservations(report: Report, snapshot: Snapshot) -> tuple[PreemptedReservation, ...]:
     def mirrored(entry: PreemptedReservation) -> PreemptedReservation:
         reservation = snapshot.reservations.get(entry.name)
         if reservation is None:
@@ -222,23 +219,21 @@ def _job_for(entry: PreemptedReservation, parent: PodMigrationJob) -> Json:
     return {"metadata": metadata, "spec": spec | {"mode": AUTO}}
 
 
-def gang_is_ready(job: PodMigrationJob, snapshot: Snapshot) -> bool:
-    """For one that is ready itself."""
+def _gang_is_ready(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Whether all the other jobs of the gang exist and have room."""
     gang = snapshot.gang_of(job)
     return annotations.is_whole_gang(gang) and all(other.uid == job.uid or _has_its_room(other) for other in gang)
 
 
-def gang_failure(job: PodMigrationJob, remaining: Sequence[Reference], snapshot: Snapshot) -> str:
-    """Why the job is to stop for the sake of its gang; empty if it is not."""
+def _gang_failure(job: PodMigrationJob, remaining: Sequence[Reference], snapshot: Snapshot) -> str:
+    """Why the job must stop because of another job of its gang; empty if it need not."""
     gang = snapshot.gang_of(job) if job.gang else ()
     if failed := next((other for other in gang if other.ended and other.status.phase != SUCCEEDED), None):
         return f"Job {failed.name} of its gang has not got its room: {failed.status.message}"
-    planning = (
-        other for other in gang if not (other.ended or other.status.preempted_pods_ref or other.status.node_name)
-    )
-    movers = (other for other in gang if not other.ended)
-    in_hand = {entry.preempted_pod_ref for other in movers for entry in other.status.preempted_pods_reservation}
-    left = [victim for victim in remaining if victim not in in_hand] if gang and not any(planning) else []
+    movers = [other for other in gang if not other.ended]
+    planning = (other for other in movers if not (other.status.preempted_pods_ref or other.status.node_name))
+    being_moved = {entry.preempted_pod_ref for other in movers for entry in other.status.preempted_pods_reservation}
+    left = [victim for victim in remaining if victim not in being_moved] if gang and not any(planning) else []
     return f"No job of its gang is moving pod {left[0].key} any more" if left else ""
 
 

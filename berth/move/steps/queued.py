@@ -1,4 +1,4 @@
-"""Starting jobs. One loop decides for all of them, charging each start against the limits before the next."""
+"""Queued: one loop starts all the jobs, and counts each start against the limits before it considers the next."""
 
 from datetime import datetime
 
@@ -26,28 +26,27 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     # A job that waits for its victims to move must not keep them from moving.
     preempting = {job.uid for job in snapshot.jobs_under_way() if job.move.preemption_node and not job.move.intent_time}
     stuck = sorted(filter(may_yield, snapshot.jobs_under_way()), key=oldest_first)
-    # A slot can come free by time alone, and room can turn up for a job that another would yield to.
+    # No watch shows that an idle job has freed its slot, or that a job has found room and so could be yielded to.
     moments = [since for job in snapshot.jobs_under_way() if (since := idle_from(job)) and since > now]
     look_again = min([*moments, *([now + PATIENCE] if stuck else [])], default=None)
     starts, notes, endings, full = Plan(), [], [], None
     for job, pod in _in_order(snapshot, now, config):
         if any(flight.pod.uid == pod.uid for flight in flights.values()):
-            continue  # The pod has another job, which may have started in this very pass. This one will be refused.
+            continue  # Another job has the pod, perhaps since this very pass, so this job will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
-        # Once the cluster's total is reached, each further job would be judged only to hear the same.
-        alike = not (job.parent_uid or job.gang)
-        verdict = (
-            full
-            if full and alike
-            else judge(MoveRequest.of(job), pod, snapshot, now, config, beside=list(counted.values()))
-        )
-        full = verdict if alike and not stuck and verdict.limit and verdict.limit.reason == TOTAL_LIMIT else full
+        # Once limits.total is reached, every further ordinary job would get the same verdict, so it is reused.
+        ordinary = not (job.parent_uid or job.gang)
+        if full and ordinary:
+            verdict = full
+        else:
+            verdict = judge(MoveRequest.of(job), pod, snapshot, now, config, beside=list(counted.values()))
+        full = verdict if ordinary and not stuck and verdict.limit and verdict.limit.reason == TOTAL_LIMIT else full
         if verdict.refusal:
             endings.append(Report(job, now).finish(blocked_by(verdict.refusal)))
             continue
-        # Any other obstacle is the job's to wait for, with its TTL running: room may come only once it is asked for.
+        # A job starts despite any other obstacle, and waits with its TTL running: an autoscaler may then add room.
         blocked = (pause := _pause_for(job, snapshot)) or verdict.limit
-        if blocked and not pause and (turn := _turn_of(job, pod, stuck, counted, snapshot, now, config)):
+        if blocked and not pause and (turn := _job_to_yield(job, pod, stuck, counted, snapshot, now, config)):
             yielder, verdict = turn
             why = f"Found no room, so gave its turn to job {job.name}: {yielder.status.message}"
             starts += back_to_the_queue(yielder, "Yielded", why, now)
@@ -58,9 +57,8 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             report.headline("Queued", blocked.reason, blocked.message)
             notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
             continue
-        flights[job.uid] = MoveInFlight(
-            pod.reference, pod.node, workload_of(pod, snapshot), verdict.mode, MoveRequest.of(job)
-        )
+        workload = workload_of(pod, snapshot)
+        flights[job.uid] = MoveInFlight(pod.reference, pod.node, workload, verdict.mode, MoveRequest.of(job))
         starts += _start(flights[job.uid], pod, snapshot, now)
     pods = (wakeups.on(Pod, job.spec.pod_ref.key) for job in snapshot.jobs_not_started())
     write_failures = (wakeups.on_write_failures_of(job.uid) for job in snapshot.jobs_not_started())
@@ -74,7 +72,7 @@ def _pause_for(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle | None:
 
 
 def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[PodMigrationJob, Pod]]:
-    """The jobs that could start. Those that have yielded, or cannot be written to, go last; then by importance."""
+    """The jobs that could start, by their pods' importance. Jobs that have yielded or whose writes fail go last."""
     ready = [
         (job, pod)
         for job in snapshot.jobs_not_started()
@@ -91,7 +89,10 @@ def _in_order(snapshot: Snapshot, now: datetime, config: Config) -> list[tuple[P
 
 
 def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
-    """After an earlier turn. It would take its Reservation's deletion for a loss, and a released pod for a bare one."""
+    """Whether a requeued job's old Reservation still exists, or its pod is still released.
+
+    If it started now, it would fail on that Reservation's deletion, or take the released pod for a bare pod.
+    """
     return bool(job.move.yields and (pod.release or snapshot.reservations.get(job.reservation_name)))
 
 
@@ -107,7 +108,7 @@ def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> P
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
     )
-    return Plan(independently(*_take_charge(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))
+    return Plan(independently(*_add_finalizer(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))
 
 
 def set_mode(report: Report, mode: str, pod: Pod, snapshot: Snapshot) -> Report:
@@ -118,19 +119,19 @@ def set_mode(report: Report, mode: str, pod: Pod, snapshot: Snapshot) -> Report:
     return report.remember(mode=mode, gap=left is not None)
 
 
-def _take_charge(job: PodMigrationJob, mode: str) -> list[Patch]:
-    """Only once: if the status that follows is refused, each pass would repeat it."""
+def _add_finalizer(job: PodMigrationJob, mode: str) -> list[Patch]:
+    """Skipped if already done, or every pass would repeat the patch while the status write after it is refused."""
     unnamed = job.terse and mode != EVICT_DIRECTLY and not job.spec.reservation_options.reservation_ref
     if keys.FINALIZER in job.metadata.finalizers and not unnamed:
         return []
     metadata: Json = {"finalizers": list(dict.fromkeys((*job.metadata.finalizers, keys.FINALIZER)))}
     if job.labels.get(keys.ORIGIN) in (keys.FROM_DRAIN, keys.FROM_REBALANCE, keys.FROM_EVICTION):
-        # Nobody applies such a job, and the API server spends less on each write once it tracks no field's owner.
+        # Nobody uses server-side apply on Berth's own jobs, and writes are cheaper without managedFields.
         metadata["managedFields"] = [{}]
     return [Patch(job, {"metadata": metadata} | (naming(job.reservation_name) if unnamed else {}), exact=True)]
 
 
-def _turn_of(
+def _job_to_yield(
     job: PodMigrationJob,
     pod: Pod,
     stuck: list[PodMigrationJob],
@@ -139,19 +140,18 @@ def _turn_of(
     now: datetime,
     config: Config,
 ) -> tuple[PodMigrationJob, Verdict] | None:
-    """A job without room whose slot would let this one start. It yields only to a job that nothing else holds back."""
+    """A job without room whose slot would let `job` start, provided that nothing else blocks `job`."""
+    request = MoveRequest.of(job)
     for other in (other for other in stuck if now >= (without_room_since(other) or now) + PATIENCE):
         rest = [flight for uid, flight in flights.items() if uid != other.uid]
-        verdict = judge(
-            MoveRequest.of(job), pod, snapshot, now, config, beside=rest, among=snapshot.nodes, or_spare=True
-        )
+        verdict = judge(request, pod, snapshot, now, config, beside=rest, among=snapshot.nodes, or_spare=True)
         if not verdict.limit:
             return None if verdict.obstacle else (other, verdict)
     return None
 
 
 def back_to_the_queue(job: PodMigrationJob, reason: str, message: str, now: datetime) -> Plan:
-    """Its Reservation goes, and it makes a new one on its next turn. Its TTL runs until it is ready for that."""
+    """The job's Reservation is deleted, and its next turn makes a new one. The TTL runs until the old one is gone."""
     used = job.move.running(False, now).seconds_used
     move = MoveStatus(
         step=JobStep.QUEUED.value, pod=job.move.pod, clock_since=now, seconds_used=used, yields=job.move.yields + 1

@@ -11,51 +11,48 @@ from berth.api.meta import Json, Reference, find_condition, object_key
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import format_duration, later
+from berth.fit.topology import own_node_rules
 from berth.model.plan import Create, Plan
 from berth.model.snapshot import Snapshot
-from berth.move.steps.evicting import placed_successor
 from berth.move.steps.report import Ending, Report, aborted, failure, success
 from berth.move.steps.reserving import follow_placement, without_room_since
 from berth.move.verdict.destination import Search, death_of, stale_lease_of
-from berth.move.verdict.limits import REPLACEMENT_FAILING, holds_a_slot
+from berth.move.verdict.limits import REPLACEMENT_FAILING, has_a_slot
+from berth.move.verdict.obstacle import DESTINATION_LOST
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import STUCK_AFTER, newcomers, succeeds
+from berth.reserve.standin import gets_no_gate
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of, makes_no_more_pods
 from berth.workloads.pods import available_from, is_available, pods_in, ready_pods_of, services_of
 
 REPLACEMENT_GATED = "ReplacementGated"
+SERVICE_DOWN = "ServiceDown"
+_RESCUE = "Rescue"
 
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
 SETTLE = timedelta(seconds=3)
 _TO_BE_BOUND = timedelta(seconds=15)
 _FOR_A_FAILOVER = timedelta(seconds=30)
-
-DESTINATION_LOST = "DestinationLost"
-
-_TRIGGER = "Rescue"
-
-SERVICE_DOWN = "ServiceDown"
-
-_PROMPT = timedelta(seconds=2)
+_SEEN_LATE_AFTER = timedelta(seconds=2)
 
 
 def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
     job, move = report.job, report.status.move
-    found = follow_successor(report, move.evict_time or report.now, snapshot)
+    evicted_at = move.evict_time or report.now
+    found = follow_successor(report, evicted_at, snapshot)
     if isinstance(found, Ending):
         return report.finish(found)
     if found is None:
         # The pod is gone, so giving the room up now would strand its replacement.
-        bound = later((move.evict_time or report.now) + config.successor_timeout, move.grace_seconds)
+        bound = later(evicted_at + config.successor_timeout, move.grace_seconds)
         if stop and report.now >= bound:
             waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
-            return report.finish(stop._replace(message=f"{stop.message}; {waited}"))
-        settled = (move.evict_time or report.now) + SETTLE
-        return report.plan(due=min((moment for moment in (settled, bound) if moment > report.now), default=None))
+            return report.finish(stop.adding(f"; {waited}"))
+        return report.plan(due=min((due for due in (evicted_at + SETTLE, bound) if due > report.now), default=None))
     if dead := "" if found.finished else death_of(found.node, snapshot):
-        return move_on(report, found, dead, stop, snapshot)
-    # An old pod that does not stop, as on a dead node, takes nothing from a replacement that is Ready.
+        return _rescue(report, found, dead, stop, snapshot)
+    # An old pod that is stuck terminating, as on a dead node, does not keep the job from succeeding.
     old = snapshot.pod_of(job)
     overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
     available = (move.unready or is_available(found, snapshot, report.now)) and not stale_lease_of(found.node, snapshot)
@@ -64,13 +61,13 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
     if available and (stop or report.now >= overdue):
         return _complete_once_served(report, found, stop, snapshot)
     if stop:
-        return report.finish(stop._replace(message=f"{stop.message}; the pod was replaced by {found.key}"))
+        return report.finish(stop.adding(f"; the pod was replaced by {found.key}"))
     due = overdue if available else available_from(found, snapshot)
     return report.plan(due=due if due and due > report.now else None)
 
 
 def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None, snapshot: Snapshot) -> Plan:
-    """One that has counted on free room lasts until that is taken, so that no later move counts on it too."""
+    """A job that counted on free room lasts until the replacement is bound, so that no later move counts on it too."""
     job = report.job
     if old:
         return report.finish(stop) if stop else report.plan()
@@ -95,10 +92,6 @@ def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, s
     if service:
         message = f"Pod {successor.key} is Ready on node {successor.node}, but Service {service.key} has no Ready pod"
         return report.finish(failure(SERVICE_DOWN, message))
-    return complete(report, successor)
-
-
-def complete(report: Report, successor: Pod) -> Plan:
     message = f"Pod {successor.key} is Ready on node {successor.node}"
     if not successor.ready:
         message = f"Pod {successor.key} is on node {successor.node}. Like its predecessor, it is not Ready"
@@ -112,7 +105,7 @@ def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod
     bound = job.condition(RESERVATION_BOUND).status == "True"
     reference = job.status.pod_ref if bound else reservation and _new_owner(job, reservation, snapshot)
     if reservation and not reference:
-        reference = placed_successor(job, reservation, snapshot, settled=report.now >= since + SETTLE)
+        reference = _placed_by_the_scheduler(job, reservation, snapshot, settled=report.now >= since + SETTLE)
     if not reference:
         return _while_unbound(report, reservation, since, snapshot)
     report.set(pod_ref=reference)
@@ -139,6 +132,31 @@ def _new_owner(job: PodMigrationJob, reservation: Reservation, snapshot: Snapsho
     return owners[0] if owners else None
 
 
+def _placed_by_the_scheduler(
+    job: PodMigrationJob, reservation: Reservation, snapshot: Snapshot, *, settled: bool
+) -> Reference | None:
+    """A replacement that Berth could not steer, once it is bound to any node that the job allows."""
+    move = job.move
+    if move.aside_for is None and not gets_no_gate(move.pod.namespace, snapshot):
+        return None
+    new = newcomers(job.purpose, snapshot)
+    # Creation times have whole seconds, so a sibling can pass for new. The count shows that the real one is there.
+    controller = snapshot.workload(move.pod.namespace, move.controller)
+    wanted = controller.spec.replicas if controller else None
+    if not new or not all(pod.node for pod in new) or not (settled or len(_siblings(job, snapshot)) >= (wanted or 0)):
+        return None
+    pod = max(new, key=lambda pod: (pod.created, not pod.ready))
+    node, rules = snapshot.nodes.get(pod.node), own_node_rules(reservation.template_pod)
+    allowed = node and (rules is None or rules.matches(node.name, node.labels))
+    if job.drain_uid:  # A drain names a destination only so that each pod has room. Any node that stays will do.
+        allowed = allowed or (node and not snapshot.drains_cordoning(node.name))
+    return pod.reference if allowed and (job.may_return or pod.node != move.source_node) else None
+
+
+def _siblings(job: PodMigrationJob, snapshot: Snapshot) -> list[Pod]:
+    return [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
+
+
 def _while_unbound(
     report: Report, reservation: Reservation | None, since: datetime, snapshot: Snapshot
 ) -> Ending | None:
@@ -147,7 +165,7 @@ def _while_unbound(
         reason, state = ("ReservationExpired", "ended") if reservation else ("MissingReservation", "was deleted")
         return failure(reason, f"Reservation {job.reservation_name} {state} before the replacement was bound")
     follow_placement(report, reservation, snapshot)
-    siblings = [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
+    siblings = _siblings(job, snapshot)
     new = [pod for pod in siblings if succeeds(pod, job.purpose, snapshot)]
     coming = [pod for pod in new if not pod.node or (pod.allocation and pod.allocation.reservation == reservation.uid)]
     if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
@@ -167,7 +185,7 @@ def _while_unbound(
 
 
 def _cannot_be_allocated(pod: Pod, snapshot: Snapshot) -> bool:
-    """It has been let go for want of a write, so its room must be opened to it as to a pod that gets no gate."""
+    """Whether the pod was ungated because Berth could not annotate it. The keeper must then stand aside for it."""
     return pod.unscheduled and not pod.gated and not pod.allocation and bool(snapshot.write_failures_of(pod.uid))
 
 
@@ -193,20 +211,22 @@ def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
     return reservation is not None and bool(reservation.maker_uid)
 
 
-def move_on(report: Report, replacement: Pod, dead: str, stop: Ending | None, snapshot: Snapshot) -> Plan:
+def _rescue(report: Report, replacement: Pod, dead: str, stop: Ending | None, snapshot: Snapshot) -> Plan:
+    """Starts a job to move the replacement off a dead node, where Kubernetes would leave it for minutes."""
     job, message = report.job, f"The replacement {replacement.key} has lost its node: {dead}"
     if stop:
-        return report.finish(stop._replace(message=f"{stop.message}. {message}"))
+        return report.finish(stop.adding(f". {message}"))
     if why := _no_rescue(job, replacement, snapshot):
         return report.finish(failure(DESTINATION_LOST, f"{message}. It stays there, as {why}"))
     name = f"rescue-{job.uid}"
-    creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, _job(job, replacement, name), lambda _: ())]
+    manifest = _rescue_job(job, replacement, name)
+    creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, manifest, lambda _: ())]
     return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it on"))
 
 
-def needless(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | None:
+def needless_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | None:
     """Nobody has asked for a rescue, so it must not evict a pod whose node has come back."""
-    back = job.annotations.get(keys.EVICT_TRIGGER) == _TRIGGER and not death_of(pod.node, snapshot)
+    back = job.annotations.get(keys.EVICT_TRIGGER) == _RESCUE and not death_of(pod.node, snapshot)
     return aborted(f"Node {pod.node} is back, so pod {pod.key} stays") if back else None
 
 
@@ -214,15 +234,15 @@ def _no_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
     at_once = behavior_of(job.move.controller).replaces_at_once
     if not at_once or never_overlaps(job.move.workload, snapshot):
         return "a second copy must not start until that node has confirmed its end, or has been removed"
-    return (
-        "" if Search(pod, snapshot, MoveRequest.of(job)).allows_any(snapshot.nodes) else "the job allows no other node"
-    )
+    search = Search(pod, snapshot, MoveRequest.of(job))
+    return "" if search.allows_any(snapshot.nodes) else "the job allows no other node"
 
 
-def _job(job: PodMigrationJob, pod: Pod, name: str) -> Json:
-    """With the same policy, waivers and choice of nodes."""
-    waivers = {key: job.annotations[key] for key in (keys.WAIVE, keys.EVICT_ANYWAY) if key in job.annotations}
-    manifest = MoveRequest("rescue", job.spec.mode, annotations=waivers).manifest(pod, name)
+def _rescue_job(job: PodMigrationJob, pod: Pod, name: str) -> Json:
+    """A job for the replacement, with this job's eviction policy, waivers and choice of nodes."""
+    manifest = MoveRequest("rescue", job.spec.mode).manifest(pod, name)
+    waivers = (keys.WAIVE, keys.EVICT_ANYWAY)  # The second counts even with an empty value.
+    manifest["metadata"]["annotations"] |= {key: job.annotations[key] for key in waivers if key in job.annotations}
     if (template := job.spec.reservation_options.template) and "template" in template.spec:
         manifest["spec"]["reservationOptions"] = {"template": {"spec": template.spec}}
     if job.spec.delete_options is not None:
@@ -232,7 +252,7 @@ def _job(job: PodMigrationJob, pod: Pod, name: str) -> Json:
 
 
 def observe_gap(report: Report, snapshot: Snapshot) -> None:
-    """Call it before the eviction is noted."""
+    """Tracks the time without a Ready pod. Must run before `note_eviction`, as it dates a new gap from the attempt."""
     move, old = report.status.move, snapshot.pod_of(report.job)
     gone = old is None or old.terminating
     if not (move.intent_time and (gone or (old and old.released))) or move.unready:
@@ -246,13 +266,13 @@ def observe_gap(report: Report, snapshot: Snapshot) -> None:
 
 
 def note_services(report: Report, pod: Pod, snapshot: Snapshot) -> None:
-    """The pod's labels are gone with it."""
+    """Stores the Services that select the pod, since they cannot be found once it is gone."""
     if pod.ready:
         report.remember(services=tuple(service.name for service in services_of(pod, snapshot)))
 
 
 def empty_service(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
-    """One that had the pod, and has no Ready pod now."""
+    """A Service that selected the pod, and has no Ready pod now."""
     return next((each for each in _services(job, snapshot) if not any(ready_pods_of(each, snapshot))), None)
 
 
@@ -265,7 +285,7 @@ def serving_since(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> da
     if down_since := job.move.down_since:
         moments = (_first_ready(ready_pods_of(service, snapshot), now) for service in _services(job, snapshot))
         since = max([since, *moments])
-        # All were Ready before the gap, so a change of labels has ended it, as in a failover. That leaves no time.
+        # If the pods were Ready before the gap, a change of labels ended it, as in a failover. That has no timestamp.
         return now if job.move.services and since <= down_since else since
     return since
 
@@ -276,22 +296,22 @@ def _services(job: PodMigrationJob, snapshot: Snapshot) -> list[Service]:
 
 
 def _first_ready(pods: Iterable[Pod], now: datetime) -> datetime:
-    """A kubelet's time has whole seconds and its own clock, so it counts only for what Berth comes to see late."""
+    """The kubelet's timestamp has whole seconds and another clock, so it is used only if Berth sees the change late."""
     first = min(find_condition(pod.status.dated_conditions(), "Ready").last_transition_time or now for pod in pods)
-    return first if first < now - _PROMPT else now
+    return first if first < now - _SEEN_LATE_AFTER else now
 
 
 def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
-    """For a job that has not touched its pod: the controller is making another, which the job's hold would keep out."""
+    """Whether the controller is replacing a pod that the job has not touched. The job's hold would be in the way."""
     if not (job.move.source_node and job.move.reservation):
         return False
     return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid
 
 
 def makes_headway(job: PodMigrationJob, now: datetime) -> bool:
-    """False while it is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
+    """False while the job is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
     refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
     failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING
     gated = job.condition(POD_BOUND_RESERVATION).reason == REPLACEMENT_GATED and not job.status.pod_ref
-    idle = not job.has_disturbed and not holds_a_slot(job, now)
+    idle = not job.has_disturbed and not has_a_slot(job, now)
     return job.under_way and not (without_room_since(job) or refused or failing or gated or idle)

@@ -27,6 +27,12 @@ class Ending(NamedTuple):
     reason: str
     message: str
     aborted_because: str = ""
+    last_message: str = ""
+    """What the job was waiting for when it was aborted."""
+
+    def adding(self, detail: str) -> Self:
+        last_message = self.last_message and self.last_message + detail
+        return self._replace(message=self.message + detail, last_message=last_message)
 
 
 def failure(reason: str, message: str) -> Ending:
@@ -50,7 +56,7 @@ def blocked_by(obstacle: Obstacle) -> Ending:
 
 
 class Report:
-    """Collects one pass's findings, so that they take one write."""
+    """Collects one pass's changes to a job's status, so that they take one write."""
 
     def __init__(self, job: PodMigrationJob, now: datetime) -> None:
         self.job = job
@@ -69,21 +75,20 @@ class Report:
         return self.set(move=self.status.move.running(runs, self.now))
 
     def reached(self, type_: str, message: str, *, reason: str = "", event: str | None = "") -> Self:
-        """The event is named after the reason or the type, unless `event` gives another name or is None."""
-        return self._note(
-            type_, True, reason, message, "" if event is None else event or reason or type_, warning=False
-        )
+        """Sets a condition True. The event is named `event`, or else after the reason or type. None means no event."""
+        event = "" if event is None else event or reason or type_
+        return self._note(type_, True, reason, message, event, warning=False)
 
     def waiting(self, type_: str, reason: str, message: str, *, warning: bool = False) -> Self:
         return self._note(type_, False, reason, message, reason, warning=warning)
 
-    def _note(self, type_: str, holds: bool, reason: str, message: str, event: str, *, warning: bool) -> Self:
+    def _note(self, type_: str, met: bool, reason: str, message: str, event: str, *, warning: bool) -> Self:
         old = find_condition(self.status.conditions, type_)
-        conditions = with_condition(self.status.conditions, type_, holds, reason, message, self.now)
-        if event and (old.status, old.reason) != (str(holds), reason) and (warning or not self.job.terse):
+        conditions = with_condition(self.status.conditions, type_, met, reason, message, self.now)
+        if event and (old.status, old.reason) != (str(met), reason) and (warning or not self.job.terse):
             self.announce(event, message, warning=warning)
         changed = conditions != self.status.conditions
-        return self.set(conditions=conditions).headline(type_, reason, message) if changed or not holds else self
+        return self.set(conditions=conditions).headline(type_, reason, message) if changed or not met else self
 
     def headline(self, status: str, reason: str, message: str) -> Self:
         return self.set(status=status, reason=reason, message=message)
@@ -93,14 +98,14 @@ class Report:
         return self
 
     def finish(self, ending: Ending) -> Plan:
-        """A final phase that somebody else has written stands."""
+        """Ends the job. If somebody else has already written a final phase, that phase is kept."""
         phase = self.status.phase if self.job.ended else ending.phase
         done = phase == SUCCEEDED
         self.set(phase=phase, completion_time=whole_second(self.now))
-        if ending.aborted_because:
-            self.remember(aborted_because=ending.aborted_because, last_message=self.job.status.message)
         if not done and (refusal := self.job.condition(WRITES_ACCEPTED).message) not in ending.message:
-            ending = ending._replace(message=f"{ending.message}; {refusal}")
+            ending = ending.adding(f"; {refusal}")
+        if ending.aborted_because:
+            self.remember(aborted_because=ending.aborted_because, last_message=ending.last_message)
         self.headline(COMPLETE if done else self.status.status, "" if done else ending.reason, ending.message)
         if not (done and self.job.terse):
             self.announce(ending.reason, ending.message, warning=phase == FAILED)
@@ -129,25 +134,25 @@ def _with_write_failure(status: JobStatus, job: PodMigrationJob) -> JobStatus:
     return replace(status, reason=own or (WRITE_REFUSED if refusal else ""), message=message)
 
 
-def ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
+def _ttl_of(job: PodMigrationJob, config: MigrationConfig) -> timedelta:
     """Zero means no limit."""
     return parse_duration(job.spec.ttl) if job.spec.ttl else config.default_ttl
 
 
 def ttl_deadline(job: PodMigrationJob, config: MigrationConfig) -> datetime | None:
-    return job.move.reaches(ttl_of(job, config))
+    return job.move.reaches(_ttl_of(job, config))
 
 
 def grace_ends(job: PodMigrationJob, pod: Pod | None, now: datetime) -> datetime | None:
-    """While the evicted pod is stopping within its grace period. That may be hours, and does not count for the TTL."""
+    """The end of the evicted pod's grace period, if it is still ahead. It may be hours, so the TTL does not run."""
     end = pod.metadata.deletion_timestamp if pod and job.move.intent_time else None
     return end if end and now < end else None
 
 
 def report_pause(report: Report) -> Plan:
     job = report.job
-    master = ", or with its preemptor" if job.parent_uid else ", or with its NodeDrain" if job.drain_uid else ""
-    cause = "spec.paused" if job.spec.paused else f"`berth pause`{master}"
+    others = ", or with its preemptor" if job.parent_uid else ", or with its NodeDrain" if job.drain_uid else ""
+    cause = "spec.paused" if job.spec.paused else f"`berth pause`{others}"
     return report.headline("Paused", "Paused", f"Paused by {cause}").plan()
 
 
@@ -160,13 +165,12 @@ def reason_to_stop(
     with_its_drain = drain.aborted_because if drain else ""
     if job.spec.abort or job.ended or with_its_drain:
         because = job.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE] or with_its_drain
-        return Ending(
-            ABORTED, ABORTED, f"The job was aborted: {because}{last}" if because else "The job was aborted", because
-        )
+        message = f"The job was aborted: {because}{last}" if because else "The job was aborted"
+        return Ending(ABORTED, ABORTED, message, because, job.status.message)
     if job.problem:
         return failure("InvalidPodRef" if job.problem.startswith("spec.podRef") else "Invalid", job.problem)
     if job.move.refused_for_good:
         return failure("FailedEvict", job.condition(EVICTION).message)
     if (due := ttl_deadline(job, config)) and now >= due and not job.spec.paused:
-        return failure("Timeout", f"Not done within its TTL of {format_duration(ttl_of(job, config))}{last}")
+        return failure("Timeout", f"Not done within its TTL of {format_duration(_ttl_of(job, config))}{last}")
     return None

@@ -1,6 +1,7 @@
-"""Reserving: getting room for the replacement, and making sure that it will do."""
+"""Reserving: getting room for the replacement, and making sure that the replacement can use it."""
 
 from datetime import datetime
+from functools import partial
 
 from berth.api import keys
 from berth.api.job import CHECKED, RESERVATION_CREATED, RESERVATION_SCHEDULED, SURGE, PodMigrationJob
@@ -12,7 +13,7 @@ from berth.model.lookups import Preview
 from berth.model.plan import Action, Create, Patch, Plan, locking, with_condition
 from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Ending, Report, failure, forbidden
-from berth.move.verdict.destination import fit_error_in, spare_for, will_do
+from berth.move.verdict.destination import fit_error_in, spare_fits, spare_for
 from berth.move.verdict.eligibility import ASK_AGAIN_AFTER
 from berth.move.verdict.judge import Verdict
 from berth.move.verdict.request import MoveRequest, digest_for, makes_its_own, reservation_for, reservation_of
@@ -31,7 +32,7 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
     if reservation is None:
         if makes_its_own(job) and job.condition(RESERVATION_CREATED).status != "True":
             manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
-            return report.plan(Create(Reservation, manifest, lambda why: _not_created(report, why)))
+            return report.plan(Create(Reservation, manifest, partial(_not_created, report)))
         return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
     if ending := _unusable(job, reservation, pod, snapshot):
         return ending
@@ -49,7 +50,7 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
 
 
 def naming(reservation: str) -> Json:
-    """The change to a job with which Berth tells which Reservation it has made."""
+    """The patch that records in a job's spec which Reservation Berth has made for it."""
     reference = {"apiVersion": keys.GROUP_VERSION, "kind": "Reservation", "name": reservation}
     return {"spec": {"reservationOptions": {"reservationRef": reference}}}
 
@@ -57,10 +58,8 @@ def naming(reservation: str) -> Json:
 def without_room_since(job: PodMigrationJob) -> datetime | None:
     """Since when the job's Reservation has been known to fit nowhere."""
     scheduled = job.condition(RESERVATION_SCHEDULED)
-    stuck = (
-        scheduled.status == "False" and scheduled.reason not in reservation_status.PASSING and not job.move.intent_time
-    )
-    return scheduled.last_transition_time if stuck else None
+    stuck = scheduled.status == "False" and scheduled.reason not in reservation_status.PASSING
+    return scheduled.last_transition_time if stuck and not job.move.intent_time else None
 
 
 def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:
@@ -69,9 +68,8 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
     # The pod's own room cannot be held while it is there, but a keeper can stand by for it.
     in_place = move.in_place and reservation.node == move.source_node and ledger.standing_by
     if in_place or (reservation.status.phase == AVAILABLE and not ledger.overstates):
-        report.set(node_name=reservation.node).reached(
-            RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}"
-        )
+        report.set(node_name=reservation.node)
+        report.reached(RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}")
         return True
     cause = reservation_status.unmet_condition(reservation)
     passing = cause is None or cause.reason in reservation_status.PASSING
@@ -103,14 +101,13 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
     if pod.node and reservation.node == pod.node and not job.may_return:
         return forbidden(f"{name} is on node {pod.node}, where the pod is already")
     if (reservation.node or not pod.demand) and not may_use(pod, reservation, snapshot):
-        return forbidden(
-            f"The pod could not use {name}: see its owners and taints, and the pod's reservation annotations"
-        )
+        hint = "see its owners and taints, and the pod's reservation annotations"
+        return forbidden(f"The pod could not use {name}: {hint}")
     return None
 
 
 def borrow(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
-    """Without actions, if there is nothing to borrow. Its own Reservation goes once it no longer names that."""
+    """Switches a job without room to a spare Reservation, if one fits. The job's own Reservation is then deleted."""
     job, own = report.job, reservation_of(report.job, snapshot)
     if own is None or own.node or job.status.preempted_pods_ref or not without_room_since(job):
         return Plan()
@@ -123,24 +120,24 @@ def borrow(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
 
 
 def has_lost_its_spare(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
-    """Unlike a Reservation of its own, a place does not move on for the job's sake."""
+    """Unlike the job's own Reservation, a spare does not move to another node when it stops fitting the pod."""
     spare = reservation_of(job, snapshot) if job.move.spare else None
-    return job.move.spare and not (spare and will_do(spare, MoveRequest.of(job), pod, job.move.mode, snapshot))
+    return job.move.spare and not (spare and spare_fits(spare, MoveRequest.of(job), pod, job.move.mode, snapshot))
 
 
 def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> Pod | None:
-    """A job asks when it starts and when the template changes. The executor asks once more, at the last moment."""
+    """The pod, if its replacement needs a dry run: at the job's start, after a template change, or to recheck."""
     stopping = job.spec.abort or job.terminating
     pod = snapshot.pod_of(job) if job.under_way and not job.evicts_unchecked and not stopping else None
     known = pod and snapshot.preview_of(pod)
     if not known or known.job != job.uid:
         return pod
-    # The executor's last look is at held room, so a direct eviction gets none.
+    # The last dry run before an eviction is part of verifying held room, so a direct eviction must repeat its own.
     return pod if (may_change(known) or job.checks_replacement) and now >= known.created + ASK_AGAIN_AFTER else None
 
 
 def may_change(preview: Preview) -> bool:
-    """Whether it tells of an obstacle whose end no watch would show."""
+    """Whether the dry run met an obstacle that could clear without any watch event."""
     return bool(preview.refusal or preview.other_quota or preview.unwritable)
 
 
@@ -149,22 +146,22 @@ def spent_previews(snapshot: Snapshot) -> list[Preview]:
 
 
 def note_unchecked(report: Report, verdict: Verdict) -> None:
-    """The condition appears only on a job that has something to say in it."""
-    words, old = "; ".join(verdict.unchecked), report.job.condition(CHECKED)
-    if words or old.type:
-        reason, conditions = "Unchecked" if words else "", report.status.conditions
-        report.set(conditions=with_condition(conditions, CHECKED, not words, reason, words, report.now))
-    if words and old.status != "False":
-        report.announce("Unchecked", f"Not checked: {words}", warning=True)
+    """Only a job that has skipped a check gets the condition."""
+    skipped, old = "; ".join(verdict.unchecked), report.job.condition(CHECKED)
+    if skipped or old.type:
+        reason, conditions = "Unchecked" if skipped else "", report.status.conditions
+        report.set(conditions=with_condition(conditions, CHECKED, not skipped, reason, skipped, report.now))
+    if skipped and old.status != "False":
+        report.announce("Unchecked", f"Not checked: {skipped}", warning=True)
 
 
 def has_the_wrong_room(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether the replacement has changed since the job made its Reservation, and that will not do for the new one."""
+    """Whether the replacement has changed since the job made its Reservation, and no longer fits in it."""
     reservation = reservation_of(job, snapshot)
     if reservation is None or reservation.maker_uid != job.uid or job.status.preempted_pods_ref or not pod.node:
         return False
     needs = as_recreated(pod, snapshot)
-    if (digest := reservation.annotations.get(keys.HOLD_DIGEST)) is None:  # An earlier release has made it.
+    if (digest := reservation.annotations.get(keys.HOLD_DIGEST)) is None:  # Made by an earlier release.
         return not needs.room <= reservation.template_pod.room
     if digest == digest_for(job, needs):
         return False

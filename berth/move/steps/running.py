@@ -1,4 +1,4 @@
-"""A job's next step, worked out from the job, its pod and its Reservation as they are now."""
+"""Dispatches a job to its next step, from the job, its pod and its Reservation as they are now."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -31,25 +31,10 @@ from berth.model.plan import Confirm, Patch, Plan, locking
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.move.autoscalers import wait_for_marks
-from berth.move.steps.evicting import (
-    attempt_eviction,
-    needs_its_keeper_aside,
-    note_eviction,
-    stand_aside,
-    verified,
-    withdraw_request,
-)
+from berth.move.steps import evicting, replacing, reserving, surging
 from berth.move.steps.machine import JobStep, step_of
 from berth.move.steps.preempting import preempt, preemption_waits, wind_down
 from berth.move.steps.queued import back_to_the_queue, is_clearing_up, set_mode
-from berth.move.steps.replacing import (
-    follow_after_eviction,
-    follow_direct_eviction,
-    is_replaced_anyway,
-    needless,
-    note_services,
-    observe_gap,
-)
 from berth.move.steps.report import (
     Ending,
     Report,
@@ -61,13 +46,11 @@ from berth.move.steps.report import (
     success,
     ttl_deadline,
 )
-from berth.move.steps.reserving import borrow, has_lost_its_spare, has_the_wrong_room, note_unchecked, secure_room
-from berth.move.steps.surging import begin_surge, follow_surge
 from berth.move.verdict.callers import NO_LONGER_ASKED, unwanted
 from berth.move.verdict.eligibility import missing_pod, refusal_to_move
 from berth.move.verdict.judge import asked_by, judge
 from berth.move.verdict.limits import SLOT_LIMITS, ahead_of, slot_to_disturb
-from berth.move.verdict.obstacle import BUDGET, NOT_RELEASED, Obstacle
+from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, NOT_RELEASED, Obstacle
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.lifecycle import plan_collection
 from berth.reserve.status import HOLD_NOT_RUNNING
@@ -85,25 +68,25 @@ def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
     if (step := step_of(job.status)) is JobStep.DONE:
         if drain and drain.works_on(job.from_node) and (job.move.evict_time or job.status.reason == "MissingPod"):
             return Plan(waits=[wakeups.on(NodeDrain, drain.name)])  # The drain has no other record of the pod.
-        return _let_go(job) + plan_collection(job, job.status.completion_time, now, config.garbage_collection)
+        return _remove_finalizer(job) + plan_collection(job, job.status.completion_time, now, config.garbage_collection)
     report, stop = Report(job, now), reason_to_stop(job, now, config.migration, drain)
-    lapse, why = unwanted(job, snapshot, config.interception.patience) or (None, "")
-    if lapse and now >= lapse:
+    unwanted_at, why = unwanted(job, snapshot, config.interception.patience) or (None, "")
+    if unwanted_at and now >= unwanted_at:
         stop = stop or Ending(ABORTED, NO_LONGER_ASKED, why)
     plan = (_await_start if step is JobStep.QUEUED else _advance)(report, stop, snapshot, config)
     due = None if stop or job.spec.paused else ttl_deadline(job, config.migration)
     plan += Plan(due=grace_ends(job, snapshot.pod_of(job), now))
-    return plan + Plan(due=None if stop else lapse) + Plan(waits=list(_waits(job, snapshot)), due=due)
+    return plan + Plan(due=None if stop else unwanted_at) + Plan(waits=list(_waits(job, snapshot)), due=due)
 
 
-def _let_go(job: PodMigrationJob) -> Plan:
+def _remove_finalizer(job: PodMigrationJob) -> Plan:
     others = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
-    held = keys.FINALIZER in job.metadata.finalizers
-    return Plan([Patch(job, {"metadata": {"finalizers": others}}, exact=True)] if held else [])
+    present = keys.FINALIZER in job.metadata.finalizers
+    return Plan([Patch(job, {"metadata": {"finalizers": others}}, exact=True)] if present else [])
 
 
 def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
-    """The queue starts it."""
+    """Ends or pauses a queued job. Only `plan_queue` starts one."""
     job, pod = report.job, snapshot.target_of(report.job)
     if stop:
         return report.finish(stop)
@@ -112,64 +95,62 @@ def _await_start(report: Report, stop: Ending | None, snapshot: Snapshot, config
         if last and (last.metadata.finalizers or not last.maker_uid):
             report.headline("Queued", job.status.reason, f"Waiting for Reservation {last.name} to be removed")
         return report.plan() + Plan(waits=[wakeups.on(Reservation, job.reservation_name)])
-    if not job.spec.paused:
-        # Only a refusal ends it here: budgets and quotas count as they are once its turn has come.
-        refusal = (
-            refusal_to_move(MoveRequest.of(job), pod, snapshot, report.now, config.protections)
-            if pod
-            else missing_pod(job, snapshot)
-        )
-        return report.finish(blocked_by(refusal)) if refusal else Plan()
-    if pod:
-        report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
-    return report_pause(report.clock(runs=False).set(phase=PENDING))
+    if job.spec.paused:
+        if pod:
+            report.remember(pod=pod.reference)  # The job is for this pod, and not for a successor of the same name.
+        return report_pause(report.clock(runs=False).set(phase=PENDING))
+    if pod is None:
+        return report.finish(blocked_by(missing_pod(job, snapshot)))
+    # Only a refusal ends a queued job. Budgets and quotas are judged when its turn comes.
+    refusal = refusal_to_move(MoveRequest.of(job), pod, snapshot, report.now, config.protections)
+    return report.finish(blocked_by(refusal)) if refusal else Plan()
 
 
 def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
-    masters = (job, snapshot.job_by_uid(job.parent_uid), snapshot.drain_by_uid(job.drain_uid))
-    paused = snapshot.paused or any(each and each.spec.paused for each in masters)
+    pausable = (job, snapshot.job_by_uid(job.parent_uid), snapshot.drain_by_uid(job.drain_uid))
+    paused = snapshot.paused or any(each and each.spec.paused for each in pausable)
     report.clock(runs=not (paused or grace_ends(job, pod, report.now)))
     if pod and (pod.ready or (pod.active and not move.intent_time)):
         report.remember(unready=not pod.ready)
     if pod and move.intent_time:
-        note_services(report, pod, snapshot)
-    observe_gap(report, snapshot)
-    if mending := restore_record(job, pod, snapshot):
-        return Plan(mending)
+        replacing.note_services(report, pod, snapshot)
+    replacing.observe_gap(report, snapshot)
+    if repair := restore_record(job, pod, snapshot):
+        return Plan(repair)
     if move.intent_time and (pod is None or pod.terminating):
-        note_eviction(report, pod)
+        evicting.note_eviction(report, pod)
     match step_of(report.status):
         case JobStep.REPLACING if move.mode == EVICT_DIRECTLY:
-            return follow_direct_eviction(report, pod, stop, snapshot)
+            return replacing.follow_direct_eviction(report, pod, stop, snapshot)
         case JobStep.REPLACING:
-            return follow_after_eviction(report, stop, snapshot, config.migration)
+            return replacing.follow_after_eviction(report, stop, snapshot, config.migration)
         case JobStep.SURGING if pod and pod.release and (pod.released or job.condition(RELEASE).reason != NOT_RELEASED):
-            return follow_surge(report, pod, stop, snapshot, config)
+            return surging.follow_surge(report, pod, stop, snapshot, config)
     return _while_untouched(report, pod, stop, snapshot, config, paused=paused)
 
 
 def _while_untouched(
     report: Report, pod: Pod | None, stop: Ending | None, snapshot: Snapshot, config: Config, *, paused: bool
 ) -> Plan:
-    """Until a release or an eviction has taken effect, each pass checks the room again, and the job can be dropped."""
+    """Until the pod is released or evicted, each pass checks the room again, and the job can simply be ended."""
     job, move = report.job, report.job.move
     if pod is None or (pod.terminating and move.mode != EVICT_DIRECTLY):
-        # Also in a pause, or its hold would keep the replacement out.
+        # Even a paused job ends here, or its hold would keep the replacement out.
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     if paused and not stop:
-        return Plan(withdraw_request(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
+        return Plan(evicting.withdraw_request(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _placed(report, pod) if placed else stop or needless(job, pod, snapshot):
-        return Plan(withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
-    return _go_on(report, pod, snapshot, config)
+    if ending := _pending_pod_bound(report, pod) if placed else stop or replacing.needless_rescue(job, pod, snapshot):
+        return Plan(evicting.withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
+    return _preempt_or_move(report, pod, snapshot, config)
 
 
 def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     """A paused job keeps its room, except where that would do harm."""
     job, reservation = report.job, reservation_of(report.job, snapshot)
-    if is_replaced_anyway(job, pod):
+    if replacing.is_replaced_anyway(job, pod):
         why = f"Pod {pod.key} has finished or left its controller, so its replacement needs the room"
         return wind_down(report, failure("MissingPod", why), snapshot)
     alone = reservation and reservation.maker_uid == job.uid and not job.status.preempted_pods_ref
@@ -179,23 +160,23 @@ def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     return report_pause(report) + Plan(waits=[wakeups.on_node_state(pod.node)])
 
 
-def _go_on(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
+def _preempt_or_move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     job, move = report.job, report.job.move
-    hopeless = judge(MoveRequest.of(job), pod, snapshot, report.now, config).lasting
-    # The queue chose without a preview, and a surge may have become impossible since.
-    undecided = job.spec.mode == AUTO and not move.intent_time and (hopeless or not reservation_of(job, snapshot))
+    lasting = judge(MoveRequest.of(job), pod, snapshot, report.now, config).lasting
+    # The queue chose the mode without a dry run of the replacement, and a surge may have become impossible since.
+    undecided = job.spec.mode == AUTO and not move.intent_time and (lasting or not reservation_of(job, snapshot))
     if undecided and (mode := asked_by(MoveRequest.of(job), pod, snapshot).mode) != move.mode:
         return set_mode(report, mode, pod, snapshot).plan()
-    if hopeless:
-        return Plan(withdraw_request(job, pod)) + wind_down(report, blocked_by(hopeless), snapshot)
+    if lasting:
+        return Plan(evicting.withdraw_request(job, pod)) + wind_down(report, blocked_by(lasting), snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
     if unmarked := wait_for_marks(job, pod, snapshot, report.now, config):
         return report.plan() + unmarked
-    return preempt(report, pod, snapshot, config) or _move(report, pod, snapshot, config)
+    return preempt(report, snapshot) or _move(report, pod, snapshot, config)
 
 
-def _placed(report: Report, pod: Pod) -> Ending:
+def _pending_pod_bound(report: Report, pod: Pod) -> Ending:
     message = f"Pod {pod.key} is bound to node {pod.node}"
     report.set(node_name=pod.node, pod_ref=pod.reference).reached(POD_SCHEDULED, message)
     return success(message)
@@ -204,26 +185,25 @@ def _placed(report: Report, pod: Pod) -> Ending:
 def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     if not pod.node:
         report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
-    needs, not_yet = as_recreated(pod, snapshot), Plan(withdraw_request(report.job, pod))
-    if has_the_wrong_room(report.job, pod, snapshot):
+    needs, not_yet = as_recreated(pod, snapshot), Plan(evicting.withdraw_request(report.job, pod))
+    if reserving.has_the_wrong_room(report.job, pod, snapshot):
         why = f"The replacement of pod {pod.key} has changed, so other room is needed"
         return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "ReplacementChanged", why, report.now)
-    if has_lost_its_spare(report.job, pod, snapshot):
+    if reserving.has_lost_its_spare(report.job, pod, snapshot):
         why = f"The spare place {report.job.reservation_name} will no longer do"
         return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "SparePlaceLost", why, report.now)
-    if (borrowing := borrow(report, pod, snapshot)).actions:
+    if (borrowing := reserving.borrow(report, pod, snapshot)).actions:
         return not_yet + borrowing
-    reservation = secure_room(report, needs, snapshot)
+    reservation = reserving.secure_room(report, needs, snapshot)
     if isinstance(reservation, Ending):
         return not_yet + wind_down(report, reservation, snapshot)
     if isinstance(reservation, Plan):
         return not_yet + reservation + borrowing
     if report.job.drain_uid and snapshot.drains_cordoning(reservation.node):  # The pod may well tolerate the cordon.
-        return not_yet + wind_down(
-            report, failure("DestinationLost", f"Node {reservation.node} is being drained"), snapshot
-        )
+        drained = failure(DESTINATION_LOST, f"Node {reservation.node} is being drained")
+        return not_yet + wind_down(report, drained, snapshot)
     if not pod.node:
-        return report.plan()  # It needs room, and no eviction.
+        return report.plan()  # A Pending pod needs room, but no eviction.
     return _disturb(report, pod, reservation, snapshot, config)
 
 
@@ -232,33 +212,33 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     job = report.job
     among = snapshot.nodes if job.checks_replacement else room
     verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
-    aside = room if needs_its_keeper_aside(job, pod, snapshot) else None
-    # The API server guards an eviction with the budget itself. Nothing but this guards a release, or open room.
+    aside = room if evicting.needs_its_keeper_aside(job, pod, snapshot) else None
+    # The API server checks the budget on an eviction. Only this checks it before a release, or a keeper standing aside.
     obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
     no_slot, locks = (None, []) if obstacle else slot_to_disturb(job, snapshot, config.limits, report.now)
-    # A slot that only another refused attempt has taken is free again in a moment.
+    # If the slot is taken only by another job's refused eviction, it will be free again in a moment.
     taken = no_slot and not verdict.budget and any(other.has_disturbed for other in snapshot.jobs_under_way())
     if no_slot and not taken and job.condition(EVICTION).reason == BUDGET:
-        return report.plan() + Plan(waits=no_slot.waits, due=no_slot.due)  # The refusal is still the news.
+        return report.plan() + Plan(waits=no_slot.waits, due=no_slot.due)  # Keep reporting the budget.
     if obstacle := obstacle or no_slot:
         return _wait_for(obstacle, report, pod, warning=not (verdict.limit or no_slot))
-    if aside and (step := stand_aside(report, pod, aside, snapshot)):
+    if aside and (step := evicting.stand_aside(report, pod, aside, snapshot)):
         return step
-    note_unchecked(report, verdict)
+    reserving.note_unchecked(report, verdict)
     attempt = copy(report)
-    note_services(attempt, pod, snapshot)
-    if job.checks_replacement:  # From now on, no Reservation is placed in that room.
+    replacing.note_services(attempt, pod, snapshot)
+    if job.checks_replacement:  # Recording the node keeps Reservations out of the room that the job counts on.
         attempt.set(node_name=verdict.fitting[0])
         locks = [*locks, verdict.fitting[0]]
     if verdict.gap and not job.move.gap:
         set_mode(attempt, verdict.mode, pod, snapshot)
     if verdict.mode == SURGE:
-        plan = begin_surge(attempt, pod)
+        plan = surging.begin_surge(attempt, pod)
     else:
-        plan = attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
+        plan = evicting.attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
     plan += locking(*verdict.locks, *locks)
     disturbs = attempt.status.move.intent_time != report.status.move.intent_time
-    return verified(plan, report, room, snapshot) if room and disturbs else plan
+    return evicting.verified(plan, report, room, snapshot) if room and disturbs else plan
 
 
 def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) -> Plan:
@@ -266,11 +246,11 @@ def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) ->
     if report.job.checks_replacement:
         report.set(node_name="")
     if obstacle.reason in SLOT_LIMITS:
-        report.clock(runs=False)  # As in the queue.
+        report.clock(runs=False)  # Waiting for a slot does not count for the TTL, here as in the queue.
     if not (obstacle.reason == HOLD_NOT_RUNNING and obstacle.due):
         step = RELEASE if obstacle.reason == NOT_RELEASED else EVICTION
         report.waiting(step, obstacle.reason, obstacle.message, warning=warning)
-    return Plan(withdraw_request(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
+    return Plan(evicting.withdraw_request(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
 
 
 def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
@@ -294,11 +274,10 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     if job.status.pod_ref:
         yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
     elif job.has_disturbed:
-        yield from (
-            wakeups.on_write_failures_of(pod.uid) for pod in snapshot.children(move.controller.uid) if pod.unscheduled
-        )
+        unscheduled = (pod for pod in snapshot.children(move.controller.uid) if pod.unscheduled)
+        yield from (wakeups.on_write_failures_of(pod.uid) for pod in unscheduled)
     reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
-    # The fit is checked from when the room is held until the pod has left. Many jobs may share the node.
+    # Many jobs may share the destination, so watch it only from when the room is held until the pod has left.
     securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place
     if reservation and reservation.node and not securing and pod and pod.active and not pod.released:
         yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))

@@ -1,4 +1,4 @@
-"""A surge, from the release of the pod until its eviction or its return."""
+"""Surging: from the release of the pod from its controller, until the pod is evicted or given back."""
 
 from copy import copy
 from dataclasses import replace
@@ -14,11 +14,11 @@ from berth.model.plan import Action, Confirm, Plan, RecordEvent
 from berth.model.snapshot import Snapshot
 from berth.move.steps.evicting import attempt_eviction, withdraw_request
 from berth.move.steps.queued import back_to_the_queue
-from berth.move.steps.replacing import DESTINATION_LOST, SETTLE, follow_successor
+from berth.move.steps.replacing import SETTLE, follow_successor
 from berth.move.steps.report import Ending, Report, blocked_by, failure, report_pause
-from berth.move.verdict.destination import closure_to, death_of, stale_lease_of
+from berth.move.verdict.destination import death_of, stale_lease_of, why_node_rejects
 from berth.move.verdict.judge import Verdict, judge
-from berth.move.verdict.obstacle import NOT_RELEASED
+from berth.move.verdict.obstacle import DESTINATION_LOST, NOT_RELEASED
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds
 from berth.workloads.behavior import ReleaseFate
@@ -32,7 +32,7 @@ _RETRY = timedelta(seconds=2)
 def begin_surge(report: Report, pod: Pod) -> Plan:
     if (tried := report.job.move.release_time) and report.now < tried + _RETRY:
         return report.plan(due=tried + _RETRY)
-    # Whatever held the pod back has passed, and its eviction is still some way off.
+    # Any earlier obstacle has cleared, and the eviction is still some way off.
     report.set(conditions=tuple(condition for condition in report.status.conditions if condition.type != EVICTION))
     report.remember(release_time=report.now, unready=not pod.ready)
 
@@ -56,20 +56,15 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         return _choose_again(report, pod, lost, snapshot)
     if isinstance(found, Ending):
         return _undo(report, pod, found, snapshot)
-    # Only if it still serves no one: a pod may have been starting.
+    # A pod that was not Ready need not wait for an available replacement, unless it has become Ready since.
     no_loss = job.move.unready and not pod.ready
     if found and pod.released and (is_available(found, snapshot, report.now) or (no_loss and not stop)):
         if (late := stale_lease_of(found.node, snapshot)) is None:
-            return _finish_forward(report, pod, stop, verdict, snapshot, config.migration)
+            return _evict_released_pod(report, pod, stop, verdict, snapshot, config.migration)
         report.waiting(EVICTION, late.reason, late.message, warning=True)
     bound = since + config.migration.successor_timeout
-    if (
-        stop
-        and not found
-        and report.now < bound
-        and behavior_of(report.job.move.workload).fate_of(pod, snapshot) is ReleaseFate.TAKEN
-    ):
-        return report.plan(due=bound)  # The pod will not go back, so its replacement still needs the room.
+    if stop and not found and report.now < bound and _fate_of(report, pod, snapshot) is ReleaseFate.TAKEN:
+        return report.plan(due=bound)  # The pod cannot be given back, so its replacement still needs the room.
     if stop := stop or _failure(report, pod, found, replica_set, snapshot):
         return _undo(report, pod, stop, snapshot)
     moments = (since + SETTLE, found and available_from(found, snapshot))
@@ -88,12 +83,12 @@ def _failure(report: Report, pod: Pod, new: Pod | None, replica_set: ReplicaSet,
 
 
 def _loss_of_its_destination(report: Report, snapshot: Snapshot) -> str:
-    """Until the replacement is bound, the Reservation finds another node by itself."""
+    """Why the replacement's node is lost. Until the replacement is bound, the Reservation finds another itself."""
     if find_condition(report.status.conditions, RESERVATION_BOUND).status != "True" or not report.status.pod_ref:
         return ""
     new = snapshot.pod(report.status.pod_ref)
     starting = new and not is_available(new, snapshot, report.now)
-    return death_of(report.status.node_name, snapshot) or (closure_to(new, snapshot) if new and starting else "")
+    return death_of(report.status.node_name, snapshot) or (why_node_rejects(new, snapshot) if new and starting else "")
 
 
 def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Plan:
@@ -102,20 +97,20 @@ def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Pl
         return _undo(report, pod, failure(DESTINATION_LOST, f"The destination is lost: {lost}"), snapshot)
     message = f"The surge is undone, to choose another destination: {lost}"
     again = back_to_the_queue(job, DESTINATION_LOST, message, report.now)
-    return _take_back(report, pod, snapshot) + again + Plan([RecordEvent(job, DESTINATION_LOST, message, warning=True)])
+    return _give_back(report, pod, snapshot) + again + Plan([RecordEvent(job, DESTINATION_LOST, message, warning=True)])
 
 
-def _finish_forward(
+def _evict_released_pod(
     report: Report, pod: Pod, stop: Ending | None, verdict: Verdict, snapshot: Snapshot, config: MigrationConfig
 ) -> Plan:
-    """With the replacement available, going back has risks of its own, so even a job that is told to stop goes on."""
+    """Evicts the pod. The replacement is available and an undo has risks, so even a job told to stop tries first."""
     ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
     bound = ready_at + (timedelta() if report.job.move.refused_for_good else config.successor_timeout)
     if stop and report.now >= bound:
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
         return report_pause(report)
-    if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # It may have become a leader meanwhile.
+    if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # The pod may have become a leader since.
         waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
         return Plan(withdraw_request(report.job, pod), gap.waits, gap.due) + waiting
     nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
@@ -124,12 +119,16 @@ def _finish_forward(
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
-    message = f"{ending.message}; pod {pod.key} {behavior_of(report.job.move.workload).fate_of(pod, snapshot).value}"
-    return _take_back(report, pod, snapshot) + report.finish(ending._replace(message=message))
+    ending = ending.adding(f"; pod {pod.key} {_fate_of(report, pod, snapshot).value}")
+    return _give_back(report, pod, snapshot) + report.finish(ending)
 
 
-def _take_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
-    replacements = _replacements(report, snapshot)  # Had one become Ready, it would be too late to undo.
+def _fate_of(report: Report, pod: Pod, snapshot: Snapshot) -> ReleaseFate:
+    return behavior_of(report.job.move.workload).fate_of(pod, snapshot)
+
+
+def _give_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
+    replacements = _replacements(report, snapshot)  # If one has just become Ready, it is too late to undo.
     checks = [Confirm(each) for each in (pod, *replacements)]
     undo = behavior_of(report.job.move.workload).give_back(pod, replacements, snapshot)
     return Plan([*checks, *withdraw_request(report.job, pod), *undo])
@@ -140,7 +139,6 @@ def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:
     if known and (pod := snapshot.pod(known)):
         return [pod] if pod.active else []
     ours = reservation.uid if (reservation := snapshot.reservations.get(job.reservation_name)) else ""
-    new = (
-        pod for pod in snapshot.children(job.move.controller.uid) if pod.active and succeeds(pod, job.purpose, snapshot)
-    )
+    active = (pod for pod in snapshot.children(job.move.controller.uid) if pod.active)
+    new = (pod for pod in active if succeeds(pod, job.purpose, snapshot))
     return [pod for pod in new if pod.allocation is None or pod.allocation.reservation == ours]

@@ -11,7 +11,7 @@ from berth.move.verdict.obstacle import BUDGET, Obstacle
 
 
 def budget_obstacle(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Obstacle | None:
-    """With a `second_copy`, it is judged as it will be once that is Ready."""
+    """With `second_copy`, the budget is judged as it will be once the surge's replacement is Ready."""
     budgets = snapshot.budgets_of(pod) if pod.active and pod.status.phase in ("Running", "Unknown") else []
     cannot = f"Pod {pod.key} cannot be evicted"
     if len(budgets) > 1:
@@ -35,16 +35,16 @@ def _refusal(budget: PodDisruptionBudget, pod: Pod, healthy: int) -> str:
         return "has yet to be evaluated"
     if (left := max(healthy - pod.ready, 0)) < status.desired_healthy:
         return f"needs {status.desired_healthy} healthy pods, and {left} would be left"
-    # As when it cannot find out how many pods their controller should have.
+    # The disruption controller does this if it cannot find out how many pods the workload should have.
     withheld = not status.disruptions_allowed and status.current_healthy > status.desired_healthy
     return "allows no disruption" if withheld or not healthy else ""
 
 
 def budgets_after_losing(pod: Pod, snapshot: Snapshot) -> list[PodDisruptionBudget]:
-    """Its budgets, once it has gone and no other pod has taken its place."""
+    """The pod's budgets as they will be once it is gone, with no replacement."""
 
-    def poorer(budget: PodDisruptionBudget) -> PodDisruptionBudget:
+    def without_the_pod(budget: PodDisruptionBudget) -> PodDisruptionBudget:
         healthy, allowed = budget.status.current_healthy - 1, max(budget.status.disruptions_allowed - 1, 0)
         return replace(budget, status=replace(budget.status, current_healthy=healthy, disruptions_allowed=allowed))
 
-    return [poorer(budget) for budget in snapshot.budgets_of(pod)] if pod.ready else []
+    return [without_the_pod(budget) for budget in snapshot.budgets_of(pod)] if pod.ready else []

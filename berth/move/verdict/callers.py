@@ -16,12 +16,12 @@ from berth.workloads.protections import is_scaled_down, karpenter_removes
 
 NO_LONGER_ASKED = "NoLongerAsked"
 
-# Occasions.
+# Why a tool is evicting the pod, as stored in the job's `keys.OCCASION` annotation.
 EMPTYING = "emptying"
 UNCORDONED = "uncordoned"
 DESCHEDULING = "descheduling"
 
-# Kubernetes sets these by itself, and wants no pod gone by them.
+# Kubernetes sets these taints from node conditions. They do not mean that the node is being emptied.
 _BY_CONDITION = {
     f"node.kubernetes.io/{name}" for name in ("memory-pressure", "disk-pressure", "pid-pressure", "network-unavailable")
 }
@@ -34,7 +34,7 @@ _MARGIN = timedelta(seconds=30)
 
 
 def is_being_emptied(pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether somebody with rights over the pod's node has marked it so."""
+    """Whether the pod's node is cordoned, being deleted or scaled down, or has a taint that repels the pod."""
     node = snapshot.nodes.get(pod.node) or Node()
     marked = node.spec.unschedulable or node.terminating or is_scaled_down(node)
     taints = [taint for taint in node.taints if taint.key not in _BY_CONDITION]
@@ -60,23 +60,20 @@ def asked_at(job: PodMigrationJob) -> datetime | None:
 
 
 def waits_for_a_person(job: PodMigrationJob) -> bool:
-    """Paused by itself or with its drain. Its clock then stands still, but a caller's must not."""
+    """Whether the job or its drain is paused. The job's TTL then stands still, but the caller's deadline must not."""
     return job.spec.paused or bool(job.drain_uid and job.status.reason == "Paused" and not job.move.clock_since)
 
 
 def unwanted(job: PodMigrationJob, snapshot: Snapshot, patience: timedelta) -> tuple[datetime, str] | None:
-    """From when nobody wants a move that has not touched its pod, unless something changes; and why."""
+    """When and why a move that has not touched its pod is to be dropped, unless something changes."""
     pod = snapshot.pods.get(job.spec.pod_ref.key)
     touched = job.move.release_time or job.move.evict_time
     if pod is None or pod.uid != job.pod_uid or pod.terminating or touched or job.spec.paused:
         return None
-    if (
-        job.annotations.get(keys.OCCASION) == EMPTYING
-        and snapshot.nodes.get(pod.node)
-        and not is_being_emptied(pod, snapshot)
-    ):
+    was_emptying = job.annotations.get(keys.OCCASION) == EMPTYING
+    if was_emptying and snapshot.nodes.get(pod.node) and not is_being_emptied(pod, snapshot):
         return job.created + _LAG, f"Node {pod.node} is no longer being emptied, so pod {pod.key} stays"
-    # Karpenter does not ask for a pod that Berth has marked, and takes its taint away if it gives up.
+    # Karpenter does not retry the eviction of a pod that Berth has marked. If it gives up, it removes its taint.
     may_be_silent = karpenter_removes(snapshot.nodes.get(pod.node))
     if not job.under_way and is_intercepted(job) and not may_be_silent and (asked := asked_at(job)):
         return asked + patience, f"Nobody is asking to evict pod {pod.key} any more, so it stays"
@@ -84,7 +81,7 @@ def unwanted(job: PodMigrationJob, snapshot: Snapshot, patience: timedelta) -> t
 
 
 def node_claim_name(node: Node) -> str:
-    """Of Karpenter's NodeClaim for it; empty if it has none."""
+    """Empty if the node is not Karpenter's."""
     owners = node.metadata.owner_references
     return next((o.name for o in owners if o.kind == "NodeClaim" and o.api_version.startswith("karpenter.sh/")), "")
 
@@ -92,12 +89,10 @@ def node_claim_name(node: Node) -> str:
 def last_moment(
     pod: Pod, node: Node, node_claim: NodeClaim | None, config: InterceptionConfig
 ) -> tuple[datetime, str] | None:
-    """From when the pod must be let go if it is to stop in good order, and why. A claim of None is not known."""
+    """From when, and why, the pod must be let go to stop before its node is lost. `node_claim` is None if unread."""
     if taint := next((taint for taint in node.taints if taint.key in config.doomed_taints), None):
         return EPOCH, f"it has the taint {taint}"
-    ends = [
-        end for end in ((_deadline(node_claim), _interruption(node, node_claim, config)) if node_claim else ()) if end
-    ]
+    ends = list(filter(None, (_deadline(node_claim), _interruption(node, node_claim, config)))) if node_claim else []
     if not ends:
         return None
     end, why = min(ends)
@@ -111,21 +106,17 @@ def _deadline(node_claim: NodeClaim) -> tuple[datetime, str] | None:
 
 
 def _interruption(node: Node, node_claim: NodeClaim, config: InterceptionConfig) -> tuple[datetime, str] | None:
-    """It leaves no mark: Karpenter just deletes the NodeClaim, without the reason that it gives for a choice."""
+    """A spot interruption shows only as a NodeClaim that is deleted without a DisruptionReason."""
     since = node_claim.metadata.deletion_timestamp or node.metadata.deletion_timestamp
     chosen = find_condition(node_claim.status.conditions, "DisruptionReason").status == "True"
-    if (
-        since is None
-        or chosen
-        or _had_expired(node_claim, since)
-        or (node_claim.labels | node.labels).get(keys.CAPACITY_TYPE) != "spot"
-    ):
+    spot = (node_claim.labels | node.labels).get(keys.CAPACITY_TYPE) == "spot"
+    if since is None or chosen or not spot or _had_expired(node_claim, since):
         return None
     return since + config.spot_notice, f"it is a spot node, and has been terminating since {format_second(since)}"
 
 
 def _had_expired(node_claim: NodeClaim, deleted: datetime) -> bool:
-    """Expiry gives no reason either."""
+    """A NodeClaim that expires has no DisruptionReason either."""
     with suppress(ValueError):  # It may be `Never`.
         return deleted >= node_claim.created + parse_duration(node_claim.spec.expire_after)
     return False

@@ -32,7 +32,6 @@ from berth.reserve.status import HOLD_NOT_RUNNING
 from berth.workloads.replacement import as_recreated, replacement_of
 
 _ANYWHERE = MoveRequest()
-
 _USUAL_START = timedelta(seconds=5)
 
 
@@ -46,11 +45,11 @@ class Search:
         surge: bool = False,
         assuming: Assuming = AS_IT_IS,
     ) -> None:
-        """The request may confine the replacement. In a surge, the pod is still there when that arrives."""
+        """The request may limit the nodes. In a surge, the pod is still there when its replacement arrives."""
         new = as_recreated(pod, snapshot)
         template = template_for(new, request.template, request.may_return) if request.template else None
         self.replacement = Pod(template.metadata, template.spec) if template else replacement_of(new)
-        if disks := inline_disks(new):  # No Reservation can name them.
+        if disks := inline_disks(new):  # A Reservation's template cannot have inline disks.
             spec = structs.replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
             self.replacement = Pod(self.replacement.metadata, spec)
         self._leaving = "" if request.may_return else pod.node
@@ -69,7 +68,7 @@ class Search:
         return self._unready or (self._checker(node, footprint(planned)) if planned else self._checker(node))
 
     def among(self, nodes: Iterable[Node]) -> Iterator[Node]:
-        """Those that have room, read only as far as needed."""
+        """The nodes that fit the replacement, checked lazily."""
         if isinstance(nodes, Lineup) and not self._company:
             nodes = nodes.sifted(self._checker, self._reasons)
         for node in () if self._unready else nodes:
@@ -80,7 +79,7 @@ class Search:
                     yield node
 
     def allows_any(self, nodes: Iterable[Node]) -> bool:
-        """Whether one would do if it had room."""
+        """Whether the replacement could run on one of the nodes, if it had room."""
         return any(node.name != self._leaving and not self._checker.barred_from(node) for node in nodes)
 
     def no_room(self) -> Obstacle:
@@ -95,33 +94,30 @@ class Search:
 def fit_error_in(
     reservation: Reservation, pod: Pod, snapshot: Snapshot, *, surge: bool, request: MoveRequest = _ANYWHERE
 ) -> str:
-    """Why the replacement could not run in room that is held. A hold shows neither its labels nor its volumes."""
+    """Why the replacement could not run in the held room. Holds lack its labels and volumes, so this is not implied."""
     joining = reservation, replacement_of(as_recreated(pod, snapshot))
     assuming = beside_neighbours(ledgers_on(reservation.node, snapshot), snapshot, joining)
     node = snapshot.nodes.get(reservation.node)
     return Search(pod, snapshot, request, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
 
 
-def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest = _ANYWHERE) -> bool:
-    """Whether its own affinity or spread leaves its replacement a node only once the pod itself has gone."""
+def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> bool:
+    """Whether the pod's affinity or spread lets its replacement be scheduled only once the pod itself is gone."""
 
     def has_a_node(*, surge: bool) -> bool:
         return Search(pod, snapshot, request, surge=surge).allows_any(snapshot.nodes)
 
-    return (
-        as_recreated(pod, snapshot).spec.depends_on_other_pods
-        and not has_a_node(surge=True)
-        and has_a_node(surge=False)
-    )
+    depends_on_pods = as_recreated(pod, snapshot).spec.depends_on_other_pods
+    return depends_on_pods and not has_a_node(surge=True) and has_a_node(surge=False)
 
 
 def spare_for(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:
-    """Rebalancing gets none: it is not worth a workload's next replica."""
+    """A spare Reservation that the move may borrow. Rebalancing gets none: the workload's next replica matters more."""
     job, optional = request.job, request.origin == keys.FROM_REBALANCE
     if optional or mode == EVICT_DIRECTLY or not makes_its_own(job) or job.move.in_place:
         return None
     free = (spare for spare in spares_for(pod, snapshot) if not snapshot.job_using(spare))
-    return next((spare for spare in free if will_do(spare, request, pod, mode, snapshot)), None)
+    return next((spare for spare in free if spare_fits(spare, request, pod, mode, snapshot)), None)
 
 
 def spares_for(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
@@ -129,7 +125,7 @@ def spares_for(pod: Pod, snapshot: Snapshot) -> list[Reservation]:
     return sorted((spare for spare in nearby if may_use(pod, spare, snapshot)), key=oldest_first)
 
 
-def will_do(spare: Reservation, request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> bool:
+def spare_fits(spare: Reservation, request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> bool:
     held = spare.node and spare.status.phase == AVAILABLE and not snapshot.allocated_pods(spare.uid)
     if not held or (spare.node == pod.node and not request.may_return):
         return False
@@ -137,28 +133,26 @@ def will_do(spare: Reservation, request: MoveRequest, pod: Pod, mode: str, snaps
     return large_enough and not fit_error_in(spare, pod, snapshot, surge=mode == SURGE, request=request)
 
 
-def not_alive(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:
-    """A keeper that runs proves that the kubelet can start pods. One in mid-pull could not even be stopped.
+def kubelet_obstacle(reservation: Reservation, snapshot: Snapshot, now: datetime) -> Obstacle | None:
+    """Waits for the keeper to run, which proves that the kubelet starts pods. In mid-pull it could not even be stopped.
 
-    The obstacle has a time for as long as the wait is usual, and not worth a word.
+    The obstacle has a `due` only while the wait is still normal, and need not be reported.
     """
     if late := stale_lease_of(reservation.node, snapshot):
         return late
     for keeper in Ledger.of(reservation, snapshot).keepers:
         if keeper.not_running:
-            usual = not keeper.trouble and now < keeper.created + _USUAL_START
+            due = keeper.created + _USUAL_START
             message, waits = f"The pod stays for now: {why_not_running(keeper)}", [wakeups.on_members(reservation.uid)]
-            return Obstacle(
-                HOLD_NOT_RUNNING, message, waits=waits, due=keeper.created + _USUAL_START if usual else None
-            )
+            return Obstacle(HOLD_NOT_RUNNING, message, waits=waits, due=None if keeper.trouble or now >= due else due)
     return None
 
 
 def stale_lease_of(node: str, snapshot: Snapshot) -> Obstacle | None:
+    if not snapshot[StaleLease].get(node):
+        return None
     message = f"The pod stays for now: node {node} has not renewed its Lease in time"
-    return (
-        Obstacle(DESTINATION_LATE, message, waits=[wakeups.on(Node, node)]) if snapshot[StaleLease].get(node) else None
-    )
+    return Obstacle(DESTINATION_LATE, message, waits=[wakeups.on(Node, node)])
 
 
 def death_of(name: str, snapshot: Snapshot) -> str:
@@ -170,7 +164,7 @@ def death_of(name: str, snapshot: Snapshot) -> str:
     return next((f"node {name} has the taint {taint}" for taint in node.taints if taint.key in NOT_READY_TAINTS), "")
 
 
-def closure_to(pod: Pod, snapshot: Snapshot) -> str:
+def why_node_rejects(pod: Pod, snapshot: Snapshot) -> str:
     """Why the pod's node would not take it any more."""
     node = snapshot.nodes.get(pod.node)
     taint = untolerated(node.taints if node else (), pod.spec.tolerations)

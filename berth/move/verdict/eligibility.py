@@ -38,13 +38,13 @@ def mode_for(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> str:
 
 def policy_for(request: MoveRequest, pod: Pod, config: MigrationConfig) -> EvictionPolicy:
     if request.origin == keys.FROM_EVICTION:
-        return EvictionPolicy.EVICTION  # Whoever asked could not have passed a budget.
+        return EvictionPolicy.EVICTION  # The caller's own eviction was subject to the budget.
     chosen = (pod.labels.get(keys.EVICT_POLICY), request.job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
     return next(EvictionPolicy(name) for name in chosen if name and name in list(EvictionPolicy))
 
 
 def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
-    """For a job that has no `target`."""
+    """For a job whose `podRef` names no existing pod."""
     key = job.spec.pod_ref.key
     state = "is now another pod, with another UID" if snapshot.pods.get(key) else "does not exist"
     return Obstacle("MissingPod", f"Pod {key} {state}", passes=False)
@@ -59,28 +59,26 @@ def refusal_to_move(
 
 def _why_not(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections) -> str:
     job, mode = request.job, request.job.move.mode or request.mode
-    # A request that has no job yet also comes after a job that is queued.
+    # A request that is not yet a job also gives way to a queued job.
     if rival := None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod):
         return f"Pod {pod.key} is already being moved by job {rival.name}"
     if pod.hold_role:
         return f"Pod {pod.key} is a hold; delete or edit its Reservation instead"
     waived = PROTECTION_NAMES if config.evict_annotation and keys.EVICT_ANYWAY in job.annotations else request.waived
-    if released := job.move.release_time and pod.release:  # Berth has left it without a controller.
+    if released := job.move.release_time and pod.release:  # The surge itself has left it without a controller.
         waived = ["barePods", *waived]
     if (pod.node or mode == EVICT_DIRECTLY) and (reasons := protections(pod, snapshot, config, now, waived)):
         return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
     if released or request.evicts_unchecked:
         return ""
-    return (
-        _no_safe_eviction(pod, snapshot)
-        if mode == EVICT_DIRECTLY
-        else _no_way_to_new_room(request, pod, mode, snapshot)
-    )
+    if mode == EVICT_DIRECTLY:
+        return _no_safe_eviction(pod, snapshot)
+    return _no_way_to_new_room(request, pod, mode, snapshot)
 
 
 def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
-    """For a pod that gets neither room nor a gate."""
-    if why := _needs_unseen(pod) or _needs_unseen(as_recreated(pod, snapshot)) or _picked(pod, snapshot):
+    """Why a direct eviction, with neither held room nor a gate, is not safe; empty if it is."""
+    if why := _uncountable(pod) or _uncountable(as_recreated(pod, snapshot)) or _gate_picks_node(pod, snapshot):
         why = f"No room can be held for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
     elif why := tied_to_its_node(pod, snapshot, may_return=False):
         why = f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
@@ -92,14 +90,14 @@ def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
 def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> str:
     why = no_handover(pod, snapshot)
     if not why and snapshot.preview_of(pod):
-        why = no_handover(as_recreated(pod, snapshot), snapshot) or _picked(pod, snapshot)
+        why = no_handover(as_recreated(pod, snapshot), snapshot) or _gate_picks_node(pod, snapshot)
     if why:
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
     if why := tied_to_its_node(pod, snapshot, request.may_return):
         return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
-    unseen = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
-    if unseen and never_overlaps(workload_of(pod, snapshot), snapshot):
-        why = f"Pod {pod.key} has the strategy Recreate, and no gate could keep two copies apart: {unseen}"
+    no_gate = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
+    if no_gate and never_overlaps(workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and no gate could keep two copies apart: {no_gate}"
         return f"{why}. Mode EvictDirectly evicts it all the same"
     if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
         return f"Pod {pod.key} cannot surge: {why}"
@@ -107,7 +105,7 @@ def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Sna
 
 
 def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
-    """Only rules that name the node count. A zone with one node in it may get another."""
+    """Why the replacement can run only on this node. A zone of one node does not count, as it may get another."""
     node, preview = snapshot.nodes.get(pod.node), snapshot.preview_of(pod)
     replacement = replacement_of(as_recreated(pod, snapshot) if preview or pod.placed_by_kueue else pod)
     if node is None:
@@ -136,7 +134,7 @@ def no_handover(pod: Pod, snapshot: Snapshot) -> str:
     """Why reserved room could not reach the pod's replacement; empty if it could."""
     if pod.ignores_reservations:
         return f"it is labelled {keys.RESERVATION_IGNORED}"
-    if why := _needs_unseen(pod):
+    if why := _uncountable(pod):
         return why
     if not pod.active:
         return "it has finished or is terminating, so its replacement is not waiting for it"
@@ -147,8 +145,8 @@ def no_handover(pod: Pod, snapshot: Snapshot) -> str:
     return ""
 
 
-def _needs_unseen(pod: Pod) -> str:
-    """What decides its node, and Berth can neither hold nor count."""
+def _uncountable(pod: Pod) -> str:
+    """What the pod's placement depends on that Berth can neither hold nor count; empty if nothing."""
     if pod.spec.resource_claims:
         return "its dynamic resource (DRA) claims cannot be held"
     if dynamic := ", ".join(pod.dynamic_resources):
@@ -156,7 +154,7 @@ def _needs_unseen(pod: Pod) -> str:
     return "Kueue chooses its node, by topology" if pod.placed_by_kueue else ""
 
 
-def _picked(pod: Pod, snapshot: Snapshot) -> str:
+def _gate_picks_node(pod: Pod, snapshot: Snapshot) -> str:
     return "whoever lifts its other scheduling gate chooses its node" if gate_picks_its_node(pod, snapshot) else ""
 
 
@@ -172,7 +170,7 @@ def admission_obstacle(pod: Pod, snapshot: Snapshot, now: datetime) -> Obstacle 
 
 
 def _last_refusal(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
-    """Where nobody has asked, a controller that is failing to make pods shows the answer. Quota has its own judge."""
+    """Without a dry run, the controller's ReplicaFailure condition shows a refusal. `quota` deals with quotas."""
     controller = snapshot.controller_of(pod)
     failure = find_condition(controller.status.conditions if controller else (), "ReplicaFailure")
     if (failure.status, failure.reason) != ("True", "FailedCreate") or "exceeded quota" in failure.message:

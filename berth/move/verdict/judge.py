@@ -17,7 +17,7 @@ from berth.fit.assumptions import Assuming
 from berth.model import wakeups
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.budgets import budget_obstacle
-from berth.move.verdict.destination import Search, fit_error_in, not_alive, spare_for
+from berth.move.verdict.destination import Search, fit_error_in, kubelet_obstacle, spare_for
 from berth.move.verdict.eligibility import (
     admission_obstacle,
     mode_for,
@@ -27,7 +27,7 @@ from berth.move.verdict.eligibility import (
     write_obstacle,
 )
 from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability
-from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle
+from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle, most_lasting
 from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
 from berth.move.verdict.request import MoveRequest, makes_its_own
 from berth.reserve.standin import gets_no_gate
@@ -43,11 +43,11 @@ _UNSTEERED = MoveRequest(may_return=True)
 class Verdict:
     mode: str
     refusal: Obstacle | None = None
-    """The pod must not be moved in this way. Nothing else is then looked at."""
+    """The pod must not be moved in this way. If set, nothing else was checked."""
     limit: Obstacle | None = None
-    """It is not the pod's turn. Nothing else is then looked at."""
+    """It is not the pod's turn. If set, none of the fields below was checked."""
     successor: Obstacle | None = None
-    """Its controller would not replace it, admission would refuse that, or it would come straight back."""
+    """The pod's controller would not replace it, or the replacement would be refused or return to the same node."""
     budget: Obstacle | None = None
     quota: Obstacle | None = None
     room: Obstacle | None = None
@@ -56,11 +56,11 @@ class Verdict:
     gap: bool = False
     """Whether its workload, or a Service that selects it, would be without a Ready pod for a time."""
     locks: Sequence[str] = ()
-    """For the plan that acts on it, so that no other move counts on the same quota, or on a Job's last retry."""
+    """Lock keys for acting on it, so that two moves do not count on the same quota, or on a Job's last retry."""
     unchecked: Sequence[str] = ()
-    """What it had to take on trust."""
+    """What Berth could not check."""
     spare: str = ""
-    """The Headroom's place that it would borrow, for want of other room."""
+    """The spare Reservation of a Headroom that the move would borrow, if there is no other room."""
 
     @property
     def obstacles(self) -> list[Obstacle]:
@@ -68,8 +68,8 @@ class Verdict:
 
     @property
     def obstacle(self) -> Obstacle | None:
-        """The one to name."""
-        return self.lasting or next(iter(self.obstacles), None)
+        """The obstacle to report."""
+        return most_lasting(*self.obstacles)
 
     @property
     def lasting(self) -> Obstacle | None:
@@ -100,8 +100,8 @@ def judge(
 ) -> Verdict:
     """`beside` are the other moves that come before it.
 
-    Room is looked for `among` nodes, until so many have it; or checked in the Reservation that holds it; or not at all.
-    Whoever offers all the nodes says `or_spare`.
+    `among` is the nodes to search until `most` of them fit, or the Reservation to check, or None to ignore room.
+    `or_spare` falls back on a spare Reservation, and is for callers that offer all the nodes.
     """
     job = request.job
     move = MoveInFlight.of(job) if job.under_way else asked_by(request, pod, snapshot)
@@ -109,7 +109,7 @@ def judge(
         return Verdict(move.mode, refusal)
     if over := hold_over_quota(job, pod, beside, snapshot):
         return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
-    # Once it has its slot, only a sibling that has failed meanwhile can take the turn away.
+    # A running job has its slot, so only a sibling that has become unavailable can make it wait.
     turn = unavailability if job.under_way else partial(over_a_limit, now=now)
     if limit := turn(move, beside, snapshot, config.limits):
         return Verdict(move.mode, limit=limit)
@@ -121,10 +121,11 @@ def judge(
     if spare := spare_for(request, pod, move.mode, snapshot) if no_room and or_spare else None:
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
-        no_room = no_room or not_alive(among, snapshot, now)
-    # The replacement of a pod that is not Ready is not waited for, so it cannot be counted on to free the budget.
+        no_room = no_room or kubelet_obstacle(among, snapshot, now)
+    # A surge does not wait for the replacement of an unready pod, so that one cannot be counted for the budget.
     frees_budget = second_copy and (pod.ready or request.mode == SURGE)
     quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
+    retries = [move.workload.uid] if behavior_of(move.workload).runs_to_completion else []
     return Verdict(
         move.mode,
         successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
@@ -133,8 +134,8 @@ def judge(
         room=None if request.evicts_unchecked else no_room,
         fitting=fitting,
         gap=left_without_a_pod(pod, snapshot, surge=move.mode == SURGE) is not None,
-        locks=[*quotas, *_retries(move), *_last_pods(move, pod, snapshot)],
-        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _may_return(pod, snapshot),
+        locks=[*quotas, *retries, *_gap_locks(move, pod, snapshot)],
+        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _return_warning(pod, snapshot),
         spare=spare.name if spare else "",
     )
 
@@ -147,12 +148,12 @@ def judge_eviction(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
 def judge_aftermath(
     pod: Pod, snapshot: Snapshot, removal: Removal, among: Iterable[Node], most: int, gone: Set[str]
 ) -> Verdict:
-    """If somebody else removes the pod and those that are `gone`, with nothing to steer the replacement."""
+    """The verdict if another tool removes the pod and the pods that are `gone`, and nothing steers the replacement."""
     search = Search(pod, snapshot, _UNSTEERED, assuming=Assuming(gone))
     fitting = [node.name for node in islice(search.among(among), most)]
     return Verdict(
         EVICT_DIRECTLY,
-        successor=_first(_lack(pod, snapshot, removal), admission_obstacle(pod, snapshot, removal.now)),
+        successor=most_lasting(_no_replacement(pod, snapshot, removal), admission_obstacle(pod, snapshot, removal.now)),
         quota=quota_obstacle(pod, snapshot, second_copy=False),
         room=None if fitting else search.no_room(),
         fitting=fitting,
@@ -170,29 +171,20 @@ def asked_by(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> MoveInFlight
 
 
 def _successor(move: MoveInFlight, pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
-    """A job always waits for its workload and that one's pods."""
-    return _first(
-        _lack(pod, snapshot, removal),
-        admission_obstacle(pod, snapshot, removal.now),
-        _way_back(move, pod, snapshot),
-        None
-        if move.mode == EVICT_DIRECTLY
-        else write_obstacle(pod, snapshot, removal.now, second_copy=move.mode == SURGE),
-    )
+    """These need no `waits` for the workload or its pods: a running job always watches those."""
+    lack, refusal = _no_replacement(pod, snapshot, removal), admission_obstacle(pod, snapshot, removal.now)
+    direct, surge = move.mode == EVICT_DIRECTLY, move.mode == SURGE
+    unwritable = None if direct else write_obstacle(pod, snapshot, removal.now, second_copy=surge)
+    return most_lasting(lack, refusal, _would_return(move, pod, snapshot), unwritable)
 
 
-def _first(*found: Obstacle | None) -> Obstacle | None:
-    return min(filter(None, found), key=lambda obstacle: obstacle.passes, default=None)
+def _no_replacement(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
+    if (lack := lack_of_successor(pod, snapshot, removal)) is None:
+        return None
+    return Obstacle(NO_REPLACEMENT, f"Pod {pod.key} would not be replaced: {lack.why}", lack.passes, due=lack.until)
 
 
-def _lack(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle | None:
-    lack = lack_of_successor(pod, snapshot, removal)
-    return lack and Obstacle(
-        NO_REPLACEMENT, f"Pod {pod.key} would not be replaced: {lack.why}", lack.passes, due=lack.until
-    )
-
-
-def _way_back(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
+def _would_return(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     """Only a gate lets Berth steer the replacement. Without one, it would take the room on the pod's own node."""
     why = "no room is held for it" if move.mode == EVICT_DIRECTLY else gets_no_gate(pod.namespace, snapshot)
     if not why or move.request.may_return or (node := snapshot.nodes.get(pod.node)) is None:
@@ -202,7 +194,7 @@ def _way_back(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | No
         return None
     heeds_cordons = bool(untolerated([CORDON], new.spec.tolerations))
     if move.mode == SURGE:
-        # A surge only risks an undo, so it is tried unless the node is being emptied, and so is the scheduler's choice.
+        # A surge can be undone, so refuse it only if the node is being emptied, and so would be the scheduler's choice.
         fits_beside = not Search(pod, snapshot, _UNSTEERED, surge=True).why_not(node)
         if not (node.spec.unschedulable and fits_beside):
             return None
@@ -211,25 +203,20 @@ def _way_back(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | No
     return Obstacle(WOULD_RETURN, message, heeds_cordons, [wakeups.on(Node, node.name)])
 
 
-def _may_return(pod: Pod, snapshot: Snapshot) -> list[str]:
-    """For an eviction that is to go ahead whatever becomes of the replacement."""
+def _return_warning(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """For an unchecked eviction, a warning if the replacement could come back to the cordoned node."""
     node = snapshot.nodes.get(pod.node)
     if node is None or not (node.spec.unschedulable and pod.active and pod.controller):
         return []
     named = named_node(pod, snapshot) == node.name
     if not named and untolerated(node.taints, as_recreated(pod, snapshot).spec.tolerations):
         return []
-    return [
-        f"whether its replacement comes back to node {node.name}: the cordon does not keep it off, and Berth cannot"
-    ]
+    why = "the cordon does not keep it off, and Berth cannot"
+    return [f"whether its replacement comes back to node {node.name}: {why}"]
 
 
-def _retries(move: MoveInFlight) -> list[str]:
-    return [move.workload.uid] if behavior_of(move.workload).runs_to_completion else []
-
-
-def _last_pods(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> list[str]:
-    """Two moves could each count on the other's pod to keep a workload or a Service up."""
+def _gap_locks(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> list[str]:
+    """Without these locks, two moves could each count on the other's pod to keep a workload or a Service up."""
     no_gap = move.request.no_gap
     if not move.job.under_way or (move.mode == SURGE and not no_gap):
         return []
@@ -242,7 +229,7 @@ def _room(
     if among is None:
         return [], None
     if not isinstance(among, Reservation) and not makes_its_own(move.job):
-        among = snapshot.reservations.get(move.job.reservation_name)  # The job was given its room.
+        among = snapshot.reservations.get(move.job.reservation_name)  # The job's creator chose its Reservation.
         if among is None or not among.node:
             return [], None
     if isinstance(among, Reservation):

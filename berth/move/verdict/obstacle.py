@@ -1,4 +1,4 @@
-"""What keeps a pod where it is. Jobs, dry runs and `explain` all take their words from here."""
+"""What keeps a pod from moving. Jobs, dry runs and `berth explain` share these reasons and remedies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ NO_ROOM = "NoRoom"
 RESERVED_ROOM = "ReservedRoom"
 HOLD_UNFIT = "HoldUnfit"
 DESTINATION_LATE = "DestinationLate"
+DESTINATION_LOST = "DestinationLost"
 NOT_RELEASED = "FailedRelease"
 UNWRITABLE = "HandoverRefused"
 
@@ -50,12 +51,16 @@ class Obstacle:
     """One word, which is also the `status.reason` of a job that meets it."""
     message: str
     passes: bool = True
-    """Whether it can pass by itself. A job waits for one that can, and fails on any other."""
+    """Whether it can clear by itself. A job waits for such an obstacle, and fails on any other."""
     waits: Sequence[Wait] = field(default=(), compare=False)
     due: datetime | None = None
-    """When it passes, if time is all that it needs."""
+    """When to look again, if no watch would show that it has cleared."""
 
     @property
     def remedy(self) -> str:
-        """What a person could do."""
         return REMEDIES.get(self.reason, "")
+
+
+def most_lasting(*obstacles: Obstacle | None) -> Obstacle | None:
+    """The first obstacle that cannot clear by itself, or else the first."""
+    return min(filter(None, obstacles), key=lambda obstacle: obstacle.passes, default=None)

@@ -17,7 +17,7 @@ from berth.model.lookups import Preview
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.callers import DESCHEDULING, UNCORDONED
 from berth.move.verdict.limits import MoveInFlight
-from berth.move.verdict.obstacle import QUOTA, Obstacle
+from berth.move.verdict.obstacle import QUOTA, Obstacle, most_lasting
 from berth.reserve.offers import has_left, newcomers
 from berth.workloads.quotas import (
     QuotaUse,
@@ -35,14 +35,13 @@ from berth.workloads.replacement import as_recreated
 def quota_obstacle(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Obstacle | None:
     quotas, preview = quotas_in(pod.namespace, snapshot), snapshot.preview_of(pod)
     quotas += [preview.other_quota] if preview and preview.other_quota else []
-    found = (_obstacle(quota, pod, snapshot, second_copy=second_copy) for quota in quotas)
-    return min(filter(None, found), key=lambda obstacle: obstacle.passes, default=None)
+    return most_lasting(*(_obstacle(quota, pod, snapshot, second_copy=second_copy) for quota in quotas))
 
 
 def _obstacle(quota: ResourceQuota, pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Obstacle | None:
     hard, needed = amounts_in(quota.status.hard), charge(quota, [as_recreated(pod, snapshot)])
     freed, ahead = charge(quota, [] if second_copy else [pod]), _moves_ahead(pod, snapshot)
-    # The status also counts pods that are stopping or being replaced, and it lags both ways.
+    # `status.used` includes terminating and released pods, and lags both ways. `settled` counts the pods that stay.
     counted = amounts_in(quota.status.used)
     settled = _settled(quota, snapshot) if quota.uid else counted
     for job in ahead:
@@ -52,13 +51,10 @@ def _obstacle(quota: ResourceQuota, pod: Pod, snapshot: Snapshot, *, second_copy
     waits = [wakeups.on(ResourceQuota, quota.key), *(wakeups.on_job(job.uid) for job in ahead)]
     if exceeded(needed, used, hard):
         lasts = bool(exceeded(needed, settled, hard))
-        what, words = (
-            "a second copy" if second_copy else "the replacement",
-            quota_refusal(quota, needed, settled if lasts else used, hard),
-        )
-        return Obstacle(
-            QUOTA, f"ResourceQuota {quota.name} would refuse {what} of pod {pod.key}: {words}", not lasts, waits
-        )
+        what = "a second copy" if second_copy else "the replacement"
+        why = quota_refusal(quota, needed, settled if lasts else used, hard)
+        message = f"ResourceQuota {quota.name} would refuse {what} of pod {pod.key}: {why}"
+        return Obstacle(QUOTA, message, not lasts, waits)
     if exceeded(needed, used + freed, hard) and (rival := starved_by(quota, pod, snapshot)):
         why = f"{type(rival).__name__} {rival.name} waits for ResourceQuota {quota.name} too, and could take the share"
         return Obstacle(QUOTA, f"{why} that pod {pod.key} frees", waits=[*waits, wakeups.on(type(rival), rival.key)])
@@ -68,7 +64,7 @@ def _obstacle(quota: ResourceQuota, pod: Pod, snapshot: Snapshot, *, second_copy
 def hold_over_quota(
     job: PodMigrationJob, pod: Pod, beside: Sequence[MoveInFlight], snapshot: Snapshot
 ) -> Obstacle | None:
-    """Whoever may edit a namespace can start moves by evicting its pods, so their room counts against its quotas."""
+    """Anybody who may evict a namespace's pods can start moves, so the room for those counts against its quotas."""
     if job.under_way or not _anybody_may_start(job):
         return None
     spares = (spare.template_pod for spare in snapshot.spares_in(pod.namespace))
@@ -89,13 +85,13 @@ def _anybody_may_start(job: PodMigrationJob) -> bool:
 
 
 def quota_locks(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
-    """The quotas of which the move takes more, or less, than the pod has."""
+    """The UIDs of the quotas whose usage the move changes."""
     quotas = quotas_in(pod.namespace, snapshot) if second_copy else quotas_after_replacing(pod, snapshot)
     return [quota.uid for quota in quotas]
 
 
 def quotas_after_replacing(pod: Pod, snapshot: Snapshot) -> Iterator[ResourceQuota]:
-    """Those that change. A replacement takes its share with or without room."""
+    """The quotas whose usage changes, as they will be. A replacement uses quota even if it stays Pending."""
     for quota in quotas_in(pod.namespace, snapshot):
         new = [as_recreated(pod, snapshot)] if pod.controller and not pod.finished else []
         if (taken := charge(quota, new)) != (freed := charge(quota, [pod])):
@@ -113,14 +109,14 @@ def _settled(quota: ResourceQuota, snapshot: Snapshot) -> Counter[str]:
 
 
 def _moves_ahead(pod: Pod, snapshot: Snapshot) -> list[PodMigrationJob]:
-    """The namespace's other moves that have set out to have their pod replaced, and are still waiting for that."""
+    """The namespace's other moves that have begun to release or evict their pod, and have no replacement yet."""
     begun = (job for job in snapshot.jobs_under_way() if job.move.intent_time and job.move.reservation)
     nearby = (job for job in begun if job.move.pod.namespace == pod.namespace and job.move.pod.uid != pod.uid)
     return [job for job in nearby if not job.status.pod_ref and not newcomers(job.purpose, snapshot)]
 
 
 def _share_of(job: PodMigrationJob, quota: ResourceQuota, snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
-    """What its replacement will take, and what its pod has until it leaves its controller."""
+    """The quota that the job's replacement will use, and the quota that its pod uses until it leaves its controller."""
     old, preview = snapshot.pod_of(job), snapshot[Preview].get(job.move.pod.key)
     new = [preview.replacement] if preview else [old] if old else []
     return charge(quota, new), charge(quota, [old] if old and not has_left(job.purpose, snapshot) else [])

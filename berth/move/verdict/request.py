@@ -42,7 +42,7 @@ class MoveRequest:
     ttl: str = ""
     grace_seconds: int | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
-    """Further ones for its job."""
+    """Further annotations for the job. Empty values are dropped."""
     job: PodMigrationJob = _NO_JOB
 
     @classmethod
@@ -70,7 +70,7 @@ class MoveRequest:
         return ReservationTemplate(spec={"template": {"spec": {"affinity": to_json(affinity)}}})
 
     def manifest(self, pod: Pod, name: str = "") -> Json:
-        """Of its job. Without a name, the API server makes one up."""
+        """The job that stores this request. Without a name, the API server generates one."""
         flags = {keys.MAY_RETURN: self.may_return, keys.NO_GAP: self.no_gap}
         flags[keys.CHECK_REPLACEMENT] = self.checks_replacement
         annotations = {keys.EVICT_TRIGGER: self.origin.capitalize(), keys.WAIVE: ",".join(self.waived)}
@@ -98,7 +98,7 @@ def _prefix(origin: str, pod: Pod) -> str:
 def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None) -> Json:
     template = template_for(pod, given, job.may_return)
     given = given or ReservationTemplate()
-    spec = {"owners": [to_json(_owner(pod))], "ttl": "0s"} | given.spec  # The job's own TTL governs.
+    spec = {"owners": [to_json(_owner(pod))], "ttl": "0s"} | given.spec  # The job's TTL applies instead.
     labels = {keys.ORDER: str(int(job.created.timestamp() * 1000))} | given.metadata.labels
     metadata: Json = {
         "name": name,
@@ -111,7 +111,7 @@ def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: Reservatio
 
 
 def digest_for(job: PodMigrationJob, pod: Pod) -> str:
-    """As on the Reservation that the job would make now."""
+    """The digest of the Reservation that the job would make now."""
     return _digest(template_for(pod, job.spec.reservation_options.template, job.may_return))
 
 
@@ -157,7 +157,7 @@ def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | No
 
 
 def makes_its_own(job: PodMigrationJob) -> bool:
-    """Berth writes `reservationRef` too, but only ever with the name that the job would generate."""
+    """Whether the job makes its Reservation. Berth also sets `reservationRef`, but only to the generated name."""
     options = job.spec.reservation_options
     generated = (options.template.metadata.name if options.template else "") or job.uid
     return job.reservation_name == generated
