@@ -30,7 +30,7 @@ class MeasuredUse:
         """Why nobody can tell where its replacement would fit; empty if one can."""
         if pod.key in self.figures or _has_requests(pod) or _has_requests(as_recreated(pod, snapshot)):
             return ""
-        return f"Pod {pod.key} has a container with no CPU or memory request or measured use, so its size is unknown"
+        return f"Pod {pod.key} has a container with no requests and no measured use, so its size is unknown"
 
 
 def needs_measuring(snapshot: Snapshot) -> bool:
@@ -42,7 +42,7 @@ def _has_requests(pod: Pod) -> bool:
 
     def asks(resources: Resources) -> bool:
         given = resources.limits | resources.requests
-        return any(parse_quantity(name, given[name]) for name in _MEASURED if name in given)
+        return any(parse_quantity(name, amount) for name, amount in given.items() if name != "ephemeral-storage")
 
     return asks(pod.spec.resources) or all(asks(container.resources) for container in pod.spec.containers)
 

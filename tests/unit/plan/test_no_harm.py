@@ -371,8 +371,8 @@ def test_a_pod_without_requests_is_as_large_as_its_use_or_stays(stage, measured,
     assert going(cycle(stage, measured=measured, RemovePodsViolatingNodeTaints={})).get("x-0") == to
 
 
-@pytest.mark.parametrize("requests", [{"cpu": 0, "memory": "0"}, {make.FAKE: 1}])
-def test_nor_do_requests_of_nothing_or_for_a_device_tell_its_size(stage, requests):
+@pytest.mark.parametrize("requests", [{"cpu": 0, "memory": "0"}, {"ephemeral-storage": "1Gi"}])
+def test_nor_do_requests_of_nothing_or_for_disk_tell_its_size(stage, requests):
     stage.serving("x", requests=requests)
     assert "size is unknown" in pins(plan(stage, {}, keep_free=0))["a"]
 
