@@ -9,7 +9,7 @@ from berth.api.drain import NodeDrain
 from berth.api.job import SUCCEEDED, PodMigrationJob
 from berth.api.selectors import LabelSelector
 from berth.kube.errors import Forbidden
-from berthctl.options import SelectorType, cluster_options, connect, names_of
+from berthctl import options
 from berthctl.render.terminal import say
 from berthctl.sources.session import Session
 
@@ -19,9 +19,9 @@ _WORDS_FOR_A_DRAIN = ("drain", "nodedrain", "nodedrains", "nodedrain.berth.dev")
 
 
 @click.command()
-@click.argument("jobs", nargs=-1, metavar="[JOB | drain/NAME]...", shell_complete=names_of("job"))
-@click.option("-l", "--selector", type=SelectorType(), help="Abort the unfinished jobs and drains with these labels.")
-@cluster_options
+@click.argument("jobs", nargs=-1, metavar="[JOB | drain/NAME]...", shell_complete=options.names_of("job"))
+@options.selector_option("Abort the unfinished jobs and drains with these labels.")
+@options.cluster_options
 def abort(jobs: tuple[str, ...], selector: LabelSelector | None) -> None:
     """Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.
 
@@ -31,16 +31,24 @@ def abort(jobs: tuple[str, ...], selector: LabelSelector | None) -> None:
       berth abort drain/kernel-upgrade
       berth abort -l berth.dev/origin=drain
     """
-    if bool(jobs) == bool(selector):
-        raise click.UsageError("name the jobs, or give --selector, but not both")
-
-    session = connect()
+    options.require_names_or_selector("jobs", jobs, selector)
+    session = options.connect()
     session.require_berth()
-    abort_all(session, named_or_selected(session, jobs, selector))
+    chosen = _named_or_selected(session, jobs, selector)
+    if done := next((each for each in chosen if each.status.phase == SUCCEEDED), None):
+        kind = "drain" if isinstance(done, NodeDrain) else "job"
+        raise click.ClickException(f"{kind} {done.name} has already succeeded")
+    for each in chosen:
+        name = f"{type(each).__name__.lower()}/{each.name}"
+        if each.status.completion_time:
+            say(f"{name} has already ended: {each.status.phase}")
+        else:
+            session.client.patch(each, {"spec": {"abort": True}})
+            say(f"{name} aborted{_note(each)}")
 
 
-def named_or_selected(session: Session, names: Sequence[str], selector: LabelSelector | None) -> list[Abortable]:
-    """Drains come first, so that they ask for nothing more."""
+def _named_or_selected(session: Session, names: Sequence[str], selector: LabelSelector | None) -> list[Abortable]:
+    """Drains come first, so that they create no further jobs."""
     drains: list[NodeDrain] = []
     with suppress(Forbidden):
         drains = session.client.list(NodeDrain)
@@ -54,27 +62,10 @@ def named_or_selected(session: Session, names: Sequence[str], selector: LabelSel
 
 def _named(session: Session, text: str, drains: Sequence[NodeDrain]) -> Abortable:
     kind, _, name = text.rpartition("/")
-    only_a_drains = (
-        not kind and any(each.name == name for each in drains) and not session.client.get(PodMigrationJob, name)
-    )
-    if only_a_drains or kind.lower() in _WORDS_FOR_A_DRAIN:
+    names_a_drain = not kind and any(each.name == name for each in drains)
+    if kind.lower() in _WORDS_FOR_A_DRAIN or (names_a_drain and not session.client.get(PodMigrationJob, name)):
         return session.named(NodeDrain, name)
     return session.named(PodMigrationJob, name)
-
-
-def abort_all(session: Session, jobs: Sequence[Abortable]) -> None:
-    for each in jobs:
-        if each.status.phase == SUCCEEDED:
-            raise click.ClickException(
-                f"{'drain' if isinstance(each, NodeDrain) else 'job'} {each.name} has already succeeded"
-            )
-    for each in jobs:
-        name = f"{type(each).__name__.lower()}/{each.name}"
-        if each.status.completion_time:
-            say(f"{name} has already ended: {each.status.phase}")
-            continue
-        session.client.patch(each, {"spec": {"abort": True}})
-        say(f"{name} aborted{_note(each)}")
 
 
 def _note(aborted: Abortable) -> str:

@@ -26,16 +26,16 @@ _DEFAULT_TTL = "24h"  # The CRD's.
 
 
 def apply_all(client: Client, manifests: Sequence[Json]) -> list[tuple[str, Json]]:
-    """Each with what was done to it, as it is stored. If one fails, none is left that was not there before."""
+    """Returns each stored object with the verb to print. If a write fails, the new ones are deleted again."""
     existing = [client.get(Reservation, manifest["metadata"]["name"]) for manifest in manifests]
     for old, manifest in zip(existing, manifests, strict=True):
-        if old and (why := _clash(old, read_reservation(manifest))):
+        if old and (why := _conflict(old, read_reservation(manifest))):
             raise click.ClickException(f"Reservation {old.name} already exists, and {why}; choose another --name")
     done: list[tuple[str, Json]] = []
     running_gangs = {old.gang for old in existing if old and old.gang and old.live}
     try:
         for old, manifest in zip(existing, manifests, strict=True):
-            # Its worker has the room. A new one would make the gang look unplaced, and cost the others theirs.
+            # Its owner has the room. A new Reservation would make the gang look unplaced, and the others lose theirs.
             taken = old and old.status.phase == SUCCEEDED and old.gang in running_gangs
             done.append(("unchanged", manifest) if taken else _apply(client, manifest, old))
     except ClusterError:
@@ -45,7 +45,7 @@ def apply_all(client: Client, manifests: Sequence[Json]) -> list[tuple[str, Json
     return done
 
 
-def _clash(old: Reservation, new: Reservation) -> str:
+def _conflict(old: Reservation, new: Reservation) -> str:
     ours = old.labels.get(keys.CREATED_BY) == keys.CREATOR and not old.maker_uid and not old.headroom
     if old.live and old.spec.owners != new.spec.owners:
         return "is for other pods"
@@ -57,7 +57,7 @@ def _serves_as(old: Reservation, new: Reservation) -> bool:
 
 
 def _lifetime(old: Reservation, new: Reservation) -> Json:
-    """A ttl counts from the creation, so one that has changed is turned into a time that counts from now."""
+    """A ttl counts from the creation, so a changed ttl is written as an expiry time that counts from now."""
     if new.spec.expires:
         return {"expires": format_time(new.spec.expires)}
     ttl = parse_duration(text := new.spec.ttl or _DEFAULT_TTL)
@@ -70,13 +70,13 @@ def _lifetime(old: Reservation, new: Reservation) -> Json:
 def _apply(client: Client, manifest: Json, old: Reservation | None) -> tuple[str, Json]:
     new = read_reservation(manifest)
     if old and _serves_as(old, new):
-        # One that joins a gang keeps its room until the gang has been looked at.
+        # A Reservation that joins a gang keeps its room until the controller has looked at the gang.
         state = (
             {} if old.gang == new.gang else {keys.GANG_STATE: annotations.write(GangState(SEEK)) if new.gang else None}
         )
-        marks = {keys.GANG_SIZE: new.annotations.get(keys.GANG_SIZE)} | state
+        gang_annotations = {keys.GANG_SIZE: new.annotations.get(keys.GANG_SIZE)} | state
         changes = {
-            "metadata": {"labels": {keys.GANG: new.gang or None}, "annotations": marks},
+            "metadata": {"labels": {keys.GANG: new.gang or None}, "annotations": gang_annotations},
             "spec": _lifetime(old, new),
         }
         stored = client.patch_json(old, changes)
@@ -86,15 +86,14 @@ def _apply(client: Client, manifest: Json, old: Reservation | None) -> tuple[str
     if old:
         with suppress(NotFound):
             client.delete(old)
-    return "replaced" if old and old.live else "created", client.create_json(
-        Reservation, manifest | {"metadata": metadata}
-    )
+    stored = client.create_json(Reservation, manifest | {"metadata": metadata})
+    return "replaced" if old and old.live else "created", stored
 
 
 def keep_spare(
     source: Source, workload: Reference, name: str | None, count: int, output: str | None, *, dry_run: bool
 ) -> str:
-    """Returns the Headroom's key. Without a name, it is the one that the workload has, or is named after that."""
+    """Returns the Headroom's key. The default name is that of the workload's Headroom, or else the workload's."""
     if workload.kind not in SCALABLE:
         raise click.UsageError(f"--spare is for a Deployment or a StatefulSet: a {workload.kind} has no replicas")
     old = _existing(source, workload, name, count) if isinstance(source, Session) and not dry_run else None
@@ -115,7 +114,6 @@ def keep_spare(
 
 
 def _existing(session: Session, workload: Reference, name: str | None, count: int) -> Headroom | None:
-    session.require_berth()
     session.require_berth()
     nearby = session.client.list(Headroom, workload.namespace)
     its_own = [each for each in nearby if each.workload == workload and name in (None, each.name)]

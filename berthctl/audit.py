@@ -16,8 +16,7 @@ from berth.plan.audit.auditing import audit_nodes
 from berth.plan.audit.findings import STRANDED, Audit
 from berth.workloads.kinds import behavior_of
 from berthctl import options
-from berthctl.options import cluster_options, from_option, given_namespace, names_of, open_source
-from berthctl.render.audit import by_workload, summary_of
+from berthctl.render.audit import by_workload, render, summary_of
 from berthctl.render.terminal import is_data, print_data, print_table, say
 from berthctl.sources.source import FOR_MOVES, Source
 
@@ -34,8 +33,8 @@ def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
 
 
 @click.command()
-@click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
-@click.option("-l", "--selector", type=options.SelectorType(), help="Judge the nodes with these labels.")
+@click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=options.names_of("node"))
+@options.selector_option("Judge the nodes with these labels.")
 @click.option("--together", is_flag=True, help="Judge the nodes as leaving at once, and not each alone.")
 @click.option("--admission", is_flag=True, help="Also ask, by dry runs, whether each workload's next pod is admitted.")
 @click.option(
@@ -45,9 +44,9 @@ def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
     metavar="OUTCOME,...",
     help=f"Exit with 1 if a pod has one of: {', '.join(_TROUBLES)}.",
 )
-@from_option
-@options.output_option("json", "yaml", "wide", "html")
-@cluster_options
+@options.from_option
+@options.output_option("html")
+@options.cluster_options
 def audit(
     nodes: tuple[str, ...],
     selector: LabelSelector | None,
@@ -73,35 +72,23 @@ def audit(
     if admission and files:
         raise click.UsageError("--admission asks a cluster, so it does not go with --from")
 
-    found = examine(open_source(files), nodes, selector, given_namespace(), together=together, admission=admission)
-    show(found, output)
-    sys.exit(1 if has_any(found, fail_on) else 0)
-
-
-def examine(
-    source: Source,
-    names: Sequence[str],
-    selector: LabelSelector | None,
-    namespace: str = "",
-    *,
-    together: bool,
-    admission: bool,
-) -> Audit:
+    source, namespace = options.open_source(files), options.given_namespace()
     snapshot, unchecked = source.read_what_there_is(FOR_MOVES)
-    gc.freeze()  # Or each collection would visit the whole cluster again.
-    nodes = _chosen(snapshot, names, selector)
+    gc.freeze()  # Otherwise each garbage collection would visit the whole snapshot again.
+    chosen = _chosen(snapshot, nodes, selector)
     if namespace and not (snapshot.placed_in(namespace) or snapshot[Namespace].get(namespace)):
         raise click.ClickException(f"there is no namespace {namespace!r}")
     if admission:
-        unchecked += _add_previews(source, snapshot, (pod for node in nodes for pod in snapshot.pods_on(node)))
+        unchecked += _add_previews(source, snapshot, (pod for node in chosen for pod in snapshot.pods_on(node)))
     for what in unchecked:
         say(f"Warning: not checked: {what}", aside=True)
-    found = _within(audit_nodes(snapshot, nodes, source.now(), source.config(), together=together), namespace)
-    return replace(found, unchecked=unchecked + [_ADMISSION] * (not admission))
+    found = _within(audit_nodes(snapshot, chosen, source.now(), source.config(), together=together), namespace)
+    _show(replace(found, unchecked=unchecked + [_ADMISSION] * (not admission)), output, admission=admission)
+    sys.exit(1 if _has_any(found, fail_on) else 0)
 
 
 def _chosen(snapshot: Snapshot, names: Sequence[str], selector: LabelSelector | None) -> list[str]:
-    """From the list, since the right to list is all that an audit may count on."""
+    """Looks names up in the snapshot, since an audit may have the right to list nodes but not to get one."""
     nodes = list(dict.fromkeys(name.rpartition("/")[2] for name in names))
     if unknown := [name for name in nodes if not snapshot.nodes.get(name)]:
         raise click.ClickException(f"there is no Node {unknown[0]!r}")
@@ -111,7 +98,7 @@ def _chosen(snapshot: Snapshot, names: Sequence[str], selector: LabelSelector | 
 
 
 def _add_previews(source: Source, snapshot: Snapshot, pods: Iterable[Pod]) -> list[str]:
-    """One dry run speaks for all of a controller's pods, unless each has a name and volumes of its own."""
+    """One dry run stands for all of a controller's pods, unless each has a name and volumes of its own."""
     alike: dict[str, list[Pod]] = {}
     for pod in (pod for pod in pods if pod.active):
         shared = behavior_of(pod.controller).replaces_at_once
@@ -135,37 +122,36 @@ def _within(found: Audit, namespace: str) -> Audit:
     return replace(found, nodes=nodes, order_matters=[each for each in found.order_matters if doubtful & {*each.nodes}])
 
 
-def has_any(found: Audit, outcomes: Collection[str]) -> bool:
+def _has_any(found: Audit, outcomes: Collection[str]) -> bool:
     by_bad_luck = STRANDED in outcomes and any(each.most_stranded for each in found.order_matters)
     words = (w for node in found.nodes for p in node.pods for w in (p.kubectl, p.berth, "preempts" * p.preempts))
     return by_bad_luck or any(word in outcomes for word in words)
 
 
-def show(found: Audit, output: str | None) -> None:
+def _show(found: Audit, output: str | None, *, admission: bool) -> None:
     if is_data(output):
         print_data(found, output)
         return
     if output == "html":
-        from berthctl.render.audit import render
-
         sys.stdout.buffer.write(render(found).encode())
         return
-    for line in (*summary_of(found), *[f"Not checked: {_ADMISSION}."] * (_ADMISSION in found.unchecked), ""):
+    for line in (*summary_of(found), *[f"Not checked: {_ADMISSION}."] * (not admission), ""):
         say(line)
+    workloads = by_workload(found)
     if output == "wide":
-        pods = (entry for workload in by_workload(found) for entry in workload.pods)
         header = ["POD", "NODE", "KUBECTL", "BERTH", "TO (ESTIMATE)", "WHY, AND THE FIX"]
         rows = [
-            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _told(p.reason, p.fix, p.unchecked)]
-            for node, p in pods
+            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _account(p.reason, p.fix, p.unchecked)]
+            for workload in workloads
+            for node, p in workload.pods
         ]
     else:
         header = ["NAMESPACE", "WORKLOAD", "PODS", "KUBECTL", "BERTH", "WHY, AND THE FIX"]
-        rows = [[w.namespace, w.name, w.extent, w.kubectl, w.berth, _told(w.reason, w.fix)] for w in by_workload(found)]
+        rows = [[w.namespace, w.name, w.extent, w.kubectl, w.berth, _account(w.reason, w.fix)] for w in workloads]
     if rows:
         print_table(header, rows)
 
 
-def _told(reason: str, fix: str, unchecked: str = "") -> str:
+def _account(reason: str, fix: str, unchecked: str = "") -> str:
     reason = ". ".join(filter(None, (reason, unchecked and f"Not checked: {unchecked}")))
     return f"{reason}. {fix}".strip() if reason else fix

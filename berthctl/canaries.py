@@ -1,4 +1,4 @@
-"""What `berth doctor` looks at: Berth's own pods, and tiny pods that try the real thing and are then removed."""
+"""What `berth doctor` checks with: Berth's own Deployments, and canary pods that are created and deleted again."""
 
 import json
 import secrets
@@ -30,8 +30,8 @@ DEPLOYMENTS = tuple(f"{keys.SYSTEM_NAMESPACE}/berth-{part}" for part in ("contro
 
 
 def extender_is_called(session: Session) -> bool | None:
-    """The webhook leaves Berth's own namespace alone, so only the extender can hold back a pod that demands."""
-    with _existing(session.client, Pod, _pod(session, keys.SYSTEM_NAMESPACE)) as pod:
+    """The webhook skips Berth's namespace, so only the extender can stop a pod there that demands a Reservation."""
+    with _temporary(session.client, Pod, _pod(session, keys.SYSTEM_NAMESPACE)) as pod:
         pod = _until(session.client, pod, lambda pod: pod.node or pod.unschedulable_message)
     return True if keys.FENCE_MARKER in pod.unschedulable_message else False if pod.node else None
 
@@ -41,7 +41,7 @@ def hand_over(session: Session) -> tuple[bool, str]:
     identity = {key: owner["metadata"][key] for key in ("name", "namespace")}
     spec = {"ttl": "5m", "owners": [{"object": identity}], "template": {"metadata": identity, "spec": owner["spec"]}}
     manifest = {"metadata": {"name": identity["name"], "labels": {keys.CREATED_BY: keys.CREATOR}}, "spec": spec}
-    with _existing(client, Reservation, manifest) as reservation:
+    with _temporary(client, Reservation, manifest) as reservation:
         reservation = _until(client, reservation, lambda r: r.status.phase == AVAILABLE)
         node = reservation.node
         if reservation.status.phase != AVAILABLE:
@@ -49,10 +49,10 @@ def hand_over(session: Session) -> tuple[bool, str]:
             return False, f"a canary Reservation did not become Available: {causes or 'the controllers did not act'}"
         if not wait_for(lambda: not _idle_hold(client, reservation), _PATIENCE):
             return False, _idle_hold(client, reservation) or "a canary hold was slow to start"
-        # The owner would rather be anywhere else, so only steering can bring it to the node.
+        # The owner prefers every other node, so only Berth's steering can bring it to this one.
         away = {"weight": 100, "preference": to_json(NodeSelector.named("NotIn", node).node_selector_terms[0])}
         owner["spec"]["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [away]}}
-        with _existing(client, Pod, owner) as pod:
+        with _temporary(client, Pod, owner) as pod:
             if not pod.gated:
                 return False, f"a canary pod in namespace {pod.namespace} got no gate; choose another with -n"
             pod = _until(client, pod, lambda pod: pod.node)
@@ -69,18 +69,18 @@ def _idle_hold(client: Client, reservation: Reservation) -> str:
 
 
 def refusal_of_a_real_pod(session: Session) -> str:
-    """What Berth's own account is told when it creates one outside berth-holds. Were it made, it could not run."""
+    """The answer when Berth's ServiceAccount creates a pod outside berth-holds. A gate keeps that from running."""
     manifest = _pod(session, keys.SYSTEM_NAMESPACE)
     manifest["spec"]["schedulingGates"] = [{"name": "berth.dev/doctor"}]
     try:
-        with _existing(session.client.impersonating(keys.CONTROLLERS_USER), Pod, manifest):
+        with _temporary(session.client.impersonating(keys.CONTROLLERS_USER), Pod, manifest):
             return ""
     except (Forbidden, Invalid) as refusal:
         return str(refusal)
 
 
 def refusal_of_a_privileged_hold(session: Session) -> str:
-    """What Berth's own account is told when it asks, as a dry run, for a hold that shares its node's processes."""
+    """The answer when Berth's ServiceAccount creates a hold with hostPID, as a dry run."""
     manifest = probe("", session.config().holds)
     manifest["spec"]["hostPID"] = True
     try:
@@ -93,15 +93,15 @@ def refusal_of_a_privileged_hold(session: Session) -> str:
 def _pod(session: Session, namespace: str) -> Json:
     config, name = session.config().holds, f"berth-doctor-{secrets.token_hex(4)}"
     spec = probe("", config)["spec"]
-    marks = {keys.AFFINITY: annotations.write({"name": name})}
+    demand = {keys.AFFINITY: annotations.write({"name": name})}
     return {
-        "metadata": {"name": name, "namespace": namespace, "labels": config.labels, "annotations": marks},
+        "metadata": {"name": name, "namespace": namespace, "labels": config.labels, "annotations": demand},
         "spec": spec,
     }
 
 
 @contextmanager
-def _existing(client: Client, kind: type[T], manifest: Json) -> Iterator[T]:
+def _temporary(client: Client, kind: type[T], manifest: Json) -> Iterator[T]:
     created = client.create(kind, manifest)
     try:
         yield created
@@ -121,7 +121,7 @@ class Part:
     wanted: int
     ready: int
     settled: bool
-    """All of its pods are Ready, and of the latest template."""
+    """Whether all its pods are Ready and have the latest template."""
     causes: tuple[str, ...]
 
     @property
@@ -133,7 +133,7 @@ class Part:
 
 
 def wait_for_parts(client: Client, timeout: timedelta) -> list[Part]:
-    """The parts that are meant to run, once they have settled or the time is up."""
+    """Berth's Deployments that have replicas, once they have rolled out or the time is up."""
     parts: list[Part] = []
     with Progress() as progress:
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,28 +18,21 @@ from berth.api.drain import OWN, DrainSpec, NodeDrain
 from berth.api.job import ABORTED, EVICT_DIRECTLY
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
-from berth.api.resources import Amounts, Room, format_amounts
+from berth.api.resources import Room, format_amounts
 from berth.api.selectors import LabelSelector
 from berth.api.times import format_duration
 from berth.model.snapshot import Snapshot
-from berth.plan.consolidation import (
-    Consolidation,
-    Wishes,
-    as_it_leaves,
-    confirm_consolidation,
-    no_longer_drainable,
-    plan_consolidation,
-    planned_moves,
-)
-from berthctl import planning
+from berth.plan import consolidation
+from berth.plan.consolidation import Consolidation, Wishes, after_plan, no_longer_drainable, planned_moves
+from berth.plan.packing import Effort
+from berthctl import options, planning
 from berthctl.drain import run_drain
 from berthctl.following import interrupt_once
-from berthctl.options import SelectorType, for_acting, open_source
-from berthctl.planning import planning_options
+from berthctl.planning import Planning, planning_options
 from berthctl.render.outcomes import of_move, report
-from berthctl.render.terminal import is_data, say
+from berthctl.render.terminal import count_of, is_data, say
 from berthctl.sources.session import Session
-from berthctl.sources.source import FOR_MOVES, Source
+from berthctl.sources.source import FOR_MOVES
 
 _MOST_MOVES_AT_ONCE = 1000
 _MOST_NODES_AT_ONCE = 200
@@ -57,7 +49,7 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 
 
 @click.command()
-@click.option("-l", "--selector", type=SelectorType(), help="Free only nodes with these labels. Pods may go to any.")
+@options.selector_option("Free only nodes with these labels. Pods may go to any.")
 @click.option("--nodes", type=click.IntRange(1, 10**6), help="Free this many, or else move nothing.")
 @click.option("--max-moves", type=click.IntRange(0, 10**9), help="Move at most this many pods.")
 @click.option(
@@ -70,12 +62,11 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 @planning_options
 def consolidate(
     selector: LabelSelector | None,
-    plan_for: timedelta | None,
-    replan_after: timedelta,
-    dry_run: bool,
-    files: tuple[Path, ...],
-    output: str | None,
-    **wished: Any,
+    nodes: int | None,
+    max_moves: int | None,
+    keep_free: float | None,
+    delete_emptydir_data: bool,
+    **flags: Any,
 ) -> None:
     """Empty as many nodes as can be, by as few moves as can be. They are left cordoned, for you to remove.
 
@@ -85,49 +76,43 @@ def consolidate(
       berth consolidate -l pool=batch --nodes 3 --keep-free 10%
     """
     interrupt_once()
-
-    cluster = open_source(files, dry_run=dry_run)
-    wishes = Wishes({node.name for node in cluster.chosen(Node, (), selector or LabelSelector())}, **wished)
-    if dry_run:
-        sys.exit(not rehearse(cluster, wishes, plan_for, output))
-    sys.exit(not run(for_acting(cluster), wishes, plan_for, replan_after, output))
+    command = Planning(**flags)
+    candidates = {node.name for node in command.source.chosen(Node, (), selector or LabelSelector())}
+    wishes = Wishes(candidates, nodes, max_moves, command.allow_gap, keep_free, delete_emptydir_data)
+    sys.exit(not (_rehearse(command, wishes) if command.dry_run else _run(command, wishes)))
 
 
-def rehearse(source: Source, wishes: Wishes, plan_for: timedelta | None, output: str | None) -> bool:
-    snapshot = planning.look_at(source)
-    found = _plan(source, snapshot, wishes, plan_for, planning.Measuring(source).take(snapshot))
+def _rehearse(command: Planning, wishes: Wishes) -> bool:
+    snapshot = command.read()
+    found = _plan(command, snapshot, wishes)
     if why := _shortfall(found, wishes):
-        return _report([], [], found, snapshot, output, why, dry_run=True)
+        return _report(command, [], [], found, snapshot, why)
     finished = (pod for node in found.nodes for pod in snapshot.all_pods_on(node) if pod.finished)
     rows = list(map(of_move, found.moves))
     rows += (
         Outcome(p.namespace, p.name, p.node, outcome.WOULD_EVICT, "it has finished", EVICT_DIRECTLY) for p in finished
     )
-    now, config = source.now(), source.config()
-    stuck = (
-        no_longer_drainable(snapshot, as_it_leaves(found, snapshot, now, config), now, config) if found.nodes else ()
-    )
-    return _report(rows, found.nodes, found, snapshot, output, "", stuck, dry_run=True)
+    now, config = command.source.now(), command.source.config()
+    stuck = no_longer_drainable(snapshot, after_plan(found, snapshot, now, config), now, config) if found.nodes else ()
+    return _report(command, rows, found.nodes, found, snapshot, "", stuck)
 
 
-def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: timedelta, output: str | None) -> bool:
-    session.require_running()
-    before = planning.look_at(session)
+def _run(command: Planning, wishes: Wishes) -> bool:
+    (session := options.for_acting(command.source)).require_running()
+    before = command.read()
     if earlier := next(filter(_is_a_consolidation, before.drains()), None):
-        return _see_through(session, earlier, before, output)
-    measuring, plans, freed = planning.Measuring(session), list[Consolidation](), list[str]()
+        return _attach(command, session, earlier, before)
+    plans, freed = list[Consolidation](), list[str]()
 
     def next_round(rows: list[Outcome]) -> planning.Round:
-        snapshot = planning.look_at(session) if plans else before
+        snapshot = command.read() if plans else before
         left = _what_is_left(wishes, rows, freed, snapshot)
-        plans.append(found := _plan(session, snapshot, left, plan_for, measuring.take(snapshot, rows)))
+        plans.append(found := _plan(command, snapshot, left, rows))
         if (why := _shortfall(found, left)) or not found.nodes:
             return planning.Round([], why)
-        say(
-            f"Freeing {_count(found.nodes)}, by {planning.with_its_bound(len(found.moves), found.fewest_moves)}",
-            aside=True,
-        )
-        its_rows, complete, drain = run_drain(session, _first_drain(found, wishes, patience))
+        moves = planning.with_its_bound(len(found.moves), found.fewest_moves)
+        say(f"Freeing {_count(found.nodes)}, by {moves}", aside=True)
+        its_rows, complete, drain = run_drain(session, _first_drain(found, wishes, command.replan_after))
         freed.extend(emptied := [state.name for state in drain.status.nodes if state.emptied])
         its_rows = [row for row in its_rows if row.result != outcome.IGNORED]
         if complete and len(emptied) == len(found.nodes):
@@ -142,7 +127,7 @@ def run(session: Session, wishes: Wishes, plan_for: timedelta | None, patience: 
         why = f"Only {len(freed)} of the {_count(first.nodes)} could be freed"
     rows = planning.as_they_ended(rows, complete=not why)
     stuck = _undrainable_since(before, session) if freed else ()
-    return _report(rows, freed, first._replace(pinned=found.pinned), before, output, why, stuck, dry_run=False)
+    return _report(command, rows, freed, first._replace(pinned=found.pinned), before, why, stuck)
 
 
 def _undrainable_since(before: Snapshot, session: Session) -> Sequence[str] | None:
@@ -153,18 +138,18 @@ def _undrainable_since(before: Snapshot, session: Session) -> Sequence[str] | No
         return None
 
 
-def _see_through(session: Session, earlier: NodeDrain, snapshot: Snapshot, output: str | None) -> bool:
-    """A second plan beside it would free more nodes than were asked for."""
+def _attach(command: Planning, session: Session, earlier: NodeDrain, snapshot: Snapshot) -> bool:
+    """Follows an earlier run's drain. A second plan beside it would free more nodes than were asked for."""
     say(f"No new plan is made, since nodedrain/{earlier.name} is still carrying one out", aside=True)
     rows, complete, drain = run_drain(session, earlier.spec)
     freed, why = [s.name for s in drain.status.nodes if s.emptied], "" if complete else "The drain did not go through"
     rows = [row for row in rows if row.result != outcome.IGNORED]
     stuck = _undrainable_since(_uncordoned(snapshot, earlier), session) if freed else ()
-    return _report(rows, freed, Consolidation((), (), len(freed), 0, ()), snapshot, output, why, stuck, dry_run=False)
+    return _report(command, rows, freed, Consolidation((), (), len(freed), 0, ()), snapshot, why, stuck)
 
 
 def _uncordoned(snapshot: Snapshot, drain: NodeDrain) -> Snapshot:
-    """As near as can be told to the cluster before the drain."""
+    """The snapshot without the drain's cordons, which is the best guess at the cluster before the drain."""
     before = snapshot.copy()
     for node in filter(None, (snapshot.nodes.get(s.name) for s in drain.status.nodes if s.cordon == OWN)):
         taints = tuple(taint for taint in node.spec.taints if taint.key != CORDON.key)
@@ -172,18 +157,17 @@ def _uncordoned(snapshot: Snapshot, drain: NodeDrain) -> Snapshot:
     return before
 
 
-def _plan(
-    source: Source, snapshot: Snapshot, wishes: Wishes, plan_for: timedelta | None, measured: Mapping[str, Amounts]
-) -> Consolidation:
-    now, config, effort = source.now(), source.config(), planning.effort_for(plan_for)
+def _plan(command: Planning, snapshot: Snapshot, wishes: Wishes, moved: Sequence[Outcome] = ()) -> Consolidation:
+    measured, now, config = command.measure(snapshot, moved), command.source.now(), command.source.config()
 
-    def plan(untried: Mapping[str, str]) -> Consolidation:
+    def plan(untried: Mapping[str, str], effort: Effort) -> Consolidation:
         asked = replace(wishes, left_alone={**untried, **wishes.left_alone})
-        return plan_consolidation(snapshot, asked, now, config, replace(effort, spent=0), measured)
+        return consolidation.plan_consolidation(snapshot, asked, now, config, effort, measured)
 
-    return planning.admitted(
-        source, snapshot, plan, lambda found: confirm_consolidation(found, snapshot, wishes, now, config)
-    )
+    def confirm(found: Consolidation) -> Consolidation | None:
+        return consolidation.confirm_consolidation(found, snapshot, wishes, now, config)
+
+    return command.admitted(snapshot, plan, confirm)
 
 
 def _shortfall(found: Consolidation, wishes: Wishes) -> str:
@@ -194,7 +178,7 @@ def _shortfall(found: Consolidation, wishes: Wishes) -> str:
 
 
 def _first_drain(found: Consolidation, wishes: Wishes, patience: timedelta) -> DrainSpec:
-    """A NodeDrain lists its moves, so a large plan takes several."""
+    """A NodeDrain lists its moves, so a large plan is split over several drains."""
     moves = Counter(move.pod.node for move in found.moves)
     nodes = sorted(found.nodes, key=moves.__getitem__)[:_MOST_NODES_AT_ONCE]
     nodes = nodes[: max(sum(total <= _MOST_MOVES_AT_ONCE for total in accumulate(map(moves.__getitem__, nodes))), 1)]
@@ -235,16 +219,15 @@ def _what_is_left(wishes: Wishes, rows: Sequence[Outcome], freed: Sequence[str],
 
 
 def _report(
+    command: Planning,
     rows: Sequence[Outcome],
     nodes: Sequence[str],
     found: Consolidation,
     snapshot: Snapshot,
-    output: str | None,
     why_not: str,
     undrainable: Sequence[str] | None = (),
-    *,
-    dry_run: bool,
 ) -> bool:
+    output, dry_run = command.output, command.dry_run
     room = Room.total(node.allocatable for node in filter(None, map(snapshot.nodes.get, nodes)))
     devices = Room.of({name: amount for name, amount in room.amounts.items() if "/" in name})
     plan: Json = {
@@ -287,4 +270,4 @@ def _summary(nodes: Sequence[str], room: Room, devices: Room, found: Consolidati
 
 
 def _count(nodes: Sequence[str]) -> str:
-    return f"{len(nodes)} node{'s' * (len(nodes) != 1)}"
+    return count_of(len(nodes), "node")

@@ -23,6 +23,19 @@ _CROWDED = "crowded"
 _SERVICES = 10
 
 
+class Scene(NamedTuple):
+    spare_cpus: dict[str, int]
+    budgets: bool
+    patience: dict[str, str]
+    """By tool, the flag that keeps it from waiting for ever."""
+
+
+_SCENES = (
+    Scene({"spare-1": 2, "spare-2": 2}, False, {"kubectl": "--timeout=30s", "berth": "--give-up-after=2s"}),
+    Scene({"spare-3": 6}, True, {"kubectl": "--timeout=1s", "berth": "--timeout=30s"}),
+)
+
+
 @click.command()
 @kubernetes_option
 def demo(kubernetes: str) -> None:
@@ -32,25 +45,7 @@ def demo(kubernetes: str) -> None:
     Example:
       berth demo
     """
-
     interrupt_once()
-    run_demo(kubernetes)
-
-
-class Scene(NamedTuple):
-    spare_cpus: dict[str, int]
-    budgets: bool
-    patience: dict[str, str]
-    """The flags that keep each tool from waiting for what cannot come."""
-
-
-_SCENES = (
-    Scene({"spare-1": 2, "spare-2": 2}, False, {"kubectl": "--timeout=30s", "berth": "--give-up-after=2s"}),
-    Scene({"spare-3": 6}, True, {"kubectl": "--timeout=1s", "berth": "--timeout=30s"}),
-)
-
-
-def run_demo(kubernetes: str) -> None:
     say("Starting a real control plane with simulated nodes...")
     logging.disable()  # The witness would complain when the sandbox stops.
     rows = []
@@ -67,10 +62,10 @@ def run_demo(kubernetes: str) -> None:
 def _round(box: Sandbox, witness: Witness, scene: Scene, tool: str) -> list[str]:
     _crowd(box, witness, scene)
     before, spare = witness.pods(), [node for node in box.client.list(Node) if node.name != _CROWDED]
-    places = sum(node.allocatable["cpu"] // before[0].room["cpu"] for node in spare)
+    room = sum(node.allocatable["cpu"] // before[0].room["cpu"] for node in spare)
     budgets = len(box.client.list(PodDisruptionBudget, "default"))
     say("")
-    say(f"# {len(before)} one-replica services on one node, {budgets} disruption budgets, room elsewhere for {places}")
+    say(f"# {len(before)} one-replica services on one node, {budgets} disruption budgets, room elsewhere for {room}")
     say(f"$ {tool} drain {_CROWDED} {scene.patience[tool]}")
     witness.went_down.clear()
     berth = [sys.executable, "-P", "-m", "berthctl", f"--kubeconfig={box.plane.kubeconfig}"]
@@ -88,7 +83,7 @@ def _round(box: Sandbox, witness: Witness, scene: Scene, tool: str) -> list[str]
     stayed, serving = sum(pod.ready and pod.node == _CROWDED for pod in pods), sum(pod.ready for pod in pods)
     box.plane.kubectl("delete", "deployments,poddisruptionbudgets", "--all", "--wait=false")
     box.processes.wait_for("the pods to go", lambda: not witness.pods())
-    return list(map(str, (places, budgets, f"{tool} drain", serving - stayed, stayed, len(pods) - serving, down)))
+    return list(map(str, (room, budgets, f"{tool} drain", serving - stayed, stayed, len(pods) - serving, down)))
 
 
 def _add_nodes(box: Sandbox, cpus: dict[str, int]) -> None:

@@ -16,17 +16,9 @@ from berth.api.workloads import Deployment
 from berth.kube.errors import ApiError
 from berth.kube.kinds import resource_path
 from berth.move.preflight import webhook_doubt
-from berthctl import options
-from berthctl.canaries import (
-    Part,
-    extender_is_called,
-    hand_over,
-    refusal_of_a_privileged_hold,
-    refusal_of_a_real_pod,
-    wait_for_parts,
-)
+from berthctl import canaries, options
+from berthctl.canaries import Part
 from berthctl.following import interrupt_once
-from berthctl.options import cluster_options, connect
 from berthctl.render.terminal import is_data, print_data, print_table, say
 from berthctl.sources.session import Session, wait_for
 from certs import paths
@@ -39,7 +31,7 @@ _GUARD = "berth-dry-runs-only"
 _HOLDS_GUARD = "berth-holds-only"
 _NOT_NEEDED_FOR_A_HANDOVER = ("pods", "certificates", "interception", "previews", "holds")
 _EXPIRY_WARNING = timedelta(days=14)
-# A Ready webhook is called only once the proxies know of its pods, and the API server of its CA.
+# A Ready webhook is called only once kube-proxy has its endpoints, and the API server has its CA.
 _ROUTING_PATIENCE = timedelta(seconds=10)
 _SIGTERM = (
     "An application that drops its connections on SIGTERM still loses requests, as in its own rollout: "
@@ -50,15 +42,9 @@ Result = tuple[str, str]
 
 
 @click.command()
-@click.option(
-    "--timeout",
-    type=options.DurationType(),
-    default="2m",
-    show_default=True,
-    help="How long Berth's pods may take to start.",
-)
+@options.duration_option("--timeout", "How long Berth's pods may take to start.", "2m")
 @options.output_option()
-@cluster_options
+@options.cluster_options
 def doctor(timeout: timedelta, output: str | None) -> None:
     """Check the installation by trying it, and tell which promises hold here.
 
@@ -70,8 +56,8 @@ def doctor(timeout: timedelta, output: str | None) -> None:
     """
     interrupt_once()
 
-    findings = examine(connect(), timeout)
-    promised = promises(findings)
+    findings = _examine(options.connect(), timeout)
+    promised = _promises(findings)
     if is_data(output):
         print_data({"checks": findings, "promises": promised}, output)
     else:
@@ -97,14 +83,14 @@ class Promise(msgspec.Struct):
     caveat: str = ""
 
 
-def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list[Finding]:
+def _examine(session: Session, timeout: timedelta) -> list[Finding]:
     """`timeout` bounds the wait for Berth's own pods."""
     parts = _after_start_up(session, timeout)
     session.require_berth()
     checks: dict[str, Callable[[Session], Result]] = {
         "kubernetes": _version,
         "koordinator": _koordinator,
-        **({"pods": lambda _: _pods(parts)} if parts else {}),  # In the sandbox, Berth runs in none.
+        **({"pods": lambda _: _pods(parts)} if parts else {}),  # In the sandbox, Berth does not run in pods.
         "leader": _leader,
         "certificates": _certificates,
         "webhook": _webhook,
@@ -117,17 +103,16 @@ def examine(session: Session, timeout: timedelta = timedelta(minutes=2)) -> list
     findings: list[Finding] = []
     for name, check in checks.items():
         broken = [f.check for f in findings if f.result == FAILED and f.check not in _NOT_NEEDED_FOR_A_HANDOVER]
+        skipped = name == "handover" and broken
         try:
-            result = (
-                (FAILED, f"not tried, for want of the {broken[0]}") if name == "handover" and broken else check(session)
-            )
+            result = (FAILED, f"not tried, for want of the {broken[0]}") if skipped else check(session)
         except ApiError as error:
             result = FAILED, f"could not be checked: {error}"
         findings.append(Finding(name, *result))
     return findings
 
 
-def promises(findings: list[Finding]) -> list[Promise]:
+def _promises(findings: list[Finding]) -> list[Promise]:
     results = {finding.check: finding.result for finding in findings}
 
     def given(promise: str, *checks: str, caveat: str = "") -> Promise:
@@ -153,7 +138,7 @@ def judge_version(version: dict[str, str]) -> Result:
 
 def _after_start_up(session: Session, timeout: timedelta) -> list[Part]:
     with suppress(ApiError):  # The checks say what is refused or missing.
-        if parts := wait_for_parts(session.client, timeout):
+        if parts := canaries.wait_for_parts(session.client, timeout):
             if all(part.ready for part in parts):
                 wait_for(lambda: _webhook(session)[0] == OK, _ROUTING_PATIENCE)
             return parts
@@ -221,19 +206,19 @@ def _interception(session: Session) -> Result:
 
 
 def _extender(session: Session) -> Result:
-    called = extender_is_called(session)
+    called = canaries.extender_is_called(session)
     if called is None:
         return WARNING, "cannot tell: the canary pod fits on no node"
     return (OK, "the scheduler calls it") if called else (WARNING, "the scheduler does not call it; it is optional")
 
 
 def _handover(session: Session) -> Result:
-    worked, detail = hand_over(session)
+    worked, detail = canaries.hand_over(session)
     return OK if worked else FAILED, detail
 
 
 def _previews(session: Session) -> Result:
-    refusal = refusal_of_a_real_pod(session)
+    refusal = canaries.refusal_of_a_real_pod(session)
     if not refusal:
         return FAILED, f"Berth can create real pods in any namespace: apply the policy {_GUARD} and its binding"
     if _GUARD in refusal:
@@ -244,7 +229,7 @@ def _previews(session: Session) -> Result:
 
 
 def _holds(session: Session) -> Result:
-    refusal = refusal_of_a_privileged_hold(session)
+    refusal = canaries.refusal_of_a_privileged_hold(session)
     if not refusal:
         return FAILED, f"Berth can create any pod in berth-holds: apply the policy {_HOLDS_GUARD} and its binding"
     if _HOLDS_GUARD in refusal:

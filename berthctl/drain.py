@@ -5,6 +5,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ from berth.drain.nodes import leaves_no_node, pod_options
 from berth.drain.safety import PODS_REMAIN
 from berth.drain.status import AS_REPORTED, of_job
 from berth.drain.stopping import FOR_MOVES_TO_END
+from berth.kube.cache import Cache
 from berth.kube.errors import ClusterError, Forbidden
 from berth.kube.kinds import object_path
 from berth.model.snapshot import Snapshot
@@ -47,17 +49,6 @@ from berth.plan.drain_pods import DrainOptions, Treatment, in_queue_order, items
 from berth.plan.lookups import with_previews
 from berthctl import options
 from berthctl.following import Dismissed, Follower, interrupt_once, lines_of
-from berthctl.options import (
-    DurationType,
-    SelectorType,
-    cluster_options,
-    for_acting,
-    from_option,
-    names_of,
-    open_source,
-    timeout_option,
-    ttl_option,
-)
 from berthctl.render.outcomes import of_move, report
 from berthctl.render.terminal import Progress, is_data, print_data, say
 from berthctl.sources.session import Session
@@ -68,9 +59,9 @@ _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a n
 
 
 @click.command()
-@click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=names_of("node"))
-@click.option("-l", "--selector", type=SelectorType(), help="Drain the nodes with these labels.")
-@options.mode_option()
+@click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=options.names_of("node"))
+@options.selector_option("Drain the nodes with these labels.")
+@options.mode_option
 @click.option("--ignore-daemonsets", "ignore_daemon_sets", is_flag=True, help="Leave DaemonSets' pods where they are.")
 @click.option(
     "--delete-emptydir-data",
@@ -84,17 +75,13 @@ _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a n
     help="Evict pods that have no controller, or for which no room can be held, and give up reserved room.",
 )
 @click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
-@click.option("--pod-selector", type=SelectorType(), help="Move only the pods with these labels.")
+@click.option("--pod-selector", type=options.SelectorType(), help="Move only the pods with these labels.")
 @click.option("--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Nodes emptied at a time.")
 @click.option("--parallel", type=click.IntRange(min=1), help="Moves at a time, within the cluster's own limits.")
-@ttl_option
-@timeout_option
-@click.option(
-    "--give-up-after",
-    type=DurationType(),
-    default="5m",
-    show_default=True,
-    help="Leave a node's remaining pods once none has made headway for this long; 0 is never.",
+@options.ttl_option
+@options.timeout_option
+@options.duration_option(
+    "--give-up-after", "Leave a node's remaining pods once none has made headway for this long; 0 is never.", "5m"
 )
 @click.option(
     "--strategy",
@@ -104,14 +91,9 @@ _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a n
     help="Replace cordons all the nodes at once. Rolling starts the next when one has rebooted or is uncordoned.",
 )
 @click.option("--reason", default="", help="Why, to be shown on the nodes.")
-@click.option(
-    "--wait-for-jobs", type=DurationType(), default="0", help="Leave Jobs' pods to finish, for up to this long."
-)
+@options.duration_option("--wait-for-jobs", "Leave Jobs' pods to finish, for up to this long.", "0")
 @click.option("--detach", is_flag=True, help="Create the NodeDrain, print its name, and do not follow it.")
-@options.dry_run_option()
-@from_option
-@options.output_option()
-@cluster_options
+@options.dry_run_options
 def drain(
     nodes: tuple[str, ...],
     selector: LabelSelector | None,
@@ -132,11 +114,10 @@ def drain(
       berth drain -l pool=old --ignore-daemonsets --max-nodes 2 --timeout 1h
       berth drain -l pool=web --ignore-daemonsets --strategy Rolling --reason 'Kernel 6.12' --detach
     """
-    if bool(nodes) == bool(selector):
-        raise click.UsageError("name the nodes, or give --selector, but not both")
+    options.require_names_or_selector("nodes", nodes, selector)
     interrupt_once()
 
-    source = open_source(files, dry_run=dry_run)
+    source = options.open_source(files, dry_run=dry_run)
     names = tuple(dict.fromkeys(node.name for node in source.chosen(Node, nodes, selector)))
     flags |= {key: format_duration(flags[key]) if flags[key] else "" for key in ("timeout", "wait_for_jobs")}
     flags |= {key: "" if flags[key] is None else format_duration(flags[key]) for key in ("ttl", "give_up_after")}
@@ -146,15 +127,14 @@ def drain(
         chosen, snapshot = pod_options(spec, names), source.read_to_empty(names)
         source.add_previews(snapshot, to_be_replaced(names, snapshot, chosen))
         rolling_by = spec.max_nodes if spec.strategy == ROLLING else 0
-        sys.exit(
-            not report(
-                forecast_drain(snapshot, chosen, source.config(), source.now(), rolling_by), output, dry_run=True
-            )
-        )
+        rows = forecast_drain(snapshot, chosen, source.config(), source.now(), rolling_by)
+        sys.exit(not report(rows, output, dry_run=True))
+    session = options.for_acting(source)
     if not detach:
-        rows, complete, _ = run_drain(for_acting(source), spec)
+        rows, complete, _ = run_drain(session, spec)
         sys.exit(not report(rows, output, dry_run=False, complete=complete))
-    name = _start(session := for_acting(source), spec).name
+    with _starting(session, spec):
+        name = _create_or_attach(session, spec).name
     if is_data(output):
         print_data(json.loads(session.client.request("GET", object_path(NodeDrain, name))), output)
     else:
@@ -164,15 +144,13 @@ def drain(
 def forecast_drain(
     snapshot: Snapshot, chosen: DrainOptions, config: Config, now: datetime, rolling_by: int = 0
 ) -> list[Outcome]:
-    """`rolling_by` is the number of nodes that are out at a time, if they come back."""
-    moves = (
-        foresee_rolling(snapshot, chosen, rolling_by, config, now)
-        if rolling_by
-        else foresee(snapshot, chosen, config, now)
-    )
-    items = [
-        item for node in chosen.nodes for item in in_queue_order(items_on(node, snapshot, chosen, config.protections))
-    ]
+    """`rolling_by` is the number of nodes that a rolling drain takes out at a time; 0 for any other drain."""
+    if rolling_by:
+        moves = foresee_rolling(snapshot, chosen, rolling_by, config, now)
+    else:
+        moves = foresee(snapshot, chosen, config, now)
+    by_node = (in_queue_order(items_on(node, snapshot, chosen, config.protections)) for node in chosen.nodes)
+    items = [item for on_node in by_node for item in on_node]
     starts, rows = not any(item.treatment is Treatment.REFUSE for item in items), []
     for item in items:
         pod, job = item.pod, snapshot.open_job_for(item.pod)
@@ -189,30 +167,39 @@ def forecast_drain(
     return rows
 
 
-def _start(session: Session, spec: DrainSpec) -> NodeDrain:
-    """Creates a NodeDrain, unless the same one is under way."""
+@contextmanager
+def _starting(session: Session, spec: DrainSpec) -> Iterator[None]:
+    """Checks that Berth is running, and names the rights that a drain needs if a request is forbidden."""
     session.require_running()
     if warning := leaves_no_node(spec, session.client.each(Node)):
         say(f"Warning: {warning}", aside=True)
     try:
-        under_way = (each for each in session.client.list(NodeDrain) if not (each.ended or each.terminating))
-        same = [each for each in under_way if replace(each.spec, paused=False) == spec]
-        labels = {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: keys.FROM_DRAIN}
-        manifest = {"metadata": {"generateName": "drain-", "labels": labels}, "spec": to_json(spec)}
-        started = min(same, key=oldest_first) if same else session.client.create(NodeDrain, manifest)
+        yield
     except Forbidden as error:
         if error.by_admission:
             raise
         rights = "ask for the right to list, watch, create and patch nodedrains.berth.dev"
         raise click.ClickException(f"a drain needs a NodeDrain, so {rights}: {error}") from None
+
+
+def _create_or_attach(session: Session, spec: DrainSpec) -> NodeDrain:
+    """Creates a NodeDrain, unless one with the same spec is under way."""
+    under_way = (each for each in session.client.list(NodeDrain) if not (each.ended or each.terminating))
+    same = [each for each in under_way if replace(each.spec, paused=False) == spec]
+    labels = {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: keys.FROM_DRAIN}
+    manifest = {"metadata": {"generateName": "drain-", "labels": labels}, "spec": to_json(spec)}
+    started = min(same, key=oldest_first) if same else session.client.create(NodeDrain, manifest)
     say(f"nodedrain/{started.name} {'is under way; attaching' if same else 'created'}", aside=True)
     return started
 
 
 def run_drain(session: Session, spec: DrainSpec) -> tuple[list[Outcome], bool, NodeDrain]:
-    """Its rows, whether it is complete, and the drain as it was last seen."""
+    """Returns the pods' outcomes, whether the drain is complete, and the NodeDrain as it was last seen."""
+    with _starting(session, spec):
+        cache = session.watch((PodMigrationJob, NodeDrain))  # First, so that no drain starts that cannot be followed.
+        started = _create_or_attach(session, spec)
     with Progress("NODE OR POD") as progress:
-        follower = _DrainFollower(session, _start(session, spec), progress)
+        follower = _DrainFollower(session, cache, started, progress)
         follower.to_the_end()
     last, drained = follower.drain, find_condition(follower.drain.status.conditions, DRAINED)
     if drained.status != "True" and (last.status.message or follower.gone):
@@ -222,11 +209,11 @@ def run_drain(session: Session, spec: DrainSpec) -> tuple[list[Outcome], bool, N
 
 
 class _DrainFollower(Follower):
-    def __init__(self, session: Session, started: NodeDrain, progress: Progress) -> None:
+    def __init__(self, session: Session, cache: Cache, started: NodeDrain, progress: Progress) -> None:
         self.drain, self.gone, self._session = started, False, session
         self._cordoned: set[str] = set()
         self._checked_at = self._heard_at = time.monotonic()
-        super().__init__(session, progress, lambda job: job.drain_uid == started.uid, NodeDrain)
+        super().__init__(session.client, cache, progress, lambda job: job.drain_uid == started.uid)
 
     def to_the_end(self) -> None:
         try:
@@ -242,7 +229,7 @@ class _DrainFollower(Follower):
             say(f"nodedrain/{self.drain.name} goes on. The same command attaches again", aside=True)
 
     def rows(self) -> list[Outcome]:
-        """In the order of moving."""
+        """The pods' outcomes in the order of moving, including those that a large drain's status omits."""
         rows, jobs = list(self.drain.status.pods), self._last_jobs()
         if self.drain.status.omitted_pods:
             listed = {(row.node, row.key) for row in rows}
@@ -274,7 +261,7 @@ class _DrainFollower(Follower):
             self.drain, self.gone = change.new or self.drain, change.new is None
 
     def _lines(self) -> Iterator[tuple[str, str]]:
-        """What is going on comes first, since a terminal cuts off the rest."""
+        """Work in progress comes first, since a terminal cuts off the lines that do not fit."""
         status = self.drain.status
         for state in (s for s in status.nodes if s.cordon in (OWN, FOUND) and s.name not in self._cordoned):
             say(f"node/{state.name} {'already ' * (state.cordon == FOUND)}cordoned", aside=True)
@@ -291,7 +278,7 @@ class _DrainFollower(Follower):
 
 
 def _has_evicted_all(drain: NodeDrain) -> bool:
-    """Whoever asks for EvictDirectly gets what kubectl gives, and is not kept waiting for the replacements."""
+    """With EvictDirectly the command ends as `kubectl drain` does, without waiting for the replacements."""
     settled = (
         s.phase in (DRAINED, REMOVED) or (s.phase == SETTLING and s.reason == AWAITS_REPLACEMENT)
         for s in drain.status.nodes

@@ -21,30 +21,22 @@ from berth.model.snapshot import Snapshot
 from berth.runtime.documents import BadFile
 from berth.workloads.previews import add_previews
 from berthctl import options
-from berthctl.options import cluster_options, connect, names_of
-from berthctl.render.explanations import (
-    ADVICE,
-    PAUSED,
-    Explanation,
-    explain_drain,
-    explain_headroom,
-    explain_job,
-    explain_node,
-    explain_pod,
-    explain_reservation,
-)
+from berthctl.render import explanations
+from berthctl.render.explanations import ADVICE, PAUSED, Explanation
 from berthctl.render.terminal import is_data, print_data, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES, KINDS_BY_WORD, NAMESPACED_WORDS
+
+_NOT_RUNNING = "Berth's controllers are not running: start them, or lift all gates with `berth pause`."
 
 
 @click.command()
 @click.argument(
     "kind", type=click.Choice(["pod", "reservation", "job", "node", "drain", "headroom"], case_sensitive=False)
 )
-@click.argument("name", shell_complete=names_of())
+@click.argument("name", shell_complete=options.names_of())
 @options.output_option()
-@cluster_options
+@options.cluster_options
 def explain(kind: str, name: str, output: str | None) -> None:
     """Tell why a pod, a Reservation, a PodMigrationJob, a NodeDrain or a Headroom waits, and what would unblock it.
 
@@ -57,20 +49,16 @@ def explain(kind: str, name: str, output: str | None) -> None:
       berth explain node node-1
       berth explain drain kernel-upgrade
     """
-
-    show_explanation(connect(), kind, name, output)
-
-
-def show_explanation(session: Session, word: str, name: str, output: str | None) -> None:
-    if word != "node":
+    session = options.connect()
+    if kind != "node":
         session.require_berth()
     snapshot = session.read((*FOR_MOVES, RuntimeClass))
     try:
         config = session.config()
-    except BadFile as error:  # Which may be the very reason that nothing moves.
+    except BadFile as error:  # A bad configuration may be the very reason that nothing moves.
         config = Config()
         say(f"Judging by the default configuration, since the cluster's is refused: {error}", aside=True)
-    subject = session.named(KINDS_BY_WORD[word], name, session.namespace if word in NAMESPACED_WORDS else "")
+    subject = session.named(KINDS_BY_WORD[kind], name, session.namespace if kind in NAMESPACED_WORDS else "")
     told, waits = _explain(subject, snapshot, session.client, config)
     if waits:
         _add_refusal(told, subject, session)
@@ -78,9 +66,7 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
         told.unblock.insert(0, PAUSED)
     with suppress(Forbidden):
         if waits and not session.leader():
-            told.unblock.insert(
-                0, "Berth's controllers are not running: start them, or lift all gates with `berth pause`."
-            )
+            told.unblock.insert(0, _NOT_RUNNING)
     if is_data(output):
         print_data(told, output)
         return
@@ -91,33 +77,31 @@ def show_explanation(session: Session, word: str, name: str, output: str | None)
 
 
 def _explain(subject: Object, snapshot: Snapshot, client: Client, config: Config) -> tuple[Explanation, bool]:
-    """With whether it waits for Berth."""
+    """Also tells whether the object waits for Berth."""
     match subject:
         case Pod():
-            return explain_pod(
-                subject, add_previews(snapshot, client, [subject]), datetime.now(UTC), config
-            ), subject.gated
+            add_previews(snapshot, client, [subject])
+            return explanations.explain_pod(subject, snapshot, datetime.now(UTC), config), subject.gated
         case Reservation():
-            return explain_reservation(subject, snapshot), subject.live and not subject.node
+            return explanations.explain_reservation(subject, snapshot), subject.live and not subject.node
         case PodMigrationJob():
-            return explain_job(subject, add_previews(snapshot, client, ()), config), not subject.ended
+            return explanations.explain_job(subject, add_previews(snapshot, client, ()), config), not subject.ended
         case NodeDrain():
-            return explain_drain(subject, add_previews(snapshot, client, ()), config), not subject.ended
+            return explanations.explain_drain(subject, add_previews(snapshot, client, ()), config), not subject.ended
         case Headroom():
-            return explain_headroom(
-                subject, snapshot
-            ), subject.status.held != subject.status.wanted or not subject.status.conditions
+            waits = subject.status.held != subject.status.wanted or not subject.status.conditions
+            return explanations.explain_headroom(subject, snapshot), waits
         case Node():
             add_previews(snapshot, client, snapshot.pods_on(subject.name))
-            return explain_node(subject, snapshot, datetime.now(UTC), config), False
+            return explanations.explain_node(subject, snapshot, datetime.now(UTC), config), False
     raise TypeError(f"no way to explain {subject!r}")
 
 
 def _add_refusal(told: Explanation, subject: Object, session: Session) -> None:
-    """Where Berth may not write to the object, only an event can tell."""
+    """If Berth's writes to the object are refused, only an Event can say so."""
     with suppress(Forbidden):
         event = latest_event(session.client, subject, WRITE_REFUSED)
         # The event ends with the API server's words, which a condition may have told already.
         if event and not any(event.message[-20:] in line for line in told.why):
             told.why.append(f"At {event.created:%H:%M:%S} UTC: {event.message}")
-            told.unblock += [advice for advice in [ADVICE[WRITE_REFUSED]] if advice not in told.unblock]
+            told.advise([ADVICE[WRITE_REFUSED]])

@@ -1,4 +1,4 @@
-"""For `pause` and `uninstall`: finishing the moves that no controller does, past writes that are refused."""
+"""For `pause` and `uninstall`: finishing moves without the controllers, and going on after refused writes."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -37,11 +37,11 @@ class Writer:
         self._refusals: dict[str, str] = {}
 
     def refusal_of(self, uid: str) -> str:
-        """Why a write to the object failed, when writes to it were last tried; empty if none did."""
+        """Why the last write to the object failed; empty if it succeeded."""
         return self._refusals.get(uid, "")
 
     def apply(self, actions: Sequence[Action]) -> bool:
-        """Whether all went through. It stops at an object that has changed: the next round will see how."""
+        """Whether all writes succeeded. A conflict stops the rest, since the next round reads the object again."""
         versions: dict[str, str] = {}
         writes = [write_in(action) for action in actions]
         for uid in {write.target.uid for write in writes if write}:
@@ -59,7 +59,7 @@ class Writer:
         return complete
 
     def until_none_left(self, due: Callable[[], Iterable[Sequence[Action]]]) -> list[str]:
-        """Asks again and again which writes are due. Returns why some still are, once they have stopped dwindling."""
+        """Applies the writes that are `due` until none is. If their number stops falling, returns why they fail."""
         fewest: int | None = None
         since, rounds = 0.0, 0
         while plans := [actions for actions in due() if actions]:
@@ -77,7 +77,7 @@ class Writer:
 
 
 def list_own(client: Client, kind: type[T]) -> list[T]:
-    """For a kind of Berth's, whose CRD may be gone already."""
+    """Lists one of Berth's own kinds, whose CRD may be gone already."""
     with suppress(NotFound):
         return client.list(kind)
     return []
@@ -94,7 +94,7 @@ class Finisher:
         """The gated pods that are no part of `moves`. A gated keeper is not among them: it holds room."""
 
     def look(self) -> None:
-        # In this order, the job that has caused a gated pod is seen too.
+        # Pods are read before jobs, so that the job behind each gated pod is seen too.
         gated = [pod for pod in self._client.each(Pod, fieldSelector="spec.nodeName=") if pod.gated and pod.active]
         self.snapshot = self._read(gated)
         self.moves = unfinished_moves(self.snapshot, datetime.now(UTC))
@@ -103,7 +103,7 @@ class Finisher:
         self.other_gated = [pod for pod in latest if pod and pod.gated and not pod.hold_role]
 
     def step_in(self, moves: Sequence[Unfinished], *, at_once: bool = False) -> None:
-        """The controllers know more, so they get a few seconds to make each handover themselves."""
+        """Unless `at_once`, the controllers get a few seconds to make each handover themselves, as they know more."""
         for move in moves:
             if move.actions and (subject := move.replacement or move.job):
                 since = self._possible_since.setdefault(subject.uid, time.monotonic())

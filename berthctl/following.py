@@ -8,25 +8,26 @@ from datetime import timedelta
 from berth.api.job import PENDING, PodMigrationJob, aborting
 from berth.api.meta import Json, Object
 from berth.drain.stopping import FOR_MOVES_TO_END
+from berth.kube.cache import Cache
+from berth.kube.client import Client
 from berth.kube.errors import NotFound
 from berth.model.wakeups import Change
 from berthctl.render.terminal import Progress
-from berthctl.sources.session import Session, wait_for
+from berthctl.sources.session import wait_for
 
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Follower:
     """Remembers the last version of each job, since one may be deleted before it is reported."""
 
     def __init__(
-        self, session: Session, progress: Progress, adopts: Callable[[PodMigrationJob], object], *kinds: type[Object]
+        self, client: Client, cache: Cache, progress: Progress, adopts: Callable[[PodMigrationJob], object]
     ) -> None:
-        """It follows the jobs that it creates, and those that it `adopts`. `kinds` are watched as well."""
-        self._client, self._progress, self._adopts = session.client, progress, adopts
+        """Follows the jobs that it creates, and those for which `adopts` is true. The cache must watch jobs."""
+        self._client, self._cache, self._progress, self._adopts = client, cache, progress, adopts
         self._jobs: dict[str, PodMigrationJob] = {}
         self._deleted: set[str] = set()
-        self._cache = session.watch((PodMigrationJob, *kinds))
         self._cache.subscribe(self._notice)
 
     @property
@@ -57,7 +58,7 @@ class Follower:
                 self._client.patch(each, aborting(because))
 
     def abort_open_jobs(self, because: str) -> None:
-        """A move that is past turning back is given a while to finish, and then goes on alone."""
+        """A move that can no longer be undone gets a while to finish, and then goes on without the command."""
         self.abort(self.open_jobs(), because)
         self.until(lambda: not self.open_jobs(), FOR_MOVES_TO_END)
 
@@ -77,18 +78,18 @@ def lines_of(jobs: Iterable[PodMigrationJob]) -> Iterator[tuple[str, str]]:
 
 
 class Dismissed(KeyboardInterrupt):
-    """A hangup or a kill. Unlike Ctrl-C, it says nothing about work that can go on without the command."""
+    """SIGHUP or SIGTERM. Unlike Ctrl-C, it does not ask to abort a drain that can go on without the command."""
 
 
 def interrupt_once() -> None:
-    """The first request to end raises KeyboardInterrupt. Later ones are ignored, so that the clean-up can finish."""
+    """The first signal raises KeyboardInterrupt. Later ones are ignored, so that the clean-up can finish."""
 
     def interrupt(number: int, _: object) -> None:
-        for ending in _ENDINGS:
-            signal.signal(ending, signal.SIG_IGN)
+        for each in _SIGNALS:
+            signal.signal(each, signal.SIG_IGN)
         raise KeyboardInterrupt if number == signal.SIGINT else Dismissed
 
-    for ending in _ENDINGS:
-        # What `nohup` has switched off stays off.
-        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, interrupt)
+    for each in _SIGNALS:
+        # A SIGHUP that `nohup` ignores stays ignored.
+        if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
+            signal.signal(each, interrupt)

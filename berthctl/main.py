@@ -7,8 +7,8 @@ from typing import Any
 import click
 from click.shell_completion import ShellComplete
 
+from berthctl import options
 from berthctl.completion import VARIABLE
-from berthctl.options import cluster_options
 
 COMMANDS = {
     "abort": "Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.",
@@ -32,7 +32,7 @@ COMMANDS = {
     "status": "Show each node's room, the Headrooms, the drains, and the moves in flight.",
     "uninstall": "Stop Berth and undo all that it has done to pods and nodes.",
 }
-_NO_FILES = ":4"  # kubectl's directive.
+_NO_FILES = ":4"  # kubectl's completion directive: offer no file names.
 
 
 class _Berth(click.Group):
@@ -54,7 +54,7 @@ class _Berth(click.Group):
         return name, command, [word for arg in rest for word in spellings.get(arg, [arg])]
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Turns a foreseen failure into one clear line."""
+        """Turns an expected failure into a message without a traceback."""
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
@@ -76,7 +76,7 @@ class _Berth(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="kube-berth", message="%(version)s")
-@cluster_options
+@options.cluster_options
 def main() -> None:
     """Berth reserves room first, then moves the pod into it.
 

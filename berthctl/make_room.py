@@ -2,9 +2,8 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
-from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import click
@@ -13,7 +12,6 @@ from berth.api.job import ABORTED, FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
-from berth.api.resources import Amounts
 from berth.api.selectors import LabelSelector
 from berth.drain.status import of_job
 from berth.model.snapshot import Snapshot
@@ -22,33 +20,23 @@ from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.eligibility import no_handover
 from berth.move.verdict.limits import idle_from
 from berth.plan.making_room import ENOUGH, RoomPlan, confirm_room, jobs_for, plan_room
-from berthctl import planning
+from berth.plan.packing import Effort
+from berthctl import options, planning
 from berthctl.following import Follower, interrupt_once
-from berthctl.options import SelectorType, for_acting, names_of, open_source
-from berthctl.planning import planning_options
+from berthctl.planning import Planning, planning_options
 from berthctl.render.outcomes import of_move, report
 from berthctl.render.terminal import Progress, is_data, say
 from berthctl.sources.session import Session
-from berthctl.sources.source import Source
 
 _MOST_PODS = 256
 _FOR_A_SIBLING = "UnavailablePerWorkloadLimit"
 
 
 @click.command("make-room")
-@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
-@click.option("-l", "--selector", type=SelectorType(), help="Make room for the Pending pods with these labels.")
+@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=options.names_of("pod"))
+@options.selector_option("Make room for the Pending pods with these labels.")
 @planning_options
-def make_room(
-    pods: tuple[str, ...],
-    selector: LabelSelector | None,
-    plan_for: timedelta | None,
-    replan_after: timedelta,
-    dry_run: bool,
-    files: tuple[Path, ...],
-    output: str | None,
-    allow_gap: bool,
-) -> None:
+def make_room(pods: tuple[str, ...], selector: LabelSelector | None, **flags: Any) -> None:
     """Let Pending pods run, by the fewest moves of others. Each is rehoused first, and it is all or nothing.
 
     \b
@@ -56,65 +44,44 @@ def make_room(
       berth make-room train-0 -n ml --dry-run
       berth make-room -l job-name=train -n ml
     """
-    if bool(pods) == bool(selector):
-        raise click.UsageError("name the pods, or give --selector, but not both")
+    options.require_names_or_selector("pods", pods, selector)
     interrupt_once()
-
-    cluster = open_source(files, dry_run=dry_run)
-    chosen = list({pod.uid: pod for pod in cluster.chosen(Pod, pods, selector, cluster.namespace)}.values())
-    if dry_run:
-        sys.exit(not rehearse(cluster, chosen, plan_for, output, allow_gap=allow_gap))
-    sys.exit(not run(for_acting(cluster), chosen, plan_for, replan_after, output, allow_gap=allow_gap))
+    command = Planning(**flags)
+    named = command.source.chosen(Pod, pods, selector, command.source.namespace)
+    chosen = list({pod.uid: pod for pod in named}.values())
+    sys.exit(not (_rehearse(command, chosen) if command.dry_run else _run(command, chosen)))
 
 
 def _waiting_among(pods: Sequence[Pod]) -> list[Pod]:
-    """Those that have a node need nothing, so that the command can be run again."""
+    """Pods that have a node are skipped, so that the command can be run again."""
     waiting = sorted((pod for pod in pods if not pod.node and pod.active), key=lambda pod: pod.key)
     if len(waiting) > _MOST_PODS:
         raise click.ClickException(f"{len(waiting)} pods are waiting, and the limit is {_MOST_PODS} at a time")
     return waiting
 
 
-def rehearse(
-    source: Source, pods: Sequence[Pod], plan_for: timedelta | None, output: str | None, *, allow_gap: bool
-) -> bool:
+def _rehearse(command: Planning, pods: Sequence[Pod]) -> bool:
     if not (waiting := _waiting_among(pods)):
-        return _report([], pods, None, output, "", dry_run=True)
-    snapshot = planning.look_at(source)
-    plan = _plan(source, snapshot, waiting, plan_for, {}, planning.Measuring(source).take(snapshot), allow_gap)
+        return _report(command, [], pods, None, "", {})
+    plan = _plan(command, command.read(), waiting, {}, [])
     homes = dict(zip((pod.uid for pod in waiting), plan.nodes, strict=False))
     trouble = "" if plan.nodes else "Nothing would be moved"
-    return _report(list(map(of_move, plan.moves)), pods, plan, output, trouble, homes, dry_run=True)
+    return _report(command, list(map(of_move, plan.moves)), pods, plan, trouble, homes)
 
 
-def run(
-    session: Session,
-    pods: Sequence[Pod],
-    plan_for: timedelta | None,
-    patience: timedelta,
-    output: str | None,
-    *,
-    allow_gap: bool,
-) -> bool:
-    session.require_running()
-    measuring, plans, troubles, left_alone = (
-        planning.Measuring(session),
-        list[RoomPlan](),
-        list[str](),
-        dict[str, str](),
-    )
+def _run(command: Planning, pods: Sequence[Pod]) -> bool:
+    (session := options.for_acting(command.source)).require_running()
+    plans, troubles, left_alone = list[RoomPlan](), list[str](), dict[str, str]()
 
     def next_round(rows: list[Outcome]) -> planning.Round:
-        snapshot = planning.look_at(session)
+        snapshot = command.read()
         if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
             return planning.Round([])
-        plans.append(
-            plan := _plan(session, snapshot, waiting, plan_for, left_alone, measuring.take(snapshot, rows), allow_gap)
-        )
+        plans.append(plan := _plan(command, snapshot, waiting, left_alone, rows))
         if not plan.nodes:
             return planning.Round([], f"{troubles[-1]}. No more is moved" if troubles else "Nothing is moved")
         say(f"Making room, by {planning.with_its_bound(len(plan.moves), plan.fewest_moves)}", aside=True)
-        done = _carry_out(session, waiting, plan, patience, left_alone)
+        done = _carry_out(session, waiting, plan, command.replan_after, left_alone)
         troubles.append(done.trouble)
         return done
 
@@ -123,30 +90,22 @@ def run(
     homes = {pod.uid: now.node for pod in pods if (now := session.client.get(Pod, pod.key)) and now.uid == pod.uid}
     unplaced = [pod for pod in pods if pod.active and not homes.get(pod.uid)]
     trouble = (trouble or f"Pod {unplaced[0].key} has no node") if unplaced else ""
-    return _report(
-        planning.as_they_ended(rows, complete=not trouble), pods, plan, output, trouble, homes, dry_run=False
-    )
+    return _report(command, planning.as_they_ended(rows, complete=not trouble), pods, plan, trouble, homes)
 
 
 def _plan(
-    source: Source,
-    snapshot: Snapshot,
-    pods: Sequence[Pod],
-    plan_for: timedelta | None,
-    left_alone: Mapping[str, str],
-    measured: Mapping[str, Amounts],
-    allow_gap: bool,
+    command: Planning, snapshot: Snapshot, pods: Sequence[Pod], left_alone: Mapping[str, str], moved: Sequence[Outcome]
 ) -> RoomPlan:
     for pod in pods:
         if why := _beyond_help(pod, snapshot):
             raise click.ClickException(f"no room can be made for pod {pod.key}: {why}")
-    now, config, effort = source.now(), source.config(), planning.effort_for(plan_for)
+    measured, now, config = command.measure(snapshot, moved), command.source.now(), command.source.config()
 
-    def plan(untried: Mapping[str, str]) -> RoomPlan:
-        afresh, barred = replace(effort, spent=0), {**untried, **left_alone}
-        return plan_room(pods, snapshot, now, config, afresh, barred, allow_gap=allow_gap, measured=measured)
+    def plan(untried: Mapping[str, str], effort: Effort) -> RoomPlan:
+        barred = {**untried, **left_alone}
+        return plan_room(pods, snapshot, now, config, effort, barred, allow_gap=command.allow_gap, measured=measured)
 
-    return planning.admitted(source, snapshot, plan, lambda found: confirm_room(found, snapshot, now, config))
+    return command.admitted(snapshot, plan, lambda found: confirm_room(found, snapshot, now, config))
 
 
 def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
@@ -158,12 +117,12 @@ def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
 def _carry_out(
     session: Session, pods: Sequence[Pod], plan: RoomPlan, patience: timedelta, left_alone: dict[str, str]
 ) -> planning.Round:
-    """Adds the pods that would not move to those that are `left_alone`."""
-    busy_at, cause, plan_again, culprit = session.now(), "the command failed", False, None
+    """Creates the plan's jobs and follows them. Adds the pods whose moves failed to `left_alone`."""
+    busy_at, cause, plan_again = session.now(), "the command failed", False
 
     def troubled() -> PodMigrationJob | None:
         nonlocal busy_at
-        # With none of them moving, one that waits for a sibling to be Ready may well wait for ever.
+        # If no victim is moving, a job that waits for a sibling to be Ready may wait for ever.
         waiting = [job for job in follower.jobs if job.parent_uid and not job.ended]
         if not waiting or any(job.under_way or job.status.reason != _FOR_A_SIBLING for job in waiting):
             busy_at = session.now()
@@ -171,9 +130,9 @@ def _carry_out(
             return waiting[0]
         return next((job for job in follower.jobs if _is_in_trouble(job, session.now(), patience)), None)
 
+    cache, ours = session.watch([PodMigrationJob]), set[str]()
     with Progress() as progress:
-        ours: set[str] = set()
-        follower = Follower(session, progress, lambda job: job.parent_uid in ours)
+        follower = Follower(session.client, cache, progress, lambda job: job.parent_uid in ours)
         try:
             for manifest in jobs_for(pods, plan, str(uuid4())):
                 ours.add(follower.create(manifest))
@@ -184,9 +143,8 @@ def _carry_out(
             cause = "the command was interrupted"
         finally:
             follower.abort_open_jobs(cause)
-    children = sorted(
-        (j for j in follower.jobs if j.parent_uid), key=lambda j: (j.move.start_time or j.created, j.name)
-    )
+    children = [job for job in follower.jobs if job.parent_uid]
+    children.sort(key=lambda job: (job.move.start_time or job.created, job.name))
     for job in (job for job in children if job.status.phase == FAILED and not job.move.evict_time):
         left_alone[job.pod_uid] = f"Pod {job.spec.pod_ref.key} has stayed: {job.status.message}"
     homes = {move.pod.uid: move.pod.node for move in plan.moves}
@@ -194,7 +152,7 @@ def _carry_out(
 
 
 def _is_in_trouble(job: PodMigrationJob, now: datetime, patience: timedelta) -> bool:
-    """A job would wait for its whole TTL where another plan might do."""
+    """Whether the job has failed or is stuck. It would wait for its whole TTL, where another plan might work."""
     if job.ended:
         return not (job.status.phase == SUCCEEDED or (job.parent_uid and job.status.phase == ABORTED))
     if job.parent_uid:
@@ -205,16 +163,15 @@ def _is_in_trouble(job: PodMigrationJob, now: datetime, patience: timedelta) -> 
 
 
 def _report(
+    command: Planning,
     rows: Sequence[Outcome],
     pods: Sequence[Pod],
     plan: RoomPlan | None,
-    output: str | None,
     trouble: str,
-    homes: Mapping[str, str] | None = None,
-    *,
-    dry_run: bool,
+    homes: Mapping[str, str],
 ) -> bool:
-    nodes = {pod.uid: pod.node for pod in pods} | dict(homes or {})
+    output, dry_run = command.output, command.dry_run
+    nodes = {pod.uid: pod.node for pod in pods} | dict(homes)
     lines = [*(plan.why if plan else ["No pod is waiting for room"]), *filter(None, [trouble])]
     data: Json = {
         "message": ". ".join(lines),

@@ -19,16 +19,6 @@ from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast, Move
 from berthctl import options
 from berthctl.following import Follower, interrupt_once
-from berthctl.options import (
-    SelectorType,
-    cluster_options,
-    for_acting,
-    from_option,
-    names_of,
-    open_source,
-    timeout_option,
-    ttl_option,
-)
 from berthctl.render.outcomes import of_move, report
 from berthctl.render.terminal import Progress, is_data, print_manifests, say
 from berthctl.sources.session import Session
@@ -36,18 +26,15 @@ from berthctl.sources.source import FOR_MOVES, Source
 
 
 @click.command()
-@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=names_of("pod"))
-@click.option("-l", "--selector", type=SelectorType(), help="Move the pods with these labels.")
-@click.option("--to", metavar="NODE", shell_complete=names_of("node"), help="The destination.")
-@click.option("--to-selector", type=SelectorType(), help="The labels that the destination must have.")
-@options.mode_option()
-@ttl_option
+@click.argument("pods", nargs=-1, metavar="[POD]...", shell_complete=options.names_of("pod"))
+@options.selector_option("Move the pods with these labels.")
+@click.option("--to", metavar="NODE", shell_complete=options.names_of("node"), help="The destination.")
+@click.option("--to-selector", type=options.SelectorType(), help="The labels that the destination must have.")
+@options.mode_option
+@options.ttl_option
 @click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
-@timeout_option
-@options.dry_run_option()
-@from_option
-@options.output_option()
-@cluster_options
+@options.timeout_option
+@options.dry_run_options
 def migrate(
     pods: tuple[str, ...],
     selector: LabelSelector | None,
@@ -68,13 +55,12 @@ def migrate(
       berth migrate web-5d9c7-x2x4k --wait
       berth migrate db-0 -n shop --to-selector disk=ssd --dry-run
     """
-    if bool(pods) == bool(selector):
-        raise click.UsageError("name the pods, or give --selector, but not both")
+    options.require_names_or_selector("pods", pods, selector)
     if sum(map(bool, (to, to_selector, mode == "EvictDirectly"))) > 1:
         raise click.UsageError("give only one of --to, --to-selector and --mode EvictDirectly")
     interrupt_once()
 
-    source = open_source(files, dry_run=dry_run)
+    source = options.open_source(files, dry_run=dry_run)
     chosen = source.chosen(Pod, pods, selector, source.namespace)
     nodes = NodeSelector.labelled(*to_selector.requirements) if to_selector else None
     nodes = NodeSelector.named("In", source.named(Node, to).name) if to else nodes
@@ -84,7 +70,7 @@ def migrate(
     request = MoveRequest("migrate", mode, nodes, ttl=lasting, annotations={keys.PLANNED_NODE: to or ""})
     if dry_run:
         sys.exit(not _rehearse(source, request, chosen, output))
-    (session := for_acting(source)).require_running()
+    (session := options.for_acting(source)).require_running()
     if wait or timeout:
         sys.exit(not _start_and_wait(session, request, chosen, timeout, output))
     created = [session.client.create_json(PodMigrationJob, request.manifest(pod)) for pod in chosen]
@@ -106,8 +92,9 @@ def _rehearse(source: Source, request: MoveRequest, pods: Sequence[Pod], output:
 def _start_and_wait(
     session: Session, request: MoveRequest, pods: Sequence[Pod], timeout: timedelta, output: str | None
 ) -> bool:
+    cache = session.watch([PodMigrationJob])
     with Progress() as progress:
-        follower, cause = Follower(session, progress, lambda _: False), "the command failed"
+        follower, cause = Follower(session.client, cache, progress, lambda _: False), "the command failed"
         try:
             for pod in pods:
                 follower.create(request.manifest(pod))

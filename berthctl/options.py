@@ -1,4 +1,4 @@
-"""The flags that commands share with kubectl, and the cluster or files that those choose."""
+"""The flags that commands share, and the cluster or files that those flags choose."""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -9,31 +9,13 @@ import click
 
 if TYPE_CHECKING:
     from berth.api.selectors import LabelSelector
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
-
-if TYPE_CHECKING:
     from berthctl.sources.session import Session
     from berthctl.sources.source import Source
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
 _SETTINGS = "berth.cluster"
-
-
-def output_option(*formats: str) -> Callable[[F], F]:
-    return click.option(
-        "-o", "--output", type=click.Choice(formats or ("json", "yaml", "wide")), help="The output format."
-    )
-
-
-def mode_option() -> Callable[[F], F]:
-    choices = click.Choice(MODES, case_sensitive=True)
-    return click.option("--mode", type=choices, default="Auto", show_default=True, help="How pods are moved.")
-
-
-def dry_run_option() -> Callable[[F], F]:
-    return click.option("--dry-run", is_flag=True, help="Change nothing, and show what would happen.")
 
 
 class DurationType(click.ParamType[timedelta]):
@@ -63,13 +45,31 @@ class SelectorType(click.ParamType["LabelSelector"]):
         return LabelSelector(match_expressions=requirements)
 
 
+def output_option(*more_formats: str) -> Callable[[F], F]:
+    formats = click.Choice(("json", "yaml", "wide", *more_formats))
+    return click.option("-o", "--output", type=formats, help="The output format.")
+
+
+def selector_option(help_: str) -> Callable[[F], F]:
+    return click.option("-l", "--selector", type=SelectorType(), help=help_)
+
+
+def duration_option(name: str, help_: str, default: str | None = None) -> Callable[[F], F]:
+    return click.option(name, type=DurationType(), default=default, show_default=default not in (None, "0"), help=help_)
+
+
+def require_names_or_selector(what: str, names: Sequence[str], selector: "LabelSelector | None") -> None:
+    if bool(names) == bool(selector):
+        raise click.UsageError(f"name the {what}, or give --selector, but not both")
+
+
 def _remember(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
     if value is not None:
         ctx.meta.setdefault(_SETTINGS, {})[parameter.name] = value
 
 
 def cluster_options(command: F) -> F:
-    """As with kubectl, they may come before the command's name or after it."""
+    """As with kubectl, these flags may come before the command's name or after it."""
     shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
     for option in (
         click.option("-n", "--namespace", help="By default, the context's.", **shared),
@@ -91,6 +91,12 @@ def from_option(command: F) -> F:
     return click.option("--from", "files", type=Path, multiple=True, metavar="FILE", help=help_)(command)
 
 
+def dry_run_options(command: F) -> F:
+    """--dry-run, --from, --output, and the flags that choose the cluster."""
+    dry_run = click.option("--dry-run", is_flag=True, help="Change nothing, and show what would happen.")
+    return dry_run(from_option(output_option()(cluster_options(command))))
+
+
 def open_source(files: Sequence[Path], *, dry_run: bool = True, keep_manifests: bool = False) -> "Source":
     if not files:
         return connect()
@@ -101,11 +107,11 @@ def open_source(files: Sequence[Path], *, dry_run: bool = True, keep_manifests: 
     return Recording(files, given_namespace(), keep_manifests=keep_manifests)
 
 
-def for_acting(cluster: "Source") -> "Session":
+def for_acting(source: "Source") -> "Session":
     from berthctl.sources.session import Session
 
-    assert isinstance(cluster, Session), "files are only for dry runs"
-    return cluster
+    assert isinstance(source, Session), "files are only for dry runs"
+    return source
 
 
 def given_namespace() -> str:
@@ -113,7 +119,7 @@ def given_namespace() -> str:
 
 
 def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    """Completes from the cluster. Without a kind, the command's `kind` argument gives it."""
+    """Completes names from the cluster. Without a kind, the command's `kind` argument gives it."""
 
     def complete(ctx: click.Context, _: click.Parameter, prefix: str) -> list[str]:
         from berth.kube.errors import ClusterError
@@ -121,10 +127,8 @@ def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], 
 
         word = kind or ctx.params.get("kind", "")
         try:
-            connection = connect(ctx)
-            found = connection.client.list(
-                KINDS_BY_WORD[word], connection.namespace if word in NAMESPACED_WORDS else ""
-            )
+            session = connect(ctx)
+            found = session.client.list(KINDS_BY_WORD[word], session.namespace if word in NAMESPACED_WORDS else "")
         except (ClusterError, KeyError):
             return []
         return [obj.name for obj in found if obj.name.startswith(prefix)]
@@ -132,7 +136,8 @@ def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], 
     return complete
 
 
-ttl_option = click.option("--ttl", type=DurationType(), help="How long each job may run.")
-timeout_option = click.option(
-    "--timeout", type=DurationType(), default="0", help="Abort what is unfinished after this long. By default, never."
+mode_option = click.option(
+    "--mode", type=click.Choice(_MODES), default="Auto", show_default=True, help="How pods are moved."
 )
+ttl_option = duration_option("--ttl", "How long each job may run.")
+timeout_option = duration_option("--timeout", "Abort what is unfinished after this long. By default, never.", "0")

@@ -10,33 +10,27 @@ import click
 from berth.api import keys
 from berth.api.core import ConfigMap, Lease
 from berth.api.drain import NodeDrain
-from berth.api.pod import Pod
 from berth.kube.client import Client
 from berth.kube.errors import Conflict, Forbidden, NotFound
 from berth.reserve.gates import lift_at_once
 from berthctl import options
 from berthctl.finishing import ROUND_SECONDS, Finisher, Writer
-from berthctl.options import cluster_options, connect, names_of
 from berthctl.render.terminal import Progress, say
 from berthctl.sources.session import Session
 
-_drains = click.argument("drains", nargs=-1, metavar="[drain/NAME]...", shell_complete=names_of("drain"))
+_drains = click.argument("drains", nargs=-1, metavar="[drain/NAME]...", shell_complete=options.names_of("drain"))
 
-# The webhook learns of the pause from a watch, and may gate a last pod meanwhile. A last eviction may be on its way.
+# The webhook learns of the pause from a watch, and may gate one more pod first. An eviction may be in flight too.
 QUIET_SECONDS = 1
 _FOR_A_REFUSAL_SECONDS = 5
 
 
 @click.command()
 @_drains
-@click.option(
-    "--timeout",
-    type=options.DurationType(),
-    default="90s",
-    show_default=True,
-    help="How long to wait for moves that no controller is there to finish. 0 is no limit.",
+@options.duration_option(
+    "--timeout", "How long to wait for moves that no controller is there to finish. 0 is no limit.", "90s"
 )
-@cluster_options
+@options.cluster_options
 def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
     """Stop gating, interception, drains and new moves, and lift Berth's gates. Held room stays held.
 
@@ -48,17 +42,16 @@ def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
       berth pause
       berth pause drain/kernel-upgrade
     """
-
     if drains:
-        set_paused(connect(), drains, paused=True)
+        _set_paused(options.connect(), drains, paused=True)
     else:
-        pause_berth(connect().client, timeout)
+        _pause_berth(options.connect().client, timeout)
 
 
 @click.command()
 @_drains
-@cluster_options
-def resume(drains: tuple[str, ...] = ()) -> None:
+@options.cluster_options
+def resume(drains: tuple[str, ...]) -> None:
     """End a pause.
 
     \b
@@ -66,28 +59,24 @@ def resume(drains: tuple[str, ...] = ()) -> None:
       berth resume
       berth resume drain/kernel-upgrade
     """
-
     if drains:
-        set_paused(connect(), drains, paused=False)
+        _set_paused(options.connect(), drains, paused=False)
     else:
-        click.echo("Berth is resumed" if resume_berth(connect().client) else "Berth was not paused")
+        click.echo("Berth is resumed" if resume_berth(options.connect().client) else "Berth was not paused")
 
 
 def switch_on(client: Client) -> bool:
     """False if Berth was paused already. Raises NotFound if it is not installed."""
     namespace, _, name = keys.PAUSE_KEY.partition("/")
-    manifest = {
-        "metadata": {"name": name, "namespace": namespace},
-        "data": {"note": "Delete this, or run `berth resume`."},
-    }
+    note = "Delete this, or run `berth resume`."
     try:
-        client.create(ConfigMap, manifest)
+        client.create(ConfigMap, {"metadata": {"name": name, "namespace": namespace}, "data": {"note": note}})
     except Conflict:
         return False
     return True
 
 
-def pause_berth(client: Client, timeout: timedelta) -> None:
+def _pause_berth(client: Client, timeout: timedelta) -> None:
     try:
         switch_on(client)
     except NotFound:
@@ -119,16 +108,13 @@ def pause_berth(client: Client, timeout: timedelta) -> None:
     for move in finisher.moves:
         if move not in moves:
             say(f"The controllers will finish a move: {move.why}")
-    if left := [*map(finisher.describe, moves), *(_still_gated(pod, writer) for pod in gated)]:
+    still_gated = (writer.refusal_of(pod.uid) or f"pod {pod.key} is still gated" for pod in gated)
+    if left := [*map(finisher.describe, moves), *still_gated]:
         raise click.ClickException("\n  ".join(("Run `berth pause` again to finish. For now:", *left)))
 
 
-def _still_gated(pod: Pod, writer: Writer) -> str:
-    return writer.refusal_of(pod.uid) or f"pod {pod.key} is still gated"
-
-
 class _Leader:
-    """One that has just died leaves a Lease that looks fresh, so only a renewal counts."""
+    """A leader that has just died leaves a Lease that looks fresh, so only a renewal shows that it is alive."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -153,7 +139,7 @@ def resume_berth(client: Client) -> bool:
     return switch is not None
 
 
-def set_paused(session: Session, drains: Sequence[str], *, paused: bool) -> None:
+def _set_paused(session: Session, drains: Sequence[str], *, paused: bool) -> None:
     for drain in session.chosen(NodeDrain, drains, None):
         if drain.ended:
             say(f"nodedrain/{drain.name} has already ended: {drain.status.phase}")

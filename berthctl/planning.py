@@ -1,9 +1,11 @@
-"""What `berth consolidate` and `berth make-room` share: making a plan that admission agrees with."""
+"""What `berth consolidate` and `berth make-room` share: their flags, and planning again after a failed move."""
 
 import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 import click
@@ -18,48 +20,29 @@ from berth.plan.forecast import Move
 from berth.plan.lookups import measured_use
 from berth.plan.packing import Effort
 from berthctl import options
-from berthctl.options import DurationType, F, cluster_options, from_option
-from berthctl.render.terminal import say
+from berthctl.render.terminal import count_of, say
 from berthctl.sources.session import Session
-from berthctl.sources.source import FOR_MOVES, Source
+from berthctl.sources.source import FOR_MOVES
 
-_plan_for = click.option(
-    "--plan-for", type=DurationType(), help="Search for this long at most, and take the best plan found."
-)
-_replan_after = click.option(
-    "--replan-after",
-    type=DurationType(),
-    default="30s",
-    show_default=True,
-    help="Plan the rest again once a move has made no headway for this long; 0 is never.",
-)
+INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
+"""Once pods have moved, the command still prints its report after one of these."""
+_USUAL_SECONDS = 6
+_LEAST_SECONDS = 1
+_ROUNDS_OF_PREVIEWS = 3
 
 _allow_gap = click.option(
     "--allow-gap/--no-gap",
     default=False,
     help="Whether a move may be a gap in service, or restart a Job's work. By default none may.",
 )
+_plan_for = options.duration_option("--plan-for", "Search for this long at most, and take the best plan found.")
+_replan_after = options.duration_option(
+    "--replan-after", "Plan the rest again once a move has made no headway for this long; 0 is never.", "30s"
+)
 
 
-INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
-"""Once pods have moved, none of these may swallow the report."""
-_USUAL_SECONDS = 6
-_LEAST_SECONDS = 1
-_ROUNDS_OF_PREVIEWS = 3
-
-
-def planning_options(command: F) -> F:
-    for option in (
-        cluster_options,
-        options.output_option(),
-        from_option,
-        options.dry_run_option(),
-        _replan_after,
-        _plan_for,
-        _allow_gap,
-    ):
-        command = option(command)
-    return command
+def planning_options(command: options.F) -> options.F:
+    return _allow_gap(_plan_for(_replan_after(options.dry_run_options(command))))
 
 
 class _Plan(Protocol):
@@ -70,31 +53,57 @@ class _Plan(Protocol):
 P = TypeVar("P", bound=_Plan)
 
 
-def look_at(source: Source) -> Snapshot:
-    snapshot = source.read(FOR_MOVES)
-    gc.freeze()  # Or each collection would visit the whole cluster again.
-    return source.add_previews(snapshot, ())
+@dataclass
+class Planning:
+    """One run of either command. The public fields are the flags of `planning_options`."""
 
+    allow_gap: bool
+    plan_for: timedelta | None
+    replan_after: timedelta
+    dry_run: bool
+    files: tuple[Path, ...]
+    output: str | None
+    _highest_use: dict[str, Amounts] = field(default_factory=dict)
 
-class Measuring:
-    """What pods use, by their keys, over the plans of one command."""
+    def __post_init__(self) -> None:
+        self.source = options.open_source(self.files, dry_run=self.dry_run)
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._highest: dict[str, Amounts] = {}
+    def read(self) -> Snapshot:
+        snapshot = self.source.read(FOR_MOVES)
+        gc.freeze()  # Otherwise each garbage collection would visit the whole snapshot again.
+        return self.source.add_previews(snapshot, ())
 
-    def take(self, snapshot: Snapshot, moved: Sequence[Outcome] = ()) -> Mapping[str, Amounts]:
-        """A pod that has just moved is not warm yet, so it counts for as much as its predecessor."""
-        if isinstance(source := self._source, Session):
-            handed_on = ((object_key(r.namespace, r.new_pod), r.key) for r in moved if r.new_pod)
-            inherited = {new: self._highest[old] for new, old in handed_on if old in self._highest}
+    def measure(self, snapshot: Snapshot, moved: Sequence[Outcome] = ()) -> Mapping[str, Amounts]:
+        """The highest use so far, by pod key. A replacement is not warm yet, so it inherits its predecessor's."""
+        highest = self._highest_use
+        if isinstance(source := self.source, Session):
+            replaced = ((object_key(r.namespace, r.new_pod), r.key) for r in moved if r.new_pod)
+            inherited = {new: highest[old] for new, old in replaced if old in highest}
             latest = measured_use(source.client, snapshot, source.config().rebalance.load.max_age)
             for key, use in (*inherited.items(), *latest.items()):
-                self._highest[key] = (Room.of(self._highest.get(key, {})) | Room.of(use)).amounts
-        return self._highest
+                highest[key] = (Room.of(highest.get(key, {})) | Room.of(use)).amounts
+        return highest
+
+    def admitted(
+        self, snapshot: Snapshot, plan: Callable[[Mapping[str, str], Effort], P], confirm: Callable[[P], P | None]
+    ) -> P:
+        """A plan whose replacements pass admission. Only the pods that a plan moves get a dry run.
+
+        `plan` is told which pods to leave alone, by UID, and why.
+        """
+        effort = _effort_for(self.plan_for)
+        for _ in range(_ROUNDS_OF_PREVIEWS):
+            found = plan({}, replace(effort))
+            if not isinstance(self.source, Session) or not found.moves:
+                return found
+            self.source.add_previews(snapshot, (move.pod for move in found.moves if not snapshot.preview_of(move.pod)))
+            if confirmed := confirm(found):
+                return confirmed
+        untried = (pod for pod in snapshot.pods if not snapshot.preview_of(pod))
+        return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried}, effort)
 
 
-def effort_for(duration: timedelta | None) -> Effort:
+def _effort_for(duration: timedelta | None) -> Effort:
     if duration is None:
         return Effort(_USUAL_SECONDS)
     seconds = max(duration.total_seconds(), _LEAST_SECONDS)
@@ -102,23 +111,8 @@ def effort_for(duration: timedelta | None) -> Effort:
     return Effort(seconds, lambda: deadline - time.monotonic())
 
 
-def admitted(
-    source: Source, snapshot: Snapshot, plan: Callable[[Mapping[str, str]], P], judge_again: Callable[[P], P | None]
-) -> P:
-    """Only a plan's own pods get a dry run of their replacements. `plan` is told which pods to leave alone."""
-    for _ in range(_ROUNDS_OF_PREVIEWS):
-        found = plan({})
-        if not isinstance(source, Session) or not found.moves:
-            return found
-        source.add_previews(snapshot, (move.pod for move in found.moves if not snapshot.preview_of(move.pod)))
-        if confirmed := judge_again(found):
-            return confirmed
-    untried = (pod for pod in snapshot.pods if not snapshot.preview_of(pod))
-    return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried})
-
-
 class Round(NamedTuple):
-    """What carrying out one plan has come to."""
+    """The result of carrying out one plan."""
 
     rows: list[Outcome]
     trouble: str = ""
@@ -127,7 +121,7 @@ class Round(NamedTuple):
 
 
 def in_rounds(next_round: Callable[[list[Outcome]], Round], most_in_vain: int) -> tuple[list[Outcome], str]:
-    """Plans again after each round. It stops if a pod has gone and its replacement has not come."""
+    """Plans again while a round asks for that, but never after a pod has gone without a replacement."""
     last, rows = next_round([]), list[Outcome]()
     in_vain = int(last.in_vain)
     while last.plan_again and in_vain < most_in_vain and not any(row.result == outcome.FAILED for row in last.rows):
@@ -143,11 +137,11 @@ def in_rounds(next_round: Callable[[list[Outcome]], Round], most_in_vain: int) -
 
 
 def as_they_ended(rows: Sequence[Outcome], *, complete: bool) -> list[Outcome]:
-    """Each pod's last. One that stayed does not count if a later plan did without it."""
+    """Each pod's last outcome. A pod that stayed is left out if a later plan succeeded without moving it."""
     last = {(row.key, row.node): row for row in rows}.values()
     return [row for row in last if not (complete and row.result == outcome.STAYED)]
 
 
 def with_its_bound(moves: int, fewest: int) -> str:
     bound = "the fewest possible" if moves <= fewest else f"no plan has fewer than {fewest}"
-    return f"{moves} move{'s' * (moves != 1)} ({bound})"
+    return f"{count_of(moves, 'move')} ({bound})"

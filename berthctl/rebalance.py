@@ -23,7 +23,6 @@ from berth.rebalance.filters import UnknownPriorityClass
 from berth.rebalance.policy_file import load_policy
 from berth.rebalance.sampling import Sampler
 from berthctl import options
-from berthctl.options import cluster_options, from_option, open_source
 from berthctl.render.terminal import is_data, print_data, print_table, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES
@@ -52,10 +51,7 @@ _MOST_ROUNDS_A_SAMPLE = 3
     help="Whether a balancing strategy's move may be a gap in service, or restart a Job's work. "
     "By default as rebalance.allowGap says, which is no.",
 )
-@options.dry_run_option()
-@from_option
-@options.output_option()
-@cluster_options
+@options.dry_run_options
 def rebalance(
     path: Path, dry_run: bool, output: str | None, files: tuple[Path, ...], samples: int, allow_gap: bool | None
 ) -> None:
@@ -68,8 +64,7 @@ def rebalance(
       berth rebalance --policy policy.yaml --dry-run
       berth rebalance --policy policy.yaml -o json
     """
-
-    policy, source = load_policy(path), open_source(files, dry_run=dry_run)
+    policy, source = load_policy(path), options.open_source(files, dry_run=dry_run)
     session = source if isinstance(source, Session) else None
     if session and not dry_run:
         session.require_running()
@@ -84,13 +79,13 @@ def rebalance(
     if session:
         executor = Executor.for_command(session.client, "berth rebalance")
         for action in run.actions:
-            with suppress(ClusterError):  # The action has amended its decision.
+            with suppress(ClusterError):  # The action has recorded the refusal in its decision.
                 executor.apply([action])
         executor.recorder.flush()
     _show(run, run.accounts(cycle), output)
     for trouble in (troubles := {each.trouble for each in figures.values() if each.trouble}):
         say(f"Error: {trouble}", aside=True)
-    # A candidate that stays is an answer, and no failure.
+    # A candidate that stays is no failure.
     sys.exit(1 if troubles or any(decision.action == ERROR for decision in run.made) else 0)
 
 
@@ -99,22 +94,21 @@ def _show(run: Decisions, accounts: Sequence[Account], output: str | None) -> No
     counts = Counter(decision.action for decision in decisions)
     if is_data(output):
         print_data({"dryRun": dry_run, "candidates": decisions, "strategies": accounts}, output)
-    else:
-        wide = ("PROFILE", "MODE", "JOB") if output == "wide" else ()
-        if decisions:
-            print_table(
-                ("POD", "STRATEGY", "FROM", "ACTION", "TO", *wide, "REASON"), (_row(d, bool(wide)) for d in decisions)
-            )
-        measured = {"LowNodeUtilization"} if policy.measurements else set()
-        for each in accounts:
-            if each.strategy in measured or not counts[MOVE] + counts[EVICT]:
-                say(f"{each.strategy}{f' in {each.profile}' * (len(policy.profiles) > 1)}: {each.message}")
-        summary = f"{counts[MOVE]} to move, {counts[EVICT]} to evict, {counts[NONE] + counts[ERROR]} to stay"
-        say(f"{summary} (dry run)" if dry_run else summary)
+        return
+    wide = ("PROFILE", "MODE", "JOB") if output == "wide" else ()
+    if decisions:
+        header = ("POD", "STRATEGY", "FROM", "ACTION", "TO", *wide, "REASON")
+        print_table(header, (_row(decision, bool(wide)) for decision in decisions))
+    measured = {"LowNodeUtilization"} if policy.measurements else set()
+    for each in accounts:
+        if each.strategy in measured or not counts[MOVE] + counts[EVICT]:
+            say(f"{each.strategy}{f' in {each.profile}' * (len(policy.profiles) > 1)}: {each.message}")
+    summary = f"{counts[MOVE]} to move, {counts[EVICT]} to evict, {counts[NONE] + counts[ERROR]} to stay"
+    say(f"{summary} (dry run)" if dry_run else summary)
 
 
 def _measure(session: Session, policy: DeschedulerPolicy, samples: int) -> dict[MetricsUtilization, Figures]:
-    """The metrics API may repeat a reading, so it is asked more often if need be, up to a bound."""
+    """The metrics API may repeat a reading, so it may take more rounds than samples."""
     config = replace(session.config().rebalance.load, samples=samples)
     sampler = Sampler(session.client, config)
     for round_ in range(1, _MOST_ROUNDS_A_SAMPLE * samples + 1):
@@ -128,12 +122,5 @@ def _measure(session: Session, policy: DeschedulerPolicy, samples: int) -> dict[
 
 def _row(d: Decision, wide: bool) -> list[str]:
     reason = f"{d.reason}; but: {d.refusal}" if d.refusal else d.reason
-    return [
-        f"{d.namespace}/{d.pod}",
-        d.strategy,
-        d.node,
-        d.action,
-        d.destination,
-        *((d.profile, d.mode, d.job) if wide else ()),
-        reason,
-    ]
+    details = (d.profile, d.mode, d.job) if wide else ()
+    return [f"{d.namespace}/{d.pod}", d.strategy, d.node, d.action, d.destination, *details, reason]

@@ -24,7 +24,6 @@ from berth.workloads.replacement import to_reserve_for
 from berth.workloads.templates import next_replica
 from berthctl import options
 from berthctl.applying import apply_all, keep_spare, wait_for_spares
-from berthctl.options import DurationType, SelectorType, cluster_options, for_acting, from_option, open_source
 from berthctl.render.terminal import is_data, print_manifests, say
 from berthctl.sources.session import Session, wait_for
 from berthctl.sources.source import Source
@@ -36,9 +35,7 @@ _LONGEST_GANG_STEM = 50
 @click.argument("workload", required=False, metavar="[TYPE/NAME]")
 @click.option("-f", "--filename", type=Path, help="A workload's manifest, for one that does not exist yet.")
 @click.option("--requests", metavar="cpu=2,...", help="The room for each pod; needs --selector.")
-@click.option(
-    "-l", "--selector", type=SelectorType(), help="With --requests: the pods in the namespace that may use it."
-)
+@options.selector_option("With --requests: the pods in the namespace that may use it.")
 @click.option("--name", help="By default, the workload's.")
 @click.option(
     "--count", type=click.IntRange(1, 5000), help="Pods to keep room for. By default 1, or a Job's parallelism."
@@ -50,14 +47,11 @@ _LONGEST_GANG_STEM = 50
     help="Always keep room for so many more replicas, by a Headroom. 0 removes it.",
 )
 @click.option("--all-or-nothing", is_flag=True, help="Keep no room unless there is some for every pod.")
-@click.option("--ttl", type=DurationType(), help="How long to keep it. By default 24h; 0 is for ever.")
+@options.duration_option("--ttl", "How long to keep it. By default 24h; 0 is for ever.")
 @click.option("--until", metavar="TIME", help="Keep it until 23:30, say, or until 2030-01-31T23:30:00Z.")
 @click.option("--wait", is_flag=True, help="Fail unless all the room is held within --timeout.")
-@click.option("--timeout", type=DurationType(), default="5m", show_default=True, help="For --wait.")
-@options.dry_run_option()
-@from_option
-@options.output_option()
-@cluster_options
+@options.duration_option("--timeout", "For --wait.", "5m")
+@options.dry_run_options
 def reserve(
     workload: str | None,
     filename: Path | None,
@@ -73,8 +67,8 @@ def reserve(
     dry_run: bool,
     output: str | None,
     files: tuple[Path, ...],
-    spare: int | None = None,
-    all_or_nothing: bool = False,
+    spare: int | None,
+    all_or_nothing: bool,
 ) -> None:
     """Keep room for a Deployment, StatefulSet, Job or CronJob, or for any pods with some labels.
 
@@ -89,54 +83,38 @@ def reserve(
         raise click.UsageError("give TYPE/NAME, or --filename, or both --requests and --selector")
     if ttl is not None and until:
         raise click.UsageError("give --ttl or --until, but not both")
-    if spare is not None:
-        if requests or count or shared or until or all_or_nothing or ttl is not None:
-            raise click.UsageError(
-                "--spare goes with none of --requests, --count, --shared, --ttl, --until and --all-or-nothing"
-            )
-        found_in = open_source(files, dry_run=dry_run, keep_manifests=True)
-        _keep_spare(
-            found_in, filename or workload or "", name, spare, timeout if wait else None, output, dry_run=dry_run
+    if spare is not None and (requests or count or shared or until or all_or_nothing or ttl is not None):
+        raise click.UsageError(
+            "--spare goes with none of --requests, --count, --shared, --ttl, --until and --all-or-nothing"
         )
-        return
-
     spec: dict[str, object] = {"allocateOnce": not shared}
     if until:
         spec["expires"] = format_second(moment(until, datetime.now().astimezone()))
     if ttl is not None:
         spec["ttl"] = format_duration(ttl)
-    session = open_source(files, dry_run=dry_run, keep_manifests=True)
+    source = options.open_source(files, dry_run=dry_run, keep_manifests=True)
+    if spare is not None:
+        scaled = _workload_for_spares(source, filename, workload or "", spare)
+        key = keep_spare(source, scaled, name, spare, output, dry_run=dry_run)
+        if spare and wait and not dry_run:
+            wait_for_spares(options.for_acting(source), key, timeout)
+        return
     if requests and selector:
-        source = from_requests(requests, selector, session.namespace)
+        subject = _from_requests(requests, selector, source.namespace)
     else:
-        source = from_file(filename, session.namespace) if filename else from_cluster(session, workload or "")
-    manifests = manifests_for(source, name or source.name, count or source.count, spec, gang=all_or_nothing)
-    submit(session, manifests, output, dry_run=dry_run)
+        subject = from_file(filename, source.namespace) if filename else _from_cluster(source, workload or "")
+    manifests = _manifests_for(subject, name or subject.name, count or subject.count, spec, gang=all_or_nothing)
+    _submit(source, manifests, output, dry_run=dry_run)
     if wait and not dry_run:
-        wait_until_held(for_acting(session), [manifest["metadata"]["name"] for manifest in manifests], timeout)
+        _wait_until_held(options.for_acting(source), [manifest["metadata"]["name"] for manifest in manifests], timeout)
 
 
-def _keep_spare(
-    source: Source,
-    given: Path | str,
-    name: str | None,
-    count: int,
-    timeout: timedelta | None,
-    output: str | None,
-    *,
-    dry_run: bool,
-) -> None:
-
-    if isinstance(given, Path):
-        workload = from_file(given, source.namespace).owner.controller
-    elif count:
-        workload = from_cluster(source, given).owner.controller
-    else:  # The workload may be gone already.
-        workload = named(given, source.namespace)
+def _workload_for_spares(source: Source, file: Path | None, reference: str, spare: int) -> Reference:
+    if not file and not spare:  # The workload may be gone already.
+        return _named(reference, source.namespace)
+    workload = (from_file(file, source.namespace) if file else _from_cluster(source, reference)).owner.controller
     assert workload is not None
-    key = keep_spare(source, workload, name, count, output, dry_run=dry_run)
-    if count and timeout is not None and not dry_run:
-        wait_for_spares(for_acting(source), key, timeout)
+    return workload
 
 
 @dataclass(frozen=True)
@@ -147,7 +125,7 @@ class Reservable:
     count: int = 1
 
 
-def named(reference: str, namespace: str) -> Reference:
+def _named(reference: str, namespace: str) -> Reference:
     word, _, name = reference.partition("/")
     word = word.lower().partition(".")[0]
     kind = next((k for k in RESERVABLE if word in (k.lower(), f"{k.lower()}s")), SHORT_NAMES.get(word))
@@ -156,11 +134,11 @@ def named(reference: str, namespace: str) -> Reference:
     return Reference(RESERVABLE[kind], kind, namespace, name)
 
 
-def from_cluster(session: Source, reference: str) -> Reservable:
-    workload = named(reference, session.namespace)
-    if manifest := session.manifest_of(workload.api_version, workload.kind, workload.name):
-        return _from_workload(manifest, session.namespace)
-    raise click.ClickException(f"there is no {workload.kind} {workload.name!r} in namespace {session.namespace}")
+def _from_cluster(source: Source, reference: str) -> Reservable:
+    workload = _named(reference, source.namespace)
+    if manifest := source.manifest_of(workload.api_version, workload.kind, workload.name):
+        return _from_workload(manifest, source.namespace)
+    raise click.ClickException(f"there is no {workload.kind} {workload.name!r} in namespace {source.namespace}")
 
 
 def from_file(path: Path, namespace: str) -> Reservable:
@@ -179,14 +157,14 @@ def _from_workload(workload: Json, namespace: str) -> Reservable:
     namespace = metadata.get("namespace", namespace)
     template = next_replica(spec, namespace)
     del template["metadata"]["annotations"]
-    # No UID, so that it holds for a workload that is created, or created again, later.
+    # No UID, so that it also matches a workload that is created, or created again, later.
     owner = Owner(controller=Reference(RESERVABLE[kind], kind, namespace, metadata["name"]))
     parallelism: int = spec.get("parallelism", 1)
     workers = min(parallelism, spec.get("completions", parallelism))
     return Reservable(metadata["name"], template, owner, max(workers, 1))
 
 
-def from_requests(requests: str, selector: LabelSelector, namespace: str) -> Reservable:
+def _from_requests(requests: str, selector: LabelSelector, namespace: str) -> Reservable:
     pairs = [part.partition("=") for part in requests.split(",")]
     if not all(resource.strip() and quantity.strip() for resource, _, quantity in pairs):
         raise click.UsageError(f"--requests {requests!r} is not like cpu=2,memory=4Gi")
@@ -198,33 +176,31 @@ def from_requests(requests: str, selector: LabelSelector, namespace: str) -> Res
     return Reservable("-".join(labels.values()).lower().replace("_", "-") or "headroom", template, owner)
 
 
-def manifests_for(source: Reservable, name: str, count: int, spec: Json, *, gang: bool = False) -> list[Json]:
-    """One Reservation for each pod, so that the first to arrive does not spend the room of the rest."""
-    spec = {"owners": [to_json(source.owner)], **spec}
-    if problems := check_reservation({"spec": spec | {"template": source.template}}):
+def _manifests_for(subject: Reservable, name: str, count: int, spec: Json, *, gang: bool) -> list[Json]:
+    """One Reservation for each pod, so that the first pod to arrive does not use up the others' room."""
+    spec = {"owners": [to_json(subject.owner)], **spec}
+    if problems := check_reservation({"spec": spec | {"template": subject.template}}):
         raise click.ClickException(f"this cannot be reserved: {'; '.join(problems)}")
-    given = msgspec.convert(source.template, PodTemplate)
+    given = msgspec.convert(subject.template, PodTemplate)
     spec["template"] = to_json(to_reserve_for(Pod(given.metadata, given.spec)))
     names = [name] if count == 1 else [f"{name}-{number}" for number in range(count)]
-    marks = (
-        Metadata(labels={keys.GANG: _gang_name(name, count)}, annotations={keys.GANG_SIZE: str(count)})
-        if gang
-        else Metadata()
-    )
+    marks = Metadata()
+    if gang:
+        marks = Metadata(labels={keys.GANG: _gang_name(name, count)}, annotations={keys.GANG_SIZE: str(count)})
     return [type_fields(Reservation) | {"metadata": to_json(replace(marks, name=name)), "spec": spec} for name in names]
 
 
 def _gang_name(name: str, count: int) -> str:
-    """What is left over from a run with another count is a gang of its own, and being incomplete keeps no room."""
+    """The name depends on the count. Leftovers of a run with another count are an incomplete gang, and hold no room."""
     return f"{name[:_LONGEST_GANG_STEM]}-{digest(f'{name} {count}'.encode())[:6]}"
 
 
-def submit(session: Source, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
-    """What a dry run prints is not marked as Berth's own: it is headed for Git, so it must not be collected."""
+def _submit(source: Source, manifests: list[Json], output: str | None, *, dry_run: bool) -> None:
+    """A dry run's manifests lack Berth's created-by label: they go into Git, and must not be garbage-collected."""
     verbs = ["created (dry run)"] * len(manifests)
-    if isinstance(session, Session) and not dry_run:
-        session.require_berth()
-        applied = apply_all(session.client, manifests)
+    if isinstance(source, Session) and not dry_run:
+        source.require_berth()
+        applied = apply_all(source.client, manifests)
         verbs, manifests = [verb for verb, _ in applied], [stored for _, stored in applied]
     if is_data(output):
         print_manifests(manifests, output)
@@ -233,7 +209,7 @@ def submit(session: Source, manifests: list[Json], output: str | None, *, dry_ru
             say(f"reservation/{manifest['metadata']['name']} {verb}")
 
 
-def wait_until_held(session: Session, names: list[str], timeout: timedelta) -> None:
+def _wait_until_held(session: Session, names: list[str], timeout: timedelta) -> None:
     cache = session.watch([Reservation])
 
     def unheld() -> list[Reservation]:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
 
 import click
 import msgspec
@@ -18,7 +17,7 @@ from berth.kube.errors import Forbidden, NotFound
 from berth.kube.kinds import collection_path, decode, of_interest, resource_path, type_fields
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
-from berthctl.options import cluster_options, connect
+from berthctl import options
 from berthctl.render.terminal import say
 from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT
 from berthctl.sources.free_text import without_free_text
@@ -27,7 +26,7 @@ from berthctl.sources.source import ESSENTIAL, RECORDED
 
 
 @click.command()
-@cluster_options
+@options.cluster_options
 def snapshot() -> None:
     """Print what Berth's rules read of the cluster, for --from. It has no environment, command or Secret in it.
 
@@ -35,8 +34,7 @@ def snapshot() -> None:
     Example:
       berth snapshot > cluster.json
     """
-
-    write_snapshot(connect(), sys.stdout.buffer)
+    sys.stdout.buffer.write(_document(options.connect()))
 
 
 class _Reservable(Struct, frozen=True):
@@ -53,8 +51,8 @@ class _Workload(Object, frozen=True):
     spec: _Reservable = _Reservable()
 
 
-def write_snapshot(session: Session, out: BinaryIO) -> None:
-    """Nothing is written until all is read, so that a failure leaves no file that looks whole."""
+def _document(session: Session) -> bytes:
+    """All is read before anything is printed, so that a failure leaves no file that looks complete."""
     taken_at, leases = session.now(), Snapshot()
     lines, kinds, quotas = [], [], _quota_names(session)
     for kind in (kind for kind in RECORDED if kind is not core.ConfigMap):
@@ -67,15 +65,14 @@ def write_snapshot(session: Session, out: BinaryIO) -> None:
                 raise
             say(f"Warning: {kind.__name__} may not be listed, and is left out", aside=True)
     with suppress(Forbidden):
-        cron_jobs = (
-            msgspec.json.decode(item, type=_Workload) for item in _items(session, resource_path("batch/v1", "cronjobs"))
-        )
+        path = resource_path("batch/v1", "cronjobs")
+        cron_jobs = (msgspec.json.decode(item, type=_Workload) for item in _items(session, path))
         lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each), quotas) for each in cron_jobs]
     lines += [_line(type_fields(core.ConfigMap) | to_json(each), quotas) for each in _own_config_maps(session)]
     add_stale_leases(leases, session.client)
     head = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": SNAPSHOT, "formatVersion": FORMAT_VERSION}
     head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [stale.name for stale in leases[StaleLease]]}
-    out.write(msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n")
+    return msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n"
 
 
 def _items(session: Session, path: str, **query: str) -> Iterator[msgspec.Raw]:
@@ -88,9 +85,8 @@ def _bodies(session: Session, kind: type[Object]) -> Iterator[Json]:
         if kind.__name__ in RESERVABLE:
             body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_Workload).spec)
         if given := body.get("spec", {}).get("reservationOptions", {}).get("template"):
-            given["spec"] = {
-                "template": to_json(msgspec.convert(given.get("spec", {}).get("template", {}), PodTemplate))
-            }
+            template = msgspec.convert(given.get("spec", {}).get("template", {}), PodTemplate)
+            given["spec"] = {"template": to_json(template)}
         yield body
 
 

@@ -1,6 +1,5 @@
 """`berth status`."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 import click
@@ -21,7 +20,6 @@ from berth.model.snapshot import Snapshot
 from berth.plan.lookups import ProviderDown, node_readings
 from berth.reserve.ledger import beside_reserved_room, ledgers_on
 from berthctl import options
-from berthctl.options import cluster_options, connect
 from berthctl.render.terminal import Row, is_data, print_data, print_table, say
 from berthctl.sources.session import Session
 
@@ -33,9 +31,9 @@ Split = dict[str, int]
 
 
 @click.command()
-@click.option("-l", "--selector", type=options.SelectorType(), help="Only the nodes with these labels.")
+@options.selector_option("Only the nodes with these labels.")
 @options.output_option()
-@cluster_options
+@options.cluster_options
 def status(selector: LabelSelector | None, output: str | None) -> None:
     """Show each node's used, reserved and free room, the Headrooms, the drains, and the moves in flight.
 
@@ -47,30 +45,9 @@ def status(selector: LabelSelector | None, output: str | None) -> None:
       berth status -l pool=gpu -o wide
     """
 
-    (session := connect()).require_berth()
+    (session := options.connect()).require_berth()
     snapshot = session.read((*OWN_KINDS, Node, Pod))
-    show_status(snapshot, selector, output, measured_use(session))
-
-
-def measured_use(session: Session) -> dict[str, Amounts]:
-    """By node; nothing where the metrics API does not answer, and nothing that is stale."""
-    with suppress(ProviderDown):
-        oldest, readings = session.now() - LoadConfig().max_age, node_readings(session.client)
-        return {
-            node: {name: int(n) for name, n in each.use.items()}
-            for node, each in readings.items()
-            if each.time >= oldest
-        }
-    return {}
-
-
-def show_status(
-    snapshot: Snapshot,
-    selector: LabelSelector | None,
-    output: str | None,
-    measured: Mapping[str, Amounts] | None = None,
-) -> None:
-    measured = measured or {}
+    measured = _measured_use(session)
     nodes = sorted((n for n in snapshot.nodes if not selector or selector.matches(n.labels)), key=lambda n: n.name)
     rooms = {node.name: _room(node, snapshot) for node in nodes}
     jobs = sorted((*snapshot.jobs_under_way(), *snapshot.jobs_not_started()), key=oldest_first)
@@ -100,6 +77,15 @@ def show_status(
     say("" if moves else "No moves in flight.")
     if moves:
         print_table([key.upper() for key in moves[0]], (list(move.values()) for move in moves))
+
+
+def _measured_use(session: Session) -> dict[str, Amounts]:
+    """By node, without stale readings. Empty if the metrics API does not answer."""
+    with suppress(ProviderDown):
+        oldest, readings = session.now() - LoadConfig().max_age, node_readings(session.client)
+        fresh = {node: each.use for node, each in readings.items() if each.time >= oldest}
+        return {node: {name: int(n) for name, n in use.items()} for node, use in fresh.items()}
+    return {}
 
 
 def _room(node: Node, snapshot: Snapshot) -> dict[str, Split]:

@@ -1,4 +1,7 @@
-"""`berth uninstall`. Each step can be repeated, and none needs a part of Berth to be running."""
+"""`berth uninstall`. Each step can be repeated, and none needs a part of Berth to be running.
+
+A write that is refused is skipped, and named at the end.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -31,7 +34,6 @@ from berthctl import options
 from berthctl.canaries import DEPLOYMENTS
 from berthctl.finishing import ROUND_SECONDS, Finisher, Writer, list_own
 from berthctl.following import interrupt_once
-from berthctl.options import cluster_options, connect
 from berthctl.pause import QUIET_SECONDS, resume_berth, switch_on
 from berthctl.render.terminal import Progress
 from berthctl.sources.session import wait_for
@@ -57,15 +59,11 @@ _POLICIES_OF_THE_CHARTS_HOOK = tuple(
 
 
 @click.command()
-@click.option(
-    "--timeout",
-    type=options.DurationType(),
-    default="90s",
-    show_default=True,
-    help="How long to wait for the replacements of pods that have been evicted. 0 is no limit.",
+@options.duration_option(
+    "--timeout", "How long to wait for the replacements of pods that have been evicted. 0 is no limit.", "90s"
 )
 @click.option("--force", is_flag=True, help="Go on after that, and give up the room that is held for them.")
-@cluster_options
+@options.cluster_options
 def uninstall(timeout: timedelta, force: bool) -> None:
     """Stop Berth and undo all that it has done to pods and nodes, even with its controllers gone.
 
@@ -77,52 +75,47 @@ def uninstall(timeout: timedelta, force: bool) -> None:
       berth uninstall && kubectl delete -k manifests/extender --ignore-not-found
     """
     interrupt_once()
-
-    for step in remove_berth(connect().client, timeout, force=force):
-        click.echo(step)
-
-
-def remove_berth(client: Client, timeout: timedelta, *, force: bool = False) -> Iterator[str]:
-    """Yields a line for each step that is done. What is refused is left out, and named at the end."""
+    client = options.connect().client
     writer = Writer(client, "berth uninstall")
     finisher = Finisher(client, writer)
-    _delete(client, *_RIGHTS, *_WEBHOOKS, *_PROCESSES, dry_run=True)  # Not to stop half-way for want of a right.
+    _delete(client, *_RIGHTS, *_WEBHOOKS, *_PROCESSES, dry_run=True)  # So that a missing right fails before any change.
     _finish_in_a_pause(client, finisher, timeout, force=force)
     # Without its rights a controller is harmless at once, however long its pod takes to stop.
     _delete(client, *_RIGHTS, *_WEBHOOKS)
-    yield "webhooks removed"
+    click.echo("webhooks removed")
     _delete(client, *_PROCESSES)
-    with suppress(Forbidden):  # They confine an account that has no rights now.
+    with suppress(Forbidden):  # These confine a ServiceAccount that has no rights now.
         _delete(client, *_POLICIES_OF_THE_CHARTS_HOOK)
-    yield "processes stopped"
+    click.echo("processes stopped")
 
-    yield f"drains aborted: {sum(not drain.ended for drain in list_own(client, NodeDrain))}"
+    click.echo(f"drains aborted: {sum(not drain.ended for drain in list_own(client, NodeDrain))}")
     left = writer.until_none_left(lambda: map(_ending_of_drain, list_own(client, NodeDrain)))
-    yield f"jobs aborted: {sum(not job.ended for job in list_own(client, PodMigrationJob))}"
+    click.echo(f"jobs aborted: {sum(not job.ended for job in list_own(client, PodMigrationJob))}")
     left += writer.until_none_left(lambda: _endings_of_jobs(client, finisher))
     released = {pod.uid for pod in client.each(Pod) if pod.release}
     left += writer.until_none_left(lambda: _undoings(client))
-    if released and not left:  # Until it is adopted, its annotations keep GitOps from pruning it.
+    if released and not left:  # Until a pod is adopted, its annotations keep GitOps tools from pruning it.
         wait_for(lambda: all(pod.controller for pod in client.each(Pod) if pod.release and pod.active), _PATIENCE)
-    yield f"surges undone: {len(released - {pod.uid for pod in client.each(Pod) if pod.released and pod.active})}"
+    click.echo(f"surges undone: {len(released - {pod.uid for pod in client.each(Pod) if pod.released and pod.active})}")
 
-    # For an eviction that was on its way, and for a released pod that could not be given back.
+    # Once more, for an eviction that was in flight, and for a released pod that could not be given back.
     given_up = _finish(finisher, min(timeout or _PATIENCE, _PATIENCE) if force else timeout, alone=True)
     if given_up and not force:
         raise _unfinished("Berth is stopped, but its holds and gates stay", [*left, *given_up])
-    yield from (f"given up: {why}" for why in given_up)
+    for why in given_up:
+        click.echo(f"given up: {why}")
     left += _delete_holds(client, writer)
-    # An owner that is nominated loses its room if it is tried while the hold is still there.
+    # A nominated owner loses its room if the scheduler tries it while the hold is still there.
     wait_for(lambda: not client.list(Pod, keys.HOLDS_NAMESPACE), _PATIENCE)
     gated = {pod.uid for pod in _gated(client)}
-    left += writer.until_none_left(lambda: _liftings(client))
-    yield f"gates lifted: {len(gated - {pod.uid for pod in _gated(client)})}"
+    left += writer.until_none_left(lambda: ([LiftGate(pod)] for pod in _gated(client)))
+    click.echo(f"gates lifted: {len(gated - {pod.uid for pod in _gated(client)})}")
     marked = {pod.uid for pod in client.each(Pod) if erasure(pod)}
     left += writer.until_none_left(lambda: map(erasure, client.each(Pod)))
-    yield f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if erasure(pod)})}"
+    click.echo(f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if erasure(pod)})}")
     resume_berth(client)
     nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
-    yield f"holds deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed"
+    click.echo(f"holds deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed")
     if left:
         lines = ("All else is removed. Run `berth uninstall` again once these writes are allowed:", *left)
         raise click.ClickException("\n  ".join(dict.fromkeys(lines)))
@@ -131,7 +124,7 @@ def remove_berth(client: Client, timeout: timedelta, *, force: bool = False) -> 
 def _finish_in_a_pause(client: Client, finisher: Finisher, timeout: timedelta, *, force: bool) -> None:
     """The pause keeps further pods from being evicted. If this fails or is interrupted, Berth goes on as before."""
     ours = False
-    with suppress(NotFound, Forbidden):  # Its namespace is gone or going. Then so are the controllers.
+    with suppress(NotFound, Forbidden):  # If Berth's namespace is gone or terminating, so are the controllers.
         ours = switch_on(client)
     try:
         if (whys := _finish(finisher, timeout)) and not force:
@@ -169,7 +162,7 @@ def _can_be_undone(move: Unfinished, snapshot: Snapshot) -> bool:
 
 
 def _await_last_retries(client: Client) -> None:
-    """Only the webhook keeps a tool that asks again from evicting a successor of the same name."""
+    """Waits out other tools' retries: without the webhook, a retry would evict a successor of the same name."""
     now = datetime.now(UTC)
     ends = [now]
     for job in list_own(client, PodMigrationJob):
@@ -187,7 +180,7 @@ def _delete(client: Client, *paths: str, dry_run: bool = False) -> None:
 
 
 def _delete_holds(client: Client, writer: Writer) -> list[str]:
-    with suppress(ApiError):  # One that is refused ends the request, and is named below.
+    with suppress(ApiError):  # A refusal ends this request. The holds that remain are then deleted singly.
         client.request("DELETE", collection_path(Pod, keys.HOLDS_NAMESPACE))
     return writer.until_none_left(
         lambda: ([Delete(hold)] for hold in client.each(Pod, keys.HOLDS_NAMESPACE) if not hold.terminating)
@@ -195,7 +188,7 @@ def _delete_holds(client: Client, writer: Writer) -> list[str]:
 
 
 def _ending_of_drain(drain: NodeDrain) -> list[Action]:
-    """Its nodes stay cordoned, since one may be in the middle of its maintenance."""
+    """The drain's nodes stay cordoned, since one may be in the middle of its maintenance."""
     finalizers = [finalizer for finalizer in drain.metadata.finalizers if finalizer != keys.DRAIN_FINALIZER]
     if keys.DRAIN_FINALIZER not in drain.metadata.finalizers and (drain.ended or drain.spec.abort):
         return []
@@ -210,13 +203,13 @@ def _endings_of_jobs(client: Client, finisher: Finisher) -> Iterator[Sequence[Ac
             pod = finisher.snapshot.pod_of(job) if job.under_way else None
             finalizers = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
             ending = Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})
-            # One at a time, since a deleted job goes with its finalizer.
+            # The pod is repaired first, since a deleted job disappears with its finalizer.
             mending = restore_record(job, pod, finisher.snapshot) or withdraw_request(job, pod)
             yield mending or [ending]
 
 
 def _undoings(client: Client) -> list[Sequence[Action]]:
-    """Runs the controllers' own rules on a cluster with none of its kinds in it."""
+    """Runs the controllers' clean-up rules on a snapshot that has no jobs, drains or Reservations."""
     read = (Pod, ReplicaSet, Deployment, Node)
     snapshot = Snapshot(
         (obj for kind in read for obj in client.list(kind)), kinds=(*read, PodMigrationJob, NodeDrain, Reservation)
@@ -228,7 +221,7 @@ def _undoings(client: Client) -> list[Sequence[Action]]:
 
 
 def _undoing(pod: Pod, snapshot: Snapshot) -> Sequence[Action]:
-    """Nobody will be there to decide later."""
+    """A released pod whose fate is undecided is left without an owner, since no controller will decide later."""
     if pod.release and not pod.terminating and fate_of(pod, snapshot) is ReleaseFate.UNDECIDED:
         return [leave_ownerless(pod, pod.release)]
     return plan_released_pod(pod.key, snapshot).actions
@@ -237,7 +230,3 @@ def _undoing(pod: Pod, snapshot: Snapshot) -> Sequence[Action]:
 def _gated(client: Client) -> list[Pod]:
     pods = client.each(Pod, fieldSelector="spec.nodeName=")
     return [pod for pod in pods if pod.gated and pod.active and not pod.hold_role]
-
-
-def _liftings(client: Client) -> list[Sequence[Action]]:
-    return [[LiftGate(pod)] for pod in _gated(client)]

@@ -19,7 +19,7 @@ from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import death_of
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_plan import foresee
-from berth.plan.drain_pods import DrainOptions, Item, items_on
+from berth.plan.drain_pods import USE_FORCE, DrainOptions, Item, items_on
 from berth.plan.forecast import Forecast, Move, judged_again
 from berth.plan.measured import MeasuredUse
 from berth.plan.needs import needs_in, room_for_daemons
@@ -43,14 +43,14 @@ _AMPLE_NODES = 100
 class Wishes:
     candidates: Collection[str]
     nodes: int | None = None
-    """Or as many as can be."""
+    """How many nodes to free. None is as many as possible."""
     max_moves: int | None = None
     allow_gap: bool = False
     keep_free: float | None = None
-    """A share of each node. Room for rollouts and waiting pods is kept as well, unless it is 0."""
+    """The share of each node to leave free. Unless it is 0, room for rollouts and Pending pods is kept too."""
     delete_emptydir_data: bool = False
     left_alone: Mapping[str, str] = field(default_factory=dict)
-    """By a pod's UID, why it is not to be tried."""
+    """The pods that must not be moved: the reason, by UID."""
 
 
 class Pinned(NamedTuple):
@@ -65,9 +65,9 @@ class Consolidation(NamedTuple):
     most_nodes: int
     fewest_moves: int
     pinned: Sequence[Pinned]
-    """The nearest misses first."""
+    """The nodes that cannot be freed, those with the fewest reasons first."""
     room_kept_for: Sequence[str] = ()
-    """What more nodes might be freed without."""
+    """The rollouts and Pending pods without which more nodes might be freed."""
 
 
 def plan_consolidation(
@@ -78,7 +78,7 @@ def plan_consolidation(
     effort: Effort,
     measured: Mapping[str, Amounts] | None = None,
 ) -> Consolidation:
-    """`measured` has what pods use, by their keys."""
+    """`measured` has the pods' measured use, by key."""
     forecast, options = Forecast.after_open_jobs(snapshot, now, config), _options(wishes, ())
     world, use, packs_full = forecast.world, MeasuredUse(measured), wishes.keep_free == 0
     leaving = {s.name for drain in snapshot.drains() if not drain.ended for s in drain.status.nodes if not s.emptied}
@@ -90,7 +90,7 @@ def plan_consolidation(
     planner = Planner(forecast, sizes, lambda p: requests[p.uid], effort, cordons=True, allow_gap=wishes.allow_gap)
     data = NodeData(snapshot, config.protections, scratch_may_go=wishes.delete_emptydir_data)
     pods_on, pinned = {}, []
-    for node in (node for node in chosen if items[node.name] or not node.spec.unschedulable):  # Or it is free already.
+    for node in (node for node in chosen if items[node.name] or not node.spec.unschedulable):  # The others are free.
         of_its_pods = _of_its_pods(items[node.name], planner, wishes, config)
         if reasons := [*_of_the_node(node, snapshot, forecast, now), *data.pins(node.name), *of_its_pods]:
             pinned.append(Pinned(node.name, len(items[node.name]), reasons))
@@ -105,7 +105,7 @@ def plan_consolidation(
     return Consolidation(plan.nodes, moves, plan.most_nodes, plan.fewest_moves, pinned, plan.room_kept_for)
 
 
-def as_it_leaves(plan: Consolidation, snapshot: Snapshot, now: datetime, config: Config) -> Snapshot:
+def after_plan(plan: Consolidation, snapshot: Snapshot, now: datetime, config: Config) -> Snapshot:
     """The cluster once the plan is carried out."""
     forecast = Forecast(snapshot, now, config, plan.nodes)
     for move in plan.moves:
@@ -120,14 +120,14 @@ def _options(wishes: Wishes, nodes: Sequence[str]) -> DrainOptions:
 def confirm_consolidation(
     plan: Consolidation, snapshot: Snapshot, wishes: Wishes, now: datetime, config: Config
 ) -> Consolidation | None:
-    """Judges it as its drain would, now that there are previews. None if a move no longer holds."""
+    """Judges the plan as its drain would, now that there are previews. None if a move has got worse."""
     foreseen = foresee(snapshot, replace(_options(wishes, plan.nodes), planned=planned_moves(plan.moves)), config, now)
     moves = judged_again(plan.moves, (foreseen[move.pod.uid].verdict for move in plan.moves))
     return None if moves is None else plan._replace(moves=moves)
 
 
 def planned_moves(moves: Sequence[Move]) -> tuple[PlannedMove, ...]:
-    """A move that is planned without a gap waits rather than make one, whatever happens meanwhile."""
+    """A move that was planned without a gap in service waits, rather than cause one."""
     return tuple(
         PlannedMove(pod.namespace, pod.name, to, SURGE if verdict.mode == SURGE else "", not verdict.gap)
         for pod, to, verdict in moves
@@ -154,7 +154,7 @@ def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config
     world = planner.forecast.world
     for pod, why, request in ((item.pod, item.why, item.request) for item in items if not item.pod.hold_role):
         if (why := why or left_behind_by(pod, world, config.protections)) or not request:
-            yield f"Pod {pod.key} stays: {why.removesuffix('; use --force') or 'another job is moving it'}"
+            yield f"Pod {pod.key} stays: {why.removesuffix(USE_FORCE) or 'another job is moving it'}"
         elif obstacle := (
             wishes.left_alone.get(pod.uid)
             or planner.obstacle(pod)
@@ -169,7 +169,7 @@ def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config
 
 
 def _could_stray(pod: Pod, planner: Planner) -> str:
-    """A replacement without a gate goes where the scheduler likes, so every such place must do."""
+    """A replacement without a gate goes where the scheduler likes, so every node that it fits on must be acceptable."""
     world, sizes = planner.forecast.world, planner.sizes
     if not (why := gets_no_gate(pod.namespace, world)):
         return ""
@@ -187,7 +187,7 @@ def _could_stray(pod: Pod, planner: Planner) -> str:
 
 
 def _limits(pods_on: Mapping[str, Sequence[Pod]], planner: Planner, wishes: Wishes) -> Iterator[Inequality]:
-    """A tainted pool's nodes and room are of no use to other pods, so the limits hold without them too."""
+    """Limits on the set of freed nodes. They also hold for the untainted nodes alone, since most pods need those."""
     sizes, keep_free = planner.sizes, wishes.keep_free or 0
     if wishes.max_moves is not None:
         yield Inequality(np.array([len(pods) for pods in pods_on.values()], float), wishes.max_moves)
@@ -214,7 +214,7 @@ def _to_be_left(
 
 
 def _one_of_each(groups: Collection[frozenset[str]], candidates: Collection[str], sizes: Sizes) -> Iterator[Inequality]:
-    """Of each group of nodes, one stays open."""
+    """Of each group of nodes, one stays schedulable."""
     for group in sorted(groups, key=sorted):
         open_ = {name for name in group if name in sizes.index_of and sizes.takes_pods[sizes.index_of[name]]}
         if open_ and all(name in candidates for name in open_):
@@ -226,7 +226,7 @@ def _is_control_plane(node: Node) -> bool:
 
 
 def no_longer_drainable(before: Snapshot, after: Snapshot, now: datetime, config: Config) -> list[str]:
-    """The open nodes whose pods all had room elsewhere, and no longer have. Each is taken alone."""
+    """The schedulable nodes that could each be drained alone before, and now lack room elsewhere for their pods."""
     then, since = _Drains(before, now, config), _Drains(after, now, config)
     names = sorted(node.name for node in after.nodes if not node.spec.unschedulable and before.nodes.get(node.name))
     return [name for name in names if not since.has_room(name) and then.has_room(name)]
@@ -247,7 +247,7 @@ class _Drains:
         self._requests = {item.pod.uid: item.request for item in items if item.request}
         pods = [item.pod for item in items if item.request and not planner.obstacle(item.pod)]
         shapes = list(map(planner.shape, pods))
-        # Arithmetic settles most nodes of a large cluster, and is much quicker than a packing.
+        # Sums decide this for most nodes of a large cluster, and are much quicker than a packing.
         elsewhere = sizes.free[sizes.takes_pods].sum(axis=0) - sizes.free[sizes.index_of[node]]
         if not all(map(planner.has_room_elsewhere, pods)) or (pods and (sizes.total(shapes) > elsewhere.clip(0)).any()):
             return False

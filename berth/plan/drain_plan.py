@@ -27,13 +27,13 @@ class _Step(NamedTuple):
     pod: Pod
     verdict: Verdict
     round: int
-    recounts: bool
-    """Whether it changes what a quota has left."""
+    changes_quota: bool
+    """Whether the move changes a ResourceQuota's usage."""
     unheld: bool
     packed: bool
-    """Whether a plan has chosen its node."""
-    in_turn: bool
-    """Whether that choice may rest on the order of the moves."""
+    """Whether the planner has chosen the destination."""
+    depends_on_order: bool
+    """Whether that destination may depend on the order of the moves."""
     ungated: bool
     """Whether its replacement gets no gate, and so could take room that a plan has chosen for another."""
 
@@ -42,9 +42,9 @@ class DrainPlan(Lookup, frozen=True):
     """The forecast that a running drain follows. It has the drain's name and UID; the maps are by the pod's UID."""
 
     moves: dict[str, Move] = {}
-    """In the order of asking."""
+    """In the order in which their jobs are created."""
     after: dict[str, list[str]] = {}
-    """The moves on whose end each verdict rests."""
+    """For each pod, the pods whose moves must end first."""
     tight: bool = False
     """Whether jobs must prefer the planned nodes: another choice could block a pod, or move it twice."""
     made_for: frozenset[str] = frozenset()
@@ -62,16 +62,16 @@ class DrainPlan(Lookup, frozen=True):
 
 
 def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Move]:
-    """By the pod's UID. A job that has its room already is left out."""
+    """The drain's moves, by the pod's UID. A pod whose job has its room already is left out."""
     return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
 
 
 def foresee_on(
     forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config, *, carry_on: bool = False
 ) -> dict[str, Move]:
-    """Likewise, on a forecast in which the nodes are cordoned already. A hold has a verdict only if it stays.
+    """Like `foresee`, on a forecast in which the nodes are cordoned. A hold is listed only if it cannot move.
 
-    Reserved room is sought at the cordon, ahead of the pods, and again once its owners have gone.
+    Reservations look for another node before the pods do, and again once their owners have moved.
     """
     nodes, closed = options.nodes, {*options.nodes, *options.closed}
     staying = relocate(forecast, nodes, closed)
@@ -91,7 +91,7 @@ def plan_nodes(
     now: datetime,
     waiting: Sequence[str] = (),
 ) -> DrainPlan:
-    """For those of the drain's nodes that are being emptied now. Room is left for those that are `waiting`."""
+    """Plans the nodes that are being emptied now, and leaves room for the pods of the `waiting` nodes."""
     forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
     relocate(forecast, options.nodes, {*options.nodes, *options.closed})
     for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, config):
@@ -114,15 +114,16 @@ def _lacks_only_room(verdict: Verdict) -> bool:
 
 
 def _must_follow(step: _Step, earlier: _Step) -> bool:
-    """A blocked pod's job would take a slot and room from the others."""
+    """Whether a move must wait for an earlier one. A blocked pod waits, or its job would take others' slot and room."""
     if earlier.verdict.obstacle or step.verdict.refusal:
         return False
     if step.ungated and not earlier.ungated:
         return True
     related = step.pod.namespace == earlier.pod.namespace and (
-        step.recounts or earlier.recounts or (step.in_turn and earlier.in_turn)
+        step.changes_quota or earlier.changes_quota or (step.depends_on_order and earlier.depends_on_order)
     )
-    falls_back = step.verdict.spare and not earlier.verdict.spare  # It would take other room while there is any.
+    # A pod that is meant for a spare Reservation would take free room instead, while there is any.
+    falls_back = step.verdict.spare and not earlier.verdict.spare
     return bool(step.verdict.obstacle or falls_back) or step.unheld or earlier.round < step.round or related
 
 
@@ -134,9 +135,8 @@ def foresee_rolling(
     world = snapshot
     for first in range(0, len(options.nodes), max_nodes):
         active, later = options.nodes[first : first + max_nodes], options.nodes[first + max_nodes :]
-        forecast = (
-            Forecast(world, now, config, active) if first else Forecast.after_open_jobs(world, now, config, active)
-        )
+        start = Forecast if first else Forecast.after_open_jobs
+        forecast = start(world, now, config, active)
         batch = replace(options, nodes=active, last_resort=frozenset(later))
         moves = foresee_on(forecast, world, batch, config, carry_on=True) | moves
         world = forecast.world
@@ -154,9 +154,9 @@ def _in_batches(
     *,
     carry_on: bool = False,
 ) -> Iterator[tuple[Sequence[str], list[_Step]]]:
-    """The last nodes are planned together, as many as have few enough pods. Room is tightest at the end.
+    """Plans each node alone, but the last ones together, up to a number of pods: room is tightest at the end.
 
-    The forecast shows the last batch as done only for a caller who will `carry_on` with it.
+    The last batch is applied to the forecast only if the caller will `carry_on` with that.
     """
     forecast.last_resort = options.last_resort
     from_the_end = accumulate(len(snapshot.pods_on(node)) for node in reversed(nodes))
@@ -166,18 +166,14 @@ def _in_batches(
         steps = _best_steps(forecast, items, options)
         yield batch, steps
         if carry_on or batch[-1] != nodes[-1]:
-            _carry_out(forecast, steps)
+            for step in (step for step in steps if not step.verdict.obstacle):
+                forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""), step.verdict.spare)
 
 
 def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
     items = in_queue_order(items_on(node, snapshot, options, config.protections))
     moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
     return sorted(moving, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
-
-
-def _carry_out(forecast: Forecast, steps: list[_Step]) -> None:
-    for step in (step for step in steps if not step.verdict.obstacle):
-        forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""), step.verdict.spare)
 
 
 def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOptions) -> list[_Step]:
@@ -230,10 +226,10 @@ def _play(
         quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
         to = destinations.get(pod.key) if pod.active else None
         verdict = forecast.play(request, pod, [to] if to else None)
-        recounts = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
-        in_turn = bool(to) and needs_more_than_room(pod, world)
+        changes_quota = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
+        depends_on_order = bool(to) and needs_more_than_room(pod, world)
         ungated = bool(options.planned and gets_no_gate(pod.namespace, world))
-        step = _Step(pod, verdict, round_, recounts, item.unheld, bool(to), in_turn, ungated)
+        step = _Step(pod, verdict, round_, changes_quota, item.unheld, bool(to), depends_on_order, ungated)
         if verdict.obstacle:
             blocked.append((item, step))
         else:
@@ -245,7 +241,7 @@ def _play(
 
 
 def _is_roomy(movers: list[_Step], snapshot: Snapshot) -> bool:
-    """Whether each has a wide choice, or a node that could take them all."""
+    """Whether each pod has many nodes to choose from, or a node that could take all the pods."""
     replacements = [as_recreated(step.pod, snapshot) for step in movers]
     everyone = footprint(replacements)
 

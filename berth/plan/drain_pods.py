@@ -32,6 +32,8 @@ from berth.workloads.kinds import behavior_of, belongs_to_its_node
 from berth.workloads.protections import importance, local_data
 from berth.workloads.replacement import container_for, replacement_of
 
+USE_FORCE = "; use --force"
+
 # A drain waives what kubectl would evict, and nothing that somebody has asked to keep.
 _AS_KUBECTL = ("barePods", "daemonSetPods", "localStorage", "systemCriticalPods")
 
@@ -52,7 +54,7 @@ class DrainOptions:
     closed: tuple[str, ...] = ()
     """The nodes of other drains."""
     last_resort: frozenset[str] = frozenset()
-    """Those that a rolling drain has yet to empty."""
+    """The nodes that a rolling drain has yet to empty."""
     group: str = ""
     """Names the moves that `parallel` counts together."""
     planned: tuple[PlannedMove, ...] = ()
@@ -63,17 +65,20 @@ class DrainOptions:
         """By the pod's key."""
         return {object_key(move.namespace, move.pod): move for move in self.planned}
 
+    def selects(self, pod: Pod) -> bool:
+        return not self.pod_selector or self.pod_selector.matches(pod.labels)
+
 
 class Treatment(Enum):
     MOVE = auto()
-    """By a job, even if the job only evicts."""
+    """It gets a job, even if the job only evicts."""
     IGNORE = auto()
     AWAIT = auto()
-    """It is on its way out already."""
+    """It is terminating already."""
     RELEASE = auto()
-    """A hold: it goes last, to give its Reservation time to find another node."""
+    """A hold that is deleted last, to give its Reservation time to find another node."""
     RELOCATE = auto()
-    """A hold that stands until its Reservation has room on another node."""
+    """A hold that stays until its Reservation has room on another node."""
     REFUSE = auto()
     """As with kubectl, one such pod stops the drain before anything is touched."""
     LET_FINISH = auto()
@@ -89,23 +94,19 @@ class Item:
 
     @property
     def unheld(self) -> bool:
-        """Whether it will have a replacement, and no room can be held for that."""
+        """Whether the pod will have a replacement for which no room can be held."""
         return bool(self.request and self.why) and self.pod.active and self.pod.controller is not None
 
 
 def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
-    pods = (
-        pod
-        for pod in snapshot.all_pods_on(node)
-        if not options.pod_selector or options.pod_selector.matches(pod.labels)
-    )
+    pods = filter(options.selects, snapshot.all_pods_on(node))
     return [_item(pod, snapshot, options, config) for pod in sorted(pods, key=lambda pod: pod.key)]
 
 
 def to_be_replaced(nodes: Iterable[str], snapshot: Snapshot, options: DrainOptions) -> list[Pod]:
     """The pods that need a preview."""
     pods = (pod for node in nodes for pod in snapshot.pods_on(node) if options.mode != EVICT_DIRECTLY)
-    return [pod for pod in pods if not options.pod_selector or options.pod_selector.matches(pod.labels)]
+    return list(filter(options.selects, pods))
 
 
 def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protections) -> Item:
@@ -129,26 +130,26 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
         return Item(pod, Treatment.REFUSE, "; ".join(objections))
     ungated = bool(gets_no_gate(pod.namespace, snapshot))
     why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
-    return Item(
-        pod, Treatment.MOVE, why, _request(pod, EVICT_DIRECTLY if why else options.mode, options, ungated), ungated
-    )
+    request = _request(pod, EVICT_DIRECTLY if why else options.mode, options, ungated)
+    return Item(pod, Treatment.MOVE, why, request, ungated)
 
 
 def may_give_up(hold: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
-    """If no other node has its room. A spare place is held again when a rolling drain hands the node back."""
-    return options.force or (options.rolls and is_spare(hold, snapshot))
+    """Whether the hold may go if no other node has room. A spare Reservation returns after a rolling drain."""
+    reservation = snapshot.reservation_by_uid(hold.holds_for)
+    return options.force or (options.rolls and reservation is not None and bool(reservation.headroom))
 
 
 def _hold(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> Item:
     why, dispensable = f"a hold of Reservation {name_of_reservation(pod)}", may_give_up(pod, snapshot, options)
-    stands = is_seeking(pod, snapshot) if dispensable else keeps_reserved_room(pod, snapshot)
+    stays = is_seeking(pod, snapshot) if dispensable else keeps_reserved_room(pod, snapshot)
     if dispensable and keeps_reserved_room(pod, snapshot):
         why += ", given up if no other node has the room"
-    return Item(pod, Treatment.RELOCATE if stands else Treatment.RELEASE, why)
+    return Item(pod, Treatment.RELOCATE if stays else Treatment.RELEASE, why)
 
 
 def preferring(node: str, item: Item, options: DrainOptions) -> MoveRequest:
-    """Its request in the drain's own mode, with a node to prefer."""
+    """The item's request in the drain's own mode, with a preferred node."""
     return _request(item.pod, options.mode, options, item.ungated, node)
 
 
@@ -172,13 +173,13 @@ def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list
     scratch = [volume.name for volume in pod.spec.volumes if volume.empty_dir and volume.name in data]
     objections = []
     if pod.controller is None and not pod.finished and not pod.release and not options.force:
-        objections.append("it has no controller; use --force")
+        objections.append(f"it has no controller{USE_FORCE}")
     if scratch and not options.delete_emptydir_data:
         objections.append(f"it would lose the data in emptyDir {', '.join(scratch)}; use --delete-emptydir-data")
     return objections
 
 
-def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: str = "") -> MoveRequest:
+def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, preferred: str = "") -> MoveRequest:
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
     elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
     falls_back = mode == EVICT_DIRECTLY != options.mode and pod.controller is not None and not pod.finished
@@ -186,14 +187,14 @@ def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: 
     annotations = group | {keys.PARALLEL: str(options.parallel or "")}
     if planned := options.plan.get(pod.key) if mode != EVICT_DIRECTLY else None:
         # The scheduler places a replacement without a gate, perhaps on the node that was planned for the next one.
-        mode, rather = planned.mode or mode, planned.destination if ungated else ""
+        mode, preferred = planned.mode or mode, planned.destination if ungated else ""
         elsewhere = intersect((elsewhere, None if ungated else NodeSelector.named("In", planned.destination)))
         annotations[keys.PLANNED_NODE] = planned.destination
     return MoveRequest(
         keys.FROM_DRAIN,
         mode,
         elsewhere,
-        rather,
+        preferred,
         PROTECTION_NAMES if pod.finished else _AS_KUBECTL,
         no_gap=bool(planned and planned.no_gap),
         checks_replacement=falls_back and not options.force,
@@ -204,7 +205,7 @@ def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, rather: 
 
 
 def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether it is a hold that must stand until its room is held elsewhere. A job minds its own."""
+    """Whether the pod is a hold that must stay until its room is held elsewhere. A job looks after its own holds."""
     if pod.hold_role != KEEPER or not pod.active:
         return False
     reservation = snapshot.reservation_by_uid(pod.holds_for)
@@ -212,16 +213,11 @@ def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def is_seeking(hold: Pod, snapshot: Snapshot) -> bool:
-    """For a hold on a cordoned node: whether it is yet to turn out if another node has the room."""
+    """For a hold on a cordoned node: whether its Reservation is still looking for another node."""
     reservation = snapshot.reservation_by_uid(hold.holds_for) if keeps_reserved_room(hold, snapshot) else None
     if reservation is None or snapshot.allocated_pods(reservation.uid):
         return False
     return (cause := unmet_condition(reservation)) is None or cause.reason in PASSING
-
-
-def is_spare(hold: Pod, snapshot: Snapshot) -> bool:
-    reservation = snapshot.reservation_by_uid(hold.holds_for)
-    return reservation is not None and bool(reservation.headroom)
 
 
 def name_of_reservation(hold: Pod) -> str:
@@ -240,7 +236,7 @@ def relocate(forecast: Forecast, nodes: Iterable[str], closed: Container[str]) -
 
 
 def _relocate(hold: Pod, forecast: Forecast, closed: Container[str]) -> str:
-    """Returns why not."""
+    """Returns why the hold must stay; empty if its room has moved."""
     world, reservation = forecast.world, forecast.world.reservation_by_uid(hold.holds_for)
     if any(other.active and other.node and other.node not in closed for other in world.holds(hold.holds_for)):
         return ""  # It has found another node already.
@@ -252,16 +248,15 @@ def _relocate(hold: Pod, forecast: Forecast, closed: Container[str]) -> str:
     if (node := next(search.among(open_nodes), None)) is None:
         return f"can be held on no other node. {search.no_room().message}"
     spec = replace(hold.spec, node_name=node.name, containers=stand_in.pod.spec.containers, affinity=Affinity())
-    forecast.exchange(
-        world.holds(hold.holds_for), Pod(hold.metadata, spec, replace(hold.status, container_statuses=()))
-    )
+    moved = Pod(hold.metadata, spec, replace(hold.status, container_statuses=()))
+    forecast.exchange(world.holds(hold.holds_for), moved)
     if reservation:
         world.put(replace(reservation, status=replace(reservation.status, node_name=node.name, current_owners=())))
     return ""
 
 
 def _stand_in(hold: Pod, reservation: Reservation | None, snapshot: Snapshot) -> StandIn:
-    """Of a Reservation that was not read, only the size and the tolerations are known."""
+    """If the Reservation was not read, only the hold's size and tolerations are known."""
     if reservation is None:
         return StandIn(_sized(replace(hold, spec=replace(hold.spec, affinity=Affinity())), share(hold)), Assuming())
     stand_in = stand_in_for(Ledger.of(reservation, snapshot), snapshot)

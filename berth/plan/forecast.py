@@ -30,7 +30,7 @@ from berth.reserve.offers import has_left
 from berth.workloads.kinds import after_losing, restarts_work
 from berth.workloads.replacement import as_recreated, replacement_of
 
-# Enough choice for the scheduler, in a Reservation that names each node.
+# How many fitting nodes a verdict lists: enough choice for the scheduler, and few enough to name in a Reservation.
 CHOICES = 20
 # Counted on every node, so that a large one which is nearly empty ranks before a tiny one which is empty.
 _TYPICAL_POD = Room({"cpu": 1000, "memory": 2**30})
@@ -68,13 +68,13 @@ class Forecast:
         self.last_resort: Set[str] = frozenset()
         """The nodes to choose only if no other has room."""
         self.changed_nodes: list[str] = []
-        """A node for each pod that has come or gone so far."""
+        """A log with the node of each pod that has been added or removed."""
 
     @classmethod
     def after_open_jobs(
         cls, snapshot: Snapshot, now: datetime, config: Config, emptying: Sequence[str] = ()
     ) -> "Forecast":
-        """The nodes that one is `emptying` are cordoned, and their pods' jobs are left for the caller to play."""
+        """A forecast with the open jobs done. The `emptying` nodes are cordoned, and their jobs left to the caller."""
         forecast = cls(snapshot, now, config, emptying)
         forecast._drop_spent_holds()
         forecast.play_open_jobs(but_from=emptying)
@@ -84,7 +84,7 @@ class Forecast:
         return Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
 
     def expect_many_trials(self) -> None:
-        """From now on, a search skips the untouched nodes on which a like one has failed."""
+        """From now on, a search skips the unchanged nodes on which a search for a similar pod has failed."""
         self._shortlists = Shortlists(self._ranking())
         self.changed_nodes.clear()
 
@@ -94,7 +94,7 @@ class Forecast:
 
     @contextmanager
     def trial(self, cordoned: Sequence[str] = ()) -> Iterator[None]:
-        """What is played meanwhile is taken back. The ranking does not learn of the cordons, so keep them few."""
+        """Undoes all changes at the end of the block. The ranking does not learn of the cordons, so keep them few."""
         changes = len(self.changed_nodes)
         optional = [CSIStorageCapacity] if self.world.has(CSIStorageCapacity) else []
         with self.world.trial(Pod, Node, PodDisruptionBudget, ResourceQuota, Job, Reservation, *optional):
@@ -110,7 +110,7 @@ class Forecast:
             self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
 
     def _drop_spent_holds(self) -> None:
-        """Those of a job that has ended are gone within seconds. One whose Reservation was not read keeps its room."""
+        """Holds of ended jobs and Reservations go within seconds. A hold whose Reservation was not read stays."""
         for hold in list(self.world.placed_in(keys.HOLDS_NAMESPACE)):
             reservation = self.world.reservation_by_uid(hold.holds_for)
             maker = self.world.job_by_uid(reservation.maker_uid) if reservation else None
@@ -118,7 +118,7 @@ class Forecast:
                 self._remove(hold)
 
     def play(self, request: MoveRequest, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
-        """What would become of the job, after all those that were played before it."""
+        """Judges the move after all the earlier ones, and applies it if it can be made."""
         verdict = self.consider(request, pod, among)
         if not verdict.obstacle:
             self.carry_out(pod, verdict.fitting[0] if verdict.fitting else "", verdict.spare)
@@ -145,7 +145,7 @@ class Forecast:
     def consider(
         self, request: MoveRequest, pod: Pod, among: Iterable[str] | None = None, most: int = CHOICES
     ) -> Verdict:
-        """`among` names the nodes that will do, best first. Otherwise the emptiest is, as the scheduler has it."""
+        """Judges a move without applying it. `among` has the allowed nodes, best first; by default the emptiest."""
         nodes = self.world.nodes
         candidates: Iterable[Node] = self.lineup(pod) if among is None else filter(None, map(nodes.get, among))
         if among is None and self.last_resort:
@@ -156,10 +156,11 @@ class Forecast:
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
 
     def room_aside(self, request: MoveRequest, pod: Pod) -> Verdict:
+        """Judges a move by everything but room."""
         return judge(request, pod, self.world, self._now, self._config)
 
     def as_the_scheduler_would(self, verdict: Verdict, pod: Pod) -> Verdict:
-        """With the node first that would be the emptiest once the pod is there."""
+        """Sorts the fitting nodes by how empty they would be with the pod on them."""
         nodes = self.world.nodes
         room = as_recreated(pod, self.world).room
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
@@ -185,17 +186,16 @@ class Forecast:
         self.charge_budgets(pod)
 
     def exchange(self, old: Iterable[Pod], new: Pod) -> None:
-        """For holds, which no budget or quota counts."""
+        """Replaces holds, which no PodDisruptionBudget or ResourceQuota counts."""
         for pod in old:
             self._remove(pod)
         add_pod(new, self.world)
         self._note_change(new.node)
 
     def charge_budgets(self, pod: Pod) -> None:
-        for budget in (
-            () if pod.released else budgets_after_losing(pod, self.world)
-        ):  # Its replacement stands in for it.
-            self.world.put(budget)
+        if not pod.released:  # A released pod's replacement counts instead of it.
+            for budget in budgets_after_losing(pod, self.world):
+                self.world.put(budget)
 
     def _remove(self, pod: Pod) -> None:
         if present := self.world.pods.get(pod.key):

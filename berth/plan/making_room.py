@@ -1,4 +1,4 @@
-"""Making room for pods that have none, by moving others which are rehoused first."""
+"""Making room for Pending pods by moving other pods, each of which gets room elsewhere first."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -34,7 +34,7 @@ from berth.workloads.kinds import behavior_of
 ENOUGH, FRAGMENTED, LACKING = "enough", "fragmented", "lacking"
 
 _ORIGIN = "make-room"
-_FOR_A_PREEMPTION = 0.7
+_PREEMPTION_SECONDS = 0.7
 _MOST_NODES_TO_EXPLAIN = 3
 
 
@@ -43,7 +43,7 @@ class RoomPlan(NamedTuple):
     moves: Sequence[Move]
     fewest_moves: int
     room: str
-    """One of the three words above."""
+    """ENOUGH, FRAGMENTED or LACKING."""
     why: Sequence[str]
 
 
@@ -58,9 +58,9 @@ def plan_room(
     allow_gap: bool = False,
     measured: Mapping[str, Amounts] | None = None,
 ) -> RoomPlan:
-    """`left_alone` has, by a pod's UID, why it is not to be tried. `measured` has what pods use, by their keys."""
+    """`left_alone` has the pods that must not move: the reason, by UID. `measured` has the pods' use, by key."""
     forecast, use = Forecast.after_open_jobs(snapshot, now, config), MeasuredUse(measured)
-    for pod in pods:  # As a nominee, it would stand in its own way.
+    for pod in pods:  # A nominated pod would count against the room that it needs.
         forecast.world.pods.remove(pod.key)
     planner = _planner(forecast, snapshot, effort, use, allow_gap=allow_gap)
 
@@ -93,12 +93,12 @@ def choose_victims(
     now: datetime,
     measured: Mapping[str, Amounts] | None = None,
 ) -> list[tuple[Pod, str]]:
-    """For a preemption, which is consent to a gap.
+    """Chooses the pods that a job's preemption moves. Asking for preemption is consent to a gap in service.
 
-    They are all from one node, each with its destination; none if there is no complete plan.
+    The victims are all from one node, and come with their destinations. There are none without a complete plan.
     """
     use, waiting = MeasuredUse(measured), replace(stand_in.pod, spec=replace(stand_in.pod.spec, priority=priority))
-    planner = _planner(Forecast(snapshot, now, config), snapshot, Effort(_FOR_A_PREEMPTION), use, allow_gap=True)
+    planner = _planner(Forecast(snapshot, now, config), snapshot, Effort(_PREEMPTION_SECONDS), use, allow_gap=True)
 
     def may_move(pod: Pod) -> bool:
         return pod.spec.priority < priority and not _objection(pod, snapshot, use, config)
@@ -108,14 +108,14 @@ def choose_victims(
 
 
 def confirm_room(plan: RoomPlan, snapshot: Snapshot, now: datetime, config: Config) -> RoomPlan | None:
-    """Judges it again, now that there are previews. None if a move no longer holds."""
+    """Judges the plan again, now that there are previews. None if a move has got worse."""
     forecast = Forecast.after_open_jobs(snapshot, now, config)
     moves = judged_again(plan.moves, (forecast.play(MoveRequest(), pod, [to]) for pod, to, _ in plan.moves))
     return None if moves is None else plan._replace(moves=moves)
 
 
 def jobs_for(pods: Sequence[Pod], plan: RoomPlan, gang: str) -> Iterator[Json]:
-    """One for each waiting pod. Of those that are to share a node, the first moves its victims."""
+    """A job for each waiting pod. Where several pods are to share a node, the first one's job moves the victims."""
     served: set[str] = set()
     for pod, node in zip(pods, plan.nodes, strict=True):
         moves = [move for move in plan.moves if move.pod.node == node]
@@ -135,7 +135,7 @@ def _planner(forecast: Forecast, snapshot: Snapshot, effort: Effort, use: Measur
 
 
 def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -> str:
-    """To its making way, beyond what the verdict says of any move."""
+    """Why the pod may not be a victim, beyond what the verdict says of any move; empty if it may."""
     home = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
     if pod.hold_role or pod.demand or (home and home.live):
         return f"The room of pod {pod.key} belongs to a Reservation"
@@ -151,14 +151,14 @@ def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -
 
 
 def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
-    """What no moves could mend."""
+    """The reasons that no moves could remove."""
     sizes = planner.sizes
     for pod in pods:
         if why := volumes_not_ready(pod, planner.forecast.world):
             yield f"Pod {pod.key} does not wait for room: {why}"
         if not sizes.open_to(pod).any():
             yield f"The cluster lacks a node that the tolerations, affinity and volumes of pod {pod.key} allow"
-        if not any(Room(pod.room.amounts) <= node.allocatable for node in _open(pod, sizes)):
+        if not _large_enough(pod, sizes):
             yield f"The cluster lacks room: pod {pod.key} needs {pod.room}, and no node that it may use is that large"
         yield from _too_few_domains(pod, pods, planner)
     needed = Room(footprint(pods).amounts)
@@ -167,10 +167,9 @@ def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
 
 
 def _too_few_domains(pod: Pod, pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
+    world = planner.forecast.world
     for term in pod.spec.required_anti_affinity:
-        apart = [
-            p for p in pods if term in p.spec.required_anti_affinity and selects(term, pod, p, planner.forecast.world)
-        ]
+        apart = [p for p in pods if term in p.spec.required_anti_affinity and selects(term, pod, p, world)]
         if len(apart) > 1 and pod is apart[0]:
             allowed = np.flatnonzero(np.any([planner.sizes.open_to(each) for each in apart], axis=0))
             domains = {planner.sizes.nodes[target].labels.get(term.topology_key) for target in allowed}
@@ -179,12 +178,14 @@ def _too_few_domains(pod: Pod, pods: Sequence[Pod], planner: Planner) -> Iterato
                 yield f"The cluster lacks nodes: {len(apart)} pods {each}"
 
 
-def _open(pod: Pod, sizes: Sizes) -> list[Node]:
-    return [sizes.nodes[target] for target in np.flatnonzero(sizes.open_to(pod))]
+def _large_enough(pod: Pod, sizes: Sizes) -> list[Node]:
+    """The nodes that the pod may use, and would fit on if they were empty."""
+    allowed = (sizes.nodes[target] for target in np.flatnonzero(sizes.open_to(pod)))
+    return [node for node in allowed if Room(pod.room.amounts) <= node.allocatable]
 
 
 def _free_of(pods: Sequence[Pod], sizes: Sizes) -> Room:
-    """On the nodes that take new pods, of the resources that these need."""
+    """The total free room on schedulable nodes, in the resources that the pods request."""
     free = sizes.unrequested[sizes.takes_pods].sum(axis=0)
     needed = footprint(pods)
     return Room.of({name: int(amount) for name, amount in zip(sizes.resources, free, strict=True) if needed[name]})
@@ -201,8 +202,7 @@ def _near_misses(pod: Pod, planner: Planner, objection: Callable[[Pod], str]) ->
             return f"{harm}, and {CONSENT} allows that only for a pod of priority {other.spec.priority} or more"
         return why or planner.obstacle(other)
 
-    world = planner.forecast.world
-    large = (node for node in _open(pod, planner.sizes) if Room(pod.room.amounts) <= node.allocatable)
+    world, large = planner.forecast.world, _large_enough(pod, planner.sizes)
     for node in sorted(large, key=lambda node: len(world.pods_on(node.name)))[:_MOST_NODES_TO_EXPLAIN]:
         there = sorted(world.pods_on(node.name), key=lambda other: (-other.room["cpu"], other.key))
         pins = {other.uid: why for other in there if (why := pin(other))}

@@ -18,7 +18,7 @@ class MeasuredUse:
         self.figures = figures or {}
 
     def beyond_requests(self, pod: Pod) -> Room:
-        """What it uses of a node without the scheduler's knowing."""
+        """What the pod uses beyond its requests, which the scheduler does not count."""
         use = self.figures.get(pod.key)
         lacking = _not_requested(pod) if use else ()
         return Room.of({name: use.get(name, 0) - pod.room[name] for name in lacking}) if use and lacking else _NOTHING
@@ -27,7 +27,7 @@ class MeasuredUse:
         return Room.total(map(self.beyond_requests, pods)) if self.figures else _NOTHING
 
     def unknown_size(self, pod: Pod, snapshot: Snapshot) -> str:
-        """Why nobody can tell where its replacement would fit; empty if one can."""
+        """Why the size of the pod's replacement is unknown; empty if it is known."""
         if pod.key in self.figures or _has_requests(pod) or _has_requests(as_recreated(pod, snapshot)):
             return ""
         return f"Pod {pod.key} has a container with no CPU or memory request or measured use, so its size is unknown"
@@ -38,7 +38,7 @@ def needs_measuring(snapshot: Snapshot) -> bool:
 
 
 def _has_requests(pod: Pod) -> bool:
-    """A sidecar's say nothing about the container beside it."""
+    """Every container must have requests, since a sidecar's say nothing about the container beside it."""
 
     def asks(resources: Resources) -> bool:
         given = resources.limits | resources.requests

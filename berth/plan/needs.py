@@ -24,18 +24,18 @@ _MOST_MISSING = 1000  # Of one workload.
 class Need(NamedTuple):
     what: str
     pod: Pod
-    """With no node."""
+    """A stand-in, without a node."""
     lasting: bool = False
-    """Whether it takes its room for good. A rollout gives it back, so rollouts can share theirs."""
+    """Whether the pod takes its room for good. A rollout gives its room back, so rollouts can share room."""
     instead_of: Pod | None = None
-    """The pod that is deleted before it comes."""
+    """The pod that is deleted before this one is created."""
     otherwise: "Need | None" = None
-    """What stands in for it if it has no room even now."""
+    """A smaller need to keep room for, if this one has no room even now."""
 
 
 def needs_in(world: Snapshot) -> Iterator[Need]:
     for pod in sorted((pod for pod in world.pods if pod.unscheduled), key=lambda pod: pod.key):
-        # Nominees are counted on their nodes already, and so is the room of a pod that has claimed a Reservation.
+        # Nominated pods are counted on their nodes already, and so are those that a Reservation has room for.
         if not (pod.status.nominated_node_name or pod.allocation or pod.demand or belongs_to_its_node(pod)):
             yield Need(f"Pending pod {pod.key}", _stand_in(pod, pod.key), lasting=True)
     for workload, model, count in missing_replicas(world):
@@ -70,7 +70,7 @@ def _stand_in(pod: Pod, name: str) -> Pod:
 
 
 def _of_the_next_revision(pod: Pod) -> Pod:
-    """With `matchLabelKeys`, its rules no longer select the pods that are there."""
+    """The pod with a new revision's labels, so that rules with `matchLabelKeys` no longer select today's pods."""
     marks = {key: _NEXT_REVISION for key in (keys.TEMPLATE_HASH, keys.REVISION_HASH) if key in pod.labels}
     spec = pod.spec
 
@@ -83,12 +83,8 @@ def _of_the_next_revision(pod: Pod) -> Pod:
         return replace(rule, label_selector=replace(rule.label_selector, match_expressions=kept))
 
     if spec.depends_on_other_pods:
-        affinity = replace(
-            spec.affinity,
-            pod_affinity=replace(spec.affinity.pod_affinity, required=tuple(map(renewed, spec.required_affinity))),
-            pod_anti_affinity=replace(
-                spec.affinity.pod_anti_affinity, required=tuple(map(renewed, spec.required_anti_affinity))
-            ),
-        )
+        near = replace(spec.affinity.pod_affinity, required=tuple(map(renewed, spec.required_affinity)))
+        apart = replace(spec.affinity.pod_anti_affinity, required=tuple(map(renewed, spec.required_anti_affinity)))
+        affinity = replace(spec.affinity, pod_affinity=near, pod_anti_affinity=apart)
         spec = replace(spec, affinity=affinity, topology_spread_constraints=tuple(map(renewed, spec.hard_spreads)))
     return Pod(replace(pod.metadata, labels=pod.labels | marks), spec)

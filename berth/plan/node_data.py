@@ -1,4 +1,4 @@
-"""Data that lives on a node. A drain leaves it behind, as kubectl does, but there somebody has chosen the node."""
+"""Data that lives on a node. Planners must not leave it behind. A drain may, since the user has chosen that node."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -22,7 +22,7 @@ _AREAS = ("zone", "region")
 
 class NodeData:
     def __init__(self, snapshot: Snapshot, config: Protections, *, scratch_may_go: bool = False) -> None:
-        """Scratch is what a generic ephemeral volume holds, which is deleted with its pod, like an emptyDir's."""
+        """Scratch is the data in a generic ephemeral volume, which is deleted with its pod as an emptyDir is."""
         self._snapshot, self._config = snapshot, config
         self._pins: dict[str, list[str]] = defaultdict(list)
         self.shared: set[frozenset[str]] = set()
@@ -36,7 +36,9 @@ class NodeData:
         for volume in sorted(snapshot.volumes, key=lambda volume: volume.name):
             claim = claims.get(volume.name)
             scratch = bool(claim and claim.controller and claim.controller.kind == "Pod")
-            if (claim or volume.spec.claim_ref) and not (scratch and scratch_may_go):  # Or it has never held data.
+            if (claim or volume.spec.claim_ref) and not (
+                scratch and scratch_may_go
+            ):  # An unclaimed volume has no data.
                 self._note(volume, claim, "; use --delete-emptydir-data" * scratch)
         for workload, pod in without_pods(snapshot):
             if why := left_behind_by(pod, snapshot, config):
@@ -44,7 +46,7 @@ class NodeData:
                     self._pins[name].append(f"{workload.kind} {workload.key} has no pod, but {why}")
 
     def pins(self, node: str) -> Iterator[str]:
-        """Why it must not be emptied. `left_behind_by` answers for the pods that run there."""
+        """Why the node must not be emptied. For its running pods, see `left_behind_by`."""
         yield from self._pins.get(node, ())
         for pod in self._snapshot.all_pods_on(node):
             if pod.finished and not belongs_to_its_node(pod):  # A CronJob's next run will look for the data.
@@ -63,7 +65,7 @@ class NodeData:
             holders, nodes = (), self._reach(required)
             if claim and len(nodes) > 1:
                 self.shared.add(nodes)
-            elif nodes and (claim or not _is_in_an_area(required)) and len(nodes) == 1:
+            elif len(nodes) == 1 and (claim or not _is_in_an_area(required)):
                 self._pins[min(nodes)].append(f"No other node can reach {what}{remedy}")
         for node in holders:
             self._pins[node].append(f"It holds the data of {what}{remedy}")
@@ -76,7 +78,7 @@ class NodeData:
         return nodes if len(nodes) == 1 or all(map(self._names_nodes, rules.node_selector_terms)) else ()
 
     def _names_nodes(self, term: NodeTerm) -> bool:
-        """Each CSI driver has a label of its own for that, so any label counts that no two nodes share."""
+        """Whether the term names single nodes. CSI drivers have their own labels for that, so any unique one counts."""
         return any(
             not _is_an_area(rule) and all(len(self._labelled.get((rule.key, value), ())) <= 1 for value in rule.values)
             for rule in _lists_in(term)
@@ -86,22 +88,19 @@ class NodeData:
         if required not in self._reaches:
             nodes = self._snapshot.nodes
             likely = {name for term in required.node_selector_terms for name in self._candidates(term)}
-            matching = (
-                node for node in filter(None, map(nodes.get, likely)) if required.matches(node.name, node.labels)
-            )
-            self._reaches[required] = frozenset(node.name for node in matching)
+            found = filter(None, map(nodes.get, likely))
+            self._reaches[required] = frozenset(node.name for node in found if required.matches(node.name, node.labels))
         return self._reaches[required]
 
     def _candidates(self, term: NodeTerm) -> list[str]:
-        """So that thousands of local volumes are not each held against every node."""
-        lists = (
-            [n for value in rule.values for n in self._labelled.get((rule.key, value), ())] for rule in _lists_in(term)
-        )
-        return min(lists, key=len) if _lists_in(term) else [node.name for node in self._snapshot.nodes]
+        """Likely nodes from an index, so that thousands of local volumes are not each tried on every node."""
+        labelled, rules = self._labelled, _lists_in(term)
+        lists = ([name for value in rule.values for name in labelled.get((rule.key, value), ())] for rule in rules)
+        return min(lists, key=len) if rules else [node.name for node in self._snapshot.nodes]
 
 
 def left_behind_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = ()) -> str:
-    """The data in a directory of its node that its replacement would not find; empty if there is none."""
+    """The pod's data in a directory of its node, which its replacement would not find; empty if there is none."""
     if "localStorage" in waived or not config.local_storage or not pod.spec.volumes:
         return ""
     for storage in storage_of(pod, snapshot):
@@ -114,7 +113,7 @@ def left_behind_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Co
 
 
 def scratch_lost_by(pod: Pod, snapshot: Snapshot, config: Protections, waived: Collection[str] = ()) -> str:
-    """A generic ephemeral volume that only its node can reach is an emptyDir by another name."""
+    """The data in a generic ephemeral volume that only the pod's node can reach, which is lost like an emptyDir's."""
     if "localStorage" in waived or not config.local_storage:
         return ""
     for name in (v.name for v in pod.spec.volumes if v.ephemeral and v.name not in config.disposable_volumes):

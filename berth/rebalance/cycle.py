@@ -1,4 +1,4 @@
-"""One cycle: every strategy's proposals, each vetted against the cluster as the accepted ones will leave it."""
+"""One cycle: each strategy's proposals, judged on the cluster as the accepted ones will leave it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -46,11 +46,11 @@ class Candidate:
     request: MoveRequest | None = None
     """None for a pod that needs no room, and is simply evicted."""
     named: bool = False
-    """Whether its strategy names it, which is consent to a gap. One that balances could choose another pod."""
+    """Whether a deschedule strategy chose it, which allows a gap in service. Balancing could pick another pod."""
 
 
 class Cycle:
-    """Whoever iterates must `accept` a candidate, or not, before asking for the next."""
+    """The caller must decide whether to `accept` a candidate before asking for the next."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Cycle:
         figures: Mapping[MetricsUtilization, Figures] | None = None,
         measured: Mapping[str, Amounts] | None = None,
     ) -> None:
-        """`measured` has what pods use, by their keys."""
+        """`measured` has the pods' measured use, by key."""
         self._policy = policy
         self.now = now
         self._config = config
@@ -71,7 +71,7 @@ class Cycle:
         self._use = MeasuredUse(measured)
         self._goes_by_use = bool(measured) and any(map(self._use.beyond_requests, self._world.pods))
         self._data = cache(lambda: NodeData(snapshot, config.protections))
-        self._forestalled: set[tuple[int, int]] = set()
+        self._already_moving: set[tuple[int, int]] = set()
         self._failures = [job for job in self._world.jobs if _failed_lately(job, now, config)]
         self._nodes = sorted((n for n in self._world.nodes if _is_surveyed(n, policy)), key=lambda node: node.name)
         for profile in policy.profiles:
@@ -86,7 +86,7 @@ class Cycle:
         for profile, args in self._steps():
             for proposal in strategy_for(args).propose(args, self._surveys[id(profile)]):
                 if proposal.pod.uid in self._settled:
-                    self._forestalled.add((id(profile), id(args)))
+                    self._already_moving.add((id(profile), id(args)))
                 else:
                     named = any(args is each for each in profile.deschedule)
                     candidate = Candidate(profile.name, type(args).__name__, proposal.pod, proposal.reason, named=named)
@@ -97,22 +97,19 @@ class Cycle:
                         yield self._vet(candidate, proposal, profile, args)
 
     def accounts(self) -> Iterator[tuple[str, str, str, str]]:
-        """Once it is over: each profile and strategy, why it would have had no candidate, and what it went by."""
+        """After the cycle: each profile and strategy, why it may have had no candidate, and a remark on its metrics."""
         for profile, args in self._steps():
-            survey, in_hand = self._surveys[id(profile)], (id(profile), id(args)) in self._forestalled
-            idle = (
-                "the pods that it would move are being moved already"
-                if in_hand
-                else strategy_for(args).why_idle(args, survey)
-            )
-            yield profile.name, type(args).__name__, idle, strategy_for(args).remark(args, survey)
+            survey, strategy = self._surveys[id(profile)], strategy_for(args)
+            moving = (id(profile), id(args)) in self._already_moving
+            idle = "the pods that it would move are being moved already" if moving else strategy.why_idle(args, survey)
+            yield profile.name, type(args).__name__, idle, strategy.remark(args, survey)
 
     def accept(self, candidate: Candidate) -> None:
         self._settled.add(candidate.pod.uid)
         self._forecast.carry_out(candidate.pod, candidate.verdict.destination if candidate.verdict else "")
 
     def second_look(self, candidate: Candidate, preview: Preview) -> Candidate:
-        """For one that is about to be accepted, once its replacement is known."""
+        """Judges a candidate again with the preview of its replacement, just before it is accepted."""
         self._world.put(preview)
         if candidate.request is None or candidate.verdict is None:
             return candidate
@@ -125,19 +122,16 @@ class Cycle:
             return replace(candidate, refusal=verdict.obstacle.message)
         if not candidate.named and (why := self._lack_of_consent(candidate.pod, verdict)):
             return replace(candidate, refusal=why)
-        return replace(
-            candidate, verdict=verdict, request=replace(request, no_gap=not (candidate.named or verdict.gap))
-        )
+        no_gap = not (candidate.named or verdict.gap)
+        return replace(candidate, verdict=verdict, request=replace(request, no_gap=no_gap))
 
     def _lack_of_consent(self, pod: Pod, verdict: Verdict) -> str:
         harm = "" if self._config.rebalance.allow_gap else harm_of(pod, verdict, self._world)
         return harm and f"{harm}; {CONSENT} allows that, or rebalance.allowGap in the configuration"
 
     def _steps(self) -> list[tuple[Profile, Args]]:
-        profiles = self._policy.profiles
-        return [(p, args) for p in profiles for args in p.deschedule] + [
-            (p, args) for p in profiles for args in p.balance
-        ]
+        deschedule = [(profile, args) for profile in self._policy.profiles for args in profile.deschedule]
+        return deschedule + [(profile, args) for profile in self._policy.profiles for args in profile.balance]
 
     def _survey(self, profile: Profile) -> Survey:
         return Survey(
@@ -190,7 +184,7 @@ class Cycle:
         if why := "" if proposal.restart else self._use.unknown_size(pod, self._world):
             return replace(candidate, refusal=why)
         anywhere = proposal.nodes is None and profile.evictor.node_selector is None and not self._goes_by_use
-        # A restart that has no room for two copies makes do with the pod's own.
+        # If there is no room for a surge, a restart reuses the pod's own room.
         modes = [_mode_for(pod), *([RESERVATION_FIRST] if proposal.restart else [])]
         most = 1 if proposal.balances else CHOICES
         notes = {keys.EVICT_TRIGGER: candidate.strategy, keys.EVICT_REASON: candidate.reason}
@@ -218,7 +212,7 @@ class Cycle:
         )
 
     def _can_bear(self, node: Node, pod: Pod) -> bool:
-        """With what the pod, and those that are there, use beyond their requests. The verdict goes by requests."""
+        """Whether the pod fits once use beyond requests is counted, which the verdict does not do."""
         if not self._goes_by_use or node.name == pod.node:
             return True
         new, there = as_recreated(pod, self._world), self._use.of_all(self._world.pods_on(node.name))
@@ -243,7 +237,7 @@ def _is_surveyed(node: Node, policy: DeschedulerPolicy) -> bool:
 
 
 def _failed_lately(job: PodMigrationJob, now: datetime, config: Config) -> bool:
-    """Read off the jobs, so that a restart forgets nothing."""
+    """Taken from the jobs, so that a restart of the controller forgets nothing."""
     ended, ours = job.status.completion_time, job.labels.get(keys.ORIGIN) == keys.FROM_REBALANCE
     failed = job.status.phase != SUCCEEDED and job.status.reason != "MissingPod"
     return ours and failed and ended is not None and now < ended + config.rebalance.cooldown

@@ -47,7 +47,7 @@ class Account(msgspec.Struct, rename="camel"):
 
 @dataclass
 class Decisions:
-    """A write that is refused amends its decision."""
+    """One cycle's decisions and the writes that carry them out. A refused write is recorded in its decision."""
 
     policy: DeschedulerPolicy
     dry_run: bool = False
@@ -56,9 +56,7 @@ class Decisions:
     _counts: Counter[str] = field(default_factory=Counter)
 
     def decide(self, cycle: Cycle, preview_of: Callable[[Pod], Preview] | None = None) -> None:
-        for candidate in cycle.candidates(
-            lambda node: bool(self._limit_on({f"on node {node}": self.policy.limits.per_node}))
-        ):
+        for candidate in cycle.candidates(lambda node: bool(self._limit_on(self._node_scope(node)))):
             pod = candidate.pod
             if preview_of and candidate.request and not candidate.refusal and has_a_preview(pod):
                 candidate = cycle.second_look(candidate, preview_of(pod))
@@ -72,12 +70,17 @@ class Decisions:
             cycle.accept(candidate)
 
     def accounts(self, cycle: Cycle) -> list[Account]:
-        return [
-            _account(*each, [d for d in self.made if (d.profile, d.strategy) == each[:2]]) for each in cycle.accounts()
-        ]
+        def made_by(profile: str, strategy: str) -> list[Decision]:
+            return [each for each in self.made if (each.profile, each.strategy) == (profile, strategy)]
+
+        return [_account(*each, made_by(*each[:2])) for each in cycle.accounts()]
+
+    def _node_scope(self, node: str) -> dict[str, int | None]:
+        return {f"on node {node}": self.policy.limits.per_node}
 
     def _scopes(self, pod: Pod) -> dict[str, int | None]:
-        limits, node = self.policy.limits, {f"on node {pod.node}": self.policy.limits.per_node} if pod.node else {}
+        """The limits that the pod counts against, by the name of their scope."""
+        limits, node = self.policy.limits, self._node_scope(pod.node) if pod.node else {}
         return {"in all": limits.total, **node, f"in namespace {pod.namespace}": limits.per_namespace}
 
     def _limit_on(self, scopes: Mapping[str, int | None]) -> str:
@@ -92,11 +95,8 @@ class Decisions:
             delete_options = {} if grace is None else {"gracePeriodSeconds": grace}
             options = EvictionOptions(*why, dry_run=self.dry_run, delete_options=delete_options)
             return [Evict(pod, options, partial(self._refuse_eviction, decision, pod), independent=True)]
-        decision.action, decision.mode, decision.destination = (
-            MOVE,
-            candidate.verdict.mode,
-            candidate.verdict.destination,
-        )
+        decision.action = MOVE
+        decision.mode, decision.destination = candidate.verdict.mode, candidate.verdict.destination
         if self.dry_run:
             return []
         decision.job = job_name(keys.FROM_REBALANCE, pod, f"{pod.uid} {now}")

@@ -62,11 +62,8 @@ def objections(pod: Pod, args: DefaultEvictor, snapshot: Snapshot, now: datetime
 
 def _by_protections(pod: Pod, args: DefaultEvictor, snapshot: Snapshot) -> Iterator[str]:
     lists = args.pod_protections
-    if (
-        pod.controller is None
-        and pod.finished
-        and not (pod.status.phase == "Failed" and "FailedBarePods" in lists.default_disabled)
-    ):
+    failed_may_go = pod.status.phase == "Failed" and "FailedBarePods" in lists.default_disabled
+    if pod.controller is None and pod.finished and not failed_may_go:
         yield "it has no controller (FailedBarePods)"
     if "PodsWithPVC" in lists.extra_enabled:
         classes = {storage_class.name for storage_class in lists.config.claims.protected_storage_classes}

@@ -26,7 +26,7 @@ class Gauge:
     def __init__(
         self, figures: Figures, measured: Snapshot, world: Snapshot, now: datetime, config: RebalanceConfig
     ) -> None:
-        """The figures are of the cluster as it was `measured`. The `world` shows each accepted move."""
+        """`measured` is the cluster that the figures describe. `world` also shows each accepted move."""
         self.figures = figures
         self._measured, self._world, self._now, self._config = measured, world, now, config
         self._disturbed: dict[str, datetime] = {}
@@ -37,7 +37,7 @@ class Gauge:
                 self._last_moves[job.move.workload.uid] = job
 
     def doubt_about(self, node: Node) -> str:
-        """Why it can be neither a source nor a destination; empty if it can."""
+        """Why the node's figures cannot be trusted, so that no pod moves from or to it; empty if they can."""
         readings = self.figures.nodes.get(node.name, ())
         if not readings:
             return _MISSING
@@ -52,7 +52,7 @@ class Gauge:
         return ", ".join(f"{count} with {doubt}" for doubt, count in sorted(counts.items()))
 
     def least(self, node: Node, resources: Sequence[str]) -> Percentages:
-        """What it has been at in every reading, so that a spike counts for nothing."""
+        """The node's lowest load over all readings, so that a spike does not count."""
         return {name: min(each) for name, each in self._shares(node, resources).items()}
 
     def most(self, node: Node, resources: Sequence[str], joining: Pod | None = None) -> Percentages:
@@ -63,24 +63,22 @@ class Gauge:
         return self.figures.pods is None or pod.key in self.figures.pods
 
     def share_of(self, pod: Pod, node: Node) -> Percentages:
-        """Of a node that it is on, or might go to."""
+        """The pod's use, in percent of a node that it is on or might go to."""
         if self.figures.pods is None:
             return {METRIC_RESOURCE: self._guess(pod, node)}
         use = self.figures.pods.get(pod.key, pod.room.amounts)
         return {name: 100 * use.get(name, 0) / (node.allocatable[name] or 1) for name in ("cpu", "memory")}
 
     def resting(self, pod: Pod) -> str:
-        """Why its workload is not moved again yet. That is read off the jobs, so that a restart forgets nothing."""
+        """Why the pod's workload is in its cooldown. That is taken from the jobs, so a restart forgets nothing."""
         job = self._last_moves.get(workload_of(pod, self._measured).uid)
         until = _end_of(job) + self._config.cooldown if job else EPOCH
-        return (
-            f"job {job.name} has moved its workload, which rests until {format_second(until)}"
-            if job and self._now < until
-            else ""
-        )
+        if job and self._now < until:
+            return f"job {job.name} has moved its workload, which rests until {format_second(until)}"
+        return ""
 
     def _shares(self, node: Node, resources: Sequence[str], joining: Pod | None = None) -> dict[str, list[float]]:
-        """One for each reading. What is not measured, such as the number of pods, goes by requests."""
+        """A percentage for each reading. What is not measured, such as the number of pods, goes by requests."""
         readings, change = self.figures.nodes[node.name], self._change_on(node)
         requested = usage(node, self._world, resources, joining)
         return {
@@ -99,7 +97,7 @@ class Gauge:
         return change
 
     def _guess(self, pod: Pod, node: Node) -> float:
-        """Its part of its own node's load, by head or by CPU requested, whichever is more; scaled by CPUs."""
+        """The pod's part of its node's load: an equal part, or by CPU requests if more. Scaled to `node` by CPUs."""
         home = self._measured.nodes.get((self._measured.pods.get(pod.key) or pod).node) or node
         company = [other for other in self._measured.pods_on(home.name) if not other.hold_role]
         part = max(1 / max(len(company), 1), pod.room["cpu"] / (sum(other.room["cpu"] for other in company) or 1))
@@ -112,7 +110,7 @@ def _percent(reading: Reading, resource: str, node: Node) -> float:
 
 
 def _end_of(job: PodMigrationJob) -> datetime:
-    """The recorded time is cut to the second."""
+    """A second is added, since the recorded time is rounded down."""
     return job.status.completion_time + timedelta(seconds=1) if job.status.completion_time else FAR_FUTURE
 
 

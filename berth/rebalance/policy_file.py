@@ -23,11 +23,8 @@ def load_policy(path: Path) -> DeschedulerPolicy:
     limit = AliasLimit(len(text))
     found = list(_policies(parse_documents(text, str(path), limit), str(path), limit))
     if len(found) != 1:
-        count = (
-            f"{len(found)} policies"
-            if found
-            else "no DeschedulerPolicy, bare or in a ConfigMap, and no deschedulerPolicy in Helm values"
-        )
+        none = "no DeschedulerPolicy, bare or in a ConfigMap, and no deschedulerPolicy in Helm values"
+        count = f"{len(found)} policies" if found else none
         raise BadFile(f"{path}: has {count}; there must be exactly one")
     source, document = found[0]
     try:
@@ -50,7 +47,7 @@ def _policies(documents: Iterable[object], source: str, limit: AliasLimit) -> It
             yield from _in_values(nested_value(document, "spec", "values"), f"{source}: spec.values")
         elif kind == "Application":
             yield from _in_an_application(document, source, limit)
-        # Any one sign will do, so that a slip in another is reported as that.
+        # Any one sign will do, so that a typo in another field is reported as a typo.
         elif (
             kind == "DeschedulerPolicy"
             or str(document.get("apiVersion")).startswith("descheduler/")
@@ -65,11 +62,8 @@ def _in_an_application(application: Json, source: str, limit: AliasLimit) -> Ite
     """Argo CD takes `valuesObject` in place of `values`, and applies `parameters` over either."""
     several = nested_value(application, "spec", "sources")
     for each in several if isinstance(several, list) and several else [nested_value(application, "spec", "source")]:
-        values, text, where = (
-            nested_value(each, "helm", "valuesObject"),
-            nested_value(each, "helm", "values"),
-            f"{source}: helm.values",
-        )
+        values, text = nested_value(each, "helm", "valuesObject"), nested_value(each, "helm", "values")
+        where = f"{source}: helm.values"
         if not values and isinstance(text, str):
             values = next(iter(parse_documents(text, where, limit)), None)
         if _POLICY_KEY in str(nested_value(each, "helm", "parameters")):
@@ -78,7 +72,7 @@ def _in_an_application(application: Json, source: str, limit: AliasLimit) -> Ite
 
 
 def _in_values(values: object, source: str) -> Iterator[tuple[str, Json]]:
-    """At the top, or under a subchart's name. The chart adds the type; the policy's keys replace its defaults."""
+    """Finds policies in Helm values, at the top or under a subchart's name. The chart adds apiVersion and kind."""
     charts = [values, *values.values()] if isinstance(values, dict) else []
     for chart in (chart for chart in charts if isinstance(chart, dict) and _POLICY_KEY in chart):
         given, where = chart[_POLICY_KEY], f"{source}: {_POLICY_KEY}"

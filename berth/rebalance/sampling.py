@@ -63,12 +63,10 @@ class Sampler:
         return Figures({node: series(node, reading) for node, reading in latest.items()}, samples=config.samples)
 
     def _add_pods(self, known: Figures) -> Figures:
+        if known.trouble:
+            return known
         try:
-            return (
-                known
-                if known.trouble
-                else known._replace(pods=pod_use(self._client, datetime.now(UTC) - self._config.max_age))
-            )
+            return known._replace(pods=pod_use(self._client, datetime.now(UTC) - self._config.max_age))
         except ProviderDown as error:
             return Figures(trouble=str(error))
 
@@ -107,7 +105,7 @@ def prometheus_readings(server: Prometheus, query: str, client: Client, lag: tim
 
 
 def reach_of(query: str) -> timedelta:
-    """How far back it looks: by its longest range and its largest offset, up to a year."""
+    """How far back the query looks: its longest range plus its largest offset, up to a year."""
     longest = {"[": 0.0, "offset": 0.0}
     for kind, text in _LOOK_BACK.findall(query):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"(\d+)(ms|[smhdwy]|)", text))
@@ -135,13 +133,12 @@ def _ask(server: Prometheus, query: str, client: Client) -> list[_Sample]:
         if (kind := answer.data.result_type) == "vector":
             return msgspec.json.decode(answer.data.result, type=list[_Sample])
         why = answer.error or (f"the query gives a {kind}, and must give an instant vector" if kind else why)
-    raise ProviderDown(
-        f"{where} answered {response.status}: {why}{'; see authToken' * (response.status in (401, 403))}"
-    )
+    hint = "; see authToken" if response.status in (401, 403) else ""
+    raise ProviderDown(f"{where} answered {response.status}: {why}{hint}")
 
 
 def _token(server: Prometheus, client: Client) -> str:
-    """Without a Secret it is the pod's own, as in the descheduler; but that is never sent in the clear."""
+    """Without a Secret, the ServiceAccount's token is used, as in the descheduler, but only over HTTPS."""
     if (reference := server.auth_token.secret_reference) is None:
         own = _ACCOUNT / "token"
         return own.read_text().strip() if server.url.startswith("https:") and own.exists() else ""
@@ -157,7 +154,7 @@ def _token(server: Prometheus, client: Client) -> str:
 
 
 def _trust() -> ssl.SSLContext:
-    """The system's authorities, the cluster's, and OpenShift's for Services."""
+    """Trusts the system's CAs, the cluster's, and OpenShift's service CA."""
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     for authority in _ACCOUNT.glob("*ca.crt"):

@@ -18,8 +18,6 @@ from berth.rebalance.gauge import Gauge, Percentages, usage
 from berth.workloads.protections import importance
 
 _QOS_ORDER = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
-
-
 _ALWAYS = {"cpu": 100.0, "memory": 100.0, "pods": 100.0}
 
 
@@ -44,7 +42,7 @@ class Survey:
     forecast: Forecast
     """Shows each accepted proposal as carried out, by the time that the next is asked for."""
     nodes: Sequence[Node]
-    """Those that the policy selects, and that are not known to be down."""
+    """The nodes that the policy selects, and that are not known to be down."""
     now: datetime
     objection: Callable[[Pod], str]
     """Why a pod must stay, for a strategy that has to know beforehand."""
@@ -63,7 +61,7 @@ class Survey:
         return self.forecast.world
 
     def harmless_first(self, pods: Iterable[Pod]) -> Iterator[Pod]:
-        """Otherwise in their order. Each is judged only when it is asked for."""
+        """Pods that move without an outage first, and otherwise in their order. Each is judged only when reached."""
         harmful = []
         for pod in pods:
             if self.is_harmless(pod):
@@ -72,26 +70,20 @@ class Survey:
                 harmful.append(pod)
         yield from harmful
 
-    def emptiest_first(self, pod: Pod | None = None) -> Iterable[Node]:
-        """All nodes, and not only the surveyed ones. Those whose taints keep the pod away come last."""
-        return self.forecast.emptiest_first.for_pod(pod) if pod else self.forecast.emptiest_first
-
-    def fewest_first(
-        self, count: Callable[[str], int | None], levels: Iterable[int], pod: Pod | None = None
-    ) -> Iterator[str]:
-        """The nodes that have one of these counts: by their count, and then the emptiest first."""
+    def fewest_first(self, count: Callable[[str], int | None], levels: Iterable[int], pod: Pod) -> Iterator[str]:
+        """The nodes, surveyed or not, whose count is among the `levels`: by count, and then the emptiest first."""
         for level in sorted(set(levels)):
-            yield from (node.name for node in self.emptiest_first(pod) if count(node.name) == level)
+            yield from (node.name for node in self.forecast.emptiest_first.for_pod(pod) if count(node.name) == level)
 
     def pods_on(self, node: Node, args: Args, only: Callable[[Pod], object] | None = None) -> list[Pod]:
-        """Its pods that are running, or about to. `only` spares the work of sorting pods that are of no interest."""
+        """The node's active pods in the strategy's scope. `only` saves sorting pods that are of no interest."""
         return in_scope((pod for pod in filter(only, self.snapshot.pods_on(node.name)) if pod.active), args)
 
     def pods(self, args: Args, only: Callable[[Pod], object] | None = None) -> list[Pod]:
         return [pod for node in self.nodes for pod in self.pods_on(node, args, only)]
 
     def node_of(self, pod: Pod) -> str:
-        """Where it is after the accepted moves."""
+        """The pod's node after the accepted moves."""
         return (self.snapshot.pods.get(pod.key) or pod).node
 
     def has_moved(self, pod: Pod) -> bool:
@@ -100,7 +92,7 @@ class Survey:
 
 
 def in_scope(pods: Iterable[Pod], args: Args) -> list[Pod]:
-    """The least important first."""
+    """The pods that the strategy's namespaces and selector admit, the least important first."""
     chosen = (p for p in pods if args.namespaces.admits(p.namespace) and args.label_selector.matches(p.labels))
     return sorted((pod for pod in chosen if not pod.hold_role and not pod.terminating), key=_dispensable_first)
 
@@ -118,17 +110,12 @@ def bounds(given: Percentages) -> Percentages:
     return _ALWAYS | dict(given)
 
 
-def exceeding(node: Node, snapshot: Snapshot, limits: Percentages, joining: Pod | None = None) -> dict[str, float]:
-    """The usage of each resource that is above its limit."""
-    return above(usage(node, snapshot, limits, joining), limits)
-
-
 def above(shares: Percentages, limits: Percentages) -> dict[str, float]:
     return {name: share for name, share in shares.items() if share > limits[name]}
 
 
 def deviating(args: LowNodeUtilization, mean: Percentages) -> tuple[Percentages, Percentages]:
-    """Its two thresholds, where they are distances from the mean."""
+    """The low and target thresholds, where the policy gives them as deviations from the mean."""
     low = {name: max(mean[name] - below, 0) for name, below in args.thresholds.items()}
     return low, {name: mean[name] + beyond for name, beyond in args.target_thresholds.items()}
 
@@ -143,13 +130,8 @@ def no_destination(args: LowNodeUtilization, under_used: int) -> str:
     return too_few(args, under_used) or "it would put every under-used node above its target"
 
 
-def load(node: Node, snapshot: Snapshot, resources: Iterable[str]) -> float:
-    """For ranking nodes. Shares are added, and not amounts, which memory would swamp."""
-    return sum(usage(node, snapshot, resources).values())
-
-
 class MeanUsage:
-    """It shifts whenever a pod moves between nodes of different sizes, so it is kept as a running sum."""
+    """The nodes' mean usage. It shifts when a pod moves between nodes of different sizes, so it is a running sum."""
 
     def __init__(self, nodes: Iterable[Node], snapshot: Snapshot, resources: Collection[str]) -> None:
         self._snapshot = snapshot

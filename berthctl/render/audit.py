@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from berth.plan.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, PodFinding, worst
+from berthctl.render.terminal import some_of
 
 _MOST_NAMED = 5
 
@@ -31,11 +30,11 @@ class WorkloadRow(NamedTuple):
     kubectl: str
     berth: str
     pods: Sequence[tuple[str, PodFinding]]
-    """Each with its node, the worst first."""
+    """Each pod with its node's name, the worst outcome first."""
 
     @property
     def extent(self) -> str:
-        """How many of its pods fare as the worst does."""
+        """How many of the workload's pods have its worst outcome."""
         alike = sum(pod.badness == self.pods[0][1].badness for _, pod in self.pods)
         return str(alike) if alike == len(self.pods) else f"{alike} of {len(self.pods)}"
 
@@ -54,7 +53,7 @@ class WorkloadRow(NamedTuple):
 
 
 def by_workload(found: Audit) -> list[WorkloadRow]:
-    """The worst first."""
+    """The workloads with the worst outcomes come first."""
     groups = defaultdict(list)
     for node in found.nodes:
         for pod in node.pods:
@@ -80,11 +79,11 @@ def summary_of(found: Audit) -> Iterator[str]:
     if found.together:
         yield f"If they were lost outright, {'every pod would' if spare else 'some pods would not'} run again."
     else:
-        some = "any one node" if len(spare) == len(found.nodes) > 1 else _some(spare) or "no node"
+        some = "any one node" if len(spare) == len(found.nodes) > 1 else some_of(spare, _MOST_NAMED) or "no node"
         yield f"Could be lost outright without stranding a pod: {some}."
     if doubts := found.order_matters:
         fewest, most = sum(each.fewest_stranded for each in doubts), sum(each.most_stranded for each in doubts)
-        nodes = _some([node for each in doubts for node in each.nodes])
+        nodes = some_of([node for each in doubts for node in each.nodes], _MOST_NAMED)
         span = f"{fewest} to {most}" if fewest < most else str(most)
         yield f"On {nodes}, it depends on which pod the scheduler takes first. Stranded there by kubectl: {span}."
 
@@ -97,13 +96,9 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (
-        f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    )
-
-
 def render(found: Audit) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     environment = Environment(
         loader=PackageLoader("berthctl.render", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -119,25 +114,16 @@ def render(found: Audit) -> str:
 
 
 def _packed(found: Audit) -> dict[str, object]:
-    """Each text once, and its number everywhere else: most reasons, and all names of nodes, repeat."""
+    """The page's data. Texts are stored once and referred to by number, since most reasons and node names repeat."""
     number = defaultdict[str, int](count().__next__)
+
+    def packed_pod(node: str, pod: PodFinding) -> list[object]:
+        texts = (node, pod.kubectl, pod.berth, pod.destination, pod.reason, pod.fix, pod.unchecked)
+        return [pod.pod, *(number[text] for text in texts), int(pod.depends_on_order)]
+
     workloads = [
-        [
-            number[workload.namespace],
-            number[workload.name],
-            [
-                [
-                    pod.pod,
-                    *(
-                        number[text]
-                        for text in (node, pod.kubectl, pod.berth, pod.destination, pod.reason, pod.fix, pod.unchecked)
-                    ),
-                    int(pod.depends_on_order),
-                ]
-                for node, pod in workload.pods
-            ],
-        ]
-        for workload in by_workload(found)
+        [number[each.namespace], number[each.name], [packed_pod(*entry) for entry in each.pods]]
+        for each in by_workload(found)
     ]
     nodes = [[node.name, *worst(node.pods), node.can_be_lost, node.cordoned, node.requested] for node in found.nodes]
     return {"texts": list(number), "workloads": workloads, "nodes": nodes, "signs": _SIGNS, "berth": BERTH_OUTCOMES}

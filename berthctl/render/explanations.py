@@ -1,6 +1,7 @@
 """Why a pod, Reservation, Headroom, job, drain or node waits, and what would unblock it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -34,6 +35,7 @@ from berth.reserve.owners import candidates
 from berth.reserve.standin import stand_in_for
 from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
 from berth.workloads.kinds import no_surge
+from berthctl.render.terminal import some_of
 
 PAUSED = "Berth is paused: `berth resume`."
 ADVICE = REMEDIES | {
@@ -64,7 +66,7 @@ _FOR_A_HEADROOM = {
 }
 
 _MOST_PODS = 20
-_ADVICE = {
+_FOR_A_DRAIN = {
     "OutsideWindow": "Wait, or change spec.window.",
     "AwaitingHandBack": "Reboot the node that is Drained, or uncordon it.",
     "Settling": "Wait for the volume to be detached, or see `berth explain pod` on the replacement.",
@@ -83,6 +85,10 @@ class Explanation(msgspec.Struct):
     state: str
     why: list[str] = []
     unblock: list[str] = []
+
+    def advise(self, lines: Iterable[str]) -> None:
+        """Adds the advice that has not been given before."""
+        self.unblock += [line for line in lines if line not in self.unblock]
 
 
 def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Explanation:
@@ -112,9 +118,8 @@ def _why_unscheduled(told: Explanation, pod: Pod, snapshot: Snapshot, now: datet
     if pod.waiting:
         told.why.append(pod.waiting.reason)
     for option in (offer(candidate, pod, snapshot, now) for candidate in candidates(pod, snapshot)[:3]):
-        told.why += (
-            [f"Reservation {option.reservation.name}: {option.reason}"] if option.reason and not pod.waiting else []
-        )
+        if option.reason and not pod.waiting:
+            told.why.append(f"Reservation {option.reservation.name}: {option.reason}")
         if option.reservation.status.phase != AVAILABLE:
             _include(told, explain_reservation(option.reservation, snapshot))
     if pod.demand:
@@ -128,10 +133,8 @@ def _why_unscheduled(told: Explanation, pod: Pod, snapshot: Snapshot, now: datet
 
 def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explanation:
     status, ledger = reservation.status, Ledger.of(reservation, snapshot)
-    told = Explanation(
-        f"Reservation {reservation.name}",
-        f"{status.phase} on node {status.node_name}" if status.node_name else status.phase,
-    )
+    state = f"{status.phase} on node {status.node_name}" if status.node_name else status.phase
+    told = Explanation(f"Reservation {reservation.name}", state)
     for condition in (c for c in status.conditions if c.status == "False"):
         told.why.append(condition.message)
         told.unblock += filter(None, [ADVICE.get(condition.reason)])
@@ -163,9 +166,8 @@ def explain_headroom(headroom: Headroom, snapshot: Snapshot) -> Explanation:
 
 def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config) -> Explanation:
     status = job.status
-    told = Explanation(
-        f"PodMigrationJob {job.name}", status.phase or "Pending", [status.message] if status.message else []
-    )
+    told = Explanation(f"PodMigrationJob {job.name}", status.phase or PENDING)
+    told.why += filter(None, [status.message])
     told.why += [f"Its step is {step_of(status)}."] * job.under_way
     reasons = dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))
     told.unblock += filter(None, map(ADVICE.get, reasons))
@@ -174,7 +176,7 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config) -> Exp
     if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
         _include(told, explain_reservation(reservation, snapshot))
     if not job.ended and not job.move.release_time and (pod := snapshot.target_of(job)) and pod.active:
-        # The job tells only of the step that it is at.
+        # The job's status names only the obstacle at its current step.
         nodes = None if job.status.node_name else snapshot.nodes
         verdict = judge(MoveRequest.of(job), pod, snapshot, datetime.now(UTC), config, among=nodes, or_spare=True)
         _add_obstacles(told, verdict)
@@ -198,21 +200,20 @@ def _if_it_moved(told: Explanation, pod: Pod, snapshot: Snapshot, now: datetime,
 def _add_obstacles(told: Explanation, verdict: Verdict) -> None:
     told.why += [obstacle.message for obstacle in verdict.obstacles if obstacle.message not in told.why]
     told.why += [f"Not checked: {what}." for what in verdict.unchecked]
-    told.unblock += [obstacle.remedy for obstacle in verdict.obstacles if obstacle.remedy not in told.unblock]
+    told.advise(obstacle.remedy for obstacle in verdict.obstacles)
 
 
 def _include(told: Explanation, other: Explanation) -> None:
     told.why += [f"{other.subject}: {line}" for line in other.why if line not in told.why]
-    told.unblock += [line for line in other.unblock if line not in told.unblock]
+    told.advise(other.unblock)
 
 
 def _nodes(told: Explanation, pod: Pod, snapshot: Snapshot, assuming: Assuming) -> None:
     why_not = FitChecker(pod, snapshot, assuming)
     reasons = {node.name: why_not(node) for node in sorted(snapshot.nodes, key=lambda node: node.name)}
-    for reason, count in Counter(filter(None, reasons.values())).most_common(5):
+    for reason, _ in Counter(filter(None, reasons.values())).most_common(5):
         names = [name for name in reasons if reasons[name] == reason]
-        more = f" and {count - 3} more" if count > 3 else ""
-        told.why.append(f"On {', '.join(names[:3])}{more}, {reason}.")
+        told.why.append(f"On {some_of(names, 3)}, {reason}.")
     if all(reasons.values()):
         told.unblock.append(f"Add a node that can take {pod.room}, or remove one of the obstacles above.")
 
@@ -223,7 +224,7 @@ def explain_drain(drain: NodeDrain, snapshot: Snapshot, config: Config) -> Expla
     told = Explanation(f"NodeDrain {drain.name}", f"{status.phase or PENDING}{progress}")
     told.why += filter(None, [status.message])
     told.why += [f"Node {s.name}: {s.message}" for s in status.nodes if s.message and (s.working or s.phase == FAILED)]
-    told.unblock += filter(None, [_ADVICE.get(find_condition(status.conditions, DRAINED).reason)])
+    told.unblock += filter(None, [_FOR_A_DRAIN.get(find_condition(status.conditions, DRAINED).reason)])
     if drain.spec.paused and not drain.ended:
         told.unblock.append(f"`berth resume drain/{drain.name}`.")
     rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]
@@ -232,7 +233,7 @@ def explain_drain(drain: NodeDrain, snapshot: Snapshot, config: Config) -> Expla
         of_job = explain_job(job, snapshot, config) if job and not drain.ended else Explanation("", "")
         lines = [row.reason] if job is None or job.ended else of_job.why
         told.why += [f"Pod {row.key} on node {row.node}: {line}" for line in lines]
-        told.unblock += [line for line in of_job.unblock if line not in told.unblock]
+        told.advise(of_job.unblock)
     if (more := sum(status.counts.get(result, 0) for result in outcome.SHORTFALLS) - _MOST_PODS) > 0:
         told.why.append(f"And {more} more pods.")
     return told
@@ -245,11 +246,10 @@ def explain_node(node: Node, snapshot: Snapshot, now: datetime, config: Config) 
     for drain in sorted(snapshot.drains(), key=oldest_first):
         if (entry := drain.states.get(node.name)) and (entry.cordon or not drain.ended):
             reason = f" ({drain.spec.reason})" if drain.spec.reason else ""
-            told.why.append(
-                f"In NodeDrain {drain.name}{reason} it is {entry.phase}{': ' * bool(entry.message)}{entry.message}."
-            )
+            message = f": {entry.message}" if entry.message else ""
+            told.why.append(f"In NodeDrain {drain.name}{reason} it is {entry.phase}{message}.")
             if drained and drain.rolls and entry.phase == DRAINED:
-                told.unblock.append(_ADVICE["AwaitingHandBack"])
+                told.unblock.append(_FOR_A_DRAIN["AwaitingHandBack"])
     told.why += [f"The volume {volume} is still attached." for volume in attached_to(node, snapshot)]
     _if_it_were_drained(told, node, snapshot, now, config)
     return told
@@ -264,12 +264,11 @@ def _if_it_were_drained(told: Explanation, node: Node, snapshot: Snapshot, now: 
         verdict = moves[pod.uid].verdict if pod.uid in moves else None
         if verdict and verdict.obstacle:
             told.why.append(f"Pod {pod.key} cannot move: {verdict.obstacle.message}")
-            told.unblock += [remedy for remedy in [verdict.obstacle.remedy] if remedy not in told.unblock]
+            told.advise([verdict.obstacle.remedy])
         elif job:
             told.why.append(f"Pod {pod.key} is being moved by job {job.name}: {job.status.message or PENDING}")
         elif verdict:
-            told.why.append(
-                f"Pod {pod.key} would go by {verdict.mode}, {'with a gap' if verdict.gap else 'with no gap'}."
-            )
+            gap = "with a gap" if verdict.gap else "with no gap"
+            told.why.append(f"Pod {pod.key} would go by {verdict.mode}, {gap}.")
         elif item.treatment is not Treatment.IGNORE or keys.DRAIN_BEHAVIOUR in pod.labels:
             told.why.append(f"Pod {pod.key}: {item.why}.")

@@ -8,7 +8,7 @@ from berth.api.meta import Json
 from berth.api.outcome import BLOCKED, SHORTFALLS, WOULD_EVICT, WOULD_MOVE, Outcome
 from berth.drain.status import directly
 from berth.plan.forecast import Move
-from berthctl.render.terminal import is_data, print_data, print_table, say
+from berthctl.render.terminal import is_data, print_data, print_table, say, some_of
 
 
 def of_move(move: Move, why_direct: str = "") -> Outcome:
@@ -26,7 +26,7 @@ def of_move(move: Move, why_direct: str = "") -> Outcome:
 def report(
     outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool, complete: bool = True, plan: Json | None = None
 ) -> bool:
-    """Prints them, and tells whether all is well. It may be known not to be, for a reason that is no pod's.
+    """Prints the outcomes, and returns whether all is well. Pass `complete=False` for a failure that no pod shows.
 
     `plan` has further data, from a command that has chosen the destinations itself.
     """
@@ -35,7 +35,7 @@ def report(
         print_data({"dryRun": dry_run, "complete": complete, **(plan or {}), "pods": outcomes}, output)
         return complete
     columns: dict[str, Callable[[Outcome], str]] = {
-        "POD": lambda o: f"{o.namespace}/{o.pod}",
+        "POD": lambda o: o.key,
         "FROM": lambda o: o.node,
         "RESULT": lambda o: o.result,
         "MODE": lambda o: o.mode,
@@ -47,8 +47,7 @@ def report(
     if outcomes:
         print_table(list(columns), ([cell(outcome) for cell in columns.values()] for outcome in outcomes))
     for what, pods in _remarks(outcomes, dry_run=dry_run).items():
-        more = f" and {len(pods) - 3} more" if len(pods) > 3 else ""
-        say(f"{', '.join(pods[:3])}{more}: {what}")
+        say(f"{some_of(pods, 3)}: {what}")
     counts = Counter(outcome.result for outcome in outcomes)
     say(", ".join(f"{count} {result}" for result, count in sorted(counts.items())) or "no pods to move")
     return complete
@@ -62,7 +61,7 @@ def _remarks(outcomes: Sequence[Outcome], *, dry_run: bool) -> dict[str, list[st
     remarks = defaultdict(list)
     for outcome in outcomes:
         if outcome.gap and not dry_run:
-            remarks["had a gap in service"].append(f"{outcome.namespace}/{outcome.pod}")
+            remarks["had a gap in service"].append(outcome.key)
         if outcome.unchecked:
-            remarks[f"not checked: {outcome.unchecked}"].append(f"{outcome.namespace}/{outcome.pod}")
+            remarks[f"not checked: {outcome.unchecked}"].append(outcome.key)
     return remarks

@@ -3,7 +3,6 @@
 import json
 import textwrap
 from collections.abc import Iterable, Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 import click
@@ -31,14 +30,23 @@ def print_data(value: object, output: str | None) -> None:
 
 
 def print_manifests(manifests: Sequence[object], output: str | None) -> None:
-    print_data(
-        manifests[0] if len(manifests) == 1 else {"apiVersion": "v1", "kind": "List", "items": manifests}, output
-    )
+    as_list = {"apiVersion": "v1", "kind": "List", "items": manifests}
+    print_data(manifests[0] if len(manifests) == 1 else as_list, output)
 
 
 def say(text: str, *, aside: bool = False) -> None:
-    """What is said `aside` goes to standard error, and so stays out of data."""
+    """With `aside`, the text goes to standard error, and so stays out of JSON and YAML output."""
     click.echo(printable(text), err=aside)
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def some_of(names: Sequence[object], most: int = 10) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def print_table(header: Sequence[str], rows: Iterable[Row]) -> None:
@@ -65,7 +73,7 @@ def _table(header: Sequence[str], rows: Iterable[Row], *, one_line: bool = False
 
     table = Table(box=None, pad_edge=False)
     for title in header:
-        # Only the last column gives way, so that names can be copied whole.
+        # Only the last column is wrapped or cut, so that names can be copied whole.
         table.add_column(title, no_wrap=title != header[-1], overflow="ellipsis" if one_line else "fold")
     for row in rows:
         cells = [cell if isinstance(cell, Text) else Text(printable(cell) or "-") for cell in row]
@@ -91,9 +99,7 @@ class Progress:
             self._live.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._live:
             self._live.stop()
 

@@ -1,1 +1,1 @@
-"""Where a command gets its picture of a cluster: from the cluster, or from files."""
+"""Where a command reads a cluster's objects: from the API server, or from files."""

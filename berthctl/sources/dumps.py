@@ -18,14 +18,14 @@ FORMAT_VERSION = 1
 
 _MIB = 2**20
 _MOST_BYTES = 1024 * _MIB
-_MOST_YAML = 64 * _MIB  # It takes some forty times as long to read as JSON, and as much more memory.
+_MOST_YAML = 64 * _MIB  # YAML takes some forty times the time and memory of JSON.
 _SUFFIXES = (".json", ".yaml", ".yml")
 _NO_OBJECTS = ("logs.txt", ".git", ".DS_Store")  # A dump has a log for each pod.
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 
 
 class Head(Struct, frozen=True):
-    """Of an object, a list or a snapshot."""
+    """The top-level fields of an object, a list or a snapshot."""
 
     api_version: str = ""
     kind: str = ""
@@ -37,7 +37,7 @@ class Head(Struct, frozen=True):
 
 
 class Files:
-    """Those that the paths name. `-` is standard input, and a folder stands for all that is below it."""
+    """The files that the paths name. `-` is standard input, and a folder stands for all the files below it."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.found: list[Path] = []
@@ -54,7 +54,7 @@ class Files:
     def _search(self, top: Path) -> None:
         folders = [top]
         for folder in folders:
-            if (real := folder.resolve()) in self._folders:  # Links can lead back.
+            if (real := folder.resolve()) in self._folders:  # Symbolic links can form a loop.
                 continue
             self._folders.add(real)
             for path in sorted(folder.iterdir()):
@@ -68,7 +68,7 @@ class Files:
                     self.skipped.append(path)
 
     def documents(self) -> Iterator[tuple[str, msgspec.Raw]]:
-        """Each as JSON, with the name of its file."""
+        """Each document as JSON, with the name of its file."""
         with _naming_the_file():
             for file in self.found:
                 name = "standard input" if str(file) == "-" else str(file)
@@ -84,7 +84,7 @@ def _naming_the_file() -> Iterator[None]:
 
 
 def _contents(file: Path, name: str) -> bytes:
-    """A pipe does not tell its size beforehand."""
+    """Reads in chunks, since a pipe's size is not known beforehand."""
     data = bytearray()
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
         while chunk := stream.read(16 * _MIB):
@@ -120,16 +120,11 @@ def _json_documents(text: str, name: str) -> list[msgspec.Raw]:
         if "trailing characters" not in str(error):
             raise BadFile(f"{name}: {error}") from error
     # The output of several commands, one after another.
-    documents, start, decoder = [], 0, json.JSONDecoder()
+    documents, end, decoder = [], 0, json.JSONDecoder()
     try:
-        while (start := _after_space(text, start)) < len(text):
-            end = decoder.raw_decode(text, start)[1]
-            documents.append(msgspec.Raw(text[start:end]))
-            start = end
+        while found := _NOT_SPACE.search(text, end):
+            end = decoder.raw_decode(text, found.start())[1]
+            documents.append(msgspec.Raw(text[found.start() : end]))
     except (ValueError, RecursionError) as error:
         raise BadFile(f"{name}: is cut off, or has something other than JSON in it: {error}") from error
     return documents
-
-
-def _after_space(text: str, start: int) -> int:
-    return match.end() if (match := _SPACE.match(text, start)) else start

@@ -26,7 +26,7 @@ _WITH_THE_USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "selector")
 
 
 def without_free_text(body: Json, quotas: Container[str]) -> Json:
-    """`quotas` has the names of those that exist."""
+    """`quotas` has the names of the ResourceQuotas that exist, which may stay in a message."""
     kept: Json = _scrubbed(body)
     if body["kind"] == "ConfigMap":  # Berth's configuration.
         return kept | {"data": body.get("data", {})}
@@ -53,7 +53,7 @@ def _scrubbed(value: Any, key: str = "") -> Any:
         return [_scrubbed(part) for part in value]
     if not isinstance(value, dict) or key in _WITH_THE_USERS_KEYS:
         return value
-    if key == "annotations":  # Others hold whole manifests.
+    if key == "annotations":  # Those that Berth does not read may hold whole manifests.
         return {name: _annotation(name, text) for name, text in value.items() if keys.is_read(name)}
     if key in _UNTYPED_VOLUMES:
         return {_OMITTED: True} | ({} if key == "hostPath" else _digest(value))
@@ -67,7 +67,7 @@ def _annotation(name: str, text: str) -> Any:
 
 
 def _digest(value: Any) -> Any:
-    """It still shows which pods name the same disk."""
+    """Hashes each string, which still shows which pods name the same disk."""
     if isinstance(value, dict):
         return {name: _digest(part) for name, part in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""A cluster as files have it. Nothing here touches a cluster or a kubeconfig."""
+"""A cluster that is read from files. Nothing here touches an API server or a kubeconfig."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from berth.kube.kinds import OWN_KINDS, decode, type_fields
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import BadFile
-from berthctl.render.terminal import say
+from berthctl.render.terminal import say, some_of
 from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT, Files, Head
 from berthctl.sources.source import ESSENTIAL, RECORDED, Source, add_missing_holds, do_without
 from berthctl.sources.unapplied import Written, as_applied, lacks_its_status, namespace_for_manifests, with_status
@@ -34,26 +34,25 @@ _CLUSTER_SCOPED = (
     *(core.Node, core.Namespace, core.PriorityClass, Reservation, PodMigrationJob, NodeDrain),
     *(storage.PersistentVolume, storage.StorageClass, storage.CSINode, storage.VolumeAttachment, storage.CSIDriver),
 )
-_MOST_NAMED = 10
 _CUT_OFF = "is cut off, or is not something that kubectl prints"
 
 
-class _Beat(Struct, frozen=True):
+class _ConditionTimes(Struct, frozen=True):
     last_heartbeat_time: datetime | None = None
     last_transition_time: datetime | None = None
 
 
-class _Beats(Struct, frozen=True):
-    conditions: tuple[_Beat, ...] | None = None
+class _DatedStatus(Struct, frozen=True):
+    conditions: tuple[_ConditionTimes, ...] | None = None
 
 
 class _DatedObject(Object, frozen=True):
-    status: _Beats | None = None
+    status: _DatedStatus | None = None
 
     @property
     def latest(self) -> datetime:
-        beats = (self.status and self.status.conditions) or ()
-        times = (self.created, *(each.last_heartbeat_time or each.last_transition_time or EPOCH for each in beats))
+        conditions = (self.status and self.status.conditions) or ()
+        times = (self.created, *(each.last_heartbeat_time or each.last_transition_time or EPOCH for each in conditions))
         return max(time.replace(tzinfo=time.tzinfo or UTC) for time in times)
 
 
@@ -65,9 +64,6 @@ class _Unapplied(NamedTuple):
     @property
     def source(self) -> str:
         return f"{self.file}: {type(self.obj).__name__} {self.obj.key}"
-
-    def with_obj(self, obj: Object) -> "_Unapplied":
-        return self._replace(obj=obj)
 
     def is_less_than(self, other: "_Unapplied") -> bool:
         return lacks_its_status(self.obj) and not lacks_its_status(other.obj)
@@ -82,7 +78,7 @@ def _naming(source: str) -> Iterator[None]:
 
 
 def _kind_named(version: str, name: str) -> type[Object] | None:
-    """None for one that Berth does not read. A slip of the pen must not pass for such a kind."""
+    """None for a kind that Berth does not read. A typo in a kind that it does read is an error."""
     group = version.rpartition("/")[0]
     if kind := _KINDS.get((group, name)):
         return kind
@@ -95,11 +91,6 @@ def _kind_named(version: str, name: str) -> type[Object] | None:
 
 def _in_namespace(obj: Object, namespace: str) -> Object:
     return replace(obj, metadata=replace(obj.metadata, namespace=namespace))
-
-
-def _some_of(names: Sequence[object]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(str, names[:_MOST_NAMED])) + more
 
 
 class Recording(Source):
@@ -177,8 +168,8 @@ class Recording(Source):
     def _put_or_set_aside(self, obj: Object, raw: msgspec.Raw) -> None:
         if not obj.name or (isinstance(obj, Pod) and not obj.spec.containers):
             raise ValueError(f"{_CUT_OFF}: it has no {'containers' if obj.name else 'name'}")
-        _ = obj.room if isinstance(obj, Pod) else isinstance(obj, core.Node) and obj.allocatable  # Bad quantities.
-        if obj.namespace and isinstance(obj, _CLUSTER_SCOPED):  # kustomize gives one to kinds that it does not know.
+        _ = obj.room if isinstance(obj, Pod) else isinstance(obj, core.Node) and obj.allocatable  # Checks quantities.
+        if obj.namespace and isinstance(obj, _CLUSTER_SCOPED):  # kustomize adds one to unknown kinds.
             obj = _in_namespace(obj, "")
         if obj.uid and (obj.namespace or isinstance(obj, _CLUSTER_SCOPED)) and not lacks_its_status(obj):
             self._snapshot.put(compact(obj, self._snapshot))
@@ -188,7 +179,7 @@ class Recording(Source):
             self._unapplied.append(_Unapplied(obj, written, self._file))
 
     def _complete_the_unapplied(self, given_namespace: str) -> None:
-        """Where the cluster's own object is in the input too, that one counts."""
+        """Fills in manifests that were never applied. An object from the cluster wins over its manifest."""
         if not self._unapplied:
             return
         snapshot, objects = self._snapshot, [each.obj for each in self._unapplied]
@@ -198,7 +189,8 @@ class Recording(Source):
         for each in self._unapplied:
             with _naming(each.source):
                 if not each.obj.namespace and not isinstance(each.obj, _CLUSTER_SCOPED):
-                    each = each.with_obj(_in_namespace(each.obj, namespace_for_manifests(given_namespace, namespaces)))
+                    namespace = namespace_for_manifests(given_namespace, namespaces)
+                    each = each._replace(obj=_in_namespace(each.obj, namespace))
             identity = type(each.obj), each.obj.key
             if snapshot[identity[0]].get(identity[1]) or (identity in added and each.is_less_than(added[identity])):
                 self._superseded.append(each.source)
@@ -206,7 +198,7 @@ class Recording(Source):
                 added[identity] = each
         owned = (*snapshot.pods, *snapshot[ReplicaSet], *(each.obj for each in added.values()))
         uids = {(o.kind, object_key(obj.namespace, o.name)): o.uid for obj in owned if (o := obj.controller) and o.uid}
-        applied = [each.with_obj(as_applied(each.obj, uids)) for each in added.values()]
+        applied = [each._replace(obj=as_applied(each.obj, uids)) for each in added.values()]
         for each in applied:
             snapshot.put(compact(each.obj, snapshot))
         for each in applied:
@@ -236,17 +228,17 @@ class Recording(Source):
         lacks = [kind for kind in ESSENTIAL if not len(self._snapshot[kind])]
         if lacks := [kind for kind in lacks if kind is core.Node or not self._taken_at]:
             what = " and no ".join(f"{kind.__name__.lower()}s" for kind in lacks)
-            what += f"; skipped {_some_of(self._skipped)}" * bool(self._skipped)
+            what += f"; skipped {some_of(self._skipped)}" * bool(self._skipped)
             raise BadFile(f"{self._where}: has no {what}. Try `kubectl get nodes,pods -A -o json`, or `berth snapshot`")
 
     def _doubts(self) -> Iterator[str]:
         snapshot = self._snapshot
         if self._skipped:
-            yield f"what was skipped, as hidden or not named .json, .yaml or .yml: {_some_of(self._skipped)}"
+            yield f"what was skipped, as hidden or not named .json, .yaml or .yml: {some_of(self._skipped)}"
         if self._superseded:
-            yield f"the manifests of objects that the input has from the cluster too: {_some_of(self._superseded)}"
+            yield f"the manifests of objects that the input has from the cluster too: {some_of(self._superseded)}"
         if statusless := sorted(each.name for each in snapshot.reservations if not each.status.phase):
-            yield f"the room that Reservations without a status have yet to take: {_some_of(statusless)}"
+            yield f"the room that Reservations without a status have yet to take: {some_of(statusless)}"
         holds = (pod for pod in snapshot.placed_in(keys.HOLDS_NAMESPACE) if pod.hold_role and pod.active)
         if unowned := sorted(hold.key for hold in holds if not snapshot.reservation_by_uid(hold.holds_for)):
             yield f"whose the room is that holds take, such as {unowned[0]}: its Reservation is not in the input"
@@ -259,7 +251,7 @@ class Recording(Source):
             yield f"{others}, which kubectl prints only with --all-namespaces"
 
     def add_previews(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Snapshot:
-        """There is nobody to ask."""
+        """Without an API server there are no dry runs."""
         say("Warning: not checked: whether replacements would be admitted, which takes a cluster", aside=True)
         return snapshot
 

@@ -33,7 +33,7 @@ from berthctl.sources.source import ESSENTIAL, FOR_MOVES, Source, do_without
 T = TypeVar("T", bound=Object)
 
 _BULKY = (ReplicaSet, Deployment)
-_MOST_NAMESPACES = 50  # Beyond that, one list is quicker.
+_MOST_NAMESPACES = 50  # For more, one list across all namespaces is quicker.
 _SUCCESSION = timedelta(seconds=30)
 
 _TICK_SECONDS = 0.2
@@ -62,19 +62,18 @@ class Session(Source):
             raise click.ClickException("Berth is paused; `berth resume` ends that")
         with suppress(Forbidden):
             if not self.leader():
-                raise click.ClickException(
-                    "Berth's controllers are not running: their Lease is stale. Try `berth doctor`"
-                )
+                message = "Berth's controllers are not running: their Lease is stale. Try `berth doctor`"
+                raise click.ClickException(message)
 
     def leader(self) -> str:
-        """Waits for the successor of one that has just resigned, as it does when its own node is drained."""
+        """Empty if there is none. If the leader has just resigned, as when its node is drained, waits for the next."""
         if (holder := self._lease_holder()) == "":
             wait_for(lambda: self._lease_holder() != "", _SUCCESSION)
             holder = self._lease_holder()
         return holder or ""
 
     def _lease_holder(self) -> str | None:
-        """None if the Lease is stale. Generous, since this machine's clock may differ from the cluster's."""
+        """None if the Lease is stale. It gets twice its duration, since this machine's clock may be off."""
         lease = self.client.get(core.Lease, keys.LEASE_KEY)
         if lease is None or lease.spec.renew_time is None:
             return None
@@ -113,7 +112,7 @@ class Session(Source):
         return self._read(tuple(kinds), (*OPTIONAL, NodeDrain, Headroom))[0]
 
     def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
-        """Deployments and their ReplicaSets are bulky, and matter only where a pod is to move or to get room."""
+        """Lists Deployments and ReplicaSets, which are bulky, only in namespaces where a pod is to move or get room."""
         snapshot = self.read(kind for kind in FOR_MOVES if kind not in _BULKY)
         jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
         pods = (*(pod for node in nodes for pod in snapshot.all_pods_on(node)), *snapshot.gated_pods())

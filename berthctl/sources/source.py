@@ -1,4 +1,4 @@
-"""What both kinds of source have in common, and going on without kinds that could not be read."""
+"""What a cluster and files have in common as sources, and stand-ins for the kinds that could not be read."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -35,7 +35,7 @@ FOR_MOVES: tuple[type[Object], ...] = (
     *OPTIONAL,
 )
 RECORDED: tuple[type[Object], ...] = (*FOR_MOVES, core.PriorityClass, core.ConfigMap)
-"""What files are read for. Of the ConfigMaps, only Berth's own count."""
+"""The kinds that are read from files. Of the ConfigMaps, only Berth's own count."""
 
 KINDS_BY_WORD: dict[str, type[Object]] = {
     "pod": Pod,
@@ -79,19 +79,19 @@ class Source(ABC):
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot: ...
 
     def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
-        """All that a forecast for these nodes asks."""
+        """All that is needed to forecast a drain of these nodes."""
         return self.read(FOR_MOVES)
 
     @abstractmethod
     def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
-        """With a sentence for each thing that could not be checked. Only nodes and pods are a must."""
+        """Needs only nodes and pods. Also returns a sentence for each thing that cannot be checked."""
 
     @abstractmethod
     def add_previews(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Snapshot: ...
 
     @abstractmethod
     def manifest_of(self, api_version: str, kind: str, name: str) -> Json | None:
-        """Of a workload in the namespace."""
+        """The manifest of a workload in the source's namespace."""
 
     @abstractmethod
     def _get(self, kind: type[T], key: str) -> T | None: ...
@@ -130,7 +130,7 @@ class Source(ABC):
 
 
 def do_without(kinds: Collection[type[Object]], snapshot: Snapshot, cause: str) -> list[str]:
-    """Puts in stand-ins, lest what is unread pass for missing. Returns what is then not checked."""
+    """Adds stand-ins, so that unread objects do not pass for missing ones. Returns what is then not checked."""
     if core.Namespace in kinds:
         for name in {pod.namespace for pod in snapshot.pods}:
             snapshot.put(core.Namespace(Metadata(name, labels=snapshot.namespace_labels(name))))

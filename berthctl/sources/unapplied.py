@@ -1,6 +1,6 @@
 """Manifests as Git has them, without what the API server and the controllers fill in.
 
-Each gets that from the other objects in the input, or is refused.
+The missing fields are worked out from the other objects in the input. Where they cannot be, the manifest is refused.
 """
 
 from collections.abc import Collection, Mapping
@@ -34,7 +34,7 @@ class Written(Struct, frozen=True):
 
 
 def lacks_its_status(obj: Object) -> bool:
-    """Where Berth goes by that. `kubectl create --dry-run` prints one of zeros, which is as good as none."""
+    """For the kinds whose status Berth reads. The zeros that `kubectl create --dry-run` prints count as no status."""
     match obj:
         case core.Node():
             return not obj.status.allocatable
@@ -50,16 +50,16 @@ def lacks_its_status(obj: Object) -> bool:
 
 
 def namespace_for_manifests(given: str, of_pods: Collection[str]) -> str:
-    """Where kubectl would apply them depends on its context, so it is known only if there is no choice."""
+    """kubectl would take the namespace from its context, so it is known only if the pods are all in one."""
     if given or len(of_pods) <= 1:
         return given or next(iter(of_pods), "default")
     raise ValueError(f"has no namespace, and the input has {len(of_pods)}. Add metadata.namespace, or give -n")
 
 
 def as_applied(obj: T, owner_uids: Mapping[tuple[str, str], str]) -> T:
-    """With a UID and defaults. `owner_uids` has what ownerReferences say, by kind and key.
+    """The object with a UID and defaults. `owner_uids` has the UIDs in ownerReferences, by kind and key.
 
-    `replicas` gets none: manifests leave it to an autoscaler, so the pods tell more.
+    `replicas` gets no default: manifests leave it to an autoscaler, so the number of pods is a better guess.
     """
     if obj.uid:
         return obj
@@ -69,7 +69,7 @@ def as_applied(obj: T, owner_uids: Mapping[tuple[str, str], str]) -> T:
 
 
 def with_status(obj: Object, written: Written, snapshot: Snapshot) -> Object:
-    """As its controller would write it. The snapshot must have the pods and the workloads."""
+    """Adds the status that its controller would write. The snapshot must have the pods and the workloads."""
     if isinstance(obj, Workload):
         return obj.having([pod.status.phase for pod in snapshot.children(obj.uid)])
     if not lacks_its_status(obj):

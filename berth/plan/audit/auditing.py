@@ -55,20 +55,20 @@ class _Auditor:
         return frozenset(pod.uid for pod in self._snapshot.pods if pod.node and pod.spec.priority < priority)
 
     def judge(self, nodes: Sequence[str]) -> None:
-        own = len(nodes) > 1 or not self._busy.isdisjoint(nodes)
-        forecast = Forecast.after_open_jobs(self._snapshot, self._now, self._config, nodes) if own else self._shared
-        # Not --force: to evict a pod that nothing recreates is no move.
+        forecast = self._shared
+        if len(nodes) > 1 or not self._busy.isdisjoint(nodes):
+            forecast = Forecast.after_open_jobs(self._snapshot, self._now, self._config, nodes)
+        # Without --force, since evicting a pod that nothing recreates is not a move.
         options = DrainOptions(tuple(nodes), ignore_daemonsets=True, delete_emptydir_data=True)
         items = {node: items_on(node, self._snapshot, options, self._config.protections) for node in nodes}
-        pods = [item.pod for on_node in items.values() for item in on_node if _is_evicted(item.pod)]
+        every = [item for on_node in items.values() for item in on_node]
+        pods = [item.pod for item in every if _is_evicted(item.pod)]
         with forecast.trial(nodes):
             with forecast.trial():
                 moves = foresee_on(forecast, self._snapshot, options, self._config)
             verdicts = {uid: move.verdict for uid, move in moves.items()}
             orders = Evictions(forecast, set(nodes), self._now, self._weaker_than).in_several_orders(pods)
-            room_is_lost = any(
-                item.pod.hold_role and item.pod.uid in verdicts for each in items.values() for item in each
-            )
+            room_is_lost = any(item.pod.hold_role and item.pod.uid in verdicts for item in every)
             survives = not room_is_lost and self._could_die(forecast, nodes, pods, orders)
             lacking = Room.total(pod.room for pod in pods if orders[0][pod.uid].outcome == findings.STRANDED)
             for node in filter(None, map(self._snapshot.nodes.get, nodes)):
@@ -79,7 +79,7 @@ class _Auditor:
             self.uncertainties.append(Uncertainty(list(nodes), min(counts), max(counts)))
 
     def _could_die(self, forecast: Forecast, nodes: Sequence[str], pods: list[Pod], orders: list[Fates]) -> bool:
-        """It goes as the drain does, unless a budget held that up or a pod came back."""
+        """Whether all pods would survive the nodes' death. Only budgets and cordons make that differ from a drain."""
         leaving = set(nodes)
         if any(f.outcome == findings.BLOCKS or f.destination in leaving for fates in orders for f in fates.values()):
             orders = Evictions(forecast, leaving, self._now, self._weaker_than, by_death=True).in_several_orders(pods)
@@ -95,11 +95,8 @@ class _Auditor:
     ) -> PodFinding:
         pod, fate = item.pod, orders[0].get(item.pod.uid, Fate(findings.FINE))
         workload = workload_of(pod, self._snapshot)
-        name = (
-            f"{workload.kind}/{workload.name}"
-            if workload.kind and keys.MIRROR not in pod.annotations
-            else f"Pod/{pod.name}"
-        )
+        is_owned = workload.kind and keys.MIRROR not in pod.annotations
+        name = f"{workload.kind}/{workload.name}" if is_owned else f"Pod/{pod.name}"
         row = PodFinding(pod.namespace, pod.name, name, fate.outcome, findings.NO_GAP)
         why, row.fix = account_of(pod, fate, forecast, lacking) if pod.uid in orders[0] else ("", "")
         if pod.hold_role and pod.uid in verdicts:
@@ -117,7 +114,7 @@ class _Auditor:
         return row
 
     def _never_stops(self, pod: Pod) -> tuple[str, str] | None:
-        """kubectl waits for each pod's object to go."""
+        """The reason and the fix, if the pod's object would never go. `kubectl drain` waits for that."""
         if not (_is_evicted(pod) or pod.terminating) or belongs_to_its_node(pod):
             return None
         if any(taint.key == _UNREACHABLE for taint in (self._snapshot.nodes.get(pod.node) or Node()).taints):
@@ -128,7 +125,7 @@ class _Auditor:
         return ("It is stuck terminating", "Look at its node's kubelet, and its volumes.") if overdue else None
 
     def _with_berth(self, row: PodFinding, item: Item, verdict: Verdict | None) -> str:
-        """Fills in the row, and returns what there is to say."""
+        """Fills in the row's outcome under `berth drain`, and returns the reason for it."""
         job = self._snapshot.open_job_for(item.pod)
         if verdict and verdict.obstacle:
             row.berth, row.mode, row.fix = findings.STAYS, verdict.mode, row.fix or fix_for(verdict.obstacle)
@@ -150,7 +147,7 @@ class _Auditor:
 
 
 def _is_evicted(pod: Pod) -> bool:
-    """By kubectl, at a cost to somebody."""
+    """Whether `kubectl drain` would evict the pod and thereby disturb a workload."""
     return pod.active and not (belongs_to_its_node(pod) or pod.hold_role or pod.released)
 
 

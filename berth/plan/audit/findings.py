@@ -7,7 +7,7 @@ import msgspec
 
 FINE, DOWN, STRANDED, LOST, BLOCKS = KUBECTL_OUTCOMES = "fine", "down", "stranded", "lost", "blocks"
 NO_GAP, GAP, STAYS = BERTH_OUTCOMES = "no gap", "gap", "stays"
-"""Both from the best to the worst."""
+"""Both lists run from the best outcome to the worst."""
 
 
 class PodFinding(msgspec.Struct, rename="camel", gc=False):
@@ -36,14 +36,14 @@ class NodeFinding(msgspec.Struct, rename="camel"):
     name: str
     pods: list[PodFinding]
     can_be_lost: bool
-    """Whether each of its pods would run again elsewhere, at nobody's cost, if it died."""
+    """Whether all its pods would run again elsewhere, without preempting others, if the node died."""
     cordoned: bool
     requested: dict[str, int]
     """In percent of what is allocatable."""
 
 
 class Uncertainty(msgspec.Struct, rename="camel"):
-    """Over the orders that were tried, for one node or for all that leave together."""
+    """How the stranded pods vary with the scheduler's order, for one node or for all that leave together."""
 
     nodes: list[str]
     fewest_stranded: int
@@ -59,6 +59,6 @@ class Audit(msgspec.Struct, rename="camel"):
 
 
 def worst(pods: Iterable[PodFinding]) -> tuple[str, str]:
-    """For kubectl, and for Berth."""
+    """The worst outcome with kubectl, and the worst with Berth."""
     ranks = [(0, 0), *(pod.badness for pod in pods)]
     return KUBECTL_OUTCOMES[max(rank for rank, _ in ranks)], BERTH_OUTCOMES[max(rank for _, rank in ranks)]

@@ -40,8 +40,8 @@ class Fate:
     obstacle: Obstacle | None = None
     destination: str = ""
     preempts: bool = False
-    narrow: bool = False
-    """Whether other pods' luck could change it."""
+    depends_on_order: bool = False
+    """Whether the order in which the scheduler takes the pods could change the outcome."""
 
 
 Fates = dict[str, Fate]
@@ -50,7 +50,7 @@ Fates = dict[str, Fate]
 
 @dataclass(frozen=True)
 class Evictions:
-    """The forecast has the nodes cordoned, and is left as it was."""
+    """Simulates evicting pods. The forecast must have the nodes cordoned, and is left unchanged."""
 
     forecast: Forecast
     nodes: Set[str]
@@ -60,9 +60,9 @@ class Evictions:
     by_death: bool = False
 
     def in_several_orders(self, pods: Sequence[Pod]) -> list[Fates]:
-        """The first is kubectl's own. It evicts all at once, so the scheduler may see any."""
+        """The first order is kubectl's own. It evicts all pods at once, so the scheduler may see them in any order."""
         first = self._play(pods)
-        others = _other_orders(pods) if any(fate.narrow for fate in first.values()) else []
+        others = _other_orders(pods) if any(fate.depends_on_order for fate in first.values()) else []
         return [first, *map(self._play, others)]
 
     def _play(self, pods: Sequence[Pod]) -> Fates:
@@ -72,7 +72,7 @@ class Evictions:
             while wave := self._evictable([pod for pod in pods if pod.uid not in fates]):
                 fates |= self._replace(wave)
             for pod in (pod for pod in pods if pod.uid not in fates):
-                fates[pod.uid] = Fate(BLOCKS, judge_eviction(pod, self.forecast.world), narrow=bool(fates))
+                fates[pod.uid] = Fate(BLOCKS, judge_eviction(pod, self.forecast.world), depends_on_order=bool(fates))
         return fates
 
     def _evictable(self, pods: Sequence[Pod]) -> list[Pod]:
@@ -113,19 +113,21 @@ class Evictions:
             return Fate(LOST, Obstacle(NO_CONTROLLER, "It has no controller, so nothing recreates it"))
         kind, verdict = behavior_of(pod.controller), self._judge(pod, gone, self._candidates(pod))
         if (lack := verdict.successor) and lack.reason == NO_REPLACEMENT and not lack.due:
-            return Fate(STRANDED if lack.passes and kind.reuses_names else LOST, lack, narrow=kind.runs_to_completion)
+            return Fate(
+                STRANDED if lack.passes and kind.reuses_names else LOST, lack, depends_on_order=kind.runs_to_completion
+            )
         if kind.reuses_names and (peer := _earlier_peer(pod, gone, self.forecast)):
             why = f"StatefulSet {pod.controller.name} makes its pods in order, and {peer} would be stranded"
             return Fate(STRANDED, Obstacle(NO_REPLACEMENT, why))
         if refusal := next((each for each in (verdict.successor, verdict.quota) if each and not each.passes), None):
-            return Fate(STRANDED, refusal, narrow=refusal is verdict.quota)
+            return Fate(STRANDED, refusal, depends_on_order=refusal is verdict.quota)
         if verdict.fitting:
-            return Fate(FINE, destination=verdict.fitting[0], narrow=len(verdict.fitting) < _AMPLE)
+            return Fate(FINE, destination=verdict.fitting[0], depends_on_order=len(verdict.fitting) < _AMPLE)
         weaker = self.weaker_than(pod.spec.priority) if pod.spec.preemption_policy != "Never" else ()
-        # A plain iterator, as a shortlist knows only the nodes with all their pods.
+        # A plain iterator bypasses the shortlists, which assume that no pod is preempted.
         if weaker and (nodes := self._judge(pod, gone | weaker, iter(self._candidates(pod))).fitting):
-            return Fate(FINE, verdict.room, nodes[0], preempts=True, narrow=True)
-        return Fate(STRANDED, verdict.room, narrow=True)
+            return Fate(FINE, verdict.room, nodes[0], preempts=True, depends_on_order=True)
+        return Fate(STRANDED, verdict.room, depends_on_order=True)
 
     def _judge(self, pod: Pod, gone: Set[str], among: Iterable[Node]) -> Verdict:
         verdict = judge_aftermath(pod, self.forecast.world, Removal(self.now), among, _AMPLE, gone)
@@ -145,7 +147,7 @@ def _is_pending(fate: Fate) -> bool:
 
 
 def _earlier_peer(pod: Pod, gone: Set[str], forecast: Forecast) -> str:
-    """One that has been evicted with it, and has found no node."""
+    """The name of a pod with a lower ordinal that was evicted too and has found no node; empty if there is none."""
     owner = forecast.world.controller_of(pod)
     if owner is None or owner.spec.pod_management_policy == "Parallel":
         return ""
@@ -158,18 +160,16 @@ def _ordinal(pod: Pod) -> tuple[int, str]:
 
 
 def _with_ordinals_in_turn(pods: Sequence[Pod]) -> Iterator[Pod]:
-    """In their order, but for a StatefulSet's among themselves."""
+    """Keeps the pods' order, except that each StatefulSet's pods come by ordinal."""
     peers: dict[str, list[Pod]] = defaultdict(list)
-    sets = [
-        pod.controller.uid if pod.controller and behavior_of(pod.controller).reuses_names else pod.uid for pod in pods
-    ]
-    for owner, pod in sorted(zip(sets, pods, strict=True), key=lambda each: _ordinal(each[1]), reverse=True):
-        peers[owner].append(pod)
-    return (peers[owner].pop() for owner in sets)
+    sets = [owner.uid if (owner := pod.controller) and behavior_of(owner).reuses_names else pod.uid for pod in pods]
+    for uid, pod in sorted(zip(sets, pods, strict=True), key=lambda each: _ordinal(each[1]), reverse=True):
+        peers[uid].append(pod)
+    return (peers[uid].pop() for uid in sets)
 
 
 def _with_their_job(wave: Sequence[Pod], fates: Fates) -> Fates:
-    """A Job that fails takes the replacements of its other pods along."""
+    """If one lost pod fails its Job, the Job's other pods are lost too."""
     of_jobs = [(pod, owner.uid) for pod in wave if (owner := pod.controller) and behavior_of(owner).runs_to_completion]
     failed = {job: fates[pod.uid] for pod, job in of_jobs if fates[pod.uid].outcome == LOST}
     return {pod.uid: failed[job] for pod, job in of_jobs if job in failed}
@@ -183,25 +183,20 @@ def _other_orders(pods: Sequence[Pod]) -> Sequence[Sequence[Pod]]:
 
 
 def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple[str, str]:
-    """The reason and the fix. `lacking` is the room of all the pods that are stranded along with it."""
+    """The reason for the pod's fate, and the fix. `lacking` is the room of all the pods that are stranded."""
     world, obstacle = forecast.world, fate.obstacle
     if fate.preempts:
-        why = (
-            f"Its replacement would find room only by preempting pods of lower priority, as on node {fate.destination}"
-        )
+        where = f"as on node {fate.destination}"
+        why = f"Its replacement would find room only by preempting pods of lower priority, {where}"
         down, mend = _why_down(pod, world) if fate.outcome == DOWN else ("", "")
         return f"{down}. {why}".removeprefix(". "), f"{mend} {_more_room(pod, forecast, lacking)}".strip()
     if obstacle is None:
-        back = f"Its replacement would come back to node {pod.node}, in spite of the cordon" * (
-            fate.destination == pod.node
-        )
-        return _why_down(pod, world) if fate.outcome == DOWN else (back, "")
+        back = f"Its replacement would come back to node {pod.node}, in spite of the cordon"
+        return _why_down(pod, world) if fate.outcome == DOWN else (back if fate.destination == pod.node else "", "")
     if obstacle.reason == NO_ROOM:
         if tie := tied_to_its_node(pod, world, may_return=False):
-            return (
-                f"It can run nowhere but on node {pod.node}: {tie}",
-                "Untie it from the node, or plan for it to be down.",
-            )
+            fix = "Untie it from the node, or plan for it to be down."
+            return f"It can run nowhere but on node {pod.node}: {tie}", fix
         if volumes_not_ready(pod, world):
             return obstacle.message, "Mend its volume first: no new pod can use it."
         return obstacle.message, _more_room(pod, forecast, lacking)
@@ -211,7 +206,7 @@ def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple
 
 
 def fix_for(obstacle: Obstacle) -> str:
-    """For a pod that only Berth would leave. An audit has no job in which to waive anything."""
+    """For a pod that only Berth would not move. A waiver is no fix here, since an audit has no job to put it in."""
     return "Remove what keeps it there, or move it yourself." if obstacle.reason == FORBIDDEN else obstacle.remedy
 
 
@@ -254,9 +249,9 @@ def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle) -> str:
         return "Let it finish first, or give its Job a podFailurePolicy that ignores DisruptionTarget."
     if unknown_controller(pod):
         return "Let it finish first."
-    return (
-        "Wait until its workload has settled." if fate.outcome == LOST else "Get its StatefulSet's earlier pods Ready."
-    )
+    if fate.outcome == LOST:
+        return "Wait until its workload has settled."
+    return "Get its StatefulSet's earlier pods Ready."
 
 
 def _more_room(pod: Pod, forecast: Forecast, lacking: Room) -> str:
@@ -273,11 +268,9 @@ def _more_room(pod: Pod, forecast: Forecast, lacking: Room) -> str:
         return f"Add a node that its taints, affinity, spread and volumes allow, with room for {room}; or loosen those."
     feasible = [(short, node.name) for short, node in shortages if needs <= node.allocatable]
     short, node = min(feasible, key=lambda each: _share(each[0], needs), default=(Room(), ""))
-    if short and lacking <= room:
-        return f"Free {short} on node {node}, or add a node with room for {room}."
-    return (
-        f"Add room for {room}." if lacking <= room else f"Add room for {room}; the stranded pods need {lacking} in all."
-    )
+    if not lacking <= room:
+        return f"Add room for {room}; the stranded pods need {lacking} in all."
+    return f"Free {short} on node {node}, or add a node with room for {room}." if short else f"Add room for {room}."
 
 
 def _share(short: Room, needs: Room) -> float:

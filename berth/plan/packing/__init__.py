@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Effort:
-    """Each step is charged the seconds that it usually takes, so that the same input gives the same plan."""
+    """A search's budget. Each step is charged its usual seconds, so that the same input gives the same plan."""
 
     seconds: float
     on_the_clock: Callable[[], float] = lambda: math.inf

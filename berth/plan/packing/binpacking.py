@@ -1,4 +1,4 @@
-"""Bin packing, in numbers alone: items of several dimensions go into gaps that allow their kind."""
+"""Bin packing, in numbers alone: items of several dimensions go into the bins (targets) that allow their kind."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Flags = NDArray[np.bool_]
 NOWHERE = -1
 
 _SUM_BITS = 2**17
-_MOST_FOR_SUMS = 300_000  # Shapes times gaps.
+_MOST_FOR_SUMS = 300_000  # Shapes times bins.
 _MOST_SWAPS = 300
 _MOST_FOR_TRYING_ALL = 24
 _MOST_TRIES = 20_000
@@ -25,19 +25,19 @@ _MOST_TRIES = 20_000
 @dataclass(frozen=True)
 class Puzzle:
     shapes: Ints
-    """For each item, its row in the next two."""
+    """For each item, its shape: an index into `sizes` and `kinds`."""
     sizes: Ints
     """By shape and resource."""
     kinds: Ints
     """For each shape, its row in `allowed`."""
     allowed: Flags
-    """By kind and gap."""
+    """By kind and bin."""
     free: Ints
-    """By gap and resource."""
+    """By bin and resource."""
 
 
 def solve(puzzle: Puzzle, effort: Effort) -> "Packing":
-    """The first way that places every item, or else the one that leaves the least."""
+    """The packing of the first heuristic that places every item, or else the one that leaves the least unplaced."""
     ways = (Packing.tightest_first, Packing.by_subset_sums, Packing.in_proportion, Packing.by_trying_all)
     packings = []
     for way in ways:
@@ -59,7 +59,7 @@ class Packing:
         self._sizes, self._left = sizes[:, asked], puzzle.free[:, asked]
         self.target_of: Ints = np.full(len(sizes), NOWHERE)
         self.settled: Flags = np.zeros(len(sizes), bool)
-        """These are not moved again."""
+        """The items that are not moved again."""
         demand, supply = self._sizes.sum(axis=0, dtype=float), self._left.sum(axis=0, dtype=float)
         self._scarcity = np.minimum(demand / np.maximum(supply, 1), 1)
         self._weights = self._scarcity**2 / demand
@@ -73,25 +73,24 @@ class Packing:
         self._fill(lambda targets, _: self._left[targets] @ self._weights)
 
     def in_proportion(self) -> None:
-        """Into the gaps that are shaped most like the item, so that no resource is left without the others."""
+        """Prefers the bins whose free room is in the item's proportions, so that no resource is left over alone."""
 
-        def unlikeness(targets: Ints, item: int) -> NDArray[np.float64]:
+        def unlikeness(targets: Ints, item: int) -> Floats:
             left, size = self._left[targets] * self._weights, self._sizes[item] * self._weights
             return np.asarray(-(left @ size) / np.sqrt((left * left).sum(axis=1)))
 
         self._fill(unlikeness)
 
     def by_subset_sums(self) -> None:
-        """Fills each gap, the smallest first, as exactly as it can in the scarcest resource."""
+        """Fills each bin, the smallest first, as exactly as it can in the scarcest resource."""
         scarce, groups = int(self._scarcity.argmax()), [list(group) for group in self._alike()]
         if len(groups) * len(self._left) > _MOST_FOR_SUMS:
             return
         groups.sort(key=lambda group: -self._sizes[group[0], scarce])
         sizes, kinds = (each[[group[0] for group in groups]] for each in (self._sizes, self._kinds))
         for target in np.argsort(self._left[:, scarce], kind="stable"):
-            copies = np.where(
-                self._allowed[kinds, target] & (sizes[:, scarce] > 0), _how_many(self._left[target], sizes), 0
-            )
+            eligible = self._allowed[kinds, target] & (sizes[:, scarce] > 0)
+            copies = np.where(eligible, _how_many(self._left[target], sizes), 0)
             offered = [(n, item) for n in np.flatnonzero(copies) for item in groups[n][: copies[n]]]
             self._effort.spend(4e-5 + 6e-6 * len(offered))
             for position in _fullest([int(sizes[n, scarce]) for n, _ in offered], int(self._left[target, scarce])):
@@ -120,16 +119,15 @@ class Packing:
                 self.take(items[len(untried) - 1])
 
     def _worth_trying(self, items: list[int]) -> Iterator[int]:
-        """Gaps for the first: none unless the rest could fit too, and one of each sort."""
+        """The bins to try for the first item: one of each sort, and none unless the other items could fit too."""
         sizes = self._sizes[items]
         usable = (self._left >= sizes.min(axis=0)).all(axis=1)
         targets = self._targets_for(items[0]) if (sizes.sum(axis=0) <= self._left[usable].sum(axis=0)).all() else ()
-        return iter(
-            {(self._left[target].tobytes(), self._allowed[:, target].tobytes()): target for target in targets}.values()
-        )
+        sorts = {(self._left[target].tobytes(), self._allowed[:, target].tobytes()): target for target in targets}
+        return iter(sorts.values())
 
     def choices(self, item: int) -> Iterator[int]:
-        """For an item that may be turned away: its own gap, those with room, and those that others could leave."""
+        """The bins to offer an item: its own, then those with room, then those that other items could leave."""
         if (own := int(self.target_of[item])) != NOWHERE:
             yield own
         self._effort.spend(1e-4 + 4e-8 * len(self.target_of))
@@ -142,7 +140,7 @@ class Packing:
         yield from np.flatnonzero(self._allowed[self._kinds[item]] & (room >= self._sizes[item]).all(axis=1)).tolist()
 
     def settle(self, item: int, target: int) -> None:
-        """Whatever is then too much there is unplaced, and as little as will do."""
+        """Fixes the item in the bin, and takes out as few other items as it must to make room."""
         self.take(item)
         while (short := self._sizes[item] - self._left[target]).max() > 0:
             there = np.flatnonzero((self.target_of == target) & ~self.settled)
@@ -161,7 +159,7 @@ class Packing:
         self.target_of[item] = target
 
     def _alike(self) -> list[Ints]:
-        """The unplaced items by shape, the hardest first: with the least room open to them, and then the largest."""
+        """The unplaced items, grouped by shape. Those with the least room open to them come first, then the largest."""
         items = self.unplaced[~self.settled[self.unplaced]]
         choice = (self._allowed @ (self._left @ self._weights))[self._kinds[items]]
         items = items[np.lexsort((self._shapes[items], -self.bulk[items], choice))]
@@ -170,7 +168,7 @@ class Packing:
     def _targets_for(self, item: int) -> Ints:
         return np.flatnonzero(self._allowed[self._kinds[item]] & (self._left >= self._sizes[item]).all(axis=1))
 
-    def _fill(self, rank: Callable[[Ints, int], NDArray[np.float64]]) -> None:
+    def _fill(self, rank: Callable[[Ints, int], Floats]) -> None:
         for group in self._alike():
             self._effort.spend(5e-5 + 6e-8 * len(self._left) + 2e-7 * len(group))
             targets = self._targets_for(first := group[0])
@@ -182,7 +180,7 @@ class Packing:
         self._swap_in_the_rest()
 
     def _swap_in_the_rest(self) -> None:
-        """An item takes the place of one that has another to go to, or else of a smaller one, which then tries too."""
+        """An unplaced item displaces one that fits elsewhere, or else a smaller one, which then tries the same."""
         hopeless: set[int] = set()
         waiting = list(chain.from_iterable(self._alike()))[::-1]
         for _ in range(_MOST_SWAPS):
@@ -205,14 +203,12 @@ class Packing:
         others = others[np.unique(self._shapes[others], return_index=True)[1]]
         others = others[np.argsort(self.bulk[others], kind="stable")]
         self._effort.spend(2e-4 + 5e-8 * len(self.target_of) + 4e-7 * len(self._left))
-        free_to_go = (
-            other for other in islice(others, 12) if (self._targets_for(other) != self.target_of[other]).any()
-        )
+        free_to_go = (each for each in islice(others, 12) if (self._targets_for(each) != self.target_of[each]).any())
         smaller = (other for other in others[:1] if self.bulk[other] < self.bulk[item])
         return next(chain(free_to_go, smaller), None)
 
     def _in_the_way(self, item: int) -> Ints:
-        """The items of which each alone keeps it from a gap."""
+        """The placed items whose removal alone would let this item into their bin."""
         others = np.flatnonzero((self.target_of != NOWHERE) & ~self.settled)
         targets = self.target_of[others]
         enough = (self._left[targets] + self._sizes[others] >= self._sizes[item]).all(axis=1)
@@ -224,10 +220,10 @@ def _how_many(room: Ints, size: Ints) -> Ints:
 
 
 def _fullest(amounts: list[int], most: int) -> Iterator[int]:
-    """The positions of those that add up closest to the most, and of such sets one with early ones."""
+    """The positions of the amounts whose sum comes closest to `most` without passing it. Early ones are preferred."""
     unit = most // _SUM_BITS + 1
     amounts, top = [-(-amount // unit) for amount in amounts], most // unit
-    sums, within = [1], (2 << top) - 1  # A bit for each sum that the first so many can make.
+    sums, within = [1], (2 << top) - 1  # Bit sets of the sums that the first n amounts can make.
     for amount in amounts:
         sums.append((sums[-1] | sums[-1] << amount) & within)
         if sums[-1] >> top:
@@ -240,7 +236,7 @@ def _fullest(amounts: list[int], most: int) -> Iterator[int]:
 
 
 class Inequality(NamedTuple):
-    """The weights of the chosen nodes may add up to the most."""
+    """The weights of the chosen nodes may add up to `most`."""
 
     weights: Floats
     most: float

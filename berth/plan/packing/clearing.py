@@ -33,7 +33,7 @@ class Clearing(NamedTuple):
     """One for each waiting pod, or none if there is no plan."""
     moves: Sequence[Move] = ()
     fewest_moves: int = 0
-    """No plan has fewer, unless by more outages."""
+    """A lower bound: no plan has fewer moves, unless it has more outages."""
 
 
 class _Option(NamedTuple):
@@ -42,13 +42,13 @@ class _Option(NamedTuple):
 
 
 _Path = tuple[_Option, ...]
-"""For the first so many of the waiting pods."""
+"""A node and its victims for each of the first n waiting pods."""
 
 
 def clear_room(waiting: Sequence[StandIn], planner: Planner, may_move: Callable[[Pod], bool]) -> Clearing:
-    """Pods leave only the nodes that the waiting ones get, and go to none of those.
+    """Victims leave only the nodes that the waiting pods get, and go to none of those nodes.
 
-    Where outages are allowed, fewer of them come before fewer moves.
+    Where outages are allowed, having fewer of them matters more than having fewer moves.
     """
     order = sorted(range(len(waiting)), key=lambda n: _hardest_first(waiting[n].pod, planner))
 
@@ -59,7 +59,7 @@ def clear_room(waiting: Sequence[StandIn], planner: Planner, may_move: Callable[
         return sum(bool(planner.harm(move.pod)) for move in plan.moves)
 
     if outages(found := search(_NEVER)):
-        planner.effort.spent = 0  # The first plan must not have used up the search for a harmless one.
+        planner.effort.spent = 0  # The search for a plan without outages gets its own budget.
         found = harmless if (harmless := search(0)).nodes else found
         planner.effort.spent = 0
         while outages(found) > 1 and planner.effort.lasts() and (milder := search(outages(found) - 1)).nodes:
@@ -68,7 +68,7 @@ def clear_room(waiting: Sequence[StandIn], planner: Planner, may_move: Callable[
 
 
 def outranks(victim: Pod, waiting: Pod) -> bool:
-    """No pod goes down for one of lower priority, whatever the consent."""
+    """No pod has an outage for one of lower priority, even with --allow-gap."""
     return victim.spec.priority > waiting.spec.priority
 
 
@@ -88,14 +88,12 @@ class _VictimSearch:
         self._needs = np.array([sizes.of(footprint([each.pod])) for each in waiting], np.int64)
         self._open = np.array([sizes.open_to(each.pod) for each in waiting])
         self._open &= (sizes.allocatable >= self._needs[:, None]).all(axis=2)
+
+        def may_go(pod: Pod) -> bool:
+            return may_move(pod) and planner.has_room_elsewhere(pod) and bool(most_outages or not planner.harm(pod))
+
         self._residents = [
-            [
-                pod
-                for pod in self._world.pods_on(node.name)
-                if may_move(pod) and planner.has_room_elsewhere(pod) and (most_outages or not planner.harm(pod))
-            ]
-            if wanted
-            else []
+            list(filter(may_go, self._world.pods_on(node.name))) if wanted else []
             for node, wanted in zip(sizes.nodes, self._open.sum(axis=0), strict=True)
         ]
         self._size_of = {pod.uid: sizes.of(footprint([pod])) for pods in self._residents for pod in pods}
@@ -112,7 +110,7 @@ class _VictimSearch:
         return (self._best or Clearing())._replace(fewest_moves=fewest if fewest < _NEVER else 0)
 
     def _search(self, fewest: int, share: float, favoured: Counter[int]) -> bool:
-        """Whether nothing better is left to find."""
+        """Returns whether the search is complete, so that no better plan is left to find."""
         stack: list[tuple[_Path, Iterator[_Option]]] = [((), self._options((), favoured))]
         while stack and not (self._best and len(self._best.moves) <= fewest):
             if not self._planner.effort.lasts(share if self._best else 3 * share):
@@ -132,7 +130,7 @@ class _VictimSearch:
         return True
 
     def _options(self, path: _Path, favoured: Counter[int]) -> Iterator[_Option]:
-        """For the next pod, those with the fewest further victims first."""
+        """The options for the next waiting pod, those with the fewest further victims first."""
         short = self._needs[len(path)] - self._sizes.unrequested
         freed = np.zeros_like(short)
         for need, (target, victims) in zip(self._needs, path, strict=False):
@@ -152,7 +150,7 @@ class _VictimSearch:
                     yield from self._compared(path, targets[start : start + _NODES_TO_COMPARE], short - freed, count)
 
     def _compared(self, path: _Path, targets: Ints, short: Ints, count: int) -> Iterator[_Option]:
-        """Each node's first set, the least harmful first; and then their other sets."""
+        """Each node's first set of victims, the least harmful first; and then the nodes' other sets."""
         sets = {int(target): self._sets(path, int(target), short[target], count) for target in targets}
         firsts = [_Option(target, first) for target, each in sets.items() if (first := next(each, None)) is not None]
         firsts.sort(key=self._harm)
@@ -174,7 +172,7 @@ class _VictimSearch:
         pods = [pod for pod in pods if pod.uid not in gone and not (outranks(pod, waiting) and self._planner.harm(pod))]
         if len(pods) < count or not self._may_fit(path, target, pods):
             return
-        # With such rules, a pod may have to go that frees nothing which is short.
+        # With affinity, spread or ports, a pod may have to go although it frees no resource that is short.
         picky = needs_more_than_room(waiting, self._world)
         forced = [pod for pod in pods if picky and not self._may_fit(path, target, [p for p in pods if p is not pod])]
         rest = [pod for pod in pods if pod not in forced]
@@ -188,7 +186,7 @@ class _VictimSearch:
     def _covers(
         self, pods: Sequence[Pod], short: list[int], count: int, picky: bool, outages: int
     ) -> Iterator[tuple[Pod, ...]]:
-        """The sets of so many that free what is short, with at most so many outages."""
+        """The sets of `count` pods that free what is `short`, with at most so many outages."""
         self._planner.effort.spend(1e-5 + 2e-6 * len(pods))
         sizes, lacks = [self._size_of[pod.uid] for pod in pods], [r for r, amount in enumerate(short) if amount > 0]
         if len(pods) < count or any(sum(sorted((s[r] for s in sizes), reverse=True)[:count]) < short[r] for r in lacks):
@@ -207,14 +205,14 @@ class _VictimSearch:
                 yield from ((pod, *rest) for rest in covers)
 
     def _may_fit(self, path: _Path, target: int, movable: Sequence[Pod]) -> bool:
-        """Once some of these have left. More leaving only helps, unless it must be near one of them."""
+        """Whether the next pod could fit once some `movable` pods have left. Its pod affinity may need one to stay."""
         if self._fits(path, target, movable):
             return True
         pod, node = self._waiting[len(path)].pod, self._sizes.nodes[target].name
         return (
             bool(pod.spec.required_affinity)
             and has_its_company(_on(node, pod), self._world, self._assuming(path, target, ()))
-            and not fit_error(_unattracted(pod), node, self._world, self._assuming(path, target, movable))
+            and not fit_error(_without_pod_affinity(pod), node, self._world, self._assuming(path, target, movable))
         )
 
     def _fits(self, path: _Path, target: int, leaving: Sequence[Pod]) -> bool:
@@ -224,9 +222,7 @@ class _VictimSearch:
     def _assuming(self, path: _Path, target: int, leaving: Sequence[Pod]) -> Assuming:
         self._planner.effort.spend(_FOR_A_FIT + 4e-6 * len(path))
         stand_in, node = self._waiting[len(path)], self._sizes.nodes[target].name
-        earlier = [
-            _on(self._sizes.nodes[at].name, each.pod) for each, (at, _) in zip(self._waiting, path, strict=False)
-        ]
+        earlier = [_on(name, each.pod) for each, name in zip(self._waiting, self._nodes_in(path), strict=False)]
         return replace(
             stand_in.assuming,
             gone=stand_in.assuming.gone | {pod.uid for pod in (*_victims_in(path), *leaving)},
@@ -235,7 +231,7 @@ class _VictimSearch:
         )
 
     def _all_fit_after(self, moves: Sequence[Move], path: _Path) -> bool:
-        """Where the victims land matters to affinity and spread."""
+        """Checks the whole plan, since the victims' destinations matter to affinity and spread."""
         self._planner.effort.spend(2e-4 * (len(moves) + len(path)))
         with self._planner.forecast.trial():
             for move in moves:
@@ -257,7 +253,7 @@ class _VictimSearch:
         return [self._sizes.nodes[target].name for target, _ in path]
 
     def _by_the_largest(self) -> Ints:
-        """By node, number of pods and resource: the most that so many could free."""
+        """By node, number of victims and resource: the most that so many victims could free."""
         most = max(map(len, self._residents), default=0)
         sizes = np.zeros((len(self._residents), most + 1, len(self._sizes.resources)), np.int64)
         for target, pods in enumerate(self._residents):
@@ -270,7 +266,10 @@ class _VictimSearch:
         return np.where(enough.any(axis=1), enough.argmax(axis=1), _NEVER)
 
     def _bound(self) -> tuple[int, Counter[int]]:
-        """If the pods were the smallest and the victims the largest, with room for all. And the pods on each node."""
+        """A lower bound on the moves, and how many waiting pods each node gets in the plan that reaches it.
+
+        It takes the smallest waiting pods and the largest victims, and assumes that all victims find room.
+        """
         smallest, count = np.cumsum(np.sort(self._needs, axis=0), axis=0), len(self._needs)
         admitted = self._open.sum(axis=0)
         costs = [
@@ -303,7 +302,7 @@ def _on(node: str, pod: Pod) -> Pod:
     return Pod(pod.metadata, structs.replace(pod.spec, node_name=node))
 
 
-def _unattracted(pod: Pod) -> Pod:
+def _without_pod_affinity(pod: Pod) -> Pod:
     affinity = structs.replace(pod.spec.affinity, pod_affinity=PodAffinity())
     return Pod(pod.metadata, structs.replace(pod.spec, affinity=affinity))
 

@@ -34,14 +34,14 @@ _MOST_EQUAL_SETS = 40
 class Choice(NamedTuple):
     nodes: Ints
     bound: int
-    """On what was asked for."""
+    """The solver's bound on the objective: the most nodes, or the least cost."""
 
 
 def limits_of_room(puzzle: Puzzle, homes: Ints, candidates: Ints) -> Iterator[Inequality]:
-    """To empty a node adds its items to the demand, and takes its gap from the supply.
+    """Emptying a node adds its pods to the demand, and takes its free room from the supply.
 
     That holds for all items, for those of a kind, and for those from some size up, in amounts and in numbers.
-    `homes` has each item's place among the `candidates`, which are gaps.
+    `candidates` has the bins of the nodes that may be emptied, and `homes` has each item's index into that.
     """
     sizes, kinds = puzzle.sizes[puzzle.shapes], puzzle.kinds[puzzle.shapes]
     for items, resources in _sorts(sizes, kinds, puzzle.allowed):
@@ -72,7 +72,7 @@ class Selection:
     def __init__(
         self, costs: Ints, room: list[Inequality], strict: list[Inequality], effort: Effort, tolerance: float
     ) -> None:
-        """`costs` has each candidate's. The limits of `room` can be tightened by a margin.
+        """`costs` has the cost of emptying each candidate. The limits of `room` can be tightened by a margin.
 
         A solution will do once it is within the `tolerance`, as a share, of the bound.
         """
@@ -81,7 +81,7 @@ class Selection:
         self._room = np.array([limit.weights / max(limit.most, 1) for limit in binding]).reshape(-1, len(costs))
         self._most = np.array([min(limit.most, 1) for limit in binding])
         self._rows_of_room: dict[int, int] = {}
-        """Few of them ever bind, so each joins the program when a solution breaks it."""
+        """Few limits of room ever bind, so each is added to the program only when a solution breaks it."""
         self._highs = highspy.Highs()
         options = {"output_flag": False, "threads": 1, "mip_max_nodes": _MOST_BRANCHES, "mip_rel_gap": tolerance}
         for option in options.items():
@@ -100,7 +100,7 @@ class Selection:
         return self._solve(self._costs, (count, count), at_most, margin)
 
     def forbid(self, nodes: Ints) -> None:
-        """And so any set that has them all."""
+        """Rules out this set of nodes, and every set that contains it."""
         self._add(np.isin(self._columns, nodes).astype(float), len(nodes) - 1)
 
     def _add(self, weights: Floats, most: float) -> int:
@@ -120,16 +120,14 @@ class Selection:
             highs.clearSolver()
             highs.run()
             info = highs.getInfo()
-            self._effort.spend(
-                1.5e-2 + 2e-5 * len(costs) + max(info.simplex_iteration_count, 0) * (4e-5 + 2e-7 * len(costs))
-            )
+            iterations = max(info.simplex_iteration_count, 0)
+            self._effort.spend(1.5e-2 + 2e-5 * len(costs) + iterations * (4e-5 + 2e-7 * len(costs)))
             if info.primal_solution_status != highspy.kSolutionStatusFeasible:
                 return None
             chosen = np.array(highs.getSolution().col_value) > 0.5
             excess = self._room @ chosen - most
-            broken = [
-                n for n in np.argsort(-excess, kind="stable") if excess[n] > _ROUNDING and n not in self._rows_of_room
-            ]
+            worst_first = np.argsort(-excess, kind="stable")
+            broken = [n for n in worst_first if excess[n] > _ROUNDING and n not in self._rows_of_room]
             if not broken:
                 return Choice(np.flatnonzero(chosen), math.ceil(max(info.mip_dual_bound, -len(costs)) - _ROUNDING))
             self._rows_of_room |= {n: self._add(self._room[n], most[n]) for n in broken[:_ROWS_AT_A_TIME]}
@@ -139,9 +137,9 @@ class Emptying(NamedTuple):
     nodes: Sequence[str] = ()
     moves: Sequence[Move] = ()
     most_nodes: int = 0
-    """No plan empties more."""
+    """An upper bound on the nodes that any plan empties."""
     fewest_moves: int = 0
-    """No plan empties as many with fewer, and no more outages."""
+    """A lower bound on the moves of any plan that empties as many nodes with no more outages."""
     room_kept_for: Sequence[str] = ()
     """The needs without which more nodes might be emptied."""
 
@@ -154,7 +152,7 @@ def empty_nodes(
 
 
 class _NodeSearch:
-    """Sets are proposed in the order of their promise. While none packs, a growing margin asks for looser ones."""
+    """Tries the most promising sets of nodes first. While none packs, a growing margin asks for more slack."""
 
     def __init__(
         self, planner: Planner, pods_on: Mapping[str, Sequence[Pod]], strict: list[Inequality], keeping: Keeping
@@ -168,7 +166,9 @@ class _NodeSearch:
         puzzle = planner.sizes.puzzle([planner.shape(pod) for pods in pods_on.values() for pod in pods])
         homes = np.repeat(np.arange(len(pods_on)), moves)
         room = list(limits_of_room(puzzle, homes, np.array([planner.sizes.index_of[name] for name in pods_on])))
-        tolerance = 0 if any(outages) else _TOLERANCE  # Beside an outage's cost, many moves would be within it.
+        tolerance = (
+            0 if any(outages) else _TOLERANCE
+        )  # An outage costs so much that any tolerance would hide many moves.
         self._without_needs = partial(Selection, costs, room, strict, planner.effort, tolerance)
         self._for_needs = list(keeping.limits(pods_on))
         self._bounds, self._selection = (
@@ -227,7 +227,7 @@ class _NodeSearch:
                 margin = min(max(2 * margin, _LEAST_MARGIN), 0.9)
 
     def _try(self, chosen: Ints, *, salvage: bool = False) -> bool:
-        """To `salvage` is to leave out nodes until the others' pods fit."""
+        """Whether the pods of all these nodes fit elsewhere. With `salvage`, nodes are dropped until the rest do."""
         nodes, rounds = [self._names[each] for each in chosen], 0
         while nodes:
             pods = [pod for node in nodes for pod in self._pods_on[node]]
@@ -249,20 +249,18 @@ class _NodeSearch:
             self._best, self._crowding = Emptying(nodes, moves), crowding
 
     def _to_take(self, coming: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
-        """One for each of these pods, shared where it can be. If that has not helped, the dearest to empty too."""
+        """The nodes to keep for pods yet to come: as few as fit them, and in later rounds the costliest too."""
         sizes, ranked = self._planner.sizes, sorted(nodes, key=lambda node: -self._cost_of[node])
         indexes, taken = [sizes.index_of[node] for node in ranked], set[str]()
-        rooms = (sizes.unrequested[indexes] >= sizes.of(footprint([pod])) for pod in coming)
-        fits = np.array(
-            [room.all(axis=1) & sizes.open_to(pod)[indexes] for pod, room in zip(coming, rooms, strict=True)]
-        )
+        rooms = ((sizes.unrequested[indexes] >= sizes.of(footprint([pod]))).all(axis=1) for pod in coming)
+        fits = np.array([room & sizes.open_to(pod)[indexes] for pod, room in zip(coming, rooms, strict=True)])
         while fits.any():
             taken.add(ranked[best := int(fits.sum(axis=0).argmax())])
             fits = fits[~fits[:, best]]
         return taken.union(ranked[: max(2**rounds // 4, not taken)])
 
     def _to_keep(self, homeless: Sequence[Pod], nodes: Sequence[str], rounds: int) -> set[str]:
-        """About as many as would take the homeless pods, and more each time; first those that have most of them."""
+        """The nodes to keep for homeless pods: about enough to take them, their own first, and more each round."""
         sizes = self._planner.sizes
         typical = np.maximum(sizes.allocatable[[sizes.index_of[node] for node in nodes]].mean(axis=0), 1)
         shares = np.array([sizes.of(pod.room) for pod in homeless]) / typical

@@ -1,4 +1,4 @@
-"""Rehousing pods so that those which are yet to come, and have room now, still have it afterwards."""
+"""Finding destinations that leave room for the needs: Pending pods and rollouts that have room now."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -34,9 +34,9 @@ class _Wanted:
     size: Ints
     allowed: Flags
     particular: bool
-    """Whether room alone does not settle where it fits."""
+    """Whether more than free room decides where the pod fits."""
     alone: bool = False
-    """It fits only while no Pending pod has been placed, so that is all that is kept."""
+    """It fits only while no Pending pod has been placed, so room is kept for it only on that assumption."""
 
     @property
     def lasting(self) -> bool:
@@ -44,17 +44,18 @@ class _Wanted:
 
     @property
     def plain(self) -> bool:
-        """Whether any gap that is large enough will do, and others can share that."""
+        """Whether any node with enough free room will do, and other needs can share that room."""
         return not (self.lasting or self.particular or self.need.instead_of)
 
 
-_Places = Mapping[_Wanted, int]
+_Targets = Mapping[_Wanted, int]
+"""For each need, the index of its node."""
 
 
 class Keeping:
-    """Pods are packed as if nothing were needed. Only for a need that is then left out is room set aside.
+    """Pods are first packed without regard to the needs. Room is set aside only for a need that is then left out.
 
-    The scheduler will place those pods, so all here goes by requests, and they may use any slack.
+    The scheduler will place the needs' pods, so only requests count here, and those pods may use the --keep-free slack.
     """
 
     def __init__(self, planner: Planner, needs: Iterable[Need] = ()) -> None:
@@ -63,8 +64,8 @@ class Keeping:
         self._free_after = partial(planner.free_after, by_requests=True)
         self._scale = 1 / np.maximum(self._sizes.allocatable.max(axis=0, initial=0), 1)
         self._selectors: dict[str, list[LabelSelector]] = defaultdict(list)
-        """By namespace, those of the needs' rules."""
-        self._kept: _Places = {}
+        """By namespace, the label selectors in the needs' affinity and spread rules."""
+        self._kept: _Targets = {}
         self._tries = 0
         self._homeless: Sequence[Pod] = ()
         self._wanted = [self._want(need) for need in needs]
@@ -75,12 +76,12 @@ class Keeping:
             self._selectors[pod.namespace] += filter(None, (selector_of(each, pod) for each in pod.spec.hard_spreads))
         spent = planner.effort.spent
         self._wanted = self._with_room_now(self._wanted)
-        planner.effort.spent = spent  # That was no part of the search.
+        planner.effort.spent = spent  # The set-up does not count against the search.
         self.costly: dict[str, None] = {}
-        """What has kept a set of nodes from being emptied, in the order in which it did."""
+        """The needs that have kept a set of nodes from being emptied, as an ordered set."""
 
     def rehouse(self, pods: Sequence[Pod], closed: Collection[str]) -> Rehousing:
-        """The `homeless` may be so for the sake of a need. Needs for which no room could be set aside are named."""
+        """Pods may be `homeless` for the sake of a need. Needs that get no room are returned as `crowded_out`."""
         found, self._kept = self._planner.rehouse(pods, closed), {}
         if found.homeless or not (unmet := self._unmet(found.moves, closed, {})):
             return found
@@ -96,17 +97,16 @@ class Keeping:
         return Rehousing(homeless=self._homeless, crowded_out=[each.need.pod for each in unmet])
 
     def holds_after(self, moves: Sequence[Move], closed: Collection[str]) -> bool:
-        """For other destinations of the pods that were last rehoused."""
+        """Whether the needs are still met if the pods of the last `rehouse` get these destinations instead."""
         return not self._unmet(moves, closed, self._kept)
 
     def left_beside_them(self, moves: Sequence[Move], closed: Collection[str]) -> Ints:
         """By node and resource, what is unrequested after the moves and one way of meeting the needs."""
-        return self._free_after(moves, closed) - self._room(
-            self._indexes(moves, closed, self._kept), self._margin(moves)
-        )
+        free = self._free_after(moves, closed)
+        return free - self._room(self._assign(moves, closed, self._kept), self._margin(moves))
 
     def limits(self, pods_on: Mapping[str, Sequence[Pod]]) -> Iterator[Inequality]:
-        """What no set of emptied nodes can exceed, if the needs are to be met."""
+        """Limits that any set of emptied nodes must keep, if the needs are to be met."""
         sizes, wanted = self._sizes, [each for each in self._wanted if not each.need.instead_of]
         if not wanted:
             return
@@ -115,15 +115,12 @@ class Keeping:
         needed = sum((each.size for each in wanted if each.lasting), np.zeros_like(wanted[0].size))
         needed += np.max([each.size * (not each.lasting and not each.alone) for each in wanted], axis=0)
         for column in np.flatnonzero(needed):
-            yield Inequality(
-                (free[indexes] + moved)[:, column].astype(float), float(free[:, column].sum() - needed[column])
-            )
+            weights = (free[indexes] + moved)[:, column].astype(float)
+            yield Inequality(weights, float(free[:, column].sum() - needed[column]))
         to_stay: dict[bytes, int] = {}
         for each in wanted:
-            for among, count in (
-                (self._fitting(each, sizes.unrequested), 1),
-                (each.allowed, self._nodes_for_all_of(each)),
-            ):
+            roomy = self._fitting(each, sizes.unrequested)
+            for among, count in ((roomy, 1), (each.allowed, self._nodes_for_all_of(each))):
                 to_stay[among.tobytes()] = max(to_stay.get(among.tobytes(), 0), count)
         for flags, count in to_stay.items():
             if (among := np.frombuffer(flags, bool))[indexes].sum() > among.sum() - count:
@@ -135,7 +132,7 @@ class Keeping:
         return rival.need.what if rival else ""
 
     def _nodes_for_all_of(self, wanted: _Wanted) -> int:
-        """For it and the pods like it that keep apart."""
+        """How many nodes the need takes, together with the similar pods that its anti-affinity keeps apart."""
         pod, world, most = wanted.need.pod, self._world, 1
         for term in pod.spec.required_anti_affinity if not wanted.need.instead_of else ():
             alike = (p for p in world.placed_in(pod.namespace) if p.active and term in p.spec.required_anti_affinity)
@@ -144,8 +141,8 @@ class Keeping:
         return most
 
     def _has_the_same_choice(self, pod: Pod, wanted: _Wanted) -> bool:
-        index_ = self._sizes.index_of.get(pod.node)
-        return index_ is not None and bool(wanted.allowed[index_]) and self._shape(pod) == wanted.shape
+        index = self._sizes.index_of.get(pod.node)
+        return index is not None and bool(wanted.allowed[index]) and self._shape(pod) == wanted.shape
 
     def _want(self, need: Need) -> _Wanted:
         shape = self._sizes.shape_of(need.pod)
@@ -154,15 +151,15 @@ class Keeping:
 
     def _with_room_now(self, wanted: list[_Wanted]) -> list[_Wanted]:
         self._wanted = self._distinct(wanted)
-        met = self._indexes((), (), {})
+        met = self._assign((), (), {})
         self._wanted = self._distinct(replace(each, alone=True) for each in self._wanted if each not in met)
-        alone = self._indexes((), (), {})
+        alone = self._assign((), (), {})
         lesser = (each.need.otherwise for each in self._wanted if each not in alone)
         self._wanted = self._distinct(replace(self._want(need), alone=True) for need in lesser if need)
-        return _without_the_implied(self._distinct((*met, *alone, *self._indexes((), (), {}))))
+        return _without_the_implied(self._distinct((*met, *alone, *self._assign((), (), {}))))
 
     def _distinct(self, wanted: Iterable[_Wanted]) -> list[_Wanted]:
-        """The hardest to place first, without those that another stands for or that no plan can hurt."""
+        """The hardest to place first, without duplicates and needs that no plan can hurt."""
         found: dict[object, _Wanted] = {}
         for each in (each for each in wanted if not self._keeps_its_own_room(each)):
             found.setdefault((each.shape, each.alone) if each.plain else each, each)
@@ -177,11 +174,11 @@ class Keeping:
     def _bulk(self, wanted: _Wanted) -> float:
         return float(wanted.size @ self._scale)
 
-    def _unmet(self, moves: Sequence[Move], closed: Collection[str], kept: _Places) -> list[_Wanted]:
-        met = self._indexes(moves, closed, kept) if self._wanted else {}
+    def _unmet(self, moves: Sequence[Move], closed: Collection[str], kept: _Targets) -> list[_Wanted]:
+        met = self._assign(moves, closed, kept) if self._wanted else {}
         return [each for each in self._wanted if each not in met]
 
-    def _indexes(self, moves: Sequence[Move], closed: Collection[str], kept: _Places) -> _Places:
+    def _assign(self, moves: Sequence[Move], closed: Collection[str], kept: _Targets) -> _Targets:
         """A node for each need that has one after the moves."""
         free, found = self._free_after(moves, closed), {}
         unsteered, margin = self._planner.unsteered(moves), self._margin(moves)
@@ -217,11 +214,8 @@ class Keeping:
         self._planner.effort.spend(_FOR_A_FIT)
         old = wanted.need.instead_of
         checker = FitChecker(wanted.need.pod, self._world, Assuming({old.uid} if old else frozenset()))
-        return (
-            target
-            for target in targets
-            if not checker(self._world.nodes.get(self._name(target)) or self._sizes.nodes[target])
-        )
+        nodes = self._world.nodes
+        return (each for each in targets if not checker(nodes.get(self._name(each)) or self._sizes.nodes[each]))
 
     def _fitting(self, wanted: _Wanted, free: Ints) -> Flags:
         return np.asarray(wanted.allowed & ((free >= wanted.size) | (wanted.size == 0)).all(axis=1))
@@ -230,7 +224,7 @@ class Keeping:
         return any(each.particular or each.need.instead_of for each in self._wanted)
 
     def _that_matter(self, moves: Sequence[Move]) -> list[Move]:
-        """To more than room. Playing all the moves of a large plan would take long."""
+        """The moves that affect the needs by more than room. Applying all the moves of a large plan would take long."""
         replaced = {each.need.instead_of.uid for each in self._wanted if each.need.instead_of}
 
         def matters(pod: Pod) -> bool:
@@ -240,35 +234,34 @@ class Keeping:
         return [move for move in moves if matters(move.pod)] if self._is_particular() else []
 
     def _packing_together(self, pods: Sequence[Pod], closed: Collection[str]) -> Rehousing | None:
-        """For a queue of waiting pods. They get their nodes in one packing with the pods that move."""
+        """For many Pending pods: they get their nodes in one packing with the pods that move."""
         waiting = [each for each in self._wanted if each.lasting and not each.particular]
         puzzle = self._sizes.puzzle([*map(self._planner.shape, pods), *(each.shape for each in waiting)], closed)
         if len((packing := solve(puzzle, self._planner.effort)).unplaced):
             return None
-        return self._with_room_for(
-            dict(zip(waiting, packing.target_of[len(pods) :].tolist(), strict=True)), pods, closed
-        )
+        assigned = dict(zip(waiting, packing.target_of[len(pods) :].tolist(), strict=True))
+        return self._with_room_for(assigned, pods, closed)
 
     def _with_room_for(
         self,
-        indexes: _Places,
+        assigned: _Targets,
         pods: Sequence[Pod],
         closed: Collection[str],
         margin: Ints | int = 0,
         company: Sequence[Pod] = (),
     ) -> Rehousing | None:
-        found = self._planner.rehouse(pods, closed, self._room(indexes, margin), company)
+        found = self._planner.rehouse(pods, closed, self._room(assigned, margin), company)
         self._homeless = self._homeless or found.homeless
-        # No move may count on the company of a pod that is not there.
+        # No move's affinity may rely on a pod that does not exist yet.
         if found.homeless or (company and not self._planner.can_make(found.moves, closed)):
             return None
-        if unmet := self._unmet(found.moves, closed, indexes):
-            return self._setting_aside(unmet, found, pods, closed, indexes)
-        self._kept = indexes
+        if unmet := self._unmet(found.moves, closed, assigned):
+            return self._setting_aside(unmet, found, pods, closed, assigned)
+        self._kept = assigned
         return found
 
     def _setting_aside(
-        self, unmet: list[_Wanted], last: Rehousing, pods: Sequence[Pod], closed: Collection[str], kept: _Places
+        self, unmet: list[_Wanted], last: Rehousing, pods: Sequence[Pod], closed: Collection[str], kept: _Targets
     ) -> Rehousing | None:
         """Tries each node for the hardest of the needs, with the likeliest one for each of the others."""
         at_rest, left = self._free_after((), closed), self._free_after(last.moves, closed)
@@ -277,16 +270,15 @@ class Keeping:
             roomy = {each: np.flatnonzero(self._fitting(each, self._sizes.unrequested)).tolist() for each in unmet}
             welcome = {each: set(self._passing_its_rules(each, targets)) for each, targets in roomy.items()}
 
-        def choices(wanted: _Wanted, indexes: _Places) -> list[int]:
-            """Those first from which the least would have to go elsewhere."""
-            self._planner.effort.spend(2e-4 + 5e-6 * len(indexes))
-            before = self._room(indexes, margin)
-            beneath = self._room({each: target for each, target in indexes.items() if each.lasting}, 0) + margin
-            after = (
-                np.maximum(before, margin) + wanted.size
-                if wanted.lasting
-                else np.maximum(before, beneath + wanted.size)
-            )
+        def choices(wanted: _Wanted, assigned: _Targets) -> list[int]:
+            """The need's possible nodes, first those from which the least would have to go elsewhere."""
+            self._planner.effort.spend(2e-4 + 5e-6 * len(assigned))
+            before = self._room(assigned, margin)
+            beneath = self._room({each: target for each, target in assigned.items() if each.lasting}, 0) + margin
+            if wanted.lasting:
+                after = np.maximum(before, margin) + wanted.size
+            else:
+                after = np.maximum(before, beneath + wanted.size)
             fits = wanted.allowed & (after <= at_rest).all(axis=1)
             displaced = (np.maximum(after - left, 0) - np.maximum(before - left, 0)) @ self._scale
             targets = np.flatnonzero(fits)
@@ -295,23 +287,23 @@ class Keeping:
             return [*(target for target in targets if target in welcome[wanted]), *islice(others, _TRIES_FOR_FEW)]
 
         for first in choices(unmet[0], kept) if kept.keys().isdisjoint(unmet) else ():
-            indexes = {**kept, unmet[0]: first}
+            assigned = {**kept, unmet[0]: first}
             for each in unmet[1:]:
-                indexes |= dict(zip([each], choices(each, indexes), strict=False))
-            if self._tries <= 0 or len(indexes) < len(kept) + len(unmet):
+                assigned |= dict(zip([each], choices(each, assigned), strict=False))
+            if self._tries <= 0 or len(assigned) < len(kept) + len(unmet):
                 break
             self._tries -= 1
-            # These keep pods away that would bar the need. One that only counts for a skew would distort it.
-            guards = (e for e in indexes if e.particular and (_repels(e) or indexes[e] not in welcome.get(e, ())))
-            company = [self._without_size(each, indexes[each]) for each in guards]
-            if found := self._with_room_for(indexes, pods, closed, margin, company):
+            # Stand-ins keep away the pods that would bar a need. One that only counts for a skew would distort it.
+            guards = (e for e in assigned if e.particular and (_repels(e) or assigned[e] not in welcome.get(e, ())))
+            company = [self._without_size(each, assigned[each]) for each in guards]
+            if found := self._with_room_for(assigned, pods, closed, margin, company):
                 return found
         return None
 
-    def _room(self, indexes: _Places, margin: Ints | int) -> Ints:
-        """Pending pods add up, and rollouts share."""
+    def _room(self, assigned: _Targets, margin: Ints | int) -> Ints:
+        """By node, the room to set aside. Pending pods' room adds up, and rollouts share theirs."""
         lasting, shared = np.zeros_like(self._sizes.unrequested), np.zeros_like(self._sizes.unrequested)
-        for each, target in indexes.items():
+        for each, target in assigned.items():
             if each.lasting:
                 lasting[target] += each.size
             elif not each.need.instead_of or self._name(target) != each.need.instead_of.node:
@@ -331,7 +323,7 @@ class Keeping:
         return margin
 
     def _without_size(self, wanted: _Wanted, target: int) -> Pod:
-        """On its node, for other pods' rules and ports. Its amounts are counted in numbers."""
+        """A stand-in on the node, for other pods' rules and ports. It has no requests, since the arrays count those."""
         pod = wanted.need.pod
         containers = (container_for(Room({}, pod.room.ports), "room"),)
         spec = structs.replace(pod.spec, node_name=self._name(target), containers=containers, volumes=())
@@ -342,7 +334,7 @@ class Keeping:
 
 
 def _without_the_implied(wanted: Sequence[_Wanted]) -> list[_Wanted]:
-    """Room for one pod is room for a smaller one that may use the same nodes. The hardest come first."""
+    """Drops a need if a larger one with no more nodes to choose from implies it. The hardest must come first."""
 
     def implies(hard: _Wanted, easy: _Wanted) -> bool:
         larger = hard.alone <= easy.alone and (hard.size >= easy.size).all()

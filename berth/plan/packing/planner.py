@@ -1,4 +1,4 @@
-"""The one planner: where can these pods go, all at once? Arithmetic proposes, and the verdict decides."""
+"""Finds destinations for many pods at once. A bin packing proposes them, and the verdict decides."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence, Set
@@ -37,47 +37,47 @@ _LEAST_SECONDS = 0.1
 
 class Rehousing(NamedTuple):
     moves: Sequence[Move] = ()
-    """In an order in which they can be made, if nobody is homeless."""
+    """In an order in which they can be made. Empty if any pod is homeless, which is to have no destination."""
     homeless: Sequence[Pod] = ()
     crowded_out: Sequence[Pod] = ()
     """Pods that are yet to come, and that the moves would leave without room. There are no moves then."""
 
 
-class _Prospect(NamedTuple):
+class _Profile(NamedTuple):
     verdict: Verdict
-    """Room aside."""
+    """By everything but room."""
     particular: bool
-    """Whether room alone does not settle where it may go, once others have moved."""
+    """Whether more than free room decides where the pod may go, so that each destination needs a verdict."""
 
 
 @dataclass
 class Planner:
-    """It leaves the forecast as it was, and counts on nobody else's changing that meanwhile."""
+    """Leaves the forecast unchanged, and caches verdicts, so nothing else may change the forecast meanwhile."""
 
     forecast: Forecast
     sizes: Sizes
-    """Of the possible destinations."""
+    """The possible destinations."""
     request_for: Callable[[Pod], MoveRequest]
     effort: Effort
     cordons: bool = False
-    """Whether the nodes that are left will be cordoned first."""
+    """Whether the nodes that the pods leave will be cordoned first."""
     allow_gap: bool = True
     """Whether a move may be a gap in service, or restart work."""
     at_once: bool = False
     """Whether room is to be held for all the pods before any has moved."""
     _beforehand: dict[str, Search] = field(default_factory=dict)
-    _profiles: dict[str, _Prospect] = field(default_factory=dict)
-    _clear: dict[str, _Prospect] = field(default_factory=dict)
+    _profiles: dict[str, _Profile] = field(default_factory=dict)
+    _clear: dict[str, _Profile] = field(default_factory=dict)
     _firsts: dict[Hashable, str] = field(default_factory=dict)
     _shapes: dict[Hashable, int] = field(default_factory=dict)
     _some_targets: dict[int, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._followers = Followers(self.forecast.world)
+        self._dependents = _Dependents(self.forecast.world)
         self._gets_no_gate = cache(lambda namespace: gets_no_gate(namespace, self.forecast.world))
 
     def obstacle(self, pod: Pod) -> str:
-        """What keeps it where it is, however much room there were."""
+        """Why the pod cannot move, however much room there were; empty if it can."""
         if obstacle := self._profile(pod).verdict.obstacle:
             return obstacle.message
         return f"{harm}; {CONSENT} allows that" if not self.allow_gap and (harm := self.harm(pod)) else ""
@@ -86,7 +86,7 @@ class Planner:
         return harm_of(pod, self._profile(pod).verdict, self.forecast.world)
 
     def shape(self, pod: Pod, *, by_requests: bool = False) -> int:
-        """Of its replacement. Unless `by_requests`, that is as large as the pod's measured use."""
+        """The shape of the pod's replacement, which includes its measured use unless `by_requests`."""
         if (shape := self._shapes.get((pod.uid, by_requests))) is None:
             use = MeasuredUse() if by_requests else self.sizes.use
             key = (pod.uid, by_requests) if use.beyond_requests(pod) else self._first_like(pod)
@@ -106,11 +106,11 @@ class Planner:
         return self._profile(pod).particular
 
     def unsteered(self, moves: Iterable[Move]) -> list[Move]:
-        """Those whose replacement gets no gate, so that the scheduler may give it another node than the planned one."""
+        """The moves whose replacement gets no gate, so that the scheduler may choose another node than planned."""
         return [move for move in moves if self._gets_no_gate(move.pod.namespace)]
 
     def free_after(self, moves: Sequence[Move], closed: Collection[str], *, by_requests: bool = False) -> Ints:
-        """By node and resource. A closed node has nothing."""
+        """The free room by node and resource. A closed node has none."""
         sizes, arriving = self.sizes, dict[str, list[int]]()
         for move in moves:
             arriving.setdefault(move.destination, []).append(self.shape(move.pod, by_requests=by_requests))
@@ -122,7 +122,7 @@ class Planner:
 
     @contextmanager
     def after(self, moves: Sequence[Move], closed: Collection[str]) -> Iterator[None]:
-        """Meanwhile, the forecast shows the moves as made."""
+        """Within the block, the forecast shows the moves as made."""
         self.effort.spend(1.5e-4 * len(moves))
         with self.forecast.trial(self._cordoned(closed)):
             for move in moves:
@@ -130,13 +130,13 @@ class Planner:
             yield
 
     def play(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Verdict | None:
-        """Within `after`: moves it to the first of the nodes that will do. `yet_to_move` has UIDs."""
-        if verdict := self._consider(pod, self._parting_nobody(pod, nodes, yet_to_move)):
+        """Within `after`: moves the pod to the first of the nodes that will do. `yet_to_move` has UIDs."""
+        if verdict := self._consider(pod, self._keeping_affinities(pod, nodes, yet_to_move)):
             self.forecast.carry_out(pod, verdict.fitting[0])
         return verdict
 
     def can_make(self, moves: Sequence[Move], closed: Collection[str]) -> bool:
-        """In their order, by all but room."""
+        """Whether the moves can be made in their order, by everything but room."""
         yet_to_move = {move.pod.uid for move in moves}
         with self.after((), closed):
             for pod, destination, _ in moves:
@@ -176,10 +176,10 @@ class Planner:
         verdict = self.forecast.consider(self.request_for(pod), pod, nodes, most)
         return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
 
-    def _profile(self, pod: Pod) -> _Prospect:
+    def _profile(self, pod: Pod) -> _Profile:
         if known := self._profiles.get(pod.uid):
             return known
-        # An obstacle names its pod, so only the lack of one holds for the siblings too.
+        # An obstacle's message names its pod, so only a verdict without one is reused for similar pods.
         likeness = self._first_like(pod)
         profile = self._profiles[pod.uid] = self._clear.get(likeness) or self._judge(pod)
         if not profile.verdict.obstacle:
@@ -193,7 +193,7 @@ class Planner:
             first = self._firsts[pod.uid] = self._firsts.setdefault(likeness, pod.uid) if likeness else pod.uid
         return first
 
-    def _judge(self, pod: Pod) -> _Prospect:
+    def _judge(self, pod: Pod) -> _Profile:
         world = self.forecast.world
         verdict = self.forecast.room_aside(self.request_for(pod), pod)
         if verdict.obstacle and self.cordons:
@@ -201,14 +201,14 @@ class Planner:
                 verdict = self.forecast.room_aside(self.request_for(pod), pod)
         new = as_recreated(pod, world)
         particular = bool(verdict.locks) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
-        return _Prospect(verdict, particular or bool(self._followers.of(pod)))
+        return _Profile(verdict, particular or bool(self._dependents.of(pod)))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
         own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]
         return list(range(len(pods))) if own and len(pods) <= _MOST_FOR_EVERY_ORDER // 2 else own
 
     def _one_by_one(self, pods: Sequence[Pod], particular: list[int], packing: Packing) -> Rehousing:
-        """Those that are turned away get another round, on the cluster as the others leave it."""
+        """Judges the pods in turn. Those that are refused get another round, after the others have moved."""
         judged: dict[int, Verdict] = {}
         waiting, before = sorted(particular, key=lambda item: -packing.bulk[item]), -1
         with self.forecast.trial():
@@ -251,23 +251,22 @@ class Planner:
     def _choices(self, item: int, pods: Sequence[Pod], packing: Packing, moved: Container[int]) -> Iterator[str]:
         pod, nodes = pods[item], (self.sizes.nodes[target] for target in packing.choices(item))
         held = (node.name for node in nodes if not self.at_once or self._beforehand[pod.uid].allows_any([node]))
-        others = {each.uid for n, each in enumerate(pods) if n not in moved} if self._followers.of(pod) else ()
-        return self._parting_nobody(pod, held, others)
+        others = {each.uid for n, each in enumerate(pods) if n not in moved} if self._dependents.of(pod) else ()
+        return self._keeping_affinities(pod, held, others)
 
-    def _parting_nobody(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Iterator[str]:
-        followers = self._followers.counting_on(pod, yet_to_move)
-        return (node for node in nodes if not followers or self._followers.keep_company(followers, pod, node))
+    def _keeping_affinities(self, pod: Pod, nodes: Iterable[str], yet_to_move: Container[str]) -> Iterator[str]:
+        dependents = self._dependents.counting_on(pod, yet_to_move)
+        return (node for node in nodes if not dependents or self._dependents.keep_company(dependents, pod, node))
 
     def _moves(self, pods: Sequence[Pod], packing: Packing, judged: dict[int, Verdict]) -> list[Move]:
-        """Those that were judged come first. For the others, only room was open."""
+        """The judged moves come first, in their order. The others depend only on room."""
         verdicts = judged | {n: self._profile(pod).verdict for n, pod in enumerate(pods) if n not in judged}
-        return [
-            Move(pods[item], self.sizes.nodes[packing.target_of[item]].name, each) for item, each in verdicts.items()
-        ]
+        nodes = self.sizes.nodes
+        return [Move(pods[item], nodes[packing.target_of[item]].name, each) for item, each in verdicts.items()]
 
 
 def _finishes(packing: Packing) -> bool:
-    """Places the rest, or none of them."""
+    """Places all the remaining items, or none of them."""
     for way in (packing.tightest_first, packing.by_trying_all):
         way()
         if not len(packing.unplaced):
@@ -278,13 +277,15 @@ def _finishes(packing: Packing) -> bool:
 
 
 def _likeness(pod: Pod) -> Hashable | None:
-    """A ReplicaSet's pods differ only in what has been done to them since."""
+    """A key that is equal for interchangeable pods. A ReplicaSet's pods differ only by changes since their creation."""
     if pod.controller is None or not behavior_of(pod.controller).replaces_at_once or pod.volume_claims:
         return None
     return pod.controller.uid, pod.ready, pod.room.key, *pod.labels.items(), None, *pod.annotations.items()
 
 
-class Followers:
+class _Dependents:
+    """Finds the pods whose required pod affinity a given pod satisfies."""
+
     def __init__(self, world: Snapshot) -> None:
         self._world = world
         alike: dict[object, list[Pod]] = defaultdict(list)
@@ -292,9 +293,8 @@ class Followers:
             alike[pod.namespace, (pod.controller or pod).uid, *pod.labels.items()].append(pod)
         self._looking_into: dict[str, list[list[Pod]]] = defaultdict(list)
         for pods in alike.values():
-            for namespace in {
-                name for term in pods[0].spec.required_affinity for name in namespaces_of(term, pods[0], world)
-            }:
+            terms = pods[0].spec.required_affinity
+            for namespace in {name for term in terms for name in namespaces_of(term, pods[0], world)}:
                 self._looking_into[namespace].append(pods)
 
     def of(self, pod: Pod) -> list[Pod]:
@@ -304,7 +304,7 @@ class Followers:
         return [each for pods in self._looking_into.get(pod.namespace, ()) if follows(pods[0]) for each in pods]
 
     def counting_on(self, pod: Pod, yet_to_move: Container[str]) -> list[Pod]:
-        """Those that would lack company without it, as they are now."""
+        """The dependents whose affinity holds now, and would not without the pod."""
         world, without = self._world, Assuming({pod.uid})
         staying = (world.pods.get(each.key) for each in self.of(pod) if each.uid not in yet_to_move)
         return [
@@ -313,9 +313,9 @@ class Followers:
             if not has_its_company(each, world, without) and has_its_company(each, world, Assuming())
         ]
 
-    def keep_company(self, followers: list[Pod], pod: Pod, node: str) -> bool:
+    def keep_company(self, dependents: list[Pod], pod: Pod, node: str) -> bool:
         there = Pod(replace(pod.metadata, uid=""), replace(pod.spec, node_name=node))
-        return all(has_its_company(each, self._world, Assuming({pod.uid}, company=[there])) for each in followers)
+        return all(has_its_company(each, self._world, Assuming({pod.uid}, company=[there])) for each in dependents)
 
 
 def squeeze_in(
@@ -325,7 +325,7 @@ def squeeze_in(
     request_for: Callable[[Pod], MoveRequest],
     closed: Set[str],
 ) -> Sequence[Move]:
-    """Moves for all that have `moved`, and for as many as it can of the `blocked`, in their order; or else none."""
+    """Moves for all the `moved` pods and as many `blocked` ones as fit, in their order. Empty if none of those fits."""
     pods, nodes = [*moved, *blocked], forecast.world.nodes
     if len(pods) ** 2 >= len(nodes):
         names = {node.name for node in nodes}

@@ -24,7 +24,7 @@ class Sizes:
     def __init__(
         self, nodes: Collection[Node], snapshot: Snapshot, keep_free: float = 0, use: MeasuredUse | None = None
     ) -> None:
-        """The share to keep free is not counted as free, nor is what pods use without having requested it."""
+        """Neither the `keep_free` share of a node, nor what pods use beyond their requests, counts as free."""
         self._snapshot = snapshot
         self.use = use = use or MeasuredUse()
         self.nodes = sorted(nodes, key=lambda node: node.name)
@@ -55,14 +55,14 @@ class Sizes:
         return set(room.amounts).issubset(self.resources)
 
     def set_aside(self, rooms: Mapping[str, Sequence[Room]]) -> None:
-        """On each node, room for any one of those that fit there now."""
+        """On each node, keeps enough free for any one of its `rooms` that fits there now."""
         for name, index in ((name, self.index_of[name]) for name in rooms if name in self.index_of):
             sizes = self._table(rooms[name])
             largest = sizes[(sizes <= self.unrequested[index]).all(axis=1)].max(axis=0, initial=0)
             self.free[index] = np.minimum(self.free[index], self.unrequested[index] - largest)
 
     def shape_of(self, pod: Pod, unrequested: Room = _NOTHING) -> int:
-        """Pods of one shape are as large, and the rules that no move changes allow them the same nodes."""
+        """Pods of one shape have the same size and kind. A kind is a set of nodes that taints and fixed rules allow."""
         if (row := (self._kind_of(pod), *self.of(footprint([pod]) + unrequested))) not in self._shapes:
             self._shapes[row] = len(self._rows)
             self._rows.append(row)
@@ -83,7 +83,7 @@ class Sizes:
         return np.flatnonzero(self._allowed[kind] & (self.free >= size).all(axis=1))
 
     def puzzle(self, shapes: Sequence[int], closed: Collection[str] = (), kept: Ints | int = 0) -> Puzzle:
-        """It has only these shapes, and their kinds. `kept` is room that is to stay unrequested."""
+        """The packing problem for pods of these shapes. `kept` is room that is to stay unrequested."""
         present, items = np.unique(np.array(shapes, np.int64), return_inverse=True)
         rows = np.array([self._rows[shape] for shape in present], np.int64).reshape(-1, len(self.resources) + 1)
         kinds, kind_of = np.unique(rows[:, 0], return_inverse=True)

@@ -62,7 +62,7 @@ class Spreading:
             return moves
         for _ in range(_MOST_PASSES):
             before, free = self.crowding(moves), self._planner.free_after(moves, closed)
-            # The needs may well have room elsewhere, so theirs is set aside only if that turns out otherwise.
+            # The needs may well have room elsewhere, so their room is set aside only on the second try.
             for cautious in (False, True):
                 left = np.minimum(free, self._keeping.left_beside_them(moves, closed)) if cautious else free.copy()
                 better = self._one_pass(moves, closed, left)
@@ -103,9 +103,8 @@ class Spreading:
 
     def _groups_of(self, pod: Pod) -> list[_Group]:
         if pod.uid not in self._groups:
-            self._groups[pod.uid] = [
-                each for each in self._in.get(pod.namespace, ()) if each.selector.matches(pod.labels)
-            ]
+            nearby = self._in.get(pod.namespace, ())
+            self._groups[pod.uid] = [each for each in nearby if each.selector.matches(pod.labels)]
         return self._groups[pod.uid]
 
 
@@ -138,15 +137,14 @@ class _Layout:
         self.moves[number] = Move(pod, node, verdict or earlier)
 
     def swap(self, number: int) -> None:
-        """With the first pod for which that leaves fewer pods together."""
+        """Swaps destinations with the first move for which that leaves fewer pods together."""
         move, costs = self.moves[number], self._costs(self.moves[number])
         now = costs[self._sizes.index_of[move.destination]]
         better = (self._sizes.nodes[target].name for target in np.argsort(costs, kind="stable") if costs[target] < now)
         for other in list(islice((n for node in better for n in sorted(self._arrivals[node])), _MOST_SWAPS)):
             partner = self.moves[other]
-            if self._planner.is_particular(partner.pod) or not (
-                self._fits(move, partner) and self._fits(partner, move)
-            ):
+            is_plain = not self._planner.is_particular(partner.pod)
+            if not (is_plain and self._fits(move, partner) and self._fits(partner, move)):
                 continue
             groups = {*self._groups_of(move.pod), *self._groups_of(partner.pod)}
             before = sum(_pairs(self._counts[group]) for group in groups)
@@ -158,7 +156,7 @@ class _Layout:
             self.send(other, partner.destination)
 
     def best_first(self, move: Move, *, by_load: bool) -> Iterator[str]:
-        """Nodes with room. Nothing steers a replacement without a gate, and the scheduler likes the emptiest node."""
+        """The nodes with room. `by_load` is for a replacement without a gate: the scheduler likes empty nodes."""
         sizes, free, size = self._sizes, self._free, self._size(move.pod)
         if content := not by_load and not self.is_crowded(move):
             yield move.destination
@@ -175,7 +173,7 @@ class _Layout:
         return any(self._counts[group][group.domain(move.destination)] > 1 for group in self._groups_of(move.pod))
 
     def _costs(self, move: Move) -> Ints:
-        """By node, the pods there that it would rather be apart from."""
+        """By node, how many pods in its domains the moving pod would rather be apart from."""
         costs = np.zeros(len(self._sizes.nodes), np.int64)
         for group in self._groups_of(move.pod):
             if group.key not in self._domains:

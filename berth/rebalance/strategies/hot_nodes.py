@@ -11,7 +11,7 @@ from berth.rebalance.gauge import Percentages
 from berth.rebalance.survey import Proposal, Survey, above, bounds, deviating, no_destination
 from berth.workloads.kinds import belongs_to_its_node
 
-# A pod is not worth a move unless it takes away this part of the excess, and this many percent of the node.
+# A pod is worth moving only if it uses this part of the excess, and this many percent of the node.
 _LEAST_PART = 0.02
 _LEAST_SHARE = 0.1
 
@@ -49,7 +49,7 @@ class _Heat:
         return [node for node in open_ if not above(self.gauge.most(node, self._resources), self._low)]
 
     def best_of(self, pods: Sequence[Pod], node: Node) -> tuple[Pod, str, float] | None:
-        """The smallest that is enough alone, or else the largest; with the resource that it eases, and its load."""
+        """The smallest pod that removes the excess, or else the largest; with the resource and the node's load."""
         for name, load in self.excess(node).items():
             over = load - self.target[name]
             shares = {pod.uid: self._share(pod, node, name) for pod in pods}
@@ -100,7 +100,7 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
 
 
 def would_undo(args: LowNodeUtilization, survey: Survey, pod: Pod, node: Node) -> bool:
-    """Figures that are too doubtful to act on are still a ground to hold back."""
+    """Even figures that are too doubtful to move a pod by are a reason not to send one to the node."""
     heat = _heat(args, survey)
     return bool(heat.gauge.figures.nodes.get(node.name)) and heat.overloads(pod, node)
 
@@ -120,12 +120,9 @@ def remark(args: LowNodeUtilization, survey: Survey) -> str:
         return ""
     count, doubts = gauge.figures.samples, gauge.doubts(survey.nodes)
     samples = "only 1 sample, which cannot tell a spike from lasting load" if count == 1 else f"{count} samples"
-    strange = (
-        next(iter(gauge.figures.nodes), "") if not any(map(survey.snapshot.nodes.get, gauge.figures.nodes)) else ""
-    )
-    parts = (
-        f"by {samples}",
-        f"nodes left out: {doubts}" * bool(doubts),
-        f"{strange!r} is no node's name" * bool(strange),
-    )
-    return "; ".join(filter(None, parts))
+    parts = [f"by {samples}"]
+    if doubts:
+        parts.append(f"nodes left out: {doubts}")
+    if (first := next(iter(gauge.figures.nodes), "")) and not any(map(survey.snapshot.nodes.get, gauge.figures.nodes)):
+        parts.append(f"{first!r} is no node's name")
+    return "; ".join(parts)

@@ -17,13 +17,12 @@ def propose_old_pods(args: PodLifeTime, survey: Survey) -> Iterator[Proposal]:
 
 
 def _reasons(args: PodLifeTime, pod: Pod, now: datetime) -> list[str]:
-    """One for each criterion that is given, or none unless all hold."""
+    """A reason for each criterion that is given; none unless the pod meets them all."""
     kinds, limit = args.owner_kinds, args.max_pod_life_time_seconds
     if owned_by(pod, kinds.exclude) or (kinds.include and not owned_by(pod, kinds.include)):
         return []
-    containers = pod.status.containers(
-        init=args.including_init_containers, ephemeral=args.including_ephemeral_containers
-    )
+    init, ephemeral = args.including_init_containers, args.including_ephemeral_containers
+    containers = pod.status.containers(init=init, ephemeral=ephemeral)
     states = {pod.status.phase, pod.status.reason, *(container.state.reason for container in containers)}
     codes = {container.state.exit_code for container in containers}
     dated = pod.status.dated_conditions() if args.conditions else ()

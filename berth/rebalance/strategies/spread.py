@@ -18,7 +18,7 @@ from berth.workloads.replacement import replacement_of
 
 
 def propose_by_spread(args: Arguments, survey: Survey) -> Iterator[Proposal]:
-    # Only a pod that has the constraint, and counts for it, would be replaced by one that mends it.
+    # Moving a pod helps only if the pod has the constraint and matches its selector.
     groups: dict[str, tuple[Spread, list[Pod]]] = {}
     for pod in survey.pods(args, lambda pod: pod.spec.topology_spread_constraints):
         for spread in _constraints(args, pod):
@@ -26,11 +26,9 @@ def propose_by_spread(args: Arguments, survey: Survey) -> Iterator[Proposal]:
     for spread, untried in groups.values():
         while untried:
             domains, counts = _tally(spread, untried[0], survey)
-            pod = max(untried, key=lambda pod: counts[domains.of_nodes.get(pod.node, "")])
-            skew = counts[domains.of_nodes.get(pod.node, "")] - domains.least(counts)
-            if skew <= spread.max_skew:
+            most = max(counts[domains.of_nodes.get(pod.node, "")] for pod in untried)
+            if (skew := most - domains.least(counts)) <= spread.max_skew:
                 break
-            most = counts[domains.of_nodes.get(pod.node, "")]
             pod = next(survey.harmless_first(p for p in untried if counts[domains.of_nodes.get(p.node, "")] == most))
             untried.remove(pod)
             emptier = _emptier(pod, domains, counts, survey)
@@ -44,9 +42,8 @@ def propose_by_spread(args: Arguments, survey: Survey) -> Iterator[Proposal]:
 def would_undo_spread(args: Arguments, survey: Survey, pod: Pod, node: Node) -> bool:
     for spread in _constraints(args, pod):
         domains, before = _tally(spread, pod, survey)
-        source, destination = (
-            Counter([domains.of_nodes[n]] if n in domains.of_nodes else []) for n in (pod.node, node.name)
-        )
+        of_nodes = domains.of_nodes
+        source, destination = (Counter([of_nodes[n]] if n in of_nodes else []) for n in (pod.node, node.name))
         if _skew(domains, before + destination - source) > max(_skew(domains, before), spread.max_skew):
             return True
     return False
@@ -58,18 +55,14 @@ def _skew(domains: Domains, counts: Counter[str]) -> int:
 
 def _emptier(pod: Pod, domains: Domains, counts: Counter[str], survey: Survey) -> Iterator[str]:
     of_nodes = domains.of_nodes
-    levels = [
-        count for count in (domains.least(counts), *counts.values()) if count + 1 < counts[of_nodes.get(pod.node, "")]
-    ]
+    own = counts[of_nodes.get(pod.node, "")]
+    levels = [count for count in (domains.least(counts), *counts.values()) if count + 1 < own]
     return survey.fewest_first(lambda name: counts[of_nodes[name]] if name in of_nodes else None, levels, pod)
 
 
 def _constraints(args: Arguments, pod: Pod) -> list[Spread]:
-    chosen = (
-        s
-        for s in pod.spec.topology_spread_constraints
-        if s.when_unsatisfiable in (args.constraints or ("DoNotSchedule",))
-    )
+    wanted = args.constraints or ("DoNotSchedule",)
+    chosen = (spread for spread in pod.spec.topology_spread_constraints if spread.when_unsatisfiable in wanted)
     return [spread for spread in chosen if (selector := selector_of(spread, pod)) and selector.matches(pod.labels)]
 
 

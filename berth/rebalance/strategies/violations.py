@@ -32,7 +32,7 @@ def would_undo_taints(args: RemovePodsViolatingNodeTaints, survey: Survey, pod: 
 
 
 def _clean_nodes(args: RemovePodsViolatingNodeTaints, pod: Pod, survey: Survey) -> Iterator[str]:
-    return (node.name for node in survey.emptiest_first(pod) if not _violated(args, pod, node))
+    return (node.name for node in survey.forecast.emptiest_first.for_pod(pod) if not _violated(args, pod, node))
 
 
 def _violated(args: RemovePodsViolatingNodeTaints, pod: Pod, node: Node) -> Taint | None:
@@ -51,19 +51,14 @@ def propose_by_node_affinity(args: RemovePodsViolatingNodeAffinity, survey: Surv
     for node in survey.nodes:
         for pod in survey.pods_on(node, args):
             affinity, rules = pod.spec.affinity.node_affinity, own_node_rules(pod)
-            if (
-                keys.REQUIRED in args.node_affinity_type
-                and affinity.required
-                and rules
-                and not rules.matches(node.name, node.labels)
-            ):
+            is_required = keys.REQUIRED in args.node_affinity_type and affinity.required
+            if is_required and rules and not rules.matches(node.name, node.labels):
                 yield Proposal(pod, "its node no longer matches its required node affinity")
             elif keys.PREFERRED in args.node_affinity_type and affinity.preferred:
                 dislikes, levels = survey.memo.once(("dislikes", affinity.preferred), partial(_dislikes, pod, survey))
                 if better := [level for level in levels if level < dislikes[node.name]]:
-                    yield Proposal(
-                        pod, "it prefers another node", survey.fewest_first(dislikes.get, better, pod), optional=True
-                    )
+                    nodes = survey.fewest_first(dislikes.get, better, pod)
+                    yield Proposal(pod, "it prefers another node", nodes, optional=True)
 
 
 def would_undo_node_affinity(args: RemovePodsViolatingNodeAffinity, survey: Survey, pod: Pod, node: Node) -> bool:
@@ -72,7 +67,7 @@ def would_undo_node_affinity(args: RemovePodsViolatingNodeAffinity, survey: Surv
 
 
 def _dislikes(pod: Pod, survey: Survey) -> tuple[dict[str, int], set[int]]:
-    """By node, and the values that occur."""
+    """The negated weight of the pod's preferences by node, and the set of those values."""
     dislikes = {node.name: -_liking(pod, node) for node in survey.nodes}
     return dislikes, set(dislikes.values())
 
@@ -95,8 +90,7 @@ def _conflict(args: RemovePodsViolatingInterPodAntiAffinity, survey: Survey, pod
     for term in pod.spec.required_anti_affinity:
         here = snapshot.domain(pod.node, term.topology_key)
         others = selected_by(term, pod, snapshot, Assuming()) if here is not None else []
-        if near := in_scope(
-            (other for other in others if snapshot.domain(other.node, term.topology_key) == here), args
-        ):
+        beside = (other for other in others if snapshot.domain(other.node, term.topology_key) == here)
+        if near := in_scope(beside, args):
             return f"it shares its {term.topology_key} with {near[0].key}, against its anti-affinity"
     return ""
