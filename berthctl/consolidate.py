@@ -142,6 +142,11 @@ def _attach(command: Planning, session: Session, earlier: NodeDrain, snapshot: S
     """Follows an earlier run's drain. A second plan beside it would free more nodes than were asked for."""
     say(f"No new plan is made, since nodedrain/{earlier.name} is still carrying one out", aside=True)
     rows, complete, drain = run_drain(session, earlier.spec)
+    if drain.ended and not drain.spec.uncordon_on_failure:  # An earlier release left this to the command.
+        unemptied = (state.name for state in drain.status.nodes if state.cordon == OWN and not state.emptied)
+        for node in filter(None, (session.client.get(Node, name) for name in unemptied)):
+            session.client.patch(node, {"spec": {"unschedulable": False}})
+            say(f"node/{node.name} uncordoned", aside=True)
     freed, why = [s.name for s in drain.status.nodes if s.emptied], "" if complete else "The drain did not go through"
     rows = [row for row in rows if row.result != outcome.IGNORED]
     stuck = _undrainable_since(_uncordoned(snapshot, earlier), session) if freed else ()
