@@ -60,11 +60,11 @@ class Protections(Struct, frozen=True):
     eviction_cost: bool = True
     do_not_disrupt: bool = True
     safe_to_evict: bool = True
+    evict_annotation: bool = True
     priority_threshold: int | None = None
     label_selector: LabelSelector | None = None
     namespace_selector: LabelSelector | None = None
     namespaces: NameFilter = NameFilter()
-    evict_annotation: bool = True
     disposable_volumes: tuple[str, ...] = ()
 
 
@@ -120,8 +120,8 @@ class Config(Struct, frozen=True):
     holds: HoldConfig = HoldConfig()
     garbage_collection: CollectionConfig = CollectionConfig()
     migration: MigrationConfig = MigrationConfig()
-    limits: Limits = Limits()
-    protections: Protections = Protections()
     interception: InterceptionConfig = InterceptionConfig()
     rebalance: RebalanceConfig = RebalanceConfig()
     certificates: CertificateConfig = CertificateConfig()
+    limits: Limits = Limits()
+    protections: Protections = Protections()

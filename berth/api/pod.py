@@ -294,8 +294,8 @@ def _undated(conditions: tuple[tuple[str, str, str, str], ...]) -> tuple[Conditi
 
 @lru_cache(maxsize=64)
 def _demand_in(text: str) -> ReservationAffinity | None:
-    from berth.api.schemas.annotations import check_pod_annotation
+    from berth.api.schemas.annotations import check_annotation
 
-    if check_pod_annotation(keys.AFFINITY, text):
+    if check_annotation(keys.AFFINITY, text):
         return None
     return annotations.read(text, ReservationAffinity) or ReservationAffinity()

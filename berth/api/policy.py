@@ -133,6 +133,8 @@ class DefaultEvictor(Struct, frozen=True):
     label_selector: LabelSelector | None = None
     namespace_label_selector: LabelSelector | None = None
     priority_threshold: PriorityThreshold = PriorityThreshold()
+    node_fit: bool = False
+    """Has no effect: Berth always checks that the pod fits on another node."""
     node_selector: LabelSelector | None = None
     min_replicas: int = 0
     min_pod_age: timedelta | None = None

@@ -1,1 +1,1 @@
-"""marshmallow schemas for what people write. Each check returns every problem, as `path: cause`."""
+"""marshmallow schemas for user input, generated from the structs. Each check returns all problems, as `path: cause`."""

@@ -1,175 +1,234 @@
-"""Checking and reading Reservations and PodMigrationJobs."""
+"""Validating and reading Berth's four kinds: Reservation, PodMigrationJob, NodeDrain and Headroom."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
-from marshmallow import ValidationError, fields, validate, validates, validates_schema
+from marshmallow import ValidationError, fields, validates_schema
+from marshmallow.validate import And, Equal, NoneOf, Range, Regexp
 
 from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
+from berth.api.drain import REPLACE, ROLLING, DrainSpec, NodeDrain, PlannedMove
 from berth.api.eviction import EvictionPolicy
+from berth.api.headroom import MOST_SPARES, SCALABLE, Headroom, HeadroomSpec, ScalableRef
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Memo, Object, without_nulls
-from berth.api.reservation import Reservation, ReservationSpec
-from berth.api.schemas.annotations import check_restricted_options
+from berth.api.meta import Json, Memo, Metadata, Object, Reference, without_nulls
+from berth.api.reservation import Owner, PreAllocationPolicy, Reservation, ReservationSpec
+from berth.api.schemas.annotations import check_annotation
 from berth.api.schemas.fields import (
-    EFFECTS,
-    LABEL_KEY,
+    NAME_OR_EMPTY,
+    NOT_EMPTY,
     OBJECT_NAME,
     Duration,
-    LabelSelector,
-    Lenient,
-    choice,
-    flag,
-    many,
+    OneOf,
+    Quantities,
+    check_resource_name,
     problems,
     refused,
     whole,
 )
-from berth.api.schemas.template import PodTemplate
+from berth.api.schemas.generation import TYPE_ONLY, Lenient, Rule, Strict, required
+from berth.api.schemas.selectors import LABEL_SELECTOR, TAINT
+from berth.api.schemas.template import POD_TEMPLATE
 from berth.api.times import EPOCH, FAR_FUTURE
+from berth.api.window import DAYS, Window
 
 T = TypeVar("T", bound=Object)
 
-_NOT_EMPTY = validate.Length(min=1, error="must not be empty")
 _UNSUPPORTED_ANNOTATIONS = (
     "scheduling.koordinator.sh/reservation-resize-allocatable",
     "node.koordinator.sh/reservation",
 )
+_RESULTS = Memo(most=1024)
 
 
-class _Owner(Lenient):
-    object = fields.Dict()
-    controller = fields.Dict()
-    label_selector = fields.Nested(LabelSelector, data_key="labelSelector")
-
-    @validates_schema
-    def _names_somebody(self, data: Json, **_: Any) -> None:
-        if not data:
-            raise ValidationError("needs an object, a controller or a labelSelector")
-        for part in ("object", "controller"):
-            if part in data and not any(data[part].get(field) for field in ("name", "namespace", "uid", "kind")):
-                raise ValidationError("needs a name, a namespace, a uid or a kind", part)
+@validates_schema
+def _selects_pods(owner: Json) -> None:
+    if not owner:
+        raise ValidationError("needs an object, a controller or a labelSelector")
+    for part in ("object", "controller"):
+        if part in owner and not any(owner[part].get(field) for field in ("name", "namespace", "uid", "kind")):
+            raise ValidationError("needs a name, a namespace, a uid or a kind", part)
 
 
-class _Taint(Lenient):
-    key = fields.String(required=True, validate=LABEL_KEY)
-    effect = choice(*EFFECTS, required=True)
+_OWNER = Lenient.of(Owner, _selects_pods, object=fields.Dict(), controller=fields.Dict(), label_selector=LABEL_SELECTOR)
+_NOT_CLUSTER = NoneOf(["Cluster"], error="Cluster is not supported: it gives reserved room to pods that are not owners")
+_PRE_ALLOCATION_MODE = fields.String(validate=[OneOf("Default", "Cluster"), _NOT_CLUSTER])
+_RESERVATION_SPEC = Lenient.of(
+    ReservationSpec,
+    template=required(POD_TEMPLATE),
+    owners=required(_OWNER, whole_list=NOT_EMPTY),
+    ttl=Duration(),
+    expires=Range(EPOCH, FAR_FUTURE, error="must be between 1970 and 9000"),
+    allocate_policy=OneOf("", "Aligned", "Restricted"),
+    taints=TAINT,
+    pre_allocation_policy=Lenient.of(PreAllocationPolicy, extra={"mode": _PRE_ALLOCATION_MODE}),
+)
 
 
-class _PreAllocationPolicy(Lenient):
-    mode = choice("Default", "Cluster")
-
-    @validates("mode")
-    def _only_owners(self, value: str, **_: object) -> None:
-        if value == "Cluster":
-            raise ValidationError("Cluster is not supported: it gives reserved room to pods that are not owners")
+@validates_schema
+def _options_need_a_reservation(spec: Json) -> None:
+    if spec.get("mode") == job.EVICT_DIRECTLY and "reservationOptions" in spec:
+        raise ValidationError("EvictDirectly reserves nothing; remove this or change the mode", "reservationOptions")
 
 
-class _ReservationSpec(Lenient):
-    template = fields.Nested(PodTemplate, required=True)
-    owners = many(_Owner, required=True, validate=_NOT_EMPTY)
-    ttl = Duration()
-    expires = fields.AwareDateTime(validate=validate.Range(EPOCH, FAR_FUTURE, error="must be between 1970 and 9000"))
-    allocate_policy = choice("", "Aligned", "Restricted", data_key="allocatePolicy")
-    taints = many(_Taint)
-    pre_allocation_policy = fields.Nested(_PreAllocationPolicy, data_key="preAllocationPolicy")
+# In a job's Reservation, the template and the owners are optional: what is missing comes from the pod.
+_PARTIAL_RESERVATION_SPEC = _RESERVATION_SPEC.of(
+    ReservationSpec,
+    template=POD_TEMPLATE,
+    owners=_OWNER,
+    pre_allocation=fields.Boolean(validate=Equal(False, error="a job's Reservation cannot adopt running pods")),
+)
+_REFERENCED_NAME = required(And(NOT_EMPTY, NAME_OR_EMPTY))
+_RESERVATION_OPTIONS = Lenient.of(
+    job.ReservationOptions,
+    reservation_ref=Lenient.of(Reference, name=_REFERENCED_NAME),
+    template=Lenient.of(
+        job.ReservationTemplate, metadata=Lenient.of(Metadata, name=NAME_OR_EMPTY), spec=_PARTIAL_RESERVATION_SPEC
+    ),
+    preemption_options=TYPE_ONLY,
+)
+_DELETE_OPTIONS = Lenient.from_dict(
+    {
+        "gracePeriodSeconds": whole(validate=Range(0, 2**63 - 1)),
+        "propagationPolicy": fields.String(validate=OneOf("Orphan", "Background", "Foreground")),
+        "dryRun": refused("a job cannot be a dry run"),
+    }
+)
+_JOB_SPEC = Lenient.of(
+    job.JobSpec,
+    _options_need_a_reservation,
+    pod_ref=required(Lenient.of(Reference, name=_REFERENCED_NAME, namespace=_REFERENCED_NAME)),
+    mode=OneOf("", job.RESERVATION_FIRST, job.EVICT_DIRECTLY, job.SURGE, job.AUTO),
+    ttl=Duration(),
+    paused=TYPE_ONLY,
+    delete_options=_DELETE_OPTIONS,
+    reservation_options=_RESERVATION_OPTIONS,
+)
 
 
-class _Reservation(Lenient):
-    spec = fields.Nested(_ReservationSpec, required=True)
+def _check_time_zone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError) as error:
+        raise ValidationError(f"{name!r} is not a time zone such as Europe/Berlin") from error
 
 
-class _PartialReservationSpec(_ReservationSpec):
-    template = fields.Nested(PodTemplate)
-    owners = many(_Owner)
-    pre_allocation = fields.Boolean(
-        data_key="preAllocation", validate=validate.Equal(False, error="a job's Reservation cannot adopt running pods")
-    )
+@validates_schema
+def _selects_nodes(spec: Json) -> None:
+    if "nodeSelector" in spec and not any(spec["nodeSelector"].values()):
+        raise ValidationError("is empty, and would select every node", "nodeSelector")
+    if ("nodeSelector" in spec) == bool(spec.get("nodeNames")):
+        raise ValidationError("give nodeSelector or nodeNames, but not both")
 
 
-class _PartialMetadata(Lenient):
-    name = fields.String(validate=OBJECT_NAME)
+_TIME_OF_DAY = Regexp(r"(([01]\d|2[0-3]):[0-5]\d|24:00)\Z", error="{input!r} is not a time such as 22:30")
+_WINDOW = Lenient.of(
+    Window, days=Rule(OneOf(*DAYS), NOT_EMPTY), start=_TIME_OF_DAY, end=_TIME_OF_DAY, time_zone=_check_time_zone
+)
+_PLANNED_MOVE = Lenient.of(
+    PlannedMove,
+    namespace=required(OBJECT_NAME),
+    pod=required(OBJECT_NAME),
+    destination=required(OBJECT_NAME),
+    mode=OneOf(job.AUTO, job.SURGE, job.RESERVATION_FIRST),
+    no_gap=TYPE_ONLY,
+)
+_DRAIN_SPEC = Lenient.of(
+    DrainSpec,
+    _selects_nodes,
+    node_selector=LABEL_SELECTOR,
+    node_names=OBJECT_NAME,
+    strategy=OneOf(REPLACE, ROLLING),
+    max_nodes=Range(min=1),
+    mode=OneOf(job.AUTO, job.SURGE, job.RESERVATION_FIRST, job.EVICT_DIRECTLY),
+    grace_period=Range(-1, 2**63 - 1),
+    pod_selector=LABEL_SELECTOR,
+    parallel=Range(min=1),
+    timeout=Duration(),
+    ttl=Duration(),
+    give_up_after=Duration(),
+    wait_for_jobs=Duration(),
+    window=_WINDOW,
+    moves=_PLANNED_MOVE,
+)
 
 
-class _PartialReservation(Lenient):
-    metadata = fields.Nested(_PartialMetadata)
-    spec = fields.Nested(_PartialReservationSpec)
+@validates_schema
+def _is_built_in(workload: Json) -> None:
+    if workload.get("apiGroup", "") not in ("", SCALABLE[workload["kind"]]):
+        raise ValidationError(f"Berth cannot read the template of a {workload['kind']} in that group", "apiGroup")
 
 
-class _Named(Lenient):
-    name = fields.String(required=True, validate=[_NOT_EMPTY, OBJECT_NAME])
+@validates_schema
+def _says_how_many(spec: Json) -> None:
+    if "replicas" not in spec and "percentage" not in spec and not spec.get("limits"):
+        raise ValidationError("give replicas, percentage or limits")
 
 
-class _PodReference(_Named):
-    namespace = fields.String(required=True, validate=[_NOT_EMPTY, OBJECT_NAME])
+class _ResourceLimits(Quantities):
+    def check(self, key: str, value: object) -> None:
+        check_resource_name(key)
+        super().check(key, value)
 
 
-class _ReservationOptions(Lenient):
-    reservation_ref = fields.Nested(_Named, data_key="reservationRef")
-    template = fields.Nested(_PartialReservation)
-    preemption = fields.Dict(data_key="preemptionOptions")
+_SCALABLE_REF = Strict.of(ScalableRef, _is_built_in, kind=required(OneOf(*SCALABLE)), name=required(OBJECT_NAME))
+_HEADROOM_SPEC = Lenient.of(
+    HeadroomSpec,
+    _says_how_many,
+    scalable_ref=required(_SCALABLE_REF),
+    replicas=Range(0, MOST_SPARES),
+    percentage=Range(min=0),
+    limits=_ResourceLimits(),
+    window=_WINDOW,
+    lead_time=Duration(),
+)
 
-
-class _DeleteOptions(Lenient):
-    grace = whole(0, 2**63 - 1, data_key="gracePeriodSeconds")
-    propagation = choice("Orphan", "Background", "Foreground", data_key="propagationPolicy")
-    dryRun = refused("a job cannot be a dry run")
-
-
-class _JobSpec(Lenient):
-    pod_ref = fields.Nested(_PodReference, data_key="podRef", required=True)
-    mode = choice("", job.RESERVATION_FIRST, job.EVICT_DIRECTLY, job.SURGE, job.AUTO)
-    ttl = Duration()
-    paused = flag()
-    delete_options = fields.Nested(_DeleteOptions, data_key="deleteOptions")
-    options = fields.Nested(_ReservationOptions, data_key="reservationOptions")
-
-    @validates_schema
-    def _options_need_a_reservation(self, data: Json, **_: object) -> None:
-        if data.get("mode") == job.EVICT_DIRECTLY and "options" in data:
-            raise ValidationError(
-                "EvictDirectly reserves nothing; remove this or change the mode", "reservationOptions"
-            )
-
-
-class _Job(Lenient):
-    spec = fields.Nested(_JobSpec, required=True)
-
-
-_RESERVATION = _Reservation()
-_JOB = _Job()
-_VERDICTS = Memo(most=1024)
+SCHEMAS = {
+    Reservation: Lenient.of(Reservation, spec=required(_RESERVATION_SPEC))(),
+    PodMigrationJob: Lenient.of(PodMigrationJob, spec=required(_JOB_SPEC))(),
+    NodeDrain: Lenient.of(NodeDrain, spec=required(_DRAIN_SPEC))(),
+    Headroom: Lenient.of(Headroom, spec=required(_HEADROOM_SPEC))(),
+}
 
 
 def check_reservation(body: Json) -> list[str]:
-    found = problems(_RESERVATION, body) or type_problems(body["spec"], ReservationSpec, "spec")
+    found = problems(SCHEMAS[Reservation], body) or _type_problems(body["spec"], ReservationSpec)
     annotations = body.get("metadata", {}).get("annotations", {})
     causes = {key: ["not supported"] for key in _UNSUPPORTED_ANNOTATIONS if key in annotations}
-    causes[keys.RESTRICTED_OPTIONS] = check_restricted_options(annotations.get(keys.RESTRICTED_OPTIONS, ""))
+    options = annotations.get(keys.RESTRICTED_OPTIONS, "")
+    causes[keys.RESTRICTED_OPTIONS] = check_annotation(keys.RESTRICTED_OPTIONS, options)
     if annotations.get(keys.PREEMPT, "true") not in ("true", "false"):
         causes[keys.PREEMPT] = ['must be "true" or "false"']
     return found + [f"metadata.annotations[{key}]: {cause}" for key in causes for cause in causes[key]]
 
 
 def check_job(body: Json) -> list[str]:
-    if found := problems(_JOB, body) or type_problems(body["spec"], job.JobSpec, "spec"):
+    if found := problems(SCHEMAS[PodMigrationJob], body) or _type_problems(body["spec"], job.JobSpec):
         return found
     metadata = body.get("metadata", {})
     waived = metadata.get("annotations", {}).get(keys.WAIVE, "").replace(",", " ").split()
     if unknown := [name for name in waived if name not in PROTECTION_NAMES]:
         return [f"metadata.annotations[{keys.WAIVE}]: {unknown[0]!r} is not one of {', '.join(PROTECTION_NAMES)}"]
-    if (policy := metadata.get("labels", {}).get(keys.EVICT_POLICY, EvictionPolicy.EVICTION)) not in list(
-        EvictionPolicy
-    ):
+    policy = metadata.get("labels", {}).get(keys.EVICT_POLICY, EvictionPolicy.EVICTION)
+    if policy not in list(EvictionPolicy):
         return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(EvictionPolicy)}"]
     partial = body["spec"].get("reservationOptions", {}).get("template", {}).get("spec", {})
-    return type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
+    return _type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
 
 
-def type_problems(value: Json, type_: type, path: str) -> list[str]:
-    """Wrong types in the fields that have no further rule."""
+def check_drain(body: Json) -> list[str]:
+    return problems(SCHEMAS[NodeDrain], body) or _type_problems(body["spec"], DrainSpec)
+
+
+def check_headroom(body: Json) -> list[str]:
+    return problems(SCHEMAS[Headroom], body) or _type_problems(body["spec"], HeadroomSpec)
+
+
+def _type_problems(value: Json, type_: type, path: str = "spec") -> list[str]:
+    """Wrong types in the fields that the schemas have no rule for."""
     try:
         msgspec.convert(value, type_)
     except msgspec.ValidationError as error:
@@ -178,28 +237,30 @@ def type_problems(value: Json, type_: type, path: str) -> list[str]:
     return []
 
 
-def read_reservation(body: Json) -> Reservation:
-    return read_checked(body, Reservation, check_reservation)
+def _reader(kind: type[T], check: Callable[[Json], list[str]]) -> Callable[[Json], T]:
+    def read(body: Json) -> T:
+        """An invalid object must not break a whole list, so it is read with an empty spec and a `problem`."""
+        try:
+            body = without_nulls(body)
+            # A move writes the status many times. The cache saves checking the same spec on each watch event.
+            metadata = body.get("metadata", {})
+            inputs = kind.__name__, body.get("spec"), metadata.get("labels"), metadata.get("annotations")
+            found = _RESULTS.once(inputs, lambda: check(body))
+        except RecursionError:
+            found = ["spec: nested too deeply"]
+        if found:
+            body = {"metadata": body["metadata"], "status": body.get("status", {}), "problem": "; ".join(found)}
+        return msgspec.convert(body, kind)
+
+    return read
 
 
-def read_job(body: Json) -> PodMigrationJob:
-    return read_checked(body, PodMigrationJob, check_job)
-
-
-def read_checked(body: Json, type_: type[T], check: Callable[[Json], list[str]]) -> T:
-    """One bad object must fail alone, so it is read without its spec rather than not at all."""
-    try:
-        body = without_nulls(body)
-        found = _checked(body, check)
-    except RecursionError:
-        found = ["spec: nested too deeply"]
-    if found:
-        body = {"metadata": body["metadata"], "status": body.get("status", {}), "problem": "; ".join(found)}
-    return msgspec.convert(body, type_)
-
-
-def _checked(body: Json, check: Callable[[Json], list[str]]) -> list[str]:
-    """A move writes the status many times, and each event would have the same spec checked again."""
-    metadata = body.get("metadata", {})
-    question = check.__name__, body.get("spec"), metadata.get("labels"), metadata.get("annotations")
-    return _VERDICTS.once(question, lambda: check(body))
+read_reservation = _reader(Reservation, check_reservation)
+read_job = _reader(PodMigrationJob, check_job)
+read_drain = _reader(NodeDrain, check_drain)
+READERS: dict[type[Object], Callable[[Json], Object]] = {
+    Reservation: read_reservation,
+    PodMigrationJob: read_job,
+    NodeDrain: read_drain,
+    Headroom: _reader(Headroom, check_headroom),
+}

@@ -5,39 +5,31 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
-from marshmallow import Schema, ValidationError, fields, validate, validates_schema
+from marshmallow import Schema, ValidationError, fields, validates_schema
+from marshmallow.validate import Range
 
 from berth.api import policy
-from berth.api.meta import Json
+from berth.api.meta import Json, Reference
 from berth.api.policy import METRICS_API, PROMETHEUS, DeschedulerPolicy, EvictionLimits, Profile
 from berth.api.schemas import plugins
-from berth.api.schemas.fields import (
-    OBJECT_NAME,
-    SelectorText,
-    Strict,
-    choice,
-    describe,
-    flag,
-    nested_value,
-    section,
-    whole,
-)
+from berth.api.schemas.fields import OBJECT_NAME, OneOf, describe, flag, nested_value, whole
+from berth.api.schemas.generation import Strict, required
+from berth.api.schemas.selectors import SelectorText
 from berth.api.selectors import LabelSelector
 
-_PLUGINS = {schema.__name__: schema for schema in (plugins.DefaultEvictor, *plugins.DESCHEDULE, *plugins.BALANCE)}
+_PLUGINS = {schema.struct.__name__: schema for schema in (plugins.EVICTOR, *plugins.DESCHEDULE, *plugins.BALANCE)}
 _POINTS: dict[str, tuple[type[Schema], ...]] = {
     "deschedule": plugins.DESCHEDULE,
     "balance": plugins.BALANCE,
-    "filter": (plugins.DefaultEvictor,),
-    "preevictionfilter": (plugins.DefaultEvictor,),
+    "filter": (plugins.EVICTOR,),
+    "preevictionfilter": (plugins.EVICTOR,),
     "presort": (),
     "sort": (),
 }
 
 
-class _PluginConfig(Strict):
-    name = choice(*_PLUGINS, required=True)
-    args = fields.Dict()
+def _section(**keys: fields.Field[Any]) -> fields.Nested:
+    return fields.Nested(Strict.from_dict(keys))
 
 
 class _Enabled(fields.String):
@@ -47,20 +39,22 @@ class _Enabled(fields.String):
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> str:
         if not _POINTS[self._point]:
-            return str(value)  # The descheduler has no such plugins, and pays no heed to the list.
-        name = str(choice(*_PLUGINS).deserialize(value))
+            return str(value)  # The descheduler has no plugins for this extension point, and ignores the list.
+        name = str(fields.String(validate=OneOf(*_PLUGINS)).deserialize(value))
         if _PLUGINS[name] not in _POINTS[self._point]:
             home = next(point for point, schemas in _POINTS.items() if _PLUGINS[name] in schemas)
             raise ValidationError(f"{name} belongs under {home}")
         return name
 
 
-class _Profile(Strict):
+class _ProfileEntry(Strict):
     name = fields.String()
-    pluginConfig = fields.List(fields.Nested(_PluginConfig))
-    plugins = section(
+    pluginConfig = fields.List(
+        _section(name=fields.String(required=True, validate=OneOf(*_PLUGINS)), args=fields.Dict())
+    )
+    plugins = _section(
         **{
-            point: section(enabled=fields.List(_Enabled(point)), disabled=fields.List(fields.String()))
+            point: _section(enabled=fields.List(_Enabled(point)), disabled=fields.List(fields.String()))
             for point in _POINTS
         }
     )
@@ -78,19 +72,18 @@ def _check_url(text: str) -> None:
         raise ValidationError("must have no user or password; give authToken")
 
 
-class _Provider(Strict):
-    source = choice(METRICS_API, PROMETHEUS, required=True)
-    prometheus = section(
-        url=fields.String(required=True, validate=_check_url),
-        authToken=section(
-            secretReference=section(
-                **{
-                    key: fields.String(required=True, validate=[validate.Length(min=1), OBJECT_NAME])
-                    for key in ("namespace", "name")
-                }
-            )
-        ),
-    )
+_SECRET_REFERENCE = Strict.of(
+    Reference,
+    without=["api_version", "kind", "uid", "controller"],
+    namespace=required(OBJECT_NAME),
+    name=required(OBJECT_NAME),
+)
+_AUTH_TOKEN = Strict.of(policy.AuthToken, secret_reference=_SECRET_REFERENCE)
+
+
+class _MetricsProvider(Strict):
+    source = fields.String(required=True, validate=OneOf(METRICS_API, PROMETHEUS))
+    prometheus = fields.Nested(Strict.of(policy.Prometheus, url=required(_check_url), auth_token=_AUTH_TOKEN))
 
     @validates_schema
     def _has_an_address(self, data: Json, **_: object) -> None:
@@ -98,28 +91,29 @@ class _Provider(Strict):
             raise ValidationError("is needed, with its url", "prometheus")
 
 
-class _Policy(Strict):
-    apiVersion = choice("descheduler/v1alpha2", required=True)
-    kind = choice("DeschedulerPolicy", required=True)
+class _PolicyDocument(Strict):
+    """Written out, because the file is laid out differently from the DeschedulerPolicy struct that is made of it."""
+
+    apiVersion = fields.String(required=True, validate=OneOf("descheduler/v1alpha2"))
+    kind = fields.String(required=True, validate=OneOf("DeschedulerPolicy"))
     metadata = fields.Dict()
-    profiles = fields.List(fields.Nested(_Profile))
+    profiles = fields.List(fields.Nested(_ProfileEntry))
     nodeSelector = SelectorText()
-    maxNoOfPodsToEvictTotal = whole(0)
-    maxNoOfPodsToEvictPerNode = whole(0)
-    maxNoOfPodsToEvictPerNamespace = whole(0)
-    gracePeriodSeconds = whole(0)
+    maxNoOfPodsToEvictTotal = whole(validate=Range(min=0))
+    maxNoOfPodsToEvictPerNode = whole(validate=Range(min=0))
+    maxNoOfPodsToEvictPerNamespace = whole(validate=Range(min=0))
+    gracePeriodSeconds = whole(validate=Range(min=0))
     evictionFailureEventNotification = flag()
-    metricsProviders = fields.List(fields.Nested(_Provider))
-    metricsCollector = section(enabled=flag())
+    metricsProviders = fields.List(fields.Nested(_MetricsProvider))
+    metricsCollector = _section(enabled=flag())
 
     @validates_schema
     def _each_source_once(self, data: Json, **_: object) -> None:
         sources = _sources(data)
         if twice := next((source for source in sources if sources.count(source) > 1), None):
-            old_form = " metricsCollector is the old form of it" * bool(
-                twice == METRICS_API and "metricsCollector" in data
-            )
-            raise ValidationError(f"{twice} is given twice{';' * bool(old_form)}{old_form}", "metricsProviders")
+            has_old_form = twice == METRICS_API and "metricsCollector" in data
+            hint = "; metricsCollector is the old form of it" if has_old_form else ""
+            raise ValidationError(f"{twice} is given twice{hint}", "metricsProviders")
 
 
 def _sources(top: Json) -> list[str]:
@@ -130,7 +124,7 @@ def _sources(top: Json) -> list[str]:
 def read_policy(document: Json) -> DeschedulerPolicy:
     """Raises ValueError with every problem, one to a line."""
     problems: list[str] = []
-    top = _load(_Policy(), document, "", problems)
+    top = _load(_PolicyDocument(), document, "", problems)
     profiles = [_profile(raw, f"profiles[{n}]", problems) for n, raw in _maps_in(document.get("profiles"))]
     if problems:
         raise ValueError("\n".join(problems))
@@ -157,7 +151,7 @@ def _profile(raw: Json, path: str, problems: list[str]) -> Profile:
             problems.append(f"{where}.name: {name} is configured twice")
         elif name in _PLUGINS and isinstance(args, dict):
             loaded = _load(_PLUGINS[name](), args, f"{where}.args", problems)
-            configured[name] = msgspec.convert(loaded, getattr(policy, name))
+            configured[name] = msgspec.convert(loaded, _PLUGINS[name].struct)
 
     def enabled(point: str) -> tuple[Any, ...]:
         names = nested_value(raw, "plugins", point, "enabled")

@@ -1,142 +1,82 @@
-"""The schema of a Reservation's pod template: only the parts that decide where a hold goes."""
+"""The schema of a Reservation's pod template: only the parts that decide where a hold is scheduled."""
 
-from typing import Any
+from marshmallow import ValidationError, fields, validates
+from marshmallow.validate import Length, Range
 
-from marshmallow import ValidationError, fields, validate, validates
+from berth.api import podspec, storage
+from berth.api.meta import Json, Metadata
+from berth.api.schemas.fields import LABEL_KEY, OneOf, is_resource_name, refused
+from berth.api.schemas.generation import TYPE_ONLY, Lenient, Strict, required
+from berth.api.schemas.selectors import LABEL_SELECTOR, NODE_TERM, TOLERATION
+from berth.api.selectors import NodeSelector
 
-from berth.api import keys
-from berth.api.schemas.fields import (
-    LABEL_KEY,
-    Labels,
-    LabelSelector,
-    Lenient,
-    NodeTerm,
-    Quantities,
-    Strict,
-    Toleration,
-    choice,
-    many,
-    refused,
-    whole,
+# The scheduler counts these volumes, or keeps them apart, by fields that a hold cannot carry.
+_INLINE_DISKS = ("aws_elastic_block_store", "azure_disk", "cinder", "gce_persistent_disk", "iscsi", "rbd")
+
+
+@validates("requests", "limits")
+def _known_resources(quantities: Json) -> None:
+    if unknown := [name for name in quantities if not is_resource_name(name)]:
+        cause = "not a resource; use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME"
+        raise ValidationError({name: [cause] for name in unknown})
+
+
+_RESOURCES = Strict.of(podspec.Resources, _known_resources, extra={"claims": fields.Raw()})
+_PORT = Lenient.of(
+    podspec.ContainerPort,
+    container_port=Range(0, 65535),
+    host_port=Range(0, 65535),
+    protocol=OneOf("", "TCP", "UDP", "SCTP"),
+)
+_CONTAINER = Lenient.of(podspec.Container, resources=_RESOURCES, ports=_PORT)
+
+_NODE_AFFINITY = Strict.of(
+    podspec.NodeAffinity,
+    required=Strict.of(NodeSelector, node_selector_terms=required(NODE_TERM, whole_list=Length(min=1))),
+    preferred=Strict.of(podspec.WeightedNodeTerm, weight=Range(1, 100), preference=NODE_TERM),
+)
+_POD_TERM = Lenient.of(
+    podspec.PodTerm, topology_key=LABEL_KEY, label_selector=LABEL_SELECTOR, namespace_selector=LABEL_SELECTOR
+)
+_POD_AFFINITY = Strict.of(
+    podspec.PodAffinity,
+    required=_POD_TERM,
+    preferred=Strict.of(podspec.WeightedPodTerm, weight=Range(1, 100), pod_affinity_term=_POD_TERM),
+)
+_AFFINITY = Strict.of(
+    podspec.Affinity, node_affinity=_NODE_AFFINITY, pod_affinity=_POD_AFFINITY, pod_anti_affinity=_POD_AFFINITY
+)
+# A topology spread constraint has its topology key and selector checked as a pod affinity term does.
+_SPREAD = _POD_TERM.of(
+    podspec.Spread,
+    max_skew=Range(min=1),
+    when_unsatisfiable=OneOf("DoNotSchedule", "ScheduleAnyway"),
+    node_affinity_policy=OneOf("Honor", "Ignore"),
+    node_taints_policy=OneOf("Honor", "Ignore"),
 )
 
-# Volumes that the scheduler counts or keeps apart by fields that a hold cannot carry.
-_INLINE_DISKS = ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd")
-
-
-class _Resources(Strict):
-    requests = Quantities()
-    limits = Quantities()
-    claims = fields.Raw()
-
-    @validates("requests", "limits")
-    def _known_resources(self, value: dict[str, Any], **_: object) -> None:
-        native = ("cpu", "memory", "ephemeral-storage", "pods")
-        unknown = [
-            name for name in value if name not in native and "/" not in name and not name.startswith("hugepages-")
-        ]
-        if unknown:
-            cause = "not a resource; use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME"
-            raise ValidationError({name: [cause] for name in unknown})
-
-
-class _Port(Lenient):
-    container_port = whole(0, 65535, data_key="containerPort")
-    host_port = whole(0, 65535, data_key="hostPort")
-    protocol = choice("", "TCP", "UDP", "SCTP")
-
-
-class _Container(Lenient):
-    resources = fields.Nested(_Resources)
-    ports = many(_Port)
-
-
-class _NodeSelector(Strict):
-    terms = many(NodeTerm, data_key="nodeSelectorTerms", required=True, validate=validate.Length(min=1))
-
-
-class _PreferredNodes(Strict):
-    weight = whole(1, 100, required=True)
-    preference = fields.Nested(NodeTerm, required=True)
-
-
-class _NodeAffinity(Strict):
-    required = fields.Nested(_NodeSelector, data_key=keys.REQUIRED)
-    preferred = many(_PreferredNodes, data_key=keys.PREFERRED)
-
-
-class _PodTerm(Lenient):
-    topology_key = fields.String(data_key="topologyKey", required=True, validate=LABEL_KEY)
-    label_selector = fields.Nested(LabelSelector, data_key="labelSelector")
-    namespace_selector = fields.Nested(LabelSelector, data_key="namespaceSelector")
-
-
-class _PreferredPods(Strict):
-    weight = whole(1, 100, required=True)
-    term = fields.Nested(_PodTerm, data_key="podAffinityTerm", required=True)
-
-
-class _PodAffinity(Strict):
-    required = many(_PodTerm, data_key=keys.REQUIRED)
-    preferred = many(_PreferredPods, data_key=keys.PREFERRED)
-
-
-class _Affinity(Strict):
-    node_affinity = fields.Nested(_NodeAffinity, data_key="nodeAffinity")
-    pod_affinity = fields.Nested(_PodAffinity, data_key="podAffinity")
-    pod_anti_affinity = fields.Nested(_PodAffinity, data_key="podAntiAffinity")
-
-
-class _Spread(_PodTerm):
-    max_skew = whole(1, data_key="maxSkew", required=True)
-    when_unsatisfiable = choice("DoNotSchedule", "ScheduleAnyway", data_key="whenUnsatisfiable", required=True)
-    node_affinity_policy = choice("Honor", "Ignore", data_key="nodeAffinityPolicy")
-    node_taints_policy = choice("Honor", "Ignore", data_key="nodeTaintsPolicy")
-
-
-class _Storage(Lenient):
-    requests = Quantities()
-
-
-class _ClaimSpec(Lenient):
-    resources = fields.Nested(_Storage)
-    selector = fields.Nested(LabelSelector)
-
-
-class _ClaimTemplate(Lenient):
-    spec = fields.Nested(_ClaimSpec, required=True)
-
-
-class _Ephemeral(Lenient):
-    template = fields.Nested(_ClaimTemplate, data_key="volumeClaimTemplate", required=True)
-
-
-_Volume = Lenient.from_dict(
-    {
-        "ephemeral": fields.Nested(_Ephemeral),
-        **{disk: refused("an inline disk cannot be held; use a PersistentVolumeClaim") for disk in _INLINE_DISKS},
-    }
+_CLAIM_SPEC = Lenient.of(
+    storage.ClaimSpec, resources=Lenient.of(storage.StorageRequest, requests=TYPE_ONLY), selector=LABEL_SELECTOR
+)
+_CLAIM_TEMPLATE = Lenient.of(podspec.ClaimTemplate, spec=_CLAIM_SPEC)
+_VOLUME = Lenient.of(
+    podspec.Volume,
+    ephemeral=Lenient.of(podspec.EphemeralSource, volume_claim_template=_CLAIM_TEMPLATE),
+    **{disk: refused("an inline disk cannot be held; use a PersistentVolumeClaim") for disk in _INLINE_DISKS},
 )
 
-
-class _PodSpec(Lenient):
-    containers = many(_Container)
-    init_containers = many(_Container, data_key="initContainers")
-    resources = fields.Nested(_Resources)
-    overhead = Quantities()
-    node_selector = Labels(data_key="nodeSelector")
-    affinity = fields.Nested(_Affinity)
-    spreads = many(_Spread, data_key="topologySpreadConstraints")
-    tolerations = many(Toleration)
-    volumes = many(_Volume)
-    resourceClaims = refused("a dynamic resource (DRA) claim cannot be held")
-    schedulingGroup = refused("a place in a scheduling group cannot be held")
-
-
-class _Metadata(Lenient):
-    labels = Labels()
-
-
-class PodTemplate(Strict):
-    metadata = fields.Nested(_Metadata)
-    spec = fields.Nested(_PodSpec)
+_POD_SPEC = Lenient.of(
+    podspec.PodSpec,
+    containers=_CONTAINER,
+    init_containers=_CONTAINER,
+    resources=_RESOURCES,
+    overhead=TYPE_ONLY,
+    node_selector=TYPE_ONLY,
+    affinity=_AFFINITY,
+    topology_spread_constraints=_SPREAD,
+    tolerations=TOLERATION,
+    volumes=_VOLUME,
+    resource_claims=refused("a dynamic resource (DRA) claim cannot be held"),
+    extra={"schedulingGroup": refused("a place in a scheduling group cannot be held")},
+)
+POD_TEMPLATE = Strict.of(podspec.PodTemplate, metadata=Lenient.of(Metadata, labels=TYPE_ONLY), spec=_POD_SPEC)

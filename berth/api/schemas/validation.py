@@ -1,13 +1,11 @@
-"""Refusing objects and edits that could never work, while their author is still there to hear why."""
+"""What the validating webhook refuses: objects that could never work, and updates of immutable fields."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from berth.api.meta import Json, Struct, without_nulls
-from berth.api.schemas.drain import check_drain
 from berth.api.schemas.fields import nested_value
-from berth.api.schemas.headroom import check_headroom
-from berth.api.schemas.kinds import check_job, check_reservation
+from berth.api.schemas.kinds import check_drain, check_headroom, check_job, check_reservation
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")
 _FIXED_IN_JOB = ("podRef", "mode", "reservationOptions.template", "reservationOptions.preemptionOptions")
@@ -54,7 +52,7 @@ class _LooseMetadata(Struct, frozen=True):
 
 
 class Identity(Struct, frozen=True):
-    """What the checks take for granted, since the API server sees to it."""
+    """The fields whose types the checks rely on. The API server has validated them before it calls the webhook."""
 
     metadata: _LooseMetadata = _LooseMetadata()
     kind: str = ""
@@ -67,7 +65,7 @@ def objections(new: Json, old: Json | None) -> list[str]:
     new, old = without_nulls(new), without_nulls(old)
     if old is None:
         return check(new)
-    # What was wrong before must not stand in the way of aborting or deleting the object.
+    # A problem that the object already had must not block the update that aborts it or removes its finalizer.
     known = check(old)
     return check_edit(old, new) + [problem for problem in check(new) if problem not in known]
 
