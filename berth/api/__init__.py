@@ -1,1 +1,1 @@
-"""Types: the Kubernetes fields that Berth reads, its two kinds, and the schemas for what people write."""
+"""Types: the Kubernetes fields that Berth reads, its own four kinds, and the schemas for user input."""

@@ -25,7 +25,7 @@ class _Dated(Struct, frozen=True):
 class Allocation(_Dated, frozen=True):
     """Berth's record that a pod is getting, or got, a Reservation's room.
 
-    It repeats the pod's UID, which nobody knows before the pod exists, so a copied or forged claim is void.
+    It repeats the pod's UID, which nobody knows before the pod exists, so a copied or forged annotation is ignored.
     """
 
     pod: str
@@ -35,7 +35,7 @@ class Allocation(_Dated, frozen=True):
 
 
 class Undone(_Dated, frozen=True):
-    """The handovers to a pod that have failed."""
+    """A record of the failed handovers to a pod."""
 
     count: Annotated[int, msgspec.Meta(ge=1)]
     last: Moment
@@ -43,16 +43,16 @@ class Undone(_Dated, frozen=True):
 
 
 class Waiting(_Dated, frozen=True):
-    """What a gated pod waits for. Naming a Reservation, by UID, keeps the pod's place in the line for it."""
+    """What a gated pod waits for. Naming a Reservation, by UID, keeps the pod's position in the queue for it."""
 
     reason: str
     reservation: str = ""
     since: Moment | None = None
-    """Since when its room has been all but ready."""
+    """When the pod joined that queue. Its gate timeout counts from then."""
 
 
 class AvoidedNodes(_Dated, frozen=True):
-    """The nodes that the scheduler has chosen for a Reservation, and that Berth had to turn down."""
+    """The nodes that the scheduler chose for a Reservation, and that Berth had to reject."""
 
     nodes: tuple[str, ...]
     count: Annotated[int, msgspec.Meta(ge=1)]
@@ -60,29 +60,29 @@ class AvoidedNodes(_Dated, frozen=True):
 
 
 class GangState(_Dated, frozen=True):
-    """On each Reservation of a gang."""
+    """A gang's progress, recorded on each of its Reservations."""
 
     step: str = ""
-    """One of the words in `reservation.py`, or empty while it may keep no room."""
+    """`reservation.SEEK` or `reservation.HELD`, or empty while the Reservation may not hold room."""
     why: str = "Waiting for its gang's turn"
     since: Moment | None = None
-    """When it began to seek."""
+    """When the gang began to seek room."""
     not_before: Moment | None = None
 
 
 class Release(Struct, frozen=True):
-    """All that it takes to give a released pod back to its ReplicaSet, even with its job gone."""
+    """Everything needed to give a released pod back to its ReplicaSet, even if its job has been deleted."""
 
     pod: str
     job: str
     replica_set: str
     template_hash: str
     overwritten: dict[str, str | None] = {}
-    """The annotations as they were before."""
+    """The previous values of the annotations that the release changed."""
 
 
 class ScaleDownMarks(_Dated, frozen=True):
-    """The autoscalers' annotations that Berth has put on a pod, to tell them from its user's."""
+    """The autoscalers' annotations that Berth has put on a pod, to tell them apart from the user's own."""
 
     pod: str
     until: Moment

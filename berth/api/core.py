@@ -44,7 +44,7 @@ class Node(Object, frozen=True, dict=True, gc=True):
 
     @property
     def taints(self) -> tuple[Taint, ...]:
-        """Its taints, with the cordon even before the node controller has turned that into one."""
+        """Includes the unschedulable taint as soon as the node is cordoned, before the node controller adds it."""
         return (CORDON, *self.spec.taints) if self.spec.unschedulable else self.spec.taints
 
 
@@ -167,7 +167,7 @@ class NodeClaim(Object, frozen=True):
 
 
 class AutoscalerStatus(Object, frozen=True):
-    """The ConfigMap that cluster-autoscaler writes. Berth asks only whether there is one."""
+    """The ConfigMap that cluster-autoscaler writes. Berth checks only whether it exists."""
 
 
 class ServiceSpec(Struct, frozen=True):
@@ -179,7 +179,7 @@ class Service(Object, frozen=True):
     spec: ServiceSpec = ServiceSpec()
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        """Kubernetes ignores the selector of an ExternalName, and takes an empty one for none."""
+        """Kubernetes ignores the selector of an ExternalName, and treats an empty selector as absent."""
         selector = self.spec.selector
         return bool(selector) and self.spec.type != "ExternalName" and selector.items() <= labels.items()
 
@@ -189,7 +189,7 @@ class Endpoint(Struct, frozen=True):
 
 
 class EndpointSlice(Object, frozen=True):
-    """Of a Service without a selector, which an operator such as Patroni points at a pod."""
+    """Read for Services without a selector, which an operator such as Patroni points at a pod."""
 
     endpoints: tuple[Endpoint, ...] | None = None
 
@@ -224,6 +224,6 @@ class NetworkPolicy(Object, frozen=True):
 
     @property
     def selections(self) -> list[Peer]:
-        """The pods that it guards, and those that it lets them talk to."""
+        """The selectors of the pods that the policy applies to, and of their ingress and egress peers."""
         peers = (peer for rule in (*self.spec.ingress, *self.spec.egress) for peer in (*rule.sources, *rule.to))
         return [Peer(self.spec.pod_selector), *peers]

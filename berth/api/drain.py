@@ -16,7 +16,7 @@ from berth.api.window import Window
 REPLACE = "Replace"
 ROLLING = "Rolling"
 
-# A node's phases, with Pending and Failed. The drain's own are those of a job.
+# A node's phases, besides Pending and Failed. The drain itself has the same phases as a job.
 DRAINING = "Draining"
 SETTLING = "Settling"
 """Its pods have gone, but a volume is attached or a replacement is not available."""
@@ -27,13 +27,13 @@ REMOVED = "Removed"
 
 DRAIN_IN_PROGRESS = "DrainInProgress"
 
-# Whose a node's cordon is.
+# The values of NodeState.cordon: who cordoned the node.
 INTENDED = "Intended"
-"""Written before the drain cordons it."""
+"""Written before the drain cordons the node."""
 OWN = "Own"
 FOUND = "Found"
 
-# The reasons of a node's state, and of a drain that stops.
+# The values of NodeState.reason and Record.stop_reason.
 GAVE_UP = "GaveUp"
 TIMED_OUT = "Timeout"
 NEEDS_CONSENT = "NeedsConsent"
@@ -48,7 +48,7 @@ class PlannedMove(Struct, frozen=True):
     pod: str = ""
     destination: str = ""
     mode: str = ""
-    """In place of the drain's."""
+    """Overrides the drain's mode."""
     no_gap: bool = False
 
 
@@ -66,7 +66,7 @@ class DrainSpec(Struct, frozen=True):
     pod_selector: LabelSelector | None = None
     parallel: int | None = None
     ttl: str = ""
-    """Of each job."""
+    """The TTL of each of the drain's jobs."""
     timeout: str = ""
     give_up_after: str = ""
     wait_for_jobs: str = ""
@@ -80,7 +80,7 @@ class DrainSpec(Struct, frozen=True):
 
 
 class Departure(Struct, frozen=True):
-    """Of a pod that was Ready, and that somebody else has removed."""
+    """A Ready pod that something other than the drain has removed from the node."""
 
     pod: str
     workload: Reference
@@ -92,23 +92,23 @@ class NodeState(Struct, frozen=True):
     phase: str
     message: str = ""
     cordon: str = ""
-    """Empty unless the drain counts on the node's being cordoned."""
+    """Empty unless the drain needs the node to stay cordoned."""
     boot_id: str = ""
-    """As it was when the node was first drained."""
-    # The rest is kept only while the node is being worked on.
+    """The node's boot ID when it was first drained."""
+    # The other fields are set only while the node is Draining or Settling.
     start_time: datetime | None = None
     idle_since: datetime | None = None
     stop_time: datetime | None = None
-    """When the drain left off. The message then says why."""
+    """When the drain stopped working on the node. The message then says why."""
     reopened: bool = False
-    """A pod has come since it was first drained."""
+    """Whether a pod has arrived on the node since it was first drained."""
     leaving: tuple[Outcome, ...] = ()
-    """The rows of pods that go without a job, and so leave no other record."""
+    """The outcomes of pods that leave without a job, and so have no other record."""
     departures: tuple[Departure, ...] = ()
     reason: str = ""
 
     def __post_init__(self) -> None:
-        if self.stop_time and not self.reason:  # As an earlier release stored it.
+        if self.stop_time and not self.reason:  # An earlier release stored only the message.
             force_setattr(self, "reason", _STORED_WITHOUT_A_REASON.get(self.message, ""))
 
     @property
@@ -121,12 +121,12 @@ class NodeState(Struct, frozen=True):
 
 
 class Record(Timer, frozen=True):
-    """Berth's own."""
+    """The controller's internal state, from which it continues after a restart."""
 
     newest_node: datetime | None = None
-    """When the last of the chosen nodes was created. One that is newer has only taken a name."""
+    """The creation time of the newest selected node. A newer node with a selected name is a different node."""
     closed_counts: dict[str, int] = {}
-    """The results on the nodes that are finished with."""
+    """The number of pods for each result, on the nodes that the drain has finished with."""
     update_time: datetime | None = None
     stop_reason: str = ""
     stop_cause: str = ""
@@ -150,7 +150,7 @@ class NodeDrain(Object, frozen=True, dict=True, gc=True):
     spec: DrainSpec = DrainSpec()
     status: DrainStatus = DrainStatus()
     problem: str = ""
-    """Not an API field: why the spec could not be read. The spec is then empty."""
+    """Not an API field: why the spec is invalid. The spec is then empty."""
 
     @property
     def ended(self) -> bool:
@@ -162,7 +162,7 @@ class NodeDrain(Object, frozen=True, dict=True, gc=True):
 
     @property
     def aborted_because(self) -> str:
-        """Empty unless somebody has ended it."""
+        """Empty unless the drain was aborted or deleted."""
         if self.terminating:
             return "the drain was deleted"
         given = self.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE]
@@ -177,5 +177,5 @@ class NodeDrain(Object, frozen=True, dict=True, gc=True):
 
 
 def duration_in(text: str) -> timedelta:
-    """Of a field of the spec. Zero if it is absent."""
+    """Parses a duration from the spec. Zero if the field is absent."""
     return parse_duration(text or "0")

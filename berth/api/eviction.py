@@ -1,4 +1,4 @@
-"""What is asked of the evictor, and what it answers."""
+"""The options and results of evicting a pod."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -9,7 +9,7 @@ from berth.api.meta import Json
 class EvictionPolicy(StrEnum):
     EVICTION = "Eviction"
     DELETE = "Delete"
-    """Pays no heed to PodDisruptionBudgets."""
+    """Bypasses PodDisruptionBudgets."""
     SOFT_EVICTION = "SoftEviction"
     """Only annotates the pod; something else must remove it."""
 

@@ -1,11 +1,11 @@
-"""The Headroom kind, and what is found out about its workload."""
+"""The Headroom kind."""
 
 from berth.api.meta import Condition, Object, Reference, Struct
 from berth.api.resources import Quantity
 from berth.api.window import Window
 
 SCALABLE = {"Deployment": "apps", "StatefulSet": "apps", "ReplicaSet": "apps", "ReplicationController": ""}
-"""The kinds that it can name, with their API groups."""
+"""The kinds that `scalableRef` can name, with their API groups."""
 MOST_SPARES = 1000
 READY = "Ready"
 
@@ -37,10 +37,10 @@ class Headroom(Object, frozen=True):
     spec: HeadroomSpec = HeadroomSpec()
     status: HeadroomStatus = HeadroomStatus()
     problem: str = ""
-    """Not an API field: why the spec could not be read. The spec is then empty."""
+    """Not an API field: why the spec is invalid. The spec is then empty."""
 
     @property
     def workload(self) -> Reference:
-        """Without a UID, so that it holds for one that is created, or created again, later."""
+        """Has no UID, so that it also matches a workload that is created or recreated later."""
         given = self.spec.scalable_ref
         return Reference("apps/v1" if SCALABLE.get(given.kind) else "v1", given.kind, self.namespace, given.name)

@@ -20,7 +20,7 @@ EVICT_DIRECTLY = "EvictDirectly"
 SURGE = "Surge"
 AUTO = "Auto"
 
-# The types of its conditions.
+# Condition types.
 RESERVATION_CREATED = "ReservationCreated"
 RESERVATION_SCHEDULED = "ReservationScheduled"
 EVICTION = "Eviction"
@@ -55,7 +55,7 @@ class JobSpec(Struct, frozen=True):
 
 
 class Timer(Struct, frozen=True):
-    """Time towards a job's TTL or a drain's timeout. It stands still in a pause, and while a job is queued."""
+    """Time counted towards a job's TTL or a drain's timeout. Time spent paused or queued does not count."""
 
     clock_since: datetime | None = None
     seconds_used: float = 0
@@ -64,7 +64,7 @@ class Timer(Struct, frozen=True):
         return timedelta(seconds=self.seconds_used) + (now - (self.clock_since or now))
 
     def reaches(self, limit: timedelta) -> datetime | None:
-        """None while it stands still, and for a limit of zero."""
+        """When the limit will be reached. None while the timer is stopped, and for a limit of zero."""
         return self.clock_since + limit - timedelta(seconds=self.seconds_used) if limit and self.clock_since else None
 
     def running(self, runs: bool, now: datetime) -> Self:
@@ -74,7 +74,7 @@ class Timer(Struct, frozen=True):
 
 
 class MoveStatus(Timer, frozen=True):
-    """What a job must remember of its pod and its own steps, to go on after the pod is gone or Berth restarts."""
+    """What a job records about its pod and its progress, to continue after the pod is gone or Berth restarts."""
 
     step: str = ""
     mode: str = ""
@@ -88,40 +88,40 @@ class MoveStatus(Timer, frozen=True):
     grace_seconds: int = 0
     start_time: datetime | None = None
     yields: int = 0
-    """How often it has gone back to the queue."""
+    """How many times the job has gone back to the queue."""
     preemption_node: str = ""
-    """The node that is being cleared for it, once every victim has room elsewhere."""
+    """The node from which preemption victims are moved. Set once every victim has room elsewhere."""
     in_place: bool = False
-    """The replacement is to get the very room that the pod leaves."""
+    """Whether the replacement is to get the room that the pod frees on its own node."""
     preemption_failed_time: datetime | None = None
     release_time: datetime | None = None
     """Written before a surge releases the pod."""
     attempts: int = 0
     attempt_time: datetime | None = None
-    """Written before each attempt to evict: the record of intent."""
+    """Written before each attempt to evict, so that a restarted controller knows that it may have happened."""
     refused_for_good: bool = False
     evict_time: datetime | None = None
     gap: bool = False
-    """Whether it leaves its workload, or a Service, without a Ready pod for a time."""
+    """Whether the move leaves the workload, or a Service, without a Ready pod for a time."""
     services: tuple[str, ...] = ()
     """The names of the Services that selected the pod when it was last seen Ready."""
     aside_for: int | None = None
-    """While its keeper is to stand aside, the priority of the replacement."""
+    """Set while the keeper is to be only nominated, not bound: the priority of the pod that may take the room."""
     unready: bool = False
-    """The pod served no one when it was disturbed, so its replacement need not be Ready."""
+    """The pod was not Ready when it was evicted or released, so its replacement need not be Ready."""
     down_since: datetime | None = None
     """Since when its workload, or one of those Services, has been seen without a Ready pod."""
     seconds_down: float = 0
-    """Of such times that are over."""
+    """The total length of earlier periods without a Ready pod."""
     aborted_because: str = ""
     last_message: str = ""
     """What the job was waiting for when it was aborted."""
     spare: bool = False
-    """Whether its Reservation is a Headroom's place, which it has borrowed."""
+    """Whether the job has borrowed one of a Headroom's spare Reservations."""
 
     @property
     def intent_time(self) -> datetime | None:
-        """When the job last set out to make the pod's controller replace it."""
+        """When the job began to release the pod, or else last tried to evict it."""
         return self.release_time or self.attempt_time
 
 
@@ -151,7 +151,7 @@ class PodMigrationJob(Object, frozen=True):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
     problem: str = ""
-    """Not an API field: why the spec could not be read. The spec is then empty."""
+    """Not an API field: why the spec is invalid. The spec is then empty."""
 
     @property
     def move(self) -> MoveStatus:
@@ -159,7 +159,7 @@ class PodMigrationJob(Object, frozen=True):
 
     @property
     def pod_uid(self) -> str:
-        """Empty until the job is tied to one pod, and not just to a name."""
+        """Empty while the job knows only the pod's name."""
         return self.move.pod.uid or self.spec.pod_ref.uid
 
     @property
@@ -182,7 +182,7 @@ class PodMigrationJob(Object, frozen=True):
 
     @property
     def under_way(self) -> bool:
-        """Started, and not yet brought to an end by Berth, whatever phase somebody else has written."""
+        """Whether Berth has started the job and not completed it. The phase is ignored, since others can write it."""
         return bool(self.move.start_time) and not self.status.completion_time
 
     @property
@@ -209,17 +209,17 @@ class PodMigrationJob(Object, frozen=True):
 
     @property
     def terse(self) -> bool:
-        """Its drain reports on it, and has many like it, so it spends no write on news that all is well."""
+        """Whether to skip routine Events and status updates. A drain has many jobs, and reports on them itself."""
         return bool(self.drain_uid)
 
     @property
     def gang(self) -> str:
-        """Names the jobs that make room for several Pending pods, all or nothing."""
+        """The name of its gang: the jobs that make room for several Pending pods, for all of them or none."""
         return self.labels.get(keys.GANG, "")
 
     @property
     def parent_uid(self) -> str:
-        """For a job that moves a victim of preemption, the job that preempts."""
+        """For a job that moves a preemption victim, the UID of the preempting job."""
         return self.controller.uid if self.controller and self.controller.kind == type(self).__name__ else ""
 
     @property

@@ -75,7 +75,7 @@ HEADROOM_UID = "berth.dev/headroom-uid"
 TEMPLATE_DIGEST = "berth.dev/template-digest"
 MAKING_WAY = "berth.dev/making-way"
 
-# On Reservations or jobs that get their room all or nothing.
+# On the Reservations or jobs of a gang, which get room for all of them or none.
 GANG = "berth.dev/gang"
 GANG_SIZE = "berth.dev/gang-size"
 GANG_STATE = "berth.dev/gang-state"
@@ -134,7 +134,7 @@ GUARDED = "berth.dev/guarded"
 # On a node that a hold without room must avoid.
 NODE_ID = "berth.dev/node-id"
 
-# Other tools' own.
+# Defined by other projects.
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -155,7 +155,7 @@ DRAIN_BEHAVIOUR = "cluster.x-k8s.io/drain"
 # In the scheduler's message about a pod that the extender refused.
 FENCE_MARKER = "[berth.dev/fence]"
 
-# Kubernetes' own.
+# Defined by Kubernetes and its add-ons.
 HOSTNAME = "kubernetes.io/hostname"
 MIRROR = "kubernetes.io/config.mirror"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -179,5 +179,5 @@ _NAMED = frozenset(value for name, value in tuple(globals().items()) if name.isu
 
 
 def is_read(annotation: str) -> bool:
-    """A snapshot keeps no others, so a rule must take its annotations' names from here."""
+    """A snapshot keeps only the annotations named in this module, so every one that Berth reads must be here."""
     return annotation in _NAMED

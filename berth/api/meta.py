@@ -12,12 +12,12 @@ Json = dict[str, Any]
 
 V = TypeVar("V")
 
-# Questions are made from what users send, which may be huge.
+# A Memo's keys are built from user input, which may be huge.
 _MOST_KEY_BYTES = 2**22
 
 
 class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    """Decoded JSON has no cycles, and the collector would stop a process for a long time to visit every pod."""
+    """Not tracked by the garbage collector: decoded JSON has no cycles, and scanning every pod takes long."""
 
 
 def to_json(value: object) -> Any:
@@ -108,7 +108,7 @@ class Object(Struct, frozen=True):
 
     @property
     def controller(self) -> Reference | None:
-        for owner in self.metadata.owner_references:  # Asked millions of times in a plan; a generator is slower.
+        for owner in self.metadata.owner_references:  # Called millions of times per plan; a generator is slower.
             if owner.controller:
                 return owner
         return None
@@ -123,7 +123,7 @@ def oldest_first(obj: Object) -> tuple[datetime, str]:
 
 
 class Memo:
-    """Safe to share between threads: at worst, a result is worked out twice."""
+    """A bounded cache. Safe to share between threads: at worst, a result is computed twice."""
 
     __slots__ = ("_key_bytes", "_most", "_results")
 
@@ -133,7 +133,7 @@ class Memo:
         self._results: dict[str | bytes, Any] = {}
 
     def once(self, question: object, work: Callable[[], V]) -> V:
-        """`question` names the result and all that it depends on. Callers share the result, and must not change it."""
+        """`question` is the cache key, and must cover every input. Callers share the result and must not change it."""
         key = question if type(question) is str else msgspec.json.encode(question)
         if (result := self._results.get(key)) is None:
             if len(self._results) >= self._most or self._key_bytes > _MOST_KEY_BYTES:
@@ -144,7 +144,7 @@ class Memo:
 
 
 def without_nulls(value: Any) -> Any:
-    """Kubernetes reads null as absent, and exported templates are full of them."""
+    """Kubernetes treats a null field as absent, and exported templates have many."""
     if isinstance(value, dict):
         return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
     return [without_nulls(inner) for inner in value] if isinstance(value, list) else value

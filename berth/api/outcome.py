@@ -24,7 +24,7 @@ class Outcome(msgspec.Struct, rename="camel"):
     job: str = ""
     unchecked: str = ""
     gap_seconds: float | None = None
-    """For how long, as observed. None for a forecast, for a gap that is not over, and for a pod that was not Ready."""
+    """The observed length of that gap. None in a forecast, while the gap lasts, and if the pod was not Ready."""
 
     @classmethod
     def of(cls, pod: Reference, node: str, result: str, reason: str = "") -> "Outcome":

@@ -72,7 +72,7 @@ class PodStatus(Struct, frozen=True):
     extended_resource_claim_status: _ExtendedClaim | None = None
 
     def packed(self) -> "PodStatus":
-        """With the conditions' times set aside, which leaves conditions that most pods have in common."""
+        """Saves memory: with their times moved to `packed_times`, most pods can share one tuple of conditions."""
         if self.packed_times:
             return self
         times = [c.last_transition_time.timestamp() if c.last_transition_time else math.nan for c in self.conditions]
@@ -80,7 +80,7 @@ class PodStatus(Struct, frozen=True):
         return replace(self, conditions=undated, packed_times=array("d", times).tobytes())
 
     def dated_conditions(self) -> tuple[Condition, ...]:
-        """The conditions with their times, whether or not those were set aside."""
+        """The conditions with their times, whether or not the status is packed."""
         times = (None if math.isnan(t) else datetime.fromtimestamp(t, UTC) for t in array("d", self.packed_times))
         dated = (replace(c, last_transition_time=time) for c, time in zip(self.conditions, times, strict=False))
         return tuple(dated) or self.conditions
@@ -110,7 +110,7 @@ class Pod(Object, frozen=True):
 
     @property
     def deleted_at(self) -> datetime:
-        """For one that is terminating. Its deletionTimestamp is the end of its grace period."""
+        """When a terminating pod was deleted. Its deletionTimestamp is later: the end of its grace period."""
         grace = timedelta(seconds=min(self.spec.termination_grace_period_seconds, _LONGEST_GRACE_SECONDS))
         return max((self.metadata.deletion_timestamp or self.created) - grace, self.created)
 
@@ -124,7 +124,7 @@ class Pod(Object, frozen=True):
 
     @property
     def gated(self) -> bool:
-        """Whether it carries Berth's gate."""
+        """Whether it has Berth's scheduling gate."""
         return any(gate.name == keys.GATE for gate in self.spec.scheduling_gates)
 
     @property
@@ -133,7 +133,7 @@ class Pod(Object, frozen=True):
 
     @property
     def unschedulable_message(self) -> str:
-        """Why the scheduler last failed to place it; empty if it has not."""
+        """Why the scheduler last failed to schedule it; empty if it has not."""
         if not self.unscheduled or self.spec.scheduling_gates:
             return ""
         condition = find_condition(self.status.conditions, "PodScheduled")
@@ -142,7 +142,7 @@ class Pod(Object, frozen=True):
 
     @property
     def unheard(self) -> str:
-        """For a pod that no scheduler has said a word on, whom it waits for, unless that is the usual scheduler."""
+        """A message if the pod names a non-default scheduler that has not tried to schedule it; otherwise empty."""
         if not self.unscheduled or self.spec.scheduling_gates or self.unschedulable_message:
             return ""
         name = self.spec.scheduler_name
@@ -163,7 +163,7 @@ class Pod(Object, frozen=True):
 
     @property
     def not_running(self) -> str:
-        """For a pod that has a node, what it is doing instead."""
+        """Why a pod that is bound to a node is not running."""
         if self.trouble or self.status.phase not in ("Pending", "Unknown"):
             return self.trouble
         reason = next(filter(None, (each.state.waiting.reason for each in self.status.containers(init=True))), "")
@@ -185,7 +185,7 @@ class Pod(Object, frozen=True):
             [(status.name, status.allocated_resources, status.resources.requests) for status in statuses],
             [condition.reason for condition in self.status.conditions if condition.type == "PodResizePending"],
         )
-        # Pods come in few sizes, and keeping a Room with each would take more memory than asking again takes time.
+        # Pods come in few sizes, so a shared cache is fast enough, and takes less memory than a Room on each pod.
         return _ROOMS.once(needs, self._room)
 
     def _room(self) -> Room:
@@ -213,7 +213,7 @@ class Pod(Object, frozen=True):
 
     @property
     def anti_affinity_namespaces(self) -> set[str]:
-        """The namespaces that its required anti-affinity looks into, or ANY_NAMESPACE alone."""
+        """The namespaces that its required anti-affinity applies to, or ANY_NAMESPACE alone."""
         terms = self.spec.required_anti_affinity
         if any(term.namespace_selector is not None for term in terms):
             return {ANY_NAMESPACE}
@@ -236,7 +236,7 @@ class Pod(Object, frozen=True):
 
     @property
     def release(self) -> Release | None:
-        """Set from the moment a surge takes the pod from its ReplicaSet until every trace of that is gone."""
+        """Set from the moment a surge takes the pod from its ReplicaSet until all of the surge's changes are undone."""
         release = annotations.read(self.annotations.get(keys.RELEASED), Release)
         return release if release and release.pod == self.uid else None
 
@@ -245,13 +245,13 @@ class Pod(Object, frozen=True):
         return self.release is not None and keys.TEMPLATE_HASH not in self.labels
 
     def without_hash(self) -> "Pod":
-        """As selectors see it once it is released."""
+        """The pod without its pod-template-hash label, as selectors see it once a surge has released it."""
         labels = {key: value for key, value in self.labels.items() if key != keys.TEMPLATE_HASH}
         return replace(self, metadata=replace(self.metadata, labels=labels))
 
     @property
     def stands_aside(self) -> bool:
-        """Whether it is a keeper that is only nominated, and stays so, for an owner that will have no gate."""
+        """Whether it is a keeper that stays nominated and unbound, as for an owner that gets no scheduling gate."""
         return bool(self.hold_role) and keys.HOLD_ASIDE in self.annotations
 
     @property
@@ -265,7 +265,7 @@ class Pod(Object, frozen=True):
 
     @property
     def heading_for(self) -> str:
-        """For a keeper that had no seeker before it, the node on which it waits to be bound."""
+        """For a keeper that was created for a planned node, without a seeker, that node until it is bound."""
         return self.annotations.get(keys.PLANNED_NODE, "") if self.hold_role == KEEPER and self.unscheduled else ""
 
     @property

@@ -141,7 +141,7 @@ class PodSpec(Struct, frozen=True):
     preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
     restart_policy: str = "Always"
-    # Read only of real pods. Untyped, since a Reservation's template may have anything here.
+    # Used only for real pods. Untyped, because a Reservation's template is not validated here.
     readiness_gates: Any = None
     active_deadline_seconds: Any = None
 
@@ -189,7 +189,7 @@ def effective_room(spec: PodSpec, in_use: Mapping[str, Room], *, resize_infeasib
 
 
 def effective_limits(spec: PodSpec) -> Room:
-    """What a quota charges under `limits`. They add up as requests do."""
+    """What a ResourceQuota charges under `limits.*`. Containers' limits are summed in the same way as requests."""
 
     def by_limits(containers: tuple[Container, ...]) -> tuple[Container, ...]:
         return tuple(

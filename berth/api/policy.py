@@ -1,4 +1,4 @@
-"""A descheduler policy, as read. The arguments have the descheduler's names and defaults."""
+"""A parsed DeschedulerPolicy. The plugins' arguments have the descheduler's names and defaults."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -91,7 +91,7 @@ class Query(Struct, frozen=True):
 
 
 class MetricsUtilization(Struct, frozen=True):
-    """The deprecated spelling has been turned into `source`, which is empty for utilization by requests."""
+    """An empty `source` means utilization by requests. The deprecated `metricsServer` is converted to a source."""
 
     source: str = ""
     prometheus: Query = Query()
@@ -128,7 +128,7 @@ class PodProtections(Struct, frozen=True):
 
 
 class DefaultEvictor(Struct, frozen=True):
-    """The old flags have been turned into `pod_protections`."""
+    """The deprecated flags, such as `evictLocalStoragePods`, are converted to `pod_protections`."""
 
     label_selector: LabelSelector | None = None
     namespace_label_selector: LabelSelector | None = None
@@ -160,7 +160,7 @@ class Prometheus(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class EvictionLimits:
-    """How many pods a cycle may move. None is no limit, and zero is none at all."""
+    """How many pods a cycle may move. None means no limit, and zero means no pods."""
 
     total: int | None = None
     per_node: int | None = None
@@ -177,7 +177,7 @@ class DeschedulerPolicy(Struct, frozen=True):
 
     @property
     def measurements(self) -> list[MetricsUtilization]:
-        """What its enabled strategies need measured."""
+        """The metrics that the enabled strategies need."""
         enabled = (args for profile in self.profiles for args in profile.balance)
         asked = (args.metrics_utilization for args in enabled if isinstance(args, LowNodeUtilization))
         return list(dict.fromkeys(each for each in asked if each.source))

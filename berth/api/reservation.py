@@ -21,7 +21,7 @@ AVAILABLE = "Available"
 SUCCEEDED = "Succeeded"
 FAILED = "Failed"
 
-# A gang's steps.
+# The values of GangState.step.
 SEEK = "seek"
 HELD = "held"
 
@@ -72,7 +72,7 @@ class Purpose(NamedTuple):
     workload: Reference
     surges: bool
     intent_time: datetime | None
-    """When the pod's controller was made to replace it."""
+    """When the job began to release the pod, or else last tried to evict it."""
     has_successor: bool
     fulfilled: bool
     """Whether the replacement is bound."""
@@ -87,7 +87,7 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
     spec: ReservationSpec = ReservationSpec()
     status: ReservationStatus = ReservationStatus()
     problem: str = ""
-    """Not an API field: why the spec could not be read. The spec is then empty."""
+    """Not an API field: why the spec is invalid. The spec is then empty."""
 
     @property
     def ended(self) -> bool:
@@ -104,22 +104,22 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
 
     @property
     def maker_uid(self) -> str:
-        """The job that made it. An owner reference would let a foreground deletion take the room in mid-move."""
+        """The UID of the job that created it. With an ownerReference, foreground deletion would free it in mid-move."""
         return self.labels.get(keys.JOB_UID, "")
 
     @property
     def planned_node(self) -> str:
-        """Where the plan that its job follows has found room."""
+        """The destination node that a plan chose for its job."""
         return self.annotations.get(keys.PLANNED_NODE, "") if self.maker_uid else ""
 
     @property
     def headroom(self) -> str:
-        """For a spare place, the key of its Headroom."""
+        """For a spare Reservation, the key of its Headroom."""
         return self.annotations.get(keys.HEADROOM, "") if keys.HEADROOM_UID in self.labels else ""
 
     @cached_property
     def making_way(self) -> tuple[Reference, ...]:
-        """For a spare place, the pods or holds whose room it is to take over when they have stopped."""
+        """For a spare Reservation, the pods or holds whose room it will take once they have terminated."""
         return annotations.read(self.annotations.get(keys.MAKING_WAY), tuple[Reference, ...]) or ()
 
     @property
@@ -128,14 +128,14 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
 
     @cached_property
     def gang_state(self) -> GangState:
-        """One that is in no gang is its own."""
+        """A Reservation outside any gang counts as a gang of one that may keep its room."""
         return (
             (annotations.read(self.annotations.get(keys.GANG_STATE), GangState) or GangState()) if self.gang else _ALONE
         )
 
     @property
     def expiry(self) -> datetime | None:
-        # The CRD fills in a ttl, so a ttl beside `expires` may be nobody's wish.
+        # `expires` wins, because the ttl may be only the CRD's default.
         if self.spec.expires:
             return self.spec.expires
         ttl = parse_duration(self.spec.ttl or "0")
@@ -151,7 +151,7 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
 
     @cached_property
     def template_pod(self) -> Pod:
-        """The pod that the template describes, with the labels that its owner is known to wear."""
+        """The pod that the template describes, with the labels that its owner is known to have."""
         template, owners = self.spec.template, self.spec.owners
         selected = owners[0].label_selector.match_labels if len(owners) == 1 and owners[0].label_selector else {}
         metadata = msgspec.structs.replace(
@@ -172,7 +172,7 @@ class Reservation(Object, frozen=True, dict=True, gc=True):
 
     @cached_property
     def room(self) -> Room:
-        """All that it reserves."""
+        """The total reserved room, including what is allocated to owners."""
         return self._allocatable - Room.of({"pods": self.owner_cap})
 
     @property

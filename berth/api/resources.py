@@ -98,7 +98,7 @@ class Room(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> Hashable:
-        """For remembering something about each size of pod."""
+        """A hashable form, for caching results by the size of a pod."""
         return tuple(self.amounts.items()), self.ports
 
     def __getitem__(self, resource: str) -> int:
@@ -108,15 +108,15 @@ class Room(msgspec.Struct, frozen=True):
         return Room.total((self, other))
 
     def __sub__(self, other: "Room") -> "Room":
-        """What is left, never less than nothing."""
+        """No amount goes below zero."""
         return Room.of(
             {resource: amount - other[resource] for resource, amount in self.amounts.items()},
             (port for port in self.ports if not other.blocks(port)),
         )
 
     def __or__(self, other: "Room") -> "Room":
-        """The least room that contains both."""
-        resources = {**self.amounts, **other.amounts}  # Not a set: a message names the first that is short.
+        """The smallest room that contains both."""
+        resources = {**self.amounts, **other.amounts}  # Ordered: messages name the first resource that is short.
         return Room(
             {resource: max(self[resource], other[resource]) for resource in resources}, self.ports | other.ports
         )
@@ -139,5 +139,5 @@ class Room(msgspec.Struct, frozen=True):
 
 
 def slots(count: int) -> Room:
-    """The places that pods take in a node's pod count."""
+    """What this many pods take of a node's `pods` resource."""
     return Room.of({"pods": count})

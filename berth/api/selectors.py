@@ -86,7 +86,7 @@ class NodeTerm(Struct, frozen=True):
 
 
 class NodeSelector(Struct, frozen=True):
-    """Its terms are alternatives, so one with no terms matches nothing."""
+    """Its terms are ORed, so a selector with no terms matches nothing."""
 
     node_selector_terms: tuple[NodeTerm, ...] = ()
 

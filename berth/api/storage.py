@@ -1,4 +1,4 @@
-"""Claims, volumes and classes, as far as they decide where a pod can run."""
+"""The fields of PersistentVolumeClaims, PersistentVolumes and CSI objects that decide where a pod can run."""
 
 from berth.api import keys
 from berth.api.meta import Object, Reference, Struct
@@ -39,11 +39,11 @@ IN_TREE_DRIVERS = {
     "gce_persistent_disk": ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
     "portworx_volume": ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
 }
-"""By a volume's field: its provisioner, and the CSI driver against whose limit the scheduler counts it."""
+"""For each in-tree volume type: its provisioner, and the CSI driver whose attach limit it counts against."""
 
 
 def in_tree_driver(source: object) -> str:
-    """For a pod's volume, or a PersistentVolume's spec."""
+    """The CSI driver for an in-tree volume, or empty. `source` is a pod's volume or a PersistentVolume's spec."""
     return next((driver for name, (_, driver) in IN_TREE_DRIVERS.items() if getattr(source, name) is not None), "")
 
 
@@ -115,7 +115,7 @@ class CSINode(Object, frozen=True):
 class CSIDriverSpec(Struct, frozen=True):
     prevent_pod_scheduling_if_missing: bool = False
     storage_capacity: bool = False
-    """Whether it publishes CSIStorageCapacity objects, which the scheduler then goes by."""
+    """Whether it publishes CSIStorageCapacity objects, which the scheduler then checks."""
 
 
 class CSIDriver(Object, frozen=True):

@@ -9,7 +9,7 @@ Span = TypeVar("Span", float, timedelta)
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FAR_FUTURE = EPOCH.replace(year=9000)
-"""A few of the longest durations can still be added to it."""
+"""Early enough that adding a few of the longest durations does not overflow a datetime."""
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)", re.ASCII)
@@ -25,7 +25,7 @@ def parse_duration(text: str) -> timedelta:
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
     if seconds > _LONGEST_SECONDS:
         raise ValueError(f"{text!r} is longer than the longest duration, about 292 years")
-    return timedelta(seconds=seconds and max(seconds, 1e-6))  # Zero means no limit, which 1ns does not.
+    return timedelta(seconds=seconds and max(seconds, 1e-6))  # 1ns must not round to 0, which means no limit.
 
 
 def format_duration(duration: timedelta) -> str:
@@ -44,7 +44,7 @@ def format_second(moment: datetime) -> str:
 
 
 def later(moment: datetime, seconds: float) -> datetime:
-    """For seconds that a user chooses, such as a grace period, which can be more than any date can take."""
+    """Adds seconds that a user chose, such as a grace period. They are clamped, so the date cannot overflow."""
     return moment + timedelta(seconds=min(max(seconds, 0), _LONGEST_SECONDS))
 
 
@@ -54,7 +54,7 @@ def whole_second(moment: datetime) -> datetime:
 
 
 def read_time(text: str) -> datetime | None:
-    """From an annotation, which anybody may have written. None for what is no time, or none to reckon with."""
+    """Parses a time from an annotation, which anybody may have written. None if it is malformed or out of range."""
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text).astimezone(UTC)
         return moment if EPOCH <= moment < FAR_FUTURE else None
@@ -62,5 +62,5 @@ def read_time(text: str) -> datetime | None:
 
 
 def backoff(failures: int, first: Span, longest: Span, factor: int = 2) -> Span:
-    """The pause after so many failures in a row."""
+    """The delay after this many consecutive failures."""
     return min(first * cast(int, factor ** min(max(failures - 1, 0), 16)), longest)

@@ -1,4 +1,4 @@
-"""Hours of the week, in a time zone."""
+"""A weekly time window, in a time zone."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -15,7 +15,7 @@ class Window(Struct, frozen=True):
     time_zone: str = "UTC"
 
     def next_span(self, now: datetime) -> tuple[datetime, datetime]:
-        """The first start and end that are not over. One that passes midnight goes by its first day."""
+        """The start and end of the current or next opening. One that crosses midnight belongs to its first day."""
         midnight = now.astimezone(ZoneInfo(self.time_zone)).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
         start, end = (timedelta(hours=int(text[:2]), minutes=int(text[3:])) for text in (self.start, self.end))
         end += timedelta(days=end <= start)

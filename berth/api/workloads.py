@@ -1,4 +1,4 @@
-"""The controllers that make pods, and the budgets that guard them."""
+"""Workload controllers and PodDisruptionBudgets."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ class RollingUpdate(Struct, frozen=True):
     max_surge: int | str | None = None
 
 
-class Strategy(Struct, frozen=True):
+class UpdateStrategy(Struct, frozen=True):
     type: str = ""
     rolling_update: RollingUpdate = RollingUpdate()
 
@@ -60,8 +60,8 @@ class FailurePolicy(Struct, frozen=True):
 class WorkloadSpec(Struct, frozen=True):
     template: Template = Template()
     replicas: int | None = None
-    strategy: Strategy = Strategy()
-    update_strategy: Strategy = Strategy()
+    strategy: UpdateStrategy = UpdateStrategy()
+    update_strategy: UpdateStrategy = UpdateStrategy()
     min_ready_seconds: int = 0
     # A Deployment's.
     paused: bool = False
@@ -104,7 +104,7 @@ class Workload(Object, frozen=True):
 
     @property
     def is_history(self) -> bool:
-        """As most ReplicaSets are: an earlier revision, with no pods."""
+        """Whether it is a Deployment's old ReplicaSet, scaled to zero, as most ReplicaSets are."""
         return isinstance(self, ReplicaSet) and self.spec.replicas == 0 and self.controller is not None
 
     @property
@@ -119,18 +119,18 @@ class Workload(Object, frozen=True):
 
     @property
     def may_adopt(self) -> bool:
-        """Whether its selector could take in a pod that a surge has released."""
+        """Whether its selector could match, and so adopt, a pod that a surge has released."""
         adopts = isinstance(self, ReplicaSet | ReplicationController | DaemonSet)
         without_hash = self.selector is not None and keys.TEMPLATE_HASH not in self.selector.match_labels
         return adopts and (without_hash or (isinstance(self, ReplicaSet) and not self.is_history))
 
     def with_defaults(self) -> Self:
-        """For a manifest that the API server has not seen."""
+        """Applies the API server's defaults, for a manifest that has not been applied."""
         unset = isinstance(self, Job) and self.spec.backoff_limit is None and self.spec.backoff_limit_per_index is None
         return replace(self, spec=replace(self.spec, backoff_limit=6)) if unset else self
 
     def having(self, phases: list[str]) -> Self:
-        """Likewise, with what its controller would count of pods in these phases."""
+        """For a Job that has not been applied, fills in the status that pods in these phases would give it."""
         if not isinstance(self, Job) or self.status.failed or self.status.succeeded:
             return self
         return replace(
@@ -139,7 +139,7 @@ class Workload(Object, frozen=True):
 
     @property
     def may_outdate_its_pods(self) -> bool:
-        """A Deployment gives a new template a new ReplicaSet, and a running Job's cannot change."""
+        """Whether its template can change while its pods run. That of a Job or a Deployment's ReplicaSet cannot."""
         return not (isinstance(self, Job) or (isinstance(self, ReplicaSet) and self.controller))
 
 
@@ -205,7 +205,7 @@ RESERVABLE = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v
 """The kinds for whose template room can be reserved."""
 SHORT_NAMES = {"deploy": "Deployment", "sts": "StatefulSet", "cj": "CronJob"}
 POD_CONTROLLERS = ("ReplicaSet", "StatefulSet", "Job")
-"""These never make pods through another controller."""
+"""These always own their pods directly."""
 
 
 def workload_kind(reference: Reference) -> type[Workload] | None:

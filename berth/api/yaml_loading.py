@@ -11,7 +11,7 @@ _PER_VALUE = 8
 
 
 class AliasLimit:
-    """What aliases may still add to one input, with all its documents and the YAML that is embedded in those."""
+    """Limits the bytes that aliases may add to one input, including all its documents and any YAML embedded in them."""
 
     def __init__(self, size: int) -> None:
         self._left: float = 2 * _MIB + 4 * size
@@ -28,14 +28,14 @@ class AliasLimit:
         elif isinstance(node, yaml.ScalarNode):
             known[id(node)] = _PER_VALUE + len(node.value)
         else:
-            known[id(node)] = math.inf  # If it contains itself.
+            known[id(node)] = math.inf  # A node that contains itself exceeds any limit.
             parts = [part for pair in node.value for part in pair] if isinstance(node, yaml.MappingNode) else node.value
             known[id(node)] = _PER_VALUE + sum(self._size(part, known) for part in parts)
         return known[id(node)]
 
 
 class Loader(yaml.composer.Composer, yaml.CSafeLoader):
-    """libyaml's parser, for its speed. Its own composer would overflow the stack on deep nesting."""
+    """Uses libyaml's parser for speed, but PyYAML's composer, since the C one overflows the stack on deep nesting."""
 
     def __init__(self, text: str | bytes, limit: AliasLimit) -> None:
         yaml.CSafeLoader.__init__(self, text)
@@ -43,14 +43,14 @@ class Loader(yaml.composer.Composer, yaml.CSafeLoader):
         self._limit = limit
 
     def compose_document(self) -> yaml.Node | None:
-        """Before anything is constructed, since merge keys multiply there."""
+        """Checks the limit before any value is constructed, because merge keys are expanded during construction."""
         anchors, document = self.anchors, super().compose_document()
         if anchors and document:
             self._limit.charge(document)
         return document
 
     def documents(self) -> Iterator[Any]:
-        """Those that are not empty."""
+        """The documents that are not empty."""
         while self.check_data():  # type: ignore[no-untyped-call]
             if (document := self.get_data()) is not None:
                 yield document
@@ -61,7 +61,7 @@ Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)  #
 
 class StrictLoader(Loader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        # PyYAML would let the last of two equal keys win in silence.
+        # PyYAML would let the last of two equal keys win silently.
         node, seen = super().compose_mapping_node(anchor), set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":

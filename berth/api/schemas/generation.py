@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from functools import wraps
 from types import NoneType
-from typing import Any, ClassVar, NamedTuple, get_args, get_origin
+from typing import Any, ClassVar, NamedTuple, cast, get_args, get_origin
 
 import msgspec
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validates_schema
@@ -15,7 +15,7 @@ from berth.api.schemas.fields import Labels, Period, Quantities, flag, suggestio
 
 Validator = Callable[[Any], object]
 Hook = Callable[..., object]
-"""A function under one of marshmallow's decorators, such as `validates_schema`. It is passed only the data."""
+"""A function under a marshmallow decorator such as `validates_schema`. It is passed only the data, by camelCase key."""
 
 _FIELDS: dict[object, Callable[..., fields.Field[Any]]] = {
     bool: flag,
@@ -42,7 +42,7 @@ TYPE_ONLY = Rule()
 
 
 def required(check: Validator | type[Schema] | None = None, whole_list: Validator | None = None) -> Rule:
-    """A field without a default in its struct is required without this."""
+    """For a key that users must give although the struct has a default. One with no default is always required."""
     return Rule(check, whole_list, required=True)
 
 
@@ -75,9 +75,9 @@ class Lenient(Schema):
         for name in cls._names_to_check(declared, rules):
             if name not in without:
                 members[declared[name].encode_name] = _field_for(declared[name], rules.get(name, TYPE_ONLY))
-        schema: Any = cls.from_dict({**members, **(extra or {})}, name=f"{struct.__name__}Schema")
+        schema = cast(type[Lenient], cls.from_dict({**members, **(extra or {})}, name=f"{struct.__name__}Schema"))
         schema.struct = struct
-        return schema  # type: ignore[no-any-return]
+        return schema
 
     @staticmethod
     def _names_to_check(declared: Collection[str], with_rules: Collection[str]) -> Collection[str]:

@@ -38,12 +38,11 @@ class _PluginArgs(Strict):
 
 
 def _not_both(first: str, second: str, *, skip_on_field_errors: bool = False) -> Hook:
-    @validates_schema(skip_on_field_errors=skip_on_field_errors)
     def _only_one(data: Json) -> None:
         if data.get(first) not in (None, [], "") and data.get(second) not in (None, [], ""):
             raise ValidationError(f"give {first} or {second}, but not both")
 
-    return _only_one
+    return validates_schema(_only_one, skip_on_field_errors=skip_on_field_errors)
 
 
 _NAME_FILTER = Strict.of(NameFilter, _not_both("include", "exclude"))

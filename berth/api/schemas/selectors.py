@@ -27,6 +27,7 @@ def _values_suit_operator(data: Json) -> None:
 
 @post_load(pass_original=True)
 def _as_written(_: Json, original: Json) -> Json:
+    """Leaves a valid selector unconverted, for msgspec to read."""
     return original
 
 

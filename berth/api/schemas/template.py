@@ -1,5 +1,7 @@
 """The schema of a Reservation's pod template: only the parts that decide where a hold is scheduled."""
 
+from typing import Any
+
 from marshmallow import ValidationError, fields, validates
 from marshmallow.validate import Length, Range
 
@@ -11,7 +13,10 @@ from berth.api.schemas.selectors import LABEL_SELECTOR, NODE_TERM, TOLERATION
 from berth.api.selectors import NodeSelector
 
 # The scheduler counts these volumes, or keeps them apart, by fields that a hold cannot carry.
-_INLINE_DISKS = ("aws_elastic_block_store", "azure_disk", "cinder", "gce_persistent_disk", "iscsi", "rbd")
+_INLINE_DISKS: dict[str, Any] = {
+    disk: refused("an inline disk cannot be held; use a PersistentVolumeClaim")
+    for disk in ("aws_elastic_block_store", "azure_disk", "cinder", "gce_persistent_disk", "iscsi", "rbd")
+}
 
 
 @validates("requests", "limits")
@@ -62,7 +67,7 @@ _CLAIM_TEMPLATE = Lenient.of(podspec.ClaimTemplate, spec=_CLAIM_SPEC)
 _VOLUME = Lenient.of(
     podspec.Volume,
     ephemeral=Lenient.of(podspec.EphemeralSource, volume_claim_template=_CLAIM_TEMPLATE),
-    **{disk: refused("an inline disk cannot be held; use a PersistentVolumeClaim") for disk in _INLINE_DISKS},
+    **_INLINE_DISKS,
 )
 
 _POD_SPEC = Lenient.of(
