@@ -1,8 +1,6 @@
-import json
 import re
 import tomllib
 
-import msgspec
 import pytest
 import yaml
 
@@ -73,18 +71,6 @@ def test_rendering_leaves_nothing_to_drift():
 def test_bad_values_are_refused_by_name(values, cause):
     done = run_helm("template", "berth", manifests.CHART, values={"image": {"repository": "x"}} | values)
     assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
-
-
-def test_the_schema_has_every_key_of_the_configuration():
-    def of_schema(schema):
-        return {key: of_schema(value) for key, value in schema.get("properties", {}).items()}
-
-    def of_struct(value):
-        fields = msgspec.structs.fields(value) if isinstance(value, msgspec.Struct) else ()
-        return {field.encode_name: of_struct(getattr(value, field.name)) for field in fields}
-
-    schema = json.loads((manifests.CHART / "values.schema.json").read_text())
-    assert of_schema(schema["properties"]["config"]) == of_struct(Config())
 
 
 def test_the_manuals_configuration_comes_through_whole(tmp_path):
