@@ -12,8 +12,7 @@ from berth.api.annotations import GangState
 from berth.api.headroom import READY, SCALABLE, Headroom
 from berth.api.meta import Json, Metadata, Reference, find_condition
 from berth.api.reservation import SEEK, SUCCEEDED, Reservation
-from berth.api.schemas.headroom import check_headroom
-from berth.api.schemas.kinds import read_reservation
+from berth.api.schemas.kinds import check_headroom, read_reservation
 from berth.api.times import format_time, parse_duration
 from berth.kube.client import Client
 from berth.kube.errors import ClusterError, NotFound

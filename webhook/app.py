@@ -18,7 +18,7 @@ from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.schemas.annotations import annotation_warnings
-from berth.api.schemas.drain import read_drain
+from berth.api.schemas.kinds import read_drain
 from berth.api.schemas.validation import Identity, objections, remarks
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.api.workloads import Job, ReplicaSet, StatefulSet

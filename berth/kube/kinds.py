@@ -82,7 +82,7 @@ def object_path(kind: type[Object], key: str) -> str:
 
 def decode(kind: type[T], data: bytes | msgspec.Raw) -> T:
     if kind in OWN_KINDS:  # People write these, so a fault becomes the object's `problem` instead of an error.
-        from berth.api.schemas.readers import READERS
+        from berth.api.schemas.kinds import READERS
 
         return cast(T, READERS[kind](msgspec.json.decode(data)))
     return msgspec.json.decode(data, type=kind)

@@ -9,7 +9,7 @@ from berth.api import keys
 from berth.api.config import CollectionConfig, Config
 from berth.api.job import PodMigrationJob
 from berth.api.meta import find_condition
-from berth.api.schemas.drain import check_drain
+from berth.api.schemas.kinds import check_drain
 from berth.drain.lifecycle import make_drain_plan, next_step
 from berth.drain.status import MOST_ROWS
 from berth.model.snapshot import Snapshot

@@ -8,7 +8,7 @@ from berth.api import keys
 from berth.api.core import ConfigMap
 from berth.api.meta import Metadata
 from berth.api.podspec import PodSpec
-from berth.api.schemas.headroom import check_headroom
+from berth.api.schemas.kinds import check_headroom
 from berth.api.workloads import Deployment, StatefulSet
 from berth.model.plan import Delete
 from berth.reserve.headroom import plan_headroom

@@ -1,3 +1,0 @@
-from berth.api.schemas.kinds import READERS
-
-__all__ = ["READERS"]
