@@ -54,12 +54,12 @@ _WATCHED: tuple[Watched, ...] = (
 )
 
 
-def feature_controllers(client: Client, config: Config) -> list[Controller]:
+def feature_controllers(cache: Cache, config: Config) -> list[Controller]:
     return [
         *room_controllers(config),
-        *migration_controllers(config, partial(look_for_victims, config=config), reuse_preview),
+        *migration_controllers(config, cache.clock, partial(look_for_victims, config=config), reuse_preview),
         *drain_controllers(config),
-        *rebalance_controllers(client, config),
+        *rebalance_controllers(cache.client, config),
     ]
 
 
@@ -81,7 +81,7 @@ def run(settings: Settings) -> None:
         certificates = partial(plan_certificates, config=settings.config.certificates, leading_since=datetime.now(UTC))
         controllers = [
             Controller("certificates", lambda _, snapshot, now: certificates(snapshot, now), all_at_once(core.Secret)),
-            *feature_controllers(client, settings.config),
+            *feature_controllers(cache, settings.config),
         ]
         loops = [Loop(controller, cache, executor, waiting_for) for controller in controllers]
         subscribe(loops, cache)

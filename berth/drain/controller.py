@@ -1,7 +1,7 @@
 """The controllers that run NodeDrains."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from msgspec import structs
@@ -55,14 +55,14 @@ def _look_up(config: Config, name: str, cache: Cache) -> None:
         if drain_plan:
             cache.forget(drain_plan)
     elif drain.status.start_time:
-        look_ahead(drain, cache, config)
-    else:  # The nodes are chosen once, and one may have been labelled a moment ago.
+        _update_drain_plan(drain, cache, config)
+    else:  # The selector is evaluated only once, and the cache may not yet show a label that was just set.
         for node in cache.client.each(Node):
             cache.absorb(node)
 
 
-def look_ahead(drain: NodeDrain, cache: Cache, config: Config) -> None:
-    now = datetime.now(UTC)
+def _update_drain_plan(drain: NodeDrain, cache: Cache, config: Config) -> None:
+    now = cache.clock.now()
     with cache.reading() as live:
         if not needs_a_drain_plan(drain, live, now):
             return
@@ -72,9 +72,9 @@ def look_ahead(drain: NodeDrain, cache: Cache, config: Config) -> None:
 
 
 def reuse_preview(job_name: str, cache: Cache) -> None:
-    """Spares a drain's job its first dry run, if the drain's own is recent and found nothing amiss."""
+    """Saves a drain's job its first dry run, if the drain's own is recent and was admitted."""
     with cache.reading() as snapshot:
-        job, now = snapshot.jobs.get(job_name), datetime.now(UTC)
+        job, now = snapshot.jobs.get(job_name), cache.clock.now()
         pod, drain = job and awaiting_preview(job, snapshot, now), job and snapshot.drain_by_uid(job.drain_uid)
         if job and pod and drain and not snapshot[Preview].get(pod.key):
             found = drain_plan_of(drain, snapshot).previews.get(pod.uid)

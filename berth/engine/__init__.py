@@ -1,1 +1,1 @@
-"""What runs any rule: the loop, and the executor that makes a plan's writes. Pods are evicted here."""
+"""The control loop, and the executor that makes a plan's writes, evictions included."""

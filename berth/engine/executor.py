@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -31,11 +30,11 @@ _OURS = "berth.dev/"
 
 
 class PutOff(ClusterError):
-    """Nothing is wrong with the request, but its time has not come. The rule has been told why."""
+    """The request is valid, but cannot succeed yet. The action's own callback has reported why."""
 
 
 def is_outdated(error: ClusterError, *, creating: bool = False) -> bool:
-    """Whether deciding again is all that it takes."""
+    """Whether the plan was made from a stale cache, so that reconciling again is enough."""
     if isinstance(error, ApiError) and error.by_admission:
         return False
     return isinstance(error, Conflict | Behind) or (isinstance(error, NotFound) and not creating)
@@ -50,7 +49,7 @@ class Executor:
         leading: Callable[[], bool] = lambda: True,
         verify: Callable[[Any, Client, Cache], str] = lambda *_: "nothing can check that here",
     ) -> None:
-        """`verify` carries out a `Verify`, and returns the cause for doubt, if any."""
+        """`verify` carries out a `Verify`, and returns why the plan must stop, if it must."""
         self._client = client
         self._cache = cache
         self._leading = leading
@@ -61,7 +60,7 @@ class Executor:
 
     @classmethod
     def for_command(cls, client: Client, name: str) -> "Executor":
-        """For one that reads the cluster itself, and acts whether or not there is a leader."""
+        """For a CLI command, which has no cache and takes no part in leader election."""
         return cls(client, Cache(client, ()), Recorder(client, name))
 
     def apply(self, actions: Sequence[Action], versions: dict[str, str] | None = None) -> None:
@@ -71,7 +70,7 @@ class Executor:
                 self.step(action, versions)
 
     def step(self, action: Action, versions: dict[str, str]) -> None:
-        """`versions` lets a plan's exact patches to one object follow one another."""
+        """`versions` carries each object's resourceVersion from one exact patch of a plan to the next."""
         if not self._leading() or not self._cache.fresh:
             raise Behind("this replica has lost the lead or its watches")
         try:
@@ -83,7 +82,7 @@ class Executor:
             raise
 
     def _report(self, actions: Sequence[Action], versions: dict[str, str]) -> None:
-        """Its own failure must not hide the one that it tells of."""
+        """Writes the report of a failure. An error in doing so must not hide that failure."""
         with suppress(ClusterError):
             self.apply(actions, versions)
 
@@ -120,7 +119,7 @@ class Executor:
             case plan.RecordEvent(subject, reason, message, warning):
                 self.recorder.record(subject, reason, message, warning=warning)
             case plan.Refresh():
-                pass  # The loop makes these, in its own time.
+                pass  # The loop rate-limits and applies these.
             case plan.CountHandover(result):
                 metrics.HANDOVERS.labels(result).inc()
             case plan.CountJob(phase, reason, gap):
@@ -137,7 +136,7 @@ class Executor:
             return
         with suppress(NotFound):
             self._client.delete(made, gracePeriodSeconds=0)
-        # The next pass must not catch sight of it, and take its deletion for a loss.
+        # Wait for the watch to show the deletion, or the next pass could see the object and then report it lost.
         deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
         while not self._cache.has_seen_the_end_of(made) and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -157,7 +156,7 @@ class Executor:
         if action.exact:
             versions[target.uid] = patched.metadata.resource_version
         self._cache.absorb(patched)
-        # With its last finalizer the object goes, and the reply is its state before.
+        # Removing the last finalizer deletes the object, and the reply then shows it unpatched.
         if not patched.terminating and (lost := lost_from_patch(action.changes, patched)):
             raise Altered(lost)
 
@@ -201,17 +200,16 @@ class Executor:
         if outcome.pod_is_leaving:
             return
         with self._cache.reading() as snapshot:
-            report = action.if_refused(outcome, snapshot, datetime.now(UTC))
+            report = action.if_refused(outcome, snapshot, self._cache.clock.now())
         self._report(report, {})
-        error = (ClusterError if outcome.result in (EvictionResult.ERROR, EvictionResult.THROTTLED) else PutOff)(
-            outcome.message
-        )
-        error.retry_after = outcome.retry_after
-        if not (action.refusal_expected and isinstance(error, PutOff)):
+        failed = outcome.result in (EvictionResult.ERROR, EvictionResult.THROTTLED)
+        if failed or not action.refusal_expected:
+            error = ClusterError(outcome.message) if failed else PutOff(outcome.message)
+            error.retry_after = outcome.retry_after
             raise error
 
     def _is_still_there(self, action: Evict) -> bool:
-        """Asked only if an earlier attempt has not removed it either."""
+        """Admission can turn an eviction into a dry run. That is checked only from the second attempt on."""
         if not action.is_retry or action.options.policy is EvictionPolicy.SOFT_EVICTION:
             return False
         pod = self._client.get(Pod, action.pod.key)
@@ -219,7 +217,7 @@ class Executor:
 
 
 def lost_from_patch(changes: Json, reply: Object) -> str:
-    """The field that the same merge patch would change again, as Berth reads the object; empty if there is none."""
+    """The first field of a merge patch that the reply does not show, as Berth reads it; empty if there is none."""
     stored = to_json(reply)
     touched = {part: stored.get(part, {}) for part in changes}
     actual, wanted = (msgspec.convert(each, type(reply)) for each in (touched, _merged(touched, changes)))

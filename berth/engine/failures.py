@@ -1,12 +1,11 @@
-"""Writes that the cluster refuses: backing off, and recording the cause for those who wait."""
+"""Writes that the cluster refuses: backing off, and reporting the cause on the objects that wait for them."""
 
 import logging
 import re
 import threading
-import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
@@ -27,7 +26,7 @@ _LONGEST_EARLY_PAUSE = 2.0
 _EARLY_SECONDS = 8
 _TURN_SECONDS = 10.0
 _LOOK_AGAIN = 1.0
-# Whoever still wants something asks at least once in a turn.
+# A key that still wants its write asks at least once in each turn.
 _LOSES_ITS_PLACE_AFTER = 1.5 * _TURN_SECONDS
 _FORGOTTEN_AFTER = 3 * _TURN_SECONDS
 
@@ -36,7 +35,7 @@ log = logging.getLogger(__name__)
 WaitingFor = Callable[[Object, Snapshot], Sequence[Object]]
 """The objects that cannot go on until a write to this one succeeds."""
 
-_MOST_GISTS = 64
+_MOST_DIGESTS = 64
 _REMIND_AFTER = timedelta(minutes=30)  # Events are kept for an hour.
 _LEAST_WAIT = 0.01
 _DECIDE = "decide on"
@@ -54,13 +53,13 @@ class Write(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """The same for each try. A hold's name is not."""
+        """Stable across retries. A hold's name is not, so a new object is known by its controller."""
         target = self.target
         return f"{self.verb} {target.uid or (target.controller.uid if target.controller else target.key)}"
 
     @property
-    def gist(self) -> int:
-        """Differs if the write has something new to say, other than a time or a count."""
+    def digest(self) -> int:
+        """A hash of the content without times and counts. New content is tried at once, despite the backoff."""
         return hash((self.identity, re.sub(rb"[\d.]+", b"", msgspec.json.encode(self.content))))
 
     def __str__(self) -> str:
@@ -101,18 +100,18 @@ class _Record:
 
 
 def culprit_in(refusal: str) -> str:
-    """The webhook or the policy that it names, if any. The rest may differ for each object."""
+    """The admission webhook or policy that the message names, if any. The rest may differ for each object."""
     match = re.search(r"""(?:webhook|Policy) ['"]([^'"]+)""", refusal)
     return match[1] if match else ""
 
 
 class Backoff:
-    """At first each attempt has a growing pause of its own. Then those of one sort and culprit take turns.
+    """Exponential for each write at first. Later, writes of one verb and kind that one webhook refuses take turns.
 
-    So any number of them costs one try in ten seconds, and when one succeeds, all may try at once.
+    So any number of them costs one request in ten seconds, and when one succeeds, all are tried at once.
     """
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._sorts: dict[Hashable, dict[Hashable, _Record]] = {}
@@ -162,20 +161,20 @@ class Backoff:
 class _Failing:
     since: datetime
     tried: set[int] = field(default_factory=set)
-    """The gists of the write and of those that led up to it."""
+    """The digests of the write and of those that led up to it."""
     told: WriteFailure | None = None
     told_at: datetime | None = None
 
 
 class Retrier:
-    """Those of one controller. A key is with one worker at a time."""
+    """Carries out one controller's plans, with backoff. It needs no lock, since a key has one worker at a time."""
 
     def __init__(self, controller: str, cache: Cache, executor: Executor, waiting_for: WaitingFor) -> None:
         self._waiting_for = waiting_for
         self._controller = controller
         self._cache = cache
         self._executor = executor
-        self._backoff = Backoff()
+        self._backoff = Backoff(cache.clock.monotonic)
         self._failing: dict[str, dict[str, _Failing]] = {}
 
     def carry_out(self, key: str, actions: Sequence[Action]) -> float | None:
@@ -201,14 +200,14 @@ class Retrier:
         return min(waits, default=None)
 
     def note_failure(self, key: str, subject: Object | None, error: Exception) -> None:
-        """Of a pass that did not get as far as a plan."""
+        """Records a pass that raised before it had a plan."""
         if subject:
             self._failed(key, Write(_DECIDE, subject), [], ClusterError(str(error) or type(error).__name__))
         else:
             self._keep_only(key, set())
 
     def _hold_back(self, key: str, writes: list[Write]) -> float:
-        """What only leads up to a write that must wait, such as the record of an attempt, waits with it."""
+        """If a write is backing off, the writes before it wait too, such as the record of an eviction attempt."""
         for index, write in enumerate(writes):
             if not write.independent and (wait := self._wait(key, write, writes[:index])):
                 return wait
@@ -217,8 +216,8 @@ class Retrier:
     def _wait(self, key: str, write: Write, lead_up: Sequence[Write]) -> float:
         wait = self._backoff.wait(write.sort, (key, write.identity))
         failing = self._failing.get(key, {}).get(write.identity)
-        if wait and failing and len(failing.tried) < _MOST_GISTS:
-            return wait if all(each.gist in failing.tried for each in (*lead_up, write)) else 0
+        if wait and failing and len(failing.tried) < _MOST_DIGESTS:
+            return wait if all(each.digest in failing.tried for each in (*lead_up, write)) else 0
         return wait
 
     def _attempt(self, key: str, action: Action, write: Write, lead_up: list[Write], versions: dict[str, str]) -> float:
@@ -236,16 +235,16 @@ class Retrier:
         return 0
 
     def _failed(self, key: str, write: Write, lead_up: Sequence[Write], error: ClusterError) -> None:
-        now = datetime.now(UTC)
+        now = self._cache.clock.now()
         failures = self._backoff.failed(write.sort, (key, write.identity), error.retry_after, culprit_in(str(error)))
         failing = self._failing.setdefault(key, {}).setdefault(write.identity, _Failing(now))
-        failing.tried |= {each.gist for each in (*lead_up, write)}
+        failing.tried |= {each.digest for each in (*lead_up, write)}
         if isinstance(error, PutOff):
             return
         if write.verb != _DECIDE:
             metrics.REFUSED_WRITES.labels(*write.sort).inc()
             log.warning("write failed", extra={"key": key, "write": str(write), "error": str(error)})
-        if failures > 1:  # One may be a race with somebody else's write.
+        if failures > 1:  # A single failure may be a race with another client's write.
             self._tell(f"{self._controller} {key} {write.identity}", write, failing, str(error), now)
 
     def _tell(self, name: str, write: Write, failing: _Failing, cause: str, now: datetime) -> None:
@@ -261,7 +260,7 @@ class Retrier:
                 self._executor.recorder.record(each, WRITE_REFUSED, failing.told.message, warning=True)
 
     def _keep_only(self, key: str, identities: set[str]) -> None:
-        """The pacing remembers for a while longer, since a rule may have a pause of its own between two tries."""
+        """Drops the key's other failures. `Backoff` keeps them longer, since a rule may itself pause between tries."""
         failing = self._failing.get(key, {})
         for identity in failing.keys() - identities:
             if told := failing.pop(identity).told:

@@ -1,4 +1,4 @@
-"""Reading the Leases of the nodes that moves are bound for. A watch would bring every node's, every ten seconds."""
+"""Polling the Leases of the nodes that pods move to. A watch would deliver every node's, every ten seconds."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ _SILENT_AFTER_LATE = 1.0
 
 @dataclass
 class _Observation:
-    """One node's Lease as this process has seen it. A renewal that it has witnessed needs no trust in another clock."""
+    """One node's Lease. A renewal is timed by when this process saw it, since the node's clock may be wrong."""
 
     renewal: datetime | None = None
     heard_at: datetime | None = None
@@ -56,15 +56,14 @@ class NodeLeases:
         threading.Thread(target=self._poll, name="pulses", daemon=True).start()
 
     def is_late(self, node: str) -> bool:
-        """Looks now, and notes it in the cache. Without a Lease, or the right to read it, the taints must do."""
+        """Reads the Lease, and notes the result in the cache. Without a Lease, only taints show a dead node."""
         try:
             lease = self._client.get(Lease, object_key(keys.NODE_LEASES, node))
         except Forbidden:
             lease = None
         with self._cache.reading():
-            stale = (
-                self._observations.setdefault(node, _Observation()).stale(lease, datetime.now(UTC)) if lease else None
-            )
+            now = self._cache.clock.now()
+            stale = self._observations.setdefault(node, _Observation()).stale(lease, now) if lease else None
             self._note(node, stale)
         return stale is not None
 
@@ -98,7 +97,7 @@ def _of_interest(snapshot: Snapshot) -> Iterable[str]:
 
 
 def add_stale_leases(snapshot: Snapshot, client: Client) -> None:
-    """For a command's own snapshot. It looks once, and goes by the latest renewal in case its own clock is fast."""
+    """For a CLI command, which lists once. It measures from the newest renewal, in case the local clock is fast."""
     with suppress(Forbidden):
         leases = [lease for lease in client.list(Lease, keys.NODE_LEASES) if lease.spec.renew_time]
         now = min(datetime.now(UTC), max((each.spec.renew_time or each.created for each in leases), default=EPOCH))

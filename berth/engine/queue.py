@@ -1,6 +1,7 @@
-"""A work queue, which of its keys wait for which changes, and the locks that order their writes."""
+"""The work queue, the changes that each key waits for, and the locks that serialise conflicting plans."""
 
 import heapq
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
@@ -9,7 +10,8 @@ from berth.model.wakeups import Change, Topic, Wait
 
 
 class WorkQueue:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._changed = threading.Condition()
         self._ready: dict[str, None] = {}
         self._busy: set[str] = set()
@@ -21,6 +23,10 @@ class WorkQueue:
     def __len__(self) -> int:
         return len(self._ready)
 
+    @property
+    def next_timer(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
+
     def add(self, key: str) -> None:
         with self._changed:
             if key in self._busy:
@@ -31,47 +37,47 @@ class WorkQueue:
 
     def take(self) -> str:
         with self._changed:
-            while True:
-                self._fire_timers()
-                if self._ready:
-                    self._taken_at = time.monotonic()
-                    return self._hand_out()
-                self._changed.wait(min(self._timers[0][0] - time.monotonic(), 3600) if self._timers else None)
+            while (key := self.poll()) is None:
+                self._changed.wait(min(self.next_timer - self._clock(), 3600))
+            self._taken_at = self._clock()
+            return key
 
     def take_when_stalled(self, workers: int, seconds: float) -> str:
         """Like `take`, but only once all the workers have been busy with their keys for so long."""
         while True:
             with self._changed:
-                if stalled := len(self._busy) >= workers and time.monotonic() - self._taken_at >= seconds:
-                    self._fire_timers()
-                if stalled and self._ready:
-                    return self._hand_out()
+                stalled = len(self._busy) >= workers and self._clock() - self._taken_at >= seconds
+                if stalled and (key := self.poll()) is not None:
+                    return key
             time.sleep(seconds / 10 if stalled else seconds)
 
-    def _hand_out(self) -> str:
-        key = next(iter(self._ready))
-        del self._ready[key]
-        self._due.pop(key, None)
-        self._busy.add(key)
-        return key
+    def poll(self) -> str | None:
+        """Like `take`, but without blocking."""
+        with self._changed:
+            self._fire_timers()
+            if (key := next(iter(self._ready), None)) is not None:
+                del self._ready[key]
+                self._due.pop(key, None)
+                self._busy.add(key)
+            return key
 
     def done(self, key: str, again_in: float | None = None, *, backing_off: bool = False) -> None:
         with self._changed:
             self._busy.remove(key)
-            if backing_off:  # A pass that writes and then fails has woken itself.
+            if backing_off:  # A pass that writes and then fails has requeued itself, which would skip the backoff.
                 self._again.discard(key)
             if key in self._again:
                 self._again.remove(key)
                 self.add(key)
             elif again_in is not None:
-                self._due[key] = time.monotonic() + again_in
+                self._due[key] = self._clock() + again_in
                 heapq.heappush(self._timers, (self._due[key], key))
                 if len(self._timers) > 2 * len(self._due) + 64:  # Most are timers that a later one replaced.
                     self._timers = sorted((due, key) for key, due in self._due.items())
                 self._changed.notify_all()
 
     def _fire_timers(self) -> None:
-        while self._timers and self._timers[0][0] <= time.monotonic():
+        while self.next_timer <= self._clock():
             due, key = heapq.heappop(self._timers)
             if self._due.get(key) == due:
                 del self._due[key]
@@ -79,7 +85,7 @@ class WorkQueue:
 
 
 class Waiters:
-    """Use it only while reading the cache. Then no change can fall between a decision and its waits."""
+    """Use it only under the cache's lock, so that no change is missed between a plan and its waits."""
 
     def __init__(self) -> None:
         self._by_topic: dict[Topic, dict[str, tuple[Wait, ...]]] = {}
@@ -107,7 +113,7 @@ class Waiters:
 
 
 class Locks:
-    """Nobody waits in here. A plan that has to is dropped, and made again once the one before it is in the cache."""
+    """These never block. A plan whose lock is taken is dropped, and made again once the holder has written."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -115,14 +121,14 @@ class Locks:
         self._line: dict[Hashable, tuple[Set[str], Callable[[], None]]] = {}
 
     def join_line(self, who: Hashable, locks: Set[str], wake: Callable[[], None]) -> bool:
-        """Only if a plan with one of the stakes is being written. `wake` is then called when the turn has come."""
+        """Joins only if one of the locks is taken, and returns whether it did. `wake` is called when they are free."""
         with self._lock:
             if contested := any(not locks.isdisjoint(held) for held in self._writing.values()):
                 self._line[who] = locks, wake
             return contested
 
     def take(self, who: Hashable, locks: Set[str], wake: Callable[[], None]) -> bool:
-        """Call it with the snapshot still as the plan saw it. If it fails, the caller has joined the line."""
+        """Call it under the same cache lock as the rule. If it fails, the caller has joined the line."""
         with self._lock:
             if self.join_line(who, locks, wake):
                 return False
@@ -131,7 +137,7 @@ class Locks:
             return True
 
     def leave(self, who: Hashable, *, stays_in_line: bool = False) -> None:
-        """Wakes only the first in line for each stake, who passes the turn on even if it no longer needs it."""
+        """Wakes only the first in line for each lock. That one must call this too, even if it takes no lock."""
         with self._lock:
             self._writing.pop(who, None)
             if not stays_in_line:

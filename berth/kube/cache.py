@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
+from datetime import UTC, datetime
+from typing import TypeVar
 
 import msgspec
 
@@ -45,21 +46,9 @@ class _Stamp(Struct, frozen=True):
 
 
 class _Stamped(Struct, frozen=True):
-    """The little of an object that tells whether it has changed."""
+    """Just enough of an object to tell whether it has changed."""
 
     metadata: _Stamp = _Stamp()
-
-
-class Sink(Protocol):
-    def versions(self, kind: type[Object]) -> dict[str, str]: ...
-
-    def put(self, obj: Object, outdated: str = "") -> None: ...
-
-    def drop(self, obj: Object) -> None: ...
-
-    def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None: ...
-
-    def set_read(self, kind: type[Object], read: bool) -> None: ...
 
 
 def version_of(obj: Object) -> int:
@@ -75,31 +64,30 @@ class Watch:
         """Everything up to this resource version has been delivered."""
         self.connected = False
         self.relisting = False
-        """It has fallen too far behind without having been cut off, and is catching up."""
+        """It is listing again after a 410 Gone, and was connected until then."""
         self.heard_at = time.monotonic()
         self._in_touch = False
-        """Whether it has heard news since it was last cut off. Otherwise its objects may be of any age."""
+        """Whether a list or a watch has succeeded since the last failure. If not, its objects may be of any age."""
         self._refused = False
         self._client = client
         self._path = collection_path(kind, namespace)
-        self._query: dict[str, str | int] = (
-            {"fieldSelector": f"metadata.name={name}"} if name else {**of_interest(kind)}
-        )
+        selector = {"fieldSelector": f"metadata.name={name}"} if name else of_interest(kind)
+        self._query: dict[str, str | int] = {**selector}
 
-    def run(self, sink: Sink) -> None:
+    def run(self, cache: "Cache") -> None:
         listed, failures = False, 0
         while True:
             try:
                 if not listed or (failures and self._has_gone_back()):
                     listed = False
-                    self._list(sink)
+                    self._list(cache)
                     listed = True
-                self._follow(sink)
+                self._follow(cache)
                 failures = 0
             except Exception as error:
                 if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
                     listed, failures = False, failures + 1
-                    self._do_without(sink, error, backoff(failures, 0.2, _WATCH_SECONDS))
+                    self._do_without(cache, error, backoff(failures, 0.2, _WATCH_SECONDS))
                     continue
                 self._in_touch = self.relisting = self._in_touch and isinstance(error, Gone)
                 self.connected = False
@@ -114,26 +102,26 @@ class Watch:
                 time.sleep(max(pause, error.retry_after if isinstance(error, ClusterError) else 0))
                 failures += 1
 
-    def _do_without(self, sink: Sink, refusal: ClusterError, seconds: float) -> None:
-        """It is asked for again, since the right or the CRD may come at any time."""
+    def _do_without(self, cache: "Cache", refusal: ClusterError, seconds: float) -> None:
+        """Marks an optional kind as unread until the next try: the RBAC rule or the CRD may be added at any time."""
         if not self._refused:
             log.warning("doing without a kind", extra={"kind": self.kind.__name__, "error": str(refusal)})
-            sink.set_read(self.kind, False)
+            cache.set_read(self.kind, False)
         self._refused, self.connected, self.heard_at = True, True, time.monotonic()
         time.sleep(seconds)
 
     def _has_gone_back(self) -> bool:
-        """As after etcd was restored. A watch from a version that is yet to come stays open, and says nothing."""
+        """Whether resource versions went back, as after an etcd restore. A watch would then stay open and silent."""
         reply = self._client.retrying(0).request("GET", self._path, query=self._query | {"limit": 1})
         return int(msgspec.json.decode(reply, type=_Stamped).metadata.resource_version) < self.version
 
-    def _list(self, sink: Sink) -> None:
-        """The list is newer than all that the sink had before it, even where versions have gone backwards."""
-        keys, version, before = set(), 0, sink.versions(self.kind)
+    def _list(self, cache: "Cache") -> None:
+        """The list overrides all that the cache had before it, even where resource versions have gone backwards."""
+        keys, version, before = set(), 0, cache.versions(self.kind)
         for page in self._client.pages(self._path, self._query):
             if self._refused:
                 self._refused = self.connected = False
-                sink.set_read(self.kind, True)
+                cache.set_read(self.kind, True)
             version = int(page.metadata.resource_version)
             for item in page.items or ():
                 stamp = msgspec.json.decode(item, type=_Stamped).metadata if before else None
@@ -141,12 +129,12 @@ class Watch:
                     keys.add(key)
                 elif obj := self._decode(item):
                     keys.add(obj.key)
-                    sink.put(obj, before.get(obj.key, ""))
+                    cache.put(obj, before.get(obj.key, ""))
         self.version = version
-        sink.keep_only(self.kind, keys, version, before)
+        cache.keep_only(self.kind, keys, version, before)
         self._in_touch = True
 
-    def _follow(self, sink: Sink) -> None:
+    def _follow(self, cache: "Cache") -> None:
         seconds = random.randint(_WATCH_SECONDS * 2 // 3, _WATCH_SECONDS)
         query: dict[str, str | int] = {
             "watch": "true",
@@ -154,15 +142,15 @@ class Watch:
             "resourceVersion": self.version,
             "timeoutSeconds": seconds,
         }
-        # While the client waited to try again, the watch would pass for connected.
+        # No retries in the client: during them, the watch would still count as connected.
         for line in self._client.retrying(0).stream(self._path, self._query | query, seconds + _SLACK_SECONDS):
             self.connected, self.relisting, self.heard_at = True, False, time.monotonic()
             if line:
-                self.deliver(line, sink)
+                self.deliver(line, cache)
                 self._in_touch = True
         self._in_touch = True
 
-    def deliver(self, line: bytes, sink: Sink) -> None:
+    def deliver(self, line: bytes, cache: "Cache") -> None:
         """The cache takes a write's reply only if it is newer than `version`, so the order of these steps matters."""
         event = msgspec.json.decode(line, type=_WatchEvent)
         if event.type == "ERROR":
@@ -172,9 +160,9 @@ class Watch:
             return
         if event.type == "DELETED":
             self.version = version_of(obj)  # First, or a late reply could bring the object back.
-            sink.drop(obj)
+            cache.drop(obj)
         elif event.type != "BOOKMARK":
-            sink.put(obj)  # First, or a reply could be discarded before the cache shows the write.
+            cache.put(obj)  # First, or a reply could be discarded before the cache shows the write.
         self.version = version_of(obj)
 
     def _decode(self, data: msgspec.Raw) -> Object | None:
@@ -190,11 +178,20 @@ class Behind(ClusterError):
     """The cache shows something that is no longer so. Its watch will catch up."""
 
 
+class Clock:
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+
 class Cache:
-    def __init__(self, client: Client, kinds: Iterable[Watched]) -> None:
+    def __init__(self, client: Client, kinds: Iterable[Watched], clock: Clock | None = None) -> None:
         watches = (Watch(client, *kind) if isinstance(kind, tuple) else Watch(client, kind) for kind in kinds)
         self.watches = {watch.kind: watch for watch in watches}
         self.client = client
+        self.clock = clock or Clock()
         self._snapshot = Snapshot(kinds=self.watches)
         self._lock = threading.RLock()
         self._listeners: list[Listener] = []
@@ -218,12 +215,12 @@ class Cache:
 
     @contextmanager
     def reading(self) -> Iterator[Snapshot]:
-        """The snapshot, which stands still meanwhile. So do no I/O in here."""
+        """The snapshot, under the cache's lock. Do no I/O while holding it."""
         with self._lock:
             yield self._snapshot
 
     def subscribe(self, listener: Listener) -> None:
-        """The listener first hears of every object there is. It is called with the snapshot standing still."""
+        """The listener is called for every existing object, and then for each change, under the cache's lock."""
         with self._lock:
             self._listeners.append(listener)
             for kind in filter(self._snapshot.has, self.watches):
@@ -255,7 +252,7 @@ class Cache:
         return {obj.key: obj.metadata.resource_version for obj in objects}
 
     def put(self, obj: Object, outdated: str = "") -> None:
-        """It replaces a lower version, or the one that is known to be `outdated`."""
+        """Replaces a lower resource version, or the one that is known to be `outdated`."""
         with self._lock:
             old = self._snapshot[type(obj)].get(obj.key)
             if old is None or version_of(obj) > version_of(old) or old.metadata.resource_version == outdated:
@@ -271,7 +268,7 @@ class Cache:
                 self._tell(Change(old, None))
 
     def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None:
-        """After a list. It cannot have had what a reply has brought since it began."""
+        """Drops what a list did not return, except objects that a write's reply has added since the list began."""
         with self._lock:
             for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys]:
                 if version_of(obj) <= version or before.get(obj.key) == obj.metadata.resource_version:

@@ -33,7 +33,7 @@ _STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _PAGE = 200
 # The API server retries an eviction's UID conflict for about ten seconds before it answers.
 _TIMEOUT = urllib3.Timeout(connect=5, read=20)
-# Only an answer is a ground to try again. After silence, a write may have happened.
+# Retry only on a response. After a timeout, a write may have happened.
 _RETRY = urllib3.Retry(
     total=10,
     connect=False,
@@ -66,7 +66,6 @@ class Client:
         from berth.kube.credentials import Transport
 
         self.namespace = namespace or "default"
-        """The kubeconfig context's."""
         self.configuration = configuration
         self.transport = Transport(configuration)
         self.on_change: Callable[[], object] = lambda: None
@@ -86,7 +85,7 @@ class Client:
         return f"{self.configuration.host} (context {context})" if context else self.configuration.host
 
     def retrying(self, times: int) -> Self:
-        """One that tries a request again at most so often, after a 429 or a 5xx."""
+        """A copy that retries a request at most so many times, after a 429 or a 5xx."""
         twin = copy(self)
         twin._retry = self._retry.new(total=min(times, self._retry.total or 0))
         return twin
@@ -176,7 +175,7 @@ class Client:
         path = collection_path(kind, metadata.get("namespace", ""))
         if query or "name" in metadata or "generateName" not in metadata:
             return self.request("POST", path, whole, query)
-        # A try that was answered with a 5xx may have worked. Under a name of the server's, the next would make a twin.
+        # A create that got a 5xx may have worked. With generateName, the retry would create a second object.
         name = metadata["generateName"][:_LONGEST_PREFIX] + "".join(random.choices(_NAME_LETTERS, k=5))
         try:
             return self.request("POST", path, whole | {"metadata": metadata | {"name": name}})
@@ -186,7 +185,7 @@ class Client:
             raise
 
     def patch(self, target: T, changes: Json, *, status: bool = False, version: str = "", dry_run: bool = False) -> T:
-        """A merge patch that fails on a later object of the same name, and on any other version than a given one."""
+        """A merge patch with the UID as a precondition, and the resourceVersion too if one is given."""
         return decode(type(target), self._merge(target, changes, status=status, version=version, dry_run=dry_run))
 
     def patch_json(self, target: Object, changes: Json) -> Json:
@@ -202,7 +201,7 @@ class Client:
         return self.request("PATCH", path, body, _DRY_RUN if dry_run else {}, MERGE_PATCH)
 
     def patch_conditions(self, target: T, conditions: Sequence[Json]) -> T:
-        """Of a built-in kind. Those of other types stay as they are, whoever writes them meanwhile."""
+        """A strategic merge patch, so for built-in kinds only. It leaves conditions of other types alone."""
         body = {"metadata": {"uid": target.uid}, "status": {"conditions": conditions}}
         path = f"{object_path(type(target), target.key)}/status"
         return decode(type(target), self.request("PATCH", path, body, content_type=_STRATEGIC_PATCH))

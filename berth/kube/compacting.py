@@ -19,14 +19,14 @@ from berth.model.snapshot import Snapshot
 T = TypeVar("T", bound=Object)
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_SMALL_MAP = 256  # Characters. A remembered map outlives its objects.
+_SMALL_MAP = 256  # Characters. Larger maps are not interned, since an interned map outlives its objects.
 _NO_TEMPLATE = Template()
 _NO_STATUS = WorkloadStatus()
-_WITHOUT_MARKS = (Workload, Service, NetworkPolicy)
+_WITHOUT_LABELS = (Workload, Service, NetworkPolicy)
 
 
 def compact(obj: T, snapshot: Snapshot) -> T:
-    """The object without the bulk that no rule reads, and made of the snapshot's own parts where they are equal."""
+    """Drops the fields that no rule reads, and shares equal parts with objects already in the snapshot."""
     table = snapshot[type(obj)]
     if isinstance(obj, Pod):
         owner, pod = obj.controller, _trimmed_pod(obj)
@@ -39,7 +39,7 @@ def compact(obj: T, snapshot: Snapshot) -> T:
 
 
 def _trimmed(obj: Object) -> Object:
-    if isinstance(obj, _WITHOUT_MARKS):
+    if isinstance(obj, _WITHOUT_LABELS):
         return replace(obj, metadata=replace(obj.metadata, labels={}, annotations={}))
     if _LAST_APPLIED in obj.annotations:
         annotations = {key: value for key, value in obj.annotations.items() if key != _LAST_APPLIED}
@@ -61,7 +61,7 @@ def _trimmed_pod(pod: Pod) -> Pod:
 
 
 def _as_its_twin(pod: Pod, sibling: Pod) -> Pod | None:
-    """What `_shared` would give, if the two differ only in what every pod has of its own. That is the usual case."""
+    """A fast path for `_shared`: most pods differ from a sibling only in name, UID, version, node and times."""
     own, status = pod.metadata, pod.status
     twin = Pod(
         replace(
@@ -82,7 +82,7 @@ def _as_its_twin(pod: Pod, sibling: Pod) -> Pod | None:
 
 
 def _needs_of(workload: Workload) -> Template:
-    """What gives its pods' room, and where they may run."""
+    """The template, cut down to what scheduling depends on."""
     spec = workload.spec.template.spec
     containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
     data = tuple(volume for volume in spec.volumes if volume.host_path or volume.persistent_volume_claim)

@@ -31,7 +31,7 @@ _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFil
 _MARGIN = timedelta(seconds=10)
 
 _BEFORE_A_PLUGIN = {"token", "tokenFile", "username", "client-certificate", "client-certificate-data"}
-# kubectl sends no credentials over plain HTTP at all. To a relay on this machine they are safe, and of use.
+# kubectl never sends credentials over plain HTTP. Berth does to loopback, where a local proxy may need them.
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
@@ -97,7 +97,7 @@ def _resolved(fields: Json, folder: Path) -> Json:
 
 
 class CredentialPlugin:
-    """Called before each request. It runs the plugin for the first, and when its answer expires."""
+    """Called before each request. Runs the exec plugin the first time, and when its credentials expire."""
 
     def __init__(self, settings: Json, cluster: Json) -> None:
         self._provider = ExecProvider(ConfigNode("exec", settings), None, ConfigNode("cluster", cluster))
@@ -128,7 +128,9 @@ class CredentialPlugin:
         self._expiry = datetime.fromisoformat(expiry).astimezone(UTC) if expiry else None
 
     def _words(self, error: Exception) -> str:
-        if isinstance(error, AttributeError):  # On a terminal, the provider trips over the output that it left there.
+        if isinstance(
+            error, AttributeError
+        ):  # On a terminal, ExecProvider fails to read the stderr it did not capture.
             return "see its message above"
         return f"{error}. {self._hint}".strip(". \n") if isinstance(error, FileNotFoundError) else str(error)
 
@@ -203,7 +205,7 @@ def _in_a_pod() -> bool:
 
 
 def _own_namespace() -> str:
-    """In a pod, kubectl takes this one wherever a context names none."""
+    """In a pod, kubectl uses the pod's namespace if the context names none."""
     if not _in_a_pod():
         return ""
     return os.environ.get("POD_NAMESPACE") or Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
@@ -242,7 +244,7 @@ class Transport:
         """For each connection, since certificates rotate too."""
         configuration = self._configuration
         context = create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if configuration.verify_ssl else ssl.CERT_NONE)
-        # From Python 3.13 on it is set, and refuses the CAs of older clusters, which have no key identifiers.
+        # Python 3.13 sets this flag, which rejects the CAs of older clusters: they have no key identifiers.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if not configuration.ssl_ca_cert and not configuration.ca_cert_data:
             context.load_default_certs()

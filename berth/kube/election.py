@@ -28,7 +28,7 @@ _REQUEST_SECONDS = 4.0
 # Time for a relist. While the Lease is renewed, the webhook gates pods that only the leader can release.
 _UNFIT_SECONDS = 15
 
-# After a leader resigns, as in a rolling update, its standby needs a moment. Owners should not slip by in it.
+# After a leader resigns, as in a rolling update, its standby needs a moment. The webhook goes on gating meanwhile.
 _SUCCESSION_SECONDS = 5
 
 
@@ -36,7 +36,7 @@ class Election(LeaderElection):
     """`run` returns once the lead is lost; the process should then end."""
 
     def __init__(self, client: Client, identity: str, lead: Callable[[], None], fit: Callable[[], bool]) -> None:
-        """A replica that is not `fit` does not stand, and a leader that stays unfit steps down."""
+        """A replica that is not `fit` does not try for the Lease, and a leader that stays unfit steps down."""
         lock = LeaseLock(keys.LEASE, keys.SYSTEM_NAMESPACE, identity)
         connection = ApiClient(client.configuration)
         connection.rest_client.pool_manager = client.transport  # type: ignore[assignment]
@@ -54,7 +54,7 @@ class Election(LeaderElection):
         """For when `run` was interrupted. Frees the Lease, so that the next leader need not wait for it to run out."""
         self._renewed_at = None
         lock = self.election_config.lock
-        with suppress(urllib3.exceptions.HTTPError, ClusterError):  # Then it does run out.
+        with suppress(urllib3.exceptions.HTTPError, ClusterError):  # The Lease then expires by itself.
             found, record = lock.get(lock.name, lock.namespace)
             if found and record.holder_identity == lock.identity:
                 record.holder_identity = None
@@ -101,6 +101,6 @@ class LeaderLease:
         if not spec.holder_identity:
             self._alive_until = min(self._alive_until, time.monotonic() + _SUCCESSION_SECONDS)
             return
-        # A renewal that this process witnesses needs no trust in another node's clock.
+        # A renewal seen on the watch counts from now, since the leader's clock may differ.
         age = 0.0 if change.old else max((datetime.now(UTC) - spec.renew_time).total_seconds(), 0.0)
         self._alive_until = time.monotonic() + spec.lease_duration_seconds - age

@@ -24,7 +24,7 @@ class Status(Struct, frozen=True):
 
 class ClusterError(Exception):
     retry_after = 0.0
-    """The seconds for which the server has asked to be left alone."""
+    """The response's Retry-After, in seconds."""
 
 
 class Unreachable(ClusterError):
@@ -38,7 +38,7 @@ class ApiError(ClusterError):
 
     @property
     def by_admission(self) -> bool:
-        """Whether a policy or a webhook has said no. Those choose their own codes."""
+        """Whether an admission policy or webhook denied it. Those can answer with any status code."""
         return bool(re.search("denied (the )?request", self.status.message))
 
 

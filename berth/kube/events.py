@@ -1,4 +1,4 @@
-"""Kubernetes events: written in order, in the background, and not over and over."""
+"""Kubernetes events: written in order, in the background, and without repeats."""
 
 import logging
 import queue

@@ -61,7 +61,7 @@ def type_fields(kind: type[Object]) -> dict[str, str]:
 
 
 def of_interest(kind: type[Object]) -> dict[str, str]:
-    """The query for lists and watches. The slices that follow from a selector say nothing new, and change often."""
+    """The query for lists and watches. EndpointSlices made from a Service's selector add nothing, and change often."""
     derived = "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io"
     return {"labelSelector": derived} if kind is core.EndpointSlice else {}
 

@@ -1,7 +1,6 @@
 """The controllers that run PodMigrationJobs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
 from functools import partial
 
 from berth.api import keys
@@ -13,22 +12,23 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.engine.failures import Backoff, culprit_in
 from berth.engine.loop import Controller, all_at_once, each
-from berth.kube.cache import Cache
+from berth.kube.cache import Cache, Clock
 from berth.model.lookups import WRITES_ACCEPTED, Preview, WriteFailure
 from berth.model.wakeups import Change
 from berth.move.autoscalers import is_guarded, plan_destination, plan_marks, plan_neighbours
 from berth.move.failures import plan_failure_condition
+from berth.move.preflight import refresh_preview
 from berth.move.steps.queued import plan_queue
 from berth.move.steps.reserving import awaiting_preview, may_change, spent_previews
 from berth.move.steps.running import plan_job
 from berth.move.verdict.callers import waits_for_a_person
 from berth.move.verdict.request import makes_its_own, reservation_of
-from berth.workloads.previews import has_a_preview, preview
+from berth.workloads.previews import has_a_preview
 from berth.workloads.release import plan_released_pod
 
 
-def migration_controllers(config: Config, *lookups: Callable[[str, Cache], None]) -> list[Controller]:
-    """`lookups` are those that planners and drains make for a job."""
+def migration_controllers(config: Config, clock: Clock, *lookups: Callable[[str, Cache], None]) -> list[Controller]:
+    """`lookups` run before each pass of a job. They come from the packages above this one."""
     return [
         Controller(
             "queue",
@@ -41,7 +41,7 @@ def migration_controllers(config: Config, *lookups: Callable[[str, Cache], None]
             partial(plan_job, config=config),
             each(PodMigrationJob),
             workers=4,
-            look_up=partial(_look_up, lookups, Backoff()),
+            look_up=partial(_look_up, lookups, Backoff(clock.monotonic)),
             kind=PodMigrationJob,
         ),
         Controller(
@@ -90,14 +90,14 @@ def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, 
     for look_up in lookups:
         look_up(name, cache)
     with cache.reading() as snapshot:
-        job, now = snapshot.jobs.get(name), datetime.now(UTC)
+        job, now = snapshot.jobs.get(name), cache.clock.now()
         pod = awaiting_preview(job, snapshot, now) if job else None
         spent = spent_previews(snapshot) if job is None or job.ended else []
         known = snapshot.preview_of(pod) if pod else None
     for old in spent:
         cache.forget(old)
     if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and backoff.wait(Preview, job.uid)):
-        cache.note(fresh := preview(cache.client.retrying(0), pod, job.uid))
+        fresh = refresh_preview(cache, cache.client.retrying(0), pod, job.uid)
         if may_change(fresh):
             backoff.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
         else:
@@ -105,7 +105,7 @@ def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, 
 
 
 def _confirm(name: str, cache: Cache) -> None:
-    """A job must not fail for want of something that was created with it, nor forget a write whose reply was lost."""
+    """Reads past the cache, which may lack an object created with the job, or a write whose reply was lost."""
     with cache.reading() as snapshot:
         job = snapshot.jobs.get(name)
         if job is None or job.status.completion_time or job.problem:

@@ -1,4 +1,6 @@
-"""The last look before a pod is disturbed, taken at the API server and not in the cache."""
+"""The last checks before a pod is released or evicted. They ask the API server, and not the cache."""
+
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import HoldConfig
@@ -7,16 +9,24 @@ from berth.api.reservation import Reservation
 from berth.kube.cache import Behind, Cache
 from berth.kube.client import Client
 from berth.kube.errors import ApiError
+from berth.model.lookups import Preview
 from berth.move.steps.evicting import VerifyRoom
 from berth.reserve.holds import probe
 from berth.workloads.previews import has_a_preview, preview
+
+
+def refresh_preview(cache: Cache, client: Client, pod: Pod, job_uid: str, reservation_uid: str = "") -> Preview:
+    """Makes a dry run of the pod's replacement, and keeps the result in the cache, dated by the cache's clock."""
+    now, found = cache.clock.now(), preview(client, pod, job_uid, reservation_uid)
+    cache.note(dated := replace(found, metadata=replace(found.metadata, creation_timestamp=now)))
+    return dated
 
 
 def doubt_about(config: HoldConfig, check: VerifyRoom, client: Client, cache: Cache) -> str:
     """Why the room might not reach the replacement; empty if all is well."""
     fresh = None
     if check.pod and has_a_preview(check.pod):
-        cache.note(fresh := preview(client, check.pod, check.job_uid, check.target.uid))
+        fresh = refresh_preview(cache, client, check.pod, check.job_uid, check.target.uid)
         if not check.agrees_with(fresh):
             raise Behind(f"the replacement of pod {check.pod.key} is no longer what it was")
     if fresh and fresh.over_quota and check.second_copy:
@@ -36,7 +46,7 @@ def doubt_about(config: HoldConfig, check: VerifyRoom, client: Client, cache: Ca
 
 
 def webhook_doubt(client: Client, config: HoldConfig, reservation_uid: str = "") -> str:
-    """For want of an admitted preview, by a dry run in Berth's own namespace."""
+    """Probes the webhook with a dry run in Berth's own namespace, for when no replacement was admitted."""
     try:
         return _doubt_in(client.create(Pod, probe(reservation_uid, config), dry_run=True))
     except ApiError as error:
@@ -44,7 +54,7 @@ def webhook_doubt(client: Client, config: HoldConfig, reservation_uid: str = "")
 
 
 def _doubt_in(pod: Pod) -> str:
-    """The webhook fails open, so only its mark on a dry-run pod shows that it is being called."""
+    """The webhook fails open, so only its annotation on a dry-run pod shows that it is being called."""
     answer = pod.annotations.get(keys.PROBE_ANSWER)
     if answer is None:
         return "the API server is not reaching the webhook, so the replacement would get no gate"

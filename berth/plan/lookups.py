@@ -1,13 +1,12 @@
-"""What planners ask the cluster for: measured use, and a copy on which to choose a preemption's victims."""
+"""What runs outside the cache's lock for the planners: metrics, dry runs and the search for a preemption's victims."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
 from berth.api.annotations import Victim
 from berth.api.config import Config
-from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object, Struct
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -31,33 +30,23 @@ from berth.workloads.previews import add_previews
 def look_for_victims(name: str, cache: Cache, config: Config) -> None:
     with cache.reading() as live:
         job, known = live.jobs.get(name), live[PreemptionPlan].get(name)
-        snapshot = live.copy() if job and needs_a_preemption_plan(job, live, datetime.now(UTC)) else None
+        snapshot = live.copy() if job and needs_a_preemption_plan(job, live, cache.clock.now()) else None
     if job and snapshot:
+        from berth.plan.making_room import choose_victims
+
         measured = measured_use(cache.client, snapshot, config.rebalance.load.max_age)
-        cache.note(plan_preemption(job, snapshot, lambda: datetime.now(UTC), config, measured))
+        stand_in = stand_in_for(Ledger.of(reservation_of(job, snapshot) or Reservation(), snapshot), snapshot)
+        priority = (snapshot.pod_of(job) or Pod()).spec.priority
+        chosen = choose_victims(stand_in, priority, snapshot, config, cache.clock.now(), measured)
+        victims = tuple(Victim(pod.reference, destination) for pod, destination in chosen)
+        # Dated at the end of the search, so that a slow search is not started again at once.
+        cache.note(PreemptionPlan(Metadata(job.name, uid=job.uid, creation_timestamp=cache.clock.now()), victims))
     elif known and (job is None or job.ended):
         cache.forget(known)
 
 
-def plan_preemption(
-    job: PodMigrationJob,
-    snapshot: Snapshot,
-    clock: Callable[[], datetime],
-    config: Config,
-    measured: Mapping[str, Amounts] | None = None,
-) -> PreemptionPlan:
-    """It is dated when it is done, so that a slow search is not started again at once."""
-    from berth.plan.making_room import choose_victims
-
-    stand_in = stand_in_for(Ledger.of(reservation_of(job, snapshot) or Reservation(), snapshot), snapshot)
-    priority = (snapshot.pod_of(job) or Pod()).spec.priority
-    chosen = choose_victims(stand_in, priority, snapshot, config, clock(), measured)
-    victims = tuple(Victim(pod.reference, destination) for pod, destination in chosen)
-    return PreemptionPlan(Metadata(job.name, uid=job.uid, creation_timestamp=clock()), victims)
-
-
 class ProviderDown(Exception):
-    """It cannot be reached, refuses, or answers with something else than figures."""
+    """The metrics provider is unreachable, refuses the request, or gives an answer that cannot be read."""
 
 
 class _ContainerMetrics(Struct, frozen=True):
@@ -80,7 +69,7 @@ def pod_use(client: Client, not_before: datetime) -> dict[str, Amounts]:
 
 
 def measured_use(client: Client, snapshot: Snapshot, max_age: timedelta) -> dict[str, Amounts]:
-    """For the planners, which ask only if some pod lacks requests. Without figures they leave such pods alone."""
+    """Reads pod metrics only if some pod lacks requests. Without metrics, the planners leave such pods alone."""
     try:
         return pod_use(client, datetime.now(UTC) - max_age) if needs_measuring(snapshot) else {}
     except ProviderDown:
@@ -101,5 +90,5 @@ def _from_the_api(client: Client, plural: str) -> Iterator[tuple[_Metrics, datet
 
 
 def with_previews(snapshot: Snapshot, client: Client, options: DrainOptions, nodes: Iterable[str]) -> Snapshot:
-    """The snapshot must be the caller's own."""
+    """Adds to the snapshot, so pass a copy and not the cache's."""
     return add_previews(snapshot, client, to_be_replaced(nodes, snapshot, options))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -50,7 +50,7 @@ def plan_cycle(
     figures: Mapping[MetricsUtilization, Figures],
     client: Client | None,
 ) -> Cycle:
-    """Without a client, it goes by the snapshot alone."""
+    """Without a client, it makes no dry runs and reads no metrics."""
     measured = next((each.pods for each in figures.values() if each.pods is not None), None)
     if measured is None and client:
         measured = measured_use(client, snapshot, config.rebalance.load.max_age)
@@ -78,7 +78,7 @@ class _Rebalancer:
         return Plan(self._planned[0].actions if self._planned and not snapshot.paused else (), due=now + _POLL)
 
     def look_up(self, _: str, cache: Cache) -> None:
-        planned, self._planned, now = self._planned, None, datetime.now(UTC)
+        planned, self._planned, now = self._planned, None, cache.clock.now()
         if planned:
             _report(*planned)
         if (policy := self._file.current()) is None:

@@ -1,7 +1,7 @@
 """The controllers of Reservations, holds, gates and Headrooms."""
 
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 
 import msgspec
@@ -16,7 +16,8 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.engine.loop import Controller, each
 from berth.kube.cache import Behind, Cache
-from berth.model.lookups import Preview, TemplatePreview
+from berth.kube.client import Client
+from berth.model.lookups import TemplatePreview
 from berth.model.wakeups import Change
 from berth.reserve import gangs, gates, lifecycle
 from berth.reserve.fence import plan_fenced_pod, plan_vetoed_preemptors, was_fenced
@@ -48,7 +49,7 @@ def room_controllers(config: Config) -> list[Controller]:
             each(Pod, lambda pod: pod.hold_role),
             look_up=_confirm_orphan,
         ),
-        Controller("headrooms", plan_headroom, _concerned, look_up=look_at_the_template, kind=Headroom),
+        Controller("headrooms", plan_headroom, _concerned, look_up=_update_template_preview, kind=Headroom),
     ]
 
 
@@ -82,11 +83,11 @@ def _confirm_orphan(key: str, cache: Cache) -> None:
         cache.refresh(Reservation, owner.name)
 
 
-def look_at_the_template(key: str, cache: Cache) -> None:
+def _update_template_preview(key: str, cache: Cache) -> None:
     with cache.reading() as snapshot:
         headroom = snapshot[Headroom].get(key)
         workload, known = headroom and workload_for(headroom, snapshot), snapshot[TemplatePreview].get(key)
-        asks = headroom and needs_a_template_preview(headroom, snapshot, datetime.now(UTC))
+        asks = headroom and needs_a_template_preview(headroom, snapshot, cache.clock.now())
     if headroom is None or workload is None:
         if known:
             cache.forget(known)
@@ -95,19 +96,15 @@ def look_at_the_template(key: str, cache: Cache) -> None:
         whole = whole_workload(client, headroom.namespace, replace(headroom.workload, uid=workload.uid))
         if whole is None:
             raise Behind(f"{headroom.workload.kind} {workload.key} is gone")
-        cache.note(
-            template_preview(headroom, whole, lambda manifest: preview_template(client, manifest), datetime.now(UTC))
-        )
+        cache.note(_template_preview(headroom, whole, client, cache.clock.now()))
 
 
-def template_preview(
-    headroom: Headroom, workload: Json, try_out: Callable[[Json], Preview], now: datetime
-) -> TemplatePreview:
+def _template_preview(headroom: Headroom, workload: Json, client: Client, now: datetime) -> TemplatePreview:
     uid, generation = workload["metadata"]["uid"], workload["metadata"].get("generation", 0)
     manifest = next_replica(without_nulls(workload["spec"]), headroom.namespace)
     maker = replace(headroom.workload, namespace="", uid=uid, controller=True)
     manifest["metadata"] |= {"generateName": f"{maker.name}-", "ownerReferences": [to_json(maker)]}
-    answer = try_out(manifest)
+    answer = preview_template(client, manifest)
     return TemplatePreview(
         Metadata(headroom.name, headroom.namespace, headroom.uid, creation_timestamp=now),
         generation=generation,

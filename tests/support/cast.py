@@ -1,10 +1,9 @@
 """On a stage, the parts of the scheduler, the kubelets and the workloads' controllers, each played on cue."""
 
 from berth.api import keys
-from berth.api.meta import Metadata, to_json
-from berth.model.lookups import Preview
+from berth.api.meta import to_json
+from berth.move.preflight import refresh_preview
 from tests.support import make
-from tests.support.objects import typed
 from tests.support.stage import Stage
 
 
@@ -23,8 +22,8 @@ def _owned_by(kind, name):
 class Cast(Stage):
     """It starts with the nodes a and b, of 4 CPUs each."""
 
-    def __init__(self, config=None, plans_choose=False):
-        super().__init__(config, plans_choose)
+    def __init__(self, config=None, **options):
+        super().__init__(config, **options)
         self._makers = {}
         for name in "ab":
             self.add_node(name)
@@ -45,8 +44,10 @@ class Cast(Stage):
         owner, labels = _owned_by(kind, name), {"app": name} | fields.get("labels", {})
         if kind == "Deployment":
             own = {"selector": {"matchLabels": {"app": name, keys.TEMPLATE_HASH: "1"}}} | (spec or {})
-            self.add(make.workload("ReplicaSet", f"{name}-1", replicas, spec=own, **fields), ownerReferences=owner)
-            owner, labels = _owned_by("ReplicaSet", f"{name}-1"), labels | {keys.TEMPLATE_HASH: "1"}
+            labels |= {keys.TEMPLATE_HASH: "1"}
+            replica_set = make.workload("ReplicaSet", f"{name}-1", replicas, spec=own, **fields | {"labels": labels})
+            self.add(replica_set, ownerReferences=owner)
+            owner = _owned_by("ReplicaSet", f"{name}-1")
         self._makers[name] = owner, fields | {"labels": labels}
         nodes = [node] * replicas if isinstance(node, str) else node
         manifests = [make.pod(f"{name}-{n}", nodeName=on, **self._makers[name][1]) for n, on in enumerate(nodes)]
@@ -63,11 +64,11 @@ class Cast(Stage):
     def move(self, pod, name="move", **fields):
         return self.add(make.job(name, {"metadata": to_json(pod.metadata)}, **fields))
 
-    def preview(self, pod, job=None, answer=None, **fields):
-        """The dry run of a replacement with these fields, as the job has just heard it."""
-        identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=self.now)
-        new = typed(make.pod("next", **self._makers[pod.labels["app"]][1] | fields))
-        self.snapshot.put(Preview(identity, new, job=job.uid if job else "", **answer or {}))
+    def preview(self, pod, job=None, refusal=None, **fields):
+        """Admission now gives the pod's replacement these fields, or refuses it, and a dry run has just shown so."""
+        new = make.pod("next", **self._makers[pod.labels["app"]][1] | fields)
+        self.store.admission[pod.controller.uid] = refusal or new
+        refresh_preview(self.cache, self.store, pod, job.uid if job else "")
         return job and self.patch(job, metadata={"annotations": {"previewed": str(fields)}})
 
     def reservation_of(self, job):
@@ -86,19 +87,32 @@ class Cast(Stage):
         for hold in [pod for pod in self.snapshot.pods if pod.hold_role and pod.terminating]:
             self.remove(hold)
 
+    def _pending_hold(self, reservation):
+        (hold,) = (hold for hold in self.holds() if hold.holds_for == reservation.uid and not hold.node)
+        return hold
+
+    def _refuse(self, hold):
+        complaint = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
+        self.patch(hold, status={"conditions": [complaint]})
+
     def place(self, reservation, node="b"):
-        """Binds its seeker, and then its keeper."""
-        for _ in ("seeker", "keeper"):
-            (hold,) = (hold for hold in self.holds() if hold.holds_for == reservation.uid and not hold.node)
+        """Binds its holds to the node: a seeker and then a keeper, or only a keeper that was planned for that node."""
+        if (hold := self._pending_hold(reservation)).heading_for not in ("", node):
+            self._refuse(hold)
+        for _ in range(1 if hold.heading_for == node else 2):
+            hold = self._pending_hold(reservation)
             assert not hold.gated
             self.bind(hold, node)
             self.stop_holds()
         return self[reservation]
 
     def find_no_room(self, reservation):
-        complaint = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
-        (seeker,) = self.snapshot.holds(reservation.uid)
-        self.patch(seeker, status={"conditions": [complaint]})
+        """For its seeker, and before that for a keeper on a planned node."""
+        (hold,) = self.snapshot.holds(reservation.uid)
+        if hold.heading_for:
+            self._refuse(hold)
+            (hold,) = self.snapshot.holds(reservation.uid)
+        self._refuse(hold)
 
     def with_room(self, pod, name="move", node="b", **fields):
         """A job that has just got its room, and has gone as far as it can."""

@@ -105,7 +105,7 @@ def test_a_nanosecond_is_not_for_ever(stage):
 def test_the_longest_grace_period(stage):
     old = stage.serving(terminationGracePeriodSeconds=2**63 - 1)
     job = stage.move(old, ttl="0")
-    stage._delete = stage._remove  # The stage's own clock cannot add it.
+    stage.store.terminate = stage.store.remove  # The stage's own clock cannot add it.
     stage.place(stage.reservation_of(job))
     stage.advance(10**6)
     assert stage[job].under_way
@@ -130,6 +130,7 @@ def test_a_job_that_could_never_work_is_refused(spec, words):
     assert words in problem
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(annotations, st.sampled_from(["reservation", "seeker", "keeper", "placed keeper", "owner"]))
 def test_a_spoiled_annotation_keeps_no_pod_gated(annotation, victim):
@@ -232,6 +233,7 @@ def post():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("route", "body"), BODIES, ids=[route for route, _ in BODIES])
 def test_a_malformed_body_is_answered_or_gets_400(post, route, body):
     assert post(route, json.dumps(body)).status_code == 200

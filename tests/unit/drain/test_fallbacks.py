@@ -52,7 +52,7 @@ def test_force_evicts_it(stage, fields):
 
 def test_a_replacement_that_admission_or_a_quota_would_refuse_keeps_it(stage):
     pod = stage.serving(**IGNORED)
-    stage.preview(pod, answer={"refusal": "against the house rules"})
+    stage.preview(pod, refusal=(403, "against the house rules"))
     assert "against the house rules" in forecast(stage).reason
     stage.preview(pod, cpu=2)
     stage.quota({"cpu": "1"}, {"cpu": "1"})

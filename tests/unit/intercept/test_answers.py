@@ -195,7 +195,7 @@ def test_a_move_that_goes_back_to_the_queue_stays_while_its_caller_asks():
         stage.advance(10)
     (job,) = stage.snapshot.jobs
 
-    stage._apply(back_to_the_queue(job, "Yielded", "", stage.now).actions)
+    stage.executor.apply(back_to_the_queue(job, "Yielded", "", stage.now).actions)
     stage.advance(10)
 
     assert not stage[job].ended

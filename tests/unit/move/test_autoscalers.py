@@ -31,8 +31,11 @@ class Watched(Cast):
 
     autoscaler, launched_for = "", ()
 
-    def _notice(self, change):
-        super()._notice(change)
+    def __init__(self, config=None):
+        super().__init__(config)
+        self.cache.subscribe(self._ask)
+
+    def _ask(self, _):
         if self.autoscaler:
             pods = [each for each in self.manifests() if each["kind"] == "Pod"]
             self.launched_for = {*self.launched_for, *launches_for(self.autoscaler, "a", {"b": 4}, pods, self.now)}
@@ -128,7 +131,7 @@ def test_whatever_the_user_writes_meanwhile_no_node_is_added_and_the_last_value_
 def test_uninstall_gives_them_back_too():
     stage, old = scaling_down("karpenter", annotations={keys.SCALE_UP_DELAY: "5s"})
     stage.move(old)
-    stage._apply(erasure(stage[old]))  # No rule runs after this.
+    stage.executor.apply(erasure(stage[old]))  # No rule runs after this.
     assert stage[old].annotations == {keys.SCALE_UP_DELAY: "5s"}
 
 

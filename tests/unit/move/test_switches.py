@@ -74,7 +74,7 @@ def test_a_paused_moves_hold_does_not_keep_out_the_replacement_of_a_pod_that_goe
     stage.add(PAUSE)
     stage.place(stage.reservation_of(job))
     if not controllers:
-        without_controllers(stage)
+        stage.stop_controllers()
 
     GOINGS[going](stage, old)
 
@@ -82,15 +82,12 @@ def test_a_paused_moves_hold_does_not_keep_out_the_replacement_of_a_pod_that_goe
     assert (stage[job].status.reason, stage.holds()) == ("MissingPod" if controllers else "Paused", [])
 
 
-def without_controllers(stage):
-    stage._loops.clear()
-    stage._due.clear()
-
-
 def unattended(stage):
     """Makes all the writes that are due, and returns whether a move is still unfinished."""
     for _ in range(5):
-        stage._apply([action for move in unfinished_moves(stage.snapshot, stage.now) for action in move.actions])
+        stage.executor.apply(
+            [action for move in unfinished_moves(stage.snapshot, stage.now) for action in move.actions]
+        )
     return bool(unfinished_moves(stage.snapshot, stage.now))
 
 
@@ -99,7 +96,7 @@ def unattended(stage):
 def test_without_controllers_the_replacement_gets_its_room(stage, fields, gated):
     old = stage.serving(**fields)
     stage.with_room(old)
-    without_controllers(stage)
+    stage.stop_controllers()
     stage.advance(20)
     assert (unattended(stage), len(stage.holds())) == (True, 1)
 
@@ -119,7 +116,7 @@ def test_two_replacements_each_get_their_own_room(stage):
     olds = [stage.serving(replicas=20), stage.snapshot.pods.get("default/web-1")]
     for old, node in zip(olds, "bc", strict=True):
         stage.with_room(old, f"to-{node}", node)
-    without_controllers(stage)
+    stage.stop_controllers()
 
     news = [stage.replace(old) for old in olds]
     unattended(stage)
@@ -130,7 +127,7 @@ def test_two_replacements_each_get_their_own_room(stage):
 def test_a_replacement_behind_another_gate_is_left_nominated(stage):
     old = stage.serving()
     stage.with_room(old)
-    without_controllers(stage)
+    stage.stop_controllers()
     new = stage.patch(stage.replace(old), spec={"schedulingGates": [{"name": keys.GATE}, THEIRS]})
     unattended(stage)
     stage.stop_holds()
@@ -144,7 +141,7 @@ def test_a_replacement_behind_another_gate_is_left_nominated(stage):
 def test_nothing_is_awaited_where_no_replacement_is_due(stage, case):
     old = stage.serving(kind="StatefulSet")
     (stage.move if case == "not evicted" else stage.with_room)(old)
-    without_controllers(stage)
+    stage.stop_controllers()
     controller = stage.snapshot.workload(old.namespace, old.controller)
     if case == "deleted":
         stage.remove(controller)

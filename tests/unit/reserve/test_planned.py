@@ -9,16 +9,12 @@ from berth.api.reservation import Reservation
 from tests.support import make
 from tests.support.cast import Cast
 
+ALWAYS_SEEK = Config(holds=HoldConfig(always_seek=True))
 PLAN = {keys.PLANNED_NODE: "b"}
 UNSCHEDULABLE = {
     "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no"}]
 }
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
-@pytest.fixture
-def stage():
-    return Cast(plans_choose=True)
 
 
 def roles(stage, job):
@@ -67,9 +63,14 @@ def test_what_a_plan_does_not_weigh_is_left_to_the_scheduler(stage, fields):
     assert roles(stage, stage.move(stage.serving(**fields), annotations=PLAN)) == [SEEKER]
 
 
+def test_a_drain_plans_the_node_by_default(stage):
+    stage.serving()
+    stage.add(make.drain("a"))
+    assert roles(stage, *stage.snapshot.jobs) == [KEEPER]
+
+
 def test_the_configuration_can_ask_for_that():
-    stage = Cast()
-    assert stage.config.holds == HoldConfig(always_seek=True)
+    stage = Cast(ALWAYS_SEEK)
     assert roles(stage, stage.move(stage.serving(), annotations=PLAN)) == [SEEKER]
 
 
@@ -135,7 +136,7 @@ def test_a_keeper_and_a_surge_that_is_let_in_early_do_not_count_on_the_same_room
 
 
 def test_with_always_seek_every_owner_waits_for_its_hold_to_stop():
-    stage = Cast()
+    stage = Cast(ALWAYS_SEEK)
     stage.with_room(pod := stage.serving(), annotations=PLAN, mode="Surge")
     assert stage.replace(pod).gated
 

@@ -134,9 +134,9 @@ def test_a_takeover_and_a_handover_on_one_node_take_turns(stage, first, monkeypa
     stage.bind(*stage.snapshot.holds(held.uid), "c")
     (old,) = (place for place in places(stage) if place.room["cpu"] == 1000)
     old = stage.patch(old, spec={"unschedulable": True})  # So that the new pod goes for the other place.
-    (victim,), delete = stage.snapshot.holds(old.uid), stage._delete
+    (victim,), delete = stage.snapshot.holds(old.uid), stage.store.terminate
     slow_to_go = victim if first == "takeover" else old
-    monkeypatch.setattr(stage, "_delete", lambda obj: obj.uid == slow_to_go.uid or delete(obj))
+    monkeypatch.setattr(stage.store, "terminate", lambda obj: obj.uid == slow_to_go.uid or delete(obj))
     stage.find_no_room(reclaimer)
     earlier = stage.snapshot.copy()
 

@@ -120,7 +120,7 @@ def test_it_looks_again_until_the_webhook_is_back(stage):
 
     stage.advance(2)
 
-    assert stage.evictions == [10]
+    assert stage.evictions == [9.3]  # The backoff's pauses are 0.1, 0.3, 0.9 and then 2 seconds.
 
 
 def test_the_ttl_stands_still_while_the_job_is_paused(stage):

@@ -2,13 +2,11 @@
 
 import pytest
 
-from berth.api.core import QuotaStatus, ResourceQuota
 from berth.api.eviction import EvictionResult
-from berth.api.meta import Metadata, Reference
+from berth.api.meta import Reference
 from berth.api.workloads import ReplicaSet
 from berth.model.lookups import Preview
 from berth.move.steps.evicting import VerifyRoom
-from berth.move.steps.reserving import awaiting_preview, spent_previews
 from berth.workloads.kinds import behavior_of
 from berth.workloads.templates import estimate, from_template
 from tests.support import make
@@ -38,17 +36,19 @@ def test_auto_chooses_its_mode_by_the_preview(stage):
 
 def test_a_dry_run_that_failed_keeps_the_pod_and_is_made_again(stage):
     job = stage.move(old := stage.serving())
-    assert awaiting_preview(job, stage.snapshot, stage.now) == old
-    stage.preview(old, job, {"refusal": "failed calling webhook", "passes": True})
+    first = stage.snapshot.preview_of(old)
+    assert (first.job, first.admitted) == (job.uid, True)
+    stage.preview(old, job, (500, "failed calling webhook"))
 
     stage.place(stage.reservation_of(job))
 
     assert (stage[old].ready, "failed calling webhook" in stage[job].status.message) == (True, True)
-    assert (awaiting_preview(job, stage.snapshot, stage.now), spent_previews(stage.snapshot)) == (None, [])
-    stage.advance(5)
-    assert awaiting_preview(job, stage.snapshot, stage.now) == old
+    stage.advance(4)
+    assert stage.snapshot.preview_of(old).created == first.created
+    stage.advance(1)
+    assert stage.snapshot.preview_of(old).created == stage.now
     stage.patch(job, spec={"abort": True})
-    assert [each.uid for each in spent_previews(stage.snapshot)] == [old.uid]
+    assert not stage.snapshot[Preview]
 
 
 def test_quota_that_an_evicted_pods_replacement_needs_is_not_given_to_a_surge(stage):
@@ -135,8 +135,9 @@ def test_when_the_last_preview_calls_for_a_new_verdict(fields, answer, agrees):
 @pytest.mark.parametrize(("used", "phase"), [(10, "Running"), (12, "Failed")])
 def test_a_quota_that_only_the_refusal_tells_of(stage, used, phase):
     job = stage.move(old := stage.serving(), mode="Auto")
-    other = ResourceQuota(Metadata("team", "default"), status=QuotaStatus({"pods": 10}, {"pods": used}))
-    job = stage.preview(old, job, {"over_quota": "exceeded quota: team", "other_quota": other})
+    job = stage.preview(
+        old, job, (403, f"exceeded quota: team, requested: pods=1, used: pods={used}, limited: pods=10")
+    )
     assert (job.move.mode, job.status.phase) == ("ReservationFirst", phase)
 
 
