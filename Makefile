@@ -4,10 +4,14 @@ BIN := .venv/bin
 # Tests start the command hundreds of times, and compiling it takes as long as loading it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test browser e2e soak bench dist lint pins
+.PHONY: demo quick test browser e2e soak bench dist lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
+
+# Needs no control plane, and downloads no binaries.
+quick: .venv/installed
+	$(BIN)/pytest tests/unit -q -m 'not slow and not soak' $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) $(ARGS)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 from statistics import fmean
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -100,6 +101,7 @@ def test_fences_are_right_for_more_sizes_than_they_remember():
     assert refused == [cpu > 40 for cpu in sizes]
 
 
+@pytest.mark.slow
 @given(AMOUNTS, ROOMS, ROOMS)
 def test_a_fence_refuses_exactly_when_there_is_a_shortage(size, used, room):
     host = typed(make.node("a"), {"allocatable": {k: f"{v}m" if k == "cpu" else v for k, v in size.items()}})

@@ -81,6 +81,7 @@ def test_lifetime_criteria(args, chosen):
 LOW = {"thresholds": {"cpu": 30}, "targetThresholds": {"cpu": 60}}
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from("abcd"), st.integers(1, 3), st.sampled_from("xy")), max_size=10),
     st.sets(st.sampled_from(["LowNodeUtilization", "HighNodeUtilization", "RemoveDuplicates"]), min_size=1),

@@ -125,6 +125,7 @@ def test_a_forecast_gives_back_the_quota_of_an_open_surge(stage):
     assert not Forecast.after_open_jobs(stage.snapshot, stage.now, stage.config).play(asking(second), second).obstacle
 
 
+@pytest.mark.slow
 @given(st.integers(1, 3), st.integers(0, 4), st.integers(0, 2), st.booleans())
 def test_a_surge_begins_exactly_when_its_forecast_said_that_it_would(replicas, desired, spare, protected):
     stage = Cast()

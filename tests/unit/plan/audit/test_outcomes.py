@@ -221,6 +221,7 @@ def random_cluster(apps):
     return stage
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(APPS, min_size=3, max_size=9))
 def test_an_audit_says_of_each_node_what_its_dry_run_says(apps):
@@ -235,6 +236,7 @@ def test_an_audit_says_of_each_node_what_its_dry_run_says(apps):
             assert pod.destination == ("" if verdict.obstacle else verdict.destination)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(APPS, min_size=3, max_size=9))
 def test_what_it_remembers_from_one_node_changes_nothing_for_the_next(apps):
