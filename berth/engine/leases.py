@@ -53,7 +53,7 @@ class NodeLeases:
         self._observations: dict[str, _Observation] = {}
 
     def start(self) -> None:
-        threading.Thread(target=self._poll, name="pulses", daemon=True).start()
+        threading.Thread(target=self._poll, name="node leases", daemon=True).start()
 
     def is_late(self, node: str) -> bool:
         """Reads the Lease, and notes the result in the cache. Without a Lease, only taints show a dead node."""

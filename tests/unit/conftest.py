@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from tests.support.cast import Cast
@@ -18,6 +20,10 @@ def pytest_collection_modifyitems(items):
         seed = item.callspec.params.get("seed", 0) if hasattr(item, "callspec") else 0
         if seed >= _QUICK_SEEDS or item.nodeid.removeprefix("tests/unit/").startswith(_SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks every module and test item.
 
 
 @pytest.fixture

@@ -350,6 +350,7 @@ def test_a_job_heeds_its_drains_abort_before_the_drain_has_passed_it_on(cast):
     ]
 
 
+@pytest.mark.slow
 def test_the_status_stays_small_with_a_thousand_nodes():
     names = [f"ip-10-0-{n // 250}-{n % 250}.eu-central-1.compute.internal" for n in range(1000)]
     nodes = [objects.node(name, labels={"pool": "web"}, unschedulable=True) for name in names]

@@ -1,4 +1,4 @@
-"""Two plans that are made from one snapshot, and that count on the same thing, must have a stake in common."""
+"""Two plans that are made from one snapshot, and that count on the same thing, must have a lock in common."""
 
 import pytest
 from msgspec.structs import replace
@@ -25,14 +25,14 @@ def unnoticed_owner(stage, name, app):
 
 
 @pytest.mark.parametrize(("other", "in_turn"), [("same", True), ("beside", True), ("elsewhere", False)])
-def test_two_claims(stage, other, in_turn):
+def test_two_allocations(stage, other, in_turn):
     for name, node in {"same": "a", "beside": "a", "elsewhere": "b"}.items():
         stage.place(stage.add(make.reservation(name, name)), node)
 
     assert take_turns(stage, unnoticed_owner(stage, "p", "same"), unnoticed_owner(stage, "q", other)) == in_turn
 
 
-def test_a_claim_and_the_handover_on_its_node(stage):
+def test_an_allocation_and_the_handover_on_its_node(stage):
     for name in ("first", "second"):
         stage.place(stage.add(make.reservation(name, name)), "a")
     claim = f'{{"pod": "p", "reservation": "first", "node": "a", "since": "{stage.now.isoformat()}"}}'

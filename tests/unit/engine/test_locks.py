@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from berth.engine.queue import Locks
 
 
-def test_only_plans_with_a_stake_in_common_wait_and_they_are_woken_one_by_one():
+def test_only_plans_with_a_lock_in_common_wait_and_they_are_woken_one_by_one():
     turns, woken = Locks(), []
 
     def take(who, *locks):
@@ -22,7 +22,7 @@ def test_only_plans_with_a_stake_in_common_wait_and_they_are_woken_one_by_one():
 
 
 @given(st.lists(st.sets(st.sampled_from("abc"), min_size=1), max_size=8), st.randoms())
-def test_in_any_order_no_stake_is_shared_and_everybody_gets_a_turn(plans, random):
+def test_in_any_order_no_lock_is_shared_and_everybody_gets_a_turn(plans, random):
     turns, ready, writing, done = Locks(), set(range(len(plans))), set(), set()
 
     while ready or writing:
