@@ -43,7 +43,7 @@ from berth.kube.errors import ClusterError, Forbidden
 from berth.kube.kinds import object_path
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
-from berth.move.steps.replacing import makes_headway
+from berth.move.steps.replacing import makes_progress
 from berth.plan.drain_plan import foresee, foresee_rolling
 from berth.plan.drain_pods import DrainOptions, Treatment, in_queue_order, items_on, to_be_replaced
 from berth.plan.lookups import with_previews
@@ -157,7 +157,7 @@ def forecast_drain(
         if move := moves.get(pod.uid):
             row = of_move(move._replace(pod=pod), item.why)
         elif job and item.treatment is Treatment.MOVE:
-            result = outcome.WOULD_MOVE if makes_headway(job, now) else outcome.BLOCKED
+            result = outcome.WOULD_MOVE if makes_progress(job, now) else outcome.BLOCKED
             row = Outcome.of(pod.reference, pod.node, result, f"job {job.name} is under way: {job.status.message}")
         else:
             row = Outcome.of(pod.reference, pod.node, AS_REPORTED[item.treatment], item.why)

@@ -15,7 +15,7 @@ from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
 from berth.drain.status import of_job
 from berth.model.snapshot import Snapshot
-from berth.move.steps.replacing import makes_headway
+from berth.move.steps.replacing import makes_progress
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.eligibility import no_handover
 from berth.move.verdict.limits import idle_from
@@ -111,7 +111,7 @@ def _plan(
 def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
     if job := snapshot.open_job_for(pod):
         return f"job {job.name} is at it already"
-    return f"it waits behind the gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod, snapshot)
+    return f"it waits behind the gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod)
 
 
 def _carry_out(
@@ -156,7 +156,7 @@ def _is_in_trouble(job: PodMigrationJob, now: datetime, patience: timedelta) -> 
     if job.ended:
         return not (job.status.phase == SUCCEEDED or (job.parent_uid and job.status.phase == ABORTED))
     if job.parent_uid:
-        since = None if job.has_disturbed or makes_headway(job, now) else idle_from(job)
+        since = None if job.has_disturbed or makes_progress(job, now) else idle_from(job)
     else:
         since = None if job.status.preempted_pods_ref else without_room_since(job)
     return bool(patience and since and job.status.reason != "Paused" and now > since + patience)

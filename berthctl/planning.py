@@ -45,12 +45,12 @@ def planning_options(command: options.F) -> options.F:
     return _allow_gap(_plan_for(_replan_after(options.dry_run_options(command))))
 
 
-class _Plan(Protocol):
+class _HasMoves(Protocol):
     @property
     def moves(self) -> Sequence[Move]: ...
 
 
-P = TypeVar("P", bound=_Plan)
+P = TypeVar("P", bound=_HasMoves)
 
 
 @dataclass

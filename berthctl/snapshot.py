@@ -37,18 +37,18 @@ def snapshot() -> None:
     sys.stdout.buffer.write(_document(options.connect()))
 
 
-class _Reservable(Struct, frozen=True):
+class _TemplateSpec(Struct, frozen=True):
     """What `berth reserve` reads of a workload's spec."""
 
     template: PodTemplate | None = None
     volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
     parallelism: int | None = None
     completions: int | None = None
-    job_template: "_Workload | None" = None
+    job_template: "_RecordedSpec | None" = None
 
 
-class _Workload(Object, frozen=True):
-    spec: _Reservable = _Reservable()
+class _RecordedSpec(Object, frozen=True):
+    spec: _TemplateSpec = _TemplateSpec()
 
 
 def _document(session: Session) -> bytes:
@@ -66,7 +66,7 @@ def _document(session: Session) -> bytes:
             say(f"Warning: {kind.__name__} may not be listed, and is left out", aside=True)
     with suppress(Forbidden):
         path = resource_path("batch/v1", "cronjobs")
-        cron_jobs = (msgspec.json.decode(item, type=_Workload) for item in _items(session, path))
+        cron_jobs = (msgspec.json.decode(item, type=_RecordedSpec) for item in _items(session, path))
         lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each), quotas) for each in cron_jobs]
     lines += [_line(type_fields(core.ConfigMap) | to_json(each), quotas) for each in _own_config_maps(session)]
     add_stale_leases(leases, session.client)
@@ -83,7 +83,7 @@ def _bodies(session: Session, kind: type[Object]) -> Iterator[Json]:
     for item in _items(session, collection_path(kind), **of_interest(kind)):
         body: Json = to_json(decode(kind, item))
         if kind.__name__ in RESERVABLE:
-            body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_Workload).spec)
+            body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_RecordedSpec).spec)
         if given := body.get("spec", {}).get("reservationOptions", {}).get("template"):
             template = msgspec.convert(given.get("spec", {}).get("template", {}), PodTemplate)
             given["spec"] = {"template": to_json(template)}

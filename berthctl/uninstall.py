@@ -24,8 +24,8 @@ from berth.kube.kinds import collection_path, object_path, resource_path
 from berth.model.plan import Action, Delete, LiftGate, Patch
 from berth.model.snapshot import Snapshot
 from berth.move.autoscalers import plan_destination
-from berth.move.steps.evicting import withdraw_request
-from berth.move.unattended import Unfinished, erasure
+from berth.move.steps.evicting import withdraw_soft_eviction
+from berth.move.unattended import Unfinished, remove_traces
 from berth.move.verdict.callers import asked_at
 from berth.reserve.seeking import plan_node_ids
 from berth.workloads.behavior import ReleaseFate
@@ -110,9 +110,9 @@ def uninstall(timeout: timedelta, force: bool) -> None:
     gated = {pod.uid for pod in _gated(client)}
     left += writer.until_none_left(lambda: ([LiftGate(pod)] for pod in _gated(client)))
     click.echo(f"gates lifted: {len(gated - {pod.uid for pod in _gated(client)})}")
-    marked = {pod.uid for pod in client.each(Pod) if erasure(pod)}
-    left += writer.until_none_left(lambda: map(erasure, client.each(Pod)))
-    click.echo(f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if erasure(pod)})}")
+    marked = {pod.uid for pod in client.each(Pod) if remove_traces(pod)}
+    left += writer.until_none_left(lambda: map(remove_traces, client.each(Pod)))
+    click.echo(f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if remove_traces(pod)})}")
     resume_berth(client)
     nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
     click.echo(f"holds deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed")
@@ -204,7 +204,7 @@ def _endings_of_jobs(client: Client, finisher: Finisher) -> Iterator[Sequence[Ac
             finalizers = [finalizer for finalizer in job.metadata.finalizers if finalizer != keys.FINALIZER]
             ending = Patch(job, {"spec": {"abort": True}, "metadata": {"finalizers": finalizers}})
             # The pod is repaired first, since a deleted job disappears with its finalizer.
-            mending = restore_record(job, pod, finisher.snapshot) or withdraw_request(job, pod)
+            mending = restore_record(job, pod, finisher.snapshot) or withdraw_soft_eviction(job, pod)
             yield mending or [ending]
 
 

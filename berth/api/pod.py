@@ -231,7 +231,7 @@ class Pod(Object, frozen=True):
 
     @property
     def allocation(self) -> Allocation | None:
-        found = annotations.read(self.metadata.annotations.get(keys.CLAIM), Allocation)
+        found = annotations.read(self.metadata.annotations.get(keys.ALLOCATION), Allocation)
         return found if found and found.pod == self.uid else None
 
     @property

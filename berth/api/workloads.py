@@ -204,8 +204,6 @@ WORKLOADS = {kind.__name__: kind for kind in _GROUPS}
 RESERVABLE = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1", "CronJob": "batch/v1"}
 """The kinds for whose template room can be reserved."""
 SHORT_NAMES = {"deploy": "Deployment", "sts": "StatefulSet", "cj": "CronJob"}
-POD_CONTROLLERS = ("ReplicaSet", "StatefulSet", "Job")
-"""These always own their pods directly."""
 
 
 def workload_kind(reference: Reference) -> type[Workload] | None:
@@ -217,3 +215,8 @@ def workload_kind(reference: Reference) -> type[Workload] | None:
 def spec_with_template(manifest: Json) -> Json:
     spec: Json = manifest["spec"]
     return spec["jobTemplate"]["spec"] if manifest["kind"] == "CronJob" else spec
+
+
+def controls_pods(reference: Reference) -> bool:
+    """Whether it is the controller of pods, and not of other controllers."""
+    return reference.kind in ("ReplicaSet", "StatefulSet", "Job")

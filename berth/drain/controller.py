@@ -16,7 +16,7 @@ from berth.engine.loop import Controller, each
 from berth.kube.cache import Cache
 from berth.model.lookups import Preview
 from berth.model.wakeups import Change
-from berth.move.steps.reserving import awaiting_preview, may_change
+from berth.move.steps.reserving import awaiting_preview, needs_another_dry_run
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.lookups import with_previews
 
@@ -78,5 +78,10 @@ def reuse_preview(job_name: str, cache: Cache) -> None:
         pod, drain = job and awaiting_preview(job, snapshot, now), job and snapshot.drain_by_uid(job.drain_uid)
         if job and pod and drain and not snapshot[Preview].get(pod.key):
             found = drain_plan_of(drain, snapshot).previews.get(pod.uid)
-            if found and found.admitted and not may_change(found) and now < found.created + timedelta(minutes=1):
+            if (
+                found
+                and found.admitted
+                and not needs_another_dry_run(found)
+                and now < found.created + timedelta(minutes=1)
+            ):
                 cache.note(structs.replace(found, job=job.uid))

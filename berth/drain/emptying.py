@@ -34,7 +34,7 @@ from berth.drain.stopping import FOR_MOVES_TO_END, aborts, is_closing
 from berth.model import wakeups
 from berth.model.plan import Create, Delete, Plan, independently
 from berth.model.snapshot import Snapshot
-from berth.move.steps.replacing import makes_headway
+from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.limits import idle_from
 from berth.move.verdict.request import MoveRequest
@@ -63,7 +63,7 @@ class DrainPass:
     def advances(self) -> bool:
         """Whether any of the drain's jobs makes progress. If so, a node whose jobs are queued does not give up."""
         ours = (job for job in self.snapshot.jobs_under_way() if job.drain_uid == self.drain.uid)
-        return any(makes_headway(job, self.now) for job in ours)
+        return any(makes_progress(job, self.now) for job in ours)
 
 
 @dataclass
@@ -121,7 +121,7 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Fi
         if not job.status.completion_time:
             order.moving[uid] = job
             found.moving = found.may_clear = True
-            found.headway |= makes_headway(job, this.now) or (not job.under_way and this.advances)
+            found.headway |= makes_progress(job, this.now) or (not job.under_way and this.advances)
             idle = idle_from(job)
             found.plan += Plan(waits=[wakeups.on_job(job.uid)], due=idle if idle and idle > this.now else None)
     indexes = {uid: index for index, uid in enumerate(order.drain_plan.after)}
@@ -216,7 +216,7 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: Drain
     awaited += [(each.pod, *safety.await_successor(each, snapshot, now)) for each in departures]
     found.plan = Plan.of(found.plan, *(plan for _, _, plan in awaited))
     node = node_of(this.drain, state.name, snapshot)
-    if node and (volumes := safety.attached_to(node, snapshot)):
+    if node and (volumes := safety.unused_attachments(node, snapshot)):
         return f"the volume {volumes[0]} is still attached"
     if service := next(filter(None, (safety.service_still_down(job, snapshot) for job in jobs)), None):
         return f"Service {service.key} has no Ready pod"

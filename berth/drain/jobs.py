@@ -15,7 +15,7 @@ from berth.api.selectors import untolerated
 from berth.api.times import EPOCH, backoff, whole_second
 from berth.drain.nodes import node_of
 from berth.model.snapshot import Snapshot
-from berth.move.steps.replacing import makes_headway
+from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.request import job_name
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, preferring
@@ -109,7 +109,7 @@ class MoveOrder:
         if (job := self.moving.get(earlier)) is None:
             return earlier in self.to_come
         has_its_room = self.drain_plan.lacks_only_room(uid) and job.move.intent_time
-        return not job.under_way or (makes_headway(job, self.now) and not has_its_room)
+        return not job.under_way or (makes_progress(job, self.now) and not has_its_room)
 
 
 def failed_transiently(tries: Sequence[PodMigrationJob]) -> bool:

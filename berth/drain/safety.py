@@ -48,7 +48,7 @@ def why_unsafe_again(node: Node, drain: NodeDrain, snapshot: Snapshot) -> tuple[
     """The reason and the message, if a drained node is no longer safe to power off."""
     if pod := pod_left_on(node.name, drain, snapshot, selected=False):
         return PODS_REMAIN, f"Pod {pod} is on node {node.name}"
-    volumes = attached_to(node, snapshot)
+    volumes = unused_attachments(node, snapshot)
     return ("VolumesRemain", f"The volume {volumes[0]} is attached to node {node.name}") if volumes else None
 
 
@@ -56,7 +56,7 @@ def safety_waits(node: str) -> list[Wait]:
     return [wakeups.on_room(node), wakeups.on(VolumeAttachment, concerns=lambda each: each.spec.node_name == node)]
 
 
-def attached_to(node: Node, snapshot: Snapshot) -> list[str]:
+def unused_attachments(node: Node, snapshot: Snapshot) -> list[str]:
     """The volumes that are attached to the node, and that none of its pods uses."""
     claims = [claim for pod in snapshot.pods_on(node.name) for claim in pod.volume_claims]
     in_use = {claim.spec.volume_name for claim in filter(None, map(snapshot[PersistentVolumeClaim].get, claims))}

@@ -152,7 +152,7 @@ def of_job(job: PodMigrationJob, node: str) -> Outcome:
     status, row = job.status, Outcome.of(job.spec.pod_ref, node, outcome.UNFINISHED, job.status.message)
     row.mode, row.job, note = job.move.mode, job.name, job.annotations.get(keys.DRAIN_NOTE, "")
     if status.phase == SUCCEEDED and job.move.mode == EVICT_DIRECTLY:
-        row.result, row.reason = outcome.EVICTED, directly(note)
+        row.result, row.reason = outcome.EVICTED, direct_eviction_reason(note)
     elif status.phase == SUCCEEDED:
         row.result, row.reason, row.destination = outcome.MOVED, note, status.node_name
     elif status.completion_time:
@@ -167,7 +167,7 @@ def of_job(job: PodMigrationJob, node: str) -> Outcome:
     return row
 
 
-def directly(why: str) -> str:
+def direct_eviction_reason(why: str) -> str:
     return f"directly, without room: {why}" if why else "directly, without room"
 
 

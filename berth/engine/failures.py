@@ -89,7 +89,7 @@ def write_in(action: plan.Action) -> Write | None:
 
 
 @dataclass
-class _Record:
+class _Tries:
     since: float
     failures: int = 0
     tried_at: float = 0
@@ -114,7 +114,7 @@ class Backoff:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._sorts: dict[Hashable, dict[Hashable, _Record]] = {}
+        self._sorts: dict[Hashable, dict[Hashable, _Tries]] = {}
 
     def wait(self, sort: Hashable, attempt: Hashable) -> float:
         """The seconds after which to ask again, or zero to try now."""
@@ -135,7 +135,7 @@ class Backoff:
         """Returns how often it has now failed in a row."""
         with self._lock:
             now = self._clock()
-            record = self._records(sort).setdefault(attempt, _Record(now))
+            record = self._records(sort).setdefault(attempt, _Tries(now))
             record.failures += 1
             pause = backoff(record.failures, _FIRST_PAUSE, _LONGEST_EARLY_PAUSE, factor=3)
             record.culprit = culprit
@@ -151,7 +151,7 @@ class Backoff:
                 for other in (other for other in records.values() if other.culprit == record.culprit):
                     other.takes_turns = False
 
-    def _records(self, sort: Hashable) -> dict[Hashable, _Record]:
+    def _records(self, sort: Hashable) -> dict[Hashable, _Tries]:
         oldest = self._clock() - _FORGOTTEN_AFTER
         self._sorts[sort] = {key: each for key, each in self._sorts.get(sort, {}).items() if each.asked_at > oldest}
         return self._sorts[sort]

@@ -16,15 +16,15 @@ class Assuming:
     """The UIDs of pods that will have left."""
     beside: Room = field(default_factory=Room)
     """Room on the node that is reserved, though no pod uses it yet."""
-    company: Sequence[Pod] = ()
+    future_pods: Sequence[Pod] = ()
     """Pods that count for affinity and spread though they do not exist yet: other Reservations' future owners."""
-    rivals_from: int | None = None
+    min_nominee_priority: int | None = None
     """The lowest priority at which a nominated pod counts as present. As in the scheduler, the pod's own if None."""
     spread_like: Pod | None = None
     """The pod whose node rules decide which nodes count for topology spread, if not the one asked about."""
     overlapping: Pod | None = None
     """The old pod in a surge. It is still there, without its `pod-template-hash`, when the new pod arrives."""
-    making_way: Set[str] = frozenset()
+    maybe_gone: Set[str] = frozenset()
     """The UIDs of pods that other moves are removing. They may or may not be gone when this pod arrives."""
     reservation: str = ""
     """The UID of the Reservation whose room the pod is to get."""

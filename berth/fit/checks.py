@@ -32,12 +32,12 @@ class FitChecker:
     """`fit_error` for many nodes: what does not depend on the node is worked out once."""
 
     def __init__(self, pod: Pod, snapshot: Snapshot, assuming: Assuming = AS_IT_IS) -> None:
-        floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
+        floor = pod.spec.priority if assuming.min_nominee_priority is None else assuming.min_nominee_priority
         ignored, self.dynamic = _unlisted(pod.room, snapshot)
         self.pod, self.snapshot = pod, snapshot
         self.room = pod.room - Room.of({resource: pod.room[resource] for resource in ignored}) if ignored else pod.room
         self.rules = restrictions(pod, snapshot, assuming)
-        self.assuming = replace(assuming, gone=assuming.gone | {pod.uid}, rivals_from=floor)
+        self.assuming = replace(assuming, gone=assuming.gone | {pod.uid}, min_nominee_priority=floor)
 
     def __call__(self, node: Node, planned: Room = _NOTHING) -> str:
         """`planned` is room on this node that the caller has already counted on."""
@@ -53,7 +53,7 @@ class FitChecker:
     @property
     def question(self) -> Hashable:
         """A cache key: all that `volumes_aside` depends on, apart from the node and its pods."""
-        room, beside, floor = self.room.key, self.assuming.beside.key, self.assuming.rivals_from
+        room, beside, floor = self.room.key, self.assuming.beside.key, self.assuming.min_nominee_priority
         return room, beside, floor, self.pod.spec.tolerations, self.dynamic, *self.rules
 
     def _first_error(self, checks: Sequence["Check"], node: Node, planned: Room) -> str:
@@ -181,7 +181,7 @@ def remove_pod(pod: Pod, snapshot: Snapshot) -> None:
 
 
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
-    floor = assuming.rivals_from
+    floor = assuming.min_nominee_priority
     nominees = () if floor is None else snapshot.nominees(node.name)
     rivals = [pod for pod in nominees if pod.spec.priority >= (floor or 0)] if nominees else []
     present, used = snapshot.pods_on(node.name), used_on(node.name, snapshot)

@@ -91,13 +91,13 @@ class Lineup:
     changed: Set[str] = frozenset()
     """The nodes for which the shortlists do not hold, since their pods differ. Includes `first` and `but`."""
     first: Sequence[Node] = ()
-    but: Set[str] = frozenset()
+    excluded: Set[str] = frozenset()
     """Nodes to leave out, unless they are in `first`."""
 
     def __iter__(self) -> Iterator[Node]:
         return self._arranged(self.ranking.for_pod(self.pod))
 
-    def sifted(self, checker: FitChecker, reasons: Counter[str]) -> Iterator[Node]:
+    def without_known_failures(self, checker: FitChecker, reasons: Counter[str]) -> Iterator[Node]:
         """Skips the nodes that are known not to fit. Once exhausted, it has added their fit errors to `reasons`."""
         if self.shortlists is None:
             yield from self
@@ -109,7 +109,7 @@ class Lineup:
         reasons += known.tally - Counter(known.ruled_out[name] for name in self.changed if name in known.ruled_out)
 
     def _arranged(self, nodes: Iterator[Node]) -> Iterator[Node]:
-        return chain(self.first, (node for node in nodes if node.name not in self.but) if self.but else nodes)
+        return chain(self.first, (node for node in nodes if node.name not in self.excluded) if self.excluded else nodes)
 
     def _candidates(self, known: _Shortlist, unseen: Iterator[Node], checker: FitChecker) -> Iterator[Node]:
         for position in count():

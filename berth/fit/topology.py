@@ -57,7 +57,7 @@ def selected_by(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming)
         return []
     namespaces = namespaces_of(term, pod, snapshot)
     present = [other for namespace in namespaces for other in snapshot.placed_in(namespace)]
-    present += [other for other in assuming.company if other.namespace in namespaces]
+    present += [other for other in assuming.future_pods if other.namespace in namespaces]
     return [other for other in assuming.present(present) if selector.matches(other.labels) and other.uid != pod.uid]
 
 
@@ -72,7 +72,7 @@ def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> I
 
 def _blocked_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[str]:
     """The scheduler counts a nominee of equal or higher priority as present, but only on the node that it is trying."""
-    floor = pod.spec.priority if assuming.rivals_from is None else assuming.rivals_from
+    floor = pod.spec.priority if assuming.min_nominee_priority is None else assuming.min_nominee_priority
     rivals: dict[str, list[Pod]] = {}
     for other in assuming.present(snapshot.all_nominees()):
         matters = pod.spec.depends_on_other_pods or other.spec.required_anti_affinity
@@ -80,8 +80,8 @@ def _blocked_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> li
             node = other.status.nominated_node_name
             rivals.setdefault(node, []).append(structs.replace(other, spec=structs.replace(other.spec, node_name=node)))
 
-    def is_open(node: Node, *company: Pod) -> bool:
-        rules = _keeping_apart(pod, snapshot, replace(assuming, company=(*assuming.company, *company)))
+    def is_open(node: Node, *future_pods: Pod) -> bool:
+        rules = _keeping_apart(pod, snapshot, replace(assuming, future_pods=(*assuming.future_pods, *future_pods)))
         return all(rule.nodes.matches(node.name, node.labels) for rule in rules)
 
     nodes = filter(None, map(snapshot.nodes.get, sorted(rivals)))
@@ -95,7 +95,7 @@ def _keeping_apart(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator
         yield from _spread(spread, pod, snapshot, assuming)
 
 
-def has_its_company(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> bool:
+def affinity_is_satisfied(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> bool:
     """Whether a bound pod's required affinity is satisfied on its node."""
     node = snapshot.nodes.get(pod.node) or Node()
     return all(rule.nodes.matches(node.name, node.labels) for rule in _affinity(pod, snapshot, assuming))
@@ -161,7 +161,7 @@ def can_carry(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming) -
 
 def _others_anti_affinity(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
     repelling: dict[str, list[Pod]] = {}
-    for other in (*snapshot.pods_with_anti_affinity_to(pod.namespace), *assuming.company):
+    for other in (*snapshot.pods_with_anti_affinity_to(pod.namespace), *assuming.future_pods):
         if other.uid not in assuming.gone and other.uid != pod.uid:
             for term in other.spec.required_anti_affinity:
                 if selects(term, other, pod, snapshot):
@@ -195,15 +195,15 @@ def _pods_over_time(namespace: str, snapshot: Snapshot, assuming: Assuming) -> I
     """The namespace's other pods at each moment when maxSkew must hold. It constrains only the pod being placed."""
     placed = list(assuming.present(snapshot.placed_in(namespace)))
     # Other Reservations' owners may arrive before this pod or after it.
-    company = [other for other in assuming.present(assuming.company) if other.namespace == namespace]
+    future_pods = [other for other in assuming.present(assuming.future_pods) if other.namespace == namespace]
     old = {assuming.overlapping.uid} if assuming.overlapping else set()
     yield placed
-    if company:
-        yield placed + company
+    if future_pods:
+        yield placed + future_pods
     if old:
         yield [other for other in placed if other.uid not in old]
-    if assuming.making_way or (old and company):
-        yield [other for other in placed if other.uid not in old and other.uid not in assuming.making_way] + company
+    if assuming.maybe_gone or (old and future_pods):
+        yield [other for other in placed if other.uid not in old and other.uid not in assuming.maybe_gone] + future_pods
 
 
 class Domains:

@@ -157,7 +157,7 @@ def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: st
 
 def _time_spent(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime) -> timedelta:
     """Time in the queue behind other moves does not count, or a long queue would let healthy pods be evicted."""
-    if callers.waits_for_a_person(job) or not job.status.phase:
+    if callers.is_paused_by_a_user(job) or not job.status.phase:
         return now - job.created
     if job.under_way or job.status.reason != "UnavailablePerWorkloadLimit":
         return job.move.time_used(now)

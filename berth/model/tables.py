@@ -13,7 +13,7 @@ from berth.api.meta import Memo, Object
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.storage import CSINode, CSIStorageCapacity, PersistentVolume, VolumeAttachment
-from berth.api.workloads import POD_CONTROLLERS, DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController
+from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController, controls_pods
 from berth.model.lookups import WriteFailure
 
 T = TypeVar("T", bound=Object)
@@ -177,7 +177,7 @@ def _owner_entry(owner: Owner) -> Entry:
     """The most selective index entry that every pod matching the owner must have."""
     if owner.object and owner.object.name:
         return "pod", owner.object.name
-    if owner.controller and owner.controller.uid and owner.controller.kind in POD_CONTROLLERS:
+    if owner.controller and owner.controller.uid and controls_pods(owner.controller):
         return "child", owner.controller.uid
     if owner.label_selector and owner.label_selector.match_labels:
         return "label", *min(owner.label_selector.match_labels.items())

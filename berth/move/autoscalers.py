@@ -21,7 +21,7 @@ from berth.api.times import FAR_FUTURE, parse_duration, read_time
 from berth.model import wakeups
 from berth.model.plan import Plan, annotate, independently
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.callers import EMPTYING, blocks, is_being_emptied, last_moment, waits_for_a_person
+from berth.move.verdict.callers import EMPTYING, blocks, is_being_emptied, is_paused_by_a_user, last_moment
 from berth.move.verdict.request import reservation_of
 from berth.workloads.kinds import belongs_to_its_node
 from berth.workloads.protections import cluster_autoscaler_removes, is_scaled_down, marks_on, users_value
@@ -123,7 +123,7 @@ def _marks_end_by(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Co
     """When the marks must end: Karpenter does not evict a marked pod, so by the time Berth would allow the eviction."""
     node = snapshot.nodes.get(pod.node) or Node()
     node_lost = last_moment(pod, node, None, config.interception)
-    paused = job.created + config.interception.deadline if waits_for_a_person(job) else None
+    paused = job.created + config.interception.deadline if is_paused_by_a_user(job) else None
     reservation = reservation_of(job, snapshot)
     roomless = job.under_way and not job.has_disturbed and not (reservation and reservation.node)
     times_out = roomless and not blocks(pod.namespace, snapshot)

@@ -19,10 +19,10 @@ from berth.move.autoscalers import is_guarded, plan_destination, plan_marks, pla
 from berth.move.failures import plan_failure_condition
 from berth.move.preflight import refresh_preview
 from berth.move.steps.queued import plan_queue
-from berth.move.steps.reserving import awaiting_preview, may_change, spent_previews
+from berth.move.steps.reserving import awaiting_preview, needs_another_dry_run, spent_previews
 from berth.move.steps.running import plan_job
-from berth.move.verdict.callers import waits_for_a_person
-from berth.move.verdict.request import makes_its_own, reservation_of
+from berth.move.verdict.callers import is_paused_by_a_user
+from berth.move.verdict.request import makes_its_own_reservation, reservation_of
 from berth.workloads.previews import has_a_preview
 from berth.workloads.release import plan_released_pod
 
@@ -70,7 +70,7 @@ def _sources(change: Change) -> list[str]:
 
 
 def _stage_of(job: PodMigrationJob) -> object:
-    return job.under_way, job.ended, waits_for_a_person(job), job.move.mode, job.annotations.get(keys.LAST_MOMENT)
+    return job.under_way, job.ended, is_paused_by_a_user(job), job.move.mode, job.annotations.get(keys.LAST_MOMENT)
 
 
 def _destinations(change: Change) -> Iterator[str]:
@@ -98,7 +98,7 @@ def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, 
         cache.forget(old)
     if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and backoff.wait(Preview, job.uid)):
         fresh = refresh_preview(cache, cache.client.retrying(0), pod, job.uid)
-        if may_change(fresh):
+        if needs_another_dry_run(fresh):
             backoff.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
         else:
             backoff.succeeded(Preview, job.uid)
@@ -115,7 +115,9 @@ def _confirm(name: str, cache: Cache) -> None:
         pod, noted = snapshot.pod_of(job), job.condition(RELEASE).status == "True"
         release_unseen = job.move.release_time and pod and not pod.released and not (noted and pod.release)
         successor = job.status.pod_ref if job.status.pod_ref and not snapshot.pod(job.status.pod_ref) else None
-        reservation_unseen = job.under_way and not makes_its_own(job) and reservation_of(job, snapshot) is None
+        reservation_unseen = (
+            job.under_way and not makes_its_own_reservation(job) and reservation_of(job, snapshot) is None
+        )
     if pod_unseen or eviction_unseen or release_unseen:
         cache.refresh(Pod, job.spec.pod_ref.key)
     if successor:

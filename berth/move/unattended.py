@@ -29,7 +29,7 @@ _FOR_A_HOLD_TO_STOP = timedelta(seconds=10)
 _TO_BE_BOUND = timedelta(seconds=15)
 
 _BERTHS_ANNOTATIONS = (
-    *(keys.CANDIDATES, keys.WAITING_FOR, keys.CLAIM, keys.UNDONE, keys.NUDGED_AT, keys.PINNED_TO, keys.ALLOCATED),
+    *(keys.CANDIDATES, keys.WAITING_FOR, keys.ALLOCATION, keys.UNDONE, keys.NUDGED_AT, keys.PINNED_TO, keys.ALLOCATED),
     *(keys.RELEASED, keys.EXPENDABLE),
 )
 
@@ -115,7 +115,7 @@ def _hand_over(
     return Unfinished(f"pod {pod.key} is yet to be bound to its room on node {node}", pod, actions, job)
 
 
-def erasure(pod: Pod) -> list[Action]:
+def remove_traces(pod: Pod) -> list[Action]:
     """Removes Berth's annotations and nomination from a pod, once Berth has stopped and no pod is gated."""
     if pod.hold_role or (pod.released and pod.active):  # A released pod needs its record to be given back.
         return []

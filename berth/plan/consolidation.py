@@ -16,7 +16,7 @@ from berth.api.pod import Pod
 from berth.api.resources import Amounts
 from berth.api.selectors import untolerated
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.destination import death_of
+from berth.move.verdict.destination import why_node_is_dead
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_plan import foresee
 from berth.plan.drain_pods import USE_FORCE, DrainOptions, Item, items_on
@@ -33,7 +33,7 @@ from berth.plan.packing.sizes import Sizes
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.kinds import belongs_to_its_node
-from berth.workloads.protections import wish_to_be_kept
+from berth.workloads.protections import why_node_must_stay
 from berth.workloads.replacement import as_recreated
 
 _AMPLE_NODES = 100
@@ -140,7 +140,7 @@ def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Confi
 
 
 def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: datetime) -> Iterator[str]:
-    if why := wish_to_be_kept(node, snapshot) or death_of(node.name, snapshot):
+    if why := why_node_must_stay(node, snapshot) or why_node_is_dead(node.name, snapshot):
         yield why[0].upper() + why[1:]
     elif any(snapshot.pods.get(pod.key) is not pod for pod in forecast.world.pods_on(node.name)):
         yield "Another move is taking a pod to it"

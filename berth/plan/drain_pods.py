@@ -27,7 +27,7 @@ from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
 from berth.reserve.ledger import Ledger, share
 from berth.reserve.standin import StandIn, gets_no_gate, stand_in_for
-from berth.reserve.status import PASSING, unmet_condition
+from berth.reserve.status import TRANSIENT, unmet_condition
 from berth.workloads.kinds import behavior_of, belongs_to_its_node
 from berth.workloads.protections import importance, local_data
 from berth.workloads.replacement import container_for, replacement_of
@@ -129,7 +129,7 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
     if objections := _needs_consent(pod, options, config):
         return Item(pod, Treatment.REFUSE, "; ".join(objections))
     ungated = bool(gets_no_gate(pod.namespace, snapshot))
-    why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
+    why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod)
     request = _request(pod, EVICT_DIRECTLY if why else options.mode, options, ungated)
     return Item(pod, Treatment.MOVE, why, request, ungated)
 
@@ -217,7 +217,7 @@ def is_seeking(hold: Pod, snapshot: Snapshot) -> bool:
     reservation = snapshot.reservation_by_uid(hold.holds_for) if keeps_reserved_room(hold, snapshot) else None
     if reservation is None or snapshot.allocated_pods(reservation.uid):
         return False
-    return (cause := unmet_condition(reservation)) is None or cause.reason in PASSING
+    return (cause := unmet_condition(reservation)) is None or cause.reason in TRANSIENT
 
 
 def name_of_reservation(hold: Pod) -> str:

@@ -99,8 +99,8 @@ class Gauge:
     def _guess(self, pod: Pod, node: Node) -> float:
         """The pod's part of its node's load: an equal part, or by CPU requests if more. Scaled to `node` by CPUs."""
         home = self._measured.nodes.get((self._measured.pods.get(pod.key) or pod).node) or node
-        company = [other for other in self._measured.pods_on(home.name) if not other.hold_role]
-        part = max(1 / max(len(company), 1), pod.room["cpu"] / (sum(other.room["cpu"] for other in company) or 1))
+        neighbours = [other for other in self._measured.pods_on(home.name) if not other.hold_role]
+        part = max(1 / max(len(neighbours), 1), pod.room["cpu"] / (sum(other.room["cpu"] for other in neighbours) or 1))
         load = max((each.use[METRIC_RESOURCE] for each in self.figures.nodes.get(home.name, ())), default=1)
         return 100 * load * part * (home.allocatable["cpu"] or 1) / (node.allocatable["cpu"] or 1)
 

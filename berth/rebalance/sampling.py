@@ -81,7 +81,7 @@ class _Result(Struct, frozen=True):
     result: msgspec.Raw = msgspec.Raw(b"[]")
 
 
-class _Answer(Struct, frozen=True):
+class _PrometheusReply(Struct, frozen=True):
     data: _Result = _Result()
     error: str = ""
 
@@ -129,7 +129,7 @@ def _ask(server: Prometheus, query: str, client: Client) -> list[_Sample]:
         raise ProviderDown(f"cannot reach {where}: {error}") from error
     why = response.headers.get("Location") or body[:200].decode(errors="replace").strip()
     with suppress(msgspec.MsgspecError):
-        answer = msgspec.json.decode(body, type=_Answer)
+        answer = msgspec.json.decode(body, type=_PrometheusReply)
         if (kind := answer.data.result_type) == "vector":
             return msgspec.json.decode(answer.data.result, type=list[_Sample])
         why = answer.error or (f"the query gives a {kind}, and must give an instant vector" if kind else why)

@@ -17,7 +17,7 @@ from berth.model.plan import Action, CountHandover, Patch, RecordEvent, annotate
 def record_allocation(pod: Pod, reservation: Reservation, node: str, now: datetime) -> Patch:
     allocation = Allocation(pod.uid, reservation.uid, node, now)
     allocated = {"name": reservation.name, "uid": reservation.uid}
-    changes = {keys.CLAIM: annotations.write(allocation), keys.ALLOCATED: annotations.write(allocated)}
+    changes = {keys.ALLOCATION: annotations.write(allocation), keys.ALLOCATED: annotations.write(allocated)}
     return annotate(pod, {**changes, keys.WAITING_FOR: None}, exact=True)
 
 
@@ -27,7 +27,7 @@ def undo_allocation(pod: Pod, reservation: Reservation | None, why: str, now: da
         return [nominate(pod, None)]
     before = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
     undone = Undone(before.count + 1 if before else 1, now, pod.allocation.node if pod.allocation else "")
-    changes = {keys.CLAIM: None, keys.ALLOCATED: None, keys.UNDONE: annotations.write(undone)}
+    changes = {keys.ALLOCATION: None, keys.ALLOCATED: None, keys.UNDONE: annotations.write(undone)}
     message = f"The handover to pod {pod.key} is undone: {why}"
     events = [
         RecordEvent(subject, "HandoverUndone", message, warning=True) for subject in (pod, reservation) if subject

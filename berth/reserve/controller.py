@@ -40,7 +40,7 @@ def room_controllers(config: Config) -> list[Controller]:
         Controller("node-ids", lambda _, snapshot, __: plan_node_ids(snapshot), _any_node_id, rest=0.1),
         Controller("handovers", partial(plan_handover, config=config), _handover_nodes),
         Controller("claims", partial(plan_pod, config=config), each(Pod, needs_decision), workers=4, kind=Pod),
-        Controller("gates", partial(gates.plan_gate, config=config), each(Pod, gates.may_be_let_go)),
+        Controller("gates", partial(gates.plan_gate, config=config), each(Pod, gates.may_be_ungated)),
         Controller("fenced-pods", plan_fenced_pod, each(Pod, was_fenced)),
         Controller("vetoed-preemptors", plan_vetoed_preemptors, _reopened_nodes),
         Controller(

@@ -105,7 +105,7 @@ def _longest_stuck(members: _Gang) -> tuple[datetime, str] | None:
         (
             (max(cause.last_transition_time or EPOCH, turn), f"Reservation {member.name}: {cause.message}")
             for member, cause in causes
-            if cause and cause.reason not in (*status.PASSING, status.WAITING_FOR_GANG)
+            if cause and cause.reason not in (*status.TRANSIENT, status.WAITING_FOR_GANG)
         ),
         default=None,
     )
@@ -145,8 +145,10 @@ class _GangPlacement:
         for number in range(count):
             if why_not is None or pod.spec.depends_on_other_pods:
                 # Nominated pods count, since a seeker does not outrank them.
-                company = (*stand_in.assuming.company, *self.pods)
-                assuming = replace(stand_in.assuming, gone=self._gone, company=company, rivals_from=None)
+                future_pods = (*stand_in.assuming.future_pods, *self.pods)
+                assuming = replace(
+                    stand_in.assuming, gone=self._gone, future_pods=future_pods, min_nominee_priority=None
+                )
                 why_not = FitChecker(pod, self._snapshot, assuming)
             onwards = (n % len(nodes) for n in range(index, index + len(nodes)))
             if (index := next((n for n in onwards if not why_not(nodes[n], self._planned[nodes[n].name])), -1)) < 0:

@@ -117,7 +117,7 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
         spare = [o for o in offers if o.when is When.NOW and o.reservation.headroom and o not in for_moves]
         offers = [o for o in for_moves if o.when is When.NOW or is_owed(o.reservation, snapshot)] + spare
         if pod.gated and (pod.other_gates or not offers):
-            return let_go(pod, "Berth is paused")
+            return ungate(pod, "Berth is paused")
     best = min((o for o in offers if o.when is not When.NEVER), key=lambda o: o.rank, default=None)
     if best and best.when is When.NOW and not pod.other_gates:
         # Each handover exposes the room for a moment, so retries on the same node back off.
@@ -137,7 +137,7 @@ def _plan_gated(
 ) -> Plan:
     if best is None:
         why = "; ".join(f"Reservation {o.reservation.name}: {o.reason}" for o in offers[:3]) or "no Reservation matches"
-        return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else let_go(pod, why)
+        return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else ungate(pod, why)
 
     name = best.reservation.name
     why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
@@ -152,7 +152,7 @@ def _plan_gated(
     deadline = None if pod.demand or deadline is None else max(deadline, kept_apart_until(pod, snapshot, config))
     if deadline and now >= deadline:
         waited = format_duration(whole_second(deadline) - whole_second(since or pod.created) or config.gate_timeout)
-        return let_go(pod, f"waited {waited} for Reservation {name}; {why}")
+        return ungate(pod, f"waited {waited} for Reservation {name}; {why}")
     if best.when is When.SOON and best.reservation.planned_node and not pod.waiting and now < pod.created + _USUAL_WAIT:
         return Plan(due=pod.created + _USUAL_WAIT)  # Too short a wait to report.
     waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "", since)
@@ -190,13 +190,13 @@ def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
                 yield wakeups.on(kind, object_key(pod.namespace, parent.name))
 
 
-def may_be_let_go(pod: Pod) -> bool:
+def may_be_ungated(pod: Pod) -> bool:
     return pod.gated and pod.unscheduled and not pod.hold_role and not pod.demand
 
 
 def plan_gate(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     pod = snapshot.pods.get(key)
-    if pod is None or not may_be_let_go(pod):
+    if pod is None or not may_be_ungated(pod):
         return Plan()
     concerned = [pod.uid, *([pod.allocation.reservation] if pod.allocation else [])]
     waits = list(map(wakeups.on_write_failures_of, concerned))
@@ -206,10 +206,10 @@ def plan_gate(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
     timeout = pod.allocation.since + config.handover_timeout if pod.allocation else pod.created + config.gate_timeout
     if now < (due := max(timeout, kept_apart_until(pod, snapshot, config))):
         return Plan(waits=waits, due=due)
-    return let_go(pod, failure.message) + Plan(waits=waits)
+    return ungate(pod, failure.message) + Plan(waits=waits)
 
 
-def let_go(pod: Pod, why: str) -> Plan:
+def ungate(pod: Pod, why: str) -> Plan:
     return Plan([LiftGate(pod), RecordEvent(pod, "NoReservation", f"Scheduling without a Reservation: {why}")])
 
 
@@ -233,7 +233,7 @@ def lift_at_once(pod: Pod, snapshot: Snapshot, now: datetime) -> list[Action]:
     """Ungates a pod that is no move's replacement. Empty during the moment that its hold takes to stop."""
     holds = [hold for hold in snapshot.holds(pod.allocation.reservation) if hold.node] if pod.allocation else []
     if any(hold.active for hold in holds):  # The allocation would tie the pod to a node where it cannot fit.
-        deallocation = annotate(pod, {keys.CLAIM: None, keys.ALLOCATED: None}, exact=True)
+        deallocation = annotate(pod, {keys.ALLOCATION: None, keys.ALLOCATED: None}, exact=True)
         return [nominate(pod, None), deallocation, LiftGate(pod)]
     deletions = filter(None, (hold.metadata.deletion_timestamp for hold in holds))
     return [] if any(now < at + _FOR_A_HOLD_TO_STOP for at in deletions) else [LiftGate(pod)]

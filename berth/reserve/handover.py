@@ -86,7 +86,9 @@ def _undo_hopeless(
             why = f"its Reservation no longer has room on node {node}"
         elif not why:
             gone = {hold.uid for hold in (*ledger.holds, *batch.outgoing, *stopping_holds(node, snapshot))}
-            why = fit_error(pod, node, snapshot, Assuming(gone=gone, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY))
+            why = fit_error(
+                pod, node, snapshot, Assuming(gone=gone, min_nominee_priority=keys.SYSTEM_CRITICAL_PRIORITY)
+            )
         if why:
             actions += undo_allocation(pod, ledger.reservation if ledger else None, why, now)
     return actions

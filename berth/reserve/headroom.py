@@ -151,7 +151,7 @@ def _state(target: _Target, template: TemplatePreview, spares: Spares, over_quot
         return target.reason, target.why
     held, taken = sum(map(is_held, spares.current)), sum(spare.live for spare in spares.in_use)
     causes = filter(None, map(status.unmet_condition, (each for each in spares.current if not is_held(each))))
-    trouble = next((cause for cause in causes if cause.reason not in status.PASSING), None)
+    trouble = next((cause for cause in causes if cause.reason not in status.TRANSIENT), None)
     if held >= target.spares:
         reason, message = "Held", "All the places are held"
     elif over_quota:
@@ -277,5 +277,7 @@ def _enough_of(on_one_node: Sequence[Pod], spare: Reservation, snapshot: Snapsho
 def _fit_error(spare: Reservation, leaving: Sequence[Pod], snapshot: Snapshot) -> str:
     """The spare yields to the same nominated pods as a pod of the workload would."""
     stand_in = stand_in_for(Ledger.of(spare, snapshot), snapshot)
-    assuming = replace(stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in leaving}, rivals_from=None)
+    assuming = replace(
+        stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in leaving}, min_nominee_priority=None
+    )
     return fit_error_on(leaving[0].node, spare, replace(stand_in, assuming=assuming), snapshot)

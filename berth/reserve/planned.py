@@ -65,7 +65,7 @@ def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -
     in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
     others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
     gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others + counted_on(node, snapshot)
-    assuming = replace(assuming, gone=gone, beside=beside, rivals_from=_EVERY_PRIORITY)
+    assuming = replace(assuming, gone=gone, beside=beside, min_nominee_priority=_EVERY_PRIORITY)
     return not fit_error(stand_in.pod, node, snapshot, assuming)
 
 

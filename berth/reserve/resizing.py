@@ -119,7 +119,7 @@ def _fitting(
         ledger = resize.ledger
         if resize.missing is not None:
             keeper = holds.keeper(ledger, stand_in_for(ledger, snapshot), resize.missing, snapshot, config)
-            assuming = Assuming(gone=gone, beside=beside, rivals_from=keys.SYSTEM_CRITICAL_PRIORITY)
+            assuming = Assuming(gone=gone, beside=beside, min_nominee_priority=keys.SYSTEM_CRITICAL_PRIORITY)
             node, keeper_pod = ledger.reservation.node, msgspec.convert(keeper, Pod)
             if obstacle := ledger.rejections.get(node) or fit_error(keeper_pod, node, snapshot, assuming):
                 result.append(Resize(ledger, resize.outgoing if ledger.incoming else (), obstacle=obstacle))

@@ -54,7 +54,9 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     if blocked := _blocked(stand_in.pod, rules, snapshot):
         return Plan([*status.report_unplaced(ledger, *blocked, now), *map(Delete, seekers)], waits)
 
-    wording = worded(intersect(rule.nodes for rule in rules if not rule.carried), stand_in.pod, reservation, snapshot)
+    wording = seeker_affinity(
+        intersect(rule.nodes for rule in rules if not rule.carried), stand_in.pod, reservation, snapshot
+    )
     manifest = holds.seeker(ledger, stand_in, wording.affinity, snapshot, config.holds)
     wanted = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
     current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == wanted), None)
@@ -121,13 +123,15 @@ def _drained_nodes(snapshot: Snapshot) -> Iterator[Restriction]:
 
 
 @dataclass(frozen=True)
-class Wording:
+class SeekerAffinity:
     affinity: NodeAffinity
     plan: Plan
     """The node labels to add before the affinity can use them, and the changes that would alter it."""
 
 
-def worded(nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snapshot: Snapshot) -> Wording:
+def seeker_affinity(
+    nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snapshot: Snapshot
+) -> SeekerAffinity:
     """The seeker's node affinity, in a form that suits autoscalers. A bad node that it allows is refused later."""
     terms, preferred = nodes.node_selector_terms if nodes else (), pod.spec.affinity.node_affinity.preferred
     excluded = [_excluded_by(term, snapshot) for term in terms]
@@ -143,7 +147,7 @@ def worded(nodes: NodeSelector | None, pod: Pod, reservation: Reservation, snaps
     said = [_reworded(term, some, by_label) if term else None for term, some in zip(terms, needed, strict=True)]
     # A term of which nothing is left allows every node.
     required = None if nodes is None or NodeTerm() in said else NodeSelector(tuple(filter(None, said)) or terms)
-    return Wording(NodeAffinity(required, preferred), Plan(independently(*labels), waits))
+    return SeekerAffinity(NodeAffinity(required, preferred), Plan(independently(*labels), waits))
 
 
 def plan_node_ids(snapshot: Snapshot) -> Plan:

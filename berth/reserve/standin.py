@@ -65,12 +65,12 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     stopping = still_stopping(moved, snapshot) if evicts_first and moved else []
     assuming = Assuming(
         gone=gone,
-        company=_future_owners(pod, reservation, snapshot) + stopping,
-        rivals_from=keys.SYSTEM_CRITICAL_PRIORITY,
+        future_pods=_future_owners(pod, reservation, snapshot) + stopping,
+        min_nominee_priority=keys.SYSTEM_CRITICAL_PRIORITY,
         # A job narrows its template's node affinity, but the replacement's spread will count every node.
         spread_like=as_recreated(moved, snapshot) if moved else None,
         overlapping=moved if purpose and purpose.surges else None,
-        making_way=_making_way(purpose, snapshot) if purpose and pod.spec.hard_spreads else frozenset(),
+        maybe_gone=_making_way(purpose, snapshot) if purpose and pod.spec.hard_spreads else frozenset(),
     )
     return StandIn(pod, assuming)
 

@@ -21,7 +21,7 @@ HOLD_REFUSED = "HoldRefused"
 HOLD_NOT_RUNNING = "HoldNotRunning"
 NO_SCHEDULER = "NoScheduler"
 WAITING_FOR_GANG = "WaitingForGang"
-PASSING = (SEEKING, SECURING)
+TRANSIENT = (SEEKING, SECURING)
 
 
 def unmet_condition(reservation: Reservation) -> Condition | None:

@@ -120,7 +120,7 @@ def after_losing(pod: Pod, snapshot: Snapshot) -> list[Workload]:
     return behavior_of(pod.controller).after_losing(controller) if controller else []
 
 
-class Missing(NamedTuple):
+class MissingReplicas(NamedTuple):
     workload: Reference
     model: Pod
     number: int
@@ -138,7 +138,7 @@ def surging_daemons(snapshot: Snapshot) -> Iterator[Pod]:
             yield from placed(snapshot.children(daemons.uid))
 
 
-def missing_replicas(snapshot: Snapshot) -> Iterator[Missing]:
+def missing_replicas(snapshot: Snapshot) -> Iterator[MissingReplicas]:
     """The replicas that have no pod, as when a quota refuses them or a StatefulSet waits for an earlier pod."""
     for workload in _all(snapshot, ReplicaSet, StatefulSet, ReplicationController):
         pods = [pod for pod in snapshot.children(workload.uid) if pod.active]
@@ -146,7 +146,7 @@ def missing_replicas(snapshot: Snapshot) -> Iterator[Missing]:
             model = max(pods, key=newest_last) if pods else from_its_template(workload)
             if isinstance(workload, StatefulSet):  # Each pod has its own PersistentVolumeClaims.
                 model = replace(model, spec=replace(model.spec, volumes=()))
-            yield Missing(workload.typed_reference, model, count)
+            yield MissingReplicas(workload.typed_reference, model, count)
 
 
 def without_pods(snapshot: Snapshot) -> Iterator[tuple[Reference, Pod]]:

@@ -82,7 +82,7 @@ def preview_template(client: Client, manifest: Json) -> Preview:
 
 
 def _unwritable(client: Client, pod: Pod, *, by_berth: bool) -> str:
-    changes = {"metadata": {"annotations": dict.fromkeys((keys.CLAIM, keys.RELEASED), "{}")}}
+    changes = {"metadata": {"annotations": dict.fromkeys((keys.ALLOCATION, keys.RELEASED), "{}")}}
     try:
         lost = lost_from_patch(changes, client.patch(pod, changes, dry_run=True))
     except ApiError as error:

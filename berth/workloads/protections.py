@@ -79,7 +79,7 @@ def _undisturbed_until(pod: Pod, text: str) -> datetime | None:
     return None
 
 
-def wish_to_be_kept(node: Node, snapshot: Snapshot) -> str:
+def why_node_must_stay(node: Node, snapshot: Snapshot) -> str:
     """Why the node must not be emptied merely to save its cost; empty if it may be."""
     if annotation := next((key for key in (keys.SCALE_DOWN_DISABLED, keys.DO_NOT_DISRUPT) if node_asks(key, node)), ""):
         return f"it is annotated {annotation}"

@@ -15,7 +15,7 @@ from berth.api.job import FAILED, PENDING, SURGE, PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
-from berth.drain.safety import attached_to, berths_conditions
+from berth.drain.safety import berths_conditions, unused_attachments
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker
 from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
@@ -250,7 +250,7 @@ def explain_node(node: Node, snapshot: Snapshot, now: datetime, config: Config) 
             told.why.append(f"In NodeDrain {drain.name}{reason} it is {entry.phase}{message}.")
             if drained and drain.rolls and entry.phase == DRAINED:
                 told.unblock.append(_FOR_A_DRAIN["AwaitingHandBack"])
-    told.why += [f"The volume {volume} is still attached." for volume in attached_to(node, snapshot)]
+    told.why += [f"The volume {volume} is still attached." for volume in unused_attachments(node, snapshot)]
     _if_it_were_drained(told, node, snapshot, now, config)
     return told
 

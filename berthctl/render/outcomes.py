@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from berth.api.job import EVICT_DIRECTLY
 from berth.api.meta import Json
 from berth.api.outcome import BLOCKED, SHORTFALLS, WOULD_EVICT, WOULD_MOVE, Outcome
-from berth.drain.status import directly
+from berth.drain.status import direct_eviction_reason
 from berth.plan.forecast import Move
 from berthctl.render.terminal import is_data, print_data, print_table, say, some_of
 
@@ -18,7 +18,7 @@ def of_move(move: Move, why_direct: str = "") -> Outcome:
         outcome.result, outcome.reason = BLOCKED, verdict.obstacle.message
         return outcome
     if verdict.mode == EVICT_DIRECTLY:
-        outcome.result, outcome.reason = WOULD_EVICT, directly(why_direct)
+        outcome.result, outcome.reason = WOULD_EVICT, direct_eviction_reason(why_direct)
     outcome.destination, outcome.gap, outcome.unchecked = destination, verdict.gap, "; ".join(verdict.unchecked)
     return outcome
 

@@ -31,7 +31,7 @@ from webhook import app as webhook
 
 TIME = "2026-01-01T00:00:00Z"
 ANNOTATIONS = {
-    keys.CLAIM: {"pod": "owner", "reservation": "room", "node": "b", "since": TIME},
+    keys.ALLOCATION: {"pod": "owner", "reservation": "room", "node": "b", "since": TIME},
     keys.UNDONE: {"count": 1, "last": TIME, "node": "b"},
     keys.WAITING_FOR: {"reason": "room", "reservation": "room", "since": TIME},
     keys.RELEASED: {"pod": "owner", "job": "j", "replicaSet": "r", "templateHash": "1", "overwritten": {"a": None}},

@@ -126,7 +126,7 @@ def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> Evic
     return EvictionOptions(f"PodMigrationJob {job.name}", word, detail, policy, False, job.spec.delete_options or {})
 
 
-def withdraw_request(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
+def withdraw_soft_eviction(job: PodMigrationJob, pod: Pod | None) -> list[Action]:
     """A soft eviction must not outlast the room that was held for it."""
     asked = pod and pod.active and job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations
     return [annotate(pod, {keys.SOFT_EVICTION: None})] if pod and asked else []

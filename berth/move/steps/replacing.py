@@ -16,7 +16,7 @@ from berth.model.plan import Create, Plan
 from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Ending, Report, aborted, failure, success
 from berth.move.steps.reserving import follow_placement, without_room_since
-from berth.move.verdict.destination import Search, death_of, stale_lease_of
+from berth.move.verdict.destination import Search, stale_lease_of, why_node_is_dead
 from berth.move.verdict.limits import REPLACEMENT_FAILING, has_a_slot
 from berth.move.verdict.obstacle import DESTINATION_LOST
 from berth.move.verdict.request import MoveRequest, reservation_of
@@ -50,7 +50,7 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
             waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
             return report.finish(stop.adding(f"; {waited}"))
         return report.plan(due=min((due for due in (evicted_at + SETTLE, bound) if due > report.now), default=None))
-    if dead := "" if found.finished else death_of(found.node, snapshot):
+    if dead := "" if found.finished else why_node_is_dead(found.node, snapshot):
         return _rescue(report, found, dead, stop, snapshot)
     # An old pod that is stuck terminating, as on a dead node, does not keep the job from succeeding.
     old = snapshot.pod_of(job)
@@ -226,7 +226,7 @@ def _rescue(report: Report, replacement: Pod, dead: str, stop: Ending | None, sn
 
 def needless_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | None:
     """Nobody has asked for a rescue, so it must not evict a pod whose node has come back."""
-    back = job.annotations.get(keys.EVICT_TRIGGER) == _RESCUE and not death_of(pod.node, snapshot)
+    back = job.annotations.get(keys.EVICT_TRIGGER) == _RESCUE and not why_node_is_dead(pod.node, snapshot)
     return aborted(f"Node {pod.node} is back, so pod {pod.key} stays") if back else None
 
 
@@ -308,7 +308,7 @@ def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:
     return pod is None or not pod.active or (pod.controller or Reference()).uid != job.move.controller.uid
 
 
-def makes_headway(job: PodMigrationJob, now: datetime) -> bool:
+def makes_progress(job: PodMigrationJob, now: datetime) -> bool:
     """False while the job is queued, has no room, is refused an eviction or a write, or its replacement is stuck."""
     refused = job.condition(EVICTION).reason not in ("", "Evicting", "EvictComplete")
     failing = job.condition(BOUND_POD_READY).reason == REPLACEMENT_FAILING

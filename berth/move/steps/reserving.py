@@ -16,7 +16,13 @@ from berth.move.steps.report import Ending, Report, failure, forbidden
 from berth.move.verdict.destination import fit_error_in, spare_fits, spare_for
 from berth.move.verdict.eligibility import ASK_AGAIN_AFTER
 from berth.move.verdict.judge import Verdict
-from berth.move.verdict.request import MoveRequest, digest_for, makes_its_own, reservation_for, reservation_of
+from berth.move.verdict.request import (
+    MoveRequest,
+    digest_for,
+    makes_its_own_reservation,
+    reservation_for,
+    reservation_of,
+)
 from berth.reserve import status as reservation_status
 from berth.reserve.ledger import Ledger, used_by
 from berth.reserve.offers import exhausted
@@ -30,7 +36,7 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
     job = report.job
     reservation = reservation_of(job, snapshot)
     if reservation is None:
-        if makes_its_own(job) and job.condition(RESERVATION_CREATED).status != "True":
+        if makes_its_own_reservation(job) and job.condition(RESERVATION_CREATED).status != "True":
             manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
             return report.plan(Create(Reservation, manifest, partial(_not_created, report)))
         return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
@@ -58,7 +64,7 @@ def naming(reservation: str) -> Json:
 def without_room_since(job: PodMigrationJob) -> datetime | None:
     """Since when the job's Reservation has been known to fit nowhere."""
     scheduled = job.condition(RESERVATION_SCHEDULED)
-    stuck = scheduled.status == "False" and scheduled.reason not in reservation_status.PASSING
+    stuck = scheduled.status == "False" and scheduled.reason not in reservation_status.TRANSIENT
     return scheduled.last_transition_time if stuck and not job.move.intent_time else None
 
 
@@ -72,7 +78,7 @@ def follow_placement(report: Report, reservation: Reservation, snapshot: Snapsho
         report.reached(RESERVATION_SCHEDULED, f"Room is held on node {reservation.node}")
         return True
     cause = reservation_status.unmet_condition(reservation)
-    passing = cause is None or cause.reason in reservation_status.PASSING
+    passing = cause is None or cause.reason in reservation_status.TRANSIENT
     if cause and (not passing or report.status.node_name or without_room_since(report.job)):
         report.set(node_name="").waiting(RESERVATION_SCHEDULED, cause.reason, cause.message, warning=not passing)
     return False
@@ -133,10 +139,14 @@ def awaiting_preview(job: PodMigrationJob, snapshot: Snapshot, now: datetime) ->
     if not known or known.job != job.uid:
         return pod
     # The last dry run before an eviction is part of verifying held room, so a direct eviction must repeat its own.
-    return pod if (may_change(known) or job.checks_replacement) and now >= known.created + ASK_AGAIN_AFTER else None
+    return (
+        pod
+        if (needs_another_dry_run(known) or job.checks_replacement) and now >= known.created + ASK_AGAIN_AFTER
+        else None
+    )
 
 
-def may_change(preview: Preview) -> bool:
+def needs_another_dry_run(preview: Preview) -> bool:
     """Whether the dry run met an obstacle that could clear without any watch event."""
     return bool(preview.refusal or preview.other_quota or preview.unwritable)
 

@@ -140,10 +140,10 @@ def _while_untouched(
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
     if paused and not stop:
-        return Plan(evicting.withdraw_request(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
+        return Plan(evicting.withdraw_soft_eviction(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
     if ending := _pending_pod_bound(report, pod) if placed else stop or replacing.needless_rescue(job, pod, snapshot):
-        return Plan(evicting.withdraw_request(job, pod)) + wind_down(report, ending, snapshot)
+        return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, ending, snapshot)
     return _preempt_or_move(report, pod, snapshot, config)
 
 
@@ -168,7 +168,7 @@ def _preempt_or_move(report: Report, pod: Pod, snapshot: Snapshot, config: Confi
     if undecided and (mode := asked_by(MoveRequest.of(job), pod, snapshot).mode) != move.mode:
         return set_mode(report, mode, pod, snapshot).plan()
     if lasting:
-        return Plan(evicting.withdraw_request(job, pod)) + wind_down(report, blocked_by(lasting), snapshot)
+        return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, blocked_by(lasting), snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
     if unmarked := wait_for_marks(job, pod, snapshot, report.now, config):
@@ -185,7 +185,7 @@ def _pending_pod_bound(report: Report, pod: Pod) -> Ending:
 def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     if not pod.node:
         report.waiting(POD_SCHEDULED, "Unschedulable", f"Pod {pod.key} is Pending")
-    needs, not_yet = as_recreated(pod, snapshot), Plan(evicting.withdraw_request(report.job, pod))
+    needs, not_yet = as_recreated(pod, snapshot), Plan(evicting.withdraw_soft_eviction(report.job, pod))
     if reserving.has_the_wrong_room(report.job, pod, snapshot):
         why = f"The replacement of pod {pod.key} has changed, so other room is needed"
         return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "ReplacementChanged", why, report.now)
@@ -250,7 +250,7 @@ def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) ->
     if not (obstacle.reason == HOLD_NOT_RUNNING and obstacle.due):
         step = RELEASE if obstacle.reason == NOT_RELEASED else EVICTION
         report.waiting(step, obstacle.reason, obstacle.message, warning=warning)
-    return Plan(evicting.withdraw_request(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
+    return Plan(evicting.withdraw_soft_eviction(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
 
 
 def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:

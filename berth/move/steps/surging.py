@@ -12,11 +12,11 @@ from berth.api.pod import Pod
 from berth.api.workloads import ReplicaSet
 from berth.model.plan import Action, Confirm, Plan, RecordEvent
 from berth.model.snapshot import Snapshot
-from berth.move.steps.evicting import attempt_eviction, withdraw_request
+from berth.move.steps.evicting import attempt_eviction, withdraw_soft_eviction
 from berth.move.steps.queued import back_to_the_queue
 from berth.move.steps.replacing import SETTLE, follow_successor
 from berth.move.steps.report import Ending, Report, blocked_by, failure, report_pause
-from berth.move.verdict.destination import death_of, stale_lease_of, why_node_rejects
+from berth.move.verdict.destination import stale_lease_of, why_node_is_dead, why_node_rejects
 from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.obstacle import DESTINATION_LOST, NOT_RELEASED
 from berth.move.verdict.request import MoveRequest, reservation_of
@@ -88,7 +88,9 @@ def _loss_of_its_destination(report: Report, snapshot: Snapshot) -> str:
         return ""
     new = snapshot.pod(report.status.pod_ref)
     starting = new and not is_available(new, snapshot, report.now)
-    return death_of(report.status.node_name, snapshot) or (why_node_rejects(new, snapshot) if new and starting else "")
+    return why_node_is_dead(report.status.node_name, snapshot) or (
+        why_node_rejects(new, snapshot) if new and starting else ""
+    )
 
 
 def _choose_again(report: Report, pod: Pod, lost: str, snapshot: Snapshot) -> Plan:
@@ -112,7 +114,7 @@ def _evict_released_pod(
         return report_pause(report)
     if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # The pod may have become a leader since.
         waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
-        return Plan(withdraw_request(report.job, pod), gap.waits, gap.due) + waiting
+        return Plan(withdraw_soft_eviction(report.job, pod), gap.waits, gap.due) + waiting
     nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
     attempt = attempt_eviction(report, pod, config, [*_replacements(report, snapshot), *nodes], verdict.budget)
     return attempt + Plan(due=bound if stop else None)
@@ -131,7 +133,7 @@ def _give_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     replacements = _replacements(report, snapshot)  # If one has just become Ready, it is too late to undo.
     checks = [Confirm(each) for each in (pod, *replacements)]
     undo = behavior_of(report.job.move.workload).give_back(pod, replacements, snapshot)
-    return Plan([*checks, *withdraw_request(report.job, pod), *undo])
+    return Plan([*checks, *withdraw_soft_eviction(report.job, pod), *undo])
 
 
 def _replacements(report: Report, snapshot: Snapshot) -> list[Pod]:

@@ -59,7 +59,7 @@ def asked_at(job: PodMigrationJob) -> datetime | None:
     return read_time(job.annotations.get(keys.ASKED_AT, ""))
 
 
-def waits_for_a_person(job: PodMigrationJob) -> bool:
+def is_paused_by_a_user(job: PodMigrationJob) -> bool:
     """Whether the job or its drain is paused. The job's TTL then stands still, but the caller's deadline must not."""
     return job.spec.paused or bool(job.drain_uid and job.status.reason == "Paused" and not job.move.clock_since)
 

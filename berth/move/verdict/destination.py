@@ -23,7 +23,7 @@ from berth.model import wakeups
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.obstacle import DESTINATION_LATE, NO_ROOM, Obstacle
-from berth.move.verdict.request import MoveRequest, makes_its_own, template_for
+from berth.move.verdict.request import MoveRequest, makes_its_own_reservation, template_for
 from berth.reserve.holds import why_not_running
 from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on
 from berth.reserve.owners import may_use
@@ -53,24 +53,24 @@ class Search:
             spec = structs.replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
             self.replacement = Pod(self.replacement.metadata, spec)
         self._leaving = "" if request.may_return else pod.node
-        self._company = assuming.company
+        self._future_pods = assuming.future_pods
         self._unready = volumes_not_ready(self.replacement, snapshot)
         if surge:
             assuming = replace(assuming, overlapping=pod)
         else:
-            company = (*assuming.company, *still_stopping(pod, snapshot))
-            assuming = replace(assuming, gone=assuming.gone | {pod.uid}, company=company)
+            future_pods = (*assuming.future_pods, *still_stopping(pod, snapshot))
+            assuming = replace(assuming, gone=assuming.gone | {pod.uid}, future_pods=future_pods)
         self._checker = FitChecker(self.replacement, snapshot, replace(assuming, spread_like=new))
         self._reasons: Counter[str] = Counter()
 
     def why_not(self, node: Node) -> str:
-        planned = [other for other in self._company if other.node == node.name]
+        planned = [other for other in self._future_pods if other.node == node.name]
         return self._unready or (self._checker(node, footprint(planned)) if planned else self._checker(node))
 
     def among(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """The nodes that fit the replacement, checked lazily."""
-        if isinstance(nodes, Lineup) and not self._company:
-            nodes = nodes.sifted(self._checker, self._reasons)
+        if isinstance(nodes, Lineup) and not self._future_pods:
+            nodes = nodes.without_known_failures(self._checker, self._reasons)
         for node in () if self._unready else nodes:
             if node.name != self._leaving:
                 if reason := self.why_not(node):
@@ -114,7 +114,7 @@ def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> boo
 def spare_for(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:
     """A spare Reservation that the move may borrow. Rebalancing gets none: the workload's next replica matters more."""
     job, optional = request.job, request.origin == keys.FROM_REBALANCE
-    if optional or mode == EVICT_DIRECTLY or not makes_its_own(job) or job.move.in_place:
+    if optional or mode == EVICT_DIRECTLY or not makes_its_own_reservation(job) or job.move.in_place:
         return None
     free = (spare for spare in spares_for(pod, snapshot) if not snapshot.job_using(spare))
     return next((spare for spare in free if spare_fits(spare, request, pod, mode, snapshot)), None)
@@ -155,7 +155,7 @@ def stale_lease_of(node: str, snapshot: Snapshot) -> Obstacle | None:
     return Obstacle(DESTINATION_LATE, message, waits=[wakeups.on(Node, node)])
 
 
-def death_of(name: str, snapshot: Snapshot) -> str:
+def why_node_is_dead(name: str, snapshot: Snapshot) -> str:
     node, stale = snapshot.nodes.get(name), snapshot[StaleLease].get(name)
     if node is None:
         return f"node {name} is gone"

@@ -88,9 +88,9 @@ def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
 
 
 def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> str:
-    why = no_handover(pod, snapshot)
+    why = no_handover(pod)
     if not why and snapshot.preview_of(pod):
-        why = no_handover(as_recreated(pod, snapshot), snapshot) or _gate_picks_node(pod, snapshot)
+        why = no_handover(as_recreated(pod, snapshot)) or _gate_picks_node(pod, snapshot)
     if why:
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
     if why := tied_to_its_node(pod, snapshot, request.may_return):
@@ -130,7 +130,7 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
     return "its node selector or affinity names that node" if only_here(own_node_rules(replacement)) else ""
 
 
-def no_handover(pod: Pod, snapshot: Snapshot) -> str:
+def no_handover(pod: Pod) -> str:
     """Why reserved room could not reach the pod's replacement; empty if it could."""
     if pod.ignores_reservations:
         return f"it is labelled {keys.RESERVATION_IGNORED}"

@@ -29,7 +29,7 @@ from berth.move.verdict.eligibility import (
 from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability
 from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle, most_lasting
 from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
-from berth.move.verdict.request import MoveRequest, makes_its_own
+from berth.move.verdict.request import MoveRequest, makes_its_own_reservation
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.behavior import Removal
 from berth.workloads.kinds import behavior_of, lack_of_successor, named_node
@@ -145,7 +145,7 @@ def judge_eviction(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     return budget_obstacle(pod, snapshot, second_copy=False)
 
 
-def judge_aftermath(
+def judge_plain_removal(
     pod: Pod, snapshot: Snapshot, removal: Removal, among: Iterable[Node], most: int, gone: Set[str]
 ) -> Verdict:
     """The verdict if another tool removes the pod and the pods that are `gone`, and nothing steers the replacement."""
@@ -228,7 +228,7 @@ def _room(
 ) -> tuple[list[str], Obstacle | None]:
     if among is None:
         return [], None
-    if not isinstance(among, Reservation) and not makes_its_own(move.job):
+    if not isinstance(among, Reservation) and not makes_its_own_reservation(move.job):
         among = snapshot.reservations.get(move.job.reservation_name)  # The job's creator chose its Reservation.
         if among is None or not among.node:
             return [], None

@@ -28,7 +28,7 @@ from berth.model.lookups import WRITES_ACCEPTED
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.move.verdict.obstacle import BUDGET, Obstacle
-from berth.move.verdict.request import MoveRequest, makes_its_own
+from berth.move.verdict.request import MoveRequest, makes_its_own_reservation
 from berth.reserve import status
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.kinds import behavior_of
@@ -282,16 +282,16 @@ def idle_from(job: PodMigrationJob) -> datetime | None:
 def may_yield(job: PodMigrationJob) -> bool:
     """A job without room keeps its slot until another could use it, and then goes back to the queue. Only once."""
     scheduled = job.condition(RESERVATION_SCHEDULED)
-    roomless = scheduled.status == "False" and scheduled.reason not in (*status.PASSING, *_NOT_FOR_WANT_OF_ROOM)
+    roomless = scheduled.status == "False" and scheduled.reason not in (*status.TRANSIENT, *_NOT_FOR_WANT_OF_ROOM)
     untouched = not (job.move.intent_time or job.status.preempted_pods_ref or job.move.yields or job.ended)
-    return roomless and untouched and makes_its_own(job)
+    return roomless and untouched and makes_its_own_reservation(job)
 
 
 def _waits_for_others(wait: Condition, job: PodMigrationJob) -> bool:
     if job.has_disturbed:
         return (wait.type, wait.reason) in ((BOUND_POD_READY, REPLACEMENT_FAILING), (EVICTION, BUDGET))
     if wait.type == RESERVATION_SCHEDULED:
-        return wait.reason not in status.PASSING and not may_yield(job) and not job.status.preempted_pods_ref
+        return wait.reason not in status.TRANSIENT and not may_yield(job) and not job.status.preempted_pods_ref
     if wait.type == EVICTION:
         return wait.reason not in _KEEP_THE_SLOT
     return wait.type in (RESERVATION_CREATED, RELEASE, WRITES_ACCEPTED)

@@ -33,7 +33,7 @@ class MoveRequest:
     origin: str = ""
     mode: str = AUTO
     to: NodeSelector | None = None
-    rather: str = ""
+    preferred_node: str = ""
     """A node to prefer."""
     waived: Sequence[str] = ()
     may_return: bool = False
@@ -63,9 +63,9 @@ class MoveRequest:
 
     @cached_property
     def template(self) -> ReservationTemplate | None:
-        if self.to is None and not self.rather:
+        if self.to is None and not self.preferred_node:
             return self.job.spec.reservation_options.template
-        terms = NodeSelector.named("In", self.rather).node_selector_terms if self.rather else ()
+        terms = NodeSelector.named("In", self.preferred_node).node_selector_terms if self.preferred_node else ()
         affinity = Affinity(NodeAffinity(self.to, tuple(WeightedNodeTerm(100, term) for term in terms)))
         return ReservationTemplate(spec={"template": {"spec": {"affinity": to_json(affinity)}}})
 
@@ -152,11 +152,11 @@ def _owner(pod: Pod) -> Owner:
 
 def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | None:
     reservation, given = snapshot.reservations.get(job.reservation_name), job.spec.reservation_options.reservation_ref
-    replaced = reservation and given and given.uid not in ("", reservation.uid) and not makes_its_own(job)
+    replaced = reservation and given and given.uid not in ("", reservation.uid) and not makes_its_own_reservation(job)
     return None if replaced or (reservation and reservation.terminating) else reservation
 
 
-def makes_its_own(job: PodMigrationJob) -> bool:
+def makes_its_own_reservation(job: PodMigrationJob) -> bool:
     """Whether the job makes its Reservation. Berth also sets `reservationRef`, but only to the generated name."""
     options = job.spec.reservation_options
     generated = (options.template.metadata.name if options.template else "") or job.uid

@@ -13,7 +13,7 @@ from berth.api.resources import Room
 from berth.api.times import later
 from berth.fit.checks import used_on
 from berth.model.snapshot import Snapshot
-from berth.move.steps.replacing import makes_headway
+from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import tied_to_its_node
 from berth.move.verdict.judge import Verdict
 from berth.move.verdict.obstacle import NO_ROOM
@@ -137,7 +137,7 @@ class _Auditor:
             row.destination, row.unchecked = verdict.destination, "; ".join(verdict.unchecked)
             return f"Berth would evict it directly: {item.why}" if verdict.mode == EVICT_DIRECTLY else ""
         if job and item.treatment is Treatment.MOVE:
-            moves = makes_headway(job, self._now)
+            moves = makes_progress(job, self._now)
             row.berth = findings.STAYS if not moves else findings.GAP if job.move.gap else findings.NO_GAP
             row.mode, row.destination = job.move.mode, job.status.node_name
             return f"Job {job.name} is moving it: {job.status.message}"

@@ -16,7 +16,7 @@ from berth.fit.volumes import volumes_not_ready
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.eligibility import tied_to_its_node
-from berth.move.verdict.judge import Verdict, judge_aftermath, judge_eviction
+from berth.move.verdict.judge import Verdict, judge_eviction, judge_plain_removal
 from berth.move.verdict.obstacle import FORBIDDEN, NO_REPLACEMENT, NO_ROOM, QUOTA, Obstacle
 from berth.plan.audit.findings import BLOCKS, DOWN, FINE, LOST, STRANDED
 from berth.plan.forecast import Forecast
@@ -130,7 +130,7 @@ class Evictions:
         return Fate(STRANDED, verdict.room, depends_on_order=True)
 
     def _judge(self, pod: Pod, gone: Set[str], among: Iterable[Node]) -> Verdict:
-        verdict = judge_aftermath(pod, self.forecast.world, Removal(self.now), among, _AMPLE, gone)
+        verdict = judge_plain_removal(pod, self.forecast.world, Removal(self.now), among, _AMPLE, gone)
         return self.forecast.as_the_scheduler_would(verdict, pod)
 
     def _candidates(self, pod: Pod) -> Iterable[Node]:
@@ -139,7 +139,7 @@ class Evictions:
         if named_node(pod, world):
             return [Node(node.metadata, status=node.status) for node in own]
         own = [] if untolerated([CORDON], as_recreated(pod, world).spec.tolerations) else own
-        return replace(self.forecast.lineup(pod), first=own, but=self.nodes if self.by_death else {pod.node})
+        return replace(self.forecast.lineup(pod), first=own, excluded=self.nodes if self.by_death else {pod.node})
 
 
 def _is_pending(fate: Fate) -> bool:

@@ -15,7 +15,7 @@ from berth.api.pod import Pod
 from berth.api.podspec import PodAffinity
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import add_pod, fit_error, footprint, needs_more_than_room
-from berth.fit.topology import has_its_company
+from berth.fit.topology import affinity_is_satisfied
 from berth.plan.forecast import Move
 from berth.plan.packing.binpacking import Ints
 from berth.plan.packing.planner import Planner
@@ -211,7 +211,7 @@ class _VictimSearch:
         pod, node = self._waiting[len(path)].pod, self._sizes.nodes[target].name
         return (
             bool(pod.spec.required_affinity)
-            and has_its_company(_on(node, pod), self._world, self._assuming(path, target, ()))
+            and affinity_is_satisfied(_on(node, pod), self._world, self._assuming(path, target, ()))
             and not fit_error(_without_pod_affinity(pod), node, self._world, self._assuming(path, target, movable))
         )
 
@@ -226,7 +226,7 @@ class _VictimSearch:
         return replace(
             stand_in.assuming,
             gone=stand_in.assuming.gone | {pod.uid for pod in (*_victims_in(path), *leaving)},
-            company=(*stand_in.assuming.company, *earlier),
+            future_pods=(*stand_in.assuming.future_pods, *earlier),
             beside=footprint(pod for pod in earlier if pod.node == node),
         )
 

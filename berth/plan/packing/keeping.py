@@ -248,12 +248,12 @@ class Keeping:
         pods: Sequence[Pod],
         closed: Collection[str],
         margin: Ints | int = 0,
-        company: Sequence[Pod] = (),
+        future_pods: Sequence[Pod] = (),
     ) -> Rehousing | None:
-        found = self._planner.rehouse(pods, closed, self._room(assigned, margin), company)
+        found = self._planner.rehouse(pods, closed, self._room(assigned, margin), future_pods)
         self._homeless = self._homeless or found.homeless
         # No move's affinity may rely on a pod that does not exist yet.
-        if found.homeless or (company and not self._planner.can_make(found.moves, closed)):
+        if found.homeless or (future_pods and not self._planner.can_make(found.moves, closed)):
             return None
         if unmet := self._unmet(found.moves, closed, assigned):
             return self._setting_aside(unmet, found, pods, closed, assigned)
@@ -295,8 +295,8 @@ class Keeping:
             self._tries -= 1
             # Stand-ins keep away the pods that would bar a need. One that only counts for a skew would distort it.
             guards = (e for e in assigned if e.particular and (_repels(e) or assigned[e] not in welcome.get(e, ())))
-            company = [self._without_size(each, assigned[each]) for each in guards]
-            if found := self._with_room_for(assigned, pods, closed, margin, company):
+            future_pods = [self._without_size(each, assigned[each]) for each in guards]
+            if found := self._with_room_for(assigned, pods, closed, margin, future_pods):
                 return found
         return None
 

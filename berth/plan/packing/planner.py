@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from berth.api.pod import Pod
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import add_pod, needs_more_than_room
-from berth.fit.topology import has_its_company, namespaces_of, selects
+from berth.fit.topology import affinity_is_satisfied, namespaces_of, selects
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.judge import Verdict
@@ -146,9 +146,9 @@ class Planner:
         return True
 
     def rehouse(
-        self, pods: Sequence[Pod], closed: Collection[str], kept: Ints | int = 0, company: Sequence[Pod] = ()
+        self, pods: Sequence[Pod], closed: Collection[str], kept: Ints | int = 0, future_pods: Sequence[Pod] = ()
     ) -> Rehousing:
-        """`kept` is room that is to stay unrequested, and the `company` are pods to count as placed."""
+        """`kept` is room that is to stay unrequested, and the `future_pods` are pods to count as placed."""
         if not pods:
             return Rehousing()
         puzzle = self.sizes.puzzle(list(map(self.shape, pods)), closed, kept)
@@ -161,7 +161,7 @@ class Planner:
         for pod in (pods[item] for item in particular if self.at_once and pods[item].uid not in self._beforehand):
             self._beforehand[pod.uid] = Search(pod, self.forecast.world)
         with self.forecast.trial(self._cordoned(closed)):
-            for pod in company:
+            for pod in future_pods:
                 add_pod(pod, self.forecast.world)
             found = self._one_by_one(pods, particular, packing)
             if found.homeless and len(particular) <= _MOST_FOR_EVERY_ORDER:
@@ -310,12 +310,14 @@ class _Dependents:
         return [
             each
             for each in filter(None, staying)
-            if not has_its_company(each, world, without) and has_its_company(each, world, Assuming())
+            if not affinity_is_satisfied(each, world, without) and affinity_is_satisfied(each, world, Assuming())
         ]
 
     def keep_company(self, dependents: list[Pod], pod: Pod, node: str) -> bool:
         there = Pod(replace(pod.metadata, uid=""), replace(pod.spec, node_name=node))
-        return all(has_its_company(each, self._world, Assuming({pod.uid}, company=[there])) for each in dependents)
+        return all(
+            affinity_is_satisfied(each, self._world, Assuming({pod.uid}, future_pods=[there])) for each in dependents
+        )
 
 
 def squeeze_in(

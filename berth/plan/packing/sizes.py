@@ -11,7 +11,7 @@ from berth.api.selectors import untolerated
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fixed_restrictions, footprint, taken
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.destination import death_of
+from berth.move.verdict.destination import why_node_is_dead
 from berth.plan.measured import MeasuredUse
 from berth.plan.packing.binpacking import Flags, Ints, Puzzle
 
@@ -31,10 +31,10 @@ class Sizes:
         self.index_of = {node.name: index for index, node in enumerate(self.nodes)}
         self.resources = sorted({"pods", *(resource for node in nodes for resource in node.allocatable.amounts)})
         self.takes_pods: Flags = np.array(
-            [not (node.spec.unschedulable or death_of(node.name, snapshot)) for node in self.nodes], bool
+            [not (node.spec.unschedulable or why_node_is_dead(node.name, snapshot)) for node in self.nodes], bool
         )
         """No plan sends a pod to a cordoned or dead node, whatever the pod tolerates."""
-        everyone = Assuming(rivals_from=-(2**31))
+        everyone = Assuming(min_nominee_priority=-(2**31))
         self.allocatable = self._table([node.allocatable for node in self.nodes])
         requested = self._table([taken(node, snapshot, everyone) for node in self.nodes])
         self.unrequested: Ints = np.maximum(self.allocatable - requested, 0)

@@ -14,7 +14,7 @@ from berth.plan.packing import Effort
 from berth.rebalance.gauge import Percentages, usage
 from berth.rebalance.survey import MeanUsage, Proposal, Survey, above, bounds, deviating, no_destination, too_few
 from berth.workloads.kinds import belongs_to_its_node
-from berth.workloads.protections import wish_to_be_kept
+from berth.workloads.protections import why_node_must_stay
 
 _SECONDS = 1
 
@@ -112,7 +112,7 @@ def why_idle_high(args: HighNodeUtilization, survey: Survey) -> str:
 
 
 def _pin(node: Node, pods: list[Pod], survey: Survey) -> str:
-    of_the_node = wish_to_be_kept(node, survey.snapshot) or survey.data_on(node.name)
+    of_the_node = why_node_must_stay(node, survey.snapshot) or survey.data_on(node.name)
     return of_the_node or next(filter(None, map(survey.objection, pods)), "")
 
 

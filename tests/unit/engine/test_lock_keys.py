@@ -37,7 +37,7 @@ def test_an_allocation_and_the_handover_on_its_node(stage):
         stage.place(stage.add(make.reservation(name, name)), "a")
     claim = f'{{"pod": "p", "reservation": "first", "node": "a", "since": "{stage.now.isoformat()}"}}'
     stage.snapshot.put(
-        pod("p", labels={"app": "first"}, annotations={keys.CLAIM: claim}, schedulingGates=[{"name": keys.GATE}])
+        pod("p", labels={"app": "first"}, annotations={keys.ALLOCATION: claim}, schedulingGates=[{"name": keys.GATE}])
     )
 
     assert take_turns(stage, (plan_handover, "a"), unnoticed_owner(stage, "q", "second"))

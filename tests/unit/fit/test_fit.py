@@ -114,7 +114,7 @@ def test_two_moves_must_not_add_up_to_a_skew_that_neither_makes_alone():
     nodes = [node(name, 9) for name in "abc"]
     pods = [pod(f"{at}{n}", at, labels=WEB) for at in "abc" for n in range(2)]
     new = pod("new", labels=WEB, topologySpreadConstraints=make.spread("web", maxSkew=2))
-    other_move = Assuming(gone={"a0"}, company=[pod("coming", "b", labels=WEB)], making_way={"a1"})
+    other_move = Assuming(gone={"a0"}, future_pods=[pod("coming", "b", labels=WEB)], maybe_gone={"a1"})
     assert [at for at in "abc" if not fit_error(new, at, Snapshot([*nodes, *pods]), other_move)] == ["a"]
 
 

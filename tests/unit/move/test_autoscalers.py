@@ -8,7 +8,7 @@ import pytest
 from berth.api import keys
 from berth.api.config import Config, Limits
 from berth.api.times import format_time
-from berth.move.unattended import erasure
+from berth.move.unattended import remove_traces
 from berth.workloads.protections import protections
 from tests.support.autoscalers import cluster_autoscaler_waits_for, karpenter_seeks_room_for, launches_for
 from tests.support.cast import Cast
@@ -131,7 +131,7 @@ def test_whatever_the_user_writes_meanwhile_no_node_is_added_and_the_last_value_
 def test_uninstall_gives_them_back_too():
     stage, old = scaling_down("karpenter", annotations={keys.SCALE_UP_DELAY: "5s"})
     stage.move(old)
-    stage.executor.apply(erasure(stage[old]))  # No rule runs after this.
+    stage.executor.apply(remove_traces(stage[old]))  # No rule runs after this.
     assert stage[old].annotations == {keys.SCALE_UP_DELAY: "5s"}
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from berth.api.config import Config
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error
-from berth.fit.topology import has_its_company
+from berth.fit.topology import affinity_is_satisfied
 from berth.move.verdict.destination import Search
 from berth.move.verdict.request import MoveRequest
 from berth.plan.consolidation import Wishes, plan_consolidation
@@ -205,7 +205,9 @@ def test_room_is_made_by_the_fewest_outages_and_then_moves(seed):
     def can_stand_by(each, node, victims):
         """Its hold does so before any victim has landed, so it cannot count on their company."""
         placed = replace(each, spec=replace(each.spec, node_name=node))
-        return has_its_company(placed, snapshot, Assuming({victim.uid for victim in victims if victim.node == node}))
+        return affinity_is_satisfied(
+            placed, snapshot, Assuming({victim.uid for victim in victims if victim.node == node})
+        )
 
     def held(each, node):
         return Search(each, snapshot).allows_any([snapshot.nodes.get(node)])

@@ -6,7 +6,7 @@ from berth.api import keys
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector
 from berth.model.snapshot import Snapshot
-from berth.reserve.seeking import worded
+from berth.reserve.seeking import seeker_affinity
 from tests.support import make
 from tests.support.cast import Cast
 from tests.support.objects import stored, typed
@@ -34,7 +34,7 @@ def test_every_wording_allows_the_same_nodes(terms, cordoned, lacks_room):
     wanted = msgspec.convert({"nodeSelectorTerms": terms}, NodeSelector)
 
     for _ in ("by name", "by label"):
-        wording = worded(wanted, Pod(), reservation, snapshot)
+        wording = seeker_affinity(wanted, Pod(), reservation, snapshot)
         said = wording.affinity.required
         for node in (node for node in snapshot.nodes if node.name not in cordoned):
             assert (said is None or said.matches(node.name, node.labels)) == wanted.matches(node.name, node.labels)

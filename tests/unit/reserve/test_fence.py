@@ -11,7 +11,7 @@ from berth.reserve.fence import allocated_node, refusals, scores
 from tests.support import make
 from tests.support.objects import available, node, owned
 
-CLAIM = '{"pod": "p", "reservation": "room", "node": "a", "since": "2030-01-01T00:00:00Z"}'
+ALLOCATION = '{"pod": "p", "reservation": "room", "node": "a", "since": "2030-01-01T00:00:00Z"}'
 
 
 @pytest.mark.parametrize(
@@ -41,4 +41,4 @@ def test_a_pod_that_only_might_match_is_a_stranger_until_it_is_claimed(wanted, p
     assert bool(scores(pod(), snapshot)) == owner
     for asking in (pod(annotations={keys.AFFINITY: "{}"}), pod(affinity=make.apart_from("x"))):
         assert bool(refusals(asking, ["a"], snapshot, lambda _: None)) != owner
-    assert bool(allocated_node(pod(annotations={keys.CLAIM: CLAIM}), snapshot)) == may_be_claimed
+    assert bool(allocated_node(pod(annotations={keys.ALLOCATION: ALLOCATION}), snapshot)) == may_be_claimed

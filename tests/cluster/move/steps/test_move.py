@@ -54,6 +54,7 @@ def test_the_example_moves_a_pod(cluster, kind, tmp_path):
         "POD": name(old),
         "NEWPOD": name(new),
         "TTL": "30m",
+        "STEP": "Done",
     }
     for type_ in ("ReservationCreated", "ReservationScheduled", "Eviction", "PodBoundReservation"):
         assert condition(job, type_)["status"] == "True"
