@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar, cast
+from typing import TypeVar
 
 Span = TypeVar("Span", float, timedelta)
 
@@ -59,8 +59,3 @@ def read_time(text: str) -> datetime | None:
         moment = datetime.fromisoformat(text).astimezone(UTC)
         return moment if EPOCH <= moment < FAR_FUTURE else None
     return None
-
-
-def backoff(failures: int, first: Span, longest: Span, factor: int = 2) -> Span:
-    """The delay after this many consecutive failures."""
-    return min(first * cast(int, factor ** min(max(failures - 1, 0), 16)), longest)

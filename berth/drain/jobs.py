@@ -12,8 +12,9 @@ from berth.api.job import ABORTED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.selectors import untolerated
-from berth.api.times import EPOCH, backoff, whole_second
+from berth.api.times import EPOCH, whole_second
 from berth.drain.nodes import node_of
+from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.request import job_name

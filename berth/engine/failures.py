@@ -11,14 +11,13 @@ from typing import NamedTuple
 import msgspec
 
 from berth.api.meta import Metadata, Object
-from berth.api.times import backoff
 from berth.engine import metrics
 from berth.engine.executor import Executor, PutOff, is_outdated
 from berth.kube.cache import Cache
 from berth.kube.errors import ClusterError
 from berth.model import plan
 from berth.model.lookups import CREATE, WRITE_REFUSED, WriteFailure
-from berth.model.plan import Action, Evict, LiftGate, RecordEvent, Verify, without_figures
+from berth.model.plan import Action, Evict, LiftGate, RecordEvent, Verify, backoff, without_figures
 from berth.model.snapshot import Snapshot
 
 _FIRST_PAUSE = 0.1

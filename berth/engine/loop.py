@@ -11,14 +11,13 @@ from functools import lru_cache, partial
 from typing import Any
 
 from berth.api.meta import Object
-from berth.api.times import backoff
 from berth.engine import metrics
 from berth.engine.executor import Executor, is_outdated
 from berth.engine.failures import Retrier, WaitingFor
 from berth.engine.queue import Waiters, WorkQueue
 from berth.kube.cache import Cache
 from berth.kube.errors import ClusterError
-from berth.model.plan import REFRESH_EVERY, Action, Plan, Refresh
+from berth.model.plan import REFRESH_EVERY, Action, Plan, Refresh, backoff
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, Topic, topics
 

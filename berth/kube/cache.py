@@ -13,11 +13,11 @@ import msgspec
 
 from berth.api.core import AutoscalerStatus
 from berth.api.meta import Object, Struct, object_key
-from berth.api.times import backoff
 from berth.kube.client import Client
 from berth.kube.compacting import compact
 from berth.kube.errors import ClusterError, Forbidden, Gone, NotFound, error_from
 from berth.kube.kinds import collection_path, decode, of_interest
+from berth.model.plan import backoff
 from berth.model.snapshot import OPTIONAL, Snapshot
 from berth.model.wakeups import Change
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -17,7 +17,7 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.times import format_time, whole_second
+from berth.api.times import Span, format_time, whole_second
 from berth.model.wakeups import Wait
 
 REFRESH_EVERY = timedelta(seconds=30)
@@ -238,3 +238,8 @@ def with_condition(
     if old.status == new.status:
         new = msgspec.structs.replace(new, last_transition_time=old.last_transition_time)
     return tuple(new if c.type == type_ else c for c in conditions) if old.type else (*conditions, new)
+
+
+def backoff(failures: int, first: Span, longest: Span, factor: int = 2) -> Span:
+    """The delay after this many consecutive failures."""
+    return min(first * cast(int, factor ** min(max(failures - 1, 0), 16)), longest)

@@ -11,7 +11,7 @@ from berth.api.core import Node
 from berth.api.meta import Json, object_key
 from berth.api.pod import Pod
 from berth.api.reservation import Purpose, Reservation
-from berth.api.times import EPOCH, backoff, format_duration, later, whole_second
+from berth.api.times import EPOCH, format_duration, later, whole_second
 from berth.api.workloads import workload_kind
 from berth.fit.checks import fit_waits
 from berth.model import wakeups
@@ -24,6 +24,7 @@ from berth.model.plan import (
     Refresh,
     annotate,
     annotation_path,
+    backoff,
     locking,
     without_figures,
 )

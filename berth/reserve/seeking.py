@@ -16,13 +16,12 @@ from berth.api.pod import SEEKER, Pod
 from berth.api.podspec import NodeAffinity
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect, untolerated
-from berth.api.times import backoff
 from berth.fit.assumptions import Restriction
 from berth.fit.checks import restrictions
 from berth.fit.drivers import driver_error
 from berth.fit.volumes import volumes_not_ready
 from berth.model import wakeups
-from berth.model.plan import Action, Create, Delete, Patch, Plan, annotate, independently
+from berth.model.plan import Action, Create, Delete, Patch, Plan, annotate, backoff, independently
 from berth.model.snapshot import Snapshot
 from berth.reserve import holds, status
 from berth.reserve.ledger import Ledger

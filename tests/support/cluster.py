@@ -16,6 +16,8 @@ from tests.support.faults import send
 from tests.support.read import HOLDS, allocated, eventually, node_of, terminating, uid
 from tests.support.view import CLUSTER_WIDE, NAMESPACED, SHARED, View, path_of
 
+_THE_TESTS = "metadata.name!=metrics-server,metadata.name!=kubernetes"  # Those are the control plane's.
+
 
 class Cluster(View):
     def __init__(self, sandbox, history, config_file, namespace):
@@ -178,7 +180,9 @@ class Cluster(View):
         used = {obj["kind"] for obj in self._created} | {"Deployment", "StatefulSet", "ReplicaSet", "Pod"}
         for kind in (kind for kind in NAMESPACED if kind in used):
             for namespace in self._namespaces:
-                self.request("DELETE", path_of(kind, namespace), {"propagationPolicy": "Background"})
+                self.request(
+                    "DELETE", path_of(kind, namespace), {"propagationPolicy": "Background"}, fieldSelector=_THE_TESTS
+                )
 
         def no_pods():
             pods = self.request("GET", path_of("Pod"))["items"]

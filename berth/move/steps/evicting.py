@@ -14,10 +14,9 @@ from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.podspec import effective_limits
 from berth.api.reservation import Reservation
-from berth.api.times import backoff
 from berth.model import wakeups
 from berth.model.lookups import Preview
-from berth.model.plan import Action, Confirm, Evict, Plan, Verify, annotate, locking
+from berth.model.plan import Action, Confirm, Evict, Plan, Verify, annotate, backoff, locking
 from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Report
 from berth.move.verdict.eligibility import policy_for

@@ -43,7 +43,7 @@ class Rehousing(NamedTuple):
     """Pods that are yet to come, and that the moves would leave without room. There are no moves then."""
 
 
-class _Profile(NamedTuple):
+class _PodShape(NamedTuple):
     verdict: Verdict
     """By everything but room."""
     particular: bool
@@ -66,8 +66,8 @@ class Planner:
     at_once: bool = False
     """Whether room is to be held for all the pods before any has moved."""
     _beforehand: dict[str, Search] = field(default_factory=dict)
-    _profiles: dict[str, _Profile] = field(default_factory=dict)
-    _clear: dict[str, _Profile] = field(default_factory=dict)
+    _profiles: dict[str, _PodShape] = field(default_factory=dict)
+    _clear: dict[str, _PodShape] = field(default_factory=dict)
     _firsts: dict[Hashable, str] = field(default_factory=dict)
     _shapes: dict[Hashable, int] = field(default_factory=dict)
     _some_targets: dict[int, set[str]] = field(default_factory=dict)
@@ -176,7 +176,7 @@ class Planner:
         verdict = self.forecast.consider(self.request_for(pod), pod, nodes, most)
         return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
 
-    def _profile(self, pod: Pod) -> _Profile:
+    def _profile(self, pod: Pod) -> _PodShape:
         if known := self._profiles.get(pod.uid):
             return known
         # An obstacle's message names its pod, so only a verdict without one is reused for similar pods.
@@ -193,7 +193,7 @@ class Planner:
             first = self._firsts[pod.uid] = self._firsts.setdefault(likeness, pod.uid) if likeness else pod.uid
         return first
 
-    def _judge(self, pod: Pod) -> _Profile:
+    def _judge(self, pod: Pod) -> _PodShape:
         world = self.forecast.world
         verdict = self.forecast.room_aside(self.request_for(pod), pod)
         if verdict.obstacle and self.cordons:
@@ -201,7 +201,7 @@ class Planner:
                 verdict = self.forecast.room_aside(self.request_for(pod), pod)
         new = as_recreated(pod, world)
         particular = bool(verdict.locks) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
-        return _Profile(verdict, particular or bool(self._dependents.of(pod)))
+        return _PodShape(verdict, particular or bool(self._dependents.of(pod)))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
         own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]
