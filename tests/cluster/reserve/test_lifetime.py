@@ -104,7 +104,7 @@ def test_lost_room_is_reported_and_placed_again(cluster, loss, node):
         lambda: any(condition(seen, "Ready").get("reason") == "RoomLost" for seen in cluster.history.of(reservation))
     )
     cluster.until(reservation, lambda r: phase(r) == "Available" and node_of(r) == node)
-    assert cluster.held(reservation) == ["1"]
+    eventually(lambda: cluster.held(reservation) == ["1"])  # The old keeper is deleted only after the new one stands.
     if loss is delete_node:  # No kubelet will stop it, and the pod garbage collector takes a minute.
         cluster.delete(hold, gracePeriodSeconds=0)
 
