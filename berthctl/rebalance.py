@@ -73,14 +73,15 @@ def rebalance(
     if allow_gap is not None:
         config = replace(config, rebalance=replace(config.rebalance, allow_gap=allow_gap))
     try:
-        cycle = plan_cycle(run, snapshot, source.now(), config, figures, session.client if session else None)
+        cycle, writes = plan_cycle(run, snapshot, source.now(), config, figures, session.client if session else None)
     except UnknownPriorityClass as error:
         raise click.ClickException(str(error)) from error
-    if session:
-        executor = Executor.for_command(session.client, "berth rebalance")
-        for action in run.actions:
-            with suppress(ClusterError):  # The action has recorded the refusal in its decision.
-                executor.apply([action])
+    executor = Executor.for_command(session.client, "berth rebalance") if session else None
+    for each in writes:
+        with suppress(ClusterError):  # The action has recorded the refusal in its decision.
+            if executor:
+                executor.apply(each.actions)
+    if executor:
         executor.recorder.flush()
     _show(run, run.accounts(cycle), output)
     for trouble in (troubles := {each.trouble for each in figures.values() if each.trouble}):

@@ -120,6 +120,8 @@ class Executor:
                 self.recorder.record(subject, reason, message, warning=warning)
             case plan.Refresh():
                 pass  # The loop rate-limits and applies these.
+            case plan.Acknowledge(done):
+                done()
             case plan.CountHandover(result):
                 metrics.HANDOVERS.labels(result).inc()
             case plan.CountJob(phase, reason, gap):

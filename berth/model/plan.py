@@ -145,6 +145,13 @@ class RecordEvent(Action):
 
 
 @dataclass(frozen=True)
+class Acknowledge(Action):
+    """Tells a controller that the writes before this one have been made."""
+
+    done: Callable[[], object]
+
+
+@dataclass(frozen=True)
 class CountHandover(Action):
     result: str
 

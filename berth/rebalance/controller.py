@@ -1,7 +1,7 @@
 """The controller that runs a cycle on an interval, from a policy file that may change."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -19,12 +19,12 @@ from berth.kube.cache import Cache
 from berth.kube.client import Client
 from berth.kube.errors import ClusterError
 from berth.model.lookups import Figures
-from berth.model.plan import Plan
+from berth.model.plan import Acknowledge, Plan
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
 from berth.plan.lookups import measured_use
 from berth.rebalance.cycle import Cycle
-from berth.rebalance.decisions import NONE, Decisions
+from berth.rebalance.decisions import NONE, Decisions, Writes
 from berth.rebalance.filters import UnknownPriorityClass
 from berth.rebalance.policy_file import PolicyFile
 from berth.rebalance.sampling import Sampler
@@ -49,14 +49,13 @@ def plan_cycle(
     config: Config,
     figures: Mapping[MetricsUtilization, Figures],
     client: Client | None,
-) -> Cycle:
+) -> tuple[Cycle, Iterator[Writes]]:
     """Without a client, it makes no dry runs and reads no metrics."""
     measured = next((each.pods for each in figures.values() if each.pods is not None), None)
     if measured is None and client:
         measured = measured_use(client, snapshot, config.rebalance.load.max_age)
     cycle = Cycle(decisions.policy, snapshot, now, config, figures, measured)
-    decisions.decide(cycle, partial(preview, client) if client else None)
-    return cycle
+    return cycle, decisions.decide(cycle, partial(preview, client) if client else None)
 
 
 def _at_the_start(change: Change) -> list[str]:
@@ -64,7 +63,7 @@ def _at_the_start(change: Change) -> list[str]:
 
 
 class _Rebalancer:
-    """A cycle takes long, so it is planned on a copy. Its writes are tried once, since the next cycle plans again."""
+    """A cycle works on a copy, and writes for one pod in each pass. A refused write is left to the next cycle."""
 
     def __init__(self, client: Client, config: Config) -> None:
         self._client, self._config = client, config
@@ -72,17 +71,27 @@ class _Rebalancer:
         self._sampler = Sampler(client, config.rebalance.load)
         self._sampled: tuple[DeschedulerPolicy | None, datetime] = None, EPOCH
         self._last: datetime | None = None
-        self._planned: tuple[Decisions, Cycle] | None = None
+        self._cycle: Iterator[Writes] = iter(())
+        self._pending: Writes | None = None
 
     def plan(self, _: str, snapshot: Snapshot, now: datetime) -> Plan:
-        return Plan(self._planned[0].actions if self._planned and not snapshot.paused else (), due=now + _POLL)
+        if self._pending is None or snapshot.paused:
+            return Plan(due=now + _POLL)
+        return Plan([*self._pending.actions, Acknowledge(self._written)], due=now)
+
+    def _written(self) -> None:
+        self._pending = None
 
     def look_up(self, _: str, cache: Cache) -> None:
-        planned, self._planned, now = self._planned, None, cache.clock.now()
-        if planned:
-            _report(*planned)
-        if (policy := self._file.current()) is None:
-            return
+        if self._pending is None or self._pending.decision.refusal or _is_paused(cache):
+            self._pending = next(self._cycle, None)
+        if self._pending is None and (policy := self._file.current()) and self._is_due(policy, cache):
+            self._cycle = self._run(policy, cache)
+            self._pending = next(self._cycle, None)
+
+    def _is_due(self, policy: DeschedulerPolicy, cache: Cache) -> bool:
+        """Samples the load meanwhile."""
+        now = cache.clock.now()
         if policy is not self._sampled[0] or now >= self._sampled[1] + self._config.rebalance.load.interval:
             self._sampled = policy, now
             _report_providers(self._sampler.sample(policy))
@@ -90,16 +99,30 @@ class _Rebalancer:
             # The limits are per cycle, so a restart must not bring the next one forward.
             ours = (job.created for job in live.jobs if job.labels.get(keys.ORIGIN) == keys.FROM_REBALANCE)
             self._last = self._last or max(ours, default=EPOCH)
-            if live.paused or now < self._last + self._config.rebalance.interval:
-                return
-            self._last, snapshot, decisions = now, live.copy(), Decisions(policy)
+            return not live.paused and now >= self._last + self._config.rebalance.interval
+
+    def _run(self, policy: DeschedulerPolicy, cache: Cache) -> Iterator[Writes]:
+        self._last, decisions = cache.clock.now(), Decisions(policy)
+        with cache.reading() as live:
+            snapshot = live.copy()
         _report_providers(figures := self._sampler.with_pods())
         try:
-            self._planned = decisions, plan_cycle(decisions, snapshot, now, self._config, figures, self._client)
+            cycle, writes = plan_cycle(decisions, snapshot, self._last, self._config, figures, self._client)
+            for each in writes:
+                yield each
+                if self._pending and not each.decision.refusal:  # A pause has come before the write.
+                    break
         except Exception as error:
             foreseen = isinstance(error, ClusterError | UnknownPriorityClass)
             log.error("cycle failed", extra={"error": str(error)}, exc_info=not foreseen)
             metrics.CYCLES.labels("error").inc()
+        else:
+            _report(decisions, cycle)
+
+
+def _is_paused(cache: Cache) -> bool:
+    with cache.reading() as snapshot:
+        return snapshot.paused
 
 
 def _report(decisions: Decisions, cycle: Cycle) -> None:

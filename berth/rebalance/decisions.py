@@ -1,10 +1,11 @@
 """What a cycle does with each candidate, within the policy's limits. The command and the controller share this."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -45,6 +46,11 @@ class Account(msgspec.Struct, rename="camel"):
     message: str
 
 
+class Writes(NamedTuple):
+    decision: Decision
+    actions: Sequence[Action]
+
+
 @dataclass
 class Decisions:
     """One cycle's decisions and the writes that carry them out. A refused write is recorded in its decision."""
@@ -52,22 +58,24 @@ class Decisions:
     policy: DeschedulerPolicy
     dry_run: bool = False
     made: list[Decision] = field(default_factory=list)
-    actions: list[Action] = field(default_factory=list)
+
     _counts: Counter[str] = field(default_factory=Counter)
 
-    def decide(self, cycle: Cycle, preview_of: Callable[[Pod], Preview] | None = None) -> None:
+    def decide(self, cycle: Cycle, preview_of: Callable[[Pod], Preview] | None = None) -> Iterator[Writes]:
+        """The caller makes each candidate's writes before asking for the next, so that a refusal spends no limit."""
         for candidate in cycle.candidates(lambda node: bool(self._limit_on(self._node_scope(node)))):
             pod = candidate.pod
             if preview_of and candidate.request and not candidate.refusal and has_a_preview(pod):
                 candidate = cycle.second_look(candidate, preview_of(pod))
             names = candidate.profile, candidate.strategy, pod.namespace, pod.name, pod.node
-            self.made.append(decision := Decision(*names, candidate.reason, NONE))
-            if refusal := candidate.refusal or self._limit_on(scopes := self._scopes(pod)):
-                self.actions += self._refuse(decision, pod, NONE, refusal)
-                continue
-            self._counts.update(scopes.keys())
-            self.actions += self._act(candidate, decision, cycle.now)
-            cycle.accept(candidate)
+            decision = Decision(*names, candidate.reason, NONE)
+            why = candidate.refusal or self._limit_on(self._scopes(pod))
+            if actions := self._refuse(decision, pod, NONE, why) if why else self._act(candidate, decision, cycle.now):
+                yield Writes(decision, actions)
+            self.made.append(decision)
+            if not decision.refusal:
+                self._counts.update(self._scopes(pod).keys())
+                cycle.accept(candidate)
 
     def accounts(self, cycle: Cycle) -> list[Account]:
         def made_by(profile: str, strategy: str) -> list[Decision]:
@@ -94,14 +102,14 @@ class Decisions:
             why = f"profile {candidate.profile}", candidate.strategy, candidate.reason
             delete_options = {} if grace is None else {"gracePeriodSeconds": grace}
             options = EvictionOptions(*why, dry_run=self.dry_run, delete_options=delete_options)
-            return [Evict(pod, options, partial(self._refuse_eviction, decision, pod), independent=True)]
+            return [Evict(pod, options, partial(self._refuse_eviction, decision, pod))]
         decision.action = MOVE
         decision.mode, decision.destination = candidate.verdict.mode, candidate.verdict.destination
         if self.dry_run:
             return []
         decision.job = job_name(keys.FROM_REBALANCE, pod, f"{pod.uid} {now}")
         manifest = candidate.request.manifest(pod, decision.job)
-        return [Create(PodMigrationJob, manifest, partial(self._refuse, decision, pod, ERROR), independent=True)]
+        return [Create(PodMigrationJob, manifest, partial(self._refuse, decision, pod, ERROR))]
 
     def _refuse_eviction(self, decision: Decision, pod: Pod, outcome: EvictionOutcome, *_: object) -> list[Action]:
         failed = outcome.result in (EvictionResult.ERROR, EvictionResult.REFUSED)

@@ -31,11 +31,12 @@ class _Bare(Behavior):
     replaces_elsewhere = False
 
 
-class _OfItsNode(_Bare):
-    """For a DaemonSet's pod, or the mirror of a static pod."""
-
-    belongs_to_node = True
+class _OwnedByNode(_Bare):
     has_scale = False
+
+
+class _Daemon(_OwnedByNode):
+    belongs_to_node = True
 
 
 _UNKNOWN = Behavior()
@@ -45,8 +46,8 @@ _BEHAVIORS: dict[str, Behavior] = {
     "ReplicationController": ReplicaSetBehavior(),
     "StatefulSet": StatefulSetBehavior(),
     "Job": JobBehavior(),
-    "DaemonSet": _OfItsNode(),
-    "Node": _OfItsNode(),
+    "DaemonSet": _Daemon(),
+    "Node": _OwnedByNode(),
     "": _Bare(),
 }
 
@@ -58,8 +59,8 @@ def behavior_of(controller: Reference | None) -> Behavior:
 
 
 def belongs_to_its_node(pod: Pod) -> bool:
-    owners = pod.metadata.owner_references
-    return keys.MIRROR in pod.annotations or any(behavior_of(each).belongs_to_node for each in owners)
+    """As for `kubectl drain`: the mirror of a static pod, or a pod that a DaemonSet controls."""
+    return keys.MIRROR in pod.annotations or behavior_of(pod.controller).belongs_to_node
 
 
 def named_node(pod: Pod, snapshot: Snapshot) -> str:

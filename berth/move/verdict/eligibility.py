@@ -20,7 +20,7 @@ from berth.move.verdict.obstacle import FORBIDDEN, NOT_RELEASED, REFUSED, UNWRIT
 from berth.move.verdict.request import MoveRequest
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE, never_overlaps
-from berth.workloads.kinds import belongs_to_its_node, named_node, no_surge, unknown_controller
+from berth.workloads.kinds import behavior_of, named_node, no_surge, unknown_controller
 from berth.workloads.pods import workload_of
 from berth.workloads.protections import protections
 from berth.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
@@ -140,7 +140,7 @@ def no_handover(pod: Pod) -> str:
         return "it has finished or is terminating, so its replacement is not waiting for it"
     if pod.node and pod.controller is None:
         return "it has no controller, so nothing recreates it"
-    if belongs_to_its_node(pod):
+    if pod.controller and not behavior_of(pod.controller).replaces_elsewhere:
         return "its replacement is tied to the same node"
     return ""
 

@@ -1,3 +1,5 @@
+import pytest
+
 from berth.api import keys
 from berth.plan.drain_plan import plan_nodes
 from berth.plan.drain_pods import DrainOptions
@@ -53,3 +55,21 @@ def test_a_pod_that_no_room_can_be_held_for_goes_after_the_others_and_only_if_so
 
     assert [row.result for row in rows] == ["would evict", "blocked", "would move"]
     assert (planned(stage).after[first.uid], planned(stage).after[second.uid]) == ([web.uid], [web.uid, first.uid])
+
+
+@pytest.mark.parametrize(
+    ("kind", "controls", "result"),
+    [
+        ("DaemonSet", True, "ignored"),
+        ("DaemonSet", False, "blocked"),
+        ("Node", True, "would evict"),
+        ("Node", False, "blocked"),
+    ],
+)
+def test_only_a_pod_that_a_daemonset_controls_is_left_behind(stage, kind, controls, result):
+    owner = {"apiVersion": "v1", "kind": kind, "name": "a", "uid": "owner", "controller": controls}
+    stage.add(make.pod("p", nodeName="a"), {"phase": "Running"}, ownerReferences=[owner])
+
+    (row,) = forecast_drain(stage.snapshot, DrainOptions(("a",), ignore_daemonsets=True), stage.config, stage.now)
+
+    assert row.result == result

@@ -38,7 +38,8 @@ def cycle(stage, nodes, pods=None, age=0, samples=3, trouble="", **options):
     use = pods and {f"default/{name}-0": {"cpu": cpu} for name, cpu in pods.items()}
     figures = Figures({node: series(node, values) for node, values in nodes.items()}, use, samples, trouble)
     run = Decisions(read, dry_run=True)
-    planned = plan_cycle(run, stage.snapshot, stage.now, Config(), {read.measurements[0]: figures}, None)
+    planned, writes = plan_cycle(run, stage.snapshot, stage.now, Config(), {read.measurements[0]: figures}, None)
+    assert list(writes) == []
     moves = {d.pod.removesuffix("-0"): d.destination for d in run.made if d.action == "move"}
     return moves, run.accounts(planned)[-1].message
 
