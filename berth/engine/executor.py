@@ -139,17 +139,19 @@ class Executor:
         with suppress(NotFound):
             self._client.delete(made, gracePeriodSeconds=0)
         # Wait for the watch to show the deletion, or the next pass could see the object and then report it lost.
-        deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
-        while not self._cache.has_seen_the_end_of(made) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        _wait_for_the_watch(lambda: self._cache.has_seen_the_end_of(made))
         raise Altered(lost)
 
     def _delete(self, target: Object) -> None:
         try:
-            self._cache.absorb(self._client.delete(target))
+            self._cache.absorb(terminating := self._client.delete(target))
         except NotFound as error:
             if error.by_admission:
                 raise
+        else:
+            # The reply shows nothing of an object that went at once, and the next plan under this lock must know.
+            if terminating is None and type(target) in self._cache.watches:
+                _wait_for_the_watch(lambda: self._cache.has_seen_the_end_of(target))
 
     def _patch(self, action: plan.Patch, versions: dict[str, str]) -> None:
         target = action.target
@@ -216,6 +218,12 @@ class Executor:
             return False
         pod = self._client.get(Pod, action.pod.key)
         return pod is not None and pod.uid == action.pod.uid and not pod.terminating
+
+
+def _wait_for_the_watch(has_shown: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
+    while not has_shown() and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 def lost_from_patch(changes: Json, reply: Object) -> str:

@@ -1,5 +1,7 @@
 """When the loop runs a rule again, and what it does about a write that fails."""
 
+import threading
+
 import pytest
 
 from berth.api.core import Node
@@ -8,7 +10,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.engine.loop import RESYNC_SECONDS, Controller, Loop, each
 from berth.model.lookups import WRITES_ACCEPTED
-from berth.model.plan import Plan, annotate
+from berth.model.plan import Delete, Plan, annotate
 from tests.support import make
 from tests.support.cast import Cast
 
@@ -111,3 +113,15 @@ def test_a_rule_that_raises_fails_the_test(stage):
     running(stage, lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         stage.add(make.pod("p"))
+
+
+def test_a_deletion_is_in_the_cache_before_the_next_plan(stage, monkeypatch):
+    """The API server answers with a Status, so only the watch can tell, and that comes later."""
+    stage.stop_controllers()
+    reservation = stage.add(make.reservation("room"))
+    watch = threading.Timer(0.05, stage.store.remove, [reservation])
+    monkeypatch.setattr(stage.store, "delete", lambda _: watch.start())
+
+    stage.executor.apply([Delete(reservation)])
+
+    assert stage[reservation] is None
