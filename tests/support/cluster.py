@@ -117,7 +117,7 @@ class Cluster(View):
     def _reconfigure_controllers(self, text, before):
         """A restart is needed for what they read once, and to have them look again at what a test has made."""
         processes, loaded = self.sandbox.processes, self._config_file.with_suffix(".loaded")
-        command = [sys.executable, "-P", reloading.__file__]
+        command = [sys.executable, "-P", reloading.__file__, *processes.command_of("controllers")[-2:]]
         read_once = any(key in text + before for key in ("rebalance", "certificates"))
         if read_once or self._created or processes.command_of("controllers") != command:
             processes.set_command("controllers", command)

@@ -1,4 +1,4 @@
-"""Runs the controllers so that a test can change what their rules read of the configuration, without a restart.
+"""Runs `berth` so that a test can change what the controllers' rules read of the configuration, without a restart.
 
 On SIGUSR1 the file is read into the Config that the rules already have, and is then copied to show that it was.
 """
@@ -11,8 +11,9 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from berth.runtime.settings import Settings, configure_logs, load_config
-from controllers.main import run
+from berth.runtime import settings
+from berth.runtime.settings import load_config
+from berthctl.main import main as berth
 
 
 def overwrite(live, new):
@@ -31,8 +32,8 @@ def main(path):
         shutil.copy(path, path.with_suffix(".loaded"))
 
     signal.signal(signal.SIGUSR1, reload)
-    configure_logs()
-    run(Settings(live, None, "", os.environ["BERTH_HEALTH_LISTEN"]))
+    settings.load_config = lambda _: live
+    berth(prog_name="berth")
 
 
 if __name__ == "__main__":
