@@ -64,6 +64,7 @@ def cut_off(node):
 
 
 @pytest.mark.skipif("BERTH_E2E_LINK" not in os.environ, reason="BERTH_E2E_LINK names no program to cut a node off")
+@pytest.mark.not_brief
 def test_no_request_fails_when_a_surges_destination_dies(scene):
     source, spare, doomed = scene.nodes[:3]
     scene.shell(f"kubectl drain {doomed} --ignore-daemonsets")  # The loss of Berth's own pods is another scene.

@@ -25,6 +25,7 @@ def winner_of_a_handover(scene, node):
     return name(winner)
 
 
+@pytest.mark.not_brief
 def test_a_stranger_of_higher_priority_gets_the_room_only_without_the_extender(scene, target):
     if not target.configure_scheduler:
         pytest.skip("the extender is NOT tested: give --configure-scheduler")
