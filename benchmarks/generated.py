@@ -109,9 +109,8 @@ class Generated:
 
         pods["metadata"]["labels"][keys.TEMPLATE_HASH] = revision
         metadata = {"name": f"{name}-{revision}", "namespace": namespace, "labels": pods["metadata"]["labels"]}
-        replica_set = self._add(
-            ReplicaSet, {"metadata": metadata | objects.owned_by(deployment), "spec": manifest["spec"]}
-        )
+        spec = manifest["spec"] | {"selector": {"matchLabels": {"app": name, keys.TEMPLATE_HASH: revision}}}
+        replica_set = self._add(ReplicaSet, {"metadata": metadata | objects.owned_by(deployment), "spec": spec})
         for replica, node in enumerate(self._nodes_for(replicas, crowded=number % 55 == 6)):
             metadata = {"name": f"{name}-{revision}-{replica:05}", "namespace": namespace} | objects.owned_by(
                 replica_set
