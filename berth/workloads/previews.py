@@ -17,7 +17,7 @@ from berth.api.meta import Json, Metadata, Object, Reference, object_key
 from berth.api.pod import Pod
 from berth.api.resources import Quantity
 from berth.api.workloads import ControllerRevision, workload_kind
-from berth.engine.executor import lost_from_patch
+from berth.engine.alterations import lost_from_patch
 from berth.engine.leases import add_stale_leases
 from berth.kube.client import Client
 from berth.kube.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
