@@ -168,5 +168,5 @@ def _marks(members: _Gang, state: GangState) -> list[Action]:
 
 
 def _gist(state: GangState) -> object:
-    """A change to this is written at once. The figures and details of the message are rate-limited."""
-    return state.step, without_figures(state.why.partition(":")[0]), state.since is None, state.not_before
+    """A change to this is written at once. The figures in the message are rate-limited."""
+    return state.step, without_figures(state.why), state.since is None, state.not_before
