@@ -1,5 +1,6 @@
 """`berth drain`."""
 
+import dataclasses
 import json
 import sys
 import time
@@ -72,7 +73,7 @@ _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a n
 @click.option(
     "--force",
     is_flag=True,
-    help="Evict pods that have no controller, or for which no room can be held, and give up reserved room.",
+    help="Evict pods that have no controller, run to completion, or can get no room held, and give up reserved room.",
 )
 @click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
 @click.option("--pod-selector", type=options.SelectorType(), help="Move only the pods with these labels.")
@@ -91,7 +92,7 @@ _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a n
     help="Replace cordons all the nodes at once. Rolling starts the next when one has rebooted or is uncordoned.",
 )
 @click.option("--reason", default="", help="Why, to be shown on the nodes.")
-@options.duration_option("--wait-for-jobs", "Leave Jobs' pods to finish, for up to this long.", "0")
+@options.duration_option("--wait-for-jobs", "Leave pods that run to completion to finish, for up to this long.", "0")
 @click.option("--detach", is_flag=True, help="Create the NodeDrain, print its name, and do not follow it.")
 @options.dry_run_options
 def drain(
@@ -149,7 +150,8 @@ def forecast_drain(
         moves = foresee_rolling(snapshot, chosen, rolling_by, config, now)
     else:
         moves = foresee(snapshot, chosen, config, now)
-    by_node = (in_queue_order(items_on(node, snapshot, chosen, config.protections)) for node in chosen.nodes)
+    out_with = {node: dataclasses.replace(chosen, nodes=(node,)) if rolling_by else chosen for node in chosen.nodes}
+    by_node = (in_queue_order(items_on(node, snapshot, out_with[node], config.protections)) for node in chosen.nodes)
     items = [item for on_node in by_node for item in on_node]
     starts, rows = not any(item.treatment is Treatment.REFUSE for item in items), []
     for item in items:

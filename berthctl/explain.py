@@ -35,6 +35,7 @@ _NOT_RUNNING = "Berth's controllers are not running: start them, or lift all gat
     "kind", type=click.Choice(["pod", "reservation", "job", "node", "drain", "headroom"], case_sensitive=False)
 )
 @click.argument("name", shell_complete=options.names_of())
+@options.config_option
 @options.output_option()
 @options.cluster_options
 def explain(kind: str, name: str, output: str | None) -> None:
@@ -50,6 +51,7 @@ def explain(kind: str, name: str, output: str | None) -> None:
       berth explain drain kernel-upgrade
     """
     session = options.connect()
+    session.given_config = options.given_config()
     if kind != "node":
         session.require_berth()
     snapshot = session.read((*FOR_MOVES, RuntimeClass))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
+    from berth.api.config import Config
     from berth.api.selectors import LabelSelector
     from berthctl.sources.session import Session
     from berthctl.sources.source import Source
@@ -16,6 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
 _SETTINGS = "berth.cluster"
+_CONFIG = "berth.config"
 
 
 class DurationType(click.ParamType[timedelta]):
@@ -86,9 +88,20 @@ def connect(ctx: click.Context | None = None) -> "Session":
     return Session(**(ctx or click.get_current_context()).meta.get(_SETTINGS, {}))
 
 
+def _remember_config(ctx: click.Context, _: click.Parameter, value: Path | None) -> None:
+    ctx.meta[_CONFIG] = value
+
+
+def config_option(command: F) -> F:
+    help_ = "Judge by this configuration of Berth's, with its profiles. By default, by the installed one."
+    shared: dict[str, Any] = {"expose_value": False, "callback": _remember_config}
+    return click.option("--config", type=Path, metavar="FILE", help=help_, **shared)(command)
+
+
 def from_option(command: F) -> F:
+    """--from and --config."""
     help_ = "Read the cluster from a snapshot, from kubectl's output or from its dump; - is standard input. Repeatable."
-    return click.option("--from", "files", type=Path, multiple=True, metavar="FILE", help=help_)(command)
+    return click.option("--from", "files", type=Path, multiple=True, metavar="FILE", help=help_)(config_option(command))
 
 
 def dry_run_options(command: F) -> F:
@@ -98,13 +111,27 @@ def dry_run_options(command: F) -> F:
 
 
 def open_source(files: Sequence[Path], *, dry_run: bool = True, keep_manifests: bool = False) -> "Source":
-    if not files:
-        return connect()
-    if not dry_run:
+    if files and not dry_run:
         raise click.UsageError("--from needs --dry-run")
-    from berthctl.sources.recording import Recording
+    config = given_config(dry_run=dry_run)
+    if files:
+        from berthctl.sources.recording import Recording
 
-    return Recording(files, given_namespace(), keep_manifests=keep_manifests)
+        source: Source = Recording(files, given_namespace(), keep_manifests=keep_manifests)
+    else:
+        source = connect()
+    source.given_config = config
+    return source
+
+
+def given_config(*, dry_run: bool = True) -> "Config | None":
+    if (path := click.get_current_context().meta.get(_CONFIG)) is None:
+        return None
+    if not dry_run:
+        raise click.UsageError("--config needs --dry-run: the controllers act by the installed configuration")
+    from berth.runtime.settings import load_config
+
+    return load_config(path)
 
 
 def for_acting(source: "Source") -> "Session":

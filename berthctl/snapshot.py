@@ -3,20 +3,25 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import click
 import msgspec
 
 from berth.api import core, keys
 from berth.api.meta import Json, Object, Struct, to_json
+from berth.api.pod import Pod
 from berth.api.podspec import PodTemplate
+from berth.api.profiles import Profiles
 from berth.api.storage import PersistentVolumeClaim
-from berth.api.workloads import RESERVABLE
+from berth.api.workloads import RESERVABLE, Workload
 from berth.engine.leases import add_stale_leases
+from berth.kube.compacting import compact
 from berth.kube.errors import Forbidden, NotFound
 from berth.kube.kinds import collection_path, decode, of_interest, resource_path, type_fields
-from berth.model.lookups import StaleLease
+from berth.model.lookups import CustomWorkload, StaleLease
 from berth.model.snapshot import Snapshot
+from berth.workloads.custom import custom_owners, read_custom_workloads
 from berthctl import options
 from berthctl.render.terminal import say
 from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT
@@ -53,12 +58,14 @@ class _RecordedSpec(Object, frozen=True):
 
 def _document(session: Session) -> bytes:
     """All is read before anything is printed, so that a failure leaves no file that looks complete."""
-    taken_at, leases = session.now(), Snapshot()
-    lines, kinds, quotas = [], [], _quota_names(session)
+    taken_at, seen = session.now(), Snapshot()
+    seen.profiles = session.profiles()
+    lines, kinds = [], []
+    line = partial(_line, quotas=_quota_names(session), profiles=seen.profiles)
     for kind in (kind for kind in RECORDED if kind is not core.ConfigMap):
         try:
             with suppress(NotFound):
-                lines += [_line(type_fields(kind) | body, quotas) for body in _bodies(session, kind)]
+                lines += [line(type_fields(kind) | body) for body in _bodies(session, kind, seen)]
             kinds.append(kind.__name__)
         except Forbidden:
             if kind in ESSENTIAL:
@@ -67,11 +74,14 @@ def _document(session: Session) -> bytes:
     with suppress(Forbidden):
         path = resource_path("batch/v1", "cronjobs")
         cron_jobs = (msgspec.json.decode(item, type=_RecordedSpec) for item in _items(session, path))
-        lines += [_line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each), quotas) for each in cron_jobs]
-    lines += [_line(type_fields(core.ConfigMap) | to_json(each), quotas) for each in _own_config_maps(session)]
-    add_stale_leases(leases, session.client)
+        lines += [line({"apiVersion": "batch/v1", "kind": "CronJob"} | to_json(each)) for each in cron_jobs]
+    lines += [line(type_fields(core.ConfigMap) | to_json(each)) for each in _own_config_maps(session)]
+    custom = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": CustomWorkload.__name__}
+    owners = read_custom_workloads(session.client, custom_owners(seen.pods, seen))
+    lines += [line(custom | {"workload": to_json(owner)}) for owner in owners]
+    add_stale_leases(seen, session.client)
     head = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": SNAPSHOT, "formatVersion": FORMAT_VERSION}
-    head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [stale.name for stale in leases[StaleLease]]}
+    head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [stale.name for stale in seen[StaleLease]]}
     return msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n"
 
 
@@ -79,9 +89,12 @@ def _items(session: Session, path: str, **query: str) -> Iterator[msgspec.Raw]:
     return (item for page in session.client.pages(path, query) for item in page.items or ())
 
 
-def _bodies(session: Session, kind: type[Object]) -> Iterator[Json]:
+def _bodies(session: Session, kind: type[Object], seen: Snapshot) -> Iterator[Json]:
+    """Also adds the pods and their controllers to `seen`, from which the custom resources that own them are found."""
     for item in _items(session, collection_path(kind), **of_interest(kind)):
-        body: Json = to_json(decode(kind, item))
+        body: Json = to_json(obj := decode(kind, item))
+        if isinstance(obj, Pod | Workload):
+            seen.put(compact(obj, seen))
         if kind.__name__ in RESERVABLE:
             body["spec"] = body.get("spec", {}) | to_json(msgspec.json.decode(item, type=_RecordedSpec).spec)
         if given := body.get("spec", {}).get("reservationOptions", {}).get("template"):
@@ -103,5 +116,5 @@ def _quota_names(session: Session) -> set[str]:
     return set()
 
 
-def _line(body: Json, quotas: set[str]) -> bytes:
-    return msgspec.json.encode(without_free_text(body, quotas))
+def _line(body: Json, quotas: set[str], profiles: Profiles) -> bytes:
+    return msgspec.json.encode(without_free_text(body, quotas, profiles.annotations))

@@ -28,8 +28,7 @@ from berth.move.steps.evicting import withdraw_soft_eviction
 from berth.move.unattended import Unfinished, remove_traces
 from berth.move.verdict.callers import asked_at
 from berth.reserve.seeking import plan_node_ids
-from berth.workloads.behavior import ReleaseFate
-from berth.workloads.release import fate_of, leave_ownerless, plan_released_pod, restore_record
+from berth.workloads.release import ReleaseFate, fate_of, leave_ownerless, plan_released_pod, restore_record
 from berthctl import options
 from berthctl.canaries import DEPLOYMENTS
 from berthctl.finishing import ROUND_SECONDS, Finisher, Writer, list_own

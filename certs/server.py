@@ -33,7 +33,7 @@ def serve(
     tls = ServingContext(verify_clients=verify_clients)
 
     def start() -> Flask:
-        cache = Cache(client, [*kinds, (Secret, SECRET_KEY)])
+        cache = Cache(client, [*kinds, (Secret, SECRET_KEY)], profiles=settings.config.workloads)
         cache.subscribe(tls.follow)
         app = application(cache, client)
         cache.start()

@@ -68,7 +68,7 @@ def run(settings: Settings) -> None:
     identity = os.environ.get("POD_NAME") or f"{socket.gethostname()}_{uuid.uuid4()}"
     client = Client.connect(settings.kubeconfig, agent="berth-controllers")
     gc.freeze()  # What was imported is never garbage.
-    cache = Cache(client, _WATCHED)
+    cache = Cache(client, _WATCHED, profiles=settings.config.workloads)
     cache.start()
     REGISTRY.register(StateCollector(cache))
     serve_health(settings.health_listen, cache)

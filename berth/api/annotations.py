@@ -71,14 +71,19 @@ class GangState(_Dated, frozen=True):
 
 
 class Release(Struct, frozen=True):
-    """Everything needed to give a released pod back to its ReplicaSet, even if its job has been deleted."""
+    """Everything needed to give a released pod back to its controller, even if its job has been deleted."""
 
     pod: str
     job: str
-    replica_set: str
-    template_hash: str
+    controller: str = msgspec.field(name="replicaSet")
+    value: str = msgspec.field(name="templateHash")
+    """The value that the label had."""
     overwritten: dict[str, str | None] = {}
     """The previous values of the annotations that the release changed."""
+    label: str = keys.TEMPLATE_HASH
+    """The label that was removed."""
+    custom_controller: Reference | None = None
+    """The pod's ownerReference, unless that is to a ReplicaSet."""
 
 
 class ScaleDownMarks(_Dated, frozen=True):

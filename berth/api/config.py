@@ -6,6 +6,7 @@ from msgspec import field
 
 from berth.api import keys
 from berth.api.meta import Struct
+from berth.api.profiles import WorkloadProfile
 from berth.api.selectors import LabelSelector
 
 Limit = int | str
@@ -125,3 +126,4 @@ class Config(Struct, frozen=True):
     certificates: CertificateConfig = CertificateConfig()
     limits: Limits = Limits()
     protections: Protections = Protections()
+    workloads: tuple[WorkloadProfile, ...] = ()

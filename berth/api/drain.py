@@ -28,6 +28,8 @@ REMOVED = "Removed"
 DRAIN_IN_PROGRESS = "DrainInProgress"
 
 # The values of NodeState.cordon: who cordoned the node.
+DEFERRED = "Deferred"
+"""The node stays open until room is held for the pods that an operator would delete at the cordon."""
 INTENDED = "Intended"
 """Written before the drain cordons the node."""
 OWN = "Own"
@@ -80,11 +82,16 @@ class DrainSpec(Struct, frozen=True):
 
 
 class Departure(Struct, frozen=True):
-    """A Ready pod that something other than the drain has removed from the node."""
+    """A pod that has left its node, or may leave it without a job to show for that."""
 
     pod: str
     workload: Reference
+    """Empty if no replacement is to be awaited."""
     since: datetime
+    uid: str = ""
+    gap: bool = False
+    returns: bool = False
+    """Whether the replacement can start only once the node is handed back."""
 
 
 class NodeState(Struct, frozen=True):
@@ -95,7 +102,7 @@ class NodeState(Struct, frozen=True):
     """Empty unless the drain needs the node to stay cordoned."""
     boot_id: str = ""
     """The node's boot ID when it was first drained."""
-    # The other fields are set only while the node is Draining or Settling.
+    # The other fields are cleared once the drain has finished with the node.
     start_time: datetime | None = None
     idle_since: datetime | None = None
     stop_time: datetime | None = None
@@ -105,7 +112,12 @@ class NodeState(Struct, frozen=True):
     leaving: tuple[Outcome, ...] = ()
     """The outcomes of pods that leave without a job, and so have no other record."""
     departures: tuple[Departure, ...] = ()
+    """Once the node is Drained, only those that return."""
     reason: str = ""
+    present: tuple[Departure, ...] = ()
+    """The pods that were there before the cordon. An operator may delete one sooner than its job can start."""
+    waiting_since: datetime | None = None
+    """Since when none of its pods has been moving."""
 
     def __post_init__(self) -> None:
         if self.stop_time and not self.reason:  # An earlier release stored only the message.

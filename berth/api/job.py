@@ -20,6 +20,15 @@ EVICT_DIRECTLY = "EvictDirectly"
 SURGE = "Surge"
 AUTO = "Auto"
 
+# The values of the annotation keys.AWAITS: what a job waits for once it has its room.
+ITS_DRAIN = "Drain"
+"""The drain removes the annotation once the node is cordoned, and it is the pod's turn."""
+ITS_PARENT = "Parent"
+"""The pod keeps together with the parent job's, and follows that."""
+A_RESTART = "Restart"
+"""The pod is in a group with the parent job's. The job never evicts it: its operator restarts it."""
+AWAITED = (ITS_DRAIN, ITS_PARENT, A_RESTART)
+
 # Condition types.
 RESERVATION_CREATED = "ReservationCreated"
 RESERVATION_SCHEDULED = "ReservationScheduled"
@@ -118,11 +127,22 @@ class MoveStatus(Timer, frozen=True):
     """What the job was waiting for when it was aborted."""
     spare: bool = False
     """Whether the job has borrowed one of a Headroom's spare Reservations."""
+    profile: str = ""
+    """The name of the pod's profile. The next two fields repeat what the handover needs of it."""
+    behavior: str = ""
+    reuses_names: bool = False
+    release_label: str = keys.TEMPLATE_HASH
+    companions: tuple[Reference, ...] = ()
+    """The other pods that move with this one: those of its group, or those that it keeps together with."""
+    expect_time: datetime | None = None
+    """Since when the room is the replacement's, whoever removes the pod."""
+    asked_time: datetime | None = None
+    """Written before the first eviction of a pod that its operator moves. A refusal does not take that request back."""
 
     @property
     def intent_time(self) -> datetime | None:
-        """When the job began to release the pod, or else last tried to evict it."""
-        return self.release_time or self.attempt_time
+        """From when the pod may have left: by its release, by the last try to evict it, or by its operator's hand."""
+        return self.release_time or self.asked_time or self.attempt_time or self.expect_time
 
 
 class PreemptedReservation(Struct, frozen=True):
@@ -177,6 +197,24 @@ class PodMigrationJob(Object, frozen=True):
         return self.spec.mode == EVICT_DIRECTLY and not self.checks_replacement
 
     @property
+    def returns(self) -> bool:
+        """Whether the replacement is to wait for the pod's own node, which a rolling drain will hand back."""
+        return self.spec.mode == EVICT_DIRECTLY and self.annotations.get(keys.RETURNS) == "true"
+
+    @property
+    def counts_on_free_room(self) -> bool:
+        return self.checks_replacement and not self.returns
+
+    @property
+    def awaits(self) -> str:
+        return self.annotations.get(keys.AWAITS, "")
+
+    @property
+    def is_a_companion(self) -> bool:
+        """Whether its pod moves only because the parent job's does."""
+        return self.awaits in (ITS_PARENT, A_RESTART)
+
+    @property
     def ended(self) -> bool:
         return self.status.phase in (SUCCEEDED, FAILED, ABORTED)
 
@@ -187,8 +225,8 @@ class PodMigrationJob(Object, frozen=True):
 
     @property
     def has_disturbed(self) -> bool:
-        """Whether its pod is known to have been evicted or released."""
-        return bool(self.move.evict_time) or self.condition(RELEASE).status == "True"
+        """Whether its pod is known to have been evicted or released, or its operator has been asked to move it."""
+        return bool(self.move.evict_time or self.move.asked_time) or self.condition(RELEASE).status == "True"
 
     @property
     def reservation_name(self) -> str:
@@ -219,7 +257,7 @@ class PodMigrationJob(Object, frozen=True):
 
     @property
     def parent_uid(self) -> str:
-        """For a job that moves a preemption victim, the UID of the preempting job."""
+        """For a job that moves a preemption's victim or a companion, the UID of the job that started it."""
         return self.controller.uid if self.controller and self.controller.kind == type(self).__name__ else ""
 
     @property
@@ -235,7 +273,11 @@ class PodMigrationJob(Object, frozen=True):
             in_place=move.in_place,
             preemption_node=move.preemption_node,
             aside_for=move.aside_for,
-            counts_on_free_room=self.checks_replacement,
+            counts_on_free_room=self.counts_on_free_room,
+            behavior=move.behavior,
+            reuses_names=move.reuses_names,
+            companions=move.companions,
+            live_migrates=bool(move.asked_time) and not move.reuses_names,
         )
 
     def condition(self, type_: str) -> Condition:

@@ -148,3 +148,10 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
     return [without_nulls(inner) for inner in value] if isinstance(value, list) else value
+
+
+def nested_value(value: object, *path: str) -> object:
+    """The value at a path in a document that has not been validated, or None if it is not there."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -236,17 +236,17 @@ class Pod(Object, frozen=True):
 
     @property
     def release(self) -> Release | None:
-        """Set from the moment a surge takes the pod from its ReplicaSet until all of the surge's changes are undone."""
+        """Set from the moment a surge takes the pod from its controller until all of the surge's changes are undone."""
         release = annotations.read(self.annotations.get(keys.RELEASED), Release)
         return release if release and release.pod == self.uid else None
 
     @property
     def released(self) -> bool:
-        return self.release is not None and keys.TEMPLATE_HASH not in self.labels
+        return (release := self.release) is not None and release.label not in self.labels
 
-    def without_hash(self) -> "Pod":
-        """The pod without its pod-template-hash label, as selectors see it once a surge has released it."""
-        labels = {key: value for key, value in self.labels.items() if key != keys.TEMPLATE_HASH}
+    def without_label(self, label: str) -> "Pod":
+        """The pod as selectors see it once a surge has released it."""
+        labels = {key: value for key, value in self.labels.items() if key != label}
         return replace(self, metadata=replace(self.metadata, labels=labels))
 
     @property

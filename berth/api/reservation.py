@@ -72,7 +72,7 @@ class Purpose(NamedTuple):
     workload: Reference
     surges: bool
     intent_time: datetime | None
-    """When the job began to release the pod, or else last tried to evict it."""
+    """From when the pod may have left, as in the job's status."""
     has_successor: bool
     fulfilled: bool
     """Whether the replacement is bound."""
@@ -81,6 +81,11 @@ class Purpose(NamedTuple):
     preemption_node: str
     aside_for: int | None
     counts_on_free_room: bool
+    behavior: str
+    reuses_names: bool
+    companions: tuple[Reference, ...]
+    live_migrates: bool
+    """Whether the pod's operator has been asked to move it, and starts the replacement while the pod runs."""
 
 
 class Reservation(Object, frozen=True, dict=True, gc=True):

@@ -12,6 +12,7 @@ from berth.api.selectors import LabelSelector
 
 class RollingUpdate(Struct, frozen=True):
     max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
 
 
 class UpdateStrategy(Struct, frozen=True):

@@ -14,7 +14,7 @@ from berth.drain.nodes import options_of
 from berth.drain.safety import berths_conditions, plan_node_conditions
 from berth.engine.loop import Controller, each
 from berth.kube.cache import Cache
-from berth.model.lookups import Preview
+from berth.model.lookups import CustomWorkload, Preview
 from berth.model.wakeups import Change
 from berth.move.steps.reserving import awaiting_preview, needs_another_dry_run
 from berth.plan.drain_plan import DrainPlan
@@ -68,6 +68,8 @@ def _update_drain_plan(drain: NodeDrain, cache: Cache, config: Config) -> None:
             return
         snapshot = live.copy()
     with_previews(snapshot, cache.client, options_of(drain, snapshot), emptying(drain))
+    for custom_workload in snapshot[CustomWorkload]:  # A pod's profile may depend on its workload's own controller.
+        cache.note(custom_workload)
     cache.note(make_drain_plan(drain, snapshot, now, config))
 
 

@@ -1,46 +1,74 @@
 """The next step on one node: create jobs, remove holds, wait until the node is safe to power off, or give up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from berth.api import keys
+from berth.api import keys, outcome
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import (
     AWAITS_REPLACEMENT,
+    DEFERRED,
     DRAINED,
     DRAINING,
     FOUND,
     GAVE_UP,
+    INTENDED,
     OWN,
     SETTLING,
+    Departure,
     NodeDrain,
     NodeState,
     duration_in,
 )
-from berth.api.job import FAILED, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, EVICTION, FAILED, ITS_DRAIN, PENDING, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
+from berth.api.profiles import MANAGED
 from berth.api.reservation import Reservation
-from berth.api.times import later
-from berth.drain import safety
-from berth.drain.jobs import CAME_LATE, MoveOrder, NodePods, came_late, failed_transiently, job_for_item, next_try
+from berth.api.times import EPOCH, later
+from berth.drain import departures, safety
+from berth.drain.jobs import (
+    CAME_LATE,
+    MoveOrder,
+    NodePods,
+    came_late,
+    failed_transiently,
+    is_moving,
+    job_for_item,
+    next_try,
+)
 from berth.drain.nodes import node_of
-from berth.drain.status import AS_REPORTED, WAITS_ITS_TURN, rows_on, with_its_late_success
+from berth.drain.status import (
+    AS_REPORTED,
+    REMOVED_BY_ANOTHER,
+    WAITS_ITS_TURN,
+    rows_on,
+    with_its_late_success,
+    without_a_replacement,
+)
 from berth.drain.stopping import FOR_MOVES_TO_END, aborts, is_closing
 from berth.model import wakeups
-from berth.model.plan import Create, Delete, Plan, independently
+from berth.model.plan import Create, Delete, Plan, annotate, independently
 from berth.model.snapshot import Snapshot
+from berth.move.steps.companions import stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.limits import idle_from
+from berth.move.verdict.obstacle import BUDGET, LAST_READY_POD
 from berth.move.verdict.request import MoveRequest
-from berth.plan.drain_pods import DrainOptions, Item, Treatment, is_seeking, name_of_reservation
+from berth.plan.drain_holds import is_seeking, name_of_reservation
+from berth.plan.drain_pods import DrainOptions, Item, Treatment
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.status import unmet_condition
+from berth.workloads.pods import rest_of_its_group
+
+KEEPS_ITS_PLACE_FOR = timedelta(seconds=5)
+"""How long a node whose pods only wait still counts for `maxNodes`."""
 
 _WITHOUT_A_JOB = (Treatment.AWAIT, Treatment.RELEASE, Treatment.RELOCATE, Treatment.LET_FINISH)
 
@@ -65,6 +93,21 @@ class DrainPass:
         ours = (job for job in self.snapshot.jobs_under_way() if job.drain_uid == self.drain.uid)
         return any(makes_progress(job, self.now) for job in ours)
 
+    def may_open_the_budget_of(self, job: PodMigrationJob) -> bool:
+        """Whether the job waits for a budget, or a sibling, that the drain's other work may well bring back."""
+        if job.condition(EVICTION).reason not in (BUDGET, LAST_READY_POD):
+            return False
+        states = self.drain.status.nodes
+        if self.drain.rolls and any(state.phase == DRAINED and state.departures for state in states):
+            return True
+        if self.advances or (not self.drain.rolls and any(state.phase == PENDING for state in states)):
+            return True
+        # An operator keeps its budget closed until the application has recovered from the last move.
+        managed = self.snapshot.profiles.named(job.move.profile).budget == MANAGED
+        earlier = (other.move for state in (states if managed else ()) for other in self.snapshot.jobs_from(state.name))
+        moved = (move for move in earlier if (move.evict_time or EPOCH) >= self.drain.created)
+        return any((move.profile, move.pod.namespace) == (job.move.profile, job.move.pod.namespace) for move in moved)
+
 
 @dataclass
 class _Findings:
@@ -73,6 +116,11 @@ class _Findings:
     may_clear: bool = False
     """Whether something that the node waits for can clear by itself."""
     moving: bool = False
+    """Whether a job is open."""
+    busy: bool = False
+    """Whether a pod is on its way, and not only waiting."""
+    missing: Sequence[str] = ()
+    """The keys of the pods that have left, and whose replacements are not available."""
     reason: str = ""
     """The reason for the node's state."""
     reasons: dict[str, str] = field(default_factory=dict)
@@ -89,10 +137,13 @@ def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outco
     node = node_of(drain, state.name, snapshot)
     if not (found.moving or found.reasons or unsafe):
         boot_id = state.boot_id if state.reopened else (node or Node()).status.node_info.boot_id
-        done = NodeState(state.name, DRAINED, cordon=state.cordon, boot_id=boot_id)
+        returning = {each.pod: each for each in _departures(state, node_pods) if each.returns and each.workload.uid}
+        done = NodeState(state.name, DRAINED, cordon=state.cordon, boot_id=boot_id, departures=(*returning.values(),))
         rows = rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=True)
         return done, [with_its_late_success(row, snapshot) for row in rows], found.plan
     if state.stop_time is None:
+        state = _cordoned_once_safe(state, node_pods, this)
+        state = _noting_that_it_waits(state, found, this)
         state = _wait_or_give_up(state, node_pods, found, unsafe, this)
     if state.stop_time is None:
         return state, rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=False), found.plan
@@ -101,6 +152,7 @@ def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outco
     rows = rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=final)
     if final:
         message = f"{state.message}: {unsafe}" if unsafe and not (found.moving or found.reasons) else state.message
+        rows = [without_a_replacement(row) if row.key in found.missing else row for row in rows]
         return NodeState(state.name, FAILED, message, state.cordon), rows, Plan()
     due = state.stop_time + FOR_MOVES_TO_END
     return state, rows, Plan(aborts(drain, state, snapshot), found.plan.waits, due if due > now else None)
@@ -110,9 +162,36 @@ def _noting_those_that_leave(state: NodeState, node_pods: NodePods, snapshot: Sn
     known = {row.key for row in state.leaving}
     leaving = (item for item in node_pods.items if item.treatment in _WITHOUT_A_JOB)
     new = [item for item in leaving if item.pod.uid not in node_pods.jobs and item.pod.key not in known]
-    rows = (Outcome.of(item.pod.reference, state.name, AS_REPORTED[item.treatment], item.why) for item in new)
-    departures = filter(None, (safety.departure_of(item.pod, snapshot) for item in new))
-    return replace(state, leaving=(*state.leaving, *rows), departures=(*state.departures, *departures))
+    rows = [Outcome.of(item.pod.reference, state.name, AS_REPORTED[item.treatment], item.why) for item in new]
+    gone = [departures.departure_of(item, snapshot, item.pod.deleted_at) for item in new if item.pod.terminating]
+    for each in (each for each in departures.removed_by_others(state, snapshot) if each.pod not in known):
+        namespace, _, name = each.pod.partition("/")
+        rows.append(Outcome(namespace, name, state.name, outcome.STOPPED, REMOVED_BY_ANOTHER, gap=each.gap))
+        gone.append(each)
+    return replace(state, leaving=(*state.leaving, *rows), departures=(*state.departures, *gone))
+
+
+def _departures(state: NodeState, node_pods: NodePods) -> list[Departure]:
+    return [*state.departures, *filter(None, map(departures.departure_in, node_pods.jobs.values()))]
+
+
+def _cordoned_once_safe(state: NodeState, node_pods: NodePods, this: DrainPass) -> NodeState:
+    if state.cordon != DEFERRED or not this.may_create_jobs or _in_the_way_of_the_cordon(node_pods):
+        return state
+    return replace(departures.noting_its_pods(state, node_pods.items, this.snapshot, this.now), cordon=INTENDED)
+
+
+def _in_the_way_of_the_cordon(node_pods: NodePods) -> Pod | None:
+    pods = (item.pod for item in node_pods.items if item.before_cordon and item.pod.active)
+    return next((pod for pod in pods if not stands_ready(node_pods.jobs.get(pod.uid, PodMigrationJob()))), None)
+
+
+def _noting_that_it_waits(state: NodeState, found: _Findings, this: DrainPass) -> NodeState:
+    if this.drain.rolls or not this.may_create_jobs or not any(s.phase == PENDING for s in this.drain.status.nodes):
+        return state
+    since = None if found.busy else state.waiting_since or this.now
+    found.plan += Plan(due=due if since and (due := since + KEEPS_ITS_PLACE_FOR) > this.now else None)
+    return replace(state, waiting_since=since)
 
 
 def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Findings:
@@ -121,7 +200,9 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Fi
         if not job.status.completion_time:
             order.moving[uid] = job
             found.moving = found.may_clear = True
-            found.headway |= makes_progress(job, this.now) or (not job.under_way and this.advances)
+            queued_behind_others = not job.under_way and this.advances
+            found.headway |= makes_progress(job, this.now) or queued_behind_others or this.may_open_the_budget_of(job)
+            found.busy |= queued_behind_others or is_moving(job, this.now)
             idle = idle_from(job)
             found.plan += Plan(waits=[wakeups.on_job(job.uid)], due=idle if idle and idle > this.now else None)
     indexes = {uid: index for index, uid in enumerate(order.drain_plan.after)}
@@ -129,6 +210,11 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Fi
         if item.treatment is not Treatment.IGNORE and item.pod.uid not in order.moving:
             found.reasons[item.pod.uid] = _deal_with(item, state, node_pods, found, this)
             found.plan += Plan(waits=[wakeups.on(Pod, item.pod.key), wakeups.on_movers_of(item.pod.key)])
+        elif (waiting := order.moving.get(item.pod.uid)) and waiting.awaits == ITS_DRAIN:
+            its_turn = state.cordon in (OWN, FOUND) and not state.stop_time and not node_pods.waited_for_by(item)
+            if its_turn and this.may_create_jobs:
+                found.plan += Plan(independently(annotate(waiting, {keys.AWAITS: None})))
+                found.headway = found.busy = True
     return found
 
 
@@ -143,6 +229,8 @@ def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: _Findin
         return f"it is still stopping, and has the finalizers {finalizers}" if finalizers else "it is still stopping"
     if node_pods.has_come_back(pod, state, this.snapshot):
         return CAME_LATE
+    if why := _behind_another(item, state, node_pods, this):
+        return why
     if item.treatment is Treatment.RELOCATE:
         return _await_other_room(item, found, this.snapshot)
     if item.treatment is Treatment.LET_FINISH:
@@ -152,6 +240,26 @@ def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: _Findin
     if item.treatment is not Treatment.MOVE:
         return f"{CAME_LATE}; {item.why}" if came_late(pod, state) and not pod.hold_role else item.why
     return _create_job(item, state, node_pods, found, this)
+
+
+def _behind_another(item: Item, state: NodeState, node_pods: NodePods, this: DrainPass) -> str:
+    """Why the pod gets no job of its own for now, on account of another pod; empty if that is not so."""
+    if item.leader:
+        return f"it moves only together with pod {item.leader.key}"
+    if state.cordon == DEFERRED and not item.before_cordon:
+        first = _in_the_way_of_the_cordon(node_pods)
+        return (
+            f"the node is not cordoned, since an operator would then delete pod {first.key}"
+            if first
+            else WAITS_ITS_TURN
+        )
+    if not item.before_cordon and (earlier := node_pods.waited_for_by(item)):
+        return f"it goes only after pod {earlier.key}"
+    members = rest_of_its_group(item.pod, this.snapshot) if item.request and not item.why else ()
+    for member in members if this.options.mode != EVICT_DIRECTLY else ():
+        if member.uid in this.order.asked or this.snapshot.open_job_for(member):
+            return f"it restarts with the group of pod {member.key}"
+    return ""
 
 
 def _await_other_room(item: Item, found: _Findings, snapshot: Snapshot) -> str:
@@ -178,12 +286,15 @@ def _create_job(item: Item, state: NodeState, node_pods: NodePods, found: _Findi
     behind = item.unheld and any(is_seeking(other.pod, this.snapshot) for other in node_pods.items)
     if not this.may_create_jobs or state.stop_time or (not tries and (order.holds_back(pod.uid) or behind)):
         found.headway |= not (found.moving or tries)  # If another node blocks it, that node gives up.
+        found.busy |= not (found.moving or tries)
         return last_message or WAITS_ITS_TURN
     note = CAME_LATE if came_late(pod, state) else item.why
-    manifest = job_for_item(item, this.drain, node_pods.options, order.drain_plan, tries, note)
+    manifest = job_for_item(item, this.drain, node_pods.options, order.drain_plan, tries, note, this.snapshot)
+    order.asked.add(pod.uid)
     found.plan += Plan(independently(Create(PodMigrationJob, manifest, lambda _: ())))
     refused_write = next(iter(this.snapshot.write_failures_of(this.drain.uid)), None)
     found.headway |= refused_write is None
+    found.busy |= refused_write is None
     return refused_write.message if refused_write else last_message or WAITS_ITS_TURN
 
 
@@ -207,22 +318,24 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: Drain
     snapshot, now = this.snapshot, this.now
     of_drains = (job for job in snapshot.jobs_from(state.name) if job.labels.get(keys.ORIGIN) == keys.FROM_DRAIN)
     jobs = {job.uid: job for job in (*of_drains, *node_pods.jobs.values())}.values()
-    departures = (*state.departures, *filter(None, map(safety.departure_in, node_pods.jobs.values())))
+
     awaited = [
-        (job.move.pod.key, *safety.await_replacement(job, snapshot, now))
+        (job.move.pod.key, *departures.await_replacement(job, snapshot, now))
         for job in jobs
-        if safety.left_its_replacement(job)
+        if departures.left_its_replacement(job) and not job.returns
     ]
-    awaited += [(each.pod, *safety.await_successor(each, snapshot, now)) for each in departures]
+    elsewhere = (each for each in _departures(state, node_pods) if not each.returns)
+    awaited += [(each.pod, *departures.await_successor(each, snapshot, now)) for each in elsewhere]
+    found.missing = sorted(pod for pod, waits, plan in awaited if waits or plan.actions)
     found.plan = Plan.of(found.plan, *(plan for _, _, plan in awaited))
     node = node_of(this.drain, state.name, snapshot)
     if node and (volumes := safety.unused_attachments(node, snapshot)):
         return f"the volume {volumes[0]} is still attached"
-    if service := next(filter(None, (safety.service_still_down(job, snapshot) for job in jobs)), None):
+    if service := next(filter(None, (departures.service_still_down(job, snapshot) for job in jobs)), None):
         return f"Service {service.key} has no Ready pod"
-    if missing := sorted(pod for pod, waits, plan in awaited if waits or plan.actions):
+    if found.missing:
         found.reason = AWAITS_REPLACEMENT
-        return f"the replacement of pod {missing[0]} is not available"
+        return f"the replacement of pod {found.missing[0]} is not available"
     return "it is not cordoned yet" if node and state.cordon not in (OWN, FOUND) else ""
 
 
@@ -233,11 +346,17 @@ def _wait_or_give_up(
     released = [item.pod for item in node_pods.items if item.treatment is Treatment.RELEASE and item.pod.active]
     holds = [pod for pod in released if found.reasons.get(pod.uid, CAME_LATE) != CAME_LATE]
     asked = any(isinstance(action, Create) for action in found.plan.actions)
-    if holds and this.may_create_jobs and not (found.moving or asked or this.order.to_come & found.reasons.keys()):
+    if (
+        holds
+        and this.may_create_jobs
+        and state.cordon != DEFERRED
+        and not (found.moving or asked or this.order.to_come & found.reasons.keys())
+    ):
         found.plan += Plan([*map(Delete, holds)])
         found.headway = True
     settling = not (found.moving or found.reasons)
-    idle_since = None if found.headway or not this.may_create_jobs else state.idle_since or now
+    headway = found.headway or state.cordon == INTENDED
+    idle_since = None if headway or not this.may_create_jobs else state.idle_since or now
     state = replace(state, phase=SETTLING if settling else DRAINING, message=unsafe if settling else "")
     state = replace(state, reason=found.reason if settling else "")
     if not (patience := duration_in(spec.give_up_after)) or idle_since is None:

@@ -8,24 +8,36 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import CORDON
 from berth.api.drain import NodeDrain, NodeState, duration_in
-from berth.api.job import ABORTED, PodMigrationJob
+from berth.api.job import ABORTED, ITS_DRAIN, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
-from berth.api.selectors import untolerated
+from berth.api.resources import Room
+from berth.api.selectors import NodeSelector, untolerated
 from berth.api.times import EPOCH, whole_second
+from berth.drain.departures import has_returned
 from berth.drain.nodes import node_of
 from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
+from berth.move.steps.companions import ROOM_FOUND
 from berth.move.steps.replacing import makes_progress
-from berth.move.verdict.request import job_name
+from berth.move.verdict.limits import MoveInFlight
+from berth.move.verdict.request import MoveRequest, job_name
 from berth.plan.drain_plan import DrainPlan
-from berth.plan.drain_pods import DrainOptions, Item, in_queue_order, items_on, preferring
+from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, preferring
 from berth.workloads.kinds import named_node
+from berth.workloads.replacement import as_recreated
 
 CAME_LATE = "it came to the node in spite of the cordon"
 
 # A job that fails for one of these reasons may well succeed on a second try.
-_TRANSIENT = ("ReplacementVanished", "SurgeUndone", "MissingReservation", "ReservationExpired", "DestinationLost")
+_TRANSIENT = (
+    "ReplacementVanished",
+    "SurgeUndone",
+    "MissingReservation",
+    "ReservationExpired",
+    "DestinationLost",
+    ROOM_FOUND,
+)
 _AFTER_A_RELEASE = ("NoReplacement", "ReplacementElsewhere", "FailedCreateReplacement")
 _MOST_TRANSIENT_TRIES = 5
 _FIRST_PAUSE, _FIRST_LONG_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=10), timedelta(minutes=10)
@@ -60,12 +72,27 @@ class NodePods:
         tries: dict[str, list[PodMigrationJob]] = {}
         for job in sorted(snapshot.jobs_from(state.name), key=_by_end):
             own, end = job.drain_uid == drain.uid, job.status.completion_time
-            if own:
+            if own and not job.is_a_companion:
                 tries.setdefault(job.pod_uid, []).append(job)
             if end is None or (own and not state.reopened) or (end >= start and (own or job.move.evict_time)):
                 jobs[job.pod_uid] = job
         jobs |= {item.pod.uid: moving for item in items if (moving := snapshot.open_job_for(item.pod))}
-        return cls(items, jobs, tries, options, until)
+        found = cls(items, jobs, tries, options, until)
+        return replace(found, items=[found._unless_it_is_back(item, state, snapshot) for item in items])
+
+    def _unless_it_is_back(self, item: Item, state: NodeState, snapshot: Snapshot) -> Item:
+        """A pod that can run nowhere else is evicted once. If the cordon does not keep it away, it is left alone."""
+        pod = item.pod
+        if item.turn is Turn.FIRST or item.treatment is not Treatment.MOVE or pod.uid in self.jobs:
+            return item
+        back = has_returned(pod, state, snapshot) or self.has_come_back(pod, state, snapshot)
+        return Item(pod, Treatment.IGNORE, "it is back on its node in spite of the cordon") if back else item
+
+    def waited_for_by(self, item: Item) -> Pod | None:
+        """A pod of an earlier turn that is still on the node."""
+        pods = (other for other in self.items if other.treatment is not Treatment.IGNORE and not other.pod.hold_role)
+        earlier = (other.pod for other in pods if other.turn < item.turn)
+        return next((pod for pod in earlier if (not pod.finished if item.turn is Turn.LAST else pod.active)), None)
 
     def has_come_back(self, pod: Pod, state: NodeState, snapshot: Snapshot) -> bool:
         """Whether the pod replaces one that the drain removed, despite the cordon. Moving it again would never end."""
@@ -102,6 +129,8 @@ class MoveOrder:
     moving: dict[str, PodMigrationJob] = field(default_factory=dict)
     to_come: set[str] = field(default_factory=set)
     """The pods whose first job is being created, or is waiting for its turn."""
+    asked: set[str] = field(default_factory=set)
+    """The pods for which this pass creates a job."""
 
     def holds_back(self, uid: str) -> bool:
         return any(self._is_ahead(earlier, uid) for earlier in self.drain_plan.after.get(uid, ()))
@@ -110,7 +139,12 @@ class MoveOrder:
         if (job := self.moving.get(earlier)) is None:
             return earlier in self.to_come
         has_its_room = self.drain_plan.lacks_only_room(uid) and job.move.intent_time
-        return not job.under_way or (makes_progress(job, self.now) and not has_its_room)
+        return not job.under_way or (is_moving(job, self.now) and not has_its_room)
+
+
+def is_moving(job: PodMigrationJob, now: datetime) -> bool:
+    """Whether the job makes progress, beyond waiting for a pod to stop whose replacement is available."""
+    return makes_progress(job, now) and not MoveInFlight.of(job).only_stops
 
 
 def failed_transiently(tries: Sequence[PodMigrationJob]) -> bool:
@@ -129,7 +163,13 @@ def next_try(tries: Sequence[PodMigrationJob]) -> datetime | None:
 
 
 def job_for_item(
-    item: Item, drain: NodeDrain, options: DrainOptions, plan: DrainPlan, tries: Sequence[PodMigrationJob], note: str
+    item: Item,
+    drain: NodeDrain,
+    options: DrainOptions,
+    plan: DrainPlan,
+    tries: Sequence[PodMigrationJob],
+    note: str,
+    snapshot: Snapshot,
 ) -> Json:
     pod, move, request = item.pod, plan.moves.get(item.pod.uid), item.request
     if request is None or (move and move.destination and plan.tight):
@@ -137,7 +177,18 @@ def job_for_item(
     names = (job_name(keys.FROM_DRAIN, pod, f"{drain.uid} {pod.uid} {n}") for n in range(len(tries) + 1))
     notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
     notes[keys.PLANNED_NODE] = move.destination if move and not tries and not move.verdict.spare else ""
-    request = replace(request, annotations=notes | dict(request.annotations))
+    request = replace(request, annotations=notes | dict(request.annotations), awaits=ITS_DRAIN * item.before_cordon)
+    if request.moves_with:
+        request = _to_one_node(request, pod, next(iter(move.verdict.fitting), "") if move else "", snapshot)
     manifest = request.manifest(pod, next(name for name in names if name not in {job.name for job in tries}))
     manifest["metadata"]["labels"][keys.DRAIN_UID] = drain.uid
     return manifest
+
+
+def _to_one_node(request: MoveRequest, pod: Pod, node: str, snapshot: Snapshot) -> MoveRequest:
+    """For pods that keep together. If the plan has no node for them, the job seeks one with room for them all."""
+    request = replace(request, preferred_node="", annotations={**request.annotations, keys.PLANNED_NODE: node})
+    if node:
+        return replace(request, to=NodeSelector.named("In", node))
+    pods = (pod, *filter(None, map(snapshot.pod, request.moves_with)))
+    return replace(request, room=Room.total(as_recreated(each, snapshot).room for each in pods))

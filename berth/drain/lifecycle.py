@@ -10,13 +10,25 @@ from msgspec.structs import replace
 from berth.api import keys, outcome
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.drain import DRAINED, DRAINING, INTENDED, NEEDS_CONSENT, DrainStatus, NodeDrain, NodeState, Record
+from berth.api.drain import (
+    DRAINED,
+    DRAINING,
+    GAVE_UP,
+    INTENDED,
+    NEEDS_CONSENT,
+    DrainStatus,
+    NodeDrain,
+    NodeState,
+    Record,
+    duration_in,
+)
 from berth.api.job import FAILED, PENDING, RUNNING
 from berth.api.meta import Metadata
 from berth.api.outcome import Outcome
 from berth.api.storage import VolumeAttachment
 from berth.drain import nodes
-from berth.drain.emptying import DrainPass, empty_node
+from berth.drain.departures import await_returns, noting_their_pods
+from berth.drain.emptying import KEEPS_ITS_PLACE_FOR, DrainPass, empty_node
 from berth.drain.jobs import MoveOrder
 from berth.drain.safety import pod_left_on
 from berth.drain.status import (
@@ -91,7 +103,7 @@ def _uncordon_and_let_go(drain: NodeDrain, snapshot: Snapshot) -> Plan:
 
 def next_step(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainStep:
     if not drain.status.start_time:
-        return DrainStep(drain.status, Plan()) if drain.ended else _begin(drain, snapshot, now)
+        return DrainStep(drain.status, Plan()) if drain.ended else _begin(drain, snapshot, now, config)
     followed = [nodes.follow_cordon(drain, state, snapshot, now) for state in drain.status.nodes]
     cordoning = Plan(independently(*(action for _, actions in followed for action in actions)), list(_waits(drain)))
     status = replace(drain.status, nodes=tuple(state for state, _ in followed))
@@ -102,17 +114,22 @@ def next_step(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Confi
     status = _stopped_if_need_be(drain, status, snapshot, now, config)
     opening = nodes.opening_of(drain.spec.window, now)
     if not status.record.stop_cause and not paused:
-        status = _with_nodes_started(drain, status, snapshot, now, window_is_open=opening <= now)
+        started = _with_nodes_started(drain, status, snapshot, now, window_is_open=opening <= now)
+        if started != status.nodes:
+            status = replace(status, nodes=_noting_their_pods(drain, started, snapshot, now, config))
     if status.nodes != drain.status.nodes or status.record.stop_cause != drain.status.record.stop_cause:
         return DrainStep(status, Plan(waits=cordoning.waits))  # Store the new states before acting on them.
     status, plan = _work(drain, status, snapshot, now, config, paused=paused)
     refusal = refused_cordon(drain, snapshot)
-    moments = (deadline(drain), opening, refusal.give_up_at if refusal else None)
+    away = [state for state in status.nodes if state.phase == DRAINED and state.idle_since]
+    plan = Plan.of(plan, *(await_returns(state, snapshot, now)[1] for state in away))
+    moments = [deadline(drain), opening, refusal.give_up_at if refusal else None]
+    moments += (_gives_up_on_returns_at(drain, state) for state in away)
     due = min((moment for moment in moments if moment and moment > now), default=None)
     return DrainStep(status, cordoning + plan + Plan(due=due))
 
 
-def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> DrainStep:
+def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainStep:
     status, opening = replace(drain.status, phase=PENDING), nodes.opening_of(drain.spec.window, now)
     if stop := reason_to_stop(drain, now):
         return DrainStep(ended_unstarted(status, *stop, now), Plan())
@@ -128,7 +145,8 @@ def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> DrainStep:
     states = [NodeState(name, PENDING) for name in names]
     # Unless the drain rolls, its nodes are cordoned all at once, so that none of them becomes a destination.
     states = states if drain.rolls else [nodes.with_cordon(drain, state, snapshot) for state in states]
-    status = replace(status, phase=RUNNING, start_time=now, nodes=tuple(states), nodes_drained=f"0/{len(states)}")
+    noted = _noting_their_pods(drain, states, snapshot, now, config)
+    status = replace(status, phase=RUNNING, start_time=now, nodes=noted, nodes_drained=f"0/{len(states)}")
     warning = nodes.leaves_no_node(drain.spec, snapshot.nodes)
     return DrainStep(status, Plan([RecordEvent(drain, "AllNodesSelected", warning, True)] if warning else []))
 
@@ -158,17 +176,28 @@ def _obstruction(
         rows = _unstarted_rows(drain, status.nodes, "", snapshot, config)
         refused = any(row.result == outcome.STAYED and row.reason for row in rows)
         return (NEEDS_CONSENT, "the drain did not start") if refused else None
+    for state in status.nodes:
+        if (due := _gives_up_on_returns_at(drain, state)) and now >= due:
+            return GAVE_UP, f"node {state.name} was handed back, but {state.message}"
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     if failed and drain.rolls and not any(state.working for state in status.nodes):
         return "PodsStayed", f"the drain stopped at node {failed.name}"
     return None
 
 
+def _gives_up_on_returns_at(drain: NodeDrain, state: NodeState) -> datetime | None:
+    patience = duration_in(drain.spec.give_up_after)
+    return state.idle_since + patience if patience and state.phase == DRAINED and state.idle_since else None
+
+
 def _with_nodes_started(
     drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime, *, window_is_open: bool
-) -> DrainStatus:
+) -> tuple[NodeState, ...]:
     def counts_for_max_nodes(state: NodeState) -> bool:
-        return bool(state.cordon or state.working) if drain.rolls else state.phase == DRAINING
+        """Pods that only wait may be waiting for the next node's. But a rolling drain limits its cordons."""
+        if drain.rolls:
+            return bool(state.cordon or state.working)
+        return state.phase == DRAINING and now < (state.waiting_since or now) + KEEPS_ITS_PLACE_FOR
 
     halted = any(s.cordon == INTENDED or (drain.rolls and s.phase == FAILED) for s in status.nodes)
     free = drain.spec.max_nodes - sum(map(counts_for_max_nodes, status.nodes)) if window_is_open and not halted else 0
@@ -179,11 +208,18 @@ def _with_nodes_started(
             state = state if state.cordon else nodes.with_cordon(drain, state, snapshot)
             state = replace(state, phase=DRAINING, start_time=now)
         elif state.phase == DRAINED and _has_a_new_pod(drain, state, snapshot):
-            state = NodeState(
-                state.name, DRAINING, cordon=state.cordon, boot_id=state.boot_id, start_time=now, reopened=True
+            state = replace(
+                state, phase=DRAINING, start_time=now, reopened=True, reason="", message="", idle_since=None
             )
         states.append(state)
-    return replace(status, nodes=tuple(states))
+    return tuple(states)
+
+
+def _noting_their_pods(
+    drain: NodeDrain, states: Sequence[NodeState], snapshot: Snapshot, now: datetime, config: Config
+) -> tuple[NodeState, ...]:
+    options = nodes.options_of(replace(drain, status=replace(drain.status, nodes=tuple(states))), snapshot)
+    return noting_their_pods(states, options, snapshot, now, config.protections)
 
 
 def _has_a_new_pod(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> bool:
@@ -262,7 +298,10 @@ def make_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime, config:
 
 
 def _plan_triggers(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset[str]:
-    """A plan is needed when a node starts, and when it gives up: a job that never started knows of no obstacle."""
+    """A plan is needed when a node starts, and when it gives up: a job that never started knows of no obstacle.
+
+    Pods that keep together need one before each try, since it chooses their node.
+    """
 
     def trigger(state: NodeState) -> str:
         if state.stop_time is None:
@@ -272,4 +311,9 @@ def _plan_triggers(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> froze
 
     if any(state.cordon == INTENDED for state in drain.status.nodes):
         return frozenset()
-    return frozenset(filter(None, (trigger(state) for state in drain.status.nodes if state.phase == DRAINING)))
+    draining = [state for state in drain.status.nodes if state.phase == DRAINING]
+    jobs = (job for state in draining for job in snapshot.jobs_from(state.name) if job.drain_uid == drain.uid)
+    to_choose_again = (
+        job.uid for job in jobs if job.ended and keys.MOVES_WITH in job.annotations and not job.has_disturbed
+    )
+    return frozenset(filter(None, (*map(trigger, draining), *to_choose_again)))

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.drain import (
+    AWAITS_REPLACEMENT,
+    DEFERRED,
     DRAINED,
     DRAINING,
     FOUND,
@@ -25,9 +27,10 @@ from berth.api.drain import (
 from berth.api.job import FAILED, PENDING
 from berth.api.meta import find_condition
 from berth.api.window import Window
+from berth.drain.departures import await_returns
 from berth.model.plan import Action, Patch
 from berth.model.snapshot import Snapshot
-from berth.plan.drain_pods import DrainOptions
+from berth.plan.drain_pods import DrainOptions, needs_room_before_the_cordon
 
 UNCORDONED = "the node was uncordoned before it was drained"
 
@@ -77,6 +80,9 @@ def options_of(drain: NodeDrain, snapshot: Snapshot) -> DrainOptions:
     return dataclasses.replace(
         pod_options(drain.spec, (state.name for state in drain.status.nodes if state.cordon)),
         closed=tuple(sorted(closed)),
+        uncordoned=tuple(
+            sorted({s.name for each in (drain, *others) for s in each.status.nodes if s.cordon == DEFERRED})
+        ),
         last_resort=frozenset(state.name for state in to_come if state.phase == PENDING and not state.cordon),
         group=f"drain {drain.uid}",
     )
@@ -91,8 +97,13 @@ def node_of(drain: NodeDrain, name: str, snapshot: Snapshot) -> Node | None:
 def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeState:
     """Records whose cordon it is. One that another drain would lift is shared, and the last drain to go lifts it."""
     node = node_of(drain, state.name, snapshot)
-    if node is None or not node.spec.unschedulable:
-        return replace(state, cordon=INTENDED if node else "")
+    if node is None:
+        return replace(state, cordon="")
+    if not node.spec.unschedulable:
+        options = pod_options(drain.spec, ())
+        pods = filter(options.selects, snapshot.pods_on(node.name))
+        defers = any(needs_room_before_the_cordon(pod, snapshot, options) for pod in pods)
+        return replace(state, cordon=DEFERRED if defers else INTENDED)
     others = _others_covering(drain, node, snapshot)
     shared = any(
         other.states[node.name].cordon != FOUND and (_has_rolled(other) or not other.spec.keep_cordoned)
@@ -107,6 +118,10 @@ def follow_cordon(
     node = node_of(drain, state.name, snapshot)
     if node is None:
         return replace(state, cordon="", phase=REMOVED if state.phase in (PENDING, DRAINED) else state.phase), []
+    if state.cordon == DEFERRED:
+        if not (state.working or (state.phase == PENDING and not drain.ended and not drain.status.record.stop_cause)):
+            return replace(state, cordon=""), []
+        return with_cordon(drain, state, snapshot) if node.spec.unschedulable else state, []
     if state.cordon == INTENDED:
         if node.spec.unschedulable:
             return replace(state, cordon=OWN), []
@@ -115,7 +130,7 @@ def follow_cordon(
     if not state.cordon:
         return state, []
     if state.phase == DRAINED:
-        return _once_drained(drain, state, node, snapshot)
+        return _once_drained(drain, state, node, snapshot, now)
     given_up = _is_given_up(drain, state)
     if node.spec.unschedulable:
         return state, uncordoning(drain, state, snapshot) if given_up else []
@@ -135,16 +150,25 @@ def _is_given_up(drain: NodeDrain, state: NodeState) -> bool:
     return drain.spec.uncordon_on_failure and (state.phase == FAILED or unreached)
 
 
-def _once_drained(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> tuple[NodeState, list[Action]]:
-    back = NodeState(state.name, HANDED_BACK)
+def _once_drained(
+    drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot, now: datetime
+) -> tuple[NodeState, list[Action]]:
     if not node.spec.unschedulable:
         # A rolling drain moves the next node's pods here, so it waits until this node can take them.
         unfit = any(taint.key in (keys.UNSCHEDULABLE_TAINT, *keys.NOT_READY_TAINTS) for taint in node.taints)
-        return state if unfit and drain.rolls and not drain.ended else back, []
+        return state if unfit and drain.rolls and not drain.ended else _handed_back(drain, state, snapshot, now), []
     if not has_rebooted(drain, state, node) or drain.spec.abort or drain.spec.paused or snapshot.paused:
         return state, []
     ours = state.cordon == OWN and all(map(_has_rolled, _others_covering(drain, node, snapshot)))
-    return (state, [_cordon(node, False)]) if ours else (back, [])
+    return (state, [_cordon(node, False)]) if ours else (_handed_back(drain, state, snapshot, now), [])
+
+
+def _handed_back(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime) -> NodeState:
+    """The node keeps its place in `maxNodes` until the pods that return to it are available."""
+    if drain.ended or not (pod := await_returns(state, snapshot, now)[0]):
+        return NodeState(state.name, HANDED_BACK)
+    message = f"the replacement of pod {pod} has yet to be available there"
+    return replace(state, reason=AWAITS_REPLACEMENT, message=message, idle_since=state.idle_since or now)
 
 
 def _has_rolled(drain: NodeDrain) -> bool:

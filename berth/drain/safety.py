@@ -1,33 +1,23 @@
 """Whether a drained node is safe to power off, and the node conditions that say so."""
 
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from berth.api import keys
 from berth.api.config import Protections
-from berth.api.core import Node, Service
-from berth.api.drain import DRAIN_IN_PROGRESS, DRAINED, Departure, NodeDrain
-from berth.api.job import EVICT_DIRECTLY, PENDING, SUCCEEDED, PodMigrationJob
-from berth.api.meta import Condition, find_condition, oldest_first
-from berth.api.pod import Pod
+from berth.api.core import Node
+from berth.api.drain import DRAIN_IN_PROGRESS, DRAINED, NodeDrain
+from berth.api.job import PENDING
+from berth.api.meta import Condition, oldest_first
 from berth.api.storage import PersistentVolumeClaim, VolumeAttachment
-from berth.api.times import format_time, whole_second
+from berth.drain.departures import has_returned
 from berth.drain.nodes import has_rebooted, node_of
 from berth.model import wakeups
-from berth.model.plan import Plan, SetConditions, annotate, independently, with_condition
+from berth.model.plan import Plan, SetConditions, with_condition
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
-from berth.move.steps.replacing import SERVICE_DOWN, empty_service, serving_since
-from berth.move.verdict.limits import workload_waits
-from berth.plan.drain_pods import DrainOptions, Treatment, items_on
-from berth.reserve.offers import succeeds
-from berth.workloads.kinds import behavior_of, makes_no_more_pods
-from berth.workloads.pods import available_from, endpoint_waits, is_available, pods_in, workload_of
+from berth.plan.drain_pods import DrainOptions, Treatment, Turn, items_on
 
 PODS_REMAIN = "PodsRemain"
 
-# How long to wait for a replacement from a controller that Berth does not know, as nothing shows that none will come.
-_FOR_AN_UNKNOWN_CONTROLLER = timedelta(seconds=30)
 
 _SIGNATURE = f"{NodeDrain.__name__} "  # Starts Berth's messages: other tools may write the same condition types.
 
@@ -36,12 +26,14 @@ def pod_left_on(node: str, drain: NodeDrain, snapshot: Snapshot, *, selected: bo
     """The key of a pod that would be lost with the node, among those `selected` by the drain or among all."""
     options = DrainOptions((node,), ignore_daemonsets=True, pod_selector=drain.spec.pod_selector if selected else None)
 
+    state = drain.states[node]
+
     def find() -> str:
         items = items_on(node, snapshot, options, Protections())
-        left = (item.pod for item in items if item.treatment is not Treatment.IGNORE)
-        return next((pod.key for pod in left if not pod.finished), "")
+        left = (item.pod for item in items if item.treatment is not Treatment.IGNORE and item.turn is not Turn.LAST)
+        return next((pod.key for pod in left if not pod.finished and not has_returned(pod, state, snapshot)), "")
 
-    return snapshot.memo_on(node).once(("left", options.pod_selector), find)
+    return snapshot.memo_on(node).once(("left", options.pod_selector, state.departures), find)
 
 
 def why_unsafe_again(node: Node, drain: NodeDrain, snapshot: Snapshot) -> tuple[str, str] | None:
@@ -64,68 +56,6 @@ def unused_attachments(node: Node, snapshot: Snapshot) -> list[str]:
     names = {each.spec.source.persistent_volume_name or each.name for each in attachments} - in_use
     # `status.volumesAttached` does not use PersistentVolume names, so it counts only if no pod there has a PVC.
     return sorted(names or ([] if claims else [volume.name for volume in node.status.volumes_attached]))
-
-
-def left_its_replacement(job: PodMigrationJob) -> bool:
-    """Whether the job has ended with its pod gone, and without having seen the replacement available."""
-    followed = job.status.phase == SUCCEEDED and job.move.mode != EVICT_DIRECTLY
-    replaced = behavior_of(job.move.controller).replaces_elsewhere and not job.move.unready
-    return bool(job.status.completion_time and job.move.evict_time and replaced and not followed)
-
-
-def await_replacement(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
-    """For a job that `left_its_replacement`: whether to wait for it, and a plan that records when the gap ended."""
-    move = job.move
-    departure = Departure(move.pod.key, move.workload, move.evict_time or now)
-    waits, plan = _await(departure, lambda pod: succeeds(pod, job.purpose, snapshot), snapshot, now)
-    if job.status.reason == SERVICE_DOWN:
-        plan += Plan(waits=[*endpoint_waits(move.pod.namespace), wakeups.on(Service)])
-    if move.down_since and keys.SERVED_AGAIN_AT not in job.annotations and (since := serving_since(job, snapshot, now)):
-        plan += Plan(independently(annotate(job, {keys.SERVED_AGAIN_AT: format_time(since)})))
-    return waits, plan
-
-
-def service_still_down(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
-    """The Service that an ended job left without a Ready pod, as long as the workload itself has one."""
-    failed = job.status.reason == SERVICE_DOWN and any(pod.ready for pod in pods_in(job.move.workload, snapshot))
-    return empty_service(job, snapshot) if failed else None
-
-
-def departure_of(pod: Pod, snapshot: Snapshot) -> Departure | None:
-    """For a pod that was Ready, is terminating, and will be replaced on another node."""
-    served = find_condition(pod.status.conditions, "Ready").status == "True"
-    missed = pod.terminating and served and behavior_of(pod.controller).replaces_elsewhere
-    return Departure(pod.key, workload_of(pod, snapshot), pod.deleted_at) if missed else None
-
-
-def departure_in(job: PodMigrationJob) -> Departure | None:
-    """For a job whose pod somebody else removed before the job could move it."""
-    move = job.move
-    missed = job.status.reason == "MissingPod" and behavior_of(move.controller).replaces_elsewhere and not move.unready
-    return Departure(move.pod.key, move.workload, move.start_time) if missed and move.start_time else None
-
-
-def await_successor(departure: Departure, snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
-    return _await(departure, lambda pod: pod.created >= whole_second(departure.since), snapshot, now)
-
-
-def _await(departure: Departure, is_new: Callable[[Pod], bool], snapshot: Snapshot, now: datetime) -> tuple[bool, Plan]:
-    owner = departure.workload
-    plan = Plan(waits=workload_waits(owner, snapshot))
-    workload = snapshot.workload(owner.namespace, owner)
-    if snapshot.has_kind_of(owner) and (workload is None or makes_no_more_pods(workload)):
-        return False, plan
-    pods = pods_in(owner, snapshot)
-    wanted = workload.spec.replicas if workload else None
-    if wanted is not None and sum(is_available(pod, snapshot, now) for pod in pods) >= wanted:
-        return False, plan
-    new = [pod for pod in pods if not pod.terminating and pod.status.phase != "Failed" and is_new(pod)]
-    if not new and workload is None:
-        due = departure.since + _FOR_AN_UNKNOWN_CONTROLLER
-        return now < due, plan + Plan(due=due if now < due else None)
-    moments = [moment for pod in pods if (moment := available_from(pod, snapshot)) and moment > now]
-    replaced = new and all(pod.finished or is_available(pod, snapshot, now) for pod in new)
-    return not replaced, plan + Plan(due=min(moments, default=None))
 
 
 def berths_conditions(node: Node) -> list[Condition]:

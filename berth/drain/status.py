@@ -12,9 +12,10 @@ from berth.api.drain import DRAINED, GAVE_UP, HANDED_BACK, NEEDS_CONSENT, SETTLI
 from berth.api.job import ABORTED, CHECKED, EVICT_DIRECTLY, FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.times import FAR_FUTURE, whole_second
+from berth.drain.departures import left_its_replacement
 from berth.drain.jobs import NodePods
 from berth.drain.nodes import opening_of
-from berth.drain.safety import left_its_replacement, why_unsafe_again
+from berth.drain.safety import why_unsafe_again
 from berth.drain.stopping import WAITED_IN_VAIN
 from berth.model.lookups import WRITE_REFUSED
 from berth.model.plan import RecordEvent, with_condition
@@ -35,6 +36,7 @@ AS_REPORTED = {
 }
 
 WAITS_ITS_TURN = "it has not had its turn"
+REMOVED_BY_ANOTHER = "it was removed by somebody else"
 
 _LATE = {"Timeout": "it took longer than its job's TTL", SERVICE_DOWN: "its Service was slow to get another pod"}
 
@@ -83,6 +85,8 @@ def running_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, no
     if working and all(state.phase == SETTLING for state in working):
         return _with_reason(status, SETTLING, f"Node {working[0].name} is empty, but {working[0].message}", now)
     away = [state.name for state in status.nodes if state.phase == DRAINED and drain.rolls]
+    if not working and (back := next((s for s in status.nodes if s.phase == DRAINED and s.message), None)):
+        return _with_reason(status, SETTLING, f"Node {back.name} is handed back, but {back.message}", now)
     if not working and len(away) >= drain.spec.max_nodes:
         return _with_reason(status, "AwaitingHandBack", f"Waiting for a reboot or an uncordon of {_listing(away)}", now)
     if not working and now < opening_of(drain.spec.window, now):
@@ -153,6 +157,8 @@ def of_job(job: PodMigrationJob, node: str) -> Outcome:
     row.mode, row.job, note = job.move.mode, job.name, job.annotations.get(keys.DRAIN_NOTE, "")
     if status.phase == SUCCEEDED and job.move.mode == EVICT_DIRECTLY:
         row.result, row.reason = outcome.EVICTED, direct_eviction_reason(note)
+    elif status.phase == SUCCEEDED and status.pod_ref is None:
+        row.result = outcome.EVICTED  # Its owner wanted no replacement.
     elif status.phase == SUCCEEDED:
         row.result, row.reason, row.destination = outcome.MOVED, note, status.node_name
     elif status.completion_time:
@@ -203,7 +209,7 @@ def rows_on(
             row.result = outcome.STAYED if final else outcome.UNFINISHED
             row.reason = _why_it_stayed(state, drain_plan.obstacle_to(uid), job) if final else reasons[uid]
         elif row.result == outcome.STAYED:
-            row.result, row.reason = outcome.STOPPED, "it was removed by somebody else"
+            row.result, row.reason = outcome.STOPPED, REMOVED_BY_ANOTHER
         rows.append(row)
     for item in (item for item in node_pods.items if item.pod.uid not in node_pods.jobs):
         pod, why = item.pod, reasons.get(item.pod.uid, "")
@@ -227,6 +233,13 @@ def with_its_late_success(row: Outcome, snapshot: Snapshot) -> Outcome:
     if new is None or not new.ready:
         return row
     return replace(row, result=outcome.MOVED, destination=new.node, reason=_LATE[job.status.reason])
+
+
+def without_a_replacement(row: Outcome) -> Outcome:
+    """On a node that is not drained, a pod that somebody else has removed has failed if nothing has replaced it."""
+    if row.result != outcome.STOPPED:
+        return row
+    return replace(row, result=outcome.FAILED, reason=f"{row.reason}, and its replacement is not available")
 
 
 def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str:

@@ -32,6 +32,15 @@ def evict(pod: Pod, options: EvictionOptions, client: Client, recorder: Recorder
     return outcome
 
 
+def would_be_evicted(pod: Pod, client: Client) -> bool:
+    """Whether the API server, and every webhook, accepts a dry run of the pod's eviction."""
+    try:
+        _remove(pod, EvictionOptions("", "", dry_run=True), "", client)
+    except ApiError:
+        return False
+    return True
+
+
 def _remove(pod: Pod, options: EvictionOptions, why: str, client: Client) -> None:
     path = object_path(Pod, pod.key)
     preconditions = options.delete_options.get("preconditions", {}) | {"uid": pod.uid}

@@ -201,6 +201,8 @@ class Executor:
         with self._cache.reading() as snapshot:
             report = action.if_refused(outcome, snapshot, self._cache.clock.now())
         self._report(report, {})
+        if action.is_a_request:
+            return
         failed = outcome.result in (EvictionResult.ERROR, EvictionResult.THROTTLED)
         if failed or not action.refusal_expected:
             error = ClusterError(outcome.message) if failed else PutOff(outcome.message)

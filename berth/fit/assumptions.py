@@ -23,7 +23,7 @@ class Assuming:
     spread_like: Pod | None = None
     """The pod whose node rules decide which nodes count for topology spread, if not the one asked about."""
     overlapping: Pod | None = None
-    """The old pod in a surge. It is still there, without its `pod-template-hash`, when the new pod arrives."""
+    """The old pod in a surge. It is still there, with these labels, when the new pod arrives."""
     maybe_gone: Set[str] = frozenset()
     """The UIDs of pods that other moves are removing. They may or may not be gone when this pod arrives."""
     reservation: str = ""
@@ -33,8 +33,8 @@ class Assuming:
 
     def present(self, pods: Iterable[Pod]) -> Iterator[Pod]:
         """The pods as they will be when the new pod arrives."""
-        old = self.overlapping.uid if self.overlapping else None
-        return (pod.without_hash() if pod.uid == old else pod for pod in pods if pod.uid not in self.gone)
+        old = self.overlapping
+        return (old if old and pod.uid == old.uid else pod for pod in pods if pod.uid not in self.gone)
 
 
 @dataclass(frozen=True)

@@ -129,8 +129,11 @@ def needs_its_own_node(storage: Storage, modes: Collection[str], *pods: Pod) -> 
     return "ReadWriteMany" not in modes and ("ReadOnlyMany" not in modes or (writes and len(set(modes)) > 1))
 
 
-def attached_for_another(pod: Pod, snapshot: Snapshot) -> str:
-    """Why a volume cannot leave the pod's node. The scheduler does not check this, so a replacement would hang."""
+def sharing_an_attachment(pod: Pod, snapshot: Snapshot) -> Iterator[tuple[Pod, str]]:
+    """The other pods that keep one of the pod's volumes attached to its node, each with that volume.
+
+    The scheduler does not check this, so a replacement on another node would hang.
+    """
 
     def stays(other: Pod) -> bool:
         return other.uid != pod.uid and other.active and other.node == pod.node
@@ -139,9 +142,10 @@ def attached_for_another(pod: Pod, snapshot: Snapshot) -> str:
         modes = storage.volume.spec.access_modes if storage.volume else ()
         for user in filter(stays, snapshot.users_of(storage.key) if modes else ()):
             if needs_its_own_node(storage, modes, pod, user):
-                return f"pod {user.key} keeps the ReadWriteOnce claim {storage.key} attached there"
-    conflict = disk_conflict(pod, filter(stays, snapshot.pods_on(pod.node)))
-    return f"pod {conflict[1].key} keeps its disk {conflict[0].name} attached there" if conflict else ""
+                yield user, f"the ReadWriteOnce claim {storage.key}"
+    for other in filter(stays, snapshot.pods_on(pod.node) if inline_disks(pod) else ()):
+        if conflict := disk_conflict(pod, [other]):
+            yield other, f"its disk {conflict[0].name}"
 
 
 def volume_restrictions(pod: Pod, snapshot: Snapshot) -> Iterator[Restriction]:

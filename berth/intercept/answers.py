@@ -12,12 +12,14 @@ from berth.api.core import NodeClaim
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
+from berth.api.profiles import MOVES_ITSELF
 from berth.api.times import format_duration, format_time
 from berth.model.snapshot import Snapshot
 from berth.move.verdict import callers
 from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.request import MoveRequest
 from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.pods import profile_of
 
 # Longer than any evicting tool waits between two attempts.
 _RETRY_WINDOW = timedelta(seconds=60)
@@ -98,7 +100,8 @@ def _blocks_it(namespace: str) -> str:
 
 def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Config, *, has_leader: bool) -> Reply:
     pod = attempt.pod
-    if not pod.active or not pod.node:
+    # An operator's own webhook acts on the eviction whatever Berth answers.
+    if not pod.active or not pod.node or profile_of(pod, snapshot).behavior == MOVES_ITSELF:
         return Reply(Answer.PASS)
     if snapshot.paused:
         return Reply(Answer.LET_THROUGH, "Paused", "Berth is paused")
@@ -106,9 +109,9 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
     node_lost = callers.last_moment(pod, node, attempt.node_claim, config.interception) if node else None
     if node_lost and now >= node_lost[0]:
         return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {node_lost[1]}")
-    if not has_leader and not belongs_to_its_node(pod):
+    if not has_leader and not belongs_to_its_node(pod, snapshot):
         return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
-    if attempt.expired and not belongs_to_its_node(pod):
+    if attempt.expired and not belongs_to_its_node(pod, snapshot):
         return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
     return _reply_by_job(attempt, node_lost[0] if node_lost else None, snapshot, now, config)
 
@@ -150,7 +153,7 @@ def memory_span(config: Config) -> timedelta:
 
 def _unmoved(pod: Pod, snapshot: Snapshot, reason: str, trouble: str, remedy: str) -> Reply:
     """The answer if the pod cannot be moved. A DaemonSet's or static pod is never blocked: it needs no other room."""
-    if callers.blocks(pod.namespace, snapshot) and not belongs_to_its_node(pod):
+    if callers.blocks(pod.namespace, snapshot) and not belongs_to_its_node(pod, snapshot):
         return Reply(Answer.HOLD_OFF, "Blocked", f"{_blocks_it(pod.namespace)}: {trouble}. {remedy}")
     return Reply(Answer.LET_THROUGH, reason, trouble)
 

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -13,6 +13,7 @@ import msgspec
 
 from berth.api.core import AutoscalerStatus
 from berth.api.meta import Object, Struct, object_key
+from berth.api.profiles import Profiles, WorkloadProfile
 from berth.kube.client import Client
 from berth.kube.compacting import compact
 from berth.kube.errors import ClusterError, Forbidden, Gone, NotFound, error_from
@@ -187,12 +188,19 @@ class Clock:
 
 
 class Cache:
-    def __init__(self, client: Client, kinds: Iterable[Watched], clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        kinds: Iterable[Watched],
+        clock: Clock | None = None,
+        profiles: Sequence[WorkloadProfile] = (),
+    ) -> None:
         watches = (Watch(client, *kind) if isinstance(kind, tuple) else Watch(client, kind) for kind in kinds)
         self.watches = {watch.kind: watch for watch in watches}
         self.client = client
         self.clock = clock or Clock()
         self._snapshot = Snapshot(kinds=self.watches)
+        self._snapshot.profiles = Profiles(profiles)
         self._lock = threading.RLock()
         self._listeners: list[Listener] = []
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from berth.api.annotations import Victim
 from berth.api.core import ResourceQuota
-from berth.api.meta import Object
+from berth.api.meta import Object, Reference
 from berth.api.pod import Pod
 from berth.api.podspec import PodTemplate
 from berth.api.resources import Amounts
+from berth.api.workloads import Workload
 
 WRITES_ACCEPTED = "WritesAccepted"
 """The type of the condition that reports a WriteFailure."""
@@ -19,6 +20,27 @@ CREATE = "create"
 
 class Lookup(Object, frozen=True):
     """Not an API object, so a snapshot can be asked for it whichever kinds are watched."""
+
+
+class CustomWorkload(Workload, Lookup, frozen=True):
+    """A custom resource that owns pods, read by the paths in its profile. Any kind may be one, so none is watched."""
+
+    api_version: str = ""
+    kind: str = ""
+    no_surge_with: str = ""
+    """The path of a field that it has, and that rules out a surge."""
+
+    @property
+    def key(self) -> str:
+        return self.uid
+
+    @property
+    def may_outdate_its_pods(self) -> bool:
+        return bool(self.spec.template.spec.containers)
+
+    @property
+    def typed_reference(self) -> Reference:
+        return Reference(self.api_version, self.kind, self.namespace, self.name, self.uid)
 
 
 class Preview(Lookup, frozen=True):
@@ -44,6 +66,8 @@ class Preview(Lookup, frozen=True):
     """Whether the dry run was refused because of who asked. The last entry of `unchecked` has the details."""
     unwritable: str = ""
     """Why Berth could not annotate the old pod, and so could not record the new pod's allocation either."""
+    stops_when_evicted: bool = False
+    """For a pod whose operator may migrate it: a dry run of its eviction was accepted, so the operator would not."""
 
 
 class TemplatePreview(Preview, frozen=True):

@@ -133,6 +133,8 @@ class Evict(Action):
     is_retry: bool = False
     refusal_expected: bool = False
     """The rule itself waits for the pod's PodDisruptionBudget, so a refusal by the budget needs no backoff."""
+    is_a_request: bool = False
+    """The pod's operator refuses until it has moved the pod, so no refusal is a failure."""
     independent: bool = field(default=False, compare=False)
 
 

@@ -11,6 +11,7 @@ from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Memo, Object, Reference, object_key, oldest_first
 from berth.api.pod import ANY_NAMESPACE, Pod
+from berth.api.profiles import Profiles
 from berth.api.reservation import Purpose, Reservation
 from berth.api.storage import CSIDriver, CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from berth.api.workloads import (
@@ -21,7 +22,7 @@ from berth.api.workloads import (
     Workload,
     workload_kind,
 )
-from berth.model.lookups import Lookup, Preview, WriteFailure
+from berth.model.lookups import CustomWorkload, Lookup, Preview, WriteFailure
 from berth.model.tables import INDEXES, Entry, Table
 
 T = TypeVar("T", bound=Object)
@@ -59,6 +60,7 @@ class Snapshot:
     def __init__(self, objects: Iterable[Object] = (), kinds: Iterable[type[Object]] | None = None) -> None:
         """`kinds` are the kinds that were read. If None, the objects are taken to be the whole cluster."""
         self._tables = _Tables(kinds)
+        self.profiles = Profiles()
         for obj in objects:
             self.put(obj)
 
@@ -106,6 +108,7 @@ class Snapshot:
     def copy(self) -> "Snapshot":
         """A copy that the caller may change."""
         twin = Snapshot(kinds=self._tables.kinds)
+        twin.profiles = self.profiles
         twin._tables.update({kind: table.copy() for kind, table in self._tables.items()})
         return twin
 
@@ -331,8 +334,9 @@ class Snapshot:
         return pod if pod and job.pod_uid in ("", pod.uid) else None
 
     def workload(self, namespace: str, reference: Reference) -> Workload | None:
-        kind = workload_kind(reference)
-        if kind is None or (kind in OPTIONAL and not self.has(kind)):
+        if (kind := workload_kind(reference)) is None:
+            return self[CustomWorkload].get(reference.uid)
+        if kind in OPTIONAL and not self.has(kind):
             return None
         found = self[kind].get(object_key(namespace, reference.name))
         return found if found and found.uid == reference.uid else None

@@ -226,13 +226,11 @@ def _service_entries(service: Service) -> Iterator[Entry]:
         yield "label", service.namespace, *min(selector.items())
     elif service.spec.type != "ExternalName" and service.key != "default/kubernetes":
         yield "no selector", service.namespace
-    if keys.TEMPLATE_HASH in selector:
-        yield "hash", service.namespace
 
 
 def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
     selected = {requirement.key for peer in policy.selections for requirement in peer.pod_selector.requirements}
-    return [("hash",)] if keys.TEMPLATE_HASH in selected else []
+    return [("selects by", key) for key in selected]
 
 
 INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {

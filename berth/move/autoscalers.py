@@ -96,7 +96,7 @@ def _could_be_crowded_out(pod: Pod, snapshot: Snapshot) -> bool:
     """cluster-autoscaler still gives a marked pod room in its simulation, and may then find none for a neighbour."""
     if not cluster_autoscaler_removes(snapshot.nodes.get(pod.node)):
         return False
-    counted = pod.active and not pod.hold_role and not belongs_to_its_node(pod)
+    counted = pod.active and not pod.hold_role and not belongs_to_its_node(pod, snapshot)
     return counted and any(job.under_way and job.move.reservation for job in snapshot.jobs_from(pod.node))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
@@ -10,10 +12,12 @@ from berth.api.drain import NodeDrain
 from berth.api.job import RELEASE, PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.workloads import workload_kind
 from berth.engine.failures import Backoff, culprit_in
 from berth.engine.loop import Controller, all_at_once, each
 from berth.kube.cache import Cache, Clock
-from berth.model.lookups import WRITES_ACCEPTED, Preview, WriteFailure
+from berth.model.lookups import WRITES_ACCEPTED, CustomWorkload, Preview, WriteFailure
+from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
 from berth.move.autoscalers import is_guarded, plan_destination, plan_marks, plan_neighbours
 from berth.move.failures import plan_failure_condition
@@ -23,6 +27,7 @@ from berth.move.steps.reserving import awaiting_preview, needs_another_dry_run, 
 from berth.move.steps.running import plan_job
 from berth.move.verdict.callers import is_paused_by_a_user
 from berth.move.verdict.request import makes_its_own_reservation, reservation_of
+from berth.workloads.custom import Wanted, custom_owners, read_custom_workloads
 from berth.workloads.previews import has_a_preview
 from berth.workloads.release import plan_released_pod
 
@@ -87,6 +92,7 @@ def _bound_for(job: PodMigrationJob) -> object:
 
 def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, name: str, cache: Cache) -> None:
     _confirm(name, cache)
+    _refresh_custom_workload(name, cache)
     for look_up in lookups:
         look_up(name, cache)
     with cache.reading() as snapshot:
@@ -102,6 +108,28 @@ def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, 
             backoff.failed(Preview, job.uid, culprit=culprit_in(fresh.refusal or fresh.unwritable))
         else:
             backoff.succeeded(Preview, job.uid)
+
+
+def _refresh_custom_workload(name: str, cache: Cache) -> None:
+    """No watch shows its changes, so each of the job's passes reads it. One that has gone is kept as terminating."""
+    with cache.reading() as snapshot:
+        job = snapshot.jobs.get(name)
+        wanted = _custom_owner_of(job, snapshot) if job and not job.status.completion_time else {}
+        known = [found for workload in wanted if (found := snapshot[CustomWorkload].get(workload.uid))]
+        needed = wanted or snapshot.jobs_under_way() or not all(drain.ended for drain in snapshot.drains())
+        spent = [] if needed else list(snapshot[CustomWorkload])
+    for old in spent:
+        cache.forget(old)
+    gone = (replace(old, metadata=replace(old.metadata, deletion_timestamp=old.created)) for old in known)
+    for found in read_custom_workloads(cache.client, wanted) or gone:
+        cache.note(found)
+
+
+def _custom_owner_of(job: PodMigrationJob, snapshot: Snapshot) -> Wanted:
+    """A pod that is released or gone shows no owner, but its job remembers."""
+    if (fields := snapshot.profiles.named(job.move.profile).owner) and not workload_kind(job.move.workload):
+        return {job.move.workload: fields}
+    return custom_owners(filter(None, [snapshot.target_of(job)]), snapshot)
 
 
 def _confirm(name: str, cache: Cache) -> None:

@@ -12,12 +12,15 @@ from berth.kube.errors import ApiError
 from berth.model.lookups import Preview
 from berth.move.steps.evicting import VerifyRoom
 from berth.reserve.holds import probe
+from berth.workloads.pods import profile_of
 from berth.workloads.previews import has_a_preview, preview
 
 
 def refresh_preview(cache: Cache, client: Client, pod: Pod, job_uid: str, reservation_uid: str = "") -> Preview:
     """Makes a dry run of the pod's replacement, and keeps the result in the cache, dated by the cache's clock."""
-    now, found = cache.clock.now(), preview(client, pod, job_uid, reservation_uid)
+    with cache.reading() as snapshot:
+        profile = profile_of(pod, snapshot)
+    now, found = cache.clock.now(), preview(client, pod, profile, job_uid, reservation_uid)
     cache.note(dated := replace(found, metadata=replace(found.metadata, creation_timestamp=now)))
     return dated
 

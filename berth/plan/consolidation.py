@@ -32,7 +32,7 @@ from berth.plan.packing.planner import Planner
 from berth.plan.packing.sizes import Sizes
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.kinds import belongs_to_its_node, why_it_pins_its_node
 from berth.workloads.protections import why_node_must_stay
 from berth.workloads.replacement import as_recreated
 
@@ -136,7 +136,7 @@ def planned_moves(moves: Sequence[Move]) -> tuple[PlannedMove, ...]:
 
 def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
     items = items_on(node, snapshot, options, config.protections)
-    return [item for item in items if item.pod.active and not belongs_to_its_node(item.pod)]
+    return [item for item in items if item.pod.active and not belongs_to_its_node(item.pod, snapshot)]
 
 
 def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: datetime) -> Iterator[str]:
@@ -153,7 +153,9 @@ def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: dateti
 def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config: Config) -> Iterator[str]:
     world = planner.forecast.world
     for pod, why, request in ((item.pod, item.why, item.request) for item in items if not item.pod.hold_role):
-        if (why := why or left_behind_by(pod, world, config.protections)) or not request:
+        if (
+            why := why or why_it_pins_its_node(pod, world) or left_behind_by(pod, world, config.protections)
+        ) or not request:
             yield f"Pod {pod.key} stays: {why.removesuffix(USE_FORCE) or 'another job is moving it'}"
         elif obstacle := (
             wishes.left_alone.get(pod.uid)

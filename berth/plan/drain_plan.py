@@ -13,10 +13,13 @@ from berth.fit.checks import footprint, needs_more_than_room, used_on
 from berth.model.lookups import Lookup, Preview
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import spares_for
-from berth.move.verdict.judge import Verdict
+from berth.move.verdict.judge import Verdict, asked_by
+from berth.move.verdict.obstacle import WAITS_FOR_ANOTHER, Obstacle
 from berth.move.verdict.request import MoveRequest
-from berth.plan.drain_pods import DrainOptions, Item, Treatment, in_queue_order, items_on, may_give_up, relocate
+from berth.plan.drain_holds import relocate
+from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, may_give_up
 from berth.plan.forecast import CHOICES, Forecast, Move
+from berth.plan.together import leaving_with_its_group, play_together
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.replacement import as_recreated
 
@@ -36,6 +39,8 @@ class _Step(NamedTuple):
     """Whether that destination may depend on the order of the moves."""
     ungated: bool
     """Whether its replacement gets no gate, and so could take room that a plan has chosen for another."""
+    together: bool = False
+    """Whether it moves as one with other pods."""
 
 
 class DrainPlan(Lookup, frozen=True):
@@ -100,7 +105,7 @@ def plan_nodes(
             break
     steps = [step for step in every if step.pod.node in nodes]
     movers = [step for step in every if step.verdict.destination and not step.verdict.obstacle]
-    scarce = (_lacks_only_room(step.verdict) or step.packed or step.verdict.spare for step in every)
+    scarce = (_lacks_only_room(step.verdict) or step.packed or step.verdict.spare or step.together for step in every)
     return DrainPlan(
         moves={step.pod.uid: Move.of(step.pod, step.verdict) for step in steps},
         after={step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
@@ -138,10 +143,13 @@ def foresee_rolling(
         start = Forecast if first else Forecast.after_open_jobs
         forecast = start(world, now, config, active)
         batch = replace(options, nodes=active, last_resort=frozenset(later))
+        items = (item for node in active for item in items_on(node, world, batch, config.protections))
+        returning = [item.pod for item in items if item.turn is not Turn.FIRST and item.pod.active]
+        budgets = [budget for pod in returning for budget in world.budgets_of(pod)]
         moves = foresee_on(forecast, world, batch, config, carry_on=True) | moves
         world = forecast.world
-        for node in filter(None, map(snapshot.nodes.get, active)):
-            world.put(node)
+        for restored in (*filter(None, map(snapshot.nodes.get, active)), *returning, *budgets):
+            world.put(restored)
     return moves
 
 
@@ -183,14 +191,15 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
         indexes = {key: index for index, key in enumerate(destinations)}
         groups = [sorted(items, key=lambda item: indexes.get(item.pod.key, len(indexes))) for items in groups]
         with forecast.trial():
-            return [step for items in groups for step in _play(forecast, items, options, destinations)]
+            return [step for items in groups for step in _play_in_turns(forecast, items, options, destinations)]
 
     every = [item for items in by_node for item in items]
     if options.planned:
         return tried([every], {key: move.destination for key, move in options.plan.items()})
     steps = tried(by_node, {})
-    moved = [step.pod for step in steps if step.verdict.destination and not step.verdict.obstacle]
-    if not moved or not (blocked := [step.pod for step in steps if _lacks_only_room(step.verdict) and not step.unheld]):
+    alone = [step for step in steps if not step.together]
+    moved = [step.pod for step in alone if step.verdict.destination and not step.verdict.obstacle]
+    if not moved or not (blocked := [step.pod for step in alone if _lacks_only_room(step.verdict) and not step.unheld]):
         return steps
     requests = {item.pod.uid: _request_of(item, forecast) for item in every}
     if not (blocked := [pod for pod in blocked if forecast.consider(requests[pod.uid], pod, most=1).fitting]):
@@ -216,28 +225,77 @@ def _has_room(pod: Pod, snapshot: Snapshot) -> bool:
     return job is not None and bool(job.status.node_name or job.move.intent_time)
 
 
+def _play_in_turns(
+    forecast: Forecast, items: list[Item], options: DrainOptions, destinations: Mapping[str, str]
+) -> Iterator[_Step]:
+    if early := [item for item in items if item.before_cordon]:
+        with forecast.trial():
+            steps = _play(forecast, early + [item for item in items if item.leader], options, destinations)
+            stuck = {step.pod.uid: step for step in steps if step.verdict.obstacle}
+        if first := next(iter(stuck.values()), None):
+            why = f"Node {first.pod.node} is not cordoned, since an operator would then delete pod {first.pod.key}"
+            yield from (stuck.get(item.pod.uid) or _behind(item, why, forecast) for item in items)
+            return
+    staying: dict[str, Pod] = {}
+    for turn in Turn:
+        its_items = sorted((item for item in items if item.turn is turn), key=lambda item: not item.before_cordon)
+        for item in (item for item in its_items if item.pod.node in staying):
+            yield _behind(item, f"Pod {item.pod.key} goes only after pod {staying[item.pod.node].key}", forecast)
+        for step in _play(
+            forecast, [item for item in its_items if item.pod.node not in staying], options, destinations
+        ):
+            staying |= {step.pod.node: step.pod} if step.verdict.obstacle and step.pod.active else {}
+            yield step
+
+
+def _behind(item: Item, why: str, forecast: Forecast) -> _Step:
+    """A pod that stays because another does."""
+    mode = asked_by(_request_of(item, forecast), item.pod, forecast.world).mode
+    verdict = Verdict(mode, successor=Obstacle(WAITS_FOR_ANOTHER, f"{why}, which cannot move"))
+    return _Step(item.pod, verdict, 0, False, item.unheld, False, False, False)
+
+
 def _play(
     forecast: Forecast, items: list[Item], options: DrainOptions, destinations: Mapping[str, str], round_: int = 0
 ) -> Iterator[_Step]:
     """Pods that are blocked get another round, on the cluster as the others leave it."""
-    world, blocked = forecast.world, []
-    for item in items:
-        pod, request = item.pod, _request_of(item, forecast)
-        quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
-        to = destinations.get(pod.key) if pod.active else None
-        verdict = forecast.play(request, pod, [to] if to else None)
-        changes_quota = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
-        depends_on_order = bool(to) and needs_more_than_room(pod, world)
-        ungated = bool(options.planned and gets_no_gate(pod.namespace, world))
-        step = _Step(pod, verdict, round_, changes_quota, item.unheld, bool(to), depends_on_order, ungated)
-        if verdict.obstacle:
-            blocked.append((item, step))
+    blocked: list[tuple[list[Item], list[_Step]]] = []
+    leaders = [item for item in items if not item.leader]
+    for item in leaders:
+        if (forecast.world.pods.get(item.pod.key) or item.pod).node != item.pod.node:
+            continue  # It has moved with its group.
+        its_items = (
+            [item, *(other for other in items if other.leader is item.pod)]
+            if _request_of(item, forecast).moves_with
+            else [item]
+        )
+        steps = _steps_of(its_items, forecast, options, destinations, round_)
+        if steps[0].verdict.obstacle:
+            blocked.append((its_items, steps))
         else:
-            yield step
-    if 0 < len(blocked) < len(items):
-        yield from _play(forecast, [item for item, _ in blocked], options, destinations, round_ + 1)
+            yield from steps
+    if 0 < len(blocked) < len(leaders):
+        yield from _play(forecast, [item for each, _ in blocked for item in each], options, destinations, round_ + 1)
     else:
-        yield from (step for _, step in blocked)
+        yield from (step for _, steps in blocked for step in steps)
+
+
+def _steps_of(
+    items: list[Item], forecast: Forecast, options: DrainOptions, destinations: Mapping[str, str], round_: int
+) -> list[_Step]:
+    """Plays one pod, with all that move with it."""
+    world, pod, requests = forecast.world, items[0].pod, [(_request_of(item, forecast), item.pod) for item in items]
+    requests += leaving_with_its_group(*requests[0], world)
+    quotas = [*world[ResourceQuota].under("namespace", pod.namespace)]
+    to = destinations.get(pod.key) if pod.active and len(requests) == 1 else None
+    verdicts = (
+        play_together(forecast, requests) if requests[1:] else [forecast.play(*requests[0], [to] if to else None)]
+    )
+    changes_quota = any(quota is not world[ResourceQuota].get(quota.key) for quota in quotas)
+    depends_on_order = bool(to) and needs_more_than_room(pod, world)
+    ungated = bool(options.planned and gets_no_gate(pod.namespace, world))
+    facts = round_, changes_quota, items[0].unheld, bool(to), depends_on_order, ungated, len(requests) > 1
+    return [_Step(each, verdict, *facts) for (_, each), verdict in zip(requests, verdicts, strict=True)]
 
 
 def _is_roomy(movers: list[_Step], snapshot: Snapshot) -> bool:

@@ -1,36 +1,29 @@
 """What a drain does with each pod and each hold on a node."""
 
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
 from functools import cached_property
-
-from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import PROTECTION_NAMES, Protections
-from berth.api.core import CORDON
+from berth.api.core import CORDON, Node
 from berth.api.drain import PlannedMove
 from berth.api.job import AUTO, EVICT_DIRECTLY
 from berth.api.meta import object_key
-from berth.api.pod import KEEPER, Pod
-from berth.api.podspec import Affinity
-from berth.api.reservation import Reservation
-from berth.api.resources import Room
+from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolerated
-from berth.fit.assumptions import Assuming
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.destination import Search
-from berth.move.verdict.eligibility import no_handover
-from berth.move.verdict.obstacle import RESERVED_ROOM, Obstacle
+from berth.move.verdict.destination import Search, why_it_cannot_return
+from berth.move.verdict.eligibility import no_handover, tied_to_its_node
+from berth.move.verdict.judge import judge_eviction
 from berth.move.verdict.request import MoveRequest
-from berth.plan.forecast import Forecast
-from berth.reserve.ledger import Ledger, share
-from berth.reserve.standin import StandIn, gets_no_gate, stand_in_for
-from berth.reserve.status import TRANSIENT, unmet_condition
-from berth.workloads.kinds import behavior_of, belongs_to_its_node
+from berth.plan.drain_holds import is_seeking, keeps_reserved_room, name_of_reservation
+from berth.plan.together import keeping_together
+from berth.reserve.standin import gets_no_gate
+from berth.workloads.kinds import behavior_of, belongs_to_its_node, is_daemon_or_mirror, must_finish, runs_to_completion
+from berth.workloads.pods import profile_of, workload_of
 from berth.workloads.protections import importance, local_data
-from berth.workloads.replacement import container_for, replacement_of
 
 USE_FORCE = "; use --force"
 
@@ -53,6 +46,8 @@ class DrainOptions:
     lets_jobs_finish: bool = False
     closed: tuple[str, ...] = ()
     """The nodes of other drains."""
+    uncordoned: tuple[str, ...] = ()
+    """The nodes, of any drain, whose cordon is deferred."""
     last_resort: frozenset[str] = frozenset()
     """The nodes that a rolling drain has yet to empty."""
     group: str = ""
@@ -84,6 +79,16 @@ class Treatment(Enum):
     LET_FINISH = auto()
 
 
+class Turn(IntEnum):
+    """A pod goes only once those of the earlier turns have left its node."""
+
+    FIRST = auto()
+    RETURNING = auto()
+    """It is down until the node is handed back, which may be never if another pod stays."""
+    LAST = auto()
+    """It belongs to the node, and the other pods may need it until they have stopped."""
+
+
 @dataclass(frozen=True)
 class Item:
     pod: Pod
@@ -91,6 +96,11 @@ class Item:
     why: str = ""
     request: MoveRequest | None = None
     ungated: bool = False
+    turn: Turn = Turn.FIRST
+    leader: Pod | None = None
+    """The pod that it keeps together with, and whose job starts its own."""
+    before_cordon: bool = False
+    """Whether the node may be cordoned only once this pod has room."""
 
     @property
     def unheld(self) -> bool:
@@ -99,8 +109,79 @@ class Item:
 
 
 def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
-    pods = filter(options.selects, snapshot.all_pods_on(node))
-    return [_item(pod, snapshot, options, config) for pod in sorted(pods, key=lambda pod: pod.key)]
+    pods = sorted(filter(options.selects, snapshot.all_pods_on(node)), key=lambda pod: pod.key)
+    items = {pod.uid: _item(pod, snapshot, options, config) for pod in pods}
+    leaving = (item for item in items.values() if item.treatment in (Treatment.MOVE, Treatment.AWAIT))
+    replaced = [item.pod for item in leaving if item.turn is Turn.FIRST and _is_replaced(item.pod, snapshot)]
+    for members in keeping_together(replaced, snapshot):
+        together = _as_one([items[pod.uid] for pod in members], snapshot, options)
+        items |= {item.pod.uid: item for item in _minding_the_cordon(together, snapshot, options)}
+    return list(items.values())
+
+
+def _is_replaced(pod: Pod, snapshot: Snapshot) -> bool:
+    return not pod.finished and behavior_of(pod.controller).replaces_elsewhere and not must_finish(pod, snapshot)
+
+
+def _as_one(items: list[Item], snapshot: Snapshot, options: DrainOptions) -> list[Item]:
+    """For pods that keep together, or for one that is alone."""
+    if options.rolls and (why := _why_they_return(items, snapshot, options)):
+        return [_returning(item, why, options) for item in items]
+    if len(items) == 1 or options.planned or options.mode == EVICT_DIRECTLY or any(item.unheld for item in items):
+        return items
+    pods = [item.pod for item in items]
+
+    def with_the_others(item: Item) -> Item:
+        others = tuple(pod.reference for pod in pods if pod is not item.pod)
+        request = item.request and replace(item.request, moves_with=others)
+        return replace(item, request=request, leader=None if item.pod is pods[0] else pods[0])
+
+    return list(map(with_the_others, items))
+
+
+def _why_they_return(items: list[Item], snapshot: Snapshot, options: DrainOptions) -> str:
+    first, pods = items[0].pod, [item.pod for item in items]
+    if job := snapshot.open_job_for(first):
+        return job.annotations.get(keys.DRAIN_NOTE, "it returns") if job.returns else ""
+    ties = (tied_to_its_node(pod, snapshot, False, {each.uid for each in pods}) for pod in pods)
+    if why := next(filter(None, ties), ""):
+        return f"it returns to its node: {why}"
+    # A pod that could not be evicted to wait for its node does better with a hold, for which an autoscaler adds one.
+    covered = snapshot.budgets_of(first) and not judge_eviction(first, snapshot)
+    several = behavior_of(workload := workload_of(first, snapshot)).replicas(workload, snapshot) > 1
+    if not (options.force or options.mode == EVICT_DIRECTLY or several or covered):
+        return ""
+    search, closed = (
+        Search(first, snapshot, MoveRequest(moves_with=tuple(pod.reference for pod in pods[1:]))),
+        {
+            *options.nodes,
+            *options.closed,
+        },
+    )
+    if search.allows_any(node for node in snapshot.nodes if node.name not in closed):
+        return ""
+    return "" if why_it_cannot_return(first, snapshot) else "it returns to its node: its rules allow no other"
+
+
+def _returning(item: Item, why: str, options: DrainOptions) -> Item:
+    if item.request is None:
+        return replace(item, turn=Turn.RETURNING)
+    checked = options.mode != EVICT_DIRECTLY
+    request = _request(item.pod, EVICT_DIRECTLY, options, item.ungated)
+    request = replace(request, returns=True, checks_replacement=checked, no_gap=checked and not options.force)
+    return replace(item, why=why, request=request, turn=Turn.RETURNING)
+
+
+def _minding_the_cordon(items: list[Item], snapshot: Snapshot, options: DrainOptions) -> list[Item]:
+    """The job that comes first gets room for all that move with it, so only that one waits for the cordon."""
+    if not any(needs_room_before_the_cordon(item.pod, snapshot, options) for item in items):
+        return items
+    return [item if item.leader else replace(item, before_cordon=True) for item in items]
+
+
+def needs_room_before_the_cordon(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
+    open_ = not (snapshot.nodes.get(pod.node) or Node()).spec.unschedulable
+    return open_ and pod.active and options.mode != EVICT_DIRECTLY and profile_of(pod, snapshot).acts_on_cordon
 
 
 def to_be_replaced(nodes: Iterable[str], snapshot: Snapshot, options: DrainOptions) -> list[Pod]:
@@ -114,24 +195,36 @@ def _item(pod: Pod, snapshot: Snapshot, options: DrainOptions, config: Protectio
         return Item(pod, Treatment.IGNORE, "a static pod")
     if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "skip":
         return Item(pod, Treatment.IGNORE, f"it is labelled {keys.DRAIN_BEHAVIOUR}=skip")
-    if belongs_to_its_node(pod) and not pod.finished:
+    if is_daemon_or_mirror(pod) and not pod.finished:
         if options.ignore_daemonsets:
             return Item(pod, Treatment.IGNORE, "a DaemonSet's pod")
         return Item(pod, Treatment.REFUSE, "it belongs to a DaemonSet; use --ignore-daemonsets")
     if pod.hold_role:
         return _hold(pod, snapshot, options)
+    turn = Turn.LAST if not pod.finished and belongs_to_its_node(pod, snapshot) else Turn.FIRST
     if snapshot.open_job_for(pod):
-        return Item(pod, Treatment.MOVE)
+        return Item(pod, Treatment.MOVE, turn=turn)
     if pod.terminating:
-        return Item(pod, Treatment.AWAIT, "it was already terminating")
-    if why := _left_to_finish(pod, options):
+        return Item(pod, Treatment.AWAIT, "it was already terminating", turn=turn)
+    if why := "" if turn is Turn.LAST else _left_to_finish(pod, snapshot, options):
         return Item(pod, Treatment.LET_FINISH, why)
     if objections := _needs_consent(pod, options, config):
         return Item(pod, Treatment.REFUSE, "; ".join(objections))
+    return _to_be_moved(pod, turn, snapshot, options)
+
+
+def _to_be_moved(pod: Pod, turn: Turn, snapshot: Snapshot, options: DrainOptions) -> Item:
     ungated = bool(gets_no_gate(pod.namespace, snapshot))
-    why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod)
+    if turn is Turn.LAST:
+        why = f"it belongs to its node (profile {profile_of(pod, snapshot).name})"
+    elif options.force and pod.active and must_finish(pod, snapshot):
+        why = f"it runs to completion (profile {profile_of(pod, snapshot).name}), and --force was given"
+    else:
+        why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod)
     request = _request(pod, EVICT_DIRECTLY if why else options.mode, options, ungated)
-    return Item(pod, Treatment.MOVE, why, request, ungated)
+    if turn is Turn.LAST:
+        request = replace(request, checks_replacement=False)
+    return Item(pod, Treatment.MOVE, why, request, ungated, turn)
 
 
 def may_give_up(hold: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
@@ -149,7 +242,9 @@ def _hold(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> Item:
 
 
 def preferring(node: str, item: Item, options: DrainOptions) -> MoveRequest:
-    """The item's request in the drain's own mode, with a preferred node."""
+    """The item's request, with a preferred node. One that had a job when it was looked at gets the drain's mode."""
+    if item.request and not options.planned:
+        return replace(item.request, preferred_node=node)
     return _request(item.pod, options.mode, options, item.ungated, node)
 
 
@@ -157,15 +252,15 @@ def in_queue_order(items: list[Item]) -> list[Item]:
     return sorted(items, key=lambda item: importance(item.pod))
 
 
-def _left_to_finish(pod: Pod, options: DrainOptions) -> str:
+def _left_to_finish(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> str:
     if pod.finished:
         return ""
     if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "wait-completed":
         return f"it is left to finish, being labelled {keys.DRAIN_BEHAVIOUR}=wait-completed"
     if options.only_planned and pod.key not in options.plan:
         return "it has come since the moves were planned"
-    of_a_job = behavior_of(pod.controller).runs_to_completion
-    return "it is left to finish, within waitForJobs" if of_a_job and options.lets_jobs_finish else ""
+    finishes = options.lets_jobs_finish and runs_to_completion(pod, snapshot)
+    return "it is left to finish, within waitForJobs" if finishes else ""
 
 
 def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list[str]:
@@ -181,7 +276,8 @@ def _needs_consent(pod: Pod, options: DrainOptions, config: Protections) -> list
 
 def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, preferred: str = "") -> MoveRequest:
     passes_cordons = mode != EVICT_DIRECTLY and not untolerated([CORDON], pod.spec.tolerations)
-    elsewhere = NodeSelector.named("NotIn", *options.nodes, *options.closed) if passes_cordons else None
+    avoided = (*options.nodes, *options.closed) if passes_cordons else options.uncordoned
+    elsewhere = NodeSelector.named("NotIn", *avoided) if avoided and mode != EVICT_DIRECTLY else None
     falls_back = mode == EVICT_DIRECTLY != options.mode and pod.controller is not None and not pod.finished
     group = {keys.GROUP: options.group or f"drain of {options.nodes[0]}"} if options.parallel else {}
     annotations = group | {keys.PARALLEL: str(options.parallel or "")}
@@ -202,67 +298,3 @@ def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, preferre
         grace_seconds=options.grace_period if options.grace_period >= 0 else None,
         annotations=annotations,
     )
-
-
-def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:
-    """Whether the pod is a hold that must stay until its room is held elsewhere. A job looks after its own holds."""
-    if pod.hold_role != KEEPER or not pod.active:
-        return False
-    reservation = snapshot.reservation_by_uid(pod.holds_for)
-    return reservation is None or (reservation.live and not (reservation.maker_uid or snapshot.job_using(reservation)))
-
-
-def is_seeking(hold: Pod, snapshot: Snapshot) -> bool:
-    """For a hold on a cordoned node: whether its Reservation is still looking for another node."""
-    reservation = snapshot.reservation_by_uid(hold.holds_for) if keeps_reserved_room(hold, snapshot) else None
-    if reservation is None or snapshot.allocated_pods(reservation.uid):
-        return False
-    return (cause := unmet_condition(reservation)) is None or cause.reason in TRANSIENT
-
-
-def name_of_reservation(hold: Pod) -> str:
-    return hold.controller.name if hold.controller else hold.holds_for
-
-
-def relocate(forecast: Forecast, nodes: Iterable[str], closed: Container[str]) -> list[tuple[Pod, Obstacle]]:
-    """Moves the nodes' reserved room to nodes that are not `closed`. Gives the holds that stay, and why."""
-    world, staying = forecast.world, list[tuple[Pod, Obstacle]]()
-    holds = (pod for node in nodes for pod in world.pods_on(node) if keeps_reserved_room(pod, world))
-    for hold in sorted({hold.holds_for: hold for hold in holds}.values(), key=name_of_reservation):
-        if why := _relocate(hold, forecast, closed):
-            message = f"Reservation {name_of_reservation(hold)} {why}. --force gives its room up"
-            staying += ((each, Obstacle(RESERVED_ROOM, message)) for each in world.holds(hold.holds_for))
-    return staying
-
-
-def _relocate(hold: Pod, forecast: Forecast, closed: Container[str]) -> str:
-    """Returns why the hold must stay; empty if its room has moved."""
-    world, reservation = forecast.world, forecast.world.reservation_by_uid(hold.holds_for)
-    if any(other.active and other.node and other.node not in closed for other in world.holds(hold.holds_for)):
-        return ""  # It has found another node already.
-    if reservation and (owners := Ledger.of(reservation, world).owners):
-        return f"stays with its owner {owners[0].key}"
-    stand_in = _stand_in(hold, reservation, world)
-    search = Search(stand_in.pod, world, assuming=stand_in.assuming)
-    open_nodes = (node for node in forecast.emptiest_first.for_pod(stand_in.pod) if node.name not in closed)
-    if (node := next(search.among(open_nodes), None)) is None:
-        return f"can be held on no other node. {search.no_room().message}"
-    spec = replace(hold.spec, node_name=node.name, containers=stand_in.pod.spec.containers, affinity=Affinity())
-    moved = Pod(hold.metadata, spec, replace(hold.status, container_statuses=()))
-    forecast.exchange(world.holds(hold.holds_for), moved)
-    if reservation:
-        world.put(replace(reservation, status=replace(reservation.status, node_name=node.name, current_owners=())))
-    return ""
-
-
-def _stand_in(hold: Pod, reservation: Reservation | None, snapshot: Snapshot) -> StandIn:
-    """If the Reservation was not read, only the hold's size and tolerations are known."""
-    if reservation is None:
-        return StandIn(_sized(replace(hold, spec=replace(hold.spec, affinity=Affinity())), share(hold)), Assuming())
-    stand_in = stand_in_for(Ledger.of(reservation, snapshot), snapshot)
-    return StandIn(_sized(stand_in.pod, reservation.room), stand_in.assuming)
-
-
-def _sized(pod: Pod, room: Room) -> Pod:
-    needs = replacement_of(pod)
-    return Pod(needs.metadata, replace(needs.spec, containers=(container_for(room, "room"),)))

@@ -29,7 +29,7 @@ from berth.plan.packing.clearing import Clearing, clear_room, outranks
 from berth.plan.packing.planner import Planner
 from berth.plan.packing.sizes import Sizes
 from berth.reserve.standin import StandIn, gets_no_gate
-from berth.workloads.kinds import behavior_of
+from berth.workloads.kinds import behavior_of, why_it_pins_its_node
 
 ENOUGH, FRAGMENTED, LACKING = "enough", "fragmented", "lacking"
 
@@ -143,6 +143,8 @@ def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -
         return f"Pod {pod.key} is on the move already"
     if not behavior_of(pod.controller).replaces_elsewhere:
         return f"Pod {pod.key} would not be replaced on another node"
+    if why := why_it_pins_its_node(pod, snapshot):
+        return f"Pod {pod.key} stays: {why}"
     if why := gets_no_gate(pod.namespace, snapshot):
         return f"The replacement of pod {pod.key} could not be steered: {why}"
     if why := left_behind_by(pod, snapshot, config.protections) or scratch_lost_by(pod, snapshot, config.protections):

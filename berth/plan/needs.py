@@ -36,7 +36,7 @@ class Need(NamedTuple):
 def needs_in(world: Snapshot) -> Iterator[Need]:
     for pod in sorted((pod for pod in world.pods if pod.unscheduled), key=lambda pod: pod.key):
         # Nominated pods are counted on their nodes already, and so are those that a Reservation has room for.
-        if not (pod.status.nominated_node_name or pod.allocation or pod.demand or belongs_to_its_node(pod)):
+        if not (pod.status.nominated_node_name or pod.allocation or pod.demand or belongs_to_its_node(pod, world)):
             yield Need(f"Pending pod {pod.key}", _stand_in(pod, pod.key), lasting=True)
     for workload, model, count in missing_replicas(world):
         what, new = f"the missing replicas of {workload.kind} {workload.key}", as_recreated(model, world)

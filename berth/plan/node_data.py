@@ -49,7 +49,9 @@ class NodeData:
         """Why the node must not be emptied. For its running pods, see `left_behind_by`."""
         yield from self._pins.get(node, ())
         for pod in self._snapshot.all_pods_on(node):
-            if pod.finished and not belongs_to_its_node(pod):  # A CronJob's next run will look for the data.
+            if pod.finished and not belongs_to_its_node(
+                pod, self._snapshot
+            ):  # A CronJob's next run will look for the data.
                 why = left_behind_by(replace(pod, status=PodStatus()), self._snapshot, self._config)
                 yield from [f"Pod {pod.key} has finished, but {why}"] if why else ()
 

@@ -29,6 +29,7 @@ from berth.rebalance.gauge import Gauge
 from berth.rebalance.strategies import strategy_for
 from berth.rebalance.survey import Proposal, Survey
 from berth.reserve.standin import gets_no_gate
+from berth.workloads.kinds import why_it_pins_its_node
 from berth.workloads.pods import workload_of
 from berth.workloads.replacement import as_recreated
 
@@ -162,6 +163,8 @@ class Cycle:
             return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
         if pod.active and pod.node and (why := gets_no_gate(pod.namespace, self._world)):
             return f"The replacement of pod {pod.key} could not be steered: {why}"
+        if pod.active and pod.node and (why := why_it_pins_its_node(pod, self._world)):
+            return f"Pod {pod.key} stays: {why}"
         waived = filters.waivers(profile.evictor)
         for data_of in (left_behind_by, scratch_lost_by) if pod.active and pod.node else ():
             if why := data_of(pod, self._world, self._config.protections, waived):

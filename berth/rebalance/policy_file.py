@@ -4,9 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from berth.api.meta import Json
+from berth.api.meta import Json, nested_value
 from berth.api.policy import DeschedulerPolicy
-from berth.api.schemas.fields import nested_value
 from berth.api.schemas.policy import read_policy
 from berth.api.yaml_loading import AliasLimit
 from berth.engine import metrics

@@ -31,7 +31,7 @@ from berth.model.plan import (
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.reserve.allocations import nominate, record_allocation, undo_allocation
-from berth.reserve.offers import STUCK_AFTER, Offer, When, is_owed, must_not_overlap, offer, succeeds
+from berth.reserve.offers import FOR_A_RESTART, STUCK_AFTER, Offer, When, is_owed, must_not_overlap, offer, succeeds
 from berth.reserve.owners import candidates, owns
 
 _MOST_CANDIDATES = 32
@@ -157,7 +157,8 @@ def _plan_gated(
     if best.when is When.SOON and best.reservation.planned_node and not pod.waiting and now < pod.created + _USUAL_WAIT:
         return Plan(due=pod.created + _USUAL_WAIT)  # Too short a wait to report.
     waiting = Waiting(f"Waiting for Reservation {name}; {why}", best.reservation.uid if in_line else "", since)
-    return _wait(pod, waiting) + Plan(due=deadline) + Plan(due=now + STUCK_AFTER if best.when is When.SOON else None)
+    moments = (now + STUCK_AFTER, pod.created + FOR_A_RESTART) if best.when is When.SOON else ()
+    return _wait(pod, waiting) + Plan(due=deadline) + Plan(due=min((at for at in moments if at > now), default=None))
 
 
 def _wait(pod: Pod, waiting: Waiting) -> Plan:
@@ -182,6 +183,8 @@ def _waits(pod: Pod, offers: list[Offer], snapshot: Snapshot) -> Iterator[Wait]:
         yield from (wakeups.on_members(reservation.uid), wakeups.on_user_of(reservation.name))
         if reservation.node:
             yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
+        if purpose := snapshot.purpose_of(reservation):
+            yield from (wakeups.on(Pod, companion.key) for companion in purpose.companions)
     if offers:
         yield from fit_waits(pod, snapshot)
         if claims := set(pod.volume_claims):

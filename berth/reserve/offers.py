@@ -1,6 +1,6 @@
 """What a Reservation can offer a pod, and the room that is owed to the replacement of a pod that has gone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -8,6 +8,7 @@ from enum import Enum, auto
 from berth.api.core import CORDON, Node
 from berth.api.meta import oldest_first
 from berth.api.pod import SEEKER, Pod
+from berth.api.profiles import GROUP, MAY_RECREATE_THE_CONTROLLER
 from berth.api.reservation import AVAILABLE, HELD, Purpose, Reservation
 from berth.api.resources import Room, format_quantity
 from berth.api.selectors import untolerated
@@ -22,11 +23,13 @@ from berth.reserve.resizing import batch_is_closed, is_being_reclaimed, stopping
 from berth.reserve.standin import StandIn
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of
-from berth.workloads.pods import Match
+from berth.workloads.pods import Match, agrees, children_by_name
 from berth.workloads.replacement import as_recreated
 
 # A hold stops within a second or two, unless its node is unreachable.
 STUCK_AFTER = timedelta(seconds=30)
+# A group whose other members have not been told to stop by then is taken not to restart.
+FOR_A_RESTART = timedelta(seconds=15)
 
 
 class When(Enum):
@@ -74,7 +77,7 @@ def _availability(
         return When.WHEN_READY, why
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
-    if purpose and (why := _predecessor_in_the_way(purpose, ledger, snapshot)):
+    if purpose and (why := _predecessor_in_the_way(purpose, ledger, snapshot) or _doomed(pod, purpose, snapshot, now)):
         return When.SOON, why
     if why := _not_held(ledger):
         # A spare Reservation must not delay a pod. A pod that stays Pending still gets it once it is held.
@@ -99,6 +102,18 @@ def _predecessor_in_the_way(purpose: Purpose, ledger: Ledger, snapshot: Snapshot
     if old and must_not_overlap(purpose, snapshot):
         return f"pod {old.key} has yet to stop, and its Deployment's strategy is Recreate"
     return ""
+
+
+def _doomed(pod: Pod, purpose: Purpose, snapshot: Snapshot, now: datetime) -> str:
+    """A group's old controller may replace a member just before the restart, which would then delete that pod too."""
+    if purpose.behavior != GROUP or not pod.controller or pod.controller.uid != purpose.controller.uid:
+        return ""
+    controller = snapshot.controller_of(pod)
+    if snapshot.has_kind_of(pod.controller) and (controller is None or controller.terminating):
+        return f"its {pod.controller.kind} is being deleted"
+    members = (member for member in map(snapshot.pod, purpose.companions) if member and not member.finished)
+    old = next((member for member in members if member.terminating or now < pod.created + FOR_A_RESTART), None)
+    return f"pod {old.key} of its group has yet to stop" if old else ""
 
 
 def must_not_overlap(purpose: Purpose, snapshot: Snapshot) -> Pod | None:
@@ -149,22 +164,38 @@ def succeeds(pod: Pod, purpose: Purpose, snapshot: Snapshot) -> bool:
         allocated = snapshot.reservation_by_uid(pod.allocation.reservation)
         if allocated and allocated.name == purpose.reservation:
             return True
-    sibling = pod.controller is not None and pod.controller.uid == purpose.controller.uid
-    same_name = not behavior_of(purpose.controller).reuses_names or pod.name == purpose.pod.name
+    sibling = _has_its_controller(pod, purpose)
+    same_name = (
+        not (purpose.reuses_names or behavior_of(purpose.controller).reuses_names) or pod.name == purpose.pod.name
+    )
     # A gated pod is new whatever its timestamp says: older siblings were ungated before the Reservation opened.
     return sibling and same_name and (pod.gated or pod.created >= whole_second(purpose.intent_time))
 
 
 def newcomers(purpose: Purpose, snapshot: Snapshot) -> list[Pod]:
     """The pods that may be the job's replacement, except those known to replace another pod."""
-    new = (pod for pod in snapshot.children(purpose.controller.uid) if pod.active and succeeds(pod, purpose, snapshot))
-    return [pod for pod in new if not pod.released and not snapshot.is_successor(pod)]
+    new = (pod for pod in siblings_of(purpose, snapshot) if succeeds(pod, purpose, snapshot))
+    return [pod for pod in new if not snapshot.is_successor(pod)]
+
+
+def siblings_of(purpose: Purpose, snapshot: Snapshot) -> list[Pod]:
+    """The pods that count for the controller of the job's pod."""
+    pods: Iterable[Pod] = snapshot.children(purpose.controller.uid)
+    if purpose.behavior in MAY_RECREATE_THE_CONTROLLER:
+        pods = children_by_name(purpose.controller, purpose.pod.namespace, snapshot)
+    return [pod for pod in pods if pod.active and not pod.released]
+
+
+def _has_its_controller(pod: Pod, purpose: Purpose) -> bool:
+    if pod.controller and purpose.behavior in MAY_RECREATE_THE_CONTROLLER:
+        return agrees(purpose.controller, pod.controller, ("kind", "name"))
+    return pod.controller is not None and pod.controller.uid == purpose.controller.uid
 
 
 def has_left(purpose: Purpose, snapshot: Snapshot) -> bool:
     """Whether the job's pod has stopped counting for its controller, so that a replacement is due."""
     pod = snapshot.pod(purpose.pod)
-    return pod is None or not pod.active or pod.released
+    return pod is None or not pod.active or pod.released or purpose.live_migrates
 
 
 def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:

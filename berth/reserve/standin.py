@@ -11,6 +11,7 @@ from berth.api import keys
 from berth.api.core import PriorityClass, RuntimeClass
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
+from berth.api.profiles import GROUP
 from berth.api.reservation import AVAILABLE, Purpose, Reservation
 from berth.api.selectors import NodeSelector, intersect
 from berth.fit.assumptions import Assuming
@@ -21,7 +22,8 @@ from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.reserve.ledger import Ledger
-from berth.workloads.kinds import behavior_of
+from berth.workloads.kinds import reuses_names
+from berth.workloads.overlap import as_released
 from berth.workloads.replacement import as_recreated
 
 _FOR_DRIVERS = timedelta(minutes=5)
@@ -57,7 +59,7 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     purpose = snapshot.purpose_of(reservation)
     evicts_first = purpose is not None and not purpose.surges
     if purpose and evicts_first:
-        gone.add(purpose.pod.uid)
+        gone |= {purpose.pod.uid, *(each.uid for each in purpose.companions if purpose.behavior != GROUP)}
     gone |= {victim.uid for victim in snapshot.victims_for(reservation)}
     moved = snapshot.pod(purpose.pod) if purpose else snapshot.victim_awaiting(reservation)
     if moved and not purpose:
@@ -69,7 +71,7 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
         min_nominee_priority=keys.SYSTEM_CRITICAL_PRIORITY,
         # A job narrows its template's node affinity, but the replacement's spread will count every node.
         spread_like=as_recreated(moved, snapshot) if moved else None,
-        overlapping=moved if purpose and purpose.surges else None,
+        overlapping=as_released(moved, snapshot) if moved and purpose and purpose.surges else None,
         maybe_gone=_making_way(purpose, snapshot) if purpose and pod.spec.hard_spreads else frozenset(),
     )
     return StandIn(pod, assuming)
@@ -152,7 +154,7 @@ def would_preempt(pod: Pod, snapshot: Snapshot) -> bool:
 
 def still_stopping(pod: Pod, snapshot: Snapshot) -> list[Pod]:
     """The evicted pod, if its anti-affinity still counts: an ungated replacement would preempt rather than wait."""
-    at_once = pod.controller is not None and not behavior_of(pod.controller).reuses_names
+    at_once = pod.controller is not None and not reuses_names(pod, snapshot)
     may_clash = pod.spec.required_anti_affinity and at_once and gets_no_gate(pod.namespace, snapshot)
     if not (may_clash and would_preempt(pod, snapshot)):
         return []

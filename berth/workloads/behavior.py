@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from enum import Enum
 from typing import NamedTuple
 
-from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Metadata, Reference
+from berth.api.meta import Json, Metadata, Reference, to_json
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
-from berth.api.workloads import Workload
-from berth.model.plan import Action, Patch
+from berth.api.workloads import Workload, workload_kind
 from berth.model.snapshot import Snapshot
 from berth.workloads.pods import pods_in
 
@@ -39,16 +36,6 @@ class Rollout(NamedTuple):
     """The template of a paused Deployment, which no pod may have yet."""
 
 
-class ReleaseFate(Enum):
-    """What becomes of a released pod that is not evicted after all."""
-
-    RETURNS = "goes back to its ReplicaSet"
-    ORPHANED = "stays, without an owner, like the other pods of its ReplicaSet"
-    TAKEN = "stays as it is, since its ReplicaSet would no longer adopt it"
-    UNDECIDED = "stays until its Deployment has a pod in its place, or is gone"
-    DELETED = "is deleted"
-
-
 class Behavior:
     """The defaults are for a kind that Berth does not know, such as an operator's."""
 
@@ -60,6 +47,8 @@ class Behavior:
     reuses_names = False
     runs_to_completion = False
     has_scale = True
+    release_label = ""
+    """The label without which a pod's controller lets it go, and replaces it while it goes on serving."""
 
     def replicas(self, workload: Reference, snapshot: Snapshot) -> int:
         """If the kind has no `replicas` or is not watched, those of its ReplicaSets, or else the number of its pods."""
@@ -94,7 +83,11 @@ class Behavior:
 
     def with_identity(self, pod: Pod, controller: Json, spec: Json) -> tuple[dict[str, str], Json]:
         """The labels that the controller adds to its template for this pod, and the pod's spec."""
-        return {}, spec
+        if workload_kind(pod.controller or Reference()):
+            return {}, spec
+        named = {volume["name"] for volume in spec.get("volumes", ())}  # An operator may add each pod's own claims.
+        own = [to_json(each) for each in pod.spec.volumes if each.persistent_volume_claim and each.name not in named]
+        return {}, spec | {"volumes": [*spec.get("volumes", ()), *own]}
 
     def rollout(self, workload: Workload, snapshot: Snapshot) -> Rollout | None:
         return None
@@ -103,20 +96,9 @@ class Behavior:
         """A pod that the controller has yet to create: in its turn, or after a backoff."""
         return None
 
-    def no_surge(self, pod: Pod, workload: Reference, snapshot: Snapshot) -> str:
-        """Why the pod must not have a second copy. A kind that allows one also has the three methods below."""
+    def no_surge(self, workload: Reference) -> str:
+        """Why a pod must not have a second copy, if no label releases it."""
         return f"only a Deployment's pods can, and it belongs to {workload.kind or 'nothing'} {workload.name}".strip()
-
-    def release(self, pod: Pod, job: PodMigrationJob) -> Patch:
-        """Makes the controller replace the pod while that goes on serving."""
-        raise NotImplementedError
-
-    def fate_of(self, pod: Pod, snapshot: Snapshot) -> ReleaseFate:
-        raise NotImplementedError
-
-    def give_back(self, pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list[Action]:
-        """Undoes the release."""
-        raise NotImplementedError
 
 
 def from_its_template(workload: Workload) -> Pod:

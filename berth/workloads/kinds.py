@@ -9,6 +9,8 @@ from berth.api import keys
 from berth.api.meta import Reference, find_condition
 from berth.api.pod import Pod
 from berth.api.podspec import ClaimSource, Volume
+from berth.api.profiles import BELONGS_TO_NODE, GROUP, REPLACED, RUNS_TO_COMPLETION
+from berth.api.times import EPOCH
 from berth.api.workloads import (
     DaemonSet,
     Deployment,
@@ -23,7 +25,7 @@ from berth.model.snapshot import Snapshot
 from berth.workloads.behavior import Behavior, NoSuccessor, Removal, Rollout, from_its_template, newest_last, placed
 from berth.workloads.deployment import DeploymentBehavior, ReplicaSetBehavior
 from berth.workloads.job import JobBehavior
-from berth.workloads.pods import workload_of
+from berth.workloads.pods import profile_of
 from berth.workloads.statefulset import StatefulSetBehavior
 
 
@@ -58,9 +60,39 @@ def behavior_of(controller: Reference | None) -> Behavior:
     return _UNKNOWN if behavior.runs_to_completion and controller and not workload_kind(controller) else behavior
 
 
-def belongs_to_its_node(pod: Pod) -> bool:
-    """As for `kubectl drain`: the mirror of a static pod, or a pod that a DaemonSet controls."""
+def is_daemon_or_mirror(pod: Pod) -> bool:
+    """The pods that `kubectl drain` never evicts."""
     return keys.MIRROR in pod.annotations or behavior_of(pod.controller).belongs_to_node
+
+
+def belongs_to_its_node(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether the pod is needed only while its node is, and so needs no room on another."""
+    return is_daemon_or_mirror(pod) or profile_of(pod, snapshot).behavior == BELONGS_TO_NODE
+
+
+def reuses_names(pod: Pod, snapshot: Snapshot) -> bool:
+    return behavior_of(pod.controller).reuses_names or profile_of(pod, snapshot).reuses_names
+
+
+def runs_to_completion(pod: Pod, snapshot: Snapshot) -> bool:
+    return behavior_of(pod.controller).runs_to_completion or profile_of(pod, snapshot).behavior == RUNS_TO_COMPLETION
+
+
+def must_finish(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether its profile says that it runs to completion. If it may be retried, a Job with a retry left will do so."""
+    profile = profile_of(pod, snapshot)
+    if profile.behavior != RUNS_TO_COMPLETION:
+        return False
+    behavior, job = behavior_of(pod.controller), snapshot.controller_of(pod)
+    asks_its_job = profile.may_retry and behavior.runs_to_completion
+    return not (asks_its_job and job and not behavior.lack_of_successor(pod, job, snapshot, Removal(EPOCH)))
+
+
+def why_it_pins_its_node(pod: Pod, snapshot: Snapshot) -> str:
+    """Why Berth never chooses to move the pod, though a drain or a user may ask for that; empty if it may choose it."""
+    profile = profile_of(pod, snapshot)
+    pins = profile.behavior not in ("", REPLACED, GROUP)
+    return f"its profile {profile.name} has the behavior {profile.behavior}" if pins else ""
 
 
 def named_node(pod: Pod, snapshot: Snapshot) -> str:
@@ -69,16 +101,15 @@ def named_node(pod: Pod, snapshot: Snapshot) -> str:
     return controller.spec.template.spec.node_name if known and (controller := snapshot.controller_of(pod)) else ""
 
 
-def no_surge(pod: Pod, snapshot: Snapshot) -> str:
-    workload = workload_of(pod, snapshot)
-    return behavior_of(workload).no_surge(pod, workload, snapshot)
-
-
 def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> NoSuccessor | None:
     """A controller that Berth does not know is taken to replace its pods, unless they are made to run once."""
-    if pod.node and (owner := unknown_controller(pod)) and _runs_once(pod):
+    if pod.node and must_finish(pod, snapshot):
+        once = f"it runs to completion, by its profile {profile_of(pod, snapshot).name}"
+        return NoSuccessor(f"{once}. In a drain, --wait-for-jobs lets it finish, and --force evicts it")
+    if pod.node and (owner := unknown_controller(pod, snapshot)) and _runs_once(pod):
         once = f"it is made to run once (restartPolicy {pod.spec.restart_policy})"
-        return NoSuccessor(f"{once}, and Berth cannot tell whether {owner.kind} {owner.name} would try again")
+        unknown = f"Berth cannot tell whether {owner.kind} {owner.name} would try again"
+        return NoSuccessor(f"{once}, and {unknown}. {_profile_for(owner)}")
     controller = snapshot.controller_of(pod) if pod.node else None
     if controller is None:
         return None
@@ -87,23 +118,33 @@ def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> NoSucce
     return behavior_of(pod.controller).lack_of_successor(pod, controller, snapshot, removal)
 
 
+def _profile_for(owner: Reference) -> str:
+    group = owner.api_version.rpartition("/")[0]
+    match = f"ownerGroup: {group}, " * bool(group) + f"ownerKind: {owner.kind}"
+    profile = f"workloads: [{{name: {owner.kind.lower()}, match: {{{match}}}, behavior: {REPLACED}}}]"
+    return f"If it would, say so in the configuration: {profile}. For a helper of the node, use {BELONGS_TO_NODE}"
+
+
 def restarts_work(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether the pod runs to completion, so that its replacement would have to begin again."""
-    return pod.active and bool(pod.node) and (behavior_of(pod.controller).runs_to_completion or _runs_once(pod))
+    by_its_policy = _runs_once(pod) and not profile_of(pod, snapshot)
+    return pod.active and bool(pod.node) and (by_its_policy or runs_to_completion(pod, snapshot))
 
 
 def _runs_once(pod: Pod) -> bool:
     return pod.spec.restart_policy in ("Never", "OnFailure")
 
 
-def unknown_controller(pod: Pod) -> Reference | None:
+def unknown_controller(pod: Pod, snapshot: Snapshot) -> Reference | None:
+    """The pod's controller, if it is no kind of Kubernetes' own and no profile says what it does."""
     owner = pod.controller
-    return owner if owner and not workload_kind(owner) and behavior_of(owner).replaces_elsewhere else None
+    custom = owner and not workload_kind(owner) and behavior_of(owner).replaces_elsewhere
+    return owner if custom and not profile_of(pod, snapshot) else None
 
 
 def makes_no_more_pods(controller: Workload) -> str:
     """Why the controller creates no more pods; empty if it does."""
-    name, status = f"{type(controller).__name__} {controller.name}", controller.status
+    name, status = f"{controller.typed_reference.kind} {controller.name}", controller.status
     ends = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget") if isinstance(controller, Job) else ()
     if controller.terminating:
         return f"{name} is being deleted"

@@ -6,12 +6,15 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 from itertools import chain
 
+from msgspec import structs
+
 from berth.api import keys
 from berth.api.core import EndpointSlice, Service
 from berth.api.meta import Reference, find_condition, object_key
 from berth.api.pod import Pod
+from berth.api.profiles import BELONGS_TO_NODE, GROUP, WorkloadProfile
 from berth.api.times import EPOCH
-from berth.api.workloads import ReplicaSet
+from berth.api.workloads import ReplicaSet, workload_kind
 from berth.model import wakeups
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
@@ -30,6 +33,41 @@ def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
     return Reference(top.api_version, top.kind, pod.namespace, top.name, top.uid)
 
 
+def as_it_is_now(workload: Reference, snapshot: Snapshot) -> Reference:
+    """The workload of that name. An operator may have deleted it and made it again, as in a group's restart."""
+    kind = workload_kind(workload)
+    found = snapshot[kind].get(workload.key) if kind and snapshot.has(kind) else None
+    return structs.replace(workload, uid=found.uid) if found else workload
+
+
+def profile_of(pod: Pod, snapshot: Snapshot) -> WorkloadProfile:
+    """A profile may name the pod's controller, or that controller's own."""
+    if (controller := pod.controller) is None:
+        return snapshot.profiles.of(pod, ())
+    found = snapshot.controller_of(pod) if snapshot.has_kind_of(controller) or not workload_kind(controller) else None
+    above = found.controller if found else None
+    return snapshot.profiles.of(pod, (controller, above) if above else (controller,))
+
+
+def rest_of_its_group(pod: Pod, snapshot: Snapshot) -> list[Pod]:
+    """The other running pods that its operator restarts when this one goes."""
+    profile = profile_of(pod, snapshot)
+    if profile.behavior != GROUP or not pod.controller:
+        return []
+    labels = {key: pod.labels.get(key) for key in profile.group_by}
+    nearby = snapshot.placed_in(pod.namespace) if labels else snapshot.children(pod.controller.uid)
+    others = (other for other in nearby if other.uid != pod.uid and other.active and other.node)
+    members = (other for other in others if all(other.labels.get(key) == value for key, value in labels.items()))
+    return sorted((other for other in members if profile_of(other, snapshot) is profile), key=lambda other: other.name)
+
+
+def live_migrates(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether its operator, once asked, keeps it serving until its replacement has taken over."""
+    if not profile_of(pod, snapshot).live_migrates:
+        return False
+    return not ((preview := snapshot.preview_of(pod)) and preview.stops_when_evicted)
+
+
 def controllers_in(workload: Reference, snapshot: Snapshot) -> list[str]:
     """The UIDs of the direct controllers of the workload's pods."""
     return [workload.uid, *(replica_set.uid for replica_set in snapshot.replica_sets_of(workload.uid))]
@@ -39,10 +77,21 @@ def pods_in(workload: Reference, snapshot: Snapshot) -> list[Pod]:
     return [pod for uid in controllers_in(workload, snapshot) for pod in snapshot.children(uid)]
 
 
+def children_by_name(controller: Reference, namespace: str, snapshot: Snapshot) -> list[Pod]:
+    """Also the pods of a later controller with the same name."""
+    pods = chain(snapshot.placed_in(namespace), snapshot.unplaced_in(namespace))
+    return [pod for pod in pods if pod.controller and agrees(controller, pod.controller, ("kind", "name"))]
+
+
 def pod_waits(workload_uid: str, snapshot: Snapshot) -> Iterator[Wait]:
     """The changes that can alter `pods_in`."""
     yield wakeups.on(ReplicaSet, concerns=lambda each: each.controller and each.controller.uid == workload_uid)
     yield from map(wakeups.on_children, controllers_in(Reference(uid=workload_uid), snapshot))
+
+
+def has_a_ready_sibling(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
+    others = chain.from_iterable(map(snapshot.children, controllers_in(workload_of(pod, snapshot), snapshot)))
+    return any(other.ready and other.uid != pod.uid and other.uid not in gone for other in others)
 
 
 def is_last_ready(pod: Pod, snapshot: Snapshot, gone: Container[str] = ()) -> bool:
@@ -54,13 +103,13 @@ def left_without_a_pod(
     pod: Pod, snapshot: Snapshot, gone: Container[str] = (), *, surge: bool = False
 ) -> Reference | None:
     """The workload or the Service that would have no Ready pod for a time, if the pod moved."""
-    if not pod.ready:
+    profile = profile_of(pod, snapshot)
+    if profile.behavior == GROUP and any(other.ready for other in rest_of_its_group(pod, snapshot)):
+        return workload_of(pod, snapshot)
+    if not pod.ready or profile.behavior == BELONGS_TO_NODE or (profile.live_migrates and live_migrates(pod, snapshot)):
         return None
-    if not surge:
-        workload = workload_of(pod, snapshot)
-        others = chain.from_iterable(map(snapshot.children, controllers_in(workload, snapshot)))
-        if not any(other.ready and other.uid != pod.uid and other.uid not in gone for other in others):
-            return workload
+    if not surge and not has_a_ready_sibling(pod, snapshot, gone):
+        return workload_of(pod, snapshot)
     service = service_left_empty(pod, snapshot, gone, surge=surge)
     return Reference("v1", "Service", service.namespace, service.name, service.uid) if service else None
 
@@ -126,7 +175,7 @@ def service_left_empty(pod: Pod, snapshot: Snapshot, gone: Container[str], *, su
 def _labels_of_replacement(pod: Pod, snapshot: Snapshot) -> Mapping[str, str]:
     if (preview := snapshot.preview_of(pod)) and preview.admitted:
         return preview.replacement.labels
-    name = pod.release.replica_set if pod.release else pod.controller.name if pod.controller else ""
+    name = pod.release.controller if pod.release else pod.controller.name if pod.controller else ""
     replica_set = snapshot[ReplicaSet].get(object_key(pod.namespace, name))
     return (replica_set and replica_set.spec.template.metadata.labels) or pod.labels
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -13,18 +12,22 @@ from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import LimitRange, PriorityClass, QuotaStatus, ResourceQuota
-from berth.api.meta import Json, Metadata, Object, Reference, object_key
+from berth.api.meta import Json, Metadata, Object, Reference, nested_value, object_key
 from berth.api.pod import Pod
+from berth.api.profiles import BELONGS_TO_NODE, NO_PROFILE, OwnerFields, WorkloadProfile
 from berth.api.resources import Quantity
 from berth.api.workloads import ControllerRevision, workload_kind
 from berth.engine.alterations import lost_from_patch
+from berth.engine.evictor import would_be_evicted
 from berth.engine.leases import add_stale_leases
 from berth.kube.client import Client
 from berth.kube.errors import Altered, ApiError, ClusterError, Forbidden, Invalid, NotFound
 from berth.kube.kinds import collection_path, object_path
 from berth.model.lookups import Preview
 from berth.model.snapshot import Snapshot
+from berth.workloads.custom import custom_owners, read_custom_workloads, whole_custom_workload
 from berth.workloads.kinds import behavior_of
+from berth.workloads.pods import profile_of
 from berth.workloads.templates import estimate, from_itself, from_template
 
 T = TypeVar("T", bound=Object)
@@ -45,8 +48,12 @@ def add_previews(snapshot: Snapshot, client: Client, pods: Iterable[Pod]) -> Sna
     jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
     moving = (pod for job in jobs if not job.evicts_unchecked and (pod := snapshot.target_of(job)))
     wanted = {pod.uid: pod for pod in (*pods, *moving) if has_a_preview(pod)}
+    for owner in read_custom_workloads(client, custom_owners(wanted.values(), snapshot)):
+        snapshot.put(owner)
+    profiles = {pod.uid: profile_of(pod, snapshot) for pod in wanted.values()}
+    asked = [pod for pod in wanted.values() if profiles[pod.uid].behavior != BELONGS_TO_NODE]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for each in pool.map(partial(preview, client.retrying(_RETRIES)), wanted.values()):
+        for each in pool.map(lambda pod: preview(client.retrying(_RETRIES), pod, profiles[pod.uid]), asked):
             snapshot.put(each)
     return snapshot
 
@@ -56,12 +63,15 @@ def has_a_preview(pod: Pod) -> bool:
     return pod.active and bool(pod.node) and replaced and not pod.hold_role and not pod.release
 
 
-def preview(client: Client, pod: Pod, job_uid: str = "", reservation_uid: str = "") -> Preview:
+def preview(
+    client: Client, pod: Pod, profile: WorkloadProfile = NO_PROFILE, job_uid: str = "", reservation_uid: str = ""
+) -> Preview:
     """If Berth's webhook is called, it notes on the replacement whether it knows the Reservation."""
     identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=datetime.now(UTC))
     found = Preview(identity, Pod(pod.metadata, replace(pod.spec, node_name="")), job=job_uid)
     try:
-        controller = whole_workload(client, pod.namespace, pod.controller) if pod.controller else None
+        found = replace(found, stops_when_evicted=profile.live_migrates and would_be_evicted(pod, client))
+        controller = _whole_controller(client, pod, profile.owner)
         found = replace(found, generation=controller["metadata"]["generation"] if controller else 0)
         manifest = _from_controller(client, pod, controller) if controller else None
         if manifest is None:
@@ -104,7 +114,15 @@ def whole_workload(client: Client, namespace: str, reference: Reference) -> Json
     return None
 
 
+def _whole_controller(client: Client, pod: Pod, owner: OwnerFields | None) -> Json | None:
+    if pod.controller and owner and not workload_kind(pod.controller):
+        return whole_custom_workload(client, replace(pod.controller, namespace=pod.namespace), owner)
+    return whole_workload(client, pod.namespace, pod.controller) if pod.controller else None
+
+
 def _from_controller(client: Client, pod: Pod, controller: Json) -> Json | None:
+    if not isinstance(nested_value(controller, "spec", "template", "spec"), dict):
+        return None
     if not (name := behavior_of(pod.controller).earlier_revision(pod, controller)):
         return from_template(pod, controller)
     with suppress(Forbidden):

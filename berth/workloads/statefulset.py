@@ -55,5 +55,5 @@ class StatefulSetBehavior(Behavior):
         lacks_one = len(snapshot.children(workload.uid)) < (workload.spec.replicas or 0)
         return from_its_template(workload) if lacks_one else None
 
-    def no_surge(self, pod: Pod, workload: Reference, snapshot: Snapshot) -> str:
+    def no_surge(self, workload: Reference) -> str:
         return "a StatefulSet never runs two pods of one name"

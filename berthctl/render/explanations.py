@@ -22,9 +22,9 @@ from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
 from berth.model.snapshot import Snapshot
 from berth.move.steps.machine import step_of
 from berth.move.steps.reserving import without_room_since
-from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.judge import Verdict, judge, judge_eviction
 from berth.move.verdict.limits import REPLACEMENT_FAILING
-from berth.move.verdict.obstacle import REMEDIES
+from berth.move.verdict.obstacle import BUDGET, REMEDIES
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.plan.drain_plan import foresee
 from berth.plan.drain_pods import DrainOptions, Treatment, items_on
@@ -34,7 +34,8 @@ from berth.reserve.offers import offer
 from berth.reserve.owners import candidates
 from berth.reserve.standin import stand_in_for
 from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
-from berth.workloads.kinds import no_surge
+from berth.workloads.overlap import no_surge
+from berth.workloads.pods import profile_of
 from berthctl.render.terminal import some_of
 
 PAUSED = "Berth is paused: `berth resume`."
@@ -97,6 +98,8 @@ def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> 
     if reservation:
         verb = "holds" if pod.hold_role else "has" if pod.node else "is being handed"
         told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
+    if profile := profile_of(pod, snapshot):
+        told.why.append(f"The profile {profile.name} applies to it, with the behavior {profile.behavior}.")
     if job := snapshot.open_job_for(pod):
         _include(told, explain_job(job, snapshot, config))
     elif pod.node and pod.active and not pod.hold_role:
@@ -169,13 +172,17 @@ def explain_job(job: PodMigrationJob, snapshot: Snapshot, config: Config) -> Exp
     told = Explanation(f"PodMigrationJob {job.name}", status.phase or PENDING)
     told.why += filter(None, [status.message])
     told.why += [f"Its step is {step_of(status)}."] * job.under_way
-    reasons = dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))
-    told.unblock += filter(None, map(ADVICE.get, reasons))
+    told.why += [f"The profile {job.move.profile} applies to its pod."] * bool(job.move.profile)
+    # The advice for a budget depends on whose it is, so it comes from the verdict.
+    pod = snapshot.target_of(job)
+    refusal = judge_eviction(pod, snapshot, as_it_is=True) if pod and status.reason == BUDGET else None
+    advice = ADVICE | ({BUDGET: refusal.remedy} if refusal else {})
+    told.unblock += filter(None, map(advice.get, dict.fromkeys((status.reason, job.condition(WRITES_ACCEPTED).reason))))
     if job.spec.paused and not job.ended:
         told.unblock.append("Set spec.paused to false.")
     if job.under_way and without_room_since(job) and (reservation := reservation_of(job, snapshot)):
         _include(told, explain_reservation(reservation, snapshot))
-    if not job.ended and not job.move.release_time and (pod := snapshot.target_of(job)) and pod.active:
+    if not job.ended and not job.move.release_time and pod and pod.active:
         # The job's status names only the obstacle at its current step.
         nodes = None if job.status.node_name else snapshot.nodes
         verdict = judge(MoveRequest.of(job), pod, snapshot, datetime.now(UTC), config, among=nodes, or_spare=True)
@@ -269,6 +276,7 @@ def _if_it_were_drained(told: Explanation, node: Node, snapshot: Snapshot, now: 
             told.why.append(f"Pod {pod.key} is being moved by job {job.name}: {job.status.message or PENDING}")
         elif verdict:
             gap = "with a gap" if verdict.gap else "with no gap"
-            told.why.append(f"Pod {pod.key} would go by {verdict.mode}, {gap}.")
+            by_profile = f" (profile {profile.name})" if (profile := profile_of(pod, snapshot)) else ""
+            told.why.append(f"Pod {pod.key}{by_profile} would go by {verdict.mode}, {gap}.")
         elif item.treatment is not Treatment.IGNORE or keys.DRAIN_BEHAVIOUR in pod.labels:
             told.why.append(f"Pod {pod.key}: {item.why}.")

@@ -5,7 +5,7 @@ annotations. Names, states and quantities have no spaces, so any text that has o
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 import msgspec
@@ -25,9 +25,18 @@ _LISTS_OF_NAMES = (keys.WAIVE, keys.SAFE_VOLUMES)
 _WITH_THE_USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "selector")
 
 
-def without_free_text(body: Json, quotas: Container[str]) -> Json:
-    """`quotas` has the names of the ResourceQuotas that exist, which may stay in a message."""
+def without_free_text(body: Json, quotas: Container[str], matched: Mapping[str, Container[str]] = {}) -> Json:
+    """`quotas` has the names of the ResourceQuotas that exist, which may stay in a message.
+
+    `matched` has the annotations that profiles match pods by, each with the values that they look for.
+    """
     kept: Json = _scrubbed(body)
+    marks = body.get("metadata", {}).get("annotations", {}) if body["kind"] == "Pod" else {}
+    for name in marks.keys() & matched.keys():
+        wanted = marks[name] in matched[name]
+        kept["metadata"]["annotations"][name] = (
+            marks[name] if wanted else kept["metadata"]["annotations"].get(name, _OMITTED)
+        )
     if body["kind"] == "ConfigMap":  # Berth's configuration.
         return kept | {"data": body.get("data", {})}
     given, left = (each.get("status", {}).get("conditions", ()) for each in (body, kept))

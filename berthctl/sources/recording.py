@@ -12,16 +12,17 @@ from msgspec.structs import replace
 from berth.api import core, keys, storage
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Metadata, Object, Struct, object_key, without_nulls
+from berth.api.meta import Json, Metadata, Object, Struct, nested_value, object_key, without_nulls
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import EPOCH
 from berth.api.workloads import RESERVABLE, PodDisruptionBudget, ReplicaSet
 from berth.kube.compacting import compact
 from berth.kube.kinds import OWN_KINDS, decode, type_fields
-from berth.model.lookups import StaleLease
+from berth.model.lookups import CustomWorkload, StaleLease
 from berth.model.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import BadFile
+from berth.workloads.custom import as_custom_workload, custom_owners, in_the_shape_of_a_deployment
 from berthctl.render.terminal import say, some_of
 from berthctl.sources.dumps import FORMAT_VERSION, SNAPSHOT, Files, Head
 from berthctl.sources.source import ESSENTIAL, RECORDED, Source, add_missing_holds, do_without
@@ -54,6 +55,10 @@ class _DatedObject(Object, frozen=True):
         conditions = (self.status and self.status.conditions) or ()
         times = (self.created, *(each.last_heartbeat_time or each.last_transition_time or EPOCH for each in conditions))
         return max(time.replace(tzinfo=time.tzinfo or UTC) for time in times)
+
+
+class _RecordedWorkload(Struct, frozen=True):
+    workload: CustomWorkload
 
 
 class _Unapplied(NamedTuple):
@@ -103,6 +108,8 @@ class Recording(Source):
         self._manifests: dict[tuple[str, str], bytes] | None = {} if keep_manifests else None
         self._unapplied: list[_Unapplied] = []
         self._superseded: list[str] = []
+        self._custom: list[bytes] = []
+        """Custom resources, which are read only if a profile names one as a pod's owner."""
         files = Files(paths)
         for self._file, document in files.documents():
             with _naming(self._file):
@@ -150,7 +157,11 @@ class Recording(Source):
 
     def _take_as_written(self, raw: msgspec.Raw, version: str, name: str, *, checked: bool) -> None:
         kind = _kind_named(version, name)
+        if (version, name) == (keys.OWN_GROUP_VERSION, CustomWorkload.__name__):
+            self._snapshot.put(msgspec.json.decode(raw, type=_RecordedWorkload).workload)
+            return
         if kind is None and (name, version) not in RESERVABLE.items():
+            self._custom += [bytes(raw)] if "." in version.rpartition("/")[0] else []
             return
         dated = _DatedObject()
         try:
@@ -222,7 +233,18 @@ class Recording(Source):
         absent = [kind for kind in kinds if kind.__name__ not in self._present and kind not in OWN_KINDS]
         for kind in (kind for kind in absent if kind in OPTIONAL):
             self._snapshot.set_read(kind, False)
+        self._snapshot.profiles = self.profiles()
+        self._add_custom_workloads()
         return self._snapshot, [*self._doubts(), *do_without(absent, self._snapshot, "not in the input")]
+
+    def _add_custom_workloads(self) -> None:
+        wanted = custom_owners(self._snapshot.pods, self._snapshot) if self._custom else {}
+        by_uid = {owner.uid: (owner, fields) for owner, fields in wanted.items()}
+        for body in (msgspec.json.decode(raw, type=Json) for raw in (self._custom if wanted else ())):
+            if known := by_uid.get(str(nested_value(body, "metadata", "uid"))):
+                typed = {"apiVersion": known[0].api_version, "kind": known[0].kind} | body
+                if found := as_custom_workload(in_the_shape_of_a_deployment(typed, known[1])):
+                    self._snapshot.put(found)
 
     def _require_essentials(self) -> None:
         lacks = [kind for kind in ESSENTIAL if not len(self._snapshot[kind])]

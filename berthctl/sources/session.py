@@ -18,7 +18,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.meta import Json, Object
 from berth.api.pod import Pod
-from berth.api.workloads import Deployment, ReplicaSet
+from berth.api.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from berth.engine.leases import add_stale_leases
 from berth.kube.cache import Cache
 from berth.kube.client import Client
@@ -26,6 +26,7 @@ from berth.kube.compacting import compact
 from berth.kube.errors import Forbidden, NotFound
 from berth.kube.kinds import OWN_KINDS, collection_path, resource_path
 from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.workloads.custom import custom_owners, read_custom_workloads
 from berth.workloads.previews import add_previews
 from berthctl.render.terminal import printable
 from berthctl.sources.source import ESSENTIAL, FOR_MOVES, Source, do_without
@@ -150,6 +151,10 @@ class Session(Source):
                 forbidden.append(kind)
         if pause := self._config_map(keys.PAUSE_KEY):
             snapshot.put(pause)
+        snapshot.profiles = self.profiles()
+        owners = custom_owners(snapshot.pods, snapshot) if snapshot.has(Pod, ReplicaSet, StatefulSet, Job) else {}
+        for owner in read_custom_workloads(self.client, owners):
+            snapshot.put(owner)
         return snapshot, forbidden
 
     def watch(self, kinds: Iterable[type[Object]]) -> Cache:

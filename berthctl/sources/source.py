@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
@@ -16,12 +17,13 @@ from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Metadata, Object, object_key
 from berth.api.pod import KEEPER, Pod, PodStatus
 from berth.api.podspec import PodSpec
+from berth.api.profiles import Profiles
 from berth.api.reservation import Reservation
 from berth.api.resources import Room, parse_amounts
 from berth.api.selectors import LabelSelector
 from berth.kube.kinds import OWN_KINDS
 from berth.model.snapshot import OPTIONAL, Snapshot
-from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE
+from berth.workloads.overlap import MAY_OBJECT_TO_A_RELEASE
 from berth.workloads.replacement import container_for
 
 T = TypeVar("T", bound=Object)
@@ -71,6 +73,8 @@ _QUESTIONS: dict[str, tuple[type[Object], ...]] = {
 
 class Source(ABC):
     namespace: str
+    given_config: Config | None = None
+    """From --config. It takes the place of the cluster's."""
 
     @abstractmethod
     def now(self) -> datetime: ...
@@ -107,9 +111,19 @@ class Source(ABC):
         from berth.runtime.documents import parse_documents
         from berth.runtime.settings import config_from
 
+        if self.given_config:
+            return self.given_config
         found = self._config_map(keys.CONFIG_KEY)
         source = f"ConfigMap {keys.CONFIG_KEY}"
         return config_from(parse_documents(found.data.get(keys.CONFIG_FILE, "") if found else "", source), source)
+
+    def profiles(self) -> Profiles:
+        """A bad configuration is reported by the commands that judge by it."""
+        from berth.runtime.documents import BadFile
+
+        with suppress(BadFile):
+            return Profiles(self.config().workloads)
+        return Profiles()
 
     def named(self, kind: type[T], name: str, namespace: str = "") -> T:
         found = self._get(kind, object_key(namespace, name)) if name and "/" not in name else None

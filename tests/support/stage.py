@@ -59,7 +59,7 @@ class Stage:
         self.config = config or Config()
         self._clock = _SetClock()
         self._resync = resync
-        self.store = Store(self._clock)
+        self.store = Store(self._clock, self.config.workloads)
         self.cache = self.store.cache
         with self.cache.reading() as snapshot:
             self.snapshot = snapshot

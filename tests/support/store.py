@@ -52,8 +52,8 @@ def assert_step_follows(before, job):
 
 
 class Store:
-    def __init__(self, clock):
-        self.cache = Cache(self, _RESOURCES, clock)
+    def __init__(self, clock, profiles=()):
+        self.cache = Cache(self, _RESOURCES, clock, profiles)
         for watch in self.cache.watches.values():
             watch.connected = True
         self.bodies = {}

@@ -10,7 +10,8 @@ from marshmallow.validate import Length, Range
 from berth.api import config
 from berth.api.eviction import EvictionPolicy
 from berth.api.schemas.fields import OneOf, describe
-from berth.api.schemas.generation import Strict
+from berth.api.schemas.generation import Rule, Strict
+from berth.api.schemas.profiles import PROFILE, have_distinct_names
 from berth.api.schemas.selectors import LABEL_SELECTOR
 
 
@@ -53,6 +54,7 @@ CONFIG = Strict.of(
         unavailable_per_workload=_CountOrPercentage(auto=True),
     ),
     protections=Strict.of(config.Protections, label_selector=LABEL_SELECTOR, namespace_selector=LABEL_SELECTOR),
+    workloads=Rule(PROFILE, have_distinct_names),
 )()
 
 

@@ -44,13 +44,6 @@ def describe(messages: object, path: str = "") -> Iterator[str]:
         yield f"{path.lstrip('.')}: {cause}" if path else cause
 
 
-def nested_value(value: object, *path: str) -> object:
-    """The value at a path in a document that has not been validated, or None if it is not there."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def suggestion(key: str, known: list[str]) -> str:
     nearest = get_close_matches(key, known, n=1)
     return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; the keys are {', '.join(known)}"

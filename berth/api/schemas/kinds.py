@@ -215,6 +215,8 @@ def check_job(body: Json) -> list[str]:
     policy = metadata.get("labels", {}).get(keys.EVICT_POLICY, EvictionPolicy.EVICTION)
     if policy not in list(EvictionPolicy):
         return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(EvictionPolicy)}"]
+    if (awaits := metadata.get("annotations", {}).get(keys.AWAITS)) not in (None, *job.AWAITED):
+        return [f"metadata.annotations[{keys.AWAITS}]: {awaits!r} is not one of {', '.join(job.AWAITED)}"]
     partial = body["spec"].get("reservationOptions", {}).get("template", {}).get("spec", {})
     return _type_problems(partial, ReservationSpec, "spec.reservationOptions.template.spec")
 

@@ -9,10 +9,10 @@ from marshmallow import Schema, ValidationError, fields, validates_schema
 from marshmallow.validate import Range
 
 from berth.api import policy
-from berth.api.meta import Json, Reference
+from berth.api.meta import Json, Reference, nested_value
 from berth.api.policy import METRICS_API, PROMETHEUS, DeschedulerPolicy, EvictionLimits, Profile
 from berth.api.schemas import plugins
-from berth.api.schemas.fields import OBJECT_NAME, OneOf, describe, flag, nested_value, whole
+from berth.api.schemas.fields import OBJECT_NAME, OneOf, describe, flag, whole
 from berth.api.schemas.generation import Strict, required
 from berth.api.schemas.selectors import SelectorText
 from berth.api.selectors import LabelSelector

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from berth.api.meta import Json, Struct, without_nulls
-from berth.api.schemas.fields import nested_value
+from berth.api.meta import Json, Struct, nested_value, without_nulls
 from berth.api.schemas.kinds import check_drain, check_headroom, check_job, check_reservation
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")

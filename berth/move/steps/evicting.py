@@ -13,6 +13,7 @@ from berth.api.job import EVICTION, RESERVATION_BOUND, SURGE, PodMigrationJob
 from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.api.podspec import effective_limits
+from berth.api.profiles import MOVES_ITSELF
 from berth.api.reservation import Reservation
 from berth.model import wakeups
 from berth.model.lookups import Preview
@@ -102,7 +103,10 @@ def attempt_eviction(
     asked = job.move.attempt_time and keys.SOFT_EVICTION in pod.annotations
     if asked and options.policy is EvictionPolicy.SOFT_EVICTION:
         return report.waiting(EVICTION, "Evicting", f"Pod {pod.key} has been asked to leave").plan()
+    asks = job.move.behavior == MOVES_ITSELF
     due = next_attempt(job)
+    if asks and pod.finished and job.move.attempt_time:  # Its operator has moved it, and left the old pod behind.
+        due = job.move.attempt_time + _FIRST_RETRY
     if budget and job.move.attempt_time and job.move.attempts >= _TRIES_AGAINST_A_BUDGET:
         # The API server has confirmed that the budget refuses. Retry rarely: a change of the budget wakes the job.
         due = job.move.attempt_time + _DESPITE_A_BUDGET
@@ -110,10 +114,13 @@ def attempt_eviction(
     if due and report.now < due:
         return report.plan(due=due) + Plan(waits=budget.waits if budget else ())
     unready = not pod.ready and (job.move.unready or not job.move.release_time)
-    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now, unready=unready)
+    report.remember(attempts=job.move.attempts + 1, attempt_time=report.now)
+    if not job.move.asked_time:
+        report.remember(unready=unready, asked_time=report.now if asks else None)
     # After an attempt, every pass has already reread the pod, in case the reply was lost.
     unread = relied_on if job.move.attempt_time and not job.move.evict_time else (pod, *relied_on)
-    eviction = Evict(pod, options, partial(_report_refusal, job, budget), bool(job.move.attempts), budget is not None)
+    refused = partial(_report_refusal, job, budget)
+    eviction = Evict(pod, options, refused, bool(job.move.attempts), budget is not None, is_a_request=asks)
     return Plan([*map(Confirm, unread)]) + report.plan(eviction)
 
 
@@ -137,7 +144,11 @@ def _report_refusal(
     """Only refusals are reported. A successful eviction is seen on the pod itself, so a lost reply does no harm."""
     foreseen = outcome.result in (EvictionResult.BLOCKED_BY_BUDGET, EvictionResult.SEVERAL_BUDGETS)
     message = budget.message if budget and foreseen else outcome.message
-    report = Report(snapshot.job_by_uid(job.uid) or job, now).waiting(EVICTION, "FailedEvict", message, warning=True)
+    report = Report(snapshot.job_by_uid(job.uid) or job, now)
+    if job.move.behavior == MOVES_ITSELF and outcome.may_pass:
+        asked = f"Pod {job.move.pod.key} has been asked to leave, and its operator is to move it"
+        return report.waiting(EVICTION, "Evicting", f"{asked}. The last answer: {outcome.message}").actions()
+    report.waiting(EVICTION, "FailedEvict", message, warning=True)
     return report.remember(refused_for_good=not outcome.may_pass).actions()
 
 

@@ -9,7 +9,8 @@ Evicting    trying to evict the pod                            evicting.attempt_
 Replacing   waiting for the evicted pod's replacement          replacing.follow_after_eviction, follow_direct_eviction
 Done        waiting to be garbage-collected                    running.plan_job
 
-Until the pod is released or evicted, every pass repeats the checks of Reserving: see `running._while_untouched`.
+Until the pod is released or evicted, every pass repeats the checks of Reserving: see `running._while_untouched`. A job
+that has its room stays in Reserving while it waits for its drain or for other pods' room: see `companions`.
 """
 
 from collections.abc import Callable
@@ -33,6 +34,11 @@ def _has_victims(status: JobStatus) -> bool:
     return bool(status.preempted_pods_ref) and find_condition(status.conditions, PREEMPTION).status != "True"
 
 
+def _goes_for_its_pod(status: JobStatus) -> bool:
+    """Or somebody else has removed the pod, as the job expected."""
+    return bool(status.move.attempt_time or status.move.evict_time) or status.move.mode == EVICT_DIRECTLY
+
+
 _Transition = tuple[JobStep, Callable[[JobStatus], object]]
 _END: _Transition = JobStep.DONE, lambda status: status.completion_time
 _REQUEUE: _Transition = JobStep.QUEUED, lambda status: not status.move.start_time
@@ -45,7 +51,7 @@ TRANSITIONS: dict[JobStep, list[_Transition]] = {
         _END,
         _REQUEUE,
         (JobStep.SURGING, lambda status: status.move.release_time),
-        (JobStep.EVICTING, lambda status: status.move.attempt_time or status.move.mode == EVICT_DIRECTLY),
+        (JobStep.EVICTING, _goes_for_its_pod),
         (JobStep.PREEMPTING, _has_victims),
     ],
     JobStep.PREEMPTING: [_END, (JobStep.RESERVING, lambda status: status.move.intent_time or not _has_victims(status))],

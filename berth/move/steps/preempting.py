@@ -132,7 +132,7 @@ def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Pla
         if reservation is None:
             # Left to the scheduler, a small victim might take the only room that a large one fits in.
             planned = ReservationTemplate(spec={"template": {"spec": {"nodeName": entry.node_name}}})
-            manifest = reservation_for(report.job, as_recreated(victim, snapshot), entry.name, planned)
+            manifest = reservation_for(report.job, as_recreated(victim, snapshot), entry.name, planned, snapshot)
             plan += Plan([Create(Reservation, manifest, lambda why: _call_off(report, why, snapshot).actions)])
             continue
         scheduled = find_condition(reservation.status.conditions, reservation_status.SCHEDULED)

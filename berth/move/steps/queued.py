@@ -4,7 +4,7 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, MoveStatus, PodMigrationJob
+from berth.api.job import A_RESTART, EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, MoveStatus, PodMigrationJob
 from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.model import wakeups
@@ -17,7 +17,7 @@ from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, MoveInFlight, idle_from, may_yield
 from berth.move.verdict.obstacle import Obstacle
 from berth.move.verdict.request import MoveRequest
-from berth.workloads.pods import left_without_a_pod, workload_of
+from berth.workloads.pods import left_without_a_pod, profile_of, rest_of_its_group, workload_of
 from berth.workloads.protections import importance
 
 
@@ -35,7 +35,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
             continue  # Another job has the pod, perhaps since this very pass, so this job will be refused.
         counted = {uid: flight for uid, flight in flights.items() if not (job.parent_uid and uid in preempting)}
         # Once limits.total is reached, every further ordinary job would get the same verdict, so it is reused.
-        ordinary = not (job.parent_uid or job.gang)
+        ordinary = not (job.parent_uid or job.gang or job.awaits)
         if full and ordinary:
             verdict = full
         else:
@@ -97,7 +97,8 @@ def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
-    job = move.job
+    job, profile = move.job, profile_of(pod, snapshot)
+    group = tuple(other.reference for other in rest_of_its_group(pod, snapshot)) if move.mode != EVICT_DIRECTLY else ()
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     report.clock(runs=True).remember(
         pod=pod.reference,
@@ -107,6 +108,11 @@ def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> P
         reservation="" if move.mode == EVICT_DIRECTLY else job.reservation_name,
         grace_seconds=pod.spec.termination_grace_period_seconds,
         start_time=now,
+        profile=profile.name,
+        behavior=profile.behavior,
+        reuses_names=profile.reuses_names,
+        companions=move.request.moves_with or group,
+        in_place=job.awaits == A_RESTART and job.may_return,
     )
     return Plan(independently(*_add_finalizer(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))
 

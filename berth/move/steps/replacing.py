@@ -6,9 +6,19 @@ from datetime import datetime, timedelta
 from berth.api import keys
 from berth.api.config import MigrationConfig
 from berth.api.core import Service
-from berth.api.job import BOUND_POD_READY, EVICTION, POD_BOUND_RESERVATION, RESERVATION_BOUND, SURGE, PodMigrationJob
+from berth.api.job import (
+    BOUND_POD_READY,
+    EVICTION,
+    ITS_PARENT,
+    POD_BOUND_RESERVATION,
+    RESERVATION_BOUND,
+    SUCCEEDED,
+    SURGE,
+    PodMigrationJob,
+)
 from berth.api.meta import Json, Reference, find_condition, object_key
 from berth.api.pod import Pod
+from berth.api.profiles import BELONGS_TO_NODE, MAY_RECREATE_THE_CONTROLLER
 from berth.api.reservation import Reservation
 from berth.api.times import format_duration, later
 from berth.fit.topology import own_node_rules
@@ -17,10 +27,10 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.report import Ending, Report, aborted, failure, success
 from berth.move.steps.reserving import follow_placement, without_room_since
 from berth.move.verdict.destination import Search, stale_lease_of, why_node_is_dead
-from berth.move.verdict.limits import REPLACEMENT_FAILING, has_a_slot
+from berth.move.verdict.limits import REPLACEMENT_FAILING, MoveInFlight, has_a_slot
 from berth.move.verdict.obstacle import DESTINATION_LOST
 from berth.move.verdict.request import MoveRequest, reservation_of
-from berth.reserve.offers import STUCK_AFTER, newcomers, succeeds
+from berth.reserve.offers import STUCK_AFTER, newcomers, siblings_of, succeeds
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of, makes_no_more_pods
@@ -35,6 +45,8 @@ SETTLE = timedelta(seconds=3)
 _TO_BE_BOUND = timedelta(seconds=15)
 _FOR_A_FAILOVER = timedelta(seconds=30)
 _SEEN_LATE_AFTER = timedelta(seconds=2)
+# How long to wait for a replacement from a controller that Berth does not read, as nothing shows that none will come.
+FOR_AN_UNKNOWN_CONTROLLER = timedelta(seconds=30)
 
 
 def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapshot, config: MigrationConfig) -> Plan:
@@ -49,7 +61,8 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
         if stop and report.now >= bound:
             waited = f"no replacement was bound within {format_duration(config.successor_timeout)} of the eviction"
             return report.finish(stop.adding(f"; {waited}"))
-        return report.plan(due=min((due for due in (evicted_at + SETTLE, bound) if due > report.now), default=None))
+        moments = (evicted_at + SETTLE, bound, _gives_up_on_a_replacement_at(report, snapshot))
+        return report.plan(due=min((due for due in moments if due and due > report.now), default=None))
     if dead := "" if found.finished else why_node_is_dead(found.node, snapshot):
         return _rescue(report, found, dead, stop, snapshot)
     # An old pod that is stuck terminating, as on a dead node, does not keep the job from succeeding.
@@ -69,11 +82,13 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
 def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None, snapshot: Snapshot) -> Plan:
     """A job that counted on free room lasts until the replacement is bound, so that no later move counts on it too."""
     job = report.job
+    new = newcomers(job.purpose, snapshot)
     if old:
+        if ready := next((pod for pod in new if is_available(pod, snapshot, report.now)), None):
+            report.reached(BOUND_POD_READY, f"Pod {ready.key} is Ready", event=None)
         return report.finish(stop) if stop else report.plan()
     gone_at = find_condition(report.status.conditions, EVICTION).last_transition_time or report.now
-    new = newcomers(job.purpose, snapshot)
-    if job.checks_replacement and not (new and all(pod.node for pod in new)):
+    if job.counts_on_free_room and not (new and all(pod.node for pod in new)):
         if not stop and report.now < (due := gone_at + _TO_BE_BOUND):
             return report.plan(due=due)
         if stranded := next((pod for pod in new if pod.unschedulable_message), None):
@@ -84,6 +99,8 @@ def follow_direct_eviction(report: Report, old: Pod | None, stop: Ending | None,
 
 def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, snapshot: Snapshot) -> Plan:
     """A Service that selects by role has a pod again only once the application has failed over."""
+    if waiting := _await_companions(report, stop, snapshot):
+        return waiting
     service = empty_service(report.job, snapshot) if report.status.move.down_since else None
     ready_at = find_condition(report.status.conditions, BOUND_POD_READY).last_transition_time or report.now
     if service and not stop and report.now < (due := ready_at + _FOR_A_FAILOVER):
@@ -96,6 +113,23 @@ def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, s
     if not successor.ready:
         message = f"Pod {successor.key} is on node {successor.node}. Like its predecessor, it is not Ready"
     return report.reached(POD_BOUND_RESERVATION, message, event=None).finish(success(message))
+
+
+def _await_companions(report: Report, stop: Ending | None, snapshot: Snapshot) -> Plan | None:
+    """Pods that move as one have moved only once all are back. A member that was not restarted is not waited for."""
+    children = (child for child in snapshot.jobs_started_by(report.job) if child.is_a_companion)
+    for child in (
+        child for child in children if child.has_disturbed or (child.awaits == ITS_PARENT and child.under_way)
+    ):
+        which = f"pod {child.spec.pod_ref.key}, which moves with it"
+        if child.ended and child.status.phase != SUCCEEDED:
+            return report.finish(
+                failure(child.status.reason, f"The pod has moved, but not {which}: {child.status.message}")
+            )
+        if not (child.ended or MoveInFlight.of(child).only_stops):
+            waiting = f"Waiting for {which}: {child.status.message}"
+            return report.finish(stop.adding(f"; {waiting}")) if stop else report.headline(EVICTION, "", waiting).plan()
+    return None
 
 
 def follow_successor(report: Report, since: datetime, snapshot: Snapshot) -> Pod | Ending | None:
@@ -137,13 +171,17 @@ def _placed_by_the_scheduler(
 ) -> Reference | None:
     """A replacement that Berth could not steer, once it is bound to any node that the job allows."""
     move = job.move
-    if move.aside_for is None and not gets_no_gate(move.pod.namespace, snapshot):
+    if move.aside_for is None and not move.asked_time and not gets_no_gate(move.pod.namespace, snapshot):
         return None
     new = newcomers(job.purpose, snapshot)
     # Creation times have whole seconds, so a sibling can pass for new. The count shows that the real one is there.
     controller = snapshot.workload(move.pod.namespace, move.controller)
     wanted = controller.spec.replicas if controller else None
-    if not new or not all(pod.node for pod in new) or not (settled or len(_siblings(job, snapshot)) >= (wanted or 0)):
+    if (
+        not new
+        or not all(pod.node for pod in new)
+        or not (settled or len(siblings_of(job.purpose, snapshot)) >= (wanted or 0))
+    ):
         return None
     pod = max(new, key=lambda pod: (pod.created, not pod.ready))
     node, rules = snapshot.nodes.get(pod.node), own_node_rules(reservation.template_pod)
@@ -151,10 +189,6 @@ def _placed_by_the_scheduler(
     if job.drain_uid:  # A drain names a destination only so that each pod has room. Any node that stays will do.
         allowed = allowed or (node and not snapshot.drains_cordoning(node.name))
     return pod.reference if allowed and (job.may_return or pod.node != move.source_node) else None
-
-
-def _siblings(job: PodMigrationJob, snapshot: Snapshot) -> list[Pod]:
-    return [pod for pod in snapshot.children(job.move.controller.uid) if pod.active and not pod.released]
 
 
 def _while_unbound(
@@ -165,7 +199,7 @@ def _while_unbound(
         reason, state = ("ReservationExpired", "ended") if reservation else ("MissingReservation", "was deleted")
         return failure(reason, f"Reservation {job.reservation_name} {state} before the replacement was bound")
     follow_placement(report, reservation, snapshot)
-    siblings = _siblings(job, snapshot)
+    siblings = siblings_of(job.purpose, snapshot)
     new = [pod for pod in siblings if succeeds(pod, job.purpose, snapshot)]
     coming = [pod for pod in new if not pod.node or (pod.allocation and pod.allocation.reservation == reservation.uid)]
     if not coming and report.now >= since + SETTLE and (ending := _none_will_come(report, siblings, new, snapshot)):
@@ -191,8 +225,10 @@ def _cannot_be_allocated(pod: Pod, snapshot: Snapshot) -> bool:
 
 def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapshot: Snapshot) -> Ending | None:
     move = report.job.move
-    controller = snapshot.workload(move.pod.namespace, move.controller)
-    wanted = controller.spec.replicas if controller else 0 if snapshot.has_kind_of(move.controller) else None
+    may_be_new = move.behavior in MAY_RECREATE_THE_CONTROLLER
+    controller = None if may_be_new else snapshot.workload(move.pod.namespace, move.controller)
+    gone = snapshot.has_kind_of(move.controller) and not may_be_new
+    wanted = controller.spec.replicas if controller else 0 if gone else None
     elsewhere = next((pod for pod in new if not _moved_by_another_job(pod, snapshot)), None)
     full = wanted is not None and len(siblings) >= wanted
     if elsewhere and (full or wanted is None or behavior_of(move.controller).reuses_names):
@@ -203,7 +239,18 @@ def _none_will_come(report: Report, siblings: list[Pod], new: list[Pod], snapsho
         return failure("NoReplacement", f"{move.controller.kind} {move.controller.name} wants no more pods")
     if controller and (why := makes_no_more_pods(controller)):
         return failure("NoReplacement", why)
+    if (due := _gives_up_on_a_replacement_at(report, snapshot)) and report.now >= due:
+        return success(
+            f"Pod {move.pod.key} is evicted, and {move.controller.kind} {move.controller.name} has made no other"
+        )
     return None
+
+
+def _gives_up_on_a_replacement_at(report: Report, snapshot: Snapshot) -> datetime | None:
+    """For an owner that may want no replacement. Nothing shows that but its silence."""
+    evicted = find_condition(report.status.conditions, EVICTION)
+    silent = evicted.status == "True" and snapshot.profiles.named(report.job.move.profile).may_not_replace
+    return (evicted.last_transition_time or report.now) + FOR_AN_UNKNOWN_CONTROLLER if silent else None
 
 
 def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
@@ -255,7 +302,7 @@ def observe_gap(report: Report, snapshot: Snapshot) -> None:
     """Tracks the time without a Ready pod. Must run before `note_eviction`, as it dates a new gap from the attempt."""
     move, old = report.status.move, snapshot.pod_of(report.job)
     gone = old is None or old.terminating
-    if not (move.intent_time and (gone or (old and old.released))) or move.unready:
+    if not (move.intent_time and (gone or (old and old.released))) or move.unready or move.behavior == BELONGS_TO_NODE:
         return
     since = serving_since(report.job, snapshot, report.now)
     if since is None and move.down_since is None:
@@ -278,7 +325,8 @@ def empty_service(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
 
 def serving_since(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> datetime | None:
     """Since when the workload and each of the pod's Services have had a Ready pod."""
-    own = [pod for pod in (*pods_in(job.move.workload, snapshot), snapshot.pod_of(job)) if pod and pod.ready]
+    known = (snapshot.pod(reference) for reference in (job.move.pod, job.status.pod_ref) if reference)
+    own = [pod for pod in (*pods_in(job.move.workload, snapshot), *known) if pod and pod.ready]
     if not own or empty_service(job, snapshot):
         return None
     since = _first_ready(own, now)

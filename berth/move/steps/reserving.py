@@ -37,7 +37,7 @@ def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending |
     reservation = reservation_of(job, snapshot)
     if reservation is None:
         if makes_its_own_reservation(job) and job.condition(RESERVATION_CREATED).status != "True":
-            manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template)
+            manifest = reservation_for(job, pod, job.reservation_name, job.spec.reservation_options.template, snapshot)
             return report.plan(Create(Reservation, manifest, partial(_not_created, report)))
         return failure("MissingReservation", f"Reservation {job.reservation_name} does not exist")
     if ending := _unusable(job, reservation, pod, snapshot):
@@ -65,7 +65,7 @@ def without_room_since(job: PodMigrationJob) -> datetime | None:
     """Since when the job's Reservation has been known to fit nowhere."""
     scheduled = job.condition(RESERVATION_SCHEDULED)
     stuck = scheduled.status == "False" and scheduled.reason not in reservation_status.TRANSIENT
-    return scheduled.last_transition_time if stuck and not job.move.intent_time else None
+    return scheduled.last_transition_time if stuck and job.move.intent_time == job.move.expect_time else None
 
 
 def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:

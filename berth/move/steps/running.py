@@ -22,6 +22,7 @@ from berth.api.job import (
 )
 from berth.api.meta import object_key
 from berth.api.pod import Pod
+from berth.api.profiles import MAY_RECREATE_THE_CONTROLLER
 from berth.api.reservation import WAITING, Reservation
 from berth.api.workloads import workload_kind
 from berth.fit.topology import topology_waits
@@ -31,7 +32,7 @@ from berth.model.plan import Confirm, Patch, Plan, locking
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.move.autoscalers import wait_for_marks
-from berth.move.steps import evicting, replacing, reserving, surging
+from berth.move.steps import companions, evicting, replacing, reserving, surging
 from berth.move.steps.machine import JobStep, step_of
 from berth.move.steps.preempting import preempt, preemption_waits, wind_down
 from berth.move.steps.queued import back_to_the_queue, is_clearing_up, set_mode
@@ -48,16 +49,19 @@ from berth.move.steps.report import (
 )
 from berth.move.verdict.callers import NO_LONGER_ASKED, unwanted
 from berth.move.verdict.eligibility import missing_pod, refusal_to_move
-from berth.move.verdict.judge import asked_by, judge
+from berth.move.verdict.judge import Verdict, asked_by, judge
 from berth.move.verdict.limits import SLOT_LIMITS, ahead_of, slot_to_disturb
 from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, NOT_RELEASED, Obstacle
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.lifecycle import plan_collection
+from berth.reserve.offers import newcomers
 from berth.reserve.status import HOLD_NOT_RUNNING
 from berth.workloads.pods import controllers_in, endpoint_waits
 from berth.workloads.protections import is_scaled_down
 from berth.workloads.release import restore_record
 from berth.workloads.replacement import as_recreated, replacement_of
+
+_STILL_ASKED = "; its operator has been asked to move the pod, and may still do so"
 
 
 def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -110,8 +114,10 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
     job, move, pod = report.job, report.job.move, snapshot.pod_of(report.job)
     pausable = (job, snapshot.job_by_uid(job.parent_uid), snapshot.drain_by_uid(job.drain_uid))
     paused = snapshot.paused or any(each and each.spec.paused for each in pausable)
+    if companions.is_past_return(job, snapshot, report.now, config.migration):
+        paused, stop = False, None
     report.clock(runs=not (paused or grace_ends(job, pod, report.now)))
-    if pod and (pod.ready or (pod.active and not move.intent_time)):
+    if pod and (pod.ready or (pod.active and move.intent_time == move.expect_time)):
         report.remember(unready=not pod.ready)
     if pod and move.intent_time:
         replacing.note_services(report, pod, snapshot)
@@ -127,7 +133,19 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
             return replacing.follow_after_eviction(report, stop, snapshot, config.migration)
         case JobStep.SURGING if pod and pod.release and (pod.released or job.condition(RELEASE).reason != NOT_RELEASED):
             return surging.follow_surge(report, pod, stop, snapshot, config)
+        case JobStep.EVICTING if pod and job.purpose.live_migrates and move.reservation:
+            return _follow_live_migration(report, pod, stop, snapshot, config, paused=paused)
     return _while_untouched(report, pod, stop, snapshot, config, paused=paused)
+
+
+def _follow_live_migration(
+    report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: Config, *, paused: bool
+) -> Plan:
+    """The operator starts the replacement beside the pod. The eviction is repeated until the pod is gone."""
+    found = replacing.follow_successor(report, report.job.move.asked_time or report.now, snapshot)
+    if ending := found if isinstance(found, Ending) else stop and stop.adding(_STILL_ASKED):
+        return report.finish(ending)
+    return report_pause(report) if paused else evicting.attempt_eviction(report, pod, config.migration)
 
 
 def _while_untouched(
@@ -141,10 +159,19 @@ def _while_untouched(
         return wind_down(report, stop or missing, snapshot)
     if paused and not stop:
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
+    if stop and move.asked_time:
+        # Its operator may stop the pod at any moment, so the room is kept as for an evicted one.
+        if move.reservation and report.now < (due := move.asked_time + config.migration.successor_timeout):
+            return report.plan(due=due)
+        stop = stop.adding(_STILL_ASKED)
+    needs_a_node = companions.need_for_another_node(job, snapshot, report.now)
+    if isinstance(needs_a_node, Ending):
+        return wind_down(report, stop or needs_a_node, snapshot)
+    stop = stop or companions.ending_with_its_parent(job, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
     if ending := _pending_pod_bound(report, pod) if placed else stop or replacing.needless_rescue(job, pod, snapshot):
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, ending, snapshot)
-    return _preempt_or_move(report, pod, snapshot, config)
+    return _preempt_or_move(report, pod, snapshot, config) + needs_a_node
 
 
 def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
@@ -210,8 +237,20 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
 def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config) -> Plan:
     """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
     job = report.job
-    among = snapshot.nodes if job.checks_replacement else room
+    among = snapshot.nodes if job.counts_on_free_room else room
     verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
+    if companions.is_held_back(job, snapshot):
+        if early := companions.obstacle_before_its_turn(job, verdict):
+            return _wait_for(early, report, pod, warning=not verdict.limit)
+        if waiting := companions.wait_for_others(report, pod, room, snapshot):
+            return waiting
+    return _release_or_evict(report, pod, room, verdict, snapshot, config)
+
+
+def _release_or_evict(
+    report: Report, pod: Pod, room: Reservation | None, verdict: Verdict, snapshot: Snapshot, config: Config
+) -> Plan:
+    job = report.job
     aside = room if evicting.needs_its_keeper_aside(job, pod, snapshot) else None
     # The API server checks the budget on an eviction. Only this checks it before a release, or a keeper standing aside.
     obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
@@ -227,23 +266,24 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     reserving.note_unchecked(report, verdict)
     attempt = copy(report)
     replacing.note_services(attempt, pod, snapshot)
-    if job.checks_replacement:  # Recording the node keeps Reservations out of the room that the job counts on.
+    if job.counts_on_free_room:  # Recording the node keeps Reservations out of the room that the job counts on.
         attempt.set(node_name=verdict.fitting[0])
         locks = [*locks, verdict.fitting[0]]
     if verdict.gap and not job.move.gap:
         set_mode(attempt, verdict.mode, pod, snapshot)
     if verdict.mode == SURGE:
-        plan = surging.begin_surge(attempt, pod)
+        plan = surging.begin_surge(attempt, pod, snapshot)
     else:
         plan = evicting.attempt_eviction(attempt, pod, config.migration, budget=verdict.budget)
     plan += locking(*verdict.locks, *locks)
-    disturbs = attempt.status.move.intent_time != report.status.move.intent_time
+    after, before = attempt.status.move, report.status.move
+    disturbs = (after.release_time, after.attempt_time) != (before.release_time, before.attempt_time)
     return evicting.verified(plan, report, room, snapshot) if room and disturbs else plan
 
 
 def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) -> Plan:
     report.remember(aside_for=None)
-    if report.job.checks_replacement:
+    if report.job.counts_on_free_room:
         report.set(node_name="")
     if obstacle.reason in SLOT_LIMITS:
         report.clock(runs=False)  # Waiting for a slot does not count for the TTL, here as in the queue.
@@ -267,7 +307,13 @@ def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
     for owner in (move.controller, move.workload):
         if kind := workload_kind(owner):
             yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
-    if job.checks_replacement and not move.evict_time:
+    if move.companions:
+        yield wakeups.on_children(job.uid)
+        yield from (wakeups.on(Pod, companion.key) for companion in move.companions)
+    if move.behavior in MAY_RECREATE_THE_CONTROLLER:
+        yield wakeups.on_readiness(move.pod.namespace)
+        yield from (wakeups.on(Pod, pod.key) for pod in newcomers(job.purpose, snapshot))
+    if job.counts_on_free_room and not move.evict_time:
         yield from (wakeups.on_room(), wakeups.on(Node))
     if move.services:
         yield from endpoint_waits(move.pod.namespace)

@@ -2,14 +2,14 @@
 
 from copy import copy
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import Config, MigrationConfig
-from berth.api.job import BOUND_POD_READY, EVICTION, RELEASE, RESERVATION_BOUND
+from berth.api.job import AUTO, BOUND_POD_READY, EVICTION, RELEASE, RESERVATION_BOUND, RESERVATION_FIRST, SURGE
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
-from berth.api.workloads import ReplicaSet
+from berth.api.workloads import Workload
 from berth.model.plan import Action, Confirm, Plan, RecordEvent
 from berth.model.snapshot import Snapshot
 from berth.move.steps.evicting import attempt_eviction, withdraw_soft_eviction
@@ -18,39 +18,42 @@ from berth.move.steps.replacing import SETTLE, follow_successor
 from berth.move.steps.report import Ending, Report, blocked_by, failure, report_pause
 from berth.move.verdict.destination import stale_lease_of, why_node_is_dead, why_node_rejects
 from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.limits import ahead_of
 from berth.move.verdict.obstacle import DESTINATION_LOST, NOT_RELEASED
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds
-from berth.workloads.behavior import ReleaseFate
-from berth.workloads.kinds import behavior_of
-from berth.workloads.pods import available_from, has_crashed, is_available
-from berth.workloads.release import replica_set_for
+from berth.workloads.overlap import release_label, rollouts_would_not_wait
+from berth.workloads.pods import available_from, has_crashed, is_available, pods_in, service_left_empty
+from berth.workloads.release import ReleaseFate, fate_of, give_back, home_of, release
 
 _RETRY = timedelta(seconds=2)
+# A replacement gets twice as long to be Ready as the old pod took, within these bounds.
+_SHORTEST_START, _LONGEST_START = timedelta(seconds=30), timedelta(minutes=5)
 
 
-def begin_surge(report: Report, pod: Pod) -> Plan:
+def begin_surge(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     if (tried := report.job.move.release_time) and report.now < tried + _RETRY:
         return report.plan(due=tried + _RETRY)
     # Any earlier obstacle has cleared, and the eviction is still some way off.
     report.set(conditions=tuple(condition for condition in report.status.conditions if condition.type != EVICTION))
-    report.remember(release_time=report.now, unready=not pod.ready)
+    report.remember(release_time=report.now, unready=not pod.ready, release_label=release_label(pod, snapshot))
 
     def refused(why: str) -> list[Action]:
         return copy(report).waiting(RELEASE, NOT_RELEASED, f"The pod cannot be released: {why}", warning=True).actions()
 
-    return report.plan(replace(behavior_of(report.job.move.workload).release(pod, report.job), if_refused=refused))
+    return report.plan(replace(release(pod, report.job.name, report.status.move), if_refused=refused))
 
 
 def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapshot, config: Config) -> Plan:
     job, since = report.job, report.job.move.release_time or report.now
-    replica_set = replica_set_for(pod, snapshot)
-    if replica_set is None:
-        return _undo(report, pod, failure("NoReplacement", f"ReplicaSet {job.move.controller.name} is gone"), snapshot)
-    verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config)
+    home, kind = home_of(pod, snapshot), job.move.controller.kind
+    if home is None:
+        return _undo(report, pod, failure("NoReplacement", f"{kind} {job.move.controller.name} is gone"), snapshot)
+    beside = () if job.move.mode == SURGE else ahead_of(job, snapshot)
+    verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=beside)
     if verdict.refusal:
         return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
-    report.reached(RELEASE, f"Pod {pod.key} is released from its ReplicaSet, and still serves")
+    report.reached(RELEASE, f"Pod {pod.key} is released from its {kind}, and still serves")
     found = follow_successor(report, since, snapshot)
     if not stop and (lost := _loss_of_its_destination(report, snapshot)):
         return _choose_again(report, pod, lost, snapshot)
@@ -58,21 +61,51 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         return _undo(report, pod, found, snapshot)
     # A pod that was not Ready need not wait for an available replacement, unless it has become Ready since.
     no_loss = job.move.unready and not pod.ready
+    falls_back_at = _falls_back_at(report, pod, found, snapshot) if found and not stop else None
+    if found and falls_back_at and report.now >= falls_back_at:
+        return _fall_back(report, pod, found, snapshot)
+    no_loss |= job.move.mode != SURGE
     if found and pod.released and (is_available(found, snapshot, report.now) or (no_loss and not stop)):
         if (late := stale_lease_of(found.node, snapshot)) is None:
             return _evict_released_pod(report, pod, stop, verdict, snapshot, config.migration)
         report.waiting(EVICTION, late.reason, late.message, warning=True)
     bound = since + config.migration.successor_timeout
-    if stop and not found and report.now < bound and _fate_of(report, pod, snapshot) is ReleaseFate.TAKEN:
+    if stop and not found and report.now < bound and fate_of(pod, snapshot) is ReleaseFate.TAKEN:
         return report.plan(due=bound)  # The pod cannot be given back, so its replacement still needs the room.
-    if stop := stop or _failure(report, pod, found, replica_set, snapshot):
+    if stop := stop or _failure(report, pod, found, home, snapshot):
         return _undo(report, pod, stop, snapshot)
-    moments = (since + SETTLE, found and available_from(found, snapshot))
+    moments = (since + SETTLE, found and available_from(found, snapshot), falls_back_at)
     return report.plan(due=min((moment for moment in moments if moment and moment > report.now), default=None))
 
 
-def _failure(report: Report, pod: Pod, new: Pod | None, replica_set: ReplicaSet, snapshot: Snapshot) -> Ending | None:
-    trouble = find_condition(replica_set.status.conditions, "ReplicaFailure")
+def _falls_back_at(report: Report, pod: Pod, new: Pod, snapshot: Snapshot) -> datetime | None:
+    """When Auto stops waiting for a replacement that runs, but may need something that the pod has, such as a lock."""
+    job = report.job
+    if (job.spec.mode, job.move.mode) != (AUTO, SURGE) or keys.NO_GAP in job.annotations or not pod.ready:
+        return None
+    runs = new.status.phase == "Running" and not (new.ready or new.trouble or has_crashed(new))
+    if not (runs and rollouts_would_not_wait(pod, job.move.workload, snapshot)):
+        return None
+    ready_at = find_condition(pod.status.dated_conditions(), "Ready").last_transition_time
+    took = ready_at - pod.status.start_time if ready_at and pod.status.start_time else _LONGEST_START
+    bound_at = find_condition(report.status.conditions, RESERVATION_BOUND).last_transition_time or report.now
+    return bound_at + min(max(2 * took, _SHORTEST_START), _LONGEST_START)
+
+
+def _fall_back(report: Report, pod: Pod, new: Pod, snapshot: Snapshot) -> Plan:
+    """The replacement has its room already, so all that is left of ReservationFirst is the eviction."""
+    workload = report.job.move.workload
+    why = f"Pod {new.key} runs, but does not get Ready beside pod {pod.key}"
+    report.announce(
+        "SurgeGivenUp", f"{why}, and a rollout of {workload.kind} {workload.name} would not wait", warning=True
+    )
+    gap = not any(other.ready and other.uid != pod.uid for other in pods_in(workload, snapshot))
+    gap |= service_left_empty(pod, snapshot, (), surge=False) is not None
+    return report.remember(mode=RESERVATION_FIRST, gap=gap).plan()
+
+
+def _failure(report: Report, pod: Pod, new: Pod | None, home: Workload, snapshot: Snapshot) -> Ending | None:
+    trouble = find_condition(home.status.conditions, "ReplicaFailure")
     if trouble.status == "True" and not _replacements(report, snapshot):
         return failure("FailedCreateReplacement", f"The ReplicaSet cannot make a replacement: {trouble.message}")
     if new and has_crashed(new) and not is_available(new, snapshot, report.now):
@@ -112,7 +145,8 @@ def _evict_released_pod(
         return _undo(report, pod, stop, snapshot)
     if report.job.spec.paused and not stop:
         return report_pause(report)
-    if (gap := verdict.limit) and keys.NO_GAP in report.job.annotations:  # The pod may have become a leader since.
+    # The pod may have become a leader since. And after a fall-back, its eviction takes a Ready pod away.
+    if (gap := verdict.limit) and (keys.NO_GAP in report.job.annotations or report.job.move.mode != SURGE):
         waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
         return Plan(withdraw_soft_eviction(report.job, pod), gap.waits, gap.due) + waiting
     nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
@@ -121,18 +155,14 @@ def _evict_released_pod(
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:
-    ending = ending.adding(f"; pod {pod.key} {_fate_of(report, pod, snapshot).value}")
+    ending = ending.adding(f"; pod {pod.key} {fate_of(pod, snapshot).value}")
     return _give_back(report, pod, snapshot) + report.finish(ending)
-
-
-def _fate_of(report: Report, pod: Pod, snapshot: Snapshot) -> ReleaseFate:
-    return behavior_of(report.job.move.workload).fate_of(pod, snapshot)
 
 
 def _give_back(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     replacements = _replacements(report, snapshot)  # If one has just become Ready, it is too late to undo.
     checks = [Confirm(each) for each in (pod, *replacements)]
-    undo = behavior_of(report.job.move.workload).give_back(pod, replacements, snapshot)
+    undo = give_back(pod, replacements, snapshot)
     return Plan([*checks, *withdraw_soft_eviction(report.job, pod), *undo])
 
 

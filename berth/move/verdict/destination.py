@@ -8,27 +8,29 @@ from datetime import datetime, timedelta
 from msgspec import structs
 
 from berth.api import keys
-from berth.api.core import Node
+from berth.api.core import CORDON, Node
 from berth.api.job import EVICT_DIRECTLY, SURGE
 from berth.api.keys import NOT_READY_TAINTS
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.resources import Room
 from berth.api.selectors import untolerated
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import AS_IT_IS, FitChecker, footprint
+from berth.fit.checks import AS_IT_IS, FitChecker, fixed_restrictions, footprint, shortage
 from berth.fit.ranking import Lineup
 from berth.fit.volumes import inline_disks, volumes_not_ready
 from berth.model import wakeups
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.obstacle import DESTINATION_LATE, NO_ROOM, Obstacle
-from berth.move.verdict.request import MoveRequest, makes_its_own_reservation, template_for
+from berth.move.verdict.request import MoveRequest, makes_its_own_reservation, reservation_of, template_for
 from berth.reserve.holds import why_not_running
 from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on
 from berth.reserve.owners import may_use
-from berth.reserve.standin import still_stopping
+from berth.reserve.standin import future_owner, still_stopping
 from berth.reserve.status import HOLD_NOT_RUNNING
+from berth.workloads.overlap import as_released
 from berth.workloads.replacement import as_recreated, replacement_of
 
 _ANYWHERE = MoveRequest()
@@ -56,10 +58,11 @@ class Search:
         self._future_pods = assuming.future_pods
         self._unready = volumes_not_ready(self.replacement, snapshot)
         if surge:
-            assuming = replace(assuming, overlapping=pod)
+            assuming = replace(assuming, overlapping=as_released(pod, snapshot))
         else:
             future_pods = (*assuming.future_pods, *still_stopping(pod, snapshot))
-            assuming = replace(assuming, gone=assuming.gone | {pod.uid}, future_pods=future_pods)
+            along = (other.uid for other in map(snapshot.pod, request.moves_with) if other and other.node == pod.node)
+            assuming = replace(assuming, gone=assuming.gone | {pod.uid, *along}, future_pods=future_pods)
         self._checker = FitChecker(self.replacement, snapshot, replace(assuming, spread_like=new))
         self._reasons: Counter[str] = Counter()
 
@@ -97,8 +100,18 @@ def fit_error_in(
     """Why the replacement could not run in the held room. Holds lack its labels and volumes, so this is not implied."""
     joining = reservation, replacement_of(as_recreated(pod, snapshot))
     assuming = beside_neighbours(ledgers_on(reservation.node, snapshot), snapshot, joining)
+    if request.moves_with:
+        assuming = replace(assuming, future_pods=list(_companions_to_come(request, snapshot)))
     node = snapshot.nodes.get(reservation.node)
     return Search(pod, snapshot, request, surge=surge, assuming=assuming).why_not(node) if node else "that node is gone"
+
+
+def _companions_to_come(request: MoveRequest, snapshot: Snapshot) -> Iterator[Pod]:
+    """They count for affinity. Their room is counted with their Reservations, so here they have no size."""
+    jobs = (job for each in request.moves_with for job in snapshot.jobs_naming(each.key) if job.under_way)
+    for reservation in filter(None, (reservation_of(job, snapshot) for job in jobs)):
+        if owner := future_owner(reservation):
+            yield structs.replace(owner, spec=structs.replace(owner.spec, containers=()))
 
 
 def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> bool:
@@ -111,10 +124,28 @@ def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> boo
     return depends_on_pods and not has_a_node(surge=True) and has_a_node(surge=False)
 
 
+def why_it_cannot_return(pod: Pod, snapshot: Snapshot) -> str:
+    """Why the replacement could not run on the pod's own node, once that is empty and handed back."""
+    new, node = replacement_of(as_recreated(pod, snapshot)), snapshot.nodes.get(pod.node) or Node()
+    lasting = (taint for taint in node.taints if taint.key not in (CORDON.key, *NOT_READY_TAINTS))
+    if taint := untolerated(lasting, new.spec.tolerations):
+        return f"it does not tolerate the taint {taint}"
+    broken = (
+        rule.reason for rule in fixed_restrictions(new, snapshot) if not rule.nodes.matches(node.name, node.labels)
+    )
+    return volumes_not_ready(new, snapshot) or next(broken, "") or shortage(new.room, node, Room())
+
+
 def spare_for(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:
     """A spare Reservation that the move may borrow. Rebalancing gets none: the workload's next replica matters more."""
     job, optional = request.job, request.origin == keys.FROM_REBALANCE
-    if optional or mode == EVICT_DIRECTLY or not makes_its_own_reservation(job) or job.move.in_place:
+    if (
+        optional
+        or mode == EVICT_DIRECTLY
+        or request.moves_with
+        or job.move.in_place
+        or not makes_its_own_reservation(job)
+    ):
         return None
     free = (spare for spare in spares_for(pod, snapshot) if not snapshot.job_using(spare))
     return next((spare for spare in free if spare_fits(spare, request, pod, mode, snapshot)), None)

@@ -1,5 +1,6 @@
 """Whether a pod can be moved at all, in which mode, and whether its replacement would be admitted."""
 
+from collections.abc import Container, Iterator
 from datetime import datetime, timedelta
 
 from berth.api import keys
@@ -9,19 +10,21 @@ from berth.api.eviction import EvictionPolicy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.meta import Object, find_condition
 from berth.api.pod import Pod
+from berth.api.profiles import BELONGS_TO_NODE, MOVES_ITSELF, RETURNS_TO_NODE
 from berth.api.selectors import NodeSelector, Requirement
 from berth.api.storage import CSIDriver, CSIStorageCapacity, VolumeAttachment
-from berth.api.workloads import Deployment
+from berth.api.workloads import Deployment, workload_kind
 from berth.fit.topology import own_node_rules
-from berth.fit.volumes import attached_for_another, volume_restrictions
+from berth.fit.volumes import sharing_an_attachment, volume_restrictions
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import crowds_itself_out
 from berth.move.verdict.obstacle import FORBIDDEN, NOT_RELEASED, REFUSED, UNWRITABLE, Obstacle
 from berth.move.verdict.request import MoveRequest
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.deployment import MAY_OBJECT_TO_A_RELEASE, never_overlaps
-from berth.workloads.kinds import behavior_of, named_node, no_surge, unknown_controller
-from berth.workloads.pods import workload_of
+from berth.workloads.deployment import never_overlaps
+from berth.workloads.kinds import behavior_of, named_node, unknown_controller
+from berth.workloads.overlap import MAY_OBJECT_TO_A_RELEASE, no_surge, rollouts_would_not_wait
+from berth.workloads.pods import has_a_ready_sibling, profile_of, rest_of_its_group, workload_of
 from berth.workloads.protections import protections
 from berth.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
 
@@ -37,8 +40,9 @@ def mode_for(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> str:
 
 
 def policy_for(request: MoveRequest, pod: Pod, config: MigrationConfig) -> EvictionPolicy:
-    if request.origin == keys.FROM_EVICTION:
-        return EvictionPolicy.EVICTION  # The caller's own eviction was subject to the budget.
+    # A caller's own eviction was subject to the budget. And only an eviction asks an operator to move its pod.
+    if request.origin == keys.FROM_EVICTION or request.job.move.behavior == MOVES_ITSELF:
+        return EvictionPolicy.EVICTION
     chosen = (pod.labels.get(keys.EVICT_POLICY), request.job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
     return next(EvictionPolicy(name) for name in chosen if name and name in list(EvictionPolicy))
 
@@ -69,7 +73,7 @@ def _why_not(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, 
         waived = ["barePods", *waived]
     if (pod.node or mode == EVICT_DIRECTLY) and (reasons := protections(pod, snapshot, config, now, waived)):
         return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
-    if released or request.evicts_unchecked:
+    if released or request.evicts_unchecked or request.returns:
         return ""
     if mode == EVICT_DIRECTLY:
         return _no_safe_eviction(pod, snapshot)
@@ -93,29 +97,39 @@ def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Sna
         why = no_handover(as_recreated(pod, snapshot)) or _gate_picks_node(pod, snapshot)
     if why:
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
-    if why := tied_to_its_node(pod, snapshot, request.may_return):
+    if why := tied_to_its_node(pod, snapshot, request.may_return, {each.uid for each in request.moves_with}):
         return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
     no_gate = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
     if no_gate and never_overlaps(workload_of(pod, snapshot), snapshot):
         why = f"Pod {pod.key} has the strategy Recreate, and no gate could keep two copies apart: {no_gate}"
+        return f"{why}. Mode EvictDirectly evicts it all the same"
+    if no_gate and rest_of_its_group(pod, snapshot):
+        why = f"Pod {pod.key} restarts with its group, and no gate could lead each member to its room: {no_gate}"
         return f"{why}. Mode EvictDirectly evicts it all the same"
     if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
         return f"Pod {pod.key} cannot surge: {why}"
     return ""
 
 
-def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool) -> str:
-    """Why the replacement can run only on this node. A zone of one node does not count, as it may get another."""
+def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool, leaving: Container[str] = ()) -> str:
+    """Why the replacement can run only on this node. A zone of one node does not count, as it may get another.
+
+    `leaving` has the UIDs of the pods that move with it.
+    """
     node, preview = snapshot.nodes.get(pod.node), snapshot.preview_of(pod)
     replacement = replacement_of(as_recreated(pod, snapshot) if preview or pod.placed_by_kueue else pod)
     if node is None:
         return ""
     if named_node(pod, snapshot) or (preview and preview.replacement.node):
         return "its template sets nodeName"
-    if snapshot.has(Pod) and (why := attached_for_another(pod, snapshot)):  # The webhook leaves this to the job.
-        return why
+    sharers = sharing_an_attachment(pod, snapshot) if snapshot.has(Pod) else ()  # The webhook leaves this to the job.
+    for other, volume in sharers:
+        if other.uid not in leaving:
+            return f"pod {other.key} keeps {volume} attached there"
     if may_return:
         return ""
+    if (profile := profile_of(pod, snapshot)).behavior in (BELONGS_TO_NODE, RETURNS_TO_NODE):
+        return f"its profile {profile.name} has the behavior {profile.behavior}"
 
     def names_it(requirement: Requirement) -> bool:
         own = node.labels.get(requirement.key, node.name) if requirement.key == keys.HOSTNAME else node.name
@@ -194,10 +208,21 @@ def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     needed += [VolumeAttachment] if pod.volume_claims else []
     needed += [CSIDriver, CSIStorageCapacity] if any(volume.ephemeral for volume in pod.spec.volumes) else []
     notes = [*(preview.unchecked if preview else ())]
-    if preview is None and (owner := unknown_controller(pod)):
+    if preview is None and (owner := unknown_controller(pod, snapshot)):
         notes.append(f"whether its {owner.kind} replaces it, and with what")
+    notes += _of_its_owner(pod, snapshot, second_copy=second_copy)
     if not (preview and preview.replacement.other_gates) and pod.labels.get(keys.KUEUE_MANAGED) == "true":
         notes.append(f"whether Kueue has the quota to admit {'a second copy' if second_copy else 'its replacement'}")
     notes += [] if pod.ready else ["whether its replacement gets Ready, since it is not Ready itself"]
     unread = ", ".join(kind.__name__ for kind in needed if not snapshot.has(kind))
     return notes + ([f"the kinds {unread}, which could not be read"] if unread else [])
+
+
+def _of_its_owner(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Iterator[str]:
+    workload, profile = workload_of(pod, snapshot), profile_of(pod, snapshot)
+    if profile.owner and not workload_kind(workload) and not snapshot.workload(pod.namespace, workload):
+        yield f"what {workload.kind} {workload.name} says of its pods, since it could not be read"
+    if profile.may_not_replace:
+        yield f"whether its {workload.kind or 'owner'} wants a replacement"
+    if second_copy and not has_a_ready_sibling(pod, snapshot) and rollouts_would_not_wait(pod, workload, snapshot):
+        yield "whether its replacement can be Ready beside it; if not, there is a gap"

@@ -9,15 +9,17 @@ from itertools import islice
 from berth.api.config import Config
 from berth.api.core import CORDON, Node
 from berth.api.eviction import EvictionPolicy
-from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE
+from berth.api.job import A_RESTART, AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE
 from berth.api.pod import Pod
+from berth.api.profiles import MOVES_ITSELF
 from berth.api.reservation import Reservation
 from berth.api.selectors import untolerated
 from berth.fit.assumptions import Assuming
 from berth.model import wakeups
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.budgets import budget_obstacle
-from berth.move.verdict.destination import Search, fit_error_in, kubelet_obstacle, spare_for
+from berth.move.verdict.budgets import budget_obstacle, left_to_its_operator
+from berth.move.verdict.callers import is_being_emptied
+from berth.move.verdict.destination import Search, fit_error_in, kubelet_obstacle, spare_for, why_it_cannot_return
 from berth.move.verdict.eligibility import (
     admission_obstacle,
     mode_for,
@@ -26,14 +28,29 @@ from berth.move.verdict.eligibility import (
     unchecked,
     write_obstacle,
 )
-from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability
-from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle, most_lasting
+from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability, workload_waits
+from berth.move.verdict.obstacle import (
+    HOLD_UNFIT,
+    LAST_READY_POD,
+    NO_REPLACEMENT,
+    NO_ROOM,
+    WOULD_RETURN,
+    Obstacle,
+    most_lasting,
+)
 from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
 from berth.move.verdict.request import MoveRequest, makes_its_own_reservation
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.behavior import Removal
-from berth.workloads.kinds import behavior_of, lack_of_successor, named_node
-from berth.workloads.pods import left_without_a_pod, services_of, workload_of
+from berth.workloads.kinds import behavior_of, belongs_to_its_node, lack_of_successor, named_node
+from berth.workloads.pods import (
+    has_a_ready_sibling,
+    left_without_a_pod,
+    profile_of,
+    rest_of_its_group,
+    services_of,
+    workload_of,
+)
 from berth.workloads.replacement import as_recreated
 
 _UNSTEERED = MoveRequest(may_return=True)
@@ -117,32 +134,91 @@ def judge(
     replaced = not request.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
     second_copy = replaced and move.mode == SURGE
     heeds_budgets = policy_for(request, pod, config.migration) is EvictionPolicy.EVICTION
-    fitting, no_room = _room(move, pod, snapshot, among, most)
+    fitting, no_room = _room(move, pod, snapshot, None if request.returns else among, most)
     if spare := spare_for(request, pod, move.mode, snapshot) if no_room and or_spare else None:
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
         no_room = no_room or kubelet_obstacle(among, snapshot, now)
-    # A surge does not wait for the replacement of an unready pod, so that one cannot be counted for the budget.
-    frees_budget = second_copy and (pod.ready or request.mode == SURGE)
+    budget, on_trust = _budget(move, pod, snapshot, second_copy=second_copy) if heeds_budgets else (None, [])
+    successor = _successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None
+    if replaced and not successor:
+        successor = _while_it_is_away(move, pod, beside, snapshot) or _of_its_group(request, pod, snapshot, now, config)
+    notes = unchecked(pod, snapshot, second_copy=second_copy) if replaced else _return_warning(request, pod, snapshot)
     quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
     retries = [move.workload.uid] if behavior_of(move.workload).runs_to_completion else []
     return Verdict(
         move.mode,
-        successor=_successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None,
-        budget=budget_obstacle(pod, snapshot, second_copy=frees_budget) if heeds_budgets else None,
+        successor=successor,
+        budget=budget,
         quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
         room=None if request.evicts_unchecked else no_room,
         fitting=fitting,
         gap=left_without_a_pod(pod, snapshot, surge=move.mode == SURGE) is not None,
         locks=[*quotas, *retries, *_gap_locks(move, pod, snapshot)],
-        unchecked=unchecked(pod, snapshot, second_copy=second_copy) if replaced else _return_warning(pod, snapshot),
+        unchecked=[*on_trust, *notes],
         spare=spare.name if spare else "",
     )
 
 
-def judge_eviction(pod: Pod, snapshot: Snapshot) -> Obstacle | None:
-    """What the API server would say to anybody who evicts the pod."""
-    return budget_obstacle(pod, snapshot, second_copy=False)
+def judge_eviction(pod: Pod, snapshot: Snapshot, *, as_it_is: bool = False) -> Obstacle | None:
+    """What the API server would say to an eviction: as it is, or once the pod's operator has done its part."""
+    expected = not as_it_is and left_to_its_operator(pod, snapshot)
+    return None if expected else budget_obstacle(pod, snapshot, second_copy=False)
+
+
+def expected_of_its_operator(pod: Pod, snapshot: Snapshot) -> str:
+    """What `judge_eviction` has taken on trust."""
+    return left_to_its_operator(pod, snapshot)
+
+
+def _budget(
+    move: MoveInFlight, pod: Pod, snapshot: Snapshot, *, second_copy: bool
+) -> tuple[Obstacle | None, list[str]]:
+    """Also what is taken on trust. A forecast expects what the pod's operator will do, where a job waits for it."""
+    request = move.request
+    if request.awaits == A_RESTART:
+        return None, []
+    # A surge does not wait for the replacement of an unready pod, so that one cannot be counted for the budget.
+    frees_budget = second_copy and (pod.ready or request.mode == SURGE)
+    along = [] if move.mode == SURGE else list(filter(None, map(snapshot.pod, request.moves_with)))
+    obstacle = budget_obstacle(pod, snapshot, second_copy=frees_budget, along=along)
+    if move.job.under_way:
+        return None if move.job.move.behavior == MOVES_ITSELF else obstacle, []
+    expected = left_to_its_operator(pod, snapshot)
+    return (None, [expected]) if expected else (obstacle, [])
+
+
+def _while_it_is_away(
+    move: MoveInFlight, pod: Pod, beside: Sequence[MoveInFlight], snapshot: Snapshot
+) -> Obstacle | None:
+    """A pod that returns is down for the whole of its node's maintenance, so its owner must have allowed for that."""
+    if move.request.returns and (why := why_it_cannot_return(pod, snapshot)):
+        return Obstacle(NO_ROOM, f"The replacement of pod {pod.key} could not return to node {pod.node}: {why}")
+    if not (move.request.returns and move.request.no_gap and pod.ready):
+        return None
+    asked = snapshot.budgets_of(pod) and not profile_of(pod, snapshot).acts_on_cordon
+    if asked or has_a_ready_sibling(pod, snapshot, {flight.pod.uid for flight in beside}):
+        return None
+    why = f"Pod {pod.key} can run only on node {pod.node}, and is the last Ready pod of its workload"
+    message = f"{why}, which would be down until the node is handed back. --force evicts it all the same"
+    several = behavior_of(move.workload).replicas(move.workload, snapshot) > 1
+    return Obstacle(LAST_READY_POD, message, several, workload_waits(move.workload, snapshot))
+
+
+def _of_its_group(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Obstacle | None:
+    """Why another member could not be restarted, room aside. Once the job runs, each member's own job says that."""
+    if request.job.under_way or request.awaits == A_RESTART or request.returns:
+        return None
+    for other in (other for other in rest_of_its_group(pod, snapshot) if not snapshot.open_job_for(other)):
+        if obstacle := judge(for_a_member(request, other, snapshot), other, snapshot, now, config).obstacle:
+            return obstacle.to_a_companion(other.key)
+    return None
+
+
+def for_a_member(request: MoveRequest, member: Pod, snapshot: Snapshot) -> MoveRequest:
+    """The request for another member of the group of the pod that is asked to move. It stays on its node if it can."""
+    stays = not is_being_emptied(member, snapshot) and not snapshot.drains_cordoning(member.node)
+    return MoveRequest(request.origin, RESERVATION_FIRST, waived=request.waived, may_return=stays, awaits=A_RESTART)
 
 
 def judge_plain_removal(
@@ -187,7 +263,7 @@ def _no_replacement(pod: Pod, snapshot: Snapshot, removal: Removal) -> Obstacle 
 def _would_return(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle | None:
     """Only a gate lets Berth steer the replacement. Without one, it would take the room on the pod's own node."""
     why = "no room is held for it" if move.mode == EVICT_DIRECTLY else gets_no_gate(pod.namespace, snapshot)
-    if not why or move.request.may_return or (node := snapshot.nodes.get(pod.node)) is None:
+    if not why or move.request.may_return or move.request.returns or (node := snapshot.nodes.get(pod.node)) is None:
         return None
     new = as_recreated(pod, snapshot)
     if untolerated(node.taints, new.spec.tolerations):
@@ -203,10 +279,12 @@ def _would_return(move: MoveInFlight, pod: Pod, snapshot: Snapshot) -> Obstacle 
     return Obstacle(WOULD_RETURN, message, heeds_cordons, [wakeups.on(Node, node.name)])
 
 
-def _return_warning(pod: Pod, snapshot: Snapshot) -> list[str]:
+def _return_warning(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> list[str]:
     """For an unchecked eviction, a warning if the replacement could come back to the cordoned node."""
     node = snapshot.nodes.get(pod.node)
     if node is None or not (node.spec.unschedulable and pod.active and pod.controller):
+        return []
+    if request.returns or belongs_to_its_node(pod, snapshot):
         return []
     named = named_node(pod, snapshot) == node.name
     if not named and untolerated(node.taints, as_recreated(pod, snapshot).spec.tolerations):
@@ -233,7 +311,8 @@ def _room(
         if among is None or not among.node:
             return [], None
     if isinstance(among, Reservation):
-        if why := fit_error_in(among, pod, snapshot, surge=move.mode == SURGE):
+        along = MoveRequest(moves_with=move.request.moves_with)
+        if why := fit_error_in(among, pod, snapshot, surge=move.mode == SURGE, request=along):
             message = f"The pod stays for now: its replacement could not run on node {among.node}, as {why}"
             return [], Obstacle(HOLD_UNFIT, message)
         return [among.node], None

@@ -21,6 +21,7 @@ from berth.api.job import (
 )
 from berth.api.meta import Condition, Reference, oldest_first
 from berth.api.pod import Pod
+from berth.api.profiles import GROUP
 from berth.api.times import EPOCH, later
 from berth.api.workloads import workload_kind
 from berth.model import wakeups
@@ -37,6 +38,7 @@ from berth.workloads.pods import (
     endpoint_waits,
     left_without_a_pod,
     pods_in,
+    rest_of_its_group,
     service_left_empty,
     services_of,
 )
@@ -73,13 +75,26 @@ class MoveInFlight(NamedTuple):
         return self.request.job
 
     @property
-    def only_waits(self) -> bool:
-        """A gang's jobs for Pending pods need no slot: they evict nothing, and must all start before any goes on."""
-        return bool(self.job.gang) and not self.node
+    def needs_no_slot(self) -> bool:
+        """For jobs that must all have started before any goes on. They evict nothing, or follow one with a slot."""
+        return (bool(self.job.gang) and not self.node) or bool(self.request.awaits)
 
     @property
     def replaced(self) -> bool:
         return self.job.condition(BOUND_POD_READY).status == "True"
+
+    @property
+    def only_stops(self) -> bool:
+        """Whether all that is left is for the old pod to stop, which puts nothing at risk however long it takes."""
+        return self.replaced and self.job.move.evict_time is not None
+
+    def is_held_up_apart_from(self, pod: Reference, snapshot: Snapshot) -> bool:
+        """Whether it waits for a budget that is not that pod's. A primary's may open only once a replica has moved."""
+        own, other = snapshot.pod(self.pod), snapshot.pod(pod)
+        if self.job.has_disturbed or self.job.condition(EVICTION).reason != BUDGET or not (own and other):
+            return False
+        closed = [budget for budget in snapshot.budgets_of(own) if not budget.status.disruptions_allowed]
+        return bool(closed) and not any(budget in closed for budget in snapshot.budgets_of(other))
 
 
 _Flights = Sequence[MoveInFlight]
@@ -92,7 +107,8 @@ def ahead_of(job: PodMigrationJob, snapshot: Snapshot) -> list[MoveInFlight]:
         tried = other.move.attempt_time and (not job.move.attempt_time or oldest_first(other) < oldest_first(job))
         return bool(other.move.release_time or other.move.evict_time or tried)
 
-    return [MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid and is_ahead(other)]
+    ahead = (MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid and is_ahead(other))
+    return [flight for flight in ahead if not flight.is_held_up_apart_from(job.move.pod, snapshot)]
 
 
 def allowance(limit: Limit, size: int) -> int:
@@ -108,10 +124,10 @@ def over_a_limit(
     move: MoveInFlight, flights: _Flights, snapshot: Snapshot, limits: Limits, now: datetime
 ) -> Obstacle | None:
     """The first limit that the move would exceed."""
-    if move.only_waits:
+    if move.needs_no_slot:
         return None
-    working, per_workload = _counted(flights, snapshot, now)
-    no_slot = _no_slot(move, working, per_workload, snapshot, limits)
+    working, per_workload = _counted(move, flights, snapshot, now)
+    no_slot = _no_slot(move, working, per_workload, snapshot, limits) or _another_group(move, flights, snapshot, now)
     return no_slot or unavailability(move, per_workload, snapshot, limits)
 
 
@@ -121,26 +137,26 @@ def slot_to_disturb(
     """The limit to wait for, if the job lost its slot while idle; and the lock keys under which to take the slot."""
     move = MoveInFlight.of(job)
     others = [MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid]
-    if not _no_slot(move, others, others, snapshot, limits):
+    if job.is_a_companion or not _no_slot(move, others, others, snapshot, limits):
         return None, []
     ahead = [flight for flight in others if _is_disturbing(flight.job, now)]
-    if (obstacle := _no_slot(move, *_counted(ahead, snapshot, now), snapshot, limits)) is None:
+    if (obstacle := _no_slot(move, *_counted(move, ahead, snapshot, now), snapshot, limits)) is None:
         return None, ["slots"]
     waits = [*obstacle.waits, *(wakeups.on_job(flight.job.uid) for flight in ahead)]
     return replace(obstacle, waits=waits, due=now + PATIENCE), []
 
 
-def _counted(flights: _Flights, snapshot: Snapshot, now: datetime) -> tuple[_Flights, _Flights]:
+def _counted(move: MoveInFlight, flights: _Flights, snapshot: Snapshot, now: datetime) -> tuple[_Flights, _Flights]:
     """The moves that have a slot; and those that count for limits.perWorkload, which include some idle ones."""
 
     def counts(flight: MoveInFlight) -> bool:
         # Whatever blocks a healthy pod blocks its siblings too, and each would reserve room only to wait.
         has_room = flight.job.status.node_name and (snapshot.pod(flight.pod) or Pod()).ready
-        return bool(flight.job.has_disturbed or has_room)
+        return bool(flight.job.has_disturbed or (has_room and not flight.is_held_up_apart_from(move.pod, snapshot)))
 
     working: list[MoveInFlight] = []
     idle: list[MoveInFlight] = []
-    for flight in (flight for flight in flights if not flight.only_waits):
+    for flight in (flight for flight in flights if not (flight.needs_no_slot or flight.only_stops)):
         (working if has_a_slot(flight.job, now) else idle).append(flight)
     return working, [*working, *filter(counts, idle)]
 
@@ -168,7 +184,7 @@ def _no_slot(
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
             message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
             return Obstacle(f"{key[0].upper()}{key[1:]}Limit", message, waits=workload_waits(workload, snapshot))
-    if move.job.checks_replacement and (other := next((f.job for f in flights if f.job.checks_replacement), None)):
+    if move.job.counts_on_free_room and (other := next((f.job for f in flights if f.job.counts_on_free_room), None)):
         return Obstacle("ParallelLimit", f"Waiting for job {other.name}, which counts on free room too")
     return _over_parallel(move.job, flights)
 
@@ -182,10 +198,23 @@ def _over_parallel(job: PodMigrationJob, flights: _Flights) -> Obstacle | None:
     return None
 
 
+def _another_group(move: MoveInFlight, flights: _Flights, snapshot: Snapshot, now: datetime) -> Obstacle | None:
+    """A namespace's groups restart one at a time: each is a workload of its own, but they may be one service's."""
+    pod = snapshot.pod(move.pod)
+    members = {other.uid for other in rest_of_its_group(pod, snapshot)} if pod else set()
+    for flight in flights if members else ():
+        job, other = flight.job, snapshot.pod(flight.pod)
+        restarts = job.move.behavior == GROUP or (other and rest_of_its_group(other, snapshot))
+        busy = not job.is_a_companion and (job.has_disturbed or has_a_slot(job, now))
+        if flight.pod.uid in members or (flight.pod.namespace == move.pod.namespace and restarts and busy):
+            return Obstacle("ParallelLimit", f"Waiting for job {job.name}, which restarts a group")
+    return None
+
+
 def unavailability(move: MoveInFlight, flights: _Flights, snapshot: Snapshot, limits: Limits) -> Obstacle | None:
     """Moving a pod that is not Ready takes no Ready pod away."""
     pod = snapshot.pod(move.pod)
-    if pod is None or not pod.ready or not move.workload.uid:
+    if pod is None or not pod.ready or not move.workload.uid or move.request.awaits or move.request.returns:
         return None
     gap = (_gap if move.request.no_gap else _gap_in_a_shared_service)(move, pod, flights, snapshot)
     return gap or (None if move.mode == SURGE else _too_many_unavailable(move, flights, snapshot, limits))
@@ -284,7 +313,7 @@ def may_yield(job: PodMigrationJob) -> bool:
     scheduled = job.condition(RESERVATION_SCHEDULED)
     roomless = scheduled.status == "False" and scheduled.reason not in (*status.TRANSIENT, *_NOT_FOR_WANT_OF_ROOM)
     untouched = not (job.move.intent_time or job.status.preempted_pods_ref or job.move.yields or job.ended)
-    return roomless and untouched and makes_its_own_reservation(job)
+    return roomless and untouched and not job.awaits and makes_its_own_reservation(job)
 
 
 def _waits_for_others(wait: Condition, job: PodMigrationJob) -> bool:

@@ -1,7 +1,7 @@
 """What keeps a pod from moving. Jobs, dry runs and `berth explain` share these reasons and remedies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from berth.api import keys
@@ -21,6 +21,8 @@ DESTINATION_LATE = "DestinationLate"
 DESTINATION_LOST = "DestinationLost"
 NOT_RELEASED = "FailedRelease"
 UNWRITABLE = "HandoverRefused"
+LAST_READY_POD = "LastReadyPod"
+WAITS_FOR_ANOTHER = "WaitsForAnotherPod"
 
 REMEDIES = {
     FORBIDDEN: f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
@@ -42,6 +44,8 @@ REMEDIES = {
     DESTINATION_LATE: "Look at the node's kubelet. If it stays silent, the move chooses another node.",
     NOT_RELEASED: "Let admission accept Berth's changes to the labels and annotations of pods.",
     UNWRITABLE: "Let admission accept Berth's changes to the annotations of pods.",
+    LAST_READY_POD: "Give it a second replica or a PodDisruptionBudget, or drain with --force.",
+    WAITS_FOR_ANOTHER: "Remove what keeps that other pod from moving.",
 }
 
 
@@ -55,10 +59,16 @@ class Obstacle:
     waits: Sequence[Wait] = field(default=(), compare=False)
     due: datetime | None = None
     """When to look again, if no watch would show that it has cleared."""
+    advice: str = ""
+    """The remedy, where the usual one for its reason would be wrong."""
 
     @property
     def remedy(self) -> str:
-        return REMEDIES.get(self.reason, "")
+        return self.advice or REMEDIES.get(self.reason, "")
+
+    def to_a_companion(self, pod_key: str) -> "Obstacle":
+        """The obstacle as it concerns a pod that can move only with this one."""
+        return replace(self, message=f"It moves only together with pod {pod_key}, which cannot: {self.message}")
 
 
 def most_lasting(*obstacles: Obstacle | None) -> Obstacle | None:

@@ -8,18 +8,21 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from berth.api import keys
+from berth.api import annotations, keys
 from berth.api.job import AUTO, EVICT_DIRECTLY, PodMigrationJob, ReservationTemplate
 from berth.api.meta import Json, Reference, to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity, PodTemplate, WeightedNodeTerm
+from berth.api.profiles import MAY_RECREATE_THE_CONTROLLER
 from berth.api.reservation import Owner, Reservation
+from berth.api.resources import Room
 from berth.api.selectors import NodeSelector, intersect
 from berth.fit.topology import own_node_rules
 from berth.model.snapshot import Snapshot
 from berth.reserve.holds import digest
 from berth.reserve.standin import confined
-from berth.workloads.kinds import behavior_of
+from berth.workloads.kinds import reuses_names
+from berth.workloads.pods import profile_of
 from berth.workloads.replacement import container_for, replacement_of
 
 _LONGEST_NAME = 200
@@ -39,6 +42,13 @@ class MoveRequest:
     may_return: bool = False
     no_gap: bool = False
     checks_replacement: bool = False
+    returns: bool = False
+    """Whether the replacement is to wait for the pod's own node, which a rolling drain will hand back."""
+    moves_with: tuple[Reference, ...] = ()
+    """The other pods that keep together with it, and get their room on the same node."""
+    awaits: str = ""
+    room: Room | None = None
+    """Room to ask for, if more than the replacement needs."""
     ttl: str = ""
     grace_seconds: int | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -54,6 +64,9 @@ class MoveRequest:
             may_return=job.may_return,
             no_gap=keys.NO_GAP in job.annotations,
             checks_replacement=job.checks_replacement,
+            returns=job.returns,
+            moves_with=annotations.read(job.annotations.get(keys.MOVES_WITH), tuple[Reference, ...]) or (),
+            awaits=job.awaits,
             job=job,
         )
 
@@ -63,22 +76,27 @@ class MoveRequest:
 
     @cached_property
     def template(self) -> ReservationTemplate | None:
-        if self.to is None and not self.preferred_node:
+        if self.to is None and not self.preferred_node and self.room is None:
             return self.job.spec.reservation_options.template
         terms = NodeSelector.named("In", self.preferred_node).node_selector_terms if self.preferred_node else ()
         affinity = Affinity(NodeAffinity(self.to, tuple(WeightedNodeTerm(100, term) for term in terms)))
-        return ReservationTemplate(spec={"template": {"spec": {"affinity": to_json(affinity)}}})
+        sized = {"containers": [to_json(container_for(self.room, "room"))]} if self.room else {}
+        return ReservationTemplate(spec={"template": {"spec": {"affinity": to_json(affinity), **sized}}})
 
     def manifest(self, pod: Pod, name: str = "") -> Json:
         """The job that stores this request. Without a name, the API server generates one."""
         flags = {keys.MAY_RETURN: self.may_return, keys.NO_GAP: self.no_gap}
-        flags[keys.CHECK_REPLACEMENT] = self.checks_replacement
-        annotations = {keys.EVICT_TRIGGER: self.origin.capitalize(), keys.WAIVE: ",".join(self.waived)}
-        annotations |= {key: "true" for key, on in flags.items() if on} | dict(self.annotations)
+        flags |= {keys.CHECK_REPLACEMENT: self.checks_replacement, keys.RETURNS: self.returns}
+        notes = {keys.EVICT_TRIGGER: self.origin.capitalize(), keys.WAIVE: ",".join(self.waived)}
+        notes |= {
+            keys.MOVES_WITH: annotations.write(self.moves_with) if self.moves_with else "",
+            keys.AWAITS: self.awaits,
+        }
+        notes |= {key: "true" for key, on in flags.items() if on} | dict(self.annotations)
         metadata = {
             **({"name": name} if name else {"generateName": _prefix(self.origin, pod)}),
             "labels": {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: self.origin},
-            "annotations": {key: text for key, text in annotations.items() if text},
+            "annotations": {key: text for key, text in notes.items() if text},
         }
         grace = None if self.grace_seconds is None else {"gracePeriodSeconds": self.grace_seconds}
         spec: Json = {"podRef": pod.reference, "mode": self.mode, "ttl": self.ttl, "deleteOptions": grace}
@@ -95,10 +113,15 @@ def _prefix(origin: str, pod: Pod) -> str:
     return f"{origin}-{pod.name[:_LONGEST_NAME].rstrip('.-')}-"
 
 
-def reservation_for(job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None) -> Json:
+def reservation_for(
+    job: PodMigrationJob, pod: Pod, name: str, given: ReservationTemplate | None, snapshot: Snapshot
+) -> Json:
     template = template_for(pod, given, job.may_return)
     given = given or ReservationTemplate()
-    spec = {"owners": [to_json(_owner(pod))], "ttl": "0s"} | given.spec  # The job's TTL applies instead.
+    spec = {
+        "owners": [to_json(_owner(snapshot.pod(pod.reference) or pod, snapshot))],
+        "ttl": "0s",
+    } | given.spec  # The job's TTL applies instead.
     labels = {keys.ORDER: str(int(job.created.timestamp() * 1000))} | given.metadata.labels
     metadata: Json = {
         "name": name,
@@ -143,11 +166,12 @@ def template_for(pod: Pod, options: ReservationTemplate | None, may_return: bool
     return PodTemplate(metadata, confined(spec, intersect((own_node_rules(asked), named, elsewhere))))
 
 
-def _owner(pod: Pod) -> Owner:
+def _owner(pod: Pod, snapshot: Snapshot) -> Owner:
     if not pod.node or pod.controller is None:
         return Owner(object=pod.reference)
-    same_name = Reference(namespace=pod.namespace, name=pod.name) if behavior_of(pod.controller).reuses_names else None
-    return Owner(object=same_name, controller=replace(pod.controller, namespace=pod.namespace))
+    same_name = Reference(namespace=pod.namespace, name=pod.name) if reuses_names(pod, snapshot) else None
+    uid = "" if profile_of(pod, snapshot).behavior in MAY_RECREATE_THE_CONTROLLER else pod.controller.uid
+    return Owner(object=same_name, controller=replace(pod.controller, namespace=pod.namespace, uid=uid))
 
 
 def reservation_of(job: PodMigrationJob, snapshot: Snapshot) -> Reservation | None:

@@ -15,7 +15,7 @@ from berth.fit.checks import used_on
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import tied_to_its_node
-from berth.move.verdict.judge import Verdict
+from berth.move.verdict.judge import Verdict, expected_of_its_operator
 from berth.move.verdict.obstacle import NO_ROOM
 from berth.plan.audit import findings
 from berth.plan.audit.findings import Audit, NodeFinding, PodFinding, Uncertainty
@@ -24,7 +24,7 @@ from berth.plan.drain_plan import foresee_on
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, items_on
 from berth.plan.forecast import Forecast
 from berth.reserve.offers import STUCK_AFTER
-from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.kinds import is_daemon_or_mirror
 from berth.workloads.pods import workload_of
 from berth.workloads.protections import local_data
 
@@ -83,7 +83,9 @@ class _Auditor:
         leaving = set(nodes)
         if any(f.outcome == findings.BLOCKS or f.destination in leaving for fates in orders for f in fates.values()):
             orders = Evictions(forecast, leaving, self._now, self._weaker_than, by_death=True).in_several_orders(pods)
-        return all(fate.destination and not fate.preempts for fates in orders for fate in fates.values())
+        return all(
+            fate.belongs or (fate.destination and not fate.preempts) for fates in orders for fate in fates.values()
+        )
 
     def _fullness(self, node: Node) -> dict[str, int]:
         used, whole = used_on(node.name, self._snapshot), node.allocatable.amounts
@@ -105,6 +107,8 @@ class _Auditor:
             row.kubectl, why, row.fix = findings.BLOCKS, *stuck
         row.depends_on_order, row.preempts = _depends_on_order(pod, orders), fate.preempts
         with_berth = self._with_berth(row, item, verdicts.get(pod.uid))
+        if pod.uid in orders[0] and not row.unchecked:
+            row.unchecked = expected_of_its_operator(pod, forecast.world)
         if pod.uid in orders[0] and (pod.spec.resource_claims or pod.dynamic_resources):
             row.unchecked = "; ".join(filter(None, (row.unchecked, "whether another node has the devices it claims")))
         data = local_data(pod, self._config.protections) if _is_evicted(pod) else []
@@ -115,7 +119,7 @@ class _Auditor:
 
     def _never_stops(self, pod: Pod) -> tuple[str, str] | None:
         """The reason and the fix, if the pod's object would never go. `kubectl drain` waits for that."""
-        if not (_is_evicted(pod) or pod.terminating) or belongs_to_its_node(pod):
+        if not (_is_evicted(pod) or pod.terminating) or is_daemon_or_mirror(pod):
             return None
         if any(taint.key == _UNREACHABLE for taint in (self._snapshot.nodes.get(pod.node) or Node()).taints):
             return "Its node is unreachable, so no kubelet would confirm its end", "Bring the node back, or delete it."
@@ -148,7 +152,7 @@ class _Auditor:
 
 def _is_evicted(pod: Pod) -> bool:
     """Whether `kubectl drain` would evict the pod and thereby disturb a workload."""
-    return pod.active and not (belongs_to_its_node(pod) or pod.hold_role or pod.released)
+    return pod.active and not (is_daemon_or_mirror(pod) or pod.hold_role or pod.released)
 
 
 def _depends_on_order(pod: Pod, orders: list[Fates]) -> bool:

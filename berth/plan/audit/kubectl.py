@@ -8,6 +8,7 @@ from itertools import islice, permutations
 
 from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
+from berth.api.profiles import RETURNS_TO_NODE
 from berth.api.resources import Room, slots
 from berth.api.selectors import untolerated
 from berth.api.workloads import PodDisruptionBudget
@@ -21,11 +22,22 @@ from berth.move.verdict.obstacle import FORBIDDEN, NO_REPLACEMENT, NO_ROOM, QUOT
 from berth.plan.audit.findings import BLOCKS, DOWN, FINE, LOST, STRANDED
 from berth.plan.forecast import Forecast
 from berth.workloads.behavior import Removal
-from berth.workloads.kinds import behavior_of, named_node, unknown_controller
-from berth.workloads.pods import is_last_ready, pods_in, service_left_empty, workload_of
+from berth.workloads.kinds import behavior_of, belongs_to_its_node, must_finish, named_node, unknown_controller
+from berth.workloads.pods import (
+    is_last_ready,
+    live_migrates,
+    pods_in,
+    profile_of,
+    rest_of_its_group,
+    service_left_empty,
+    workload_of,
+)
 from berth.workloads.replacement import as_recreated
 
 NO_CONTROLLER = "NoController"
+MAY_BE_RETRIED = "MayBeRetried"
+
+_LET_IT_FINISH = "Let it finish first: --wait-for-jobs."
 
 # A pod with this many nodes to choose from is taken to find one, whichever pods come before it.
 _AMPLE = 4
@@ -42,6 +54,8 @@ class Fate:
     preempts: bool = False
     depends_on_order: bool = False
     """Whether the order in which the scheduler takes the pods could change the outcome."""
+    belongs: bool = False
+    """Whether the pod belongs to its node, and so needs no other."""
 
 
 Fates = dict[str, Fate]
@@ -70,7 +84,9 @@ class Evictions:
         fates: Fates = {}
         with self.forecast.trial():
             while wave := self._evictable([pod for pod in pods if pod.uid not in fates]):
-                fates |= self._replace(wave)
+                helpers = [pod for pod in wave if belongs_to_its_node(pod, self.forecast.world)]
+                fates |= {pod.uid: Fate(FINE, belongs=True) for pod in helpers}
+                fates |= self._replace([pod for pod in wave if pod.uid not in fates])
             for pod in (pod for pod in pods if pod.uid not in fates):
                 fates[pod.uid] = Fate(BLOCKS, judge_eviction(pod, self.forecast.world), depends_on_order=bool(fates))
         return fates
@@ -86,7 +102,8 @@ class Evictions:
 
     def _replace(self, wave: Sequence[Pod]) -> Fates:
         world, gone = self.forecast.world, {pod.uid for pod in wave}
-        down = {pod.uid for pod in wave if is_last_ready(pod, world, gone)}
+        migrating = {pod.uid for pod in wave if live_migrates(pod, world) and not self.by_death}
+        down = {pod.uid for pod in wave if is_last_ready(pod, world, gone - migrating)}
         fates: Fates = {}
         waiting = sorted(_with_ordinals_in_turn(wave), key=lambda pod: -pod.spec.priority)
         while waiting:
@@ -99,6 +116,8 @@ class Evictions:
         for pod in waiting:
             self.forecast.carry_out(pod, "")
         fates |= _with_their_job(wave, fates)
+        # Without room for its replacement a machine is not migrated, and its eviction goes on being refused.
+        fates |= {uid: replace(fates[uid], outcome=BLOCKS) for uid in migrating if fates[uid].outcome == STRANDED}
         return {uid: replace(f, outcome=DOWN) if uid in down and f.outcome == FINE else f for uid, f in fates.items()}
 
     def _try(self, pod: Pod, gone: set[str]) -> Fate:
@@ -112,6 +131,12 @@ class Evictions:
         if pod.controller is None:
             return Fate(LOST, Obstacle(NO_CONTROLLER, "It has no controller, so nothing recreates it"))
         kind, verdict = behavior_of(pod.controller), self._judge(pod, gone, self._candidates(pod))
+        profile = profile_of(pod, self.forecast.world)
+        if profile.behavior == RETURNS_TO_NODE and not named_node(pod, self.forecast.world):
+            return Fate(STRANDED, Obstacle(NO_ROOM, ""))
+        if profile.may_retry and must_finish(pod, self.forecast.world):
+            why = f"Its work stops, and starts again only if its operator allows another try (profile {profile.name})"
+            return Fate(DOWN, Obstacle(MAY_BE_RETRIED, why, advice=_LET_IT_FINISH), next(iter(verdict.fitting), ""))
         if (lack := verdict.successor) and lack.reason == NO_REPLACEMENT and not lack.due:
             return Fate(
                 STRANDED if lack.passes and kind.reuses_names else LOST, lack, depends_on_order=kind.runs_to_completion
@@ -195,14 +220,14 @@ def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple
         return _why_down(pod, world) if fate.outcome == DOWN else (back if fate.destination == pod.node else "", "")
     if obstacle.reason == NO_ROOM:
         if tie := tied_to_its_node(pod, world, may_return=False):
-            fix = "Untie it from the node, or plan for it to be down."
+            fix = "Untie it from the node, or plan for it to be down: the strategy Rolling waits for it to return."
             return f"It can run nowhere but on node {pod.node}: {tie}", fix
         if volumes_not_ready(pod, world):
             return obstacle.message, "Mend its volume first: no new pod can use it."
         return obstacle.message, _more_room(pod, forecast, lacking)
     if fate.outcome == BLOCKS:
         return obstacle.message, _looser_budget(pod, obstacle, world)
-    return obstacle.message, _for_a_successor(pod, fate, obstacle)
+    return obstacle.message, _for_a_successor(pod, fate, obstacle, world)
 
 
 def fix_for(obstacle: Obstacle) -> str:
@@ -212,11 +237,13 @@ def fix_for(obstacle: Obstacle) -> str:
 
 def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
     workload = workload_of(pod, snapshot)
+    if rest_of_its_group(pod, snapshot):
+        return "Its whole group restarts with it", "Run a second group, on other nodes."
     serving = sum(other.ready for other in pods_in(workload, snapshot))
     if serving > 1 and (service := service_left_empty(pod, snapshot, (), surge=False)):
         return f"It is the only Ready pod of Service {service.name}", "Have another pod take its place there first."
     if behavior_of(workload).runs_to_completion:
-        return "Its Job has no other Ready pod, and its work starts again", "Let it finish first: --wait-for-jobs."
+        return "Its Job has no other Ready pod, and its work starts again", _LET_IT_FINISH
     if behavior_of(workload).replicas(workload, snapshot) <= 1:
         return "It is the only replica", "Add a second replica, on another node."
     if serving == 1:
@@ -227,6 +254,8 @@ def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
 
 def _looser_budget(pod: Pod, obstacle: Obstacle, snapshot: Snapshot) -> str:
     budgets = snapshot.budgets_of(pod)
+    if obstacle.advice:
+        return obstacle.advice
     if len(budgets) != 1:
         return "Have only one PodDisruptionBudget select it." if budgets else obstacle.remedy
     (budget,) = budgets
@@ -238,17 +267,19 @@ def _looser_budget(pod: Pod, obstacle: Obstacle, snapshot: Snapshot) -> str:
     return f"Let budget {budget.name} allow a disruption: loosen it, or have {missing} more Ready beyond its minimum."
 
 
-def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle) -> str:
+def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle, snapshot: Snapshot) -> str:
     if obstacle.reason == NO_CONTROLLER:
         return "Run it under a Deployment or a Job, or delete it beforehand."
     if obstacle.reason == QUOTA:
         return "Raise the ResourceQuota by what is requested beyond it."
     if obstacle.reason != NO_REPLACEMENT:
         return obstacle.remedy
+    if must_finish(pod, snapshot):
+        return _LET_IT_FINISH
     if fate.outcome == LOST and behavior_of(pod.controller).runs_to_completion:
         return "Let it finish first, or give its Job a podFailurePolicy that ignores DisruptionTarget."
-    if unknown_controller(pod):
-        return "Let it finish first."
+    if unknown_controller(pod, snapshot):
+        return "Let it finish first, or give it a profile."
     if fate.outcome == LOST:
         return "Wait until its workload has settled."
     return "Get its StatefulSet's earlier pods Ready."

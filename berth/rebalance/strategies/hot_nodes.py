@@ -82,7 +82,9 @@ def propose(args: LowNodeUtilization, survey: Survey) -> Iterator[Proposal]:
         return (other.name for other in coolest_first.for_pod(pod) if not heat.overloads(pod, other))
 
     for node in heat.hot():
-        pods = survey.pods_on(node, args, lambda pod: gauge.knows(pod) and not belongs_to_its_node(pod))
+        pods = survey.pods_on(
+            node, args, lambda pod: gauge.knows(pod) and not belongs_to_its_node(pod, survey.snapshot)
+        )
         pods, moved = [pod for pod in pods if args.evictable_namespaces.admits(pod.namespace)], 0
         harmless = list(filter(survey.is_harmless, pods))
         while moved != most and (choice := heat.best_of(harmless, node) or heat.best_of(pods, node)):

@@ -89,7 +89,7 @@ def propose_high(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal
     under = [node for node in survey.nodes if not _exceeding(node, snapshot, bounds(args.thresholds))]
     if len(under) <= args.number_of_nodes:
         return
-    pods_on = {node.name: [pod for pod in survey.pods_on(node, args) if _must_go(args, pod)] for node in under}
+    pods_on = {node.name: [pod for pod in survey.pods_on(node, args) if _must_go(args, survey, pod)] for node in under}
     # Moving only some of its pods would free no node.
     pins = {node.name: _pin(node, pods_on[node.name], survey) for node in under}
     candidates = {node: pods for node, pods in pods_on.items() if pods and not pins[node]}
@@ -117,7 +117,7 @@ def _pin(node: Node, pods: list[Pod], survey: Survey) -> str:
 
 
 def _has_others(node: Node, survey: Survey) -> bool:
-    return any(not belongs_to_its_node(pod) for pod in survey.snapshot.pods_on(node.name))
+    return any(not belongs_to_its_node(pod, survey.snapshot) for pod in survey.snapshot.pods_on(node.name))
 
 
 def _node_by_node(moves: Sequence[Move]) -> list[Move]:
@@ -130,6 +130,6 @@ def would_undo_high(args: HighNodeUtilization, survey: Survey, pod: Pod, node: N
     return not _exceeding(node, survey.snapshot, bounds(args.thresholds), pod)
 
 
-def _must_go(args: HighNodeUtilization, pod: Pod) -> bool:
+def _must_go(args: HighNodeUtilization, survey: Survey, pod: Pod) -> bool:
     counts = not args.eviction_modes or any(pod.room[name] for name in args.thresholds)
-    return counts and not belongs_to_its_node(pod) and args.evictable_namespaces.admits(pod.namespace)
+    return counts and not belongs_to_its_node(pod, survey.snapshot) and args.evictable_namespaces.admits(pod.namespace)

@@ -107,7 +107,14 @@ HASHED = WEB | {"pod-template-hash": "1"}
 def test_a_surge_must_fit_beside_the_released_pod_and_once_that_has_gone(rules, siblings, expected):
     old, new = pod("old", "a", labels=HASHED), pod("new", labels=HASHED, **rules)
     snapshot = Snapshot([*NODES, old, *(pod(at, at, labels=HASHED) for at in siblings)])
-    assert "".join(n.name for n in NODES if not fit_error(new, n.name, snapshot, Assuming(overlapping=old))) == expected
+    assert (
+        "".join(
+            n.name
+            for n in NODES
+            if not fit_error(new, n.name, snapshot, Assuming(overlapping=old.without_label("pod-template-hash")))
+        )
+        == expected
+    )
 
 
 def test_two_moves_must_not_add_up_to_a_skew_that_neither_makes_alone():

@@ -1,0 +1,110 @@
+"""Profiles: how an operator treats its pods, as data. docs/operators.md explains each key."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+
+from berth.api.meta import Object, Reference, Struct
+
+REPLACED = "Replaced"
+BELONGS_TO_NODE = "BelongsToNode"
+RETURNS_TO_NODE = "ReturnsToNode"
+MOVES_ITSELF = "MovesItself"
+GROUP = "Group"
+RUNS_TO_COMPLETION = "RunsToCompletion"
+BEHAVIORS = (REPLACED, BELONGS_TO_NODE, RETURNS_TO_NODE, MOVES_ITSELF, GROUP, RUNS_TO_COMPLETION)
+MAY_RECREATE_THE_CONTROLLER = (GROUP, MOVES_ITSELF)
+"""With these, the replacement's controller may be a new object with the old name."""
+
+# The values of WorkloadProfile.budget.
+MANAGED = "Managed"
+OPENS_ON_CORDON = "OpensOnCordon"
+
+ANY_VALUE = "*"
+
+
+class PodMatch(Struct, frozen=True):
+    """A pod must match every part that is given."""
+
+    owner_group: str = ""
+    owner_kind: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+    def matches(self, pod: Object, owners: Iterable[Reference]) -> bool:
+        owned = not (self.owner_group or self.owner_kind) or any(map(self._names, owners))
+        return owned and _has(pod.labels, self.labels) and _has(pod.annotations, self.annotations)
+
+    def _names(self, owner: Reference) -> bool:
+        return self.owner_kind in ("", owner.kind) and self.owner_group in ("", owner.api_version.rpartition("/")[0])
+
+
+def _has(given: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
+    return all(key in given and value in (ANY_VALUE, given[key]) for key, value in wanted.items())
+
+
+class OwnerFields(Struct, frozen=True):
+    """Where a custom resource keeps what a Deployment has. Each path is a list of keys, joined by dots."""
+
+    resource: str
+    template: str = "spec.template"
+    replicas: str = "spec.replicas"
+    selector: str = "spec.selector"
+    rolling_update: str = ""
+    no_surge_with: tuple[str, ...] = ()
+
+
+class WorkloadProfile(Struct, frozen=True):
+    name: str
+    match: PodMatch
+    behavior: str
+    reuses_names: bool = False
+    may_not_replace: bool = False
+    may_retry: bool = False
+    acts_on_cordon: bool = False
+    budget: str = ""
+    group_by: tuple[str, ...] = ()
+    release_label: str = ""
+    owner: OwnerFields | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.name)
+
+    @property
+    def live_migrates(self) -> bool:
+        """Whether the operator starts the replacement while the pod still runs, which one name would not allow."""
+        return self.behavior == MOVES_ITSELF and not self.reuses_names
+
+
+NO_PROFILE = WorkloadProfile("", PodMatch(), "")
+
+
+class Profiles:
+    """An administrator's profiles, and then those that Berth ships. The first that matches a pod applies."""
+
+    def __init__(self, own: Sequence[WorkloadProfile] = ()) -> None:
+        names = {profile.name for profile in own}
+        self.all = (*own, *(profile for profile in _shipped() if profile.name not in names))
+        matches = [profile.match for profile in self.all]
+        pairs = [pair for match in matches for pair in match.annotations.items()]
+        self.annotations = {key: {value for other, value in pairs if other == key} for key, _ in pairs}
+        self._labels = frozenset(key for match in matches for key in match.labels)
+        self._kinds = frozenset(match.owner_kind for match in matches)
+        self._any_kind = any(match.owner_group and not match.owner_kind for match in matches)
+
+    def of(self, pod: Object, owners: Sequence[Reference]) -> WorkloadProfile:
+        plain = self._labels.isdisjoint(pod.labels) and self.annotations.keys().isdisjoint(pod.annotations)
+        if plain and not self._any_kind and self._kinds.isdisjoint([owner.kind for owner in owners]):
+            return NO_PROFILE  # A fast path for nearly every pod.
+        return next((profile for profile in self.all if profile.match.matches(pod, owners)), NO_PROFILE)
+
+    def named(self, name: str) -> WorkloadProfile:
+        return next((profile for profile in self.all if profile.name == name), NO_PROFILE)
+
+
+@cache
+def _shipped() -> tuple[WorkloadProfile, ...]:
+    text = files(__package__).joinpath("profiles.yaml").read_bytes()
+    return msgspec.yaml.decode(text, type=dict[str, tuple[WorkloadProfile, ...]])["workloads"]

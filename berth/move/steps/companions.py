@@ -1,0 +1,166 @@
+"""Holding room while others get theirs: for pods that move as one, and for a pod that a cordon may take away.
+
+The job that was asked for starts a job for each companion, and touches its own pod only once all of them have room.
+From the moment that such a job has room, that room is its replacement's, whoever removes the pod.
+"""
+
+from copy import copy
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import MigrationConfig
+from berth.api.job import A_RESTART, EVICT_DIRECTLY, EVICTION, ITS_DRAIN, ITS_PARENT, RESERVATION_BOUND, PodMigrationJob
+from berth.api.meta import Json
+from berth.api.pod import Pod
+from berth.api.reservation import Reservation
+from berth.api.selectors import NodeSelector
+from berth.api.times import EPOCH, FAR_FUTURE
+from berth.model.plan import Create, Plan
+from berth.model.snapshot import Snapshot
+from berth.move.steps.evicting import verified
+from berth.move.steps.preempting import wind_down
+from berth.move.steps.report import Ending, Report, aborted, blocked_by, failure
+from berth.move.steps.reserving import without_room_since
+from berth.move.verdict.judge import Verdict, for_a_member
+from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, WOULD_RETURN, Obstacle, most_lasting
+from berth.move.verdict.request import MoveRequest, job_name, reservation_of
+from berth.reserve.holds import controller_reference
+from berth.workloads.pods import rest_of_its_group
+
+# The reasons of the condition Eviction, for a job that has its room and nothing else in its way.
+_STANDING_READY = {ITS_DRAIN: "WaitForDrain", ITS_PARENT: "WaitForParent", A_RESTART: "WaitForRestart"}
+WAIT_FOR_COMPANIONS = "WaitForCompanions"
+ROOM_FOUND = "RoomFound"
+
+# While a seeker hands over to its keeper, their room counts twice against others that are bound for the same node.
+_FOR_OTHER_HANDOVERS = timedelta(seconds=10)
+_INHERITED = (keys.ORIGIN, keys.EVICT_POLICY)
+
+
+def stands_ready(job: PodMigrationJob) -> bool:
+    """Whether the pod could go now without harm, by anybody's hand."""
+    has_room = job.status.node_name or job.move.mode == EVICT_DIRECTLY
+    return bool(has_room and job.under_way) and job.condition(EVICTION).reason in _STANDING_READY.values()
+
+
+def is_held_back(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Whether the job must go through `wait_for_others` before it touches its pod."""
+    if job.awaits != ITS_PARENT:
+        return bool(job.awaits or job.move.companions)
+    parent = snapshot.job_by_uid(job.parent_uid)
+    return not (parent and (parent.move.evict_time or parent.condition(RESERVATION_BOUND).status == "True"))
+
+
+def obstacle_before_its_turn(job: PodMigrationJob, verdict: Verdict) -> Obstacle | None:
+    """Once one of several pods has gone there is no way back, so their budgets are not left to the API server."""
+    if job.awaits != ITS_DRAIN:
+        return verdict.obstacle
+    # The cordon is yet to come, and may remove both of these.
+    return most_lasting(
+        *(each for each in verdict.obstacles if not (each.passes and each.reason in (BUDGET, WOULD_RETURN)))
+    )
+
+
+def wait_for_others(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot) -> Plan | None:
+    """For a job with room and no obstacle. None once it may go on."""
+    job = report.job
+    if job.move.expect_time is None:
+        expecting = copy(report).remember(expect_time=report.now).plan()
+        return verified(expecting, report, room, snapshot) if room else expecting
+    if not job.is_a_companion and (gathering := _gather(report, pod, snapshot)):
+        return gathering
+    if not job.awaits:
+        return None
+    what = {
+        ITS_DRAIN: f"its drain to cordon node {pod.node}, and for its turn",
+        ITS_PARENT: "the pod that it keeps together with to go first",
+        A_RESTART: "its operator to restart its group",
+    }
+    return report.waiting(EVICTION, _STANDING_READY[job.awaits], f"Pod {pod.key} waits for {what[job.awaits]}").plan()
+
+
+def _gather(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | None:
+    job, creations, unready = report.job, [], []
+    group = tuple(other.reference for other in rest_of_its_group(pod, snapshot))
+    if group and not MoveRequest.of(job).moves_with and not set(group) <= set(job.move.companions):
+        return report.remember(companions=group).plan()  # A member has been replaced since the job started.
+    for other in (other for other in map(snapshot.pod, job.move.companions) if other and other.active):
+        name = job_name("with", other, f"{job.uid} {job.move.yields} {other.uid}")
+        if (child := snapshot.jobs.get(name)) is None:
+            creations.append(Create(PodMigrationJob, _job_for(other, name, job, snapshot), lambda _: ()))
+        elif child.status.completion_time:
+            why = Obstacle(child.status.reason, child.status.message).to_a_companion(other.key)
+            return wind_down(report, blocked_by(why), snapshot)
+        elif not stands_ready(child):
+            unready.append(
+                f"Waiting for pod {other.key}, which moves with it: {child.status.message or 'it needs room'}"
+            )
+    if creations or not unready:
+        return Plan(creations) if creations else None
+    return report.waiting(EVICTION, WAIT_FOR_COMPANIONS, unready[0]).plan()
+
+
+def _job_for(pod: Pod, name: str, parent: PodMigrationJob, snapshot: Snapshot) -> Json:
+    asked = MoveRequest.of(parent)
+    if asked.moves_with:
+        others = (parent.move.pod, *(each for each in asked.moves_with if each.uid != pod.uid))
+        request = replace(asked, moves_with=others, awaits=ITS_PARENT, annotations=_planned_node(parent))
+    else:
+        request = for_a_member(asked, pod, snapshot)
+        closed = sorted({state.name for drain in snapshot.drains() for state in drain.status.nodes if state.cordon})
+        request = replace(
+            request, to=NodeSelector.named("NotIn", *closed) if closed and not request.may_return else None
+        )
+    notes = {keys.EVICT_REASON: f"to move with {parent.move.pod.key}", keys.DRAINED_NODE: pod.node}
+    manifest = replace(request, ttl=parent.spec.ttl, annotations=notes | dict(request.annotations)).manifest(pod, name)
+    of_its_drain = (keys.DRAIN_UID,) if snapshot.drains_cordoning(pod.node) else ()
+    labels = {key: parent.labels[key] for key in (*_INHERITED, *of_its_drain) if key in parent.labels}
+    manifest["metadata"]["labels"] = labels | {keys.CREATED_BY: keys.CREATOR}
+    manifest["metadata"]["ownerReferences"] = [controller_reference(PodMigrationJob.__name__, parent.name, parent.uid)]
+    if parent.spec.delete_options is not None:
+        manifest["spec"]["deleteOptions"] = parent.spec.delete_options
+    return manifest
+
+
+def _planned_node(job: PodMigrationJob) -> dict[str, str]:
+    return {keys.PLANNED_NODE: job.annotations.get(keys.PLANNED_NODE, "")}
+
+
+def is_past_return(job: PodMigrationJob, snapshot: Snapshot, now: datetime, config: MigrationConfig) -> bool:
+    """Once the parent's pod has gone, a companion that stopped or paused would strand a replacement."""
+    parent = snapshot.job_by_uid(job.parent_uid) if job.is_a_companion and not job.terminating else None
+    return bool(parent and (gone := parent.move.evict_time) and now < gone + config.successor_timeout)
+
+
+def ending_with_its_parent(job: PodMigrationJob, snapshot: Snapshot) -> Ending | None:
+    """For a companion whose pod is untouched."""
+    parent = snapshot.job_by_uid(job.parent_uid)
+    if not job.is_a_companion or (
+        parent and parent.under_way and (parent.move.start_time or EPOCH) <= _latest_start(job)
+    ):
+        return None
+    if parent and parent.move.evict_time:
+        return aborted(f"Pod {job.move.pod.key} was not restarted with its group") if job.awaits == A_RESTART else None
+    return aborted(f"Pod {job.move.pod.key} stays, like the pod that it was to move with")
+
+
+def _latest_start(job: PodMigrationJob) -> datetime:
+    """A parent that started after this has been queued again, and has started other jobs since."""
+    return job.move.start_time or FAR_FUTURE
+
+
+def need_for_another_node(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> Ending | Plan:
+    """Pods that keep together are bound for the node in their drain's plan, so it takes a new plan to change that.
+
+    Where the plan has found no node, the job seeks room for them all in one piece, which an autoscaler can see.
+    """
+    if keys.MOVES_WITH not in job.annotations or not is_held_back(job, snapshot):
+        return Plan()
+    if not (planned := job.annotations.get(keys.PLANNED_NODE)):
+        found = (reservation_of(job, snapshot) or Reservation()).node
+        return failure(ROOM_FOUND, f"Node {found} has room for it and the pods that move with it") if found else Plan()
+    since = without_room_since(job)
+    if since and now >= since + _FOR_OTHER_HANDOVERS:
+        return failure(DESTINATION_LOST, f"Node {planned} has no room any more: {job.status.message}")
+    return Plan(due=since + _FOR_OTHER_HANDOVERS if since else None)
