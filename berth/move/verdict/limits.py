@@ -254,6 +254,7 @@ def _too_many_unavailable(move: MoveInFlight, flights: _Flights, snapshot: Snaps
     workload = move.workload
     siblings = [flight for flight in flights if flight.workload.uid == workload.uid]
     ready = {other.uid for other in pods_in(workload, snapshot) if other.ready} - _not_yet_available(siblings)
+    ready.add(move.pod.uid)  # It serves, even if a surge has released it.
     for flight in siblings:
         (ready.add if _still_serves(flight, snapshot) else ready.discard)(flight.pod.uid)
     replicas = behavior_of(workload).replicas(workload, snapshot)
