@@ -26,12 +26,14 @@ workloads:
     behavior: RunsToCompletion
     mayRetry: true
 
-  # KubeVirt. The eviction starts a live migration, and gets 429 until that is over.
+  # KubeVirt. The eviction starts a live migration, and gets 429 until that is over. With no evictionStrategy it stops
+  # the machine, which starts again only if the instance has a VirtualMachine over it.
   # https://github.com/kubevirt/kubevirt/blob/d923fdb815cd/pkg/virt-api/webhooks/validating-webhook/admitters/pod-eviction-admitter.go#L127-L224
   - name: kubevirt
     match: {ownerGroup: kubevirt.io, ownerKind: VirtualMachineInstance}
     behavior: MovesItself
     budget: Managed
+    owner: {resource: virtualmachineinstances}
   # It attaches a disk to its launcher's node, and is deleted once the launcher has ended.
   # https://github.com/kubevirt/kubevirt/blob/d923fdb815cd/pkg/virt-controller/watch/vmi/volume-hotplug.go#L364-L383
   - name: kubevirt-hotplug-disk

@@ -58,7 +58,7 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.limits import idle_from
+from berth.move.verdict.limits import SLOT_LIMITS, UNAVAILABLE_LIMIT, idle_from
 from berth.move.verdict.obstacle import BUDGET, LAST_READY_POD
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import is_seeking, name_of_reservation
@@ -93,9 +93,9 @@ class DrainPass:
         ours = (job for job in self.snapshot.jobs_under_way() if job.drain_uid == self.drain.uid)
         return any(makes_progress(job, self.now) for job in ours)
 
-    def may_open_the_budget_of(self, job: PodMigrationJob) -> bool:
-        """Whether the job waits for a budget, or a sibling, that the drain's other work may well bring back."""
-        if job.condition(EVICTION).reason not in (BUDGET, LAST_READY_POD):
+    def may_unblock(self, job: PodMigrationJob) -> bool:
+        """Whether the job waits for a budget or a limit that the drain's other work may well free."""
+        if job.condition(EVICTION).reason not in (BUDGET, LAST_READY_POD, UNAVAILABLE_LIMIT, *SLOT_LIMITS):
             return False
         states = self.drain.status.nodes
         if self.drain.rolls and any(state.phase == DRAINED and state.departures for state in states):
@@ -201,7 +201,7 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Fi
             order.moving[uid] = job
             found.moving = found.may_clear = True
             queued_behind_others = not job.under_way and this.advances
-            found.headway |= makes_progress(job, this.now) or queued_behind_others or this.may_open_the_budget_of(job)
+            found.headway |= makes_progress(job, this.now) or queued_behind_others or this.may_unblock(job)
             found.busy |= queued_behind_others or is_moving(job, this.now)
             idle = idle_from(job)
             found.plan += Plan(waits=[wakeups.on_job(job.uid)], due=idle if idle and idle > this.now else None)

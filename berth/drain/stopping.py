@@ -54,7 +54,7 @@ def open_moves(drain: NodeDrain, node: str, snapshot: Snapshot) -> list[PodMigra
 
 
 def aborts(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> list[Action]:
-    jobs = (job for job in open_moves(drain, state.name, snapshot) if not job.spec.abort)
+    jobs = (job for job in open_moves(drain, state.name, snapshot) if not (job.spec.abort or job.is_a_companion))
     return independently(*(Patch(job, aborting(state.message)) for job in jobs))
 
 
@@ -63,4 +63,6 @@ def is_closing(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: date
     if state.stop_time is None:
         return False
     moves = open_moves(drain, state.name, snapshot)
-    return not moves or (all(job.spec.abort for job in moves) and now >= state.stop_time + FOR_MOVES_TO_END)
+    return not moves or (
+        all(job.spec.abort or job.is_a_companion for job in moves) and now >= state.stop_time + FOR_MOVES_TO_END
+    )

@@ -46,12 +46,16 @@ def _needed_beside(pod: Pod, snapshot: Snapshot) -> Iterator[Pod]:
 
 
 def _needed_first(members: list[Pod], needs: Mapping[str, Set[str]]) -> list[Pod]:
-    ordered: list[Pod] = []
-    left = {pod.uid: pod for pod in members}
-    while left:
-        ordered.append(min(left.values(), key=lambda pod: (len(needs[pod.uid] & left.keys()), pod.key)))
-        del left[ordered[-1].uid]
-    return ordered
+    """A pod needs, directly or not, all that those which it needs do. So it needs at least as many."""
+
+    def needed_by(pod: Pod) -> set[str]:
+        found, new = set[str](), {pod.uid}
+        while new:
+            found |= new
+            new = {other for uid in new for other in needs[uid]} - found
+        return found
+
+    return sorted(members, key=lambda pod: (len(needed_by(pod)), pod.key))
 
 
 def leaving_with_its_group(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> Requests:

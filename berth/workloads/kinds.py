@@ -25,7 +25,7 @@ from berth.model.snapshot import Snapshot
 from berth.workloads.behavior import Behavior, NoSuccessor, Removal, Rollout, from_its_template, newest_last, placed
 from berth.workloads.deployment import DeploymentBehavior, ReplicaSetBehavior
 from berth.workloads.job import JobBehavior
-from berth.workloads.pods import profile_of
+from berth.workloads.pods import live_migrates, profile_of
 from berth.workloads.statefulset import StatefulSetBehavior
 
 
@@ -115,6 +115,9 @@ def lack_of_successor(pod: Pod, snapshot: Snapshot, removal: Removal) -> NoSucce
         return None
     if why := makes_no_more_pods(controller):
         return NoSuccessor(why)
+    if profile_of(pod, snapshot).live_migrates and not (live_migrates(pod, snapshot) or controller.controller):
+        which = f"{controller.typed_reference.kind} {controller.name}"
+        return NoSuccessor(f"an eviction would stop it and not migrate it, and nothing would start {which} again")
     return behavior_of(pod.controller).lack_of_successor(pod, controller, snapshot, removal)
 
 

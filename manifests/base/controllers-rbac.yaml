@@ -70,11 +70,14 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get] # The template of a StatefulSet's pods below its partition.
-  - apiGroups: [argoproj.io] # This and the next two: the owners that the shipped profiles read.
+  - apiGroups: [argoproj.io] # This and the next three: the owners that the shipped profiles read.
     resources: [rollouts]
     verbs: [list]
   - apiGroups: [apps.kruise.io]
     resources: [clonesets]
+    verbs: [list]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
     verbs: [list]
   - apiGroups: [ray.io]
     resources: [rayclusters]

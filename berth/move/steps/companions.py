@@ -26,6 +26,7 @@ from berth.move.verdict.judge import Verdict, for_a_member
 from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, WOULD_RETURN, Obstacle, most_lasting
 from berth.move.verdict.request import MoveRequest, job_name, reservation_of
 from berth.reserve.holds import controller_reference
+from berth.reserve.offers import has_left
 from berth.workloads.pods import rest_of_its_group
 
 # The reasons of the condition Eviction, for a job that has its room and nothing else in its way.
@@ -128,9 +129,16 @@ def _planned_node(job: PodMigrationJob) -> dict[str, str]:
 
 
 def is_past_return(job: PodMigrationJob, snapshot: Snapshot, now: datetime, config: MigrationConfig) -> bool:
-    """Once the parent's pod has gone, a companion that stopped or paused would strand a replacement."""
+    """Once the parent's pod has gone, a companion that stopped or paused would strand a replacement.
+
+    The cache may not show that yet. A parent that finds its pod untouched aborts its companions itself.
+    """
     parent = snapshot.job_by_uid(job.parent_uid) if job.is_a_companion and not job.terminating else None
-    return bool(parent and (gone := parent.move.evict_time) and now < gone + config.successor_timeout)
+    if parent is None:
+        return False
+    may_be_gone = parent.under_way and (not job.spec.abort or has_left(parent.purpose, snapshot))
+    gone_at = parent.move.evict_time or (parent.move.attempt_time if may_be_gone else None)
+    return gone_at is not None and now < gone_at + config.successor_timeout
 
 
 def ending_with_its_parent(job: PodMigrationJob, snapshot: Snapshot) -> Ending | None:

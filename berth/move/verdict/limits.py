@@ -47,7 +47,7 @@ PATIENCE = timedelta(seconds=2)
 REPLACEMENT_FAILING = "ReplacementFailing"
 TOTAL_LIMIT = "TotalLimit"
 SLOT_LIMITS = (TOTAL_LIMIT, "PerNodeLimit", "PerNamespaceLimit", "PerWorkloadLimit", "ParallelLimit")
-_UNAVAILABLE_LIMIT = "UnavailablePerWorkloadLimit"
+UNAVAILABLE_LIMIT = "UnavailablePerWorkloadLimit"
 
 _PER_NODE = 2
 _FOR_A_START = timedelta(minutes=2)
@@ -229,7 +229,7 @@ def _gap(move: MoveInFlight, pod: Pod, flights: _Flights, snapshot: Snapshot) ->
     waits = [*workload_waits(move.workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in others)]
     waits += [*endpoint_waits(pod.namespace), wakeups.on(Service, left.key)]
     message = f"Waiting for another Ready pod of {left.kind} {left.key}, so as to leave no gap"
-    return Obstacle(_UNAVAILABLE_LIMIT, message, waits=waits)
+    return Obstacle(UNAVAILABLE_LIMIT, message, waits=waits)
 
 
 def _gap_in_a_shared_service(move: MoveInFlight, pod: Pod, flights: _Flights, snapshot: Snapshot) -> Obstacle | None:
@@ -246,7 +246,7 @@ def _gap_in_a_shared_service(move: MoveInFlight, pod: Pod, flights: _Flights, sn
         if service.name in flight.job.move.services or (old and old.ready and service in services_of(old, snapshot)):
             message = f"Waiting for job {flight.job.name}, which moves the other pod of Service {service.key}"
             waits = [wakeups.on_job(flight.job.uid), *endpoint_waits(pod.namespace)]
-            return Obstacle(_UNAVAILABLE_LIMIT, message, waits=waits)
+            return Obstacle(UNAVAILABLE_LIMIT, message, waits=waits)
     return None
 
 
@@ -268,7 +268,7 @@ def _too_many_unavailable(move: MoveInFlight, flights: _Flights, snapshot: Snaps
     waits = [*workload_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
     detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
     message = f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
-    return Obstacle(_UNAVAILABLE_LIMIT, message, waits=waits)
+    return Obstacle(UNAVAILABLE_LIMIT, message, waits=waits)
 
 
 def _still_serves(flight: MoveInFlight, snapshot: Snapshot) -> bool:
@@ -292,7 +292,8 @@ def has_a_slot(job: PodMigrationJob, now: datetime) -> bool:
 
 def _is_disturbing(job: PodMigrationJob, now: datetime) -> bool:
     """Whether the job's pod has been released or evicted, or may be at this very moment."""
-    return job.has_disturbed or (job.move.intent_time is not None and now < job.move.intent_time + _FOR_AN_ANSWER)
+    tried = job.move.release_time or job.move.attempt_time
+    return job.has_disturbed or (tried is not None and now < tried + _FOR_AN_ANSWER)
 
 
 def idle_from(job: PodMigrationJob) -> datetime | None:
