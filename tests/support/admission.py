@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 from berth.api import keys
 from certs.authority import issue, new_authority
@@ -40,15 +41,9 @@ class _Handler(BaseHTTPRequestHandler):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = review.pop("request")
         self.server.called.set()
-        fault = self.server.fault if request["userInfo"]["username"] == keys.CONTROLLERS_USER else None
-        response = {"uid": request["uid"], "allowed": fault != "deny"}
-        if fault == "deny":
-            response["status"] = {"code": 403, "message": CAUSES["deny"]}
-        elif fault == "alter":
-            patch = base64.b64encode(json.dumps(undoing(request)).encode()).decode()
-            response |= {"patchType": "JSONPatch", "patch": patch}
-        body = json.dumps(review | {"response": response}).encode()
-        self.send_response(500 if fault == "fail" else 200)
+        code, response = self.server.respond(request)
+        body = json.dumps(review | {"response": {"uid": request["uid"], **response}}).encode()
+        self.send_response(code)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -65,6 +60,29 @@ class _Server(ThreadingHTTPServer):
 @contextmanager
 def meddler(cluster, resource, operation, condition="true", fault="deny"):
     """Gives the webhook, whose `fault` is a key of CAUSES, or None to let writes pass."""
+    state = SimpleNamespace(fault=fault)
+
+    def respond(request):
+        fault = state.fault if request["userInfo"]["username"] == keys.CONTROLLERS_USER else None
+        response = {"allowed": fault != "deny"}
+        if fault == "deny":
+            response["status"] = {"code": 403, "message": CAUSES["deny"]}
+        elif fault == "alter":
+            patch = base64.b64encode(json.dumps(undoing(request)).encode()).decode()
+            response |= {"patchType": "JSONPatch", "patch": patch}
+        return 500 if fault == "fail" else 200, response
+
+    ours = f"request.userInfo.username == '{keys.CONTROLLERS_USER}' && ({condition})"
+    with webhook(cluster, resource, operation, ours, respond):
+        try:
+            yield state
+        finally:
+            state.fault = None
+
+
+@contextmanager
+def webhook(cluster, resource, operation, condition, respond):
+    """`respond` takes an admission request, and returns an HTTP status and the response."""
     now, day = datetime.now(UTC), timedelta(days=1)
     authority = new_authority("meddler", now, day)
     serving = issue(authority, "meddler", now, day, ["127.0.0.1"])
@@ -72,15 +90,14 @@ def meddler(cluster, resource, operation, condition="true", fault="deny"):
     tls.load_cert_chain(cluster.sandbox.plane.write("meddler.pem", serving.certificate_pem + serving.key_pem))
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-        server.fault, server.called = fault, threading.Event()
+        server.respond, server.called = respond, threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         client = {
             "url": f"https://127.0.0.1:{server.server_port}",
             "caBundle": base64.b64encode(authority.certificate_pem).decode(),
         }
-        ours = f"request.userInfo.username == '{keys.CONTROLLERS_USER}' && ({condition})"
         webhooks = [
-            _webhook("meddler.example.com", client, resource, operation, ours),
+            _webhook("meddler.example.com", client, resource, operation, condition),
             _webhook("canary.example.com", client, "configmaps", "CREATE", "request.name == 'canary'"),
         ]
         cluster.request("POST", PATH, {"metadata": {"name": "meddler"}, "webhooks": webhooks})
@@ -93,9 +110,8 @@ def meddler(cluster, resource, operation, condition="true", fault="deny"):
 
         try:
             eventually(is_called)
-            yield server
+            yield
         finally:
-            server.fault = None
             cluster.request("DELETE", f"{PATH}/meddler")
             eventually(lambda: not is_called())
             server.shutdown()

@@ -3,6 +3,7 @@
 from berth.api import keys
 from berth.api.meta import to_json
 from berth.move.preflight import refresh_preview
+from berth.workloads.custom import custom_owners, read_custom_workloads
 from tests.support import make
 from tests.support.stage import Stage
 
@@ -53,6 +54,25 @@ class Cast(Stage):
         manifests = [make.pod(f"{name}-{n}", nodeName=on, **self._makers[name][1]) for n, on in enumerate(nodes)]
         first, *_ = (self.add(manifest, self._ready, ownerReferences=owner) for manifest in manifests)
         return first
+
+    def operated(self, name, owner=("example.com/v1", "Thing"), node="a", app=None, uid=None, **fields):
+        """A Ready pod that an operator controls. The owner has the app's name, which is also its UID unless given."""
+        app = app or name
+        reference = {"apiVersion": owner[0], "kind": owner[1], "name": app, "uid": uid or app, "controller": True}
+        self._makers[app] = [reference], fields | {"labels": {"app": app} | fields.get("labels", {})}
+        return self.add(make.pod(name, nodeName=node, **self._makers[app][1]), self._ready, ownerReferences=[reference])
+
+    def custom(self, plural, owner, name, spec=None, **metadata):
+        """A custom resource, which only Berth's lists see."""
+        identity = {"name": name, "namespace": "default", "uid": name, "generation": 1, **metadata}
+        body = {"apiVersion": owner[0], "kind": owner[1], "metadata": identity, "spec": spec or {}}
+        self.store.custom.setdefault(plural, []).append(body)
+        return body
+
+    def read_owners(self):
+        """As a command does before it judges."""
+        for owner in read_custom_workloads(self.store, custom_owners(self.snapshot.pods, self.snapshot)):
+            self.cache.note(owner)
 
     def budget(self, name, healthy, desired, app=None, **spec):
         status = {"currentHealthy": healthy, "desiredHealthy": desired, "disruptionsAllowed": max(healthy - desired, 0)}
@@ -120,11 +140,21 @@ class Cast(Stage):
         self.place(self.reservation_of(job), node)
         return self[job]
 
-    def replace(self, old, gated=True):
+    def job_for(self, pod):
+        return self.snapshot.open_job_for(pod)
+
+    def give_room(self, pod, node="b"):
+        """To the pod's open job, which is returned."""
+        job = self.job_for(pod)
+        self.place(self.reservation_of(job), node)
+        return self[job]
+
+    def replace(self, old, gated=True, same_name=False, owner_uid=None):
         """The controller's next pod, as the webhook leaves it."""
         app = old.labels["app"]
         owner, fields = self._makers[app]
-        name = old.name if owner[0]["kind"] == "StatefulSet" else f"{old.name}-new"
+        name = old.name if same_name or owner[0]["kind"] == "StatefulSet" else f"{old.name}-new"
+        owner = [owner[0] | {"uid": owner_uid or owner[0]["uid"]}]
         gates = [{"name": keys.GATE}] if gated else []
         return self.add(make.pod(name, schedulingGates=gates, **fields), uid=f"{old.uid}-new", ownerReferences=owner)
 

@@ -65,6 +65,8 @@ class Store:
         """The time of each attempt, in seconds."""
         self.admission = {}
         """By the UID of a pod's controller, the answer to a dry run: a manifest, or a refusal's code and message."""
+        self.custom = {}
+        """By plural name, the custom resources that can be listed."""
         self.refusals = {}
         """By kind, the code and the message with which Berth's creations and merge patches are refused."""
         self._clock = clock
@@ -126,6 +128,10 @@ class Store:
         if "metrics.k8s.io" in path:
             raise _error(404, "not found")
         *_, namespace, plural = path.split("/")
+        if plural not in _BY_PLURAL:
+            if plural not in self.custom:
+                raise _error(404, "not found")
+            return [msgspec.json.decode(msgspec.json.encode({"metadata": {}, "items": self.custom[plural]}), type=Page)]
         body = self.bodies.get((_BY_PLURAL[plural], f"{namespace}/{query['fieldSelector'].partition('=')[2]}"))
         found = [body | {"metadata": {"generation": Metadata().generation} | body["metadata"]}] if body else []
         return [msgspec.json.decode(msgspec.json.encode({"metadata": {}, "items": found}), type=Page)]
@@ -180,12 +186,14 @@ class Store:
             raise _error(404, f"pod {key} not found")
         if method == "GET":
             return msgspec.json.encode(self.bodies[Pod, key])
-        self.evictions.append((self._clock.now() - NOW).total_seconds())
+        if not (dry_run := body.get("deleteOptions", body).get("dryRun")):
+            self.evictions.append((self._clock.now() - NOW).total_seconds())
         if self.eviction is not EvictionResult.EVICTED:
             raise _error(*_EVICTION_REFUSALS[self.eviction])
         if body.get("deleteOptions", body)["preconditions"]["uid"] != pod.uid:
             raise _error(409, "the UID in the precondition does not match")
-        self.terminate(pod)
+        if not dry_run:
+            self.terminate(pod)
         return b"{}"
 
     def _current(self, target, version=""):
