@@ -90,6 +90,9 @@ class Departure(Struct, frozen=True):
     since: datetime
     uid: str = ""
     gap: bool = False
+    same_name: bool = False
+    gone_at: datetime | None = None
+    """From when its controller could make the replacement, if that was later than `since`."""
     returns: bool = False
     """Whether the replacement can start only once the node is handed back."""
 

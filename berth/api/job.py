@@ -118,6 +118,8 @@ class MoveStatus(Timer, frozen=True):
     """Set while the keeper is to be only nominated, not bound: the priority of the pod that may take the room."""
     unready: bool = False
     """The pod was not Ready when it was evicted or released, so its replacement need not be Ready."""
+    standbys: tuple[str, ...] = ()
+    """The UIDs of siblings that may take the pod's place. If one gets Ready, the replacement need not."""
     down_since: datetime | None = None
     """Since when its workload, or one of those Services, has been seen without a Ready pod."""
     seconds_down: float = 0
@@ -143,6 +145,11 @@ class MoveStatus(Timer, frozen=True):
     def intent_time(self) -> datetime | None:
         """From when the pod may have left: by its release, by the last try to evict it, or by its operator's hand."""
         return self.release_time or self.asked_time or self.attempt_time or self.expect_time
+
+    @property
+    def has_tried(self) -> bool:
+        """Whether the job itself has begun to release or evict the pod."""
+        return bool(self.release_time or self.attempt_time)
 
 
 class PreemptedReservation(Struct, frozen=True):

@@ -25,7 +25,7 @@ from berth.api.drain import (
     NodeState,
     duration_in,
 )
-from berth.api.job import EVICT_DIRECTLY, EVICTION, FAILED, ITS_DRAIN, PENDING, PodMigrationJob
+from berth.api.job import EVICTION, FAILED, ITS_DRAIN, PENDING, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
 from berth.api.profiles import MANAGED
@@ -42,7 +42,7 @@ from berth.drain.jobs import (
     job_for_item,
     next_try,
 )
-from berth.drain.nodes import node_of
+from berth.drain.nodes import node_of, opening_of
 from berth.drain.status import (
     AS_REPORTED,
     REMOVED_BY_ANOTHER,
@@ -59,10 +59,11 @@ from berth.move.steps.companions import stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.limits import SLOT_LIMITS, UNAVAILABLE_LIMIT, idle_from
-from berth.move.verdict.obstacle import BUDGET, LAST_READY_POD
+from berth.move.verdict.obstacle import BUDGET, LAST_READY_POD, NO_REPLACEMENT
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import is_seeking, name_of_reservation
-from berth.plan.drain_pods import DrainOptions, Item, Treatment
+from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn
+from berth.plan.drain_turns import left_to_the_cordon, obstacle_to_returning, why_not_cordoned
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.status import unmet_condition
 from berth.workloads.pods import rest_of_its_group
@@ -93,14 +94,24 @@ class DrainPass:
         ours = (job for job in self.snapshot.jobs_under_way() if job.drain_uid == self.drain.uid)
         return any(makes_progress(job, self.now) for job in ours)
 
+    @cached_property
+    def awaits_returns(self) -> bool:
+        """Whether pods are down until one of the drain's nodes is handed back."""
+        return any(state.phase == DRAINED and state.departures for state in self.drain.status.nodes)
+
     def may_unblock(self, job: PodMigrationJob) -> bool:
-        """Whether the job waits for a budget or a limit that the drain's other work may well free."""
-        if job.condition(EVICTION).reason not in (BUDGET, LAST_READY_POD, UNAVAILABLE_LIMIT, *SLOT_LIMITS):
+        """Whether the job waits for a budget, a sibling or a limit that the drain's other work may well free."""
+        if job.condition(EVICTION).reason not in (
+            BUDGET,
+            LAST_READY_POD,
+            NO_REPLACEMENT,
+            UNAVAILABLE_LIMIT,
+            *SLOT_LIMITS,
+        ):
             return False
-        states = self.drain.status.nodes
-        if self.drain.rolls and any(state.phase == DRAINED and state.departures for state in states):
-            return True
-        if self.advances or (not self.drain.rolls and any(state.phase == PENDING for state in states)):
+        states, may_start = self.drain.status.nodes, opening_of(self.drain.spec.window, self.now) <= self.now
+        to_start = may_start and not self.drain.rolls and any(state.phase == PENDING for state in states)
+        if self.advances or self.awaits_returns or to_start:
             return True
         # An operator keeps its budget closed until the application has recovered from the last move.
         managed = self.snapshot.profiles.named(job.move.profile).budget == MANAGED
@@ -130,14 +141,16 @@ class _Findings:
 def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outcome], Plan]:
     drain, snapshot, now = this.drain, this.snapshot, this.now
     node_pods = NodePods.of(drain, state, this.options, snapshot, now, this.config)
-    state = _noting_those_that_leave(state, node_pods, snapshot)
+    state = _noting_those_that_leave(state, node_pods, snapshot, now)
     found = _look_at_pods(state, node_pods, this)
     found.plan += Plan(waits=[wakeups.on_moves_from(state.name), *safety.safety_waits(state.name)])
     unsafe = _unsafe(state, node_pods, found, this)
     node = node_of(drain, state.name, snapshot)
     if not (found.moving or found.reasons or unsafe):
         boot_id = state.boot_id if state.reopened else (node or Node()).status.node_info.boot_id
-        returning = {each.pod: each for each in _departures(state, node_pods) if each.returns and each.workload.uid}
+        returning = {
+            each.pod: each for each in _departures(state, node_pods, snapshot) if each.returns and each.workload.uid
+        }
         done = NodeState(state.name, DRAINED, cordon=state.cordon, boot_id=boot_id, departures=(*returning.values(),))
         rows = rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=True)
         return done, [with_its_late_success(row, snapshot) for row in rows], found.plan
@@ -158,32 +171,40 @@ def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outco
     return state, rows, Plan(aborts(drain, state, snapshot), found.plan.waits, due if due > now else None)
 
 
-def _noting_those_that_leave(state: NodeState, node_pods: NodePods, snapshot: Snapshot) -> NodeState:
+def _noting_those_that_leave(state: NodeState, node_pods: NodePods, snapshot: Snapshot, now: datetime) -> NodeState:
     known = {row.key for row in state.leaving}
     leaving = (item for item in node_pods.items if item.treatment in _WITHOUT_A_JOB)
     new = [item for item in leaving if item.pod.uid not in node_pods.jobs and item.pod.key not in known]
     rows = [Outcome.of(item.pod.reference, state.name, AS_REPORTED[item.treatment], item.why) for item in new]
     gone = [departures.departure_of(item, snapshot, item.pod.deleted_at) for item in new if item.pod.terminating]
-    for each in (each for each in departures.removed_by_others(state, snapshot) if each.pod not in known):
+    for each in (each for each in departures.removed_by_others(state, snapshot, now) if each.pod not in known):
         namespace, _, name = each.pod.partition("/")
         rows.append(Outcome(namespace, name, state.name, outcome.STOPPED, REMOVED_BY_ANOTHER, gap=each.gap))
         gone.append(each)
     return replace(state, leaving=(*state.leaving, *rows), departures=(*state.departures, *gone))
 
 
-def _departures(state: NodeState, node_pods: NodePods) -> list[Departure]:
-    return [*state.departures, *filter(None, map(departures.departure_in, node_pods.jobs.values()))]
+def _departures(state: NodeState, node_pods: NodePods, snapshot: Snapshot) -> list[Departure]:
+    return [
+        *state.departures,
+        *filter(None, (departures.departure_in(job, snapshot) for job in node_pods.jobs.values())),
+    ]
 
 
 def _cordoned_once_safe(state: NodeState, node_pods: NodePods, this: DrainPass) -> NodeState:
-    if state.cordon != DEFERRED or not this.may_create_jobs or _in_the_way_of_the_cordon(node_pods):
+    if (
+        state.cordon != DEFERRED
+        or not this.may_create_jobs
+        or _in_the_way_of_the_cordon(state, node_pods, this.snapshot)
+    ):
         return state
     return replace(departures.noting_its_pods(state, node_pods.items, this.snapshot, this.now), cordon=INTENDED)
 
 
-def _in_the_way_of_the_cordon(node_pods: NodePods) -> Pod | None:
+def _in_the_way_of_the_cordon(state: NodeState, node_pods: NodePods, snapshot: Snapshot) -> Pod | None:
     pods = (item.pod for item in node_pods.items if item.before_cordon and item.pod.active)
-    return next((pod for pod in pods if not stands_ready(node_pods.jobs.get(pod.uid, PodMigrationJob()))), None)
+    roomless = (pod for pod in pods if not stands_ready(node_pods.jobs.get(pod.uid, PodMigrationJob())))
+    return left_to_the_cordon(state.name, node_pods.items, snapshot, node_pods.options) or next(roomless, None)
 
 
 def _noting_that_it_waits(state: NodeState, found: _Findings, this: DrainPass) -> NodeState:
@@ -211,7 +232,11 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Fi
             found.reasons[item.pod.uid] = _deal_with(item, state, node_pods, found, this)
             found.plan += Plan(waits=[wakeups.on(Pod, item.pod.key), wakeups.on_movers_of(item.pod.key)])
         elif (waiting := order.moving.get(item.pod.uid)) and waiting.awaits == ITS_DRAIN:
-            its_turn = state.cordon in (OWN, FOUND) and not state.stop_time and not node_pods.waited_for_by(item)
+            its_turn = (
+                state.cordon in (OWN, FOUND)
+                and not state.stop_time
+                and not node_pods.waited_for_by(item, this.snapshot)
+            )
             if its_turn and this.may_create_jobs:
                 found.plan += Plan(independently(annotate(waiting, {keys.AWAITS: None})))
                 found.headway = found.busy = True
@@ -229,7 +254,7 @@ def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: _Findin
         return f"it is still stopping, and has the finalizers {finalizers}" if finalizers else "it is still stopping"
     if node_pods.has_come_back(pod, state, this.snapshot):
         return CAME_LATE
-    if why := _behind_another(item, state, node_pods, this):
+    if why := _behind_another(item, state, node_pods, found, this):
         return why
     if item.treatment is Treatment.RELOCATE:
         return _await_other_room(item, found, this.snapshot)
@@ -242,22 +267,25 @@ def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: _Findin
     return _create_job(item, state, node_pods, found, this)
 
 
-def _behind_another(item: Item, state: NodeState, node_pods: NodePods, this: DrainPass) -> str:
+def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: _Findings, this: DrainPass) -> str:
     """Why the pod gets no job of its own for now, on account of another pod; empty if that is not so."""
+    snapshot = this.snapshot
     if item.leader:
         return f"it moves only together with pod {item.leader.key}"
-    if state.cordon == DEFERRED and not item.before_cordon:
-        first = _in_the_way_of_the_cordon(node_pods)
-        return (
-            f"the node is not cordoned, since an operator would then delete pod {first.key}"
-            if first
-            else WAITS_ITS_TURN
-        )
-    if not item.before_cordon and (earlier := node_pods.waited_for_by(item)):
+    if state.cordon == DEFERRED and not item.before_cordon and item.treatment is not Treatment.LET_FINISH:
+        first = _in_the_way_of_the_cordon(state, node_pods, snapshot)
+        return why_not_cordoned(first) if first else WAITS_ITS_TURN
+    if not item.before_cordon and (earlier := node_pods.waited_for_by(item, snapshot)):
         return f"it goes only after pod {earlier.key}"
-    members = rest_of_its_group(item.pod, this.snapshot) if item.request and not item.why else ()
-    for member in members if this.options.mode != EVICT_DIRECTLY else ():
-        if member.uid in this.order.asked or this.snapshot.open_job_for(member):
+    is_first_to_return = item.turn is Turn.RETURNING and not any(
+        job.returns and (job.move.evict_time or not job.ended) for job in node_pods.jobs.values()
+    )
+    if is_first_to_return and (obstacle := obstacle_to_returning(node_pods.items, snapshot, this.now, this.config)):
+        found.plan += Plan(waits=obstacle.waits, due=obstacle.due)
+        found.may_clear, found.headway = found.may_clear or obstacle.passes, found.headway or this.awaits_returns
+        return obstacle.message
+    for member in rest_of_its_group(item.pod, snapshot) if item.request and item.request.minds_its_group else ():
+        if member.uid in this.order.asked or snapshot.open_job_for(member):
             return f"it restarts with the group of pod {member.key}"
     return ""
 
@@ -324,7 +352,7 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: Drain
         for job in jobs
         if departures.left_its_replacement(job) and not job.returns
     ]
-    elsewhere = (each for each in _departures(state, node_pods) if not each.returns)
+    elsewhere = (each for each in _departures(state, node_pods, snapshot) if not each.returns)
     awaited += [(each.pod, *departures.await_successor(each, snapshot, now)) for each in elsewhere]
     found.missing = sorted(pod for pod, waits, plan in awaited if waits or plan.actions)
     found.plan = Plan.of(found.plan, *(plan for _, _, plan in awaited))
@@ -336,6 +364,9 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: Drain
     if found.missing:
         found.reason = AWAITS_REPLACEMENT
         return f"the replacement of pod {found.missing[0]} is not available"
+    if state.cordon == DEFERRED and (exposed := _in_the_way_of_the_cordon(state, node_pods, snapshot)):
+        found.plan += Plan(waits=[wakeups.on(Pod, exposed.key)])
+        return why_not_cordoned(exposed)
     return "it is not cordoned yet" if node and state.cordon not in (OWN, FOUND) else ""
 
 

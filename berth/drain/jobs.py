@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from berth.api import keys
 from berth.api.config import Config
@@ -12,10 +13,11 @@ from berth.api.job import ABORTED, ITS_DRAIN, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.resources import Room
-from berth.api.selectors import NodeSelector, untolerated
+from berth.api.selectors import NodeSelector, intersect, untolerated
 from berth.api.times import EPOCH, whole_second
 from berth.drain.departures import has_returned
 from berth.drain.nodes import node_of
+from berth.fit.checks import fixed_restrictions
 from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import ROOM_FOUND
@@ -24,8 +26,9 @@ from berth.move.verdict.limits import MoveInFlight
 from berth.move.verdict.request import MoveRequest, job_name
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, preferring
+from berth.plan.drain_turns import goes_after
 from berth.workloads.kinds import named_node
-from berth.workloads.replacement import as_recreated
+from berth.workloads.replacement import as_recreated, replacement_of
 
 CAME_LATE = "it came to the node in spite of the cordon"
 
@@ -88,11 +91,13 @@ class NodePods:
         back = has_returned(pod, state, snapshot) or self.has_come_back(pod, state, snapshot)
         return Item(pod, Treatment.IGNORE, "it is back on its node in spite of the cordon") if back else item
 
-    def waited_for_by(self, item: Item) -> Pod | None:
-        """A pod of an earlier turn that is still on the node."""
-        pods = (other for other in self.items if other.treatment is not Treatment.IGNORE and not other.pod.hold_role)
-        earlier = (other.pod for other in pods if other.turn < item.turn)
-        return next((pod for pod in earlier if (not pod.finished if item.turn is Turn.LAST else pod.active)), None)
+    def waited_for_by(self, item: Item, snapshot: Snapshot) -> Pod | None:
+        earlier = self.items if item.turn is not Turn.FIRST else self._left_to_finish
+        return next((other.pod for other in earlier if goes_after(item, other, snapshot)), None)
+
+    @cached_property
+    def _left_to_finish(self) -> list[Item]:
+        return [item for item in self.items if item.treatment is Treatment.LET_FINISH]
 
     def has_come_back(self, pod: Pod, state: NodeState, snapshot: Snapshot) -> bool:
         """Whether the pod replaces one that the drain removed, despite the cordon. Moving it again would never end."""
@@ -190,5 +195,12 @@ def _to_one_node(request: MoveRequest, pod: Pod, node: str, snapshot: Snapshot) 
     request = replace(request, preferred_node="", annotations={**request.annotations, keys.PLANNED_NODE: node})
     if node:
         return replace(request, to=NodeSelector.named("In", node))
-    pods = (pod, *filter(None, map(snapshot.pod, request.moves_with)))
-    return replace(request, room=Room.total(as_recreated(each, snapshot).room for each in pods))
+    pods = [
+        replacement_of(as_recreated(each, snapshot)) for each in (pod, *map(snapshot.pod, request.moves_with)) if each
+    ]
+    rules = [rule.nodes for each in pods[1:] for rule in fixed_restrictions(each, snapshot)]
+    tainted = {
+        node.name for node in snapshot.nodes for each in pods[1:] if untolerated(node.taints, each.spec.tolerations)
+    }
+    rules += [NodeSelector.named("NotIn", *sorted(tainted))] if tainted else []
+    return replace(request, to=intersect((request.to, *rules)), room=Room.total(each.room for each in pods))

@@ -101,8 +101,7 @@ def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeS
         return replace(state, cordon="")
     if not node.spec.unschedulable:
         options = pod_options(drain.spec, ())
-        pods = filter(options.selects, snapshot.pods_on(node.name))
-        defers = any(needs_room_before_the_cordon(pod, snapshot, options) for pod in pods)
+        defers = any(needs_room_before_the_cordon(pod, snapshot, options) for pod in snapshot.pods_on(node.name))
         return replace(state, cordon=DEFERRED if defers else INTENDED)
     others = _others_covering(drain, node, snapshot)
     shared = any(

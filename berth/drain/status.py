@@ -165,7 +165,8 @@ def of_job(job: PodMigrationJob, node: str) -> Outcome:
         missing = status.reason == "MissingPod"
         row.result = outcome.FAILED if job.move.evict_time else outcome.STOPPED if missing else outcome.STAYED
     row.gap_seconds = _seconds_down(job)
-    row.gap = (job.move.gap and job.move.evict_time is not None) or bool(row.gap_seconds)
+    has_gone = job.move.evict_time is not None or status.reason == "MissingPod"
+    row.gap = (job.move.gap and has_gone) or bool(row.gap_seconds)
     if job.move.evict_time:
         row.unchecked = job.condition(CHECKED).message
     if status.pod_ref and row.result != outcome.STAYED:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -18,6 +19,13 @@ from berth.move.verdict.obstacle import WAITS_FOR_ANOTHER, Obstacle
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import relocate
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, may_give_up
+from berth.plan.drain_turns import (
+    goes_after,
+    in_their_turns,
+    left_to_the_cordon,
+    obstacle_to_returning,
+    why_not_cordoned,
+)
 from berth.plan.forecast import CHOICES, Forecast, Move
 from berth.plan.together import leaving_with_its_group, play_together
 from berth.reserve.standin import gets_no_gate
@@ -170,18 +178,41 @@ def _in_batches(
     from_the_end = accumulate(len(snapshot.pods_on(node)) for node in reversed(nodes))
     alone = 0 if options.planned else sum(count > _MOST_PODS_TOGETHER for count in from_the_end)
     for batch in filter(None, (*([node] for node in nodes[:alone]), nodes[alone:])):
-        items = [_to_move(node, snapshot, options, config) for node in batch]
-        steps = _best_steps(forecast, items, options)
+        on_nodes = {node: items_on(node, snapshot, options, config.protections) for node in batch}
+        exposed = {node: left_to_the_cordon(node, items, snapshot, options) for node, items in on_nodes.items()}
+        steps = _best_steps(
+            forecast, [_to_move(on_nodes[node], snapshot) for node in batch if not exposed[node]], options
+        )
+        for pod in filter(None, exposed.values()):
+            steps += (_behind(item, _not_cordoned(pod), forecast) for item in _to_move(on_nodes[pod.node], snapshot))
+        finishing = [item for items in on_nodes.values() for item in items if item.treatment is Treatment.LET_FINISH]
+        steps = _behind_those_that_finish(steps, on_nodes, finishing, snapshot) if finishing else steps
         yield batch, steps
         if carry_on or batch[-1] != nodes[-1]:
             for step in (step for step in steps if not step.verdict.obstacle):
                 forecast.carry_out(step.pod, next(iter(step.verdict.fitting), ""), step.verdict.spare)
 
 
-def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
-    items = in_queue_order(items_on(node, snapshot, options, config.protections))
-    moving = (item for item in items if item.treatment is Treatment.MOVE and not _has_room(item.pod, snapshot))
-    return sorted(moving, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
+def _to_move(items: list[Item], snapshot: Snapshot) -> list[Item]:
+    moving = (item for item in in_queue_order(items) if item.treatment is Treatment.MOVE)
+    roomless = (item for item in moving if not _has_room(item.pod, snapshot))
+    return sorted(roomless, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
+
+
+def _behind_those_that_finish(
+    steps: list[_Step], on_nodes: Mapping[str, list[Item]], finishing: list[Item], snapshot: Snapshot
+) -> list[_Step]:
+    """Nothing shows whether a pod that is left to finish will."""
+    items = {item.pod.uid: item for on_node in on_nodes.values() for item in on_node}
+
+    def noted(step: _Step) -> _Step:
+        item = items.get(step.pod.uid)
+        notes = (
+            f"whether pod {each.pod.key} finishes" for each in finishing if item and goes_after(item, each, snapshot)
+        )
+        return step._replace(verdict=replace(step.verdict, unchecked=[*step.verdict.unchecked, *notes]))
+
+    return list(map(noted, steps))
 
 
 def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOptions) -> list[_Step]:
@@ -228,31 +259,39 @@ def _has_room(pod: Pod, snapshot: Snapshot) -> bool:
 def _play_in_turns(
     forecast: Forecast, items: list[Item], options: DrainOptions, destinations: Mapping[str, str]
 ) -> Iterator[_Step]:
+    play = partial(_play, forecast, options=options, destinations=destinations)
     if early := [item for item in items if item.before_cordon]:
         with forecast.trial():
-            steps = _play(forecast, early + [item for item in items if item.leader], options, destinations)
-            stuck = {step.pod.uid: step for step in steps if step.verdict.obstacle}
+            stuck = {
+                step.pod.uid: step for step in play(early + [i for i in items if i.leader]) if step.verdict.obstacle
+            }
         if first := next(iter(stuck.values()), None):
-            why = f"Node {first.pod.node} is not cordoned, since an operator would then delete pod {first.pod.key}"
-            yield from (stuck.get(item.pod.uid) or _behind(item, why, forecast) for item in items)
+            yield from (stuck.get(item.pod.uid) or _behind(item, _not_cordoned(first.pod), forecast) for item in items)
             return
-    staying: dict[str, Pod] = {}
-    for turn in Turn:
-        its_items = sorted((item for item in items if item.turn is turn), key=lambda item: not item.before_cordon)
-        for item in (item for item in its_items if item.pod.node in staying):
-            yield _behind(item, f"Pod {item.pod.key} goes only after pod {staying[item.pod.node].key}", forecast)
-        for step in _play(
-            forecast, [item for item in its_items if item.pod.node not in staying], options, destinations
-        ):
-            staying |= {step.pod.node: step.pod} if step.verdict.obstacle and step.pod.active else {}
-            yield step
+    ordered, by_uid = in_their_turns(items), {item.pod.uid: item for item in items}
+    steps = list(play([item for item in ordered if item.turn is Turn.FIRST]))
+    to_returning = obstacle_to_returning(items, forecast.world, forecast.now, forecast.config)
+    for item in (item for item in ordered if item.turn is not Turn.FIRST):
+        staying = (by_uid[step.pod.uid] for step in steps if step.verdict.obstacle and step.pod.uid in by_uid)
+        if earlier := next((other.pod for other in staying if goes_after(item, other, forecast.world)), None):
+            why = f"Pod {item.pod.key} goes only after pod {earlier.key}, which cannot move"
+            steps.append(_behind(item, Obstacle(WAITS_FOR_ANOTHER, why), forecast))
+        elif to_returning and item.turn is Turn.RETURNING:
+            steps.append(_behind(item, to_returning, forecast))
+        else:
+            steps += play([item])
+    yield from steps
 
 
-def _behind(item: Item, why: str, forecast: Forecast) -> _Step:
+def _not_cordoned(pod: Pod) -> Obstacle:
+    why = why_not_cordoned(pod)
+    return Obstacle(WAITS_FOR_ANOTHER, why[0].upper() + why[1:])
+
+
+def _behind(item: Item, obstacle: Obstacle, forecast: Forecast) -> _Step:
     """A pod that stays because another does."""
     mode = asked_by(_request_of(item, forecast), item.pod, forecast.world).mode
-    verdict = Verdict(mode, successor=Obstacle(WAITS_FOR_ANOTHER, f"{why}, which cannot move"))
-    return _Step(item.pod, verdict, 0, False, item.unheld, False, False, False)
+    return _Step(item.pod, Verdict(mode, successor=obstacle), 0, False, item.unheld, False, False, False)
 
 
 def _play(

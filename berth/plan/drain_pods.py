@@ -151,13 +151,8 @@ def _why_they_return(items: list[Item], snapshot: Snapshot, options: DrainOption
     several = behavior_of(workload := workload_of(first, snapshot)).replicas(workload, snapshot) > 1
     if not (options.force or options.mode == EVICT_DIRECTLY or several or covered):
         return ""
-    search, closed = (
-        Search(first, snapshot, MoveRequest(moves_with=tuple(pod.reference for pod in pods[1:]))),
-        {
-            *options.nodes,
-            *options.closed,
-        },
-    )
+    search = Search(first, snapshot, MoveRequest(moves_with=tuple(pod.reference for pod in pods[1:])))
+    closed = {*options.nodes, *options.closed}
     if search.allows_any(node for node in snapshot.nodes if node.name not in closed):
         return ""
     return "" if why_it_cannot_return(first, snapshot) else "it returns to its node: its rules allow no other"

@@ -60,8 +60,8 @@ def judged_again(moves: Sequence[Move], verdicts: Iterable[Verdict]) -> list[Mov
 class Forecast:
     def __init__(self, snapshot: Snapshot, now: datetime, config: Config, cordoned: Iterable[str] = ()) -> None:
         self.world = snapshot.copy()
-        self._now = now
-        self._config = config
+        self.now = now
+        self.config = config
         self._cordon(cordoned)
         self.emptiest_first = self._ranking()
         self._shortlists: Shortlists | None = None
@@ -151,13 +151,13 @@ class Forecast:
         if among is None and self.last_resort:
             candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
         verdict = judge(
-            request, pod, self.world, self._now, self._config, among=candidates, most=most, or_spare=among is None
+            request, pod, self.world, self.now, self.config, among=candidates, most=most, or_spare=among is None
         )
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
 
     def room_aside(self, request: MoveRequest, pod: Pod) -> Verdict:
         """Judges a move by everything but room."""
-        return judge(request, pod, self.world, self._now, self._config)
+        return judge(request, pod, self.world, self.now, self.config)
 
     def as_the_scheduler_would(self, verdict: Verdict, pod: Pod) -> Verdict:
         """Sorts the fitting nodes by how empty they would be with the pod on them."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from berth.api import keys
-from berth.api.job import EVICT_DIRECTLY, SURGE
+from berth.api.job import SURGE
 from berth.api.pod import Pod
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import AS_IT_IS, footprint
@@ -16,7 +16,6 @@ from berth.move.verdict.judge import Verdict, asked_by, for_a_member
 from berth.move.verdict.obstacle import NO_ROOM, Obstacle
 from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
-from berth.workloads.pods import rest_of_its_group
 from berth.workloads.replacement import as_recreated
 
 Requests = Sequence[tuple[MoveRequest, Pod]]
@@ -60,8 +59,7 @@ def _needed_first(members: list[Pod], needs: Mapping[str, Set[str]]) -> list[Pod
 
 def leaving_with_its_group(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> Requests:
     """The other members that need room on another node."""
-    members = rest_of_its_group(pod, snapshot) if request.mode != EVICT_DIRECTLY else []
-    requests = ((for_a_member(request, member, snapshot), member) for member in members)
+    requests = ((for_a_member(request, member, snapshot), member) for member in request.companions_of(pod, snapshot))
     return [(each, member) for each, member in requests if not each.may_return and not snapshot.open_job_for(member)]
 
 

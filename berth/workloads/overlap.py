@@ -1,6 +1,7 @@
 """Whether two copies of a pod may run at once, and which label must go for its controller to start the second."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from itertools import chain
 
 from berth.api.core import NetworkPolicy, Peer, Service
@@ -14,12 +15,13 @@ from berth.model.lookups import CustomWorkload
 from berth.model.snapshot import Snapshot
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of
-from berth.workloads.pods import pods_in, profile_of, services_of, workload_of
+from berth.workloads.pods import has_crashed, pods_in, profile_of, services_of, workload_of
 from berth.workloads.replacement import replacement_of
 
 MAY_OBJECT_TO_A_RELEASE: tuple[type[Object], ...] = (Service, NetworkPolicy, DaemonSet, ReplicationController)
 
 _USUAL_MAX_UNAVAILABLE = "25%"
+_TO_START = timedelta(minutes=1)
 
 
 def release_label(pod: Pod, snapshot: Snapshot) -> str:
@@ -113,6 +115,8 @@ def rollouts_would_not_wait(pod: Pod, workload: Reference, snapshot: Snapshot) -
     found = snapshot.workload(workload.namespace, workload)
     if found is None or not found.spec.replicas:
         return False
+    if never_overlaps(workload, snapshot):
+        return True
     replicas, allowed = found.spec.replicas, found.spec.strategy.rolling_update.max_unavailable
     if allowed in (None, _USUAL_MAX_UNAVAILABLE):  # Nobody has chosen the default, so it says nothing of the pods.
         return False
@@ -120,3 +124,18 @@ def rollouts_would_not_wait(pod: Pod, workload: Reference, snapshot: Snapshot) -
         allowed = replicas * int(percent) // 100 if (percent := allowed.removesuffix("%")).isdecimal() else 0
     others = sum(other.ready and other.uid != pod.uid for other in pods_in(workload, snapshot))
     return others >= replicas - (allowed or 0)
+
+
+def runs_unready(pod: Pod) -> bool:
+    """Whether nothing shows why the pod is not Ready."""
+    return pod.active and pod.status.phase == "Running" and not (pod.ready or pod.trouble or has_crashed(pod))
+
+
+def standbys_of(pod: Pod, workload: Reference, snapshot: Snapshot) -> dict[str, datetime]:
+    """The siblings that seem to wait for something that the pod has, such as a lock: by UID, from when they seem to.
+
+    Only a workload that does not expect all its pods to be Ready can have any.
+    """
+    unready = [other for other in pods_in(workload, snapshot) if other.uid != pod.uid and runs_unready(other)]
+    expected = unready and rollouts_would_not_wait(pod, workload, snapshot)
+    return {other.uid: (other.status.start_time or other.created) + _TO_START for other in unready} if expected else {}

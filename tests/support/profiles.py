@@ -4,6 +4,7 @@ from berth.api.schemas.config import read_config
 from berth.plan.audit.auditing import audit_nodes
 from berth.plan.drain_pods import DrainOptions
 from berthctl.drain import forecast_drain
+from tests.support import make
 from tests.support.cast import Cast
 
 INSTANCE_MANAGER = "longhorn.io/v1beta2", "InstanceManager"
@@ -52,3 +53,13 @@ def cordoned(stage):
 
 def allow(stage, budget):
     return stage.patch(budget, status={"disruptionsAllowed": 1, "desiredHealthy": 0})
+
+
+def unready(stage, name):
+    return stage.patch(stage.snapshot.pods.get(f"default/{name}"), status={"conditions": []})
+
+
+def shared_claim(stage):
+    stage.add(make.volume("data"))
+    stage.add(make.claim("data", volumeName="data"), {"phase": "Bound"})
+    return make.mounts("data")

@@ -23,11 +23,10 @@ from berth.move.steps.preempting import wind_down
 from berth.move.steps.report import Ending, Report, aborted, blocked_by, failure
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.judge import Verdict, for_a_member
-from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, WOULD_RETURN, Obstacle, most_lasting
+from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, NO_REPLACEMENT, WOULD_RETURN, Obstacle, most_lasting
 from berth.move.verdict.request import MoveRequest, job_name, reservation_of
 from berth.reserve.holds import controller_reference
 from berth.reserve.offers import has_left
-from berth.workloads.pods import rest_of_its_group
 
 # The reasons of the condition Eviction, for a job that has its room and nothing else in its way.
 _STANDING_READY = {ITS_DRAIN: "WaitForDrain", ITS_PARENT: "WaitForParent", A_RESTART: "WaitForRestart"}
@@ -42,7 +41,8 @@ _INHERITED = (keys.ORIGIN, keys.EVICT_POLICY)
 def stands_ready(job: PodMigrationJob) -> bool:
     """Whether the pod could go now without harm, by anybody's hand."""
     has_room = job.status.node_name or job.move.mode == EVICT_DIRECTLY
-    return bool(has_room and job.under_way) and job.condition(EVICTION).reason in _STANDING_READY.values()
+    expects_it = job.move.attempt_time or job.condition(EVICTION).reason in _STANDING_READY.values()
+    return bool(has_room and job.under_way and expects_it)
 
 
 def is_held_back(job: PodMigrationJob, snapshot: Snapshot) -> bool:
@@ -61,6 +61,12 @@ def obstacle_before_its_turn(job: PodMigrationJob, verdict: Verdict) -> Obstacle
     return most_lasting(
         *(each for each in verdict.obstacles if not (each.passes and each.reason in (BUDGET, WOULD_RETURN)))
     )
+
+
+def once_its_parent_has_gone(verdict: Verdict) -> Verdict:
+    """A controller may wait for the parent's replacement, which in turn waits for this pod to leave."""
+    waits_for_it = verdict.successor and verdict.successor.passes and verdict.successor.reason == NO_REPLACEMENT
+    return replace(verdict, successor=None) if waits_for_it else verdict
 
 
 def wait_for_others(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot) -> Plan | None:
@@ -83,8 +89,9 @@ def wait_for_others(report: Report, pod: Pod, room: Reservation | None, snapshot
 
 def _gather(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | None:
     job, creations, unready = report.job, [], []
-    group = tuple(other.reference for other in rest_of_its_group(pod, snapshot))
-    if group and not MoveRequest.of(job).moves_with and not set(group) <= set(job.move.companions):
+    request = MoveRequest.of(job)
+    group = tuple(other.reference for other in request.companions_of(pod, snapshot))
+    if not request.moves_with and not set(group) <= set(job.move.companions):
         return report.remember(companions=group).plan()  # A member has been replaced since the job started.
     for other in (other for other in map(snapshot.pod, job.move.companions) if other and other.active):
         name = job_name("with", other, f"{job.uid} {job.move.yields} {other.uid}")
@@ -167,7 +174,11 @@ def need_for_another_node(job: PodMigrationJob, snapshot: Snapshot, now: datetim
         return Plan()
     if not (planned := job.annotations.get(keys.PLANNED_NODE)):
         found = (reservation_of(job, snapshot) or Reservation()).node
-        return failure(ROOM_FOUND, f"Node {found} has room for it and the pods that move with it") if found else Plan()
+        return (
+            failure(ROOM_FOUND, f"Node {found} seems to have room for it and the pods that move with it")
+            if found
+            else Plan()
+        )
     since = without_room_since(job)
     if since and now >= since + _FOR_OTHER_HANDOVERS:
         return failure(DESTINATION_LOST, f"Node {planned} has no room any more: {job.status.message}")

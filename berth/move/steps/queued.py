@@ -17,7 +17,7 @@ from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, MoveInFlight, idle_from, may_yield
 from berth.move.verdict.obstacle import Obstacle
 from berth.move.verdict.request import MoveRequest
-from berth.workloads.pods import left_without_a_pod, profile_of, rest_of_its_group, workload_of
+from berth.workloads.pods import left_without_a_pod, profile_of, workload_of
 from berth.workloads.protections import importance
 
 
@@ -55,7 +55,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         elif blocked:
             report = Report(job, now).clock(runs=False).set(phase=PENDING).remember(pod=pod.reference)
             report.headline("Queued", blocked.reason, blocked.message)
-            notes.append(Plan(independently(*report.actions()), blocked.waits, look_again))
+            notes.append(Plan(independently(*report.actions()), blocked.waits, look_again) + Plan(due=blocked.due))
             continue
         workload = workload_of(pod, snapshot)
         flights[job.uid] = MoveInFlight(pod.reference, pod.node, workload, verdict.mode, MoveRequest.of(job))
@@ -98,7 +98,7 @@ def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
 
 def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
     job, profile = move.job, profile_of(pod, snapshot)
-    group = tuple(other.reference for other in rest_of_its_group(pod, snapshot)) if move.mode != EVICT_DIRECTLY else ()
+    group = tuple(other.reference for other in move.request.companions_of(pod, snapshot))
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     report.clock(runs=True).remember(
         pod=pod.reference,

@@ -34,6 +34,7 @@ from berth.reserve.offers import STUCK_AFTER, newcomers, siblings_of, succeeds
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of, makes_no_more_pods
+from berth.workloads.overlap import runs_unready, standbys_of
 from berth.workloads.pods import available_from, is_available, pods_in, ready_pods_of, services_of
 
 REPLACEMENT_GATED = "ReplacementGated"
@@ -68,7 +69,11 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
     # An old pod that is stuck terminating, as on a dead node, does not keep the job from succeeding.
     old = snapshot.pod_of(job)
     overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
-    available = (move.unready or is_available(found, snapshot, report.now)) and not stale_lease_of(found.node, snapshot)
+    taken_over = runs_unready(found) and any(
+        p.ready and p.uid in move.standbys for p in pods_in(move.workload, snapshot)
+    )
+    available = move.unready or taken_over or is_available(found, snapshot, report.now)
+    available = available and not stale_lease_of(found.node, snapshot)
     if found.status.phase == "Succeeded":
         return report.finish(success(f"Pod {found.key} has run to its end on node {found.node}"))
     if available and (stop or report.now >= overdue):
@@ -111,7 +116,8 @@ def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, s
         return report.finish(failure(SERVICE_DOWN, message))
     message = f"Pod {successor.key} is Ready on node {successor.node}"
     if not successor.ready:
-        message = f"Pod {successor.key} is on node {successor.node}. Like its predecessor, it is not Ready"
+        why = "Like its predecessor, it is not Ready" if report.job.move.unready else "A sibling is Ready in its place"
+        message = f"Pod {successor.key} is on node {successor.node}. {why}"
     return report.reached(POD_BOUND_RESERVATION, message, event=None).finish(success(message))
 
 
@@ -313,9 +319,10 @@ def observe_gap(report: Report, snapshot: Snapshot) -> None:
 
 
 def note_services(report: Report, pod: Pod, snapshot: Snapshot) -> None:
-    """Stores the Services that select the pod, since they cannot be found once it is gone."""
+    """Stores the pod's Services and standbys, since they cannot be found once it is gone."""
     if pod.ready:
         report.remember(services=tuple(service.name for service in services_of(pod, snapshot)))
+        report.remember(standbys=tuple(sorted(standbys_of(pod, report.job.move.workload, snapshot))))
 
 
 def empty_service(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:

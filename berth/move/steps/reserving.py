@@ -65,7 +65,7 @@ def without_room_since(job: PodMigrationJob) -> datetime | None:
     """Since when the job's Reservation has been known to fit nowhere."""
     scheduled = job.condition(RESERVATION_SCHEDULED)
     stuck = scheduled.status == "False" and scheduled.reason not in reservation_status.TRANSIENT
-    return scheduled.last_transition_time if stuck and job.move.intent_time == job.move.expect_time else None
+    return scheduled.last_transition_time if stuck and not job.move.has_tried else None
 
 
 def follow_placement(report: Report, reservation: Reservation, snapshot: Snapshot) -> bool:

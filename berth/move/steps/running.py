@@ -14,6 +14,7 @@ from berth.api.job import (
     AUTO,
     EVICT_DIRECTLY,
     EVICTION,
+    ITS_PARENT,
     PENDING,
     POD_SCHEDULED,
     RELEASE,
@@ -56,12 +57,12 @@ from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.lifecycle import plan_collection
 from berth.reserve.offers import newcomers
 from berth.reserve.status import HOLD_NOT_RUNNING
-from berth.workloads.pods import controllers_in, endpoint_waits
+from berth.workloads.pods import controllers_in, endpoint_waits, profile_of
 from berth.workloads.protections import is_scaled_down
 from berth.workloads.release import restore_record
 from berth.workloads.replacement import as_recreated, replacement_of
 
-_STILL_ASKED = "; its operator has been asked to move the pod, and may still do so"
+_STILL_ASKED = "; the pod's operator has been told to move it, and may still do so"
 
 
 def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -117,7 +118,7 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
     if companions.is_past_return(job, snapshot, report.now, config.migration):
         paused, stop = False, None
     report.clock(runs=not (paused or grace_ends(job, pod, report.now)))
-    if pod and (pod.ready or (pod.active and move.intent_time == move.expect_time)):
+    if pod and (pod.ready or (pod.active and not move.has_tried)):
         report.remember(unready=not pod.ready)
     if pod and move.intent_time:
         replacing.note_services(report, pod, snapshot)
@@ -159,10 +160,9 @@ def _while_untouched(
         return wind_down(report, stop or missing, snapshot)
     if paused and not stop:
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
-    if stop and move.asked_time:
-        # Its operator may stop the pod at any moment, so the room is kept as for an evicted one.
-        if move.reservation and report.now < (due := move.asked_time + config.migration.successor_timeout):
-            return report.plan(due=due)
+    if stop and (since := _left_to_its_operator_since(job, pod, snapshot)):
+        if move.reservation and report.now < (due := since + config.migration.successor_timeout):
+            return report.plan(due=due) + Plan(waits=[wakeups.on_node_state(pod.node)])
         stop = stop.adding(_STILL_ASKED)
     needs_a_node = companions.need_for_another_node(job, snapshot, report.now)
     if isinstance(needs_a_node, Ending):
@@ -172,6 +172,14 @@ def _while_untouched(
     if ending := _pending_pod_bound(report, pod) if placed else stop or replacing.needless_rescue(job, pod, snapshot):
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, ending, snapshot)
     return _preempt_or_move(report, pod, snapshot, config) + needs_a_node
+
+
+def _left_to_its_operator_since(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> datetime | None:
+    """Once asked, or once the node is cordoned, an operator may stop the pod at any moment. So its room is kept."""
+    cordoned = (snapshot.nodes.get(pod.node) or Node()).spec.unschedulable
+    return job.move.asked_time or (
+        job.move.expect_time if cordoned and profile_of(pod, snapshot).acts_on_cordon else None
+    )
 
 
 def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
@@ -244,6 +252,8 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
             return _wait_for(early, report, pod, warning=not verdict.limit)
         if waiting := companions.wait_for_others(report, pod, room, snapshot):
             return waiting
+    elif job.awaits == ITS_PARENT:
+        verdict = companions.once_its_parent_has_gone(verdict)
     return _release_or_evict(report, pod, room, verdict, snapshot, config)
 
 

@@ -22,7 +22,7 @@ from berth.move.verdict.limits import ahead_of
 from berth.move.verdict.obstacle import DESTINATION_LOST, NOT_RELEASED
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds
-from berth.workloads.overlap import release_label, rollouts_would_not_wait
+from berth.workloads.overlap import release_label, rollouts_would_not_wait, runs_unready
 from berth.workloads.pods import available_from, has_crashed, is_available, pods_in, service_left_empty
 from berth.workloads.release import ReleaseFate, fate_of, give_back, home_of, release
 
@@ -83,8 +83,7 @@ def _falls_back_at(report: Report, pod: Pod, new: Pod, snapshot: Snapshot) -> da
     job = report.job
     if (job.spec.mode, job.move.mode) != (AUTO, SURGE) or keys.NO_GAP in job.annotations or not pod.ready:
         return None
-    runs = new.status.phase == "Running" and not (new.ready or new.trouble or has_crashed(new))
-    if not (runs and rollouts_would_not_wait(pod, job.move.workload, snapshot)):
+    if not (runs_unready(new) and rollouts_would_not_wait(pod, job.move.workload, snapshot)):
         return None
     ready_at = find_condition(pod.status.dated_conditions(), "Ready").last_transition_time
     took = ready_at - pod.status.start_time if ready_at and pod.status.start_time else _LONGEST_START

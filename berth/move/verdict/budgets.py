@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from berth.api import keys
 from berth.api.core import Node
 from berth.api.meta import find_condition
 from berth.api.pod import Pod
-from berth.api.profiles import BELONGS_TO_NODE, MOVES_ITSELF, OPENS_ON_CORDON, RETURNS_TO_NODE
+from berth.api.profiles import BELONGS_TO_NODE, MANAGED, MOVES_ITSELF, OPENS_ON_CORDON, RETURNS_TO_NODE
 from berth.api.workloads import PodDisruptionBudget
 from berth.model import wakeups
 from berth.model.snapshot import Snapshot
@@ -26,10 +27,12 @@ def budget_obstacle(pod: Pod, snapshot: Snapshot, *, second_copy: bool, along: S
         names = ", ".join(budget.name for budget in budgets)
         return Obstacle(BUDGET, f"{cannot}: more than one PodDisruptionBudget selects it: {names}", passes=False)
     for budget in budgets:
-        others = sum(other.ready and budget in snapshot.budgets_of(other) for other in along)
+        others = (
+            0 if _is_rearranged(pod, snapshot) else sum(o.ready and budget in snapshot.budgets_of(o) for o in along)
+        )
         if why := _refusal(budget, pod, budget.status.current_healthy + second_copy - others):
             waits = [wakeups.on(PodDisruptionBudget, budget.key)]
-            message = f"{cannot}{' with the pods that it keeps together with' * bool(others)}"
+            message = f"{cannot}{' with the pods that must go at the same time' * bool(others)}"
             message += f": the disruption budget {budget.name} {why}"
             if operator := operator_of(budget, pod, snapshot):
                 message += f". That budget is managed by {operator}"
@@ -94,6 +97,13 @@ def budgets_after_losing(pod: Pod, snapshot: Snapshot) -> list[PodDisruptionBudg
         healthy, allowed = budget.status.current_healthy - 1, max(budget.status.disruptions_allowed - 1, 0)
         return replace(budget, status=replace(budget.status, current_healthy=healthy, disruptions_allowed=allowed))
 
-    # An operator that stops a pod for a node's maintenance rearranges its budgets for the node's other pods.
-    rearranged = (profile := profile_of(pod, snapshot)).budget and profile.behavior == RETURNS_TO_NODE
-    return [without_the_pod(budget) for budget in snapshot.budgets_of(pod)] if pod.ready and not rearranged else []
+    charged = pod.ready and not _is_rearranged(pod, snapshot)
+    return [without_the_pod(budget) for budget in snapshot.budgets_of(pod)] if charged else []
+
+
+def _is_rearranged(pod: Pod, snapshot: Snapshot) -> bool:
+    """Once a pod that is pinned to its node is down, its operator is expected to let the node's other pods go too."""
+    profile = profile_of(pod, snapshot)
+    return profile.budget == MANAGED and (
+        profile.behavior == RETURNS_TO_NODE or keys.HOSTNAME in pod.spec.node_selector
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from itertools import islice
 
 from berth.api.config import Config
@@ -127,8 +126,7 @@ def judge(
     if over := hold_over_quota(job, pod, beside, snapshot):
         return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
     # A running job has its slot, so only a sibling that has become unavailable can make it wait.
-    turn = unavailability if job.under_way else partial(over_a_limit, now=now)
-    if limit := turn(move, beside, snapshot, config.limits):
+    if limit := (unavailability if job.under_way else over_a_limit)(move, beside, snapshot, config.limits, now):
         return Verdict(move.mode, limit=limit)
 
     replaced = not request.evicts_unchecked and bool(pod.node) and not (job.move.release_time and pod.release)
@@ -142,7 +140,8 @@ def judge(
     budget, on_trust = _budget(move, pod, snapshot, second_copy=second_copy) if heeds_budgets else (None, [])
     successor = _successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None
     if replaced and not successor:
-        successor = _while_it_is_away(move, pod, beside, snapshot) or _of_its_group(request, pod, snapshot, now, config)
+        away = _while_it_is_away(move, pod, beside, snapshot, heeds_budgets=heeds_budgets) if request.returns else None
+        successor = away or _of_its_group(request, pod, snapshot, now, config)
     notes = unchecked(pod, snapshot, second_copy=second_copy) if replaced else _return_warning(request, pod, snapshot)
     quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
     retries = [move.workload.uid] if behavior_of(move.workload).runs_to_completion else []
@@ -166,11 +165,6 @@ def judge_eviction(pod: Pod, snapshot: Snapshot, *, as_it_is: bool = False) -> O
     return None if expected else budget_obstacle(pod, snapshot, second_copy=False)
 
 
-def expected_of_its_operator(pod: Pod, snapshot: Snapshot) -> str:
-    """What `judge_eviction` has taken on trust."""
-    return left_to_its_operator(pod, snapshot)
-
-
 def _budget(
     move: MoveInFlight, pod: Pod, snapshot: Snapshot, *, second_copy: bool
 ) -> tuple[Obstacle | None, list[str]]:
@@ -189,27 +183,34 @@ def _budget(
 
 
 def _while_it_is_away(
-    move: MoveInFlight, pod: Pod, beside: Sequence[MoveInFlight], snapshot: Snapshot
+    move: MoveInFlight, pod: Pod, beside: Sequence[MoveInFlight], snapshot: Snapshot, *, heeds_budgets: bool
 ) -> Obstacle | None:
-    """A pod that returns is down for the whole of its node's maintenance, so its owner must have allowed for that."""
-    if move.request.returns and (why := why_it_cannot_return(pod, snapshot)):
+    """A pod that returns is down for the whole of its node's maintenance, so its owner must have allowed for that.
+
+    A drain with --force does not ask for `no_gap`.
+    """
+    if why := why_it_cannot_return(pod, snapshot):
         return Obstacle(NO_ROOM, f"The replacement of pod {pod.key} could not return to node {pod.node}: {why}")
-    if not (move.request.returns and move.request.no_gap and pod.ready):
+    asked = heeds_budgets and snapshot.budgets_of(pod) and not profile_of(pod, snapshot).acts_on_cordon
+    if asked or not (move.request.no_gap and pod.ready):
         return None
-    asked = snapshot.budgets_of(pod) and not profile_of(pod, snapshot).acts_on_cordon
-    if asked or has_a_ready_sibling(pod, snapshot, {flight.pod.uid for flight in beside}):
+    group = rest_of_its_group(pod, snapshot)
+    gone = {each.uid for each in (pod, *group)} | {
+        each.uid for each in (*move.request.moves_with, *(f.pod for f in beside))
+    }
+    if any(has_a_ready_sibling(each, snapshot, gone) for each in (pod, *group)):
         return None
-    why = f"Pod {pod.key} can run only on node {pod.node}, and is the last Ready pod of its workload"
-    message = f"{why}, which would be down until the node is handed back. --force evicts it all the same"
+    why = f"Pod {pod.key} can run only on node {pod.node}, and its workload would have no Ready pod"
+    message = f"{why} until that node is handed back. --force evicts it all the same"
     several = behavior_of(move.workload).replicas(move.workload, snapshot) > 1
     return Obstacle(LAST_READY_POD, message, several, workload_waits(move.workload, snapshot))
 
 
 def _of_its_group(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Obstacle | None:
     """Why another member could not be restarted, room aside. Once the job runs, each member's own job says that."""
-    if request.job.under_way or request.awaits == A_RESTART or request.returns:
+    if request.job.under_way or request.awaits == A_RESTART:
         return None
-    for other in (other for other in rest_of_its_group(pod, snapshot) if not snapshot.open_job_for(other)):
+    for other in (other for other in request.companions_of(pod, snapshot) if not snapshot.open_job_for(other)):
         if obstacle := judge(for_a_member(request, other, snapshot), other, snapshot, now, config).obstacle:
             return obstacle.to_a_companion(other.key)
     return None

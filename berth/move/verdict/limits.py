@@ -21,7 +21,7 @@ from berth.api.job import (
 )
 from berth.api.meta import Condition, Reference, oldest_first
 from berth.api.pod import Pod
-from berth.api.profiles import GROUP
+from berth.api.profiles import BELONGS_TO_NODE, GROUP
 from berth.api.times import EPOCH, later
 from berth.api.workloads import workload_kind
 from berth.model import wakeups
@@ -32,12 +32,14 @@ from berth.move.verdict.obstacle import BUDGET, Obstacle
 from berth.move.verdict.request import MoveRequest, makes_its_own_reservation
 from berth.reserve import status
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.kinds import behavior_of
+from berth.workloads.kinds import behavior_of, must_finish
+from berth.workloads.overlap import standbys_of
 from berth.workloads.pods import (
     controllers_in,
     endpoint_waits,
     left_without_a_pod,
     pods_in,
+    profile_of,
     rest_of_its_group,
     service_left_empty,
     services_of,
@@ -128,7 +130,7 @@ def over_a_limit(
         return None
     working, per_workload = _counted(move, flights, snapshot, now)
     no_slot = _no_slot(move, working, per_workload, snapshot, limits) or _another_group(move, flights, snapshot, now)
-    return no_slot or unavailability(move, per_workload, snapshot, limits)
+    return no_slot or unavailability(move, per_workload, snapshot, limits, now)
 
 
 def slot_to_disturb(
@@ -211,13 +213,20 @@ def _another_group(move: MoveInFlight, flights: _Flights, snapshot: Snapshot, no
     return None
 
 
-def unavailability(move: MoveInFlight, flights: _Flights, snapshot: Snapshot, limits: Limits) -> Obstacle | None:
+def unavailability(
+    move: MoveInFlight, flights: _Flights, snapshot: Snapshot, limits: Limits, now: datetime
+) -> Obstacle | None:
     """Moving a pod that is not Ready takes no Ready pod away."""
     pod = snapshot.pod(move.pod)
-    if pod is None or not pod.ready or not move.workload.uid or move.request.awaits or move.request.returns:
+    if pod is None or not pod.ready or not move.workload.uid or move.request.is_a_companion or move.request.returns:
         return None
     gap = (_gap if move.request.no_gap else _gap_in_a_shared_service)(move, pod, flights, snapshot)
-    return gap or (None if move.mode == SURGE else _too_many_unavailable(move, flights, snapshot, limits))
+    profile = profile_of(pod, snapshot)
+    # The pods of these owners are no replicas of one another, or have no number that they should be.
+    uncounted = profile.behavior == BELONGS_TO_NODE or profile.may_not_replace or must_finish(pod, snapshot)
+    return gap or (
+        None if move.mode == SURGE or uncounted else _too_many_unavailable(move, pod, flights, snapshot, limits, now)
+    )
 
 
 def _gap(move: MoveInFlight, pod: Pod, flights: _Flights, snapshot: Snapshot) -> Obstacle | None:
@@ -250,11 +259,16 @@ def _gap_in_a_shared_service(move: MoveInFlight, pod: Pod, flights: _Flights, sn
     return None
 
 
-def _too_many_unavailable(move: MoveInFlight, flights: _Flights, snapshot: Snapshot, limits: Limits) -> Obstacle | None:
+def _too_many_unavailable(
+    move: MoveInFlight, pod: Pod, flights: _Flights, snapshot: Snapshot, limits: Limits, now: datetime
+) -> Obstacle | None:
     workload = move.workload
     siblings = [flight for flight in flights if flight.workload.uid == workload.uid]
     ready = {other.uid for other in pods_in(workload, snapshot) if other.ready} - _not_yet_available(siblings)
-    ready.add(move.pod.uid)  # It serves, even if a surge has released it.
+    ready.add(pod.uid)  # It serves, even if a surge has released it.
+    standbys = standbys_of(pod, workload, snapshot) if limits.unavailable_per_workload == "auto" else {}
+    standbys = {uid: since for uid, since in standbys.items() if uid not in _not_yet_available(siblings)}
+    ready |= {uid for uid, since in standbys.items() if since <= now or move.job.move.release_time}
     for flight in siblings:
         (ready.add if _still_serves(flight, snapshot) else ready.discard)(flight.pod.uid)
     replicas = behavior_of(workload).replicas(workload, snapshot)
@@ -268,7 +282,8 @@ def _too_many_unavailable(move: MoveInFlight, flights: _Flights, snapshot: Snaps
     waits = [*workload_waits(workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in siblings)]
     detail = f"{unavailable} of the {replicas} pods of {workload.kind} {workload.key} are unavailable or being moved"
     message = f"Waiting for limits.unavailablePerWorkload of {most}: {detail}"
-    return Obstacle(UNAVAILABLE_LIMIT, message, waits=waits)
+    due = min((since for since in standbys.values() if since > now), default=None)
+    return Obstacle(UNAVAILABLE_LIMIT, message, waits=waits, due=due)
 
 
 def _still_serves(flight: MoveInFlight, snapshot: Snapshot) -> bool:

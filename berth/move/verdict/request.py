@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.api import annotations, keys
-from berth.api.job import AUTO, EVICT_DIRECTLY, PodMigrationJob, ReservationTemplate
+from berth.api.job import A_RESTART, AUTO, EVICT_DIRECTLY, ITS_PARENT, PodMigrationJob, ReservationTemplate
 from berth.api.meta import Json, Reference, to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity, PodTemplate, WeightedNodeTerm
@@ -22,7 +22,7 @@ from berth.model.snapshot import Snapshot
 from berth.reserve.holds import digest
 from berth.reserve.standin import confined
 from berth.workloads.kinds import reuses_names
-from berth.workloads.pods import profile_of
+from berth.workloads.pods import profile_of, rest_of_its_group
 from berth.workloads.replacement import container_for, replacement_of
 
 _LONGEST_NAME = 200
@@ -73,6 +73,20 @@ class MoveRequest:
     @property
     def evicts_unchecked(self) -> bool:
         return self.mode == EVICT_DIRECTLY and not self.checks_replacement
+
+    @property
+    def minds_its_group(self) -> bool:
+        """Whether the rest of the pod's group is to have room before the pod goes."""
+        return self.mode != EVICT_DIRECTLY or (self.returns and self.checks_replacement)
+
+    @property
+    def is_a_companion(self) -> bool:
+        return self.awaits in (ITS_PARENT, A_RESTART)
+
+    def companions_of(self, pod: Pod, snapshot: Snapshot) -> list[Pod]:
+        """The members of its group that need room held. Those that return to the node with it need none."""
+        members = rest_of_its_group(pod, snapshot) if self.minds_its_group else []
+        return [member for member in members if not (self.returns and member.node == pod.node)]
 
     @cached_property
     def template(self) -> ReservationTemplate | None:

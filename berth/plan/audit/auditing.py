@@ -14,8 +14,9 @@ from berth.api.times import later
 from berth.fit.checks import used_on
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import makes_progress
+from berth.move.verdict.budgets import left_to_its_operator
 from berth.move.verdict.eligibility import tied_to_its_node
-from berth.move.verdict.judge import Verdict, expected_of_its_operator
+from berth.move.verdict.judge import Verdict
 from berth.move.verdict.obstacle import NO_ROOM
 from berth.plan.audit import findings
 from berth.plan.audit.findings import Audit, NodeFinding, PodFinding, Uncertainty
@@ -108,7 +109,7 @@ class _Auditor:
         row.depends_on_order, row.preempts = _depends_on_order(pod, orders), fate.preempts
         with_berth = self._with_berth(row, item, verdicts.get(pod.uid))
         if pod.uid in orders[0] and not row.unchecked:
-            row.unchecked = expected_of_its_operator(pod, forecast.world)
+            row.unchecked = left_to_its_operator(pod, forecast.world)
         if pod.uid in orders[0] and (pod.spec.resource_claims or pod.dynamic_resources):
             row.unchecked = "; ".join(filter(None, (row.unchecked, "whether another node has the devices it claims")))
         data = local_data(pod, self._config.protections) if _is_evicted(pod) else []

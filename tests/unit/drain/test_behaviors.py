@@ -19,6 +19,7 @@ from tests.support.profiles import (
     phases,
     rows,
     stage_with,
+    unready,
 )
 
 NEVER = {"restartPolicy": "Never"}
@@ -212,3 +213,19 @@ def test_an_owner_that_wants_no_replacement_holds_no_drain_up(stage):
     assert (phases(stage, drain), len(stage.holds())) == (["Draining"], 1)
     stage.advance(2)
     assert (phases(stage, drain), rows(stage, drain)["exec"].result, stage.holds()) == (["Drained"], "evicted", [])
+
+
+@pytest.mark.parametrize(
+    ("behavior", "more"), [("BelongsToNode", {}), ("RunsToCompletion", {}), ("Replaced", {"mayNotReplace": True})]
+)
+def test_a_sibling_that_is_not_ready_holds_back_no_pod_that_is_no_replica(behavior, more):
+    stage = stage_with(behavior, **more)
+    pod, _ = (stage.operated(f"p-{node}", node=node, app="p") for node in "ab")
+    unready(stage, "p-b")
+    stage.add(make.drain("a", force=True))
+    assert stage.job_for(pod).under_way
+
+
+def test_the_forecast_says_that_a_helper_depends_on_a_pod_that_is_left_to_finish(stage):
+    helper(stage), stage.serving("x", labels={keys.DRAIN_BEHAVIOUR: "wait-completed"})
+    assert "whether pod default/x-0 finishes" in forecast(stage)["helper"].unchecked

@@ -2,11 +2,24 @@
 
 import pytest
 
+from berth.api import keys
 from berth.api.eviction import EvictionResult
+from berth.api.selectors import LabelSelector
 from berth.api.workloads import Deployment
 from berthctl.render.explanations import explain_job
 from tests.support import make
-from tests.support.profiles import POSTGRES, SPILO, allow, audited, cordoned, forecast, phases, rows, stage_with
+from tests.support.profiles import (
+    POSTGRES,
+    SPILO,
+    allow,
+    audited,
+    cordoned,
+    forecast,
+    phases,
+    rows,
+    stage_with,
+    unready,
+)
 
 ECK = {"common.k8s.elastic.co/type": "elasticsearch"}
 
@@ -185,3 +198,83 @@ def test_a_slow_stop_holds_up_no_sibling_and_no_other_node(stage, mode):
             stage.make_ready(stage.hand_over(stage.replace(old)))
         stage.advance(6)
     assert [stage[pod].terminating for pod in pods] == [True] * 3
+
+
+@pytest.mark.parametrize("how", ["podSelector", "skip", "wait-completed"])
+def test_no_cordon_exposes_a_pod_that_the_drain_does_not_move(stage, how):
+    stage.serving("db", "StatefulSet", labels=SPILO | ({} if how == "podSelector" else {keys.DRAIN_BEHAVIOUR: how}))
+    stage.serving()
+    selected = {"podSelector": make.selector("web")} if how == "podSelector" else {}
+    assert (
+        "is not cordoned"
+        in forecast(stage, pod_selector=LabelSelector({"app": "web"}) if selected else None)["web-0"].reason
+    )
+    drain = stage.add(make.drain("a", giveUpAfter="1m", **selected))
+    stage.advance(120)
+    assert (cordoned(stage), stage[drain].status.phase) == ("", "Failed")
+    assert "default/db-0" in rows(stage, drain)["web-0"].reason
+
+
+def test_a_pod_that_may_not_move_beside_its_broken_sibling_is_not_exposed(stage):
+    old = stage.serving("db", "StatefulSet", 2, ["a", "b"], labels=SPILO)
+    unready(stage, "db-1")
+    stage.add(make.drain("a"))
+    stage.give_room(old)
+    stage.advance(200)
+    assert cordoned(stage) == ""
+
+
+def test_a_move_that_already_waits_for_the_cordon_lets_it_come(stage):
+    old = stage.serving("db", "StatefulSet", 2, ["a", "b"], labels=SPILO)
+    stage.budget("db", 2, 2)
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
+    stage.with_room(old)
+    stage.add(make.drain("a"))
+    assert cordoned(stage) == "a"
+
+
+@pytest.mark.parametrize("then", ["uncordon", "time"])
+def test_after_an_abort_the_room_is_kept_while_the_operator_may_still_act(stage, then):
+    old = stage.serving("db", "StatefulSet", labels=SPILO)
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
+    drain = stage.add(make.drain("a"))
+    stage.give_room(old)
+    stage.patch(drain, spec={"abort": True})
+    stage.advance(60)
+    assert (stage[drain].status.phase, len(stage.holds())) == ("Aborted", 1)
+    if then == "uncordon":
+        stage.patch(stage.snapshot.nodes.get("a"), spec={"unschedulable": None})
+    else:
+        stage.advance(600)
+    assert stage.holds() == []
+
+
+def test_a_drain_that_is_deleted_before_its_cordon_leaves_nothing(stage):
+    old, _ = (stage.serving(name, "StatefulSet", labels=SPILO) for name in ("db", "other"))
+    drain = stage.add(make.drain("a"))
+    stage.give_room(old)
+    stage.delete(drain)
+    assert (stage.holds(), cordoned(stage), stage[drain]) == ([], "", None)
+
+
+def test_an_operators_pod_that_is_deleted_late_in_the_drain_is_awaited(stage):
+    old = stage.operated("pg-1", POSTGRES, app="pg")
+    drain = stage.add(make.drain("a"))
+    stage.find_no_room(stage.reservation_of(stage.job_for(old)))
+    stage.advance(60)
+    stage.remove(old)
+    stage.advance(5)
+    stage.replace(old, gated=False, same_name=True)
+    stage.advance(60)
+    assert (phases(stage, drain), rows(stage, drain)["pg-1"].gap) == (["Settling"], True)
+
+
+def test_a_siblings_replacement_is_not_taken_for_that_of_a_deleted_pod(stage):
+    stage.serving("db", "StatefulSet", 2, spec={"podManagementPolicy": "Parallel"})
+    drain = stage.add(make.drain("a"))
+    first, second = sorted(stage.snapshot.pods_on("a"), key=lambda pod: not stage.job_for(pod).under_way)
+    stage.give_room(first), stage.remove(first)
+    stage.make_ready(stage.hand_over(stage.replace(first)))
+    stage.remove(second)
+    stage.advance(60)
+    assert phases(stage, drain) == ["Settling"]

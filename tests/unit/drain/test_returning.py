@@ -2,9 +2,10 @@
 
 import pytest
 
+from berth.api import keys
 from berth.api.eviction import EvictionResult
 from tests.support import make, planners
-from tests.support.profiles import cordoned, forecast, phases, rows, stage_with
+from tests.support.profiles import POSTGRES, cordoned, forecast, phases, rows, stage_with
 
 ROLLING = {"strategy": "Rolling"}
 
@@ -86,12 +87,10 @@ def test_it_needs_a_budget_a_sibling_or_force(replicas, budget, force, goes):
 
 def test_two_siblings_on_the_node_do_not_each_count_on_the_other(stage):
     stage.serving("osd", replicas=2, on="a")
-    assert sorted(row.result for row in forecast(stage, rolls=True).values()) == ["blocked", "would evict"]
+    assert sorted(row.result for row in forecast(stage, rolls=True).values()) == ["blocked"] * 2
     stage.add(make.drain("a", **ROLLING))
-    for pod in [pod for pod in stage.snapshot.pods if pod.terminating]:
-        stage.remove(pod)
     stage.advance(60)
-    assert len(stage.evictions) == 1
+    assert stage.evictions == []
 
 
 def test_it_goes_after_the_other_pods_and_not_at_all_if_one_stays(stage):
@@ -144,3 +143,49 @@ def test_the_rolling_forecast_gives_the_budget_back_at_each_hand_back(stage):
     by_hostname(stage)
     stage.budget("osd", 2, 1)
     assert [row.result for row in forecast(stage, "ab", rolls=True).values()] == ["would evict"] * 2
+
+
+def test_an_ordered_statefulsets_pods_go_from_the_highest_ordinal_down():
+    stage = stage_with("ReturnsToNode", {"labels": {"app": "db"}})
+    stage.serving("db", "StatefulSet", 3, ["a", "a", "b"])
+    assert [row.result for row in forecast(stage, rolls=True).values()] == ["would evict"] * 2
+    drain = stage.add(make.drain("a", **ROLLING))
+    for name in ("db-1", "db-0"):
+        (old,) = (pod for pod in stage.snapshot.pods if pod.terminating)
+        assert old.name == name
+        stage.remove(old), stage.replace(old, gated=False)
+    assert phases(stage, drain) == ["Drained"]
+
+
+def test_none_goes_if_another_that_returns_must_stay(stage):
+    stage.serving("osd", on="a"), stage.budget("osd", 1, 0), stage.serving("solo", on="a")
+    assert [row.result for row in forecast(stage, rolls=True).values()] == ["blocked"] * 2
+    drain = stage.add(make.drain("a", giveUpAfter="1m", **ROLLING))
+    stage.advance(120)
+    assert (stage.evictions, "default/solo-0" in rows(stage, drain)["osd-0"].reason) == ([], True)
+
+
+@pytest.mark.parametrize(("labels", "evictions"), [({"app": "rook-ceph-osd"}, 2), ({"app": "osd"}, 0)])
+def test_two_under_one_budget_go_only_if_their_operator_rearranges_it(stage, labels, evictions):
+    for name in ("osd-x", "osd-y"):
+        stage.serving(name, on="a", labels=labels)
+    stage.budget(labels["app"], 4, 3)
+    stage.add(make.drain("a", **ROLLING))
+    for pod in [pod for pod in stage.snapshot.pods if pod.terminating]:
+        stage.remove(pod)
+    assert len(stage.evictions) == evictions
+
+
+def test_a_budget_that_would_not_be_asked_is_no_consent(stage):
+    stage.serving("db", on="a", labels={keys.EVICT_POLICY: "Delete"}), stage.budget("db", 1, 1)
+    stage.add(make.drain("a", **ROLLING))
+    assert stage.evictions == []
+
+
+def test_the_next_node_waits_for_an_operator_that_is_slow_to_make_the_pod(stage):
+    old, _ = (stage.operated(f"pg-{node}", POSTGRES, node, "pg", on=node) for node in "ab")
+    drain = stage.add(make.drain("a", "b", **ROLLING))
+    stage.remove(old)
+    reboot(stage)
+    stage.advance(600)
+    assert phases(stage, drain) == ["Drained", "Pending"]

@@ -5,13 +5,11 @@ import pytest
 from berth.api import keys
 from berth.plan.together import keeping_together
 from tests.support import make, planners
-from tests.support.profiles import GROUP, audited, forecast, phases, rows
+from tests.support.profiles import GROUP, audited, forecast, phases, rows, shared_claim
 
 
 def sharing(stage, cpu=1, **second):
-    stage.add(make.volume("data"))
-    stage.add(make.claim("data", volumeName="data"), {"phase": "Bound"})
-    fields = {"cpu": cpu, "volumes": make.mounts("data")}
+    fields = {"cpu": cpu, "volumes": shared_claim(stage)}
     return stage.serving("one", **fields), stage.serving("two", **fields | second)
 
 
@@ -203,3 +201,53 @@ def test_a_planner_takes_a_group_for_a_gap(stage):
 
 def test_a_job_cannot_wait_for_something_unknown(stage):
     assert stage.move(stage.serving(), annotations={keys.AWAITS: "Godot"}).status.reason == "Invalid"
+
+
+def test_an_ordered_statefulsets_second_pod_does_not_wait_for_the_first_to_be_back(stage):
+    stage.serving("db", "StatefulSet", 2, volumes=shared_claim(stage))
+    pods = sorted(stage.snapshot.pods, key=lambda pod: pod.name)
+    stage.add(make.drain("a"))
+    for pod in pods:
+        stage.give_room(pod)
+    assert [stage[pod].terminating for pod in pods] == [True, True]
+
+
+def test_the_joint_hold_heeds_every_members_rules(stage):
+    stage.patch(stage.snapshot.nodes.get("a"), metadata={"labels": {"disk": "ssd"}})
+    sharing(stage, nodeSelector={"disk": "ssd"})
+    stage.add(make.drain("a"))
+    allowed = stage.holds()[0].spec.affinity.node_affinity.required
+    assert (allowed.matches("b", {}), allowed.matches("new", {"disk": "ssd"})) == (False, True)
+
+
+def test_a_pod_moves_once_the_job_that_shares_its_volume_has_finished(stage):
+    volumes = shared_claim(stage)
+    app, backup = stage.serving("one", volumes=volumes), stage.serving("backup", "Job", volumes=volumes)
+    stage.add(make.drain("a", waitForJobs="10m", giveUpAfter="5m"))
+    stage.advance(30)
+    stage.patch(backup, status={"phase": "Succeeded", "conditions": []})
+    assert stage.job_for(app).under_way
+
+
+def test_a_pause_and_a_restart_lose_neither_pod(stage):
+    one, two = sharing(stage)
+    drain = stage.add(make.drain("a"))
+    stage.give_room(one)
+    stage.patch(drain, spec={"paused": True})
+    stage.stop_controllers(), stage.start_controllers()
+    stage.give_room(two)
+    assert stage.evictions == []
+    stage.patch(drain, spec={"paused": False})
+    assert len(stage.evictions) == 2
+
+
+@pytest.mark.parametrize(
+    ("force", "leader", "goes"), [(False, {}, False), (True, {}, True), (True, {"annotations": planners.KEPT}, False)]
+)
+def test_a_member_that_returns_takes_its_group_down_only_with_consent_and_its_room_held(stage, force, leader, goes):
+    fields = {"labels": GROUP, "spec": {"podManagementPolicy": "Parallel"}}
+    first = stage.serving("llm", "StatefulSet", node="b", **fields, **leader)
+    worker = stage.serving("workers", "StatefulSet", on="a", **fields)
+    assert (forecast(stage, rolls=True, force=force)["workers-0"].result == "would evict") == goes
+    stage.add(make.drain("a", strategy="Rolling", force=force))
+    assert (stage[worker].terminating, bool(stage.holds()), stage[first].active) == (goes, goes, True)

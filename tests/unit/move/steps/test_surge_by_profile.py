@@ -5,7 +5,7 @@ import pytest
 from berth.api import keys
 from berth.workloads.overlap import no_surge
 from tests.support import make
-from tests.support.profiles import CLONE_SET, ROLLOUT, forecast, owned_by
+from tests.support.profiles import CLONE_SET, ROLLOUT, forecast, owned_by, unready
 
 HASH = "rollouts-pod-template-hash"
 
@@ -128,3 +128,29 @@ def test_only_where_a_rollout_would_not_wait_either(stage, scene, falls_back):
     old, *_ = never_ready_beside_it(stage, **scene)
     stage.advance(600)
     assert stage[old].terminating == falls_back
+
+
+@pytest.mark.parametrize("strategy", [{"rollingUpdate": {"maxUnavailable": "100%"}}, {"type": "Recreate"}])
+def test_a_leader_moves_though_its_standby_is_never_ready_and_may_take_its_place(stage, strategy):
+    old = stage.serving(replicas=2, node=["a", "b"], spec={"strategy": strategy})
+    standby = unready(stage, "web-1")
+    job = stage.move(old, mode="Auto")
+    stage.advance(60)
+    stage.give_room(old)
+    if not stage[old].released:
+        stage.remove(old)
+    stage.patch(stage.hand_over(stage.replace(old)), status={"phase": "Running"})
+    stage.advance(30)
+    assert len(stage.evictions) == 1
+    if stage[old]:
+        stage.remove(old)
+    stage.make_ready(standby)
+    assert (stage[job].status.phase, stage[job].move.gap) == ("Succeeded", True)
+
+
+def test_a_sibling_that_is_not_ready_is_no_standby_by_default(stage):
+    old = stage.serving(replicas=2, node=["a", "b"])
+    unready(stage, "web-1")
+    job = stage.move(old)
+    stage.advance(600)
+    assert stage[job].status.reason == "UnavailablePerWorkloadLimit"
