@@ -18,8 +18,9 @@ from berth.api.times import format_time, whole_second
 from berth.model import wakeups
 from berth.model.plan import Plan, annotate, independently
 from berth.model.snapshot import Snapshot
-from berth.move.steps.replacing import FOR_AN_UNKNOWN_CONTROLLER, SERVICE_DOWN, empty_service, serving_since
-from berth.move.verdict.limits import workload_waits
+from berth.move.steps.gaps import empty_service, serving_since
+from berth.move.steps.replacing import FOR_AN_UNKNOWN_CONTROLLER, SERVICE_DOWN
+from berth.move.verdict.flights import workload_waits
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, items_on
 from berth.reserve.offers import succeeds
 from berth.workloads.kinds import behavior_of, makes_no_more_pods, reuses_names, runs_to_completion

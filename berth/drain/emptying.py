@@ -1,48 +1,31 @@
-"""The next step on one node: create jobs, remove holds, wait until the node is safe to power off, or give up."""
+"""The next step on one node: create jobs, cordon it once that is safe, and wait until it is safe to power off."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from functools import cached_property
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from berth.api import keys, outcome
-from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import (
     AWAITS_REPLACEMENT,
     DEFERRED,
     DRAINED,
-    DRAINING,
     FOUND,
-    GAVE_UP,
     INTENDED,
     OWN,
-    SETTLING,
     Departure,
-    NodeDrain,
     NodeState,
     duration_in,
 )
-from berth.api.job import EVICTION, FAILED, ITS_DRAIN, PENDING, PodMigrationJob
+from berth.api.job import FAILED, ITS_DRAIN, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
-from berth.api.profiles import MANAGED
 from berth.api.reservation import Reservation
-from berth.api.times import EPOCH, later
+from berth.api.times import later
 from berth.drain import departures, safety
-from berth.drain.jobs import (
-    CAME_LATE,
-    MoveOrder,
-    NodePods,
-    came_late,
-    failed_transiently,
-    is_moving,
-    job_for_item,
-    next_try,
-)
-from berth.drain.nodes import node_of, opening_of
+from berth.drain.headway import DrainPass, NodeFindings, noting_that_it_waits, wait_or_give_up
+from berth.drain.jobs import CAME_LATE, NodePods, came_late, failed_transiently, is_moving, job_for_item, next_try
+from berth.drain.nodes import node_of
 from berth.drain.status import (
     AS_REPORTED,
     REMOVED_BY_ANOTHER,
@@ -53,89 +36,21 @@ from berth.drain.status import (
 )
 from berth.drain.stopping import FOR_MOVES_TO_END, aborts, is_closing
 from berth.model import wakeups
-from berth.model.plan import Create, Delete, Plan, annotate, independently
+from berth.model.plan import Create, Plan, annotate, independently
 from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.limits import SLOT_LIMITS, UNAVAILABLE_LIMIT, idle_from
-from berth.move.verdict.obstacle import BUDGET, LAST_READY_POD, NO_REPLACEMENT
+from berth.move.verdict.limits import idle_from
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import is_seeking, name_of_reservation
-from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn
+from berth.plan.drain_pods import Item, Treatment, Turn
 from berth.plan.drain_turns import left_to_the_cordon, obstacle_to_returning, why_not_cordoned
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.status import unmet_condition
 from berth.workloads.pods import rest_of_its_group
 
-KEEPS_ITS_PLACE_FOR = timedelta(seconds=5)
-"""How long a node whose pods only wait still counts for `maxNodes`."""
-
 _WITHOUT_A_JOB = (Treatment.AWAIT, Treatment.RELEASE, Treatment.RELOCATE, Treatment.LET_FINISH)
-
-
-@dataclass(frozen=True)
-class DrainPass:
-    """What all the nodes of one pass have in common."""
-
-    drain: NodeDrain
-    options: DrainOptions
-    order: MoveOrder
-    snapshot: Snapshot
-    now: datetime
-    config: Config
-    may_create_jobs: bool
-    """Whether jobs may be created: not while the drain is paused, or lacks a cordon or its drain plan."""
-    is_planned: bool
-
-    @cached_property
-    def advances(self) -> bool:
-        """Whether any of the drain's jobs makes progress. If so, a node whose jobs are queued does not give up."""
-        ours = (job for job in self.snapshot.jobs_under_way() if job.drain_uid == self.drain.uid)
-        return any(makes_progress(job, self.now) for job in ours)
-
-    @cached_property
-    def awaits_returns(self) -> bool:
-        """Whether pods are down until one of the drain's nodes is handed back."""
-        return any(state.phase == DRAINED and state.departures for state in self.drain.status.nodes)
-
-    def may_unblock(self, job: PodMigrationJob) -> bool:
-        """Whether the job waits for a budget, a sibling or a limit that the drain's other work may well free."""
-        if job.condition(EVICTION).reason not in (
-            BUDGET,
-            LAST_READY_POD,
-            NO_REPLACEMENT,
-            UNAVAILABLE_LIMIT,
-            *SLOT_LIMITS,
-        ):
-            return False
-        states, may_start = self.drain.status.nodes, opening_of(self.drain.spec.window, self.now) <= self.now
-        to_start = may_start and not self.drain.rolls and any(state.phase == PENDING for state in states)
-        if self.advances or self.awaits_returns or to_start:
-            return True
-        # An operator keeps its budget closed until the application has recovered from the last move.
-        managed = self.snapshot.profiles.named(job.move.profile).budget == MANAGED
-        earlier = (other.move for state in (states if managed else ()) for other in self.snapshot.jobs_from(state.name))
-        moved = (move for move in earlier if (move.evict_time or EPOCH) >= self.drain.created)
-        return any((move.profile, move.pod.namespace) == (job.move.profile, job.move.pod.namespace) for move in moved)
-
-
-@dataclass
-class _Findings:
-    plan: Plan = field(default_factory=Plan)
-    headway: bool = False
-    may_clear: bool = False
-    """Whether something that the node waits for can clear by itself."""
-    moving: bool = False
-    """Whether a job is open."""
-    busy: bool = False
-    """Whether a pod is on its way, and not only waiting."""
-    missing: Sequence[str] = ()
-    """The keys of the pods that have left, and whose replacements are not available."""
-    reason: str = ""
-    """The reason for the node's state."""
-    reasons: dict[str, str] = field(default_factory=dict)
-    """By pod UID, why each pod that has no open job is still there."""
 
 
 def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outcome], Plan]:
@@ -156,8 +71,8 @@ def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outco
         return done, [with_its_late_success(row, snapshot) for row in rows], found.plan
     if state.stop_time is None:
         state = _cordoned_once_safe(state, node_pods, this)
-        state = _noting_that_it_waits(state, found, this)
-        state = _wait_or_give_up(state, node_pods, found, unsafe, this)
+        state = noting_that_it_waits(state, found, this)
+        state = wait_or_give_up(state, node_pods, found, unsafe, this)
     if state.stop_time is None:
         return state, rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=False), found.plan
 
@@ -207,16 +122,8 @@ def _in_the_way_of_the_cordon(state: NodeState, node_pods: NodePods, snapshot: S
     return left_to_the_cordon(state.name, node_pods.items, snapshot, node_pods.options) or next(roomless, None)
 
 
-def _noting_that_it_waits(state: NodeState, found: _Findings, this: DrainPass) -> NodeState:
-    if this.drain.rolls or not this.may_create_jobs or not any(s.phase == PENDING for s in this.drain.status.nodes):
-        return state
-    since = None if found.busy else state.waiting_since or this.now
-    found.plan += Plan(due=due if since and (due := since + KEEPS_ITS_PLACE_FOR) > this.now else None)
-    return replace(state, waiting_since=since)
-
-
-def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Findings:
-    found, order = _Findings(), this.order
+def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> NodeFindings:
+    found, order = NodeFindings(), this.order
     for uid, job in node_pods.jobs.items():
         if not job.status.completion_time:
             order.moving[uid] = job
@@ -243,7 +150,7 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> _Fi
     return found
 
 
-def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: _Findings, this: DrainPass) -> str:
+def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: NodeFindings, this: DrainPass) -> str:
     """Returns why the pod is still there."""
     pod, now = item.pod, this.now
     if pod.terminating:
@@ -267,7 +174,7 @@ def _deal_with(item: Item, state: NodeState, node_pods: NodePods, found: _Findin
     return _create_job(item, state, node_pods, found, this)
 
 
-def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: _Findings, this: DrainPass) -> str:
+def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: NodeFindings, this: DrainPass) -> str:
     """Why the pod gets no job of its own for now, on account of another pod; empty if that is not so."""
     snapshot = this.snapshot
     if item.leader:
@@ -290,7 +197,7 @@ def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: _F
     return ""
 
 
-def _await_other_room(item: Item, found: _Findings, snapshot: Snapshot) -> str:
+def _await_other_room(item: Item, found: NodeFindings, snapshot: Snapshot) -> str:
     """Why a hold is still there: its Reservation deletes it only once it holds room on another node."""
     reservation = snapshot.reservation_by_uid(item.pod.holds_for)
     cause = unmet_condition(reservation) if reservation else None
@@ -300,7 +207,7 @@ def _await_other_room(item: Item, found: _Findings, snapshot: Snapshot) -> str:
     return f"{item.why}, which has no room on another node{detail}; --force gives its room up"
 
 
-def _create_job(item: Item, state: NodeState, node_pods: NodePods, found: _Findings, this: DrainPass) -> str:
+def _create_job(item: Item, state: NodeState, node_pods: NodePods, found: NodeFindings, this: DrainPass) -> str:
     pod, tries, order = item.pod, node_pods.tries.get(item.pod.uid, []), this.order
     last_message = tries[-1].status.message if tries else ""
     if tries and not _may_try_again(item, tries, found, this):
@@ -326,7 +233,7 @@ def _create_job(item: Item, state: NodeState, node_pods: NodePods, found: _Findi
     return refused_write.message if refused_write else last_message or WAITS_ITS_TURN
 
 
-def _may_try_again(item: Item, tries: list[PodMigrationJob], found: _Findings, this: DrainPass) -> bool:
+def _may_try_again(item: Item, tries: list[PodMigrationJob], found: NodeFindings, this: DrainPass) -> bool:
     due, transient = next_try(tries), failed_transiently(tries)
     found.may_clear |= transient
     if due is None or (duration_in(this.drain.spec.give_up_after) and not transient):
@@ -341,7 +248,7 @@ def _may_try_again(item: Item, tries: list[PodMigrationJob], found: _Findings, t
     return False
 
 
-def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: DrainPass) -> str:
+def _unsafe(state: NodeState, node_pods: NodePods, found: NodeFindings, this: DrainPass) -> str:
     """Why the node must stay on, apart from its pods. Unfinished moves of an earlier drain count too."""
     snapshot, now = this.snapshot, this.now
     of_drains = (job for job in snapshot.jobs_from(state.name) if job.labels.get(keys.ORIGIN) == keys.FROM_DRAIN)
@@ -368,32 +275,3 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: _Findings, this: Drain
         found.plan += Plan(waits=[wakeups.on(Pod, exposed.key)])
         return why_not_cordoned(exposed)
     return "it is not cordoned yet" if node and state.cordon not in (OWN, FOUND) else ""
-
-
-def _wait_or_give_up(
-    state: NodeState, node_pods: NodePods, found: _Findings, unsafe: str, this: DrainPass
-) -> NodeState:
-    spec, now = this.drain.spec, this.now
-    released = [item.pod for item in node_pods.items if item.treatment is Treatment.RELEASE and item.pod.active]
-    holds = [pod for pod in released if found.reasons.get(pod.uid, CAME_LATE) != CAME_LATE]
-    asked = any(isinstance(action, Create) for action in found.plan.actions)
-    if (
-        holds
-        and this.may_create_jobs
-        and state.cordon != DEFERRED
-        and not (found.moving or asked or this.order.to_come & found.reasons.keys())
-    ):
-        found.plan += Plan([*map(Delete, holds)])
-        found.headway = True
-    settling = not (found.moving or found.reasons)
-    headway = found.headway or state.cordon == INTENDED
-    idle_since = None if headway or not this.may_create_jobs else state.idle_since or now
-    state = replace(state, phase=SETTLING if settling else DRAINING, message=unsafe if settling else "")
-    state = replace(state, reason=found.reason if settling else "")
-    if not (patience := duration_in(spec.give_up_after)) or idle_since is None:
-        return replace(state, idle_since=None)
-    if not (found.may_clear or settling) or now >= idle_since + patience:
-        found.plan = Plan(waits=found.plan.waits)
-        return replace(state, phase=DRAINING, reason=GAVE_UP, message="the drain gave up waiting", stop_time=now)
-    found.plan += Plan(due=idle_since + patience)
-    return replace(state, idle_since=idle_since)

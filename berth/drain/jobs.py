@@ -22,7 +22,7 @@ from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import ROOM_FOUND
 from berth.move.steps.replacing import makes_progress
-from berth.move.verdict.limits import MoveInFlight
+from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.request import MoveRequest, job_name
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, preferring

@@ -28,7 +28,8 @@ from berth.api.outcome import Outcome
 from berth.api.storage import VolumeAttachment
 from berth.drain import nodes
 from berth.drain.departures import await_returns, noting_their_pods
-from berth.drain.emptying import KEEPS_ITS_PLACE_FOR, DrainPass, empty_node
+from berth.drain.emptying import empty_node
+from berth.drain.headway import KEEPS_ITS_PLACE_FOR, DrainPass
 from berth.drain.jobs import MoveOrder
 from berth.drain.safety import pod_left_on
 from berth.drain.status import (

@@ -14,10 +14,11 @@ from berth.api.meta import object_key
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolerated
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.destination import Search, why_it_cannot_return
+from berth.move.verdict.destination import Search
 from berth.move.verdict.eligibility import no_handover, tied_to_its_node
 from berth.move.verdict.judge import judge_eviction
 from berth.move.verdict.request import MoveRequest
+from berth.move.verdict.returning import why_it_cannot_return
 from berth.plan.drain_holds import is_seeking, keeps_reserved_room, name_of_reservation
 from berth.plan.together import keeping_together
 from berth.reserve.standin import gets_no_gate

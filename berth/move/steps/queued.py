@@ -13,8 +13,9 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.machine import JobStep
 from berth.move.steps.report import Report, blocked_by, reason_to_stop
 from berth.move.steps.reserving import naming, without_room_since
+from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.judge import Verdict, judge
-from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, MoveInFlight, idle_from, may_yield
+from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, idle_from, may_yield
 from berth.move.verdict.obstacle import Obstacle
 from berth.move.verdict.request import MoveRequest
 from berth.workloads.pods import left_without_a_pod, profile_of, workload_of

@@ -1,11 +1,8 @@
-"""Replacing: following the replacement into the reserved room, and measuring the gap in service."""
+"""Replacing: following the replacement into the reserved room."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from berth.api import keys
 from berth.api.config import MigrationConfig
-from berth.api.core import Service
 from berth.api.job import (
     BOUND_POD_READY,
     EVICTION,
@@ -16,36 +13,35 @@ from berth.api.job import (
     SURGE,
     PodMigrationJob,
 )
-from berth.api.meta import Json, Reference, find_condition, object_key
+from berth.api.meta import Reference, find_condition
 from berth.api.pod import Pod
-from berth.api.profiles import BELONGS_TO_NODE, MAY_RECREATE_THE_CONTROLLER
+from berth.api.profiles import MAY_RECREATE_THE_CONTROLLER
 from berth.api.reservation import Reservation
 from berth.api.times import format_duration, later
 from berth.fit.topology import own_node_rules
-from berth.model.plan import Create, Plan
+from berth.model.plan import Plan
 from berth.model.snapshot import Snapshot
-from berth.move.steps.report import Ending, Report, aborted, failure, success
+from berth.move.steps.gaps import empty_service
+from berth.move.steps.report import Ending, Report, failure, success
+from berth.move.steps.rescuing import rescue
 from berth.move.steps.reserving import follow_placement, without_room_since
-from berth.move.verdict.destination import Search, stale_lease_of, why_node_is_dead
-from berth.move.verdict.limits import REPLACEMENT_FAILING, MoveInFlight, has_a_slot
-from berth.move.verdict.obstacle import DESTINATION_LOST
-from berth.move.verdict.request import MoveRequest, reservation_of
+from berth.move.verdict.destination import stale_lease_of, why_node_is_dead
+from berth.move.verdict.flights import MoveInFlight
+from berth.move.verdict.limits import REPLACEMENT_FAILING, has_a_slot
+from berth.move.verdict.request import reservation_of
 from berth.reserve.offers import STUCK_AFTER, newcomers, siblings_of, succeeds
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of, makes_no_more_pods
-from berth.workloads.overlap import runs_unready, standbys_of
-from berth.workloads.pods import available_from, is_available, pods_in, ready_pods_of, services_of
+from berth.workloads.overlap import runs_unready
+from berth.workloads.pods import available_from, is_available, pods_in
 
 REPLACEMENT_GATED = "ReplacementGated"
 SERVICE_DOWN = "ServiceDown"
-_RESCUE = "Rescue"
 
 # Pods and their controllers arrive on different watches, so "no replacement is coming" needs a moment to be sure.
 SETTLE = timedelta(seconds=3)
 _TO_BE_BOUND = timedelta(seconds=15)
 _FOR_A_FAILOVER = timedelta(seconds=30)
-_SEEN_LATE_AFTER = timedelta(seconds=2)
 # How long to wait for a replacement from a controller that Berth does not read, as nothing shows that none will come.
 FOR_AN_UNKNOWN_CONTROLLER = timedelta(seconds=30)
 
@@ -65,7 +61,7 @@ def follow_after_eviction(report: Report, stop: Ending | None, snapshot: Snapsho
         moments = (evicted_at + SETTLE, bound, _gives_up_on_a_replacement_at(report, snapshot))
         return report.plan(due=min((due for due in moments if due and due > report.now), default=None))
     if dead := "" if found.finished else why_node_is_dead(found.node, snapshot):
-        return _rescue(report, found, dead, stop, snapshot)
+        return rescue(report, found, dead, stop, snapshot)
     # An old pod that is stuck terminating, as on a dead node, does not keep the job from succeeding.
     old = snapshot.pod_of(job)
     overdue = later(old.metadata.deletion_timestamp or report.now, STUCK_AFTER.total_seconds()) if old else report.now
@@ -262,98 +258,6 @@ def _gives_up_on_a_replacement_at(report: Report, snapshot: Snapshot) -> datetim
 def _moved_by_another_job(pod: Pod, snapshot: Snapshot) -> bool:
     reservation = snapshot.reservation_by_uid(pod.allocation.reservation) if pod.allocation else None
     return reservation is not None and bool(reservation.maker_uid)
-
-
-def _rescue(report: Report, replacement: Pod, dead: str, stop: Ending | None, snapshot: Snapshot) -> Plan:
-    """Starts a job to move the replacement off a dead node, where Kubernetes would leave it for minutes."""
-    job, message = report.job, f"The replacement {replacement.key} has lost its node: {dead}"
-    if stop:
-        return report.finish(stop.adding(f". {message}"))
-    if why := _no_rescue(job, replacement, snapshot):
-        return report.finish(failure(DESTINATION_LOST, f"{message}. It stays there, as {why}"))
-    name = f"rescue-{job.uid}"
-    manifest = _rescue_job(job, replacement, name)
-    creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, manifest, lambda _: ())]
-    return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it on"))
-
-
-def needless_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | None:
-    """Nobody has asked for a rescue, so it must not evict a pod whose node has come back."""
-    back = job.annotations.get(keys.EVICT_TRIGGER) == _RESCUE and not why_node_is_dead(pod.node, snapshot)
-    return aborted(f"Node {pod.node} is back, so pod {pod.key} stays") if back else None
-
-
-def _no_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> str:
-    at_once = behavior_of(job.move.controller).replaces_at_once
-    if not at_once or never_overlaps(job.move.workload, snapshot):
-        return "a second copy must not start until that node has confirmed its end, or has been removed"
-    search = Search(pod, snapshot, MoveRequest.of(job))
-    return "" if search.allows_any(snapshot.nodes) else "the job allows no other node"
-
-
-def _rescue_job(job: PodMigrationJob, pod: Pod, name: str) -> Json:
-    """A job for the replacement, with this job's eviction policy, waivers and choice of nodes."""
-    manifest = MoveRequest("rescue", job.spec.mode).manifest(pod, name)
-    waivers = (keys.WAIVE, keys.EVICT_ANYWAY)  # The second counts even with an empty value.
-    manifest["metadata"]["annotations"] |= {key: job.annotations[key] for key in waivers if key in job.annotations}
-    if (template := job.spec.reservation_options.template) and "template" in template.spec:
-        manifest["spec"]["reservationOptions"] = {"template": {"spec": template.spec}}
-    if job.spec.delete_options is not None:
-        manifest["spec"]["deleteOptions"] = job.spec.delete_options
-    manifest["metadata"]["labels"] |= {k: job.labels[k] for k in (keys.ORIGIN, keys.EVICT_POLICY) if k in job.labels}
-    return manifest
-
-
-def observe_gap(report: Report, snapshot: Snapshot) -> None:
-    """Tracks the time without a Ready pod. Must run before `note_eviction`, as it dates a new gap from the attempt."""
-    move, old = report.status.move, snapshot.pod_of(report.job)
-    gone = old is None or old.terminating
-    if not (move.intent_time and (gone or (old and old.released))) or move.unready or move.behavior == BELONGS_TO_NODE:
-        return
-    since = serving_since(report.job, snapshot, report.now)
-    if since is None and move.down_since is None:
-        report.remember(down_since=(move.attempt_time if gone and not move.evict_time else None) or report.now)
-    elif since and move.down_since:
-        down = max((since - move.down_since).total_seconds(), 0)
-        report.remember(down_since=None, seconds_down=round(move.seconds_down + down, 1))
-
-
-def note_services(report: Report, pod: Pod, snapshot: Snapshot) -> None:
-    """Stores the pod's Services and standbys, since they cannot be found once it is gone."""
-    if pod.ready:
-        report.remember(services=tuple(service.name for service in services_of(pod, snapshot)))
-        report.remember(standbys=tuple(sorted(standbys_of(pod, report.job.move.workload, snapshot))))
-
-
-def empty_service(job: PodMigrationJob, snapshot: Snapshot) -> Service | None:
-    """A Service that selected the pod, and has no Ready pod now."""
-    return next((each for each in _services(job, snapshot) if not any(ready_pods_of(each, snapshot))), None)
-
-
-def serving_since(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> datetime | None:
-    """Since when the workload and each of the pod's Services have had a Ready pod."""
-    known = (snapshot.pod(reference) for reference in (job.move.pod, job.status.pod_ref) if reference)
-    own = [pod for pod in (*pods_in(job.move.workload, snapshot), *known) if pod and pod.ready]
-    if not own or empty_service(job, snapshot):
-        return None
-    since = _first_ready(own, now)
-    if down_since := job.move.down_since:
-        moments = (_first_ready(ready_pods_of(service, snapshot), now) for service in _services(job, snapshot))
-        since = max([since, *moments])
-        # If the pods were Ready before the gap, a change of labels ended it, as in a failover. That has no timestamp.
-        return now if job.move.services and since <= down_since else since
-    return since
-
-
-def _services(job: PodMigrationJob, snapshot: Snapshot) -> list[Service]:
-    keys = (object_key(job.move.pod.namespace, name) for name in job.move.services if snapshot.has(Service))
-    return [service for key in keys if (service := snapshot[Service].get(key))]
-
-
-def _first_ready(pods: Iterable[Pod], now: datetime) -> datetime:
-    """The kubelet's timestamp has whole seconds and another clock, so it is used only if Berth sees the change late."""
-    first = min(find_condition(pod.status.dated_conditions(), "Ready").last_transition_time or now for pod in pods)
-    return first if first < now - _SEEN_LATE_AFTER else now
 
 
 def is_replaced_anyway(job: PodMigrationJob, pod: Pod | None) -> bool:

@@ -33,7 +33,7 @@ from berth.model.plan import Confirm, Patch, Plan, locking
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 from berth.move.autoscalers import wait_for_marks
-from berth.move.steps import companions, evicting, replacing, reserving, surging
+from berth.move.steps import companions, evicting, gaps, replacing, reserving, surging
 from berth.move.steps.machine import JobStep, step_of
 from berth.move.steps.preempting import preempt, preemption_waits, wind_down
 from berth.move.steps.queued import back_to_the_queue, is_clearing_up, set_mode
@@ -48,10 +48,12 @@ from berth.move.steps.report import (
     success,
     ttl_deadline,
 )
+from berth.move.steps.rescuing import needless_rescue
 from berth.move.verdict.callers import NO_LONGER_ASKED, unwanted
 from berth.move.verdict.eligibility import missing_pod, refusal_to_move
+from berth.move.verdict.flights import ahead_of
 from berth.move.verdict.judge import Verdict, asked_by, judge
-from berth.move.verdict.limits import SLOT_LIMITS, ahead_of, slot_to_disturb
+from berth.move.verdict.limits import SLOT_LIMITS, slot_to_disturb
 from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, NOT_RELEASED, Obstacle
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.lifecycle import plan_collection
@@ -121,8 +123,8 @@ def _advance(report: Report, stop: Ending | None, snapshot: Snapshot, config: Co
     if pod and (pod.ready or (pod.active and not move.has_tried)):
         report.remember(unready=not pod.ready)
     if pod and move.intent_time:
-        replacing.note_services(report, pod, snapshot)
-    replacing.observe_gap(report, snapshot)
+        gaps.note_services(report, pod, snapshot)
+    gaps.observe_gap(report, snapshot)
     if repair := restore_record(job, pod, snapshot):
         return Plan(repair)
     if move.intent_time and (pod is None or pod.terminating):
@@ -169,7 +171,7 @@ def _while_untouched(
         return wind_down(report, stop or needs_a_node, snapshot)
     stop = stop or companions.ending_with_its_parent(job, snapshot)
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
-    if ending := _pending_pod_bound(report, pod) if placed else stop or replacing.needless_rescue(job, pod, snapshot):
+    if ending := _pending_pod_bound(report, pod) if placed else stop or needless_rescue(job, pod, snapshot):
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, ending, snapshot)
     return _preempt_or_move(report, pod, snapshot, config) + needs_a_node
 
@@ -275,7 +277,7 @@ def _release_or_evict(
         return step
     reserving.note_unchecked(report, verdict)
     attempt = copy(report)
-    replacing.note_services(attempt, pod, snapshot)
+    gaps.note_services(attempt, pod, snapshot)
     if job.counts_on_free_room:  # Recording the node keeps Reservations out of the room that the job counts on.
         attempt.set(node_name=verdict.fitting[0])
         locks = [*locks, verdict.fitting[0]]

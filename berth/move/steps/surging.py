@@ -17,8 +17,8 @@ from berth.move.steps.queued import back_to_the_queue
 from berth.move.steps.replacing import SETTLE, follow_successor
 from berth.move.steps.report import Ending, Report, blocked_by, failure, report_pause
 from berth.move.verdict.destination import stale_lease_of, why_node_is_dead, why_node_rejects
+from berth.move.verdict.flights import ahead_of
 from berth.move.verdict.judge import Verdict, judge
-from berth.move.verdict.limits import ahead_of
 from berth.move.verdict.obstacle import DESTINATION_LOST, NOT_RELEASED
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds

@@ -8,16 +8,15 @@ from datetime import datetime, timedelta
 from msgspec import structs
 
 from berth.api import keys
-from berth.api.core import CORDON, Node
+from berth.api.core import Node
 from berth.api.job import EVICT_DIRECTLY, SURGE
 from berth.api.keys import NOT_READY_TAINTS
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
-from berth.api.resources import Room
 from berth.api.selectors import untolerated
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import AS_IT_IS, FitChecker, fixed_restrictions, footprint, shortage
+from berth.fit.checks import AS_IT_IS, FitChecker, footprint
 from berth.fit.ranking import Lineup
 from berth.fit.volumes import inline_disks, volumes_not_ready
 from berth.model import wakeups
@@ -122,18 +121,6 @@ def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> boo
 
     depends_on_pods = as_recreated(pod, snapshot).spec.depends_on_other_pods
     return depends_on_pods and not has_a_node(surge=True) and has_a_node(surge=False)
-
-
-def why_it_cannot_return(pod: Pod, snapshot: Snapshot) -> str:
-    """Why the replacement could not run on the pod's own node, once that is empty and handed back."""
-    new, node = replacement_of(as_recreated(pod, snapshot)), snapshot.nodes.get(pod.node) or Node()
-    lasting = (taint for taint in node.taints if taint.key not in (CORDON.key, *NOT_READY_TAINTS))
-    if taint := untolerated(lasting, new.spec.tolerations):
-        return f"it does not tolerate the taint {taint}"
-    broken = (
-        rule.reason for rule in fixed_restrictions(new, snapshot) if not rule.nodes.matches(node.name, node.labels)
-    )
-    return volumes_not_ready(new, snapshot) or next(broken, "") or shortage(new.room, node, Room())
 
 
 def spare_for(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> Reservation | None:

@@ -18,7 +18,7 @@ from berth.model import wakeups
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.budgets import budget_obstacle, left_to_its_operator
 from berth.move.verdict.callers import is_being_emptied
-from berth.move.verdict.destination import Search, fit_error_in, kubelet_obstacle, spare_for, why_it_cannot_return
+from berth.move.verdict.destination import Search, fit_error_in, kubelet_obstacle, spare_for
 from berth.move.verdict.eligibility import (
     admission_obstacle,
     mode_for,
@@ -27,29 +27,17 @@ from berth.move.verdict.eligibility import (
     unchecked,
     write_obstacle,
 )
-from berth.move.verdict.limits import MoveInFlight, over_a_limit, unavailability, workload_waits
-from berth.move.verdict.obstacle import (
-    HOLD_UNFIT,
-    LAST_READY_POD,
-    NO_REPLACEMENT,
-    NO_ROOM,
-    WOULD_RETURN,
-    Obstacle,
-    most_lasting,
-)
+from berth.move.verdict.flights import MoveInFlight
+from berth.move.verdict.limits import over_a_limit
+from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle, most_lasting
 from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
 from berth.move.verdict.request import MoveRequest, makes_its_own_reservation
+from berth.move.verdict.returning import obstacle_while_it_is_away
+from berth.move.verdict.unavailability import unavailability
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.behavior import Removal
 from berth.workloads.kinds import behavior_of, belongs_to_its_node, lack_of_successor, named_node
-from berth.workloads.pods import (
-    has_a_ready_sibling,
-    left_without_a_pod,
-    profile_of,
-    rest_of_its_group,
-    services_of,
-    workload_of,
-)
+from berth.workloads.pods import left_without_a_pod, services_of, workload_of
 from berth.workloads.replacement import as_recreated
 
 _UNSTEERED = MoveRequest(may_return=True)
@@ -140,7 +128,11 @@ def judge(
     budget, on_trust = _budget(move, pod, snapshot, second_copy=second_copy) if heeds_budgets else (None, [])
     successor = _successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None
     if replaced and not successor:
-        away = _while_it_is_away(move, pod, beside, snapshot, heeds_budgets=heeds_budgets) if request.returns else None
+        away = (
+            obstacle_while_it_is_away(move, pod, beside, snapshot, heeds_budgets=heeds_budgets)
+            if request.returns
+            else None
+        )
         successor = away or _of_its_group(request, pod, snapshot, now, config)
     notes = unchecked(pod, snapshot, second_copy=second_copy) if replaced else _return_warning(request, pod, snapshot)
     quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
@@ -180,30 +172,6 @@ def _budget(
         return None if move.job.move.behavior == MOVES_ITSELF else obstacle, []
     expected = left_to_its_operator(pod, snapshot)
     return (None, [expected]) if expected else (obstacle, [])
-
-
-def _while_it_is_away(
-    move: MoveInFlight, pod: Pod, beside: Sequence[MoveInFlight], snapshot: Snapshot, *, heeds_budgets: bool
-) -> Obstacle | None:
-    """A pod that returns is down for the whole of its node's maintenance, so its owner must have allowed for that.
-
-    A drain with --force does not ask for `no_gap`.
-    """
-    if why := why_it_cannot_return(pod, snapshot):
-        return Obstacle(NO_ROOM, f"The replacement of pod {pod.key} could not return to node {pod.node}: {why}")
-    asked = heeds_budgets and snapshot.budgets_of(pod) and not profile_of(pod, snapshot).acts_on_cordon
-    if asked or not (move.request.no_gap and pod.ready):
-        return None
-    group = rest_of_its_group(pod, snapshot)
-    gone = {each.uid for each in (pod, *group)} | {
-        each.uid for each in (*move.request.moves_with, *(f.pod for f in beside))
-    }
-    if any(has_a_ready_sibling(each, snapshot, gone) for each in (pod, *group)):
-        return None
-    why = f"Pod {pod.key} can run only on node {pod.node}, and its workload would have no Ready pod"
-    message = f"{why} until that node is handed back. --force evicts it all the same"
-    several = behavior_of(move.workload).replicas(move.workload, snapshot) > 1
-    return Obstacle(LAST_READY_POD, message, several, workload_waits(move.workload, snapshot))
 
 
 def _of_its_group(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Obstacle | None:

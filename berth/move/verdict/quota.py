@@ -16,7 +16,7 @@ from berth.model import wakeups
 from berth.model.lookups import Preview
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.callers import DESCHEDULING, UNCORDONED
-from berth.move.verdict.limits import MoveInFlight
+from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.obstacle import QUOTA, Obstacle, most_lasting
 from berth.reserve.offers import has_left, newcomers
 from berth.workloads.quotas import (

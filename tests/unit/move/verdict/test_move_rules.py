@@ -8,7 +8,7 @@ from berth.model.plan import Patch
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
 from berth.move.steps.queued import plan_queue
-from berth.move.verdict.limits import allowance
+from berth.move.verdict.flights import allowance
 from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import Forecast
 from berth.workloads.protections import protections
