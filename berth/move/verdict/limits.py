@@ -62,10 +62,11 @@ def slot_to_disturb(
     """The limit to wait for, if the job lost its slot while idle; and the lock keys under which to take the slot."""
     move = MoveInFlight.of(job)
     others = [MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid]
-    if job.is_a_companion or not _no_slot(move, others, others, snapshot, limits):
+    if job.is_a_companion or not (job.move.behavior == GROUP or _no_slot(move, others, others, snapshot, limits)):
         return None, []
     ahead = [flight for flight in others if _is_disturbing(flight.job, now)]
-    if (obstacle := _no_slot(move, *_counted(move, ahead, snapshot, now), snapshot, limits)) is None:
+    obstacle = _another_group(move, [flight for flight in ahead if not flight.job.is_a_companion], snapshot, now)
+    if (obstacle := obstacle or _no_slot(move, *_counted(move, ahead, snapshot, now), snapshot, limits)) is None:
         return None, ["slots"]
     waits = [*obstacle.waits, *(wakeups.on_job(flight.job.uid) for flight in ahead)]
     return replace(obstacle, waits=waits, due=now + PATIENCE), []

@@ -238,7 +238,7 @@ def fix_for(obstacle: Obstacle) -> str:
 def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
     workload = workload_of(pod, snapshot)
     if rest_of_its_group(pod, snapshot):
-        return "Its whole group restarts with it", "Run a second group, on other nodes."
+        return "Its whole group restarts with it", "Have another group serve meanwhile, with no member on this node."
     serving = sum(other.ready for other in pods_in(workload, snapshot))
     if serving > 1 and (service := service_left_empty(pod, snapshot, (), surge=False)):
         return f"It is the only Ready pod of Service {service.name}", "Have another pod take its place there first."

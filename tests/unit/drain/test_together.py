@@ -251,3 +251,17 @@ def test_a_member_that_returns_takes_its_group_down_only_with_consent_and_its_ro
     assert (forecast(stage, rolls=True, force=force)["workers-0"].result == "would evict") == goes
     stage.add(make.drain("a", strategy="Rolling", force=force))
     assert (stage[worker].terminating, bool(stage.holds()), stage[first].active) == (goes, goes, True)
+
+
+def test_a_group_that_gets_its_room_late_waits_for_the_one_that_overtook_it(stage):
+    leader, worker = group(stage, cpu=4)
+    other = GROUP | {"leaderworkerset.sigs.k8s.io/group-index": "1"}
+    second, _ = (stage.serving(name, "StatefulSet", labels=other) for name in ("second", "its-workers"))
+    stage.add_node("c"), stage.add_node("d")
+    stage.patch(stage.snapshot.nodes.get("b"), spec={"unschedulable": True})
+    slow = stage.with_room(worker, node="c")
+    stage.advance(5)
+    stage.with_room(second, "next", "c")
+    stage.give_room(leader, "d")
+    stage.advance(5)
+    assert (stage[second].terminating, stage[worker].active, stage[slow].status.reason) == (True, True, "ParallelLimit")
