@@ -4,7 +4,7 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import A_RESTART, EVICT_DIRECTLY, PENDING, RUNNING, SURGE, JobStatus, MoveStatus, PodMigrationJob
+from berth.api.job import A_RESTART, EVICT_DIRECTLY, PENDING, RUNNING, JobStatus, MoveStatus, PodMigrationJob
 from berth.api.meta import Json, Reference, oldest_first
 from berth.api.pod import Pod
 from berth.model import wakeups
@@ -18,7 +18,7 @@ from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, idle_from, may_yield
 from berth.move.verdict.obstacle import Obstacle
 from berth.move.verdict.request import MoveRequest
-from berth.workloads.pods import left_without_a_pod, profile_of, workload_of
+from berth.workloads.pods import profile_of, workload_of
 from berth.workloads.protections import importance
 
 
@@ -119,7 +119,7 @@ def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> P
 
 
 def set_mode(report: Report, mode: str, pod: Pod, snapshot: Snapshot) -> Report:
-    left = left_without_a_pod(pod, snapshot, surge=mode == SURGE)
+    left = MoveRequest.of(report.job).left_without_a_pod(pod, mode, snapshot)
     if left and left.uid:
         last = f"Pod {pod.key} is the last Ready pod of {left.kind} {left.name}"
         report.announce("LastReadyPod", f"{last}, which will be down until another takes its place", warning=True)

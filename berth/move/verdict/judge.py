@@ -37,7 +37,7 @@ from berth.move.verdict.unavailability import unavailability
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.behavior import Removal
 from berth.workloads.kinds import behavior_of, belongs_to_its_node, lack_of_successor, named_node
-from berth.workloads.pods import left_without_a_pod, services_of, workload_of
+from berth.workloads.pods import services_of, workload_of
 from berth.workloads.replacement import as_recreated
 
 _UNSTEERED = MoveRequest(may_return=True)
@@ -144,7 +144,7 @@ def judge(
         quota=quota_obstacle(pod, snapshot, second_copy=second_copy) if replaced else None,
         room=None if request.evicts_unchecked else no_room,
         fitting=fitting,
-        gap=left_without_a_pod(pod, snapshot, surge=move.mode == SURGE) is not None,
+        gap=request.left_without_a_pod(pod, move.mode, snapshot) is not None,
         locks=[*quotas, *retries, *_gap_locks(move, pod, snapshot)],
         unchecked=[*on_trust, *notes],
         spare=spare.name if spare else "",

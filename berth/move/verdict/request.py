@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.api import annotations, keys
-from berth.api.job import A_RESTART, AUTO, EVICT_DIRECTLY, ITS_PARENT, PodMigrationJob, ReservationTemplate
+from berth.api.job import A_RESTART, AUTO, EVICT_DIRECTLY, ITS_PARENT, SURGE, PodMigrationJob, ReservationTemplate
 from berth.api.meta import Json, Reference, to_json
 from berth.api.pod import Pod
 from berth.api.podspec import Affinity, NodeAffinity, PodTemplate, WeightedNodeTerm
@@ -22,7 +22,7 @@ from berth.model.snapshot import Snapshot
 from berth.reserve.holds import digest
 from berth.reserve.standin import confined
 from berth.workloads.kinds import reuses_names
-from berth.workloads.pods import profile_of, rest_of_its_group
+from berth.workloads.pods import left_without_a_pod, profile_of, rest_of_its_group
 from berth.workloads.replacement import container_for, replacement_of
 
 _LONGEST_NAME = 200
@@ -87,6 +87,11 @@ class MoveRequest:
         """The members of its group that need room held. Those that return to the node with it need none."""
         members = rest_of_its_group(pod, snapshot) if self.minds_its_group else []
         return [member for member in members if not (self.returns and member.node == pod.node)]
+
+    def left_without_a_pod(self, pod: Pod, mode: str, snapshot: Snapshot) -> Reference | None:
+        """The workload or Service that has a gap, with the pods that keep together all going at once."""
+        gone = () if mode == SURGE else {each.uid for each in self.moves_with}
+        return left_without_a_pod(pod, snapshot, gone, surge=mode == SURGE)
 
     @cached_property
     def template(self) -> ReservationTemplate | None:

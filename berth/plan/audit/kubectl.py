@@ -8,7 +8,7 @@ from itertools import islice, permutations
 
 from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
-from berth.api.profiles import RETURNS_TO_NODE
+from berth.api.profiles import MOVES_ITSELF, RETURNS_TO_NODE
 from berth.api.resources import Room, slots
 from berth.api.selectors import untolerated
 from berth.api.workloads import PodDisruptionBudget
@@ -92,13 +92,20 @@ class Evictions:
         return fates
 
     def _evictable(self, pods: Sequence[Pod]) -> list[Pod]:
-        wave = []
+        wave: list[Pod] = []
         with self.forecast.world.trial(PodDisruptionBudget):
             for pod in pods:
-                if self.by_death or not judge_eviction(pod, self.forecast.world):
+                if self.by_death or not (
+                    self._waits_to_be_rolled(pod, wave) or judge_eviction(pod, self.forecast.world)
+                ):
                     self.forecast.charge_budgets(pod)
                     wave.append(pod)
         return wave
+
+    def _waits_to_be_rolled(self, pod: Pod, wave: Sequence[Pod]) -> bool:
+        """An operator that moves its pods itself is taken to move them one at a time."""
+        by_itself = profile_of(pod, self.forecast.world).behavior == MOVES_ITSELF
+        return by_itself and any(other.controller == pod.controller for other in wave)
 
     def _replace(self, wave: Sequence[Pod]) -> Fates:
         world, gone = self.forecast.world, {pod.uid for pod in wave}

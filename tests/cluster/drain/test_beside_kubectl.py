@@ -7,7 +7,6 @@ import random
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
@@ -63,8 +62,14 @@ def places(cluster):
 
 
 def with_kubectl(cluster):
-    with suppress(SandboxError):
-        cluster.kubectl("drain", "kubectl-old", "--timeout=40s")
+    """It retries only a 429. After any other denial its user runs it again."""
+    for _ in range(10):
+        try:
+            cluster.kubectl("drain", "kubectl-old", "--timeout=30s")
+        except SandboxError as error:
+            if "will be rolled" in str(error) and "timeout" not in str(error):
+                continue
+            return False
         return True
     return False
 
@@ -128,7 +133,7 @@ def test_berth_finishes_wherever_kubectl_does_and_no_less_safely(cluster, scene,
     assert down["berth"] <= down["kubectl"] - NEVER_DOWN_UNDER_BERTH
     assert_each_group_restarted_once(cluster)
     if scene.cpus == Scene(()).cpus:  # With room to spare, the order of scheduling does not matter.
-        assert_the_audit_was_right(audit, before, finished["kubectl"], down["kubectl"])
+        assert_the_audit_was_right(audit, before, finished["kubectl"], down["kubectl"], down["berth"])
 
 
 def assert_each_group_restarted_once(cluster):
@@ -136,7 +141,8 @@ def assert_each_group_restarted_once(cluster):
     assert set(Counter(name for name, _ in {(name(pod), uid(pod)) for pod in events if ready(pod)}).values()) <= {1, 2}
 
 
-def assert_the_audit_was_right(rows, before, finished, down):
+def assert_the_audit_was_right(rows, before, finished, down, down_with_berth):
     app_of = {name(pod): labels(pod)["app"].removeprefix("kubectl-") for pod in before}
     assert finished == all(row["kubectl"] != "blocks" for row in rows)
     assert {app_of[row["pod"]] for row in rows if row["kubectl"] in ("down", "lost")} == down
+    assert down_with_berth <= {app_of[row["pod"]] for row in rows if row["berth"] == "gap"}

@@ -229,3 +229,8 @@ def test_a_sibling_that_is_not_ready_holds_back_no_pod_that_is_no_replica(behavi
 def test_the_forecast_says_that_a_helper_depends_on_a_pod_that_is_left_to_finish(stage):
     helper(stage), stage.serving("x", labels={keys.DRAIN_BEHAVIOUR: "wait-completed"})
     assert "whether pod default/x-0 finishes" in forecast(stage)["helper"].unchecked
+
+
+def test_under_kubectl_an_operator_rolls_its_brokers_one_at_a_time(stage):
+    stage.operated("k-0", POD_SET, app="k"), stage.operated("k-1", POD_SET, app="k"), stage.budget("k", 2, 2)
+    assert {finding.kubectl for finding in audited(stage).values()} == {"fine"}

@@ -265,3 +265,8 @@ def test_a_group_that_gets_its_room_late_waits_for_the_one_that_overtook_it(stag
     stage.give_room(leader, "d")
     stage.advance(5)
     assert (stage[second].terminating, stage[worker].active, stage[slow].status.reason) == (True, True, "ParallelLimit")
+
+
+def test_replicas_that_go_at_once_are_forecast_as_a_gap(stage):
+    stage.serving(replicas=2, affinity=make.close_to("web"))
+    assert {(row.result, row.gap) for row in forecast(stage).values()} == {("would move", True)}
