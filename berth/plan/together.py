@@ -66,6 +66,8 @@ def leaving_with_its_group(request: MoveRequest, pod: Pod, snapshot: Snapshot) -
 def play_together(forecast: Forecast, requests: Requests) -> list[Verdict]:
     """Applies all the moves or none. If the first has `moves_with`, they all go to one node."""
     among: list[str] | None = None
+    # Each job chooses its mode before any of the pods has moved.
+    requests = [(replace(each, mode=asked_by(each, pod, forecast.world).mode), pod) for each, pod in requests]
     if requests[0][0].moves_with:
         among, no_room = _node_for_all(forecast, requests)
         if not among:
@@ -84,8 +86,7 @@ def _without_room(verdict: Verdict, no_room: Obstacle) -> Verdict:
 def _node_for_all(forecast: Forecast, requests: Requests) -> tuple[list[str], Obstacle]:
     (request, first), world = requests[0], forecast.world
     others = footprint(as_recreated(pod, world) for _, pod in requests[1:])
-    surge = asked_by(request, first, world).mode == SURGE
-    search = Search(first, world, request, surge=surge, assuming=Assuming(beside=others))
+    search = Search(first, world, request, surge=request.mode == SURGE, assuming=Assuming(beside=others))
     names = ", ".join(pod.key for _, pod in requests)
     no_room = Obstacle(NO_ROOM, f"No room: pods {names} keep together, and no other node can take them all")
     for node in search.among(sorted(forecast.lineup(first), key=lambda node: node.name in forecast.last_resort)):

@@ -167,7 +167,7 @@ class LeaderWorkerSet(Operator):
 
     def member(self, set_name, owner, node, **spec):
         marks = {"app": self.app, f"{LWS}/name": self.app, f"{LWS}/group-index": "0", "set": set_name}
-        fields = self.fields(labels=marks, affinity=preferring(node))
+        fields = self.fields(labels=marks, affinity=preferring(node), annotations=make.slow(stop=1))
         manifest = make.workload("StatefulSet", set_name, spec={"podManagementPolicy": "Parallel", **spec}, **fields)
         self.cluster.create(owned(manifest, *owner))
 
