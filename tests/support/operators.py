@@ -250,8 +250,9 @@ def running(cluster, operators):
 
     def loop():
         while not stop.wait(0.1):
+            started = list(active)  # Before the list of pods, which must show what they have made.
             pods, nodes = cluster.list("Pod"), {name(node): node for node in cluster.list("Node")}
-            for operator in list(active):
+            for operator in started:
                 with suppress(ClusterError):  # A conflict, or an object that has just gone.
                     operator.reconcile([pod for pod in pods if labels(pod).get("app") == operator.app], nodes)
 

@@ -65,9 +65,12 @@ def places(cluster):
 
 def with_kubectl(cluster):
     """It retries only a 429. After any other denial its user runs it again."""
+    # It evicts by name, so it would go after the replacement of a pod that an operator deletes at the cordon.
+    cluster.cordon("kubectl-old")
+    eventually(lambda: "kubectl-old" not in map(node_of, cluster.pods("kubectl-zalando")))
     for _ in range(10):
         try:
-            cluster.kubectl("drain", "kubectl-old", "--timeout=30s")
+            cluster.kubectl("drain", "kubectl-old", "--timeout=20s")
         except SandboxError as error:
             print(error)
             if "will be rolled" in str(error) and "timeout" not in str(error):
