@@ -68,16 +68,28 @@ def with_kubectl(cluster):
     # It evicts by name, so it would go after the replacement of a pod that an operator deletes at the cordon.
     cluster.cordon("kubectl-old")
     eventually(lambda: "kubectl-old" not in map(node_of, cluster.pods("kubectl-zalando")))
-    for _ in range(10):
+    for _ in range(2):
         try:
             cluster.kubectl("drain", "kubectl-old", "--timeout=20s")
         except SandboxError as error:
             print(error)
-            if "will be rolled" in str(error) and "timeout" not in str(error):
-                continue
-            return False
-        return True
+            if "will be rolled" not in str(error) or "timeout" in str(error):
+                return False
+            eventually(lambda: has_rolled(cluster.pods("kubectl-strimzi")), 60)
+        else:
+            return True
     return False
+
+
+def has_rolled(pods):
+    return any(map(unschedulable, pods)) or "kubectl-old" not in map(node_of, pods)
+
+
+def was_stranded(pods):
+    """Whether a pod of kubectl's had no room until its node returned, or mounts a volume that another node has."""
+    nodes = {node_of(pod) for pod in pods if labels(pod)["app"] == "kubectl-sharedvolume"}
+    on_the_old = {labels(pod)["app"] for pod in pods if node_of(pod) == "kubectl-old" and ready(pod)}
+    return len(nodes) > 1 or bool(on_the_old - {"kubectl-rook", "kubectl-longhorn"})
 
 
 def with_berth(cluster, scene):
@@ -134,7 +146,7 @@ def test_berth_finishes_wherever_kubectl_does_and_no_less_safely(cluster, scene,
     print(finished, missing, down, *audit, *places(cluster), sep="\n")
     record_property("finished", (finished, missing, down))
     assert finished["berth"] == (not left)
-    assert finished["berth"] or not finished["kubectl"] or missing["kubectl"]
+    assert finished["berth"] or not finished["kubectl"] or missing["kubectl"] or was_stranded(after)
     assert not missing["berth"]
     assert down["berth"] <= down["kubectl"] - NEVER_DOWN_UNDER_BERTH
     assert_each_group_restarted_once(cluster)
