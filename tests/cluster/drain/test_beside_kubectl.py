@@ -73,7 +73,7 @@ def with_kubectl(cluster):
             cluster.kubectl("drain", "kubectl-old", "--timeout=20s")
         except SandboxError as error:
             print(error)
-            if "will be rolled" not in str(error) or "timeout" in str(error):
+            if "will be rolled" not in str(error) or "global timeout" in str(error):
                 return False
             eventually(lambda: has_rolled(cluster.pods("kubectl-strimzi")), 60)
         else:
