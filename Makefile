@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start the command hundreds of times, and compiling it takes as long as loading it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test browser e2e soak bench dist lint pins
+.PHONY: demo quick test browser e2e patroni soak bench dist lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
@@ -23,6 +23,9 @@ browser: .venv/installed
 e2e: .venv/installed
 	$(if $(findstring --kubeconfig,$(ARGS)),,$(BIN)/python -m tests.rig --kubernetes $(KUBERNETES) $(RIG)) \
 		$(BIN)/pytest tests/e2e $(ARGS)
+
+patroni: .venv/installed
+	$(BIN)/python -m tests.rig --kubernetes $(KUBERNETES) --patroni $(RIG) $(BIN)/pytest tests/e2e/test_patroni.py -s $(ARGS)
 
 soak: .venv/installed
 	$(BIN)/pytest --kubernetes $(KUBERNETES) -m soak $(ARGS)

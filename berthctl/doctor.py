@@ -12,8 +12,10 @@ from cryptography import x509
 
 from berth.api import keys
 from berth.api.core import MutatingWebhookConfiguration, Secret, ValidatingWebhookConfiguration
+from berth.api.meta import find_condition
+from berth.api.move_policy import MovePolicy
 from berth.api.workloads import Deployment
-from berth.kube.errors import ApiError
+from berth.kube.errors import ApiError, Forbidden
 from berth.kube.kinds import resource_path
 from berth.move.preflight import webhook_doubt
 from berthctl import canaries, options
@@ -29,13 +31,13 @@ TESTED_MINORS = range(30, 35)
 
 _GUARD = "berth-dry-runs-only"
 _HOLDS_GUARD = "berth-holds-only"
-_NOT_NEEDED_FOR_A_HANDOVER = ("pods", "certificates", "interception", "previews", "holds")
+_NOT_NEEDED_FOR_A_HANDOVER = ("pods", "certificates", "interception", "previews", "holds", "policies")
 _EXPIRY_WARNING = timedelta(days=14)
 # A Ready webhook is called only once kube-proxy has its endpoints, and the API server has its CA.
 _ROUTING_PATIENCE = timedelta(seconds=10)
 _SIGTERM = (
-    "An application that drops its connections on SIGTERM still loses requests, as in its own rollout: "
-    "give it a preStop pause"
+    "A surge takes the old pod out of its Services before it stops. Where a dry run says that it cannot, an "
+    "application that drops its connections on SIGTERM needs a preStop pause"
 )
 
 Result = tuple[str, str]
@@ -98,6 +100,7 @@ def _examine(session: Session, timeout: timedelta) -> list[Finding]:
         "extender": _extender,
         "previews": _previews,
         "holds": _holds,
+        "policies": _policies,
         "handover": _handover,
     }
     findings: list[Finding] = []
@@ -210,6 +213,18 @@ def _extender(session: Session) -> Result:
     if called is None:
         return WARNING, "cannot tell: the canary pod fits on no node"
     return (OK, "the scheduler calls it") if called else (WARNING, "the scheduler does not call it; it is optional")
+
+
+def _policies(session: Session) -> Result:
+    """A tenant's mistake is no fault of the installation, but it will hold up a drain."""
+    try:
+        policies = session.client.list(MovePolicy)
+    except Forbidden as error:
+        return WARNING, f"cannot tell: {error}"
+    for policy in policies:
+        if policy.problem or find_condition(policy.status.conditions, "Ready").status == "False":
+            return WARNING, f"MovePolicy {policy.key}: {policy.problem or policy.status.message}"
+    return OK, f"MovePolicies: {len(policies)}, none with a fault"
 
 
 def _handover(session: Session) -> Result:

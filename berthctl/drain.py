@@ -75,6 +75,7 @@ _SILENCE_SECONDS = 90  # Enough for an API server to come back, and then for a n
     is_flag=True,
     help="Evict pods that have no controller, run to completion, or can get no room held, and give up reserved room.",
 )
+@options.ignore_move_policies_option
 @click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
 @click.option("--pod-selector", type=options.SelectorType(), help="Move only the pods with these labels.")
 @click.option("--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Nodes emptied at a time.")

@@ -11,6 +11,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.kube.client import Client
@@ -31,9 +32,7 @@ _NOT_RUNNING = "Berth's controllers are not running: start them, or lift all gat
 
 
 @click.command()
-@click.argument(
-    "kind", type=click.Choice(["pod", "reservation", "job", "node", "drain", "headroom"], case_sensitive=False)
-)
+@click.argument("kind", type=click.Choice(list(KINDS_BY_WORD), case_sensitive=False))
 @click.argument("name", shell_complete=options.names_of())
 @options.config_option
 @options.output_option()
@@ -41,7 +40,8 @@ _NOT_RUNNING = "Berth's controllers are not running: start them, or lift all gat
 def explain(kind: str, name: str, output: str | None) -> None:
     """Tell why a pod, a Reservation, a PodMigrationJob, a NodeDrain or a Headroom waits, and what would unblock it.
 
-    For a node, it tells whether it is safe to power off, and what a drain would leave on it.
+    For a node, it tells whether it is safe to power off, and what a drain would leave on it. For a MovePolicy, it tells
+    which pods it selects, and which moves wait on it.
 
     \b
     Examples:
@@ -93,6 +93,8 @@ def _explain(subject: Object, snapshot: Snapshot, client: Client, config: Config
         case Headroom():
             waits = subject.status.held != subject.status.wanted or not subject.status.conditions
             return explanations.explain_headroom(subject, snapshot), waits
+        case MovePolicy():
+            return explanations.explain_move_policy(subject, snapshot, datetime.now(UTC)), False
         case Node():
             add_previews(snapshot, client, snapshot.pods_on(subject.name))
             return explanations.explain_node(subject, snapshot, datetime.now(UTC), config), False

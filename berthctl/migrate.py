@@ -10,6 +10,7 @@ import click
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.job import SUCCEEDED, PodMigrationJob
+from berth.api.move_policy import WAIVER
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector, NodeSelector
 from berth.api.times import format_duration
@@ -32,6 +33,7 @@ from berthctl.sources.source import FOR_MOVES, Source
 @click.option("--to-selector", type=options.SelectorType(), help="The labels that the destination must have.")
 @options.mode_option
 @options.ttl_option
+@options.ignore_move_policies_option
 @click.option("--wait", is_flag=True, help="Follow the moves, and fail unless all succeed. Ctrl-C aborts them.")
 @options.timeout_option
 @options.dry_run_options
@@ -42,6 +44,7 @@ def migrate(
     to_selector: LabelSelector | None,
     mode: str,
     ttl: timedelta | None,
+    ignore_move_policies: bool,
     wait: bool,
     timeout: timedelta,
     dry_run: bool,
@@ -67,7 +70,8 @@ def migrate(
     if there := next((pod for pod in chosen if pod.node == to), None):
         raise click.ClickException(f"pod {there.key} is on node {to} already")
     lasting = "" if ttl is None else format_duration(ttl)
-    request = MoveRequest("migrate", mode, nodes, ttl=lasting, annotations={keys.PLANNED_NODE: to or ""})
+    waived = [WAIVER] * ignore_move_policies
+    request = MoveRequest("migrate", mode, nodes, waived=waived, ttl=lasting, annotations={keys.PLANNED_NODE: to or ""})
     if dry_run:
         sys.exit(not _rehearse(source, request, chosen, output))
     (session := options.for_acting(source)).require_running()

@@ -167,4 +167,8 @@ mode_option = click.option(
     "--mode", type=click.Choice(_MODES), default="Auto", show_default=True, help="How pods are moved."
 )
 ttl_option = duration_option("--ttl", "How long each job may run.")
+
+ignore_move_policies_option = click.option(
+    "--ignore-move-policies", is_flag=True, help="Move pods whatever their MovePolicies' window, approval and prepare."
+)
 timeout_option = duration_option("--timeout", "Abort what is unfinished after this long. By default, never.", "0")

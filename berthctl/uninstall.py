@@ -17,11 +17,12 @@ from berth.api.job import PodMigrationJob
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
+from berth.drain.load_balancers import including
 from berth.drain.safety import plan_node_conditions
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden, NotFound
 from berth.kube.kinds import collection_path, object_path, resource_path
-from berth.model.plan import Action, Delete, LiftGate, Patch
+from berth.model.plan import Action, Delete, LiftGate, Patch, Plan
 from berth.model.snapshot import Snapshot
 from berth.move.autoscalers import plan_destination
 from berth.move.steps.evicting import withdraw_soft_eviction
@@ -215,7 +216,7 @@ def _undoings(client: Client) -> list[Sequence[Action]]:
     )
     plans = [plan_destination(node.name, snapshot) for node in snapshot.nodes]
     plans += [plan_node_conditions(node.name, snapshot, datetime.now(UTC)) for node in snapshot.nodes]
-    plans.append(plan_node_ids(snapshot))
+    plans += [plan_node_ids(snapshot), *(Plan(including(node)) for node in snapshot.nodes)]
     return [*(_undoing(pod, snapshot) for pod in snapshot.pods if pod.release), *(plan.actions for plan in plans)]
 
 

@@ -17,6 +17,7 @@ from berth.api.core import AutoscalerStatus
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.drain.controller import drain_controllers, reuse_preview
@@ -42,7 +43,7 @@ from controllers.state_metrics import StateCollector
 log = logging.getLogger(__name__)
 
 _WATCHED: tuple[Watched, ...] = (
-    *(Pod, Reservation, PodMigrationJob, NodeDrain, Headroom, core.Node, core.Namespace, core.RuntimeClass),
+    *(Pod, Reservation, PodMigrationJob, NodeDrain, Headroom, MovePolicy, core.Node, core.Namespace, core.RuntimeClass),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
     *(workloads.PodDisruptionBudget, core.ResourceQuota, core.PriorityClass),

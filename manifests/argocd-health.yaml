@@ -30,3 +30,13 @@ data:
       end
     end
     return {status = "Progressing", message = "Waiting for Berth"}
+  resource.customizations.health.berth.dev_MovePolicy: |
+    local status = obj.status or {}
+    if status.observedGeneration == obj.metadata.generation then
+      for _, condition in ipairs(status.conditions or {}) do
+        if condition.type == "Ready" then
+          return {status = condition.status == "True" and "Healthy" or "Degraded", message = status.message or ""}
+        end
+      end
+    end
+    return {status = "Progressing", message = "Waiting for Berth"}

@@ -15,6 +15,7 @@ from berth.api.core import ConfigMap, Lease, Namespace, Node, Secret
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.schemas.annotations import annotation_warnings
@@ -39,7 +40,7 @@ T = TypeVar("T")
 
 _SEES_LEADER = Gauge("berth_webhook_sees_leader", "1 while the leader's Lease looks fresh to this replica.")
 _WATCHED: tuple[Watched, ...] = (
-    *(Reservation, PodMigrationJob, Node, Namespace, ReplicaSet, StatefulSet, Job),
+    *(Reservation, PodMigrationJob, MovePolicy, Node, Namespace, ReplicaSet, StatefulSet, Job),
     *(PersistentVolumeClaim, PersistentVolume),
     *((Lease, keys.LEASE_KEY), (ConfigMap, keys.PAUSE_KEY)),
 )

@@ -1,1 +1,1 @@
-"""Types: the Kubernetes fields that Berth reads, its own four kinds, and the schemas for user input."""
+"""Types: the Kubernetes fields that Berth reads, its own kinds, and the schemas for user input."""

@@ -84,6 +84,8 @@ class Release(Struct, frozen=True):
     """The label that was removed."""
     custom_controller: Reference | None = None
     """The pod's ownerReference, unless that is to a ReplicaSet."""
+    withheld: dict[str, str] = {}
+    """The further labels that were removed, so that no Service selects the pod."""
 
 
 class ScaleDownMarks(_Dated, frozen=True):

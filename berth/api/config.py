@@ -32,6 +32,7 @@ class MigrationConfig(Struct, frozen=True):
     default_ttl: timedelta = field(default=timedelta(minutes=30), name="defaultTTL")
     successor_timeout: timedelta = timedelta(minutes=10)
     eviction_policy: str = "Eviction"
+    deregistration_delay: timedelta = timedelta(seconds=5)
 
 
 class Limits(Struct, frozen=True):

@@ -173,6 +173,8 @@ class AutoscalerStatus(Object, frozen=True):
 class ServiceSpec(Struct, frozen=True):
     selector: dict[str, str] = {}
     type: str = "ClusterIP"
+    external_traffic_policy: str = "Cluster"
+    internal_traffic_policy: str = "Cluster"
 
 
 class Service(Object, frozen=True):

@@ -64,6 +64,7 @@ class DrainSpec(Struct, frozen=True):
     ignore_daemon_sets: bool = False
     delete_empty_dir_data: bool = False
     force: bool = False
+    ignore_move_policies: bool = False
     grace_period: int = -1
     pod_selector: LabelSelector | None = None
     parallel: int | None = None

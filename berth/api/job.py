@@ -82,6 +82,22 @@ class Timer(Struct, frozen=True):
         return replace(self, clock_since=None, seconds_used=round(self.time_used(now).total_seconds(), 3))
 
 
+class Consent(Struct, frozen=True):
+    """How far the application has been asked, as its MovePolicies want. Cleared when the request is called off."""
+
+    request: str = ""
+    """The value of the pod's annotation `keys.MOVE_REQUESTED`."""
+    request_time: datetime | None = None
+    """When that annotation was first seen on the pod."""
+    overruled: bool = False
+    """No approval came in time, and the policy lets the pod move even so."""
+    preparing: str = ""
+    """The UID of the MovePolicy whose `prepare` is being called."""
+    prepare_time: datetime | None = None
+    prepared: tuple[str, ...] = ()
+    """The UIDs of those whose `prepare` has answered with success."""
+
+
 class MoveStatus(Timer, frozen=True):
     """What a job records about its pod and its progress, to continue after the pod is gone or Berth restarts."""
 
@@ -140,6 +156,13 @@ class MoveStatus(Timer, frozen=True):
     """Since when the room is the replacement's, whoever removes the pod."""
     asked_time: datetime | None = None
     """Written before the first eviction of a pod that its operator moves. A refusal does not take that request back."""
+    policies: tuple[str, ...] = ()
+    """The names of the MovePolicies that selected the pod when the job started."""
+    consent: Consent = Consent()
+    withheld: dict[str, str] = {}
+    """Written before these labels are removed, to take the released pod out of its Services."""
+    deregistered_time: datetime | None = None
+    """When no EndpointSlice of those Services listed it any more."""
 
     @property
     def intent_time(self) -> datetime | None:

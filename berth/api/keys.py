@@ -130,6 +130,10 @@ RELEASED = "berth.dev/released"
 SCALE_DOWN_MARKS = "berth.dev/scale-down-marks"
 EXPENDABLE = "berth.dev/expendable"
 SOFT_EVICTION = "scheduling.koordinator.sh/soft-eviction"
+MOVE_REQUESTED = "berth.dev/move-requested"
+
+# On a pod in a move, written by its application.
+MOVE_APPROVED = "berth.dev/move-approved"
 
 # On a move's destination: the autoscalers' annotations that Berth has added.
 GUARDED = "berth.dev/guarded"
@@ -169,6 +173,9 @@ CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.
 REVISION_HASH = "controller-revision-hash"
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 SERVICE_NAME = "kubernetes.io/service-name"
+MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
+ENDPOINT_SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
+EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 UNSCHEDULABLE_TAINT = "node.kubernetes.io/unschedulable"
 SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"

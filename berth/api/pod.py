@@ -244,6 +244,15 @@ class Pod(Object, frozen=True):
     def released(self) -> bool:
         return (release := self.release) is not None and release.label not in self.labels
 
+    @property
+    def withheld(self) -> dict[str, str]:
+        """The labels that a surge has removed, to take it out of its Services."""
+        return release.withheld if (release := self.release) else {}
+
+    def with_withheld_labels(self) -> "Pod":
+        labels = self.withheld
+        return replace(self, metadata=replace(self.metadata, labels=labels | self.labels)) if labels else self
+
     def without_label(self, label: str) -> "Pod":
         """The pod as selectors see it once a surge has released it."""
         labels = {key: value for key, value in self.labels.items() if key != label}

@@ -10,6 +10,7 @@ from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
 from berth.drain.lifecycle import drain_plan_of, emptying, make_drain_plan, needs_a_drain_plan, plan_drain
+from berth.drain.load_balancers import is_excluded_by_berth, plan_load_balancers
 from berth.drain.nodes import options_of
 from berth.drain.safety import berths_conditions, plan_node_conditions
 from berth.engine.loop import Controller, each
@@ -32,11 +33,12 @@ def drain_controllers(config: Config) -> list[Controller]:
             rest=0.05,
         ),
         Controller("node-conditions", plan_node_conditions, _concerned_nodes),
+        Controller("load-balancers", lambda name, snapshot, _: plan_load_balancers(name, snapshot), _concerned_nodes),
     ]
 
 
 def _concerned_nodes(change: Change) -> Iterator[str]:
-    if change.kind is Node and any(map(berths_conditions, change.versions)):
+    if change.kind is Node and any(berths_conditions(each) or is_excluded_by_berth(each) for each in change.versions):
         yield change.versions[0].name
     if change.kind is NodeDrain:
         old, new = (

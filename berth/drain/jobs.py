@@ -23,6 +23,7 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import ROOM_FOUND
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.flights import MoveInFlight
+from berth.move.verdict.obstacle import NOT_YET
 from berth.move.verdict.request import MoveRequest, job_name
 from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, preferring
@@ -144,7 +145,8 @@ class MoveOrder:
         if (job := self.moving.get(earlier)) is None:
             return earlier in self.to_come
         has_its_room = self.drain_plan.lacks_only_room(uid) and job.move.intent_time
-        return not job.under_way or (is_moving(job, self.now) and not has_its_room)
+        is_next = not job.under_way and job.status.reason not in NOT_YET
+        return is_next or (is_moving(job, self.now) and not has_its_room)
 
 
 def is_moving(job: PodMigrationJob, now: datetime) -> bool:

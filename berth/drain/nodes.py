@@ -69,6 +69,7 @@ def pod_options(spec: DrainSpec, nodes: Iterable[str]) -> DrainOptions:
         ttl=spec.ttl,
         planned=spec.moves,
         only_planned=spec.only_planned,
+        ignore_move_policies=spec.ignore_move_policies,
     )
 
 

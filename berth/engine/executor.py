@@ -13,6 +13,7 @@ from berth.engine import metrics
 from berth.engine.alterations import lost_from_creation, lost_from_patch
 from berth.engine.evictor import evict
 from berth.engine.leases import NodeLeases
+from berth.engine.posts import Posts
 from berth.engine.queue import Locks
 from berth.kube.cache import Behind, Cache, version_of
 from berth.kube.client import Client
@@ -52,6 +53,7 @@ class Executor:
         self.recorder = recorder
         self.locks = Locks()
         self.leases = NodeLeases(client, cache)
+        self.posts = Posts(client, cache)
 
     @classmethod
     def for_command(cls, client: Client, name: str) -> "Executor":
@@ -113,6 +115,8 @@ class Executor:
         match action:
             case plan.RecordEvent(subject, reason, message, warning):
                 self.recorder.record(subject, reason, message, warning=warning)
+            case plan.Post():
+                self.posts.start(action)
             case plan.Refresh():
                 pass  # The loop rate-limits and applies these.
             case plan.Acknowledge(done):
@@ -204,7 +208,7 @@ class Executor:
         if action.is_a_request:
             return
         failed = outcome.result in (EvictionResult.ERROR, EvictionResult.THROTTLED)
-        if failed or not action.refusal_expected:
+        if failed or action.options.dry_run or not action.refusal_expected:
             error = ClusterError(outcome.message) if failed else PutOff(outcome.message)
             error.retry_after = outcome.retry_after
             raise error

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import NodeClaim
-from berth.api.job import PodMigrationJob
+from berth.api.job import SURGE, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.profiles import MOVES_ITSELF
@@ -17,6 +17,7 @@ from berth.api.times import format_duration, format_time
 from berth.model.snapshot import Snapshot
 from berth.move.verdict import callers
 from berth.move.verdict.eligibility import refusal_to_move
+from berth.move.verdict.policies import binding_policies, outside_window
 from berth.move.verdict.request import MoveRequest
 from berth.workloads.kinds import belongs_to_its_node
 from berth.workloads.pods import profile_of
@@ -113,7 +114,19 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
         return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
     if attempt.expired and not belongs_to_its_node(pod, snapshot):
         return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
-    return _reply_by_job(attempt, node_lost[0] if node_lost else None, snapshot, now, config)
+    reply = _reply_by_job(attempt, node_lost[0] if node_lost else None, snapshot, now, config)
+    if reply.answer is Answer.LET_THROUGH and (why := _needs_its_owner(pod, snapshot, now, config)):
+        return Reply(Answer.HOLD_OFF, "MovePolicy", f"{why}; {reply.message}")
+    return reply
+
+
+def _needs_its_owner(pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> str:
+    """Why a MovePolicy keeps a pod that Berth could not move from being evicted in the usual way."""
+    policies = [] if belongs_to_its_node(pod, snapshot) else binding_policies(MoveRequest(), pod, snapshot, config)
+    for policy in policies:
+        if policy.problem or policy.spec.approval or policy.prepare_for(pod.labels) or policy.spec.mode == SURGE:
+            return f"Under MovePolicy {policy.name}, this pod goes only by a move"
+    return closed.message if (closed := outside_window(pod, policies, now)) else ""
 
 
 def _reply_by_job(attempt: Attempt, end: datetime | None, snapshot: Snapshot, now: datetime, config: Config) -> Reply:

@@ -10,6 +10,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Object
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 
@@ -52,8 +53,9 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     PodMigrationJob: (keys.GROUP_VERSION, "podmigrationjobs"),
     NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),
     Headroom: (keys.OWN_GROUP_VERSION, "headrooms"),
+    MovePolicy: (keys.OWN_GROUP_VERSION, "movepolicies"),
 }
-OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom)
+OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom, MovePolicy)
 
 
 def type_fields(kind: type[Object]) -> dict[str, str]:
@@ -62,7 +64,7 @@ def type_fields(kind: type[Object]) -> dict[str, str]:
 
 def of_interest(kind: type[Object]) -> dict[str, str]:
     """The query for lists and watches. EndpointSlices made from a Service's selector add nothing, and change often."""
-    derived = "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io"
+    derived = f"{keys.MANAGED_BY}!={keys.ENDPOINT_SLICE_CONTROLLER}"
     return {"labelSelector": derived} if kind is core.EndpointSlice else {}
 
 

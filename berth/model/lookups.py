@@ -106,6 +106,19 @@ class PreemptionPlan(Lookup, frozen=True):
     victims: tuple[Victim, ...] = ()
 
 
+class PostAnswer(Lookup, frozen=True):
+    """What came of a job's last request to its pod. It has the job's name and UID, and is dated by its last change."""
+
+    purpose: str = ""
+    status: int = 0
+    trouble: str = ""
+    """Why there is no status. It quotes nothing that the pod has sent."""
+
+    @property
+    def pending(self) -> bool:
+        return not (self.status or self.trouble)
+
+
 class Reading(NamedTuple):
     since: datetime
     """The start of the window that the reading covers."""

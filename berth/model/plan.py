@@ -15,9 +15,11 @@ from berth.api.eviction import EvictionOptions, EvictionOutcome
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Condition, Json, Object, Struct, find_condition, to_json
+from berth.api.move_policy import HttpPost, MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import Span, format_time, whole_second
+from berth.model.lookups import PostAnswer
 from berth.model.wakeups import Wait
 
 REFRESH_EVERY = timedelta(seconds=30)
@@ -139,6 +141,16 @@ class Evict(Action):
 
 
 @dataclass(frozen=True)
+class Post(Action):
+    """Starts an HTTP request to a pod's own address. The snapshot gets `answer` at once, and its result later."""
+
+    pod: Pod
+    request: HttpPost
+    timeout: timedelta
+    answer: PostAnswer
+
+
+@dataclass(frozen=True)
 class RecordEvent(Action):
     subject: Object
     reason: str
@@ -203,7 +215,9 @@ def annotation_path(key: str) -> str:
     return f"/metadata/annotations/{key.replace('/', '~1')}"
 
 
-def write_status(target: Reservation | PodMigrationJob | NodeDrain | Headroom, status: Struct) -> list[Action]:
+def write_status(
+    target: Reservation | PodMigrationJob | NodeDrain | Headroom | MovePolicy, status: Struct
+) -> list[Action]:
     """Writes only what differs, so fields that Berth does not know survive."""
     if status == target.status:
         return []

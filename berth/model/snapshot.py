@@ -10,6 +10,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Memo, Object, Reference, object_key, oldest_first
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import ANY_NAMESPACE, Pod
 from berth.api.profiles import Profiles
 from berth.api.reservation import Purpose, Reservation
@@ -189,6 +190,10 @@ class Snapshot:
     def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         nearby = self[PodDisruptionBudget].under("namespace", pod.namespace)
         return sorted((b for b in nearby if b.spec.selector and b.spec.selector.matches(pod.labels)), key=oldest_first)
+
+    def move_policies_of(self, pod: Pod) -> list[MovePolicy]:
+        nearby = self.known_under(MovePolicy, "namespace", pod.namespace)
+        return sorted((each for each in nearby if each.spec.selector.matches(pod.labels)), key=lambda each: each.name)
 
     def holds(self, reservation_uid: str) -> list[Pod]:
         return sorted(self.pods.under("hold", reservation_uid), key=oldest_first)

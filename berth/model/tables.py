@@ -10,6 +10,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Memo, Object
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Owner, Reservation
 from berth.api.storage import CSINode, CSIStorageCapacity, PersistentVolume, VolumeAttachment
@@ -249,5 +250,5 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     EndpointSlice: lambda part: [("service", part.namespace, part.service), *(("pod", pod.key) for pod in part.pods)],
     NetworkPolicy: _policy_entries,
     WriteFailure: lambda failure: [("waiting", uid) for uid in failure.waiting],
-    **dict.fromkeys((PodDisruptionBudget, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
+    **dict.fromkeys((PodDisruptionBudget, MovePolicy, ResourceQuota, DaemonSet, ReplicationController), _by_namespace),
 }

@@ -15,6 +15,7 @@ from berth.api.core import ConfigMap, Node
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Purpose, Reservation
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
@@ -101,6 +102,10 @@ def on_user_of(reservation_name: str, concerns: Callable[[Purpose], object] | No
 
 def on_pause() -> Wait:
     return on(ConfigMap, keys.PAUSE_KEY)
+
+
+def on_move_policies(namespace: str) -> Wait:
+    return on(MovePolicy, concerns=lambda policy: policy.namespace == namespace)
 
 
 def on_job(uid: str) -> Wait:
@@ -219,5 +224,6 @@ _VIEWS: dict[type[Object], Callable[[Any], object]] = {
         claim.annotations.get(keys.SELECTED_NODE),
     ),
     PersistentVolume: lambda volume: (volume.labels, volume.spec),
+    MovePolicy: lambda policy: (policy.spec, policy.problem),
     StorageClass: lambda storage_class: (_without_metadata(storage_class), storage_class.is_default),
 }

@@ -10,18 +10,21 @@ from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
 from berth.api.job import RELEASE, PodMigrationJob
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import workload_kind
 from berth.engine.failures import Backoff, culprit_in
 from berth.engine.loop import Controller, all_at_once, each
 from berth.kube.cache import Cache, Clock
-from berth.model.lookups import WRITES_ACCEPTED, CustomWorkload, Preview, WriteFailure
+from berth.model.lookups import WRITES_ACCEPTED, CustomWorkload, PostAnswer, Preview, WriteFailure
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
 from berth.move.autoscalers import is_guarded, plan_destination, plan_marks, plan_neighbours
 from berth.move.failures import plan_failure_condition
+from berth.move.policy_status import plan_policy_status
 from berth.move.preflight import refresh_preview
+from berth.move.steps.asking import has_a_move_request, plan_move_request
 from berth.move.steps.queued import plan_queue
 from berth.move.steps.reserving import awaiting_preview, needs_another_dry_run, spent_previews
 from berth.move.steps.running import plan_job
@@ -54,6 +57,10 @@ def migration_controllers(config: Config, clock: Clock, *lookups: Callable[[str,
             lambda key, snapshot, _: plan_released_pod(key, snapshot),
             each(Pod, lambda pod: pod.release),
         ),
+        Controller(
+            "move-requests", lambda key, snapshot, _: plan_move_request(key, snapshot), each(Pod, has_a_move_request)
+        ),
+        Controller("move-policies", plan_policy_status, each(MovePolicy), kind=MovePolicy, rest=0.05),
         Controller("destinations", lambda node, snapshot, _: plan_destination(node, snapshot), _destinations),
         Controller("scale-down-marks", partial(plan_marks, config=config), _moved_or_marked),
         Controller("scale-down-neighbours", partial(plan_neighbours, config=config), _sources),
@@ -98,9 +105,9 @@ def _look_up(lookups: Sequence[Callable[[str, Cache], None]], backoff: Backoff, 
     with cache.reading() as snapshot:
         job, now = snapshot.jobs.get(name), cache.clock.now()
         pod = awaiting_preview(job, snapshot, now) if job else None
-        spent = spent_previews(snapshot) if job is None or job.ended else []
+        spent = [*spent_previews(snapshot), snapshot[PostAnswer].get(name)] if job is None or job.ended else []
         known = snapshot.preview_of(pod) if pod else None
-    for old in spent:
+    for old in filter(None, spent):
         cache.forget(old)
     if job and pod and has_a_preview(pod) and not (known and known.job == job.uid and backoff.wait(Preview, job.uid)):
         fresh = refresh_preview(cache, cache.client.retrying(0), pod, job.uid)

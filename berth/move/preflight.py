@@ -1,15 +1,19 @@
 """The last checks before a pod is released or evicted. They ask the API server, and not the cache."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import HoldConfig
+from berth.api.core import EndpointSlice
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.kube.cache import Behind, Cache
 from berth.kube.client import Client
-from berth.kube.errors import ApiError
+from berth.kube.errors import ApiError, Forbidden
 from berth.model.lookups import Preview
+from berth.move.steps.deregistering import VerifyDeregistered
 from berth.move.steps.evicting import VerifyRoom
 from berth.reserve.holds import probe
 from berth.workloads.pods import profile_of
@@ -25,8 +29,25 @@ def refresh_preview(cache: Cache, client: Client, pod: Pod, job_uid: str, reserv
     return dated
 
 
-def doubt_about(config: HoldConfig, check: VerifyRoom, client: Client, cache: Cache) -> str:
-    """Why the room might not reach the replacement; empty if all is well."""
+def doubt_about(config: HoldConfig, check: VerifyRoom | VerifyDeregistered, client: Client, cache: Cache) -> str:
+    """Why the job must not go on; empty if all is well."""
+    if isinstance(check, VerifyDeregistered):
+        return _still_listed(check, client)
+    return _doubt_about_room(config, check, client, cache)
+
+
+def _still_listed(check: VerifyDeregistered, client: Client) -> str:
+    pod = check.target
+    selector = f"{keys.SERVICE_NAME} in ({','.join(check.services)}),{keys.MANAGED_BY}={keys.ENDPOINT_SLICE_CONTROLLER}"
+    with suppress(Forbidden):
+        for part in client.each(EndpointSlice, pod.namespace, labelSelector=selector):
+            if any(listed.uid == pod.uid for listed in part.pods):
+                return f"Waiting for Kubernetes to remove pod {pod.key} from EndpointSlice {part.name}"
+    return ""
+
+
+def _doubt_about_room(config: HoldConfig, check: VerifyRoom, client: Client, cache: Cache) -> str:
+    """Why the room might not reach the replacement."""
     fresh = None
     if check.pod and has_a_preview(check.pod):
         fresh = refresh_preview(cache, client, check.pod, check.job_uid, check.target.uid)

@@ -30,7 +30,7 @@ _TO_BE_BOUND = timedelta(seconds=15)
 
 _BERTHS_ANNOTATIONS = (
     *(keys.CANDIDATES, keys.WAITING_FOR, keys.ALLOCATION, keys.UNDONE, keys.NUDGED_AT, keys.PINNED_TO, keys.ALLOCATED),
-    *(keys.RELEASED, keys.EXPENDABLE),
+    *(keys.RELEASED, keys.EXPENDABLE, keys.MOVE_REQUESTED, keys.MOVE_APPROVED),
 )
 
 

@@ -16,6 +16,7 @@ from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import spares_for
 from berth.move.verdict.judge import Verdict, asked_by
 from berth.move.verdict.obstacle import WAITS_FOR_ANOTHER, Obstacle
+from berth.move.verdict.policies import after_another, goes_first, policies_putting_it_last
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import relocate
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, may_give_up
@@ -116,7 +117,7 @@ def plan_nodes(
     scarce = (_lacks_only_room(step.verdict) or step.packed or step.verdict.spare or step.together for step in every)
     return DrainPlan(
         moves={step.pod.uid: Move.of(step.pod, step.verdict) for step in steps},
-        after={step.pod.uid: [s.pod.uid for s in steps[:n] if _must_follow(step, s)] for n, step in enumerate(steps)},
+        after={step.pod.uid: _those_before(step, steps[:n], snapshot, options) for n, step in enumerate(steps)},
         tight=bool(options.last_resort) or any(scarce) or not _is_roomy(movers, snapshot),
         previews={step.pod.uid: found for step in steps if (found := snapshot[Preview].get(step.pod.key))},
     )
@@ -124,6 +125,29 @@ def plan_nodes(
 
 def _lacks_only_room(verdict: Verdict) -> bool:
     return verdict.obstacle is not None and verdict.obstacle is verdict.room
+
+
+def _those_before(step: _Step, earlier: list[_Step], snapshot: Snapshot, options: DrainOptions) -> list[str]:
+    first = {each.pod.uid for each in _first_by_policy(step, earlier, snapshot, options)}
+    return [each.pod.uid for each in earlier if each.pod.uid in first or _must_follow(step, each)]
+
+
+def _first_by_policy(step: _Step, others: list[_Step], snapshot: Snapshot, options: DrainOptions) -> list[_Step]:
+    """The moves that a MovePolicy's `last` puts before this one. A pod that is refused outright is not waited for."""
+    policies = [] if options.ignore_move_policies or step.together else policies_putting_it_last(step.pod, snapshot)
+    waited_for = (other for other in (others if policies else ()) if not other.verdict.lasting)
+    return [other for other in waited_for if goes_first(other.pod, step.pod, policies, snapshot)]
+
+
+def _last_behind_the_blocked(steps: list[_Step], snapshot: Snapshot, options: DrainOptions) -> list[_Step]:
+    def judged(step: _Step) -> _Step:
+        if step.verdict.obstacle or not (first := _first_by_policy(step, blocked, snapshot, options)):
+            return step
+        obstacle = after_another(step.pod, first[0].pod.key, policies_putting_it_last(step.pod, snapshot))
+        return step._replace(verdict=Verdict(step.verdict.mode, limit=obstacle))
+
+    blocked = [step for step in steps if step.verdict.obstacle]
+    return list(map(judged, steps)) if blocked else steps
 
 
 def _must_follow(step: _Step, earlier: _Step) -> bool:
@@ -187,6 +211,7 @@ def _in_batches(
             steps += (_behind(item, _not_cordoned(pod), forecast) for item in _to_move(on_nodes[pod.node], snapshot))
         finishing = [item for items in on_nodes.values() for item in items if item.treatment is Treatment.LET_FINISH]
         steps = _behind_those_that_finish(steps, on_nodes, finishing, snapshot) if finishing else steps
+        steps = _last_behind_the_blocked(steps, snapshot, options)
         yield batch, steps
         if carry_on or batch[-1] != nodes[-1]:
             for step in (step for step in steps if not step.verdict.obstacle):
@@ -196,7 +221,11 @@ def _in_batches(
 def _to_move(items: list[Item], snapshot: Snapshot) -> list[Item]:
     moving = (item for item in in_queue_order(items) if item.treatment is Treatment.MOVE)
     roomless = (item for item in moving if not _has_room(item.pod, snapshot))
-    return sorted(roomless, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
+
+    def rank(item: Item) -> tuple[bool, ...]:
+        return bool(policies_putting_it_last(item.pod, snapshot)), item.unheld, bool(spares_for(item.pod, snapshot))
+
+    return sorted(roomless, key=rank)
 
 
 def _behind_those_that_finish(
@@ -228,6 +257,11 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
     if options.planned:
         return tried([every], {key: move.destination for key, move in options.plan.items()})
     steps = tried(by_node, {})
+    if any(step.together and _lacks_only_room(step.verdict) for step in steps):
+        # Pods that keep together need the largest piece of room, which the others may have broken up.
+        reordered = [sorted(items, key=lambda item: not _request_of(item, forecast).moves_with) for items in by_node]
+        if _moved_in(better := tried(reordered, {})) > _moved_in(steps):
+            by_node, steps = reordered, better
     alone = [step for step in steps if not step.together]
     moved = [step.pod for step in alone if step.verdict.destination and not step.verdict.obstacle]
     if not moved or not (blocked := [step.pod for step in alone if _lacks_only_room(step.verdict) and not step.unheld]):

@@ -11,6 +11,7 @@ from berth.api.core import CORDON, Node
 from berth.api.drain import PlannedMove
 from berth.api.job import AUTO, EVICT_DIRECTLY
 from berth.api.meta import object_key
+from berth.api.move_policy import WAIVER
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolerated
 from berth.model.snapshot import Snapshot
@@ -55,6 +56,7 @@ class DrainOptions:
     """Names the moves that `parallel` counts together."""
     planned: tuple[PlannedMove, ...] = ()
     only_planned: bool = False
+    ignore_move_policies: bool = False
 
     @cached_property
     def plan(self) -> dict[str, PlannedMove]:
@@ -287,7 +289,7 @@ def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, preferre
         mode,
         elsewhere,
         preferred,
-        PROTECTION_NAMES if pod.finished else _AS_KUBECTL,
+        (*(PROTECTION_NAMES if pod.finished else _AS_KUBECTL), *[WAIVER] * options.ignore_move_policies),
         no_gap=bool(planned and planned.no_gap),
         checks_replacement=falls_back and not options.force,
         ttl=options.ttl,

@@ -5,11 +5,20 @@ from datetime import datetime, timedelta
 from itertools import chain
 
 from berth.api.core import NetworkPolicy, Peer, Service
+from berth.api.job import SURGE
 from berth.api.meta import Object, Reference
+from berth.api.move_policy import strictest_mode
 from berth.api.pod import Pod
 from berth.api.profiles import ANY_VALUE, REPLACED
 from berth.api.selectors import LabelSelector
-from berth.api.workloads import DaemonSet, PodDisruptionBudget, ReplicaSet, ReplicationController, workload_kind
+from berth.api.workloads import (
+    DaemonSet,
+    PodDisruptionBudget,
+    ReplicaSet,
+    ReplicationController,
+    Workload,
+    workload_kind,
+)
 from berth.fit.volumes import inline_disks, needs_its_own_node, storage_of
 from berth.model.lookups import CustomWorkload
 from berth.model.snapshot import Snapshot
@@ -45,9 +54,11 @@ def no_surge(pod: Pod, snapshot: Snapshot) -> str:
     workload, label = workload_of(pod, snapshot), release_label(pod, snapshot)
     if why := _no_release(pod, workload, label, snapshot):
         return why
-    if (found := snapshot.workload(pod.namespace, workload)) and not found.spec.strategy.surges:
-        cause = "the strategy Recreate" if never_overlaps(workload, snapshot) else "maxSurge 0"
-        return f"{workload.kind} {workload.name} has {cause}"
+    if never_overlaps(workload, snapshot):
+        return f"{workload.kind} {workload.name} has the strategy Recreate"
+    found = snapshot.workload(pod.namespace, workload)
+    if found and not found.spec.strategy.surges and strictest_mode(snapshot.move_policies_of(pod)) != SURGE:
+        return f"{workload.kind} {workload.name} has maxSurge 0"
     if isinstance(found, CustomWorkload) and found.no_surge_with:
         return f"{workload.kind} {workload.name} has {found.no_surge_with}"
     for storage in storage_of(replacement_of(pod), snapshot):
@@ -81,31 +92,41 @@ def _labels_selected_by_its_controller(pod: Pod, snapshot: Snapshot) -> list[str
 
 def _harm_of_release(pod: Pod, label: str, snapshot: Snapshot) -> Iterator[str]:
     """A released pod has no owner, and lacks the label."""
-    namespace, released = pod.namespace, pod.without_label(label).labels
+    released = pod.without_label(label)
     for obj, selector in _selecting(pod, label, snapshot):
-        if selector.matches(pod.labels) != selector.matches(released):
+        if selector.matches(pod.labels) != selector.matches(released.labels):
             yield f"{type(obj).__name__} {obj.key} selects it by {label}, which a surge takes away"
-    for rival in (
-        *snapshot.known_under(DaemonSet, "namespace", namespace),
-        *snapshot.known_under(ReplicationController, "namespace", namespace),
-        *snapshot[ReplicaSet].under("no hash", namespace),
-    ):
-        if rival.selector and rival.selector.matches(released):
-            yield f"{type(rival).__name__} {rival.key} selects it too, and would adopt it in a surge"
+    for rival in would_adopt(released, snapshot):
+        yield f"{type(rival).__name__} {rival.key} selects it too, and would adopt it in a surge"
+
+
+def would_adopt(pod: Pod, snapshot: Snapshot) -> Iterator[Workload]:
+    """For a released pod."""
+    rivals: tuple[Workload, ...] = (
+        *snapshot.known_under(DaemonSet, "namespace", pod.namespace),
+        *snapshot.known_under(ReplicationController, "namespace", pod.namespace),
+        *snapshot[ReplicaSet].under("no hash", pod.namespace),
+    )
+    return (rival for rival in rivals if rival.selector and rival.selector.matches(pod.labels))
 
 
 def _selecting(pod: Pod, label: str, snapshot: Snapshot) -> Iterator[tuple[Object, LabelSelector]]:
     """The Services, budgets and NetworkPolicies that may select the pod by the label, with their selectors."""
-
-    def reaches(policy: NetworkPolicy, peer: Peer) -> bool:
-        wide = peer.namespace_selector
-        return wide.matches(snapshot.namespace_labels(pod.namespace)) if wide else policy.namespace == pod.namespace
-
     for service in services_of(pod, snapshot):
         yield service, LabelSelector(service.spec.selector)
     for budget in snapshot[PodDisruptionBudget].under("namespace", pod.namespace):
         if budget.spec.selector:
             yield budget, budget.spec.selector
+    yield from network_policies_using(label, pod.namespace, snapshot)
+
+
+def network_policies_using(label: str, namespace: str, snapshot: Snapshot) -> Iterator[tuple[Object, LabelSelector]]:
+    """Those that may select the namespace's pods by the label, as their subject or as a peer, with each selector."""
+
+    def reaches(policy: NetworkPolicy, peer: Peer) -> bool:
+        wide = peer.namespace_selector
+        return wide.matches(snapshot.namespace_labels(namespace)) if wide else policy.namespace == namespace
+
     for policy in snapshot.known_under(NetworkPolicy, "selects by", label):
         yield from ((policy, peer.pod_selector) for peer in policy.selections if reaches(policy, peer))
 

@@ -163,13 +163,15 @@ def endpoint_waits(namespace: str) -> list[Wait]:
 
 
 def service_left_empty(pod: Pod, snapshot: Snapshot, gone: Container[str], *, surge: bool) -> Service | None:
+    services = services_of(pod, snapshot)
+    return next((each for each in services if not keeps_a_ready_pod(each, pod, snapshot, gone, surge=surge)), None)
+
+
+def keeps_a_ready_pod(service: Service, pod: Pod, snapshot: Snapshot, gone: Container[str], *, surge: bool) -> bool:
     """A surge empties a Service only if that selects the pod by a label which the template lacks, such as a role."""
-    for service in services_of(pod, snapshot):
-        if surge and service.selects(_labels_of_replacement(pod, snapshot)):
-            continue
-        if not any(other.uid != pod.uid and other.uid not in gone for other in ready_pods_of(service, snapshot, pod)):
-            return service
-    return None
+    if surge and service.selects(_labels_of_replacement(pod, snapshot)):
+        return True
+    return any(other.uid != pod.uid and other.uid not in gone for other in ready_pods_of(service, snapshot, pod))
 
 
 def _labels_of_replacement(pod: Pod, snapshot: Snapshot) -> Mapping[str, str]:

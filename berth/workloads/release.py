@@ -7,6 +7,8 @@ makes another. `replicas` is untouched, so neither an autoscaler nor GitOps has 
 from collections.abc import Iterable, Iterator
 from enum import Enum
 
+from msgspec import structs
+
 from berth.api import annotations, keys
 from berth.api.annotations import Release
 from berth.api.job import MoveStatus, PodMigrationJob
@@ -51,7 +53,24 @@ def release(pod: Pod, job_name: str, move: MoveStatus) -> Patch:
 def _record(pod: Pod, job_name: str, move: MoveStatus, value: str, overwritten: dict[str, str | None]) -> Release:
     controller = move.controller
     custom = None if workload_kind(controller) else controller
-    return Release(pod.uid, job_name, controller.name, value, overwritten, move.release_label, custom)
+    withheld = {label: value for label, value in move.withheld.items() if label not in pod.labels}
+    return Release(pod.uid, job_name, controller.name, value, overwritten, move.release_label, custom, withheld)
+
+
+def withhold(pod: Pod, release: Release, labels: dict[str, str]) -> Patch:
+    record = annotations.write(structs.replace(release, withheld=labels))
+    return Patch(
+        pod, {"metadata": {"labels": dict.fromkeys(labels), "annotations": {keys.RELEASED: record}}}, exact=True
+    )
+
+
+def put_back_in_service(pod: Pod) -> list[Action]:
+    """Restores the withheld labels, but for any that somebody has set since."""
+    if pod.release is None or not pod.withheld or pod.terminating:
+        return []
+    labels = {label: pod.labels.get(label, value) for label, value in pod.withheld.items()}
+    record = annotations.write(structs.replace(pod.release, withheld={}))
+    return [Patch(pod, {"metadata": {"labels": labels, "annotations": {keys.RELEASED: record}}}, exact=True)]
 
 
 def restore_record(job: PodMigrationJob, pod: Pod | None, snapshot: Snapshot) -> list[Action]:
@@ -109,7 +128,7 @@ def _is_taken(pod: Pod, release: Release, home: Workload | None) -> bool:
         if release.custom_controller:
             return pod.controller.uid != release.custom_controller.uid
         return (pod.controller.kind, pod.controller.name) != (ReplicaSet.__name__, release.controller)
-    labels = {release.label: release.value} | pod.labels
+    labels = {release.label: release.value} | release.withheld | pod.labels
     selected = home is None or home.selector is None or home.selector.matches(labels)
     return pod.finished or labels[release.label] != release.value or not selected
 
@@ -126,6 +145,10 @@ def _deployment_key(namespace: str, release: Release) -> str:
 
 
 def give_back(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list[Action]:
+    return [*put_back_in_service(pod), *_return_to_its_controller(pod, replacements, snapshot)]
+
+
+def _return_to_its_controller(pod: Pod, replacements: Iterable[Pod], snapshot: Snapshot) -> list[Action]:
     """The controller will then have one pod too many, and the lowest deletion cost makes it choose the replacement."""
     if pod.release is None or pod.terminating:
         return []
@@ -151,7 +174,7 @@ def _restore(pod: Pod, release: Release) -> Patch:
 
 
 def leave_ownerless(pod: Pod, release: Release) -> Patch:
-    labels = {release.label: release.value}
+    labels = {release.label: release.value} | release.withheld
     return Patch(pod, {"metadata": {"labels": labels, "annotations": traces_of(release)}})
 
 
@@ -169,7 +192,7 @@ def plan_released_pod(key: str, snapshot: Snapshot) -> Plan:
     if (job := snapshot.job_moving(pod)) and (job.name == pod.release.job or job.move.release_time):
         return Plan(waits=waits)
     if fate_of(pod, snapshot) is ReleaseFate.UNDECIDED:
-        return Plan(waits=[*waits, *_while_undecided(pod, pod.release, snapshot)])
+        return Plan(put_back_in_service(pod), [*waits, *_while_undecided(pod, pod.release, snapshot)])
     if (actions := give_back(pod, (), snapshot)) or pod.controller is None:
         return Plan(actions, waits)
     survivors = [p for p in snapshot.children(pod.controller.uid) if p.annotations.get(keys.EXPENDABLE) == pod.uid]

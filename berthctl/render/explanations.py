@@ -13,13 +13,16 @@ from berth.api.drain import DRAINED, NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import FAILED, PENDING, SURGE, PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
+from berth.api.times import format_second
 from berth.drain.safety import berths_conditions, unused_attachments
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker
 from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
 from berth.model.snapshot import Snapshot
+from berth.move.policy_status import fault_in, pods_under
 from berth.move.steps.machine import step_of
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.judge import Verdict, judge, judge_eviction
@@ -100,6 +103,7 @@ def explain_pod(pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> 
         told.why.append(f"It {verb} the room of Reservation {reservation.name}.")
     if profile := profile_of(pod, snapshot):
         told.why.append(f"The profile {profile.name} applies to it, with the behavior {profile.behavior}.")
+    told.why += [f"MovePolicy {policy.name} applies to it." for policy in snapshot.move_policies_of(pod)]
     if job := snapshot.open_job_for(pod):
         _include(told, explain_job(job, snapshot, config))
     elif pod.node and pod.active and not pod.hold_role:
@@ -164,6 +168,21 @@ def explain_headroom(headroom: Headroom, snapshot: Snapshot) -> Explanation:
         told.why.append(f"Reservation {spare.name} holds {spare.room} on node {spare.node}{user}.")
     if lacking := next((spare for spare in spares if spare.status.phase != AVAILABLE), None):
         _include(told, explain_reservation(lacking, snapshot))
+    return told
+
+
+def explain_move_policy(policy: MovePolicy, snapshot: Snapshot, now: datetime) -> Explanation:
+    pods = pods_under(policy, snapshot)
+    told = Explanation(f"MovePolicy {policy.key}", f"Selects {some_of([pod.name for pod in pods], 3) or 'no pod'}")
+    if fault := fault_in(policy, pods):
+        told.why.append(fault[1])
+        told.unblock.append("Correct the policy, or its workload.")
+    if policy.spec.window:
+        start, end = policy.spec.window.next_span(now)
+        change = f"is open until {format_second(end)}" if start <= now else f"opens at {format_second(start)}"
+        told.why.append(f"Its window {change}.")
+    told.why += [f"PodMigrationJob {move.job}: {move.message}" for move in policy.status.waiting]
+    told.advise(filter(None, (ADVICE.get(move.reason) for move in policy.status.waiting)))
     return told
 
 

@@ -64,6 +64,8 @@ def _scrubbed(value: Any, key: str = "") -> Any:
         return value
     if key == "annotations":  # Those that Berth does not read may hold whole manifests.
         return {name: _annotation(name, text) for name, text in value.items() if keys.is_read(name)}
+    if key == "httpPost":  # Its path and its body may hold a token.
+        return {"port": value.get("port", 0)}
     if key in _UNTYPED_VOLUMES:
         return {_OMITTED: True} | ({} if key == "hostPath" else _digest(value))
     return {name: _scrubbed(part, name) for name, part in value.items()}

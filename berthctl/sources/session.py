@@ -17,6 +17,7 @@ from berth.api import core, keys
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.meta import Json, Object
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from berth.engine.leases import add_stale_leases
@@ -34,6 +35,7 @@ from berthctl.sources.source import ESSENTIAL, FOR_MOVES, Source, do_without
 T = TypeVar("T", bound=Object)
 
 _BULKY = (ReplicaSet, Deployment)
+_DISPENSABLE = (NodeDrain, Headroom, MovePolicy)
 _MOST_NAMESPACES = 50  # For more, one list across all namespaces is quicker.
 _SUCCESSION = timedelta(seconds=30)
 
@@ -52,7 +54,7 @@ class Session(Source):
             try:
                 self.client.request("GET", collection_path(kind), query={"limit": 1})
             except Forbidden:
-                if kind not in (NodeDrain, Headroom):  # A user who only moves pods needs no right to these.
+                if kind not in _DISPENSABLE:  # A user who only moves pods needs no right to these.
                     raise
             except NotFound:
                 message = f"Berth is not installed here: the CRD for {kind.__name__} is missing. Apply manifests/base"
@@ -112,7 +114,7 @@ class Session(Source):
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
         """Berth need not be installed."""
-        return self._read(tuple(kinds), (*OPTIONAL, NodeDrain, Headroom))[0]
+        return self._read(tuple(kinds), (*OPTIONAL, *_DISPENSABLE))[0]
 
     def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
         """Lists Deployments and ReplicaSets, which are bulky, only in namespaces where a pod is to move or get room."""
@@ -147,7 +149,7 @@ class Session(Source):
             except Forbidden:
                 if kind not in dispensable:
                     raise
-                snapshot.set_read(kind, kind not in OPTIONAL)
+                snapshot.set_read(kind, kind not in (*OPTIONAL, MovePolicy))
                 forbidden.append(kind)
         if pause := self._config_map(keys.PAUSE_KEY):
             snapshot.put(pause)

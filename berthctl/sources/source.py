@@ -15,6 +15,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Metadata, Object, object_key
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import KEEPER, Pod, PodStatus
 from berth.api.podspec import PodSpec
 from berth.api.profiles import Profiles
@@ -46,8 +47,9 @@ KINDS_BY_WORD: dict[str, type[Object]] = {
     "job": PodMigrationJob,
     "drain": NodeDrain,
     "headroom": Headroom,
+    "movepolicy": MovePolicy,
 }
-NAMESPACED_WORDS = ("pod", "headroom")
+NAMESPACED_WORDS = ("pod", "headroom", "movepolicy")
 
 ESSENTIAL: tuple[type[Object], ...] = (core.Node, Pod)
 _KEEP_PRIORITY = 1_000_000_000
@@ -64,6 +66,7 @@ _QUESTIONS: dict[str, tuple[type[Object], ...]] = {
     ),
     "whether storage has room for a new volume": (storage.CSIDriver, storage.CSIStorageCapacity),
     "whether a Service would be left without a Ready pod": (Service,),
+    "when and how pods' owners let them move": (MovePolicy,),
     "what selects namespaces by label": (core.Namespace,),
     "what a surge would upset": MAY_OBJECT_TO_A_RELEASE,
     "what a policy's priority class stands for": (core.PriorityClass,),

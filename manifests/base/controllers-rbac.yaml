@@ -19,10 +19,10 @@ rules:
     resources: [nodedrains]
     verbs: [list, watch, patch, delete]
   - apiGroups: [berth.dev]
-    resources: [headrooms]
+    resources: [headrooms, movepolicies]
     verbs: [list, watch]
   - apiGroups: [berth.dev]
-    resources: [nodedrains/status, headrooms/status]
+    resources: [nodedrains/status, headrooms/status, movepolicies/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
@@ -90,7 +90,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [list, watch] # The pods behind Services without a selector.
+    verbs: [list, watch] # The pods behind Services without a selector, and whether a pod has left its Services.
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]

@@ -10,6 +10,8 @@ resources:
   - podmigrationjob-crd.yaml
   - nodedrain-crd.yaml
   - headroom-crd.yaml
+  - movepolicy-crd.yaml
+  - tenant-rbac.yaml
   - settings.yaml
   - controllers-rbac.yaml
   - controllers.yaml

@@ -99,6 +99,9 @@ spec:
                 force:
                   description: Evict pods that have no controller, or for which no room can be held, and give up reserved room.
                   type: boolean
+                ignoreMovePolicies:
+                  description: Move pods whatever their MovePolicies' window, approval and prepare.
+                  type: boolean
                 gracePeriod:
                   description: Seconds for each pod to stop. By default, its own.
                   type: integer

@@ -19,6 +19,9 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [podmigrationjobs]
     verbs: [list, watch, create, patch] # Notes on a queued job that its caller is still asking.
+  - apiGroups: [berth.dev]
+    resources: [movepolicies]
+    verbs: [list, watch]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get]

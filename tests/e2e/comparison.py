@@ -7,10 +7,13 @@ import click
 
 from tests.e2e.scene import App, Scene
 from tests.e2e.target import Target
+from tests.support.read import node_of
 
 _RATE = 40
+_ROUNDS = 20
+_ABRUPT = App("abrupt", lingering=0)
 _APPS = {
-    "Exits at once on SIGTERM": App("abrupt", lingering=0),
+    "Exits at once on SIGTERM": _ABRUPT,
     "Serves for 3 s more": App("graceful", lingering=3),
     "That, and takes 8 s to start": App("slow", starting=8, lingering=3),
 }
@@ -40,7 +43,26 @@ def main(kubeconfig, image, repeats):
         for title, app in _APPS.items():
             click.echo(json.dumps({"application": title, "way": way, "failed": tally.failed(app)}))
         scene.clear()
+    for way, script in _WAYS.items():
+        failed = _over_and_over(target, script.replace("--ignore-daemonsets", "--pod-selector=app=abrupt"))
+        click.echo(
+            json.dumps({"application": f"Exits at once; the sum of {_ROUNDS} in a row", "way": way, "failed": failed})
+        )
     target.remove()
+
+
+def _over_and_over(target, script):
+    """One stream of requests, while the pod is driven off whichever node it is on. No other pod is moved."""
+    scene, apps = Scene(target, f"berth-bench-{secrets.token_hex(3)}"), [_ABRUPT]
+    (pod,) = scene.serve(apps, target.nodes[0])
+    with scene.traffic(apps, avoiding=node_of(pod), rate=_RATE) as tally:
+        for _ in range(_ROUNDS):
+            scene.shell(script.format(node=node_of(pod), namespace=scene.namespace))
+            (pod,) = scene.serving(apps)
+            scene.uncordon_all()
+    assert len(tally.answered_by(_ABRUPT)) >= _ROUNDS
+    scene.clear()
+    return tally.failed(_ABRUPT)
 
 
 if __name__ == "__main__":

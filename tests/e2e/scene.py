@@ -55,7 +55,7 @@ class Scene(View):
     def server(self, app, kind="Deployment", **fields):
         manifest = make.workload(kind, app.name, spec={"minReadySeconds": app.min_ready}, **{"cpu": "10m", **fields})
         (container,) = manifest["spec"]["template"]["spec"]["containers"]
-        container |= self._program("server", app.starting, app.lingering)
+        container |= program("server", self.target.image, app.starting, app.lingering)
         node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
         container["env"] = [node, {"name": "SOUND_ONLY_ON", "value": app.sound_only_on}]
         container["readinessProbe"] = {"httpGet": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 5}
@@ -109,7 +109,7 @@ class Scene(View):
         """
         addresses = {name(service): service["spec"]["clusterIP"] for service in self.list("Service")}
         services = [f"{app.name}={addresses[app.name]}" for app in apps]
-        program, tally = self._program("client", rate, rate * _LONGEST_STREAM_SECONDS, *services), Tally({})
+        client, tally = program("client", self.target.image, rate, rate * _LONGEST_STREAM_SECONDS, *services), Tally({})
 
         def latest(beyond, answered_by=()):
             line = last_line()
@@ -117,17 +117,17 @@ class Scene(View):
             heard = all(name(pod) in report["outcomes"][labels(pod)["app"]] for pod in answered_by)
             return report if report["settled"] > beyond and heard else None
 
-        with self._in_a_pod(program, avoiding) if avoiding else _on_this_machine(program) as last_line:
+        with self._in_a_pod(client, avoiding) if avoiding else _on_this_machine(client) as last_line:
             eventually(lambda: latest(rate), 60, last_line)
             yield tally
             pods, end = self.serving(apps), latest(0)["sent"] + rate
             tally.outcomes = eventually(lambda: latest(end, pods), explain=lambda: latest(0))["outcomes"]
 
     @contextmanager
-    def _in_a_pod(self, program, avoiding):
+    def _in_a_pod(self, container, avoiding):
         node = next(node for node in self.nodes if node != avoiding)
         manifest = make.pod("client", cpu="200m", on=node, restartPolicy="Never")
-        manifest["spec"]["containers"][0] |= program
+        manifest["spec"]["containers"][0] |= container
         client = self.run(manifest)
         yield lambda: self.client.request("GET", f"{self.path(client)}/log", query={"tailLines": 1})
         self.delete(client)
@@ -151,16 +151,17 @@ class Scene(View):
         self.request("DELETE", f"{path_of('Namespace')}/{self.namespace}")
         eventually(lambda: not self.list("Pod") and not self.holds(), 60, lambda: list(map(name, self.list("Pod"))))
 
-    def _program(self, program, *arguments):
-        """Berth's own image has a Python, so no other is needed."""
-        source = (_PROGRAMS / f"{program}.py").read_text()
-        return {"image": self.target.image, "command": ["python", "-c", source, *map(str, arguments)]}
+
+def program(source_name, image, *arguments):
+    """A container's image and command. The image must have a Python, as Berth's own does."""
+    source = (_PROGRAMS / f"{source_name}.py").read_text()
+    return {"image": image, "command": ["python", "-c", source, *map(str, arguments)]}
 
 
 @contextmanager
-def _on_this_machine(program):
+def _on_this_machine(container):
     lines = deque([b""], maxlen=1)
-    with subprocess.Popen([sys.executable, *program["command"][1:]], stdout=subprocess.PIPE) as client:
+    with subprocess.Popen([sys.executable, *container["command"][1:]], stdout=subprocess.PIPE) as client:
         reader = threading.Thread(target=lambda: [lines.append(line) for line in client.stdout])
         reader.start()
         try:

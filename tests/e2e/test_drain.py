@@ -11,7 +11,7 @@ from tests.support import make
 from tests.support.manual import commands_in
 from tests.support.read import cordoned, name, node_of
 
-QUICK, SLOW = APPS = App("quick"), App("slow", starting=8)
+QUICK, SLOW = APPS = App("quick", lingering=0), App("slow", starting=8)
 TOOLS = {
     "berth": "berth drain {node} --ignore-daemonsets",
     "intercepted-kubectl": "kubectl label namespace {namespace} berth.dev/intercept-evictions=true\n"

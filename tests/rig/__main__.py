@@ -22,8 +22,9 @@ from tests.rig.isolation import isolated
 @click.option(
     "--start-after", type=int, metavar="PID", help="Build now, but start the cluster once this process has ended."
 )
+@click.option("--patroni", is_flag=True, help=f"Give the nodes the image {images.PATRONI} too.")
 @click.argument("command", nargs=-1, required=True)
-def main(kubernetes, stand_in, start_after, command):
+def main(kubernetes, stand_in, start_after, patroni, command):
     """Start a cluster with real nodes, run COMMAND beside its control plane, and remove the cluster.
 
     COMMAND is also given --kubeconfig, --image and --configure-scheduler, and BERTH_E2E_LINK and BERTH_E2E_REBOOT.
@@ -32,18 +33,18 @@ def main(kubernetes, stand_in, start_after, command):
     interrupt_once()
     try:
         machine.prepare()
-        sys.exit(_run(control_plane(kubernetes), stand_in, start_after, command))
+        sys.exit(_run(control_plane(kubernetes), stand_in, start_after, patroni, command))
     except SandboxError as error:
         raise click.ClickException(str(error)) from error
 
 
-def _run(binaries, stand_in, start_after, command):
+def _run(binaries, stand_in, start_after, patroni, command):
     with cgroups.claimed():
         folder, status = Path(tempfile.mkdtemp(prefix="berth-rig-")), None
         try:
             for name in ("logs", "pids", "state"):
                 (folder / name).mkdir()
-            images.build(folder / "state" / "images", stand_in)
+            images.build(folder / "state" / "images", stand_in, patroni)
             if start_after:
                 subprocess.run(["tail", f"--pid={start_after}", "--follow", "/dev/null"], check=True)
             cluster = isolated("control", sys.executable, "-m", "tests.rig.cluster", folder, binaries, *command)

@@ -45,6 +45,8 @@ def _run(folder, binaries, command):
     reboot = plane.write("reboot", f'#!/bin/sh\nkill -KILL "$(cat "{folder}/pids/$1")"\n'.encode())
     reboot.chmod(0o700)
     programs = {"BERTH_E2E_LINK": str(link), "BERTH_E2E_REBOOT": str(reboot)}
+    if (folder / "state" / "images" / "patroni.tar").exists():
+        programs["BERTH_E2E_PATRONI"] = images.PATRONI
     direct = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}
     done = subprocess.run(
         [*command, *(f"--{name}={value}" for name, value in arguments.items())],

@@ -14,7 +14,9 @@ from tests.rig.machine import run, say
 
 PROJECT = Path(__file__).parents[2]
 BERTH = "localhost/kube-berth:rig"
+PATRONI = "localhost/patroni:rig"
 PAUSE = HoldConfig().image
+_PATRONI_RELEASE = "patroni==4.1.6"
 
 _BASE = re.search(r"FROM (\S+)", (PROJECT / "Dockerfile").read_text())[1]
 
@@ -45,7 +47,7 @@ class _Buildah:
         self("commit", "--rm", "draft", image)
 
 
-def build(folder, stand_in):
+def build(folder, stand_in, with_patroni=False):
     folder.mkdir()
     buildah, base = _Buildah(folder), f"docker.io/library/{_BASE}"
     if stand_in or not buildah.pull(PAUSE):
@@ -53,20 +55,46 @@ def build(folder, stand_in):
         buildah.assemble(PAUSE, shutil.which("catatonit"), "/pause", '--entrypoint=["/pause", "-P"]', "--user=65535")
     if stand_in or not buildah.pull(base):
         say(f"{_BASE} is a stand-in, made of Debian 12 and its Python")
-        buildah.assemble(base, _debian(folder), "/", "--env=PATH=/usr/bin", "--env=LANG=C.UTF-8")
+        buildah.assemble(
+            base,
+            _debian(folder, "python", "python3-venv,python-is-python3"),
+            "/",
+            "--env=PATH=/usr/bin",
+            "--env=LANG=C.UTF-8",
+        )
 
     say(f"building {BERTH} from the Dockerfile")
     (offline := folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
     mounts = [f"--volume={_wheels()}:/wheels:ro", f"--volume={offline}:/etc/pip.conf:ro"]
     buildah("build", "--isolation=chroot", "--pull-never", *mounts, f"--tag={BERTH}", PROJECT)
-    for name, image in {"berth": BERTH, "pause": PAUSE}.items():
+    built = {"berth": BERTH, "pause": PAUSE}
+    if with_patroni:
+        _build_patroni(buildah, folder)
+        built["patroni"] = PATRONI
+    for name, image in built.items():
         buildah("push", image, f"docker-archive:{folder / name}.tar:{image}")
 
 
-def _debian(scratch):
-    archive = cache_folder() / "debian-12-python.tar"
+def _build_patroni(buildah, scratch):
+    """Debian's package of Patroni is too old, and is installed for what it depends on."""
+    say(f"building {PATRONI} from Debian 12's PostgreSQL and {_PATRONI_RELEASE}")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", f"--target={scratch / 'patroni'}", _PATRONI_RELEASE)
+    buildah.assemble(
+        PATRONI,
+        _debian(scratch, "patroni", "patroni,postgresql,python3-kubernetes,python-is-python3"),
+        "/",
+        "--env=PATH=/usr/bin",
+    )
+    buildah("from", "--pull-never", "--name=draft", PATRONI)
+    buildah("add", "draft", scratch / "patroni", "/opt/patroni")
+    buildah("config", "--env=PYTHONPATH=/opt/patroni", "--env=LANG=C.UTF-8", "--user=postgres", "draft")
+    buildah("commit", "--rm", "draft", PATRONI)
+
+
+def _debian(scratch, name, packages):
+    archive = cache_folder() / f"debian-12-{name}.tar"
     if not archive.exists():
-        draft, packages = archive.with_stem("draft"), "--include=python3-venv,python-is-python3"
+        draft, packages = archive.with_stem("draft"), f"--include={packages}"
         bootstrap = ["env", f"TMPDIR={scratch}", "mmdebstrap", "--variant=essential", packages, "bookworm", draft]
         run(*isolated("images", *bootstrap, online=True))
         draft.rename(archive)

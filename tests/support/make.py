@@ -89,6 +89,10 @@ def headroom(name="web", kind="Deployment", **spec):
     return _object(OWN_GROUP_VERSION, "Headroom", name, spec={"scalableRef": reference, **spec})
 
 
+def move_policy(name="web", app=None, **spec):
+    return _object(OWN_GROUP_VERSION, "MovePolicy", name, spec={"selector": selector(app or name), **spec})
+
+
 def gang(name, size, cpu=1, **fields):
     marks = {"labels": {"berth.dev/gang": name}, "annotations": {"berth.dev/gang-size": str(size)}}
     return [reservation(f"{name}-{n}", name, cpu, **marks, **fields) for n in range(size)]

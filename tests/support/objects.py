@@ -10,6 +10,7 @@ from berth.api import core as network
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.kube.kinds import decode
@@ -19,7 +20,7 @@ from tests.support.view import NAMESPACED
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 _TYPES = (
     {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob, "NodeDrain": NodeDrain}
-    | {"Headroom": Headroom}
+    | {"Headroom": Headroom, "MovePolicy": MovePolicy}
     | vars(core)
     | vars(network)
     | vars(storage)

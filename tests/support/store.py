@@ -13,6 +13,7 @@ from berth.api.eviction import EvictionResult
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, to_json
 from berth.api.pod import Pod
+from berth.api.selectors import LabelSelector, parse_selector
 from berth.api.times import whole_second
 from berth.kube.cache import Cache
 from berth.kube.client import Page
@@ -118,8 +119,10 @@ class Store:
     def get(self, kind, key):
         return self._objects.get((kind, key))
 
-    def list(self, kind, namespace=""):
-        return [obj for obj in self._objects.values() if type(obj) is kind and namespace in ("", obj.namespace)]
+    def list(self, kind, namespace="", **query):
+        selector = LabelSelector(match_expressions=parse_selector(query.get("labelSelector", "")))
+        nearby = (obj for obj in self._objects.values() if type(obj) is kind and namespace in ("", obj.namespace))
+        return [obj for obj in nearby if selector.matches(obj.labels)]
 
     each = list
 

@@ -18,6 +18,7 @@ from tests.support.read import HOLDS, drained, eventually, labels, name, node_of
 # In the order in which they are cleared away.
 NAMESPACED = {
     "Headroom": make.OWN_GROUP_VERSION,
+    "MovePolicy": make.OWN_GROUP_VERSION,
     "CronJob": "batch/v1",
     "Job": "batch/v1",
     "Deployment": "apps/v1",

@@ -9,7 +9,7 @@ from marshmallow.validate import Length, Range
 
 from berth.api import config
 from berth.api.eviction import EvictionPolicy
-from berth.api.schemas.fields import OneOf, describe
+from berth.api.schemas.fields import Duration, OneOf, describe
 from berth.api.schemas.generation import Rule, Strict
 from berth.api.schemas.profiles import PROFILE, have_distinct_names
 from berth.api.schemas.selectors import LABEL_SELECTOR
@@ -42,7 +42,9 @@ CONFIG = Strict.of(
     steering=OneOf("nominate", "pin"),
     holds=Strict.of(config.HoldConfig, image=Length(min=1), seek_class=Length(min=1), run_as_user=_RunAsUser()),
     garbage_collection=Strict.of(config.CollectionConfig, scope=OneOf("created", "all")),
-    migration=Strict.of(config.MigrationConfig, eviction_policy=OneOf(*EvictionPolicy)),
+    migration=Strict.of(
+        config.MigrationConfig, eviction_policy=OneOf(*EvictionPolicy), deregistration_delay=Duration()
+    ),
     interception=Strict.of(config.InterceptionConfig, descheduler_moves=Range(min=0), uncordoned_moves=Range(min=0)),
     rebalance=Strict.of(config.RebalanceConfig, load=Strict.of(config.LoadConfig, samples=Range(1, 100))),
     limits=Strict.of(

@@ -1,12 +1,13 @@
-"""Validating and reading Berth's four kinds: Reservation, PodMigrationJob, NodeDrain and Headroom."""
+"""Validating and reading Berth's own kinds."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
 from marshmallow import ValidationError, fields, validates_schema
-from marshmallow.validate import And, Equal, NoneOf, Range, Regexp
+from marshmallow.validate import And, Equal, Length, NoneOf, Range, Regexp
 
 from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
@@ -14,7 +15,8 @@ from berth.api.drain import REPLACE, ROLLING, DrainSpec, NodeDrain, PlannedMove
 from berth.api.eviction import EvictionPolicy
 from berth.api.headroom import MOST_SPARES, SCALABLE, Headroom, HeadroomSpec, ScalableRef
 from berth.api.job import PodMigrationJob
-from berth.api.meta import Json, Memo, Metadata, Object, Reference, without_nulls
+from berth.api.meta import Json, Memo, Metadata, Object, Reference, nested_value, without_nulls
+from berth.api.move_policy import MOVE, STAY, WAIVER, Approval, HttpPost, MovePolicy, MovePolicySpec, Prepare
 from berth.api.reservation import Owner, PreAllocationPolicy, Reservation, ReservationSpec
 from berth.api.schemas.annotations import check_annotation
 from berth.api.schemas.fields import (
@@ -32,7 +34,8 @@ from berth.api.schemas.fields import (
 from berth.api.schemas.generation import TYPE_ONLY, Lenient, Rule, Strict, required
 from berth.api.schemas.selectors import LABEL_SELECTOR, TAINT
 from berth.api.schemas.template import POD_TEMPLATE
-from berth.api.times import EPOCH, FAR_FUTURE
+from berth.api.selectors import LabelSelector
+from berth.api.times import EPOCH, FAR_FUTURE, parse_duration
 from berth.api.window import DAYS, Window
 
 T = TypeVar("T", bound=Object)
@@ -41,6 +44,7 @@ _UNSUPPORTED_ANNOTATIONS = (
     "scheduling.koordinator.sh/reservation-resize-allocatable",
     "node.koordinator.sh/reservation",
 )
+_WAIVERS = (*PROTECTION_NAMES, WAIVER)
 _RESULTS = Memo(most=1024)
 
 
@@ -186,11 +190,37 @@ _HEADROOM_SPEC = Lenient.of(
     lead_time=Duration(),
 )
 
+
+def _timeout_within(longest: str) -> Duration:
+    return Duration(
+        validate=Range(timedelta(seconds=1), parse_duration(longest), error=f"must be from 1s to {longest}")
+    )
+
+
+_HTTP_POST = Lenient.of(
+    HttpPost,
+    port=required(Range(1, 65535)),
+    path=Regexp(r"/[!-~]{0,1023}\Z", error="must begin with /, and be at most 1024 ASCII characters without spaces"),
+    body=Length(max=4096),
+)
+_POLICY_SPEC = Lenient.of(
+    MovePolicySpec,
+    selector=required(LABEL_SELECTOR),
+    window=_WINDOW,
+    mode=OneOf(job.RESERVATION_FIRST, job.SURGE),
+    last=LABEL_SELECTOR,
+    approval=Lenient.of(Approval, timeout=_timeout_within("24h"), on_timeout=OneOf(STAY, MOVE)),
+    prepare=Lenient.of(
+        Prepare, http_post=required(_HTTP_POST), selector=LABEL_SELECTOR, timeout=_timeout_within("30m")
+    ),
+)
+
 SCHEMAS = {
     Reservation: Lenient.of(Reservation, spec=required(_RESERVATION_SPEC))(),
     PodMigrationJob: Lenient.of(PodMigrationJob, spec=required(_JOB_SPEC))(),
     NodeDrain: Lenient.of(NodeDrain, spec=required(_DRAIN_SPEC))(),
     Headroom: Lenient.of(Headroom, spec=required(_HEADROOM_SPEC))(),
+    MovePolicy: Lenient.of(MovePolicy, spec=required(_POLICY_SPEC))(),
 }
 
 
@@ -210,8 +240,8 @@ def check_job(body: Json) -> list[str]:
         return found
     metadata = body.get("metadata", {})
     waived = metadata.get("annotations", {}).get(keys.WAIVE, "").replace(",", " ").split()
-    if unknown := [name for name in waived if name not in PROTECTION_NAMES]:
-        return [f"metadata.annotations[{keys.WAIVE}]: {unknown[0]!r} is not one of {', '.join(PROTECTION_NAMES)}"]
+    if unknown := [name for name in waived if name not in _WAIVERS]:
+        return [f"metadata.annotations[{keys.WAIVE}]: {unknown[0]!r} is not one of {', '.join(_WAIVERS)}"]
     policy = metadata.get("labels", {}).get(keys.EVICT_POLICY, EvictionPolicy.EVICTION)
     if policy not in list(EvictionPolicy):
         return [f"metadata.labels[{keys.EVICT_POLICY}]: {policy!r} is not one of {', '.join(EvictionPolicy)}"]
@@ -227,6 +257,10 @@ def check_drain(body: Json) -> list[str]:
 
 def check_headroom(body: Json) -> list[str]:
     return problems(SCHEMAS[Headroom], body) or _type_problems(body["spec"], HeadroomSpec)
+
+
+def check_move_policy(body: Json) -> list[str]:
+    return problems(SCHEMAS[MovePolicy], body) or _type_problems(body["spec"], MovePolicySpec)
 
 
 def _type_problems(value: Json, type_: type, path: str = "spec") -> list[str]:
@@ -257,6 +291,14 @@ def _reader(kind: type[T], check: Callable[[Json], list[str]]) -> Callable[[Json
     return read
 
 
+def _read_move_policy(body: Json) -> MovePolicy:
+    """An invalid policy keeps its pods where they are, so it needs its selector."""
+    policy, selector = _reader(MovePolicy, check_move_policy)(body), nested_value(body, "spec", "selector")
+    if policy.problem and not problems(LABEL_SELECTOR(), selector):
+        return msgspec.structs.replace(policy, spec=MovePolicySpec(msgspec.convert(selector, LabelSelector)))
+    return policy
+
+
 read_reservation = _reader(Reservation, check_reservation)
 read_job = _reader(PodMigrationJob, check_job)
 read_drain = _reader(NodeDrain, check_drain)
@@ -265,4 +307,5 @@ READERS: dict[type[Object], Callable[[Json], Object]] = {
     PodMigrationJob: read_job,
     NodeDrain: read_drain,
     Headroom: _reader(Headroom, check_headroom),
+    MovePolicy: _read_move_policy,
 }

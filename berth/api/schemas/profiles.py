@@ -18,7 +18,7 @@ from berth.api.profiles import (
     PodMatch,
     WorkloadProfile,
 )
-from berth.api.schemas.fields import LABEL_KEY, OBJECT_NAME, Labels, OneOf
+from berth.api.schemas.fields import LABEL_KEY, Labels, OneOf
 from berth.api.schemas.generation import Strict
 
 _PATH = Regexp(r"\w+(\.\w+)*\Z", error="{input!r} is not a path such as spec.template")
@@ -78,7 +78,7 @@ def have_distinct_names(profiles: list[Json]) -> None:
 PROFILE = Strict.of(
     WorkloadProfile,
     _suits_its_behavior,
-    name=OBJECT_NAME,
+    name=Regexp(r"[a-z0-9][-a-z0-9.]*\Z", error="{input!r} must be lower-case letters, digits, dashes and dots"),
     match=Strict.of(
         PodMatch,
         _selects_something,

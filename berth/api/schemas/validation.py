@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from berth.api.meta import Json, Struct, nested_value, without_nulls
-from berth.api.schemas.kinds import check_drain, check_headroom, check_job, check_reservation
+from berth.api.schemas.kinds import check_drain, check_headroom, check_job, check_move_policy, check_reservation
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")
 _FIXED_IN_JOB = ("podRef", "mode", "reservationOptions.template", "reservationOptions.preemptionOptions")
@@ -41,6 +41,7 @@ _CHECKS: dict[str, tuple[Callable[[Json], list[str]], Callable[[Json, Json], lis
     "PodMigrationJob": (check_job, check_job_edit),
     "NodeDrain": (check_drain, check_drain_edit),
     "Headroom": (check_headroom, lambda *_: []),
+    "MovePolicy": (check_move_policy, lambda *_: []),
 }
 
 

@@ -46,7 +46,7 @@ def stands_ready(job: PodMigrationJob) -> bool:
 
 
 def is_held_back(job: PodMigrationJob, snapshot: Snapshot) -> bool:
-    """Whether the job must go through `wait_for_others` before it touches its pod."""
+    """Whether the job must wait for other pods, or for its drain, before it touches its pod."""
     if job.awaits != ITS_PARENT:
         return bool(job.awaits or job.move.companions)
     parent = snapshot.job_by_uid(job.parent_uid)
@@ -69,25 +69,37 @@ def once_its_parent_has_gone(verdict: Verdict) -> Verdict:
     return replace(verdict, successor=None) if waits_for_it else verdict
 
 
-def wait_for_others(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot) -> Plan | None:
-    """For a job with room and no obstacle. None once it may go on."""
+def gather(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, *, to_ask: bool) -> Plan | None:
+    """For a job with room and no obstacle. None once the others have theirs, as far as this job must wait for that."""
     job = report.job
     if job.move.expect_time is None:
         expecting = copy(report).remember(expect_time=report.now).plan()
         return verified(expecting, report, room, snapshot) if room else expecting
-    if not job.is_a_companion and (gathering := _gather(report, pod, snapshot)):
-        return gathering
-    if not job.awaits:
-        return None
+    if not job.is_a_companion:
+        return _await_its_companions(report, pod, snapshot)
+    if to_ask and not _all_have_room(snapshot.job_by_uid(job.parent_uid), snapshot):
+        message = f"Pod {pod.key} is asked only once the pods that move with it have room"
+        return report.waiting(EVICTION, WAIT_FOR_COMPANIONS, message).plan()
+    return None
+
+
+def _all_have_room(parent: PodMigrationJob | None, snapshot: Snapshot) -> bool:
+    pods = filter(None, map(snapshot.pod, parent.move.companions if parent else ()))
+    jobs = (parent, *(snapshot.job_moving(pod) for pod in pods if pod.active))
+    return all(job and (job.status.node_name or job.move.mode == EVICT_DIRECTLY) for job in jobs)
+
+
+def stand_ready(report: Report, pod: Pod) -> Plan:
+    awaits = report.job.awaits
     what = {
         ITS_DRAIN: f"its drain to cordon node {pod.node}, and for its turn",
         ITS_PARENT: "the pod that it keeps together with to go first",
         A_RESTART: "its operator to restart its group",
     }
-    return report.waiting(EVICTION, _STANDING_READY[job.awaits], f"Pod {pod.key} waits for {what[job.awaits]}").plan()
+    return report.waiting(EVICTION, _STANDING_READY[awaits], f"Pod {pod.key} waits for {what[awaits]}").plan()
 
 
-def _gather(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | None:
+def _await_its_companions(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | None:
     job, creations, unready = report.job, [], []
     request = MoveRequest.of(job)
     group = tuple(other.reference for other in request.companions_of(pod, snapshot))

@@ -1,5 +1,6 @@
 """Evicting: the last checks, the record of intent, and the eviction."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -130,6 +131,13 @@ def options_for(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> Evic
     word = next((text for text in (trigger, reason) if _ONE_WORD.fullmatch(text)), "Migration")
     detail = "" if reason == word else reason
     return EvictionOptions(f"PodMigrationJob {job.name}", word, detail, policy, False, job.spec.delete_options or {})
+
+
+def dry_run_of_eviction(job: PodMigrationJob, pod: Pod, config: MigrationConfig) -> Evict:
+    """A refusal ends the plan, and is reported like that of a real eviction."""
+    return Evict(
+        pod, dataclasses.replace(options_for(job, pod, config), dry_run=True), partial(_report_refusal, job, None)
+    )
 
 
 def withdraw_soft_eviction(job: PodMigrationJob, pod: Pod | None) -> list[Action]:

@@ -33,7 +33,7 @@ def observe_gap(report: Report, snapshot: Snapshot) -> None:
 def note_services(report: Report, pod: Pod, snapshot: Snapshot) -> None:
     """Stores the pod's Services and standbys, since they cannot be found once it is gone."""
     if pod.ready:
-        report.remember(services=tuple(service.name for service in services_of(pod, snapshot)))
+        report.remember(services=tuple(service.name for service in services_of(pod.with_withheld_labels(), snapshot)))
         report.remember(standbys=tuple(sorted(standbys_of(pod, report.job.move.workload, snapshot))))
 
 

@@ -113,6 +113,7 @@ def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> P
         behavior=profile.behavior,
         reuses_names=profile.reuses_names,
         companions=move.request.moves_with or group,
+        policies=tuple(policy.name for policy in snapshot.move_policies_of(pod)),
         in_place=job.awaits == A_RESTART and job.may_return,
     )
     return Plan(independently(*_add_finalizer(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))

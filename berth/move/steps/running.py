@@ -1,6 +1,5 @@
 """Dispatches a job to its next step, from the job, its pod and its Reservation as they are now."""
 
-from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from datetime import datetime
@@ -19,23 +18,19 @@ from berth.api.job import (
     POD_SCHEDULED,
     RELEASE,
     SURGE,
+    Consent,
     PodMigrationJob,
 )
-from berth.api.meta import object_key
+from berth.api.move_policy import first_closing
 from berth.api.pod import Pod
-from berth.api.profiles import MAY_RECREATE_THE_CONTROLLER
-from berth.api.reservation import WAITING, Reservation
-from berth.api.workloads import workload_kind
-from berth.fit.topology import topology_waits
-from berth.fit.volumes import volume_waits
+from berth.api.reservation import Reservation
 from berth.model import wakeups
 from berth.model.plan import Confirm, Patch, Plan, locking
 from berth.model.snapshot import Snapshot
-from berth.model.wakeups import Wait
 from berth.move.autoscalers import wait_for_marks
-from berth.move.steps import companions, evicting, gaps, replacing, reserving, surging
+from berth.move.steps import asking, companions, evicting, gaps, replacing, reserving, surging
 from berth.move.steps.machine import JobStep, step_of
-from berth.move.steps.preempting import preempt, preemption_waits, wind_down
+from berth.move.steps.preempting import preempt, wind_down
 from berth.move.steps.queued import back_to_the_queue, is_clearing_up, set_mode
 from berth.move.steps.report import (
     Ending,
@@ -49,20 +44,20 @@ from berth.move.steps.report import (
     ttl_deadline,
 )
 from berth.move.steps.rescuing import needless_rescue
+from berth.move.steps.waits import waits_of
 from berth.move.verdict.callers import NO_LONGER_ASKED, unwanted
 from berth.move.verdict.eligibility import missing_pod, refusal_to_move
 from berth.move.verdict.flights import ahead_of
 from berth.move.verdict.judge import Verdict, asked_by, judge
 from berth.move.verdict.limits import SLOT_LIMITS, slot_to_disturb
-from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, NOT_RELEASED, Obstacle
-from berth.move.verdict.request import MoveRequest, reservation_of
+from berth.move.verdict.obstacle import BUDGET, DESTINATION_LOST, NOT_RELEASED, NOT_YET, Obstacle
+from berth.move.verdict.request import MoveRequest, makes_its_own_reservation, reservation_of
 from berth.reserve.lifecycle import plan_collection
-from berth.reserve.offers import newcomers
 from berth.reserve.status import HOLD_NOT_RUNNING
-from berth.workloads.pods import controllers_in, endpoint_waits, profile_of
+from berth.workloads.pods import profile_of
 from berth.workloads.protections import is_scaled_down
 from berth.workloads.release import restore_record
-from berth.workloads.replacement import as_recreated, replacement_of
+from berth.workloads.replacement import as_recreated
 
 _STILL_ASKED = "; the pod's operator has been told to move it, and may still do so"
 
@@ -83,7 +78,7 @@ def plan_job(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Pl
     plan = (_await_start if step is JobStep.QUEUED else _advance)(report, stop, snapshot, config)
     due = None if stop or job.spec.paused else ttl_deadline(job, config.migration)
     plan += Plan(due=grace_ends(job, snapshot.pod_of(job), now))
-    return plan + Plan(due=None if stop else unwanted_at) + Plan(waits=list(_waits(job, snapshot)), due=due)
+    return plan + Plan(due=None if stop else unwanted_at) + Plan(waits=list(waits_of(job, snapshot)), due=due)
 
 
 def _remove_finalizer(job: PodMigrationJob) -> Plan:
@@ -160,6 +155,8 @@ def _while_untouched(
         # Even a paused job ends here, or its hold would keep the replacement out.
         missing = failure("MissingPod", f"Pod {move.pod.key} was removed by somebody else")
         return wind_down(report, stop or missing, snapshot)
+    if paused or (move.reservation and not job.status.node_name):
+        report.remember(consent=Consent())  # The request is called off, and a later one is new.
     if paused and not stop:
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + _pause(report.remember(aside_for=None), pod, snapshot)
     if stop and (since := _left_to_its_operator_since(job, pod, snapshot)):
@@ -173,7 +170,8 @@ def _while_untouched(
     placed = not move.source_node and pod.node and move.mode != EVICT_DIRECTLY
     if ending := _pending_pod_bound(report, pod) if placed else stop or needless_rescue(job, pod, snapshot):
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, ending, snapshot)
-    return _preempt_or_move(report, pod, snapshot, config) + needs_a_node
+    closing = Plan(due=first_closing(snapshot.move_policies_of(pod), report.now))
+    return _preempt_or_move(report, pod, snapshot, config) + needs_a_node + closing
 
 
 def _left_to_its_operator_since(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> datetime | None:
@@ -199,18 +197,31 @@ def _pause(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
 
 def _preempt_or_move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
     job, move = report.job, report.job.move
-    lasting = judge(MoveRequest.of(job), pod, snapshot, report.now, config).lasting
+    verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config)
+    lasting = verdict.lasting
     # The queue chose the mode without a dry run of the replacement, and a surge may have become impossible since.
     undecided = job.spec.mode == AUTO and not move.intent_time and (lasting or not reservation_of(job, snapshot))
     if undecided and (mode := asked_by(MoveRequest.of(job), pod, snapshot).mode) != move.mode:
         return set_mode(report, mode, pod, snapshot).plan()
     if lasting:
         return Plan(evicting.withdraw_soft_eviction(job, pod)) + wind_down(report, blocked_by(lasting), snapshot)
+    if verdict.limit and verdict.limit.reason in NOT_YET:
+        return _not_yet(verdict.limit, report, pod, snapshot)
     if move.mode == EVICT_DIRECTLY:
         return _disturb(report, pod, None, snapshot, config)
     if unmarked := wait_for_marks(job, pod, snapshot, report.now, config):
         return report.plan() + unmarked
     return preempt(report, snapshot) or _move(report, pod, snapshot, config)
+
+
+def _not_yet(obstacle: Obstacle, report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
+    """A wait for a MovePolicy may take days, so the job gives its room up, unless that is needed or not its own."""
+    job = report.job
+    own = (makes_its_own_reservation(job) or job.move.spare) and not job.status.preempted_pods_ref
+    if not own or _left_to_its_operator_since(job, pod, snapshot):
+        return _wait_for(obstacle, report.remember(consent=Consent()), pod, warning=False)
+    requeuing = back_to_the_queue(job, obstacle.reason, obstacle.message, report.now)
+    return Plan([Confirm(pod), *evicting.withdraw_soft_eviction(job, pod)]) + requeuing
 
 
 def _pending_pod_bound(report: Report, pod: Pod) -> Ending:
@@ -250,10 +261,18 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     among = snapshot.nodes if job.counts_on_free_room else room
     verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
     if companions.is_held_back(job, snapshot):
-        if early := companions.obstacle_before_its_turn(job, verdict):
+        # Asking the application may be what gets the pod past its budget.
+        asks = asking.must_ask(job, pod, snapshot, config)
+        if early := companions.obstacle_before_its_turn(job, replace(verdict, budget=None) if asks else verdict):
             return _wait_for(early, report, pod, warning=not verdict.limit)
-        if waiting := companions.wait_for_others(report, pod, room, snapshot):
+        if waiting := companions.gather(report, pod, room, snapshot, to_ask=asks):
             return waiting
+        if waiting := asking.ask(report, pod, room, snapshot, config):
+            return waiting
+        if early := companions.obstacle_before_its_turn(job, verdict):
+            return _wait_for(early, report, pod, warning=True)
+        if job.awaits:
+            return companions.stand_ready(report, pod)
     elif job.awaits == ITS_PARENT:
         verdict = companions.once_its_parent_has_gone(verdict)
     return _release_or_evict(report, pod, room, verdict, snapshot, config)
@@ -263,6 +282,9 @@ def _release_or_evict(
     report: Report, pod: Pod, room: Reservation | None, verdict: Verdict, snapshot: Snapshot, config: Config
 ) -> Plan:
     job = report.job
+    clear = replace(verdict, budget=None).obstacle is None
+    if not job.is_a_companion and (waiting := asking.ask(report, pod, room, snapshot, config, clear=clear)):
+        return waiting
     aside = room if evicting.needs_its_keeper_aside(job, pod, snapshot) else None
     # The API server checks the budget on an eviction. Only this checks it before a release, or a keeper standing aside.
     obstacle = (verdict if verdict.mode == SURGE or aside else replace(verdict, budget=None)).obstacle
@@ -303,42 +325,3 @@ def _wait_for(obstacle: Obstacle, report: Report, pod: Pod, *, warning: bool) ->
         step = RELEASE if obstacle.reason == NOT_RELEASED else EVICTION
         report.waiting(step, obstacle.reason, obstacle.message, warning=warning)
     return Plan(evicting.withdraw_soft_eviction(report.job, pod), obstacle.waits, obstacle.due) + report.plan()
-
-
-def _waits(job: PodMigrationJob, snapshot: Snapshot) -> Iterator[Wait]:
-    move = job.move
-    yield wakeups.on(Pod, move.pod.key or job.spec.pod_ref.key)
-    if keys.OCCASION in job.annotations and (asked_for := snapshot.pods.get(job.spec.pod_ref.key)):
-        yield wakeups.on(Node, asked_for.node)
-    if not job.under_way:
-        yield wakeups.on_movers_of(job.spec.pod_ref.key)
-        return
-    yield from (wakeups.on(Reservation, job.reservation_name), wakeups.on_pause(), wakeups.on_job(job.parent_uid))
-    yield from map(wakeups.on_children, controllers_in(move.workload, snapshot))
-    yield from (*preemption_waits(job), wakeups.on_halt_of(job.drain_uid))
-    for owner in (move.controller, move.workload):
-        if kind := workload_kind(owner):
-            yield wakeups.on(kind, object_key(move.pod.namespace, owner.name))
-    if move.companions:
-        yield wakeups.on_children(job.uid)
-        yield from (wakeups.on(Pod, companion.key) for companion in move.companions)
-    if move.behavior in MAY_RECREATE_THE_CONTROLLER:
-        yield wakeups.on_readiness(move.pod.namespace)
-        yield from (wakeups.on(Pod, pod.key) for pod in newcomers(job.purpose, snapshot))
-    if job.counts_on_free_room and not move.evict_time:
-        yield from (wakeups.on_room(), wakeups.on(Node))
-    if move.services:
-        yield from endpoint_waits(move.pod.namespace)
-    if job.status.pod_ref:
-        yield from (wakeups.on(Pod, job.status.pod_ref.key), wakeups.on(Node, job.status.node_name))
-    elif job.has_disturbed:
-        unscheduled = (pod for pod in snapshot.children(move.controller.uid) if pod.unscheduled)
-        yield from (wakeups.on_write_failures_of(pod.uid) for pod in unscheduled)
-    reservation, pod = reservation_of(job, snapshot), snapshot.pod_of(job)
-    # Many jobs may share the destination, so watch it only from when the room is held until the pod has left.
-    securing = reservation and reservation.status.phase == WAITING and reservation.maker_uid and not move.in_place
-    if reservation and reservation.node and not securing and pod and pod.active and not pod.released:
-        yield from (wakeups.on_room(reservation.node), wakeups.on(Node, reservation.node))
-        needs = as_recreated(pod, snapshot)
-        yield from topology_waits(replacement_of(needs), snapshot)
-        yield from volume_waits(needs, snapshot)

@@ -8,10 +8,12 @@ from berth.api import keys
 from berth.api.config import Config, MigrationConfig
 from berth.api.job import AUTO, BOUND_POD_READY, EVICTION, RELEASE, RESERVATION_BOUND, RESERVATION_FIRST, SURGE
 from berth.api.meta import find_condition
+from berth.api.move_policy import WAIVER, strictest_mode
 from berth.api.pod import Pod
 from berth.api.workloads import Workload
 from berth.model.plan import Action, Confirm, Plan, RecordEvent
 from berth.model.snapshot import Snapshot
+from berth.move.steps.deregistering import deregister, is_needed_again
 from berth.move.steps.evicting import attempt_eviction, withdraw_soft_eviction
 from berth.move.steps.queued import back_to_the_queue
 from berth.move.steps.replacing import SETTLE, follow_successor
@@ -24,7 +26,7 @@ from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds
 from berth.workloads.overlap import release_label, rollouts_would_not_wait, runs_unready
 from berth.workloads.pods import available_from, has_crashed, is_available, pods_in, service_left_empty
-from berth.workloads.release import ReleaseFate, fate_of, give_back, home_of, release
+from berth.workloads.release import ReleaseFate, fate_of, give_back, home_of, put_back_in_service, release
 
 _RETRY = timedelta(seconds=2)
 # A replacement gets twice as long to be Ready as the old pod took, within these bounds.
@@ -55,6 +57,8 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
     report.reached(RELEASE, f"Pod {pod.key} is released from its {kind}, and still serves")
     found = follow_successor(report, since, snapshot)
+    if is_needed_again(report, pod, found if isinstance(found, Pod) else None, verdict, snapshot, config.migration):
+        return Plan(put_back_in_service(pod))
     if not stop and (lost := _loss_of_its_destination(report, snapshot)):
         return _choose_again(report, pod, lost, snapshot)
     if isinstance(found, Ending):
@@ -82,6 +86,8 @@ def _falls_back_at(report: Report, pod: Pod, new: Pod, snapshot: Snapshot) -> da
     """When Auto stops waiting for a replacement that runs, but may need something that the pod has, such as a lock."""
     job = report.job
     if (job.spec.mode, job.move.mode) != (AUTO, SURGE) or keys.NO_GAP in job.annotations or not pod.ready:
+        return None
+    if strictest_mode(snapshot.move_policies_of(pod)) == SURGE and WAIVER not in MoveRequest.of(job).waived:
         return None
     if not (runs_unready(new) and rollouts_would_not_wait(pod, job.move.workload, snapshot)):
         return None
@@ -148,9 +154,10 @@ def _evict_released_pod(
     if (gap := verdict.limit) and (keys.NO_GAP in report.job.annotations or report.job.move.mode != SURGE):
         waiting = report.waiting(EVICTION, gap.reason, gap.message).plan(due=bound if stop else None)
         return Plan(withdraw_soft_eviction(report.job, pod), gap.waits, gap.due) + waiting
-    nodes = filter(None, [snapshot.nodes.get(report.status.node_name)])
-    attempt = attempt_eviction(report, pod, config, [*_replacements(report, snapshot), *nodes], verdict.budget)
-    return attempt + Plan(due=bound if stop else None)
+    relied_on = [*_replacements(report, snapshot), *filter(None, [snapshot.nodes.get(report.status.node_name)])]
+    step = deregister(report, pod, verdict, relied_on, snapshot, config)
+    step = step or attempt_eviction(report, pod.with_withheld_labels(), config, relied_on, verdict.budget)
+    return step + Plan(due=bound if stop else None)
 
 
 def _undo(report: Report, pod: Pod, ending: Ending, snapshot: Snapshot) -> Plan:

@@ -9,6 +9,7 @@ from berth.api.core import EndpointSlice, Service
 from berth.api.eviction import EvictionPolicy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.meta import Object, find_condition
+from berth.api.move_policy import MovePolicy, strictest_mode
 from berth.api.pod import Pod
 from berth.api.profiles import BELONGS_TO_NODE, MOVES_ITSELF, RETURNS_TO_NODE
 from berth.api.selectors import NodeSelector, Requirement
@@ -34,6 +35,8 @@ ASK_AGAIN_AFTER = timedelta(seconds=5)
 def mode_for(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> str:
     if request.mode in (AUTO, SURGE) and not pod.node:
         return RESERVATION_FIRST  # A Pending pod has nothing to overlap with.
+    if request.mode == AUTO and strictest_mode(snapshot.move_policies_of(pod)) == RESERVATION_FIRST:
+        return RESERVATION_FIRST
     if request.mode == AUTO:
         return RESERVATION_FIRST if no_surge(pod, snapshot) or crowds_itself_out(pod, snapshot, request) else SURGE
     return request.mode or RESERVATION_FIRST
@@ -203,7 +206,7 @@ def write_obstacle(pod: Pod, snapshot: Snapshot, now: datetime, *, second_copy: 
 
 def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     preview = snapshot.preview_of(pod)
-    needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else (Service,))]
+    needed: list[type[Object]] = [*(MAY_OBJECT_TO_A_RELEASE if second_copy else (Service,)), MovePolicy]
     needed += [EndpointSlice] if snapshot.known_under(Service, "no selector", pod.namespace) else []
     needed += [VolumeAttachment] if pod.volume_claims else []
     needed += [CSIDriver, CSIStorageCapacity] if any(volume.ephemeral for volume in pod.spec.volumes) else []

@@ -9,6 +9,7 @@ from berth.api.config import Config
 from berth.api.core import CORDON, Node
 from berth.api.eviction import EvictionPolicy
 from berth.api.job import A_RESTART, AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.profiles import MOVES_ITSELF
 from berth.api.reservation import Reservation
@@ -30,12 +31,19 @@ from berth.move.verdict.eligibility import (
 from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.limits import over_a_limit
 from berth.move.verdict.obstacle import HOLD_UNFIT, NO_REPLACEMENT, WOULD_RETURN, Obstacle, most_lasting
+from berth.move.verdict.policies import (
+    binding_policies,
+    left_to_the_application,
+    policy_obstacle,
+    prepares_to_leave_its_budget,
+)
 from berth.move.verdict.quota import hold_over_quota, quota_locks, quota_obstacle
 from berth.move.verdict.request import MoveRequest, makes_its_own_reservation
 from berth.move.verdict.returning import obstacle_while_it_is_away
 from berth.move.verdict.unavailability import unavailability
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.behavior import Removal
+from berth.workloads.deregistration import deregistration_of
 from berth.workloads.kinds import behavior_of, belongs_to_its_node, lack_of_successor, named_node
 from berth.workloads.pods import services_of, workload_of
 from berth.workloads.replacement import as_recreated
@@ -107,11 +115,11 @@ def judge(
     `among` is the nodes to search until `most` of them fit, or the Reservation to check, or None to ignore room.
     `or_spare` falls back on a spare Reservation, and is for callers that offer all the nodes.
     """
-    job = request.job
+    job, pod = request.job, pod.with_withheld_labels()
     move = MoveInFlight.of(job) if job.under_way else asked_by(request, pod, snapshot)
     if refusal := refusal_to_move(request, pod, snapshot, now, config.protections):
         return Verdict(move.mode, refusal)
-    if over := hold_over_quota(job, pod, beside, snapshot):
+    if over := policy_obstacle(move, pod, snapshot, now, config) or hold_over_quota(job, pod, beside, snapshot):
         return Verdict(move.mode, limit=over) if over.passes else Verdict(move.mode, over)
     # A running job has its slot, so only a sibling that has become unavailable can make it wait.
     if limit := (unavailability if job.under_way else over_a_limit)(move, beside, snapshot, config.limits, now):
@@ -125,7 +133,8 @@ def judge(
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
         no_room = no_room or kubelet_obstacle(among, snapshot, now)
-    budget, on_trust = _budget(move, pod, snapshot, second_copy=second_copy) if heeds_budgets else (None, [])
+    policies = [] if job.under_way else binding_policies(request, pod, snapshot, config)
+    budget, on_trust = _budget(move, pod, policies, snapshot, second_copy=second_copy) if heeds_budgets else (None, [])
     successor = _successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None
     if replaced and not successor:
         away = (
@@ -135,6 +144,8 @@ def judge(
         )
         successor = away or _of_its_group(request, pod, snapshot, now, config)
     notes = unchecked(pod, snapshot, second_copy=second_copy) if replaced else _return_warning(request, pod, snapshot)
+    if second_copy and config.migration.deregistration_delay and (why := deregistration_of(pod, snapshot).why_not):
+        notes.append(f"whether requests fail as it stops, since {why}")
     quotas = quota_locks(pod, snapshot, second_copy=second_copy) if replaced else []
     retries = [move.workload.uid] if behavior_of(move.workload).runs_to_completion else []
     return Verdict(
@@ -146,7 +157,7 @@ def judge(
         fitting=fitting,
         gap=request.left_without_a_pod(pod, move.mode, snapshot) is not None,
         locks=[*quotas, *retries, *_gap_locks(move, pod, snapshot)],
-        unchecked=[*on_trust, *notes],
+        unchecked=[*left_to_the_application(pod, policies), *on_trust, *notes],
         spare=spare.name if spare else "",
     )
 
@@ -158,7 +169,7 @@ def judge_eviction(pod: Pod, snapshot: Snapshot, *, as_it_is: bool = False) -> O
 
 
 def _budget(
-    move: MoveInFlight, pod: Pod, snapshot: Snapshot, *, second_copy: bool
+    move: MoveInFlight, pod: Pod, policies: Sequence[MovePolicy], snapshot: Snapshot, *, second_copy: bool
 ) -> tuple[Obstacle | None, list[str]]:
     """Also what is taken on trust. A forecast expects what the pod's operator will do, where a job waits for it."""
     request = move.request
@@ -167,9 +178,13 @@ def _budget(
     # A surge does not wait for the replacement of an unready pod, so that one cannot be counted for the budget.
     frees_budget = second_copy and (pod.ready or request.mode == SURGE)
     along = [] if move.mode == SURGE else list(filter(None, map(snapshot.pod, request.moves_with)))
-    obstacle = budget_obstacle(pod, snapshot, second_copy=frees_budget, along=along)
+    # The budget's status no longer counts a pod whose labels are withheld.
+    uncounted = bool(pod.withheld) and not snapshot.budgets_of(snapshot.pod(pod.reference) or pod)
+    obstacle = budget_obstacle(pod, snapshot, second_copy=frees_budget or uncounted, along=along)
     if move.job.under_way:
         return None if move.job.move.behavior == MOVES_ITSELF else obstacle, []
+    if obstacle and obstacle.passes and prepares_to_leave_its_budget(pod, policies, snapshot):
+        return None, ["whether its budget then lets it go"]
     expected = left_to_its_operator(pod, snapshot)
     return (None, [expected]) if expected else (obstacle, [])
 

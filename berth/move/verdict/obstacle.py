@@ -23,6 +23,17 @@ NOT_RELEASED = "FailedRelease"
 UNWRITABLE = "HandoverRefused"
 LAST_READY_POD = "LastReadyPod"
 WAITS_FOR_ANOTHER = "WaitsForAnotherPod"
+OUTSIDE_WINDOW = "OutsideWindow"
+GOES_LAST = "GoesLast"
+INVALID_POLICY = "InvalidMovePolicy"
+UNMET_POLICY = "MovePolicyUnmet"
+WAIT_FOR_APPROVAL = "WaitForApproval"
+NOT_APPROVED = "NotApproved"
+PREPARING = "Preparing"
+NOT_PREPARED = "NotPrepared"
+NOT_YET = (OUTSIDE_WINDOW, GOES_LAST, INVALID_POLICY)
+"""For these a job waits in the queue, with no room and no slot."""
+_OR_WAIVE = "An administrator can pass it with --ignore-move-policies."
 
 REMEDIES = {
     FORBIDDEN: f"Remove the cause, or waive a protection with the annotation {keys.WAIVE}, in a new job.",
@@ -46,6 +57,14 @@ REMEDIES = {
     UNWRITABLE: "Let admission accept Berth's changes to the annotations of pods.",
     LAST_READY_POD: "Give it a second replica or a PodDisruptionBudget, or drain with --force.",
     WAITS_FOR_ANOTHER: "Remove what keeps that other pod from moving.",
+    OUTSIDE_WINDOW: f"Wait for the window, or have the MovePolicy's owner change it. {_OR_WAIVE}",
+    GOES_LAST: f"Wait for that other pod, or remove what keeps it from moving. {_OR_WAIVE}",
+    INVALID_POLICY: f"Have the MovePolicy's owner correct the field. {_OR_WAIVE}",
+    UNMET_POLICY: f"Have the MovePolicy's owner change it, or the workload. {_OR_WAIVE}",
+    WAIT_FOR_APPROVAL: f"Have the application copy {keys.MOVE_REQUESTED} to {keys.MOVE_APPROVED}. {_OR_WAIVE}",
+    NOT_APPROVED: f"Find out why the application's approver was silent, and try again. {_OR_WAIVE}",
+    PREPARING: f"Wait for the application. NetworkPolicies must let Berth's controllers reach its port. {_OR_WAIVE}",
+    NOT_PREPARED: f"See the pod's log, and whether Berth's controllers may reach its port. {_OR_WAIVE}",
 }
 
 

@@ -51,6 +51,12 @@ def test_with_no_node_for_both_one_hold_of_their_joint_size_calls_for_one(stage)
     assert len(stage.evictions) == 2
 
 
+def test_they_get_their_room_first_where_other_pods_would_break_it_up(stage):
+    stage.serving("alone", cpu=1), stage.serving("also-alone", cpu=1), sharing(stage)
+    stage.serving("filler", node="b", cpu=2), stage.add_node("c", 2)
+    assert {row.result for row in forecast(stage).values()} == {"would move"}
+
+
 @pytest.mark.parametrize("obstacle", ["protection", "own budget", "shared budget"])
 def test_if_one_cannot_go_neither_does(stage, obstacle):
     one, two = sharing(stage, annotations=planners.KEPT if obstacle == "protection" else {}, labels={"x": "y"})

@@ -308,3 +308,25 @@ def test_a_node_under_pressure_is_not_taken_for_one_that_is_being_emptied(stage,
     pod = stage.serving()
     stage.patch(stage.snapshot.nodes.get("a"), spec={"taints": [{"key": taint, "effect": "NoSchedule"}]})
     assert is_being_emptied(pod, stage.snapshot) == emptied
+
+
+@pytest.mark.parametrize(
+    ("spec", "answer"),
+    [
+        ({"approval": {}}, "hold_off MovePolicy"),
+        ({"mode": "Surge"}, "hold_off MovePolicy"),
+        ({"window": {"start": "12:00", "end": "13:00"}}, "hold_off MovePolicy"),
+        ({"window": {"start": "00:00", "end": "13:00"}}, "let_through MoveFailed"),
+    ],
+)
+def test_a_failed_move_does_not_let_an_eviction_past_a_move_policy(spec, answer):
+    stage = stage_with({})
+    pod = stage.serving()
+    stage.add(make.move_policy(**spec))
+    assert ask(stage, pod) == "hold_off Moving"
+    stage.patch(stage.job_for(pod), spec={"abort": True})
+    assert ask(stage, pod) == answer
+    stage.patch(
+        stage.snapshot.nodes.get("a"), spec={"taints": [{"key": keys.NOT_READY_TAINTS[1], "effect": "NoExecute"}]}
+    )
+    assert ask(stage, pod) == "let_through NodeDoomed"

@@ -34,6 +34,7 @@ def test_what_berth_has_not_seen_yet_is_progressing():
         make.job("move", {"metadata": {"namespace": "a", "name": "b"}}),
         make.drain("a"),
         make.headroom(),
+        make.move_policy(),
     ]
     assert {health_of(body) for body in fresh} == {("Progressing", "Waiting for Berth")}
 
@@ -79,3 +80,10 @@ def test_a_headroom():
     body = next(body for body in stage.manifests() if body["kind"] == "Headroom")
     assert health_of(body | {"metadata": {"generation": 2}})[0] == "Progressing"
     assert health(stage, stage.patch(headroom, spec={"limits": {"cpu": "1m"}}))[0] == "Degraded"
+
+
+def test_a_move_policy():
+    stage = Cast()
+    policy = stage.add(make.move_policy(), generation=1)
+    assert health(stage, policy) == ("Healthy", "No move waits on it")
+    assert health(stage, stage.patch(policy, spec={"window": {"timeZone": "Mars"}}))[0] == "Degraded"

@@ -16,6 +16,7 @@ from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Reference
+from berth.api.move_policy import MovePolicy
 from berth.api.reservation import Reservation
 from berth.api.resources import Quantity
 from berth.api.schemas.config import CONFIG
@@ -62,6 +63,7 @@ EXPECTED = {
         # The webhook checks the group together with the kind.
         "spec.scalableRef.apiGroup: the values ['', 'apps'] are on one side only",
     },
+    MovePolicy: set(),
     Config: set(),
 }
 

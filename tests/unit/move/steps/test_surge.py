@@ -196,4 +196,5 @@ def test_a_surge_that_must_leave_no_gap_does_not_evict_a_pod_that_has_become_a_s
     assert stage.evictions == []
 
     stage.patch(new, metadata={"labels": leader})
-    assert stage.evictions == [60]
+    stage.advance(5)
+    assert stage.evictions == [65]

@@ -32,6 +32,7 @@ def test_the_pod_is_released_by_a_label_that_no_service_needs(stage, workload, l
     assert (old.labels.keys() - stage[old].labels.keys(), stage.evictions) == ({label}, [])
     stage.orphan(old)
     stage.make_ready(stage.hand_over(stage.replace(old)))
+    stage.advance(5)
     stage.remove(old)
     assert (stage[job].status.phase, stage[job].move.mode, stage[job].move.gap) == ("Succeeded", "Surge", False)
 

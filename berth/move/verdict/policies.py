@@ -1,0 +1,173 @@
+"""What a pod's MovePolicies say about its move, before the application itself is asked."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from berth.api import keys
+from berth.api.config import Config
+from berth.api.core import Node
+from berth.api.drain import NodeDrain
+from berth.api.job import AUTO, PENDING, SURGE, PodMigrationJob
+from berth.api.move_policy import MOVE, WAIVER, MovePolicy, common_opening, strictest_approval, strictest_mode
+from berth.api.pod import Pod
+from berth.api.selectors import LabelSelector
+from berth.api.times import format_second
+from berth.model import wakeups
+from berth.model.snapshot import Snapshot
+from berth.move.verdict.callers import last_moment
+from berth.move.verdict.destination import why_node_is_dead
+from berth.move.verdict.flights import MoveInFlight
+from berth.move.verdict.obstacle import GOES_LAST, INVALID_POLICY, OUTSIDE_WINDOW, UNMET_POLICY, Obstacle, most_lasting
+from berth.move.verdict.request import MoveRequest
+from berth.workloads.kinds import belongs_to_its_node
+from berth.workloads.overlap import no_surge
+from berth.workloads.pods import has_a_ready_sibling, profile_of
+
+
+def binding_policies(request: MoveRequest, pod: Pod, snapshot: Snapshot, config: Config) -> list[MovePolicy]:
+    """The policies that may hold the move up. None may where the pod is about to be lost in any case."""
+    policies, node = snapshot.move_policies_of(pod), snapshot.nodes.get(pod.node)
+    if not policies or node is None or not pod.active or WAIVER in request.waived:
+        return []
+    return (
+        [] if last_moment(pod, node, None, config.interception) or why_node_is_dead(node.name, snapshot) else policies
+    )
+
+
+def policy_obstacle(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Obstacle | None:
+    """Pods that move as one are judged by the first job, since none of them can stop once one has gone."""
+    request = move.request
+    if request.is_a_companion or request.job.has_disturbed or pod.release:
+        return None
+    if not snapshot.known_under(MovePolicy, "namespace", pod.namespace):
+        return None
+    along = [*filter(None, map(snapshot.pod, request.moves_with)), *request.companions_of(pod, snapshot)]
+    by_pod = [(each, binding_policies(request, each, snapshot, config)) for each in (pod, *along)]
+    own, every = by_pod[0][1], list({each.uid: each for _, policies in by_pod for each in policies}.values())
+    obstacle = most_lasting(
+        _wrong_mode(move, pod, own, snapshot),
+        *(_cannot_prepare(each, policies) for each, policies in by_pod),
+        _invalid(pod, every),
+        outside_window(pod, every, now),
+        _behind_the_others(request.job, pod, {each.uid for each in along}, snapshot) if own else None,
+    )
+    waits = [wakeups.on_move_policies(pod.namespace), wakeups.on(Node, pod.node)]
+    return obstacle and replace(obstacle, waits=[*obstacle.waits, *waits])
+
+
+def _names(policies: Sequence[MovePolicy]) -> str:
+    return " and ".join(f"MovePolicy {policy.name}" for policy in policies)
+
+
+def _invalid(pod: Pod, policies: Sequence[MovePolicy]) -> Obstacle | None:
+    if (policy := next((policy for policy in policies if policy.problem), None)) is None:
+        return None
+    return Obstacle(INVALID_POLICY, f"Pod {pod.key} stays while MovePolicy {policy.name} is invalid: {policy.problem}")
+
+
+def outside_window(pod: Pod, policies: Sequence[MovePolicy], now: datetime) -> Obstacle | None:
+    if (opening := common_opening(policies, now)) == now:
+        return None
+    names = _names([policy for policy in policies if policy.spec.window])
+    if opening is None:
+        message = f"Pod {pod.key} cannot move, since the windows of {names} are never open together"
+        return Obstacle(OUTSIDE_WINDOW, message, due=now + timedelta(days=1))
+    message = f"Pod {pod.key} waits for the window of {names}, which opens on {opening:%A}, {format_second(opening)}"
+    return Obstacle(OUTSIDE_WINDOW, message, due=opening)
+
+
+def _wrong_mode(move: MoveInFlight, pod: Pod, policies: Sequence[MovePolicy], snapshot: Snapshot) -> Obstacle | None:
+    """A mode that a person has named is not overruled. Rebalancing names one by itself."""
+    chosen_by_berth = move.request.mode == AUTO or move.request.origin == keys.FROM_REBALANCE
+    if not chosen_by_berth or (mode := strictest_mode(policies)) in ("", move.mode) or not pod.ready:
+        return None
+    why = no_surge(pod, snapshot) or "its placement rules, its quota or the free room allow no second copy"
+    names = _names([policy for policy in policies if policy.spec.mode == mode])
+    detail = f", and it cannot surge: {why}" if mode == SURGE else ""
+    return Obstacle(UNMET_POLICY, f"Pod {pod.key} has the mode {mode} from {names}{detail}", passes=False)
+
+
+def _cannot_prepare(pod: Pod, policies: Sequence[MovePolicy]) -> Obstacle | None:
+    for policy in policies:
+        if why := why_it_cannot_be_called(policy, pod):
+            message = f"Berth will not call the prepare of MovePolicy {policy.name} on pod {pod.key}: {why}"
+            return Obstacle(UNMET_POLICY, message, passes=False)
+    return None
+
+
+def why_it_cannot_be_called(policy: MovePolicy, pod: Pod) -> str:
+    """A tenant must not be able to make Berth call anything but their own pod."""
+    if (prepare := policy.prepare_for(pod.labels)) is None:
+        return ""
+    if pod.spec.host_network:
+        return "the pod has hostNetwork, so its address is its node's"
+    running = (*pod.spec.containers, *(each for each in pod.spec.init_containers if each.is_sidecar))
+    ports = {port.container_port for each in running for port in each.ports if port.protocol in ("", "TCP")}
+    return "" if prepare.http_post.port in ports else f"no container declares the TCP port {prepare.http_post.port}"
+
+
+def policies_putting_it_last(pod: Pod, snapshot: Snapshot) -> list[MovePolicy]:
+    """Berth cannot hold back a pod that its operator removes at the cordon."""
+    policies = [policy for policy in snapshot.move_policies_of(pod) if policy.puts_last(pod.labels)]
+    return [] if policies and profile_of(pod, snapshot).acts_on_cordon else policies
+
+
+def goes_first(other: Pod, pod: Pod, policies: Sequence[MovePolicy], snapshot: Snapshot) -> bool:
+    """`policies` put `pod` last. No such pod waits for another, so policies that disagree cannot deadlock."""
+    shared = other.namespace == pod.namespace and any(each.spec.selector.matches(other.labels) for each in policies)
+    return shared and not policies_putting_it_last(other, snapshot) and not belongs_to_its_node(other, snapshot)
+
+
+def after_another(pod: Pod, other_key: str, policies: Sequence[MovePolicy]) -> Obstacle:
+    return Obstacle(
+        GOES_LAST, f"Pod {pod.key} moves only after pod {other_key}, since it is last in {_names(policies)}"
+    )
+
+
+def _behind_the_others(job: PodMigrationJob, pod: Pod, along: Container[str], snapshot: Snapshot) -> Obstacle | None:
+    """Only for a job. A forecast plays the moves in that order."""
+    if not job.uid or not (policies := policies_putting_it_last(pod, snapshot)):
+        return None
+    drain, names = snapshot.drain_by_uid(job.drain_uid), {policy.name for policy in policies}
+    siblings = (other for other in snapshot.placed_in(pod.namespace) if other.active and other.uid not in along)
+    first = (other for other in siblings if goes_first(other, pod, policies, snapshot))
+    to_go = (other.key for other in first if snapshot.open_job_for(other) or _is_yet_to_go(other, pod, drain, snapshot))
+    gone = (
+        other for other in snapshot.jobs_under_way() if other.move.evict_time and not MoveInFlight.of(other).replaced
+    )
+    away = (o.move.pod.key for o in gone if o.move.pod.namespace == pod.namespace and names & {*o.move.policies})
+    if (key := min((*to_go, *away), default=None)) is None:
+        return None
+    waits = [wakeups.on_readiness(pod.namespace), wakeups.on_movers_of(key)]
+    waits += [wakeups.on(NodeDrain, drain.name)] if drain else []
+    return replace(after_another(pod, key, policies), waits=waits)
+
+
+def _is_yet_to_go(other: Pod, pod: Pod, drain: NodeDrain | None, snapshot: Snapshot) -> bool:
+    """Whether the drain has yet to ask for it on another node. A rolling drain starts none before this one."""
+    state = drain.states.get(other.node) if drain and not drain.rolls and other.node != pod.node else None
+    if not (drain and state and (state.working or state.phase == PENDING)):
+        return False
+    asked = any(job.drain_uid == drain.uid and job.pod_uid == other.uid for job in snapshot.jobs_naming(other.key))
+    return not asked and (drain.spec.pod_selector or LabelSelector()).matches(other.labels)
+
+
+def left_to_the_application(pod: Pod, policies: Sequence[MovePolicy]) -> Iterator[str]:
+    """What a forecast takes on trust."""
+    if asking := strictest_approval(policies):
+        policy, approval = asking
+        fate = "moves even so" if approval.on_timeout == MOVE else "stays"
+        yield f"whether its move is approved within {approval.timeout}, or else it {fate} (MovePolicy {policy.name})"
+    for policy in (policy for policy in policies if policy.prepare_for(pod.labels)):
+        yield f"whether the prepare of MovePolicy {policy.name} succeeds"
+
+
+def prepares_to_leave_its_budget(pod: Pod, policies: Sequence[MovePolicy], snapshot: Snapshot) -> bool:
+    """Whether `prepare` is meant to change a label, such as a role, that the pod's budget selects it by."""
+    prepares = filter(None, (policy.prepare_for(pod.labels) for policy in policies))
+    if not (changing := {each.key for prepare in prepares for each in prepare.selector.requirements}):
+        return False
+    selectors = (budget.spec.selector or LabelSelector() for budget in snapshot.budgets_of(pod))
+    by_role = all(changing & {each.key for each in selector.requirements} for selector in selectors)
+    return by_role and has_a_ready_sibling(pod, snapshot)
