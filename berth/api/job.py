@@ -158,9 +158,12 @@ class MoveStatus(Timer, frozen=True):
     """Written before the first eviction of a pod that its operator moves. A refusal does not take that request back."""
     policies: tuple[str, ...] = ()
     """The names of the MovePolicies that selected the pod when the job started."""
+    one_copy: bool = False
+    """Whether one of them wants the replacement to start only once the pod has stopped."""
     consent: Consent = Consent()
     withheld: dict[str, str] = {}
     """Written before these labels are removed, to take the released pod out of its Services."""
+    withhold_refused_time: datetime | None = None
     deregistered_time: datetime | None = None
     """When no EndpointSlice of those Services listed it any more."""
 
@@ -308,6 +311,7 @@ class PodMigrationJob(Object, frozen=True):
             reuses_names=move.reuses_names,
             companions=move.companions,
             live_migrates=bool(move.asked_time) and not move.reuses_names,
+            one_copy=move.one_copy and move.mode != SURGE,
         )
 
     def condition(self, type_: str) -> Condition:

@@ -86,6 +86,8 @@ class Purpose(NamedTuple):
     companions: tuple[Reference, ...]
     live_migrates: bool
     """Whether the pod's operator has been asked to move it, and starts the replacement while the pod runs."""
+    one_copy: bool
+    """Whether a MovePolicy wants the replacement to start only once the pod has stopped."""
 
 
 class Reservation(Object, frozen=True, dict=True, gc=True):

@@ -185,7 +185,7 @@ def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: No
     if not item.before_cordon and (earlier := node_pods.waited_for_by(item, snapshot)):
         return f"it goes only after pod {earlier.key}"
     is_first_to_return = item.turn is Turn.RETURNING and not any(
-        job.returns and (job.move.evict_time or not job.ended) for job in node_pods.jobs.values()
+        job.returns and (job.move.evict_time or not (job.ended or job.awaits)) for job in node_pods.jobs.values()
     )
     if is_first_to_return and (obstacle := obstacle_to_returning(node_pods.items, snapshot, this.now, this.config)):
         found.plan += Plan(waits=obstacle.waits, due=obstacle.due)

@@ -20,7 +20,7 @@ from berth.drain.nodes import node_of
 from berth.fit.checks import fixed_restrictions
 from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
-from berth.move.steps.companions import ROOM_FOUND
+from berth.move.steps.companions import ROOM_FOUND, stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.obstacle import NOT_YET
@@ -93,8 +93,18 @@ class NodePods:
         return Item(pod, Treatment.IGNORE, "it is back on its node in spite of the cordon") if back else item
 
     def waited_for_by(self, item: Item, snapshot: Snapshot) -> Pod | None:
+        """The pods that return all agree first, and then leave in their order."""
         earlier = self.items if item.turn is not Turn.FIRST else self._left_to_finish
+        if item.agrees_first and not snapshot.open_job_for(item.pod):
+            earlier = [other for other in earlier if other.turn is Turn.FIRST]
+        elif item.turn is Turn.RETURNING and self._yet_to_agree:
+            return self._yet_to_agree
         return next((other.pod for other in earlier if goes_after(item, other, snapshot)), None)
+
+    @cached_property
+    def _yet_to_agree(self) -> Pod | None:
+        jobs = ((item.pod, self.jobs.get(item.pod.uid)) for item in self.items if item.agrees_first)
+        return next((pod for pod, job in jobs if not job or job.ended or (job.awaits and not stands_ready(job))), None)
 
     @cached_property
     def _left_to_finish(self) -> list[Item]:
@@ -184,7 +194,11 @@ def job_for_item(
     names = (job_name(keys.FROM_DRAIN, pod, f"{drain.uid} {pod.uid} {n}") for n in range(len(tries) + 1))
     notes = {keys.DRAINED_NODE: pod.node, keys.DRAIN_NOTE: note, keys.EVICT_REASON: drain.spec.reason}
     notes[keys.PLANNED_NODE] = move.destination if move and not tries and not move.verdict.spare else ""
-    request = replace(request, annotations=notes | dict(request.annotations), awaits=ITS_DRAIN * item.before_cordon)
+    request = replace(
+        request,
+        annotations=notes | dict(request.annotations),
+        awaits=ITS_DRAIN * (item.before_cordon or item.agrees_first),
+    )
     if request.moves_with:
         request = _to_one_node(request, pod, next(iter(move.verdict.fitting), "") if move else "", snapshot)
     manifest = request.manifest(pod, next(name for name in names if name not in {job.name for job in tries}))

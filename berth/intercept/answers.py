@@ -17,7 +17,8 @@ from berth.api.times import format_duration, format_time
 from berth.model.snapshot import Snapshot
 from berth.move.verdict import callers
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.policies import binding_policies, outside_window
+from berth.move.verdict.obstacle import BY_POLICY
+from berth.move.verdict.policies import asks_its_application, binding_policies, outside_window
 from berth.move.verdict.request import MoveRequest
 from berth.workloads.kinds import belongs_to_its_node
 from berth.workloads.pods import profile_of
@@ -122,9 +123,9 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
 
 def _needs_its_owner(pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> str:
     """Why a MovePolicy keeps a pod that Berth could not move from being evicted in the usual way."""
-    policies = [] if belongs_to_its_node(pod, snapshot) else binding_policies(MoveRequest(), pod, snapshot, config)
+    policies = [] if belongs_to_its_node(pod, snapshot) else binding_policies(MoveRequest(), pod, snapshot, now, config)
     for policy in policies:
-        if policy.problem or policy.spec.approval or policy.prepare_for(pod.labels) or policy.spec.mode == SURGE:
+        if policy.problem or asks_its_application(pod, [policy]) or policy.spec.mode == SURGE:
             return f"Under MovePolicy {policy.name}, this pod goes only by a move"
     return closed.message if (closed := outside_window(pod, policies, now)) else ""
 
@@ -215,7 +216,13 @@ class _Cap(NamedTuple):
 
     def is_reached(self, snapshot: Snapshot, now: datetime) -> bool:
         jobs = (job for occasion in self.occasions for job in snapshot.jobs_occasioned_by(occasion))
-        return sum(now < job.created + _RETRY_WINDOW or not job.ended for job in jobs) >= self.most
+        # One tenant's MovePolicy must not use up the cap for all.
+        moving = (
+            job
+            for job in jobs
+            if now < job.created + _RETRY_WINDOW or not (job.ended or job.status.reason in BY_POLICY)
+        )
+        return sum(1 for _ in moving) >= self.most
 
 
 def _occasion_of(attempt: Attempt, snapshot: Snapshot, config: Config) -> tuple[str, list[_Cap]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
+from berth.api.move_policy import WAIVER
 from berth.api.pod import Pod
 from berth.fit.checks import footprint, needs_more_than_room, used_on
 from berth.model.lookups import Lookup, Preview
@@ -133,9 +134,10 @@ def _those_before(step: _Step, earlier: list[_Step], snapshot: Snapshot, options
 
 
 def _first_by_policy(step: _Step, others: list[_Step], snapshot: Snapshot, options: DrainOptions) -> list[_Step]:
-    """The moves that a MovePolicy's `last` puts before this one. A pod that is refused outright is not waited for."""
-    policies = [] if options.ignore_move_policies or step.together else policies_putting_it_last(step.pod, snapshot)
-    waited_for = (other for other in (others if policies else ()) if not other.verdict.lasting)
+    """The moves that a MovePolicy's `last` puts before this one."""
+    exempt = options.ignore_move_policies or step.together or (options.rolls and step.unheld)
+    policies = [] if exempt else policies_putting_it_last(step.pod, snapshot)
+    waited_for = (other for other in (others if policies else ()) if not (options.rolls and other.unheld))
     return [other for other in waited_for if goes_first(other.pod, step.pod, policies, snapshot)]
 
 
@@ -221,11 +223,7 @@ def _in_batches(
 def _to_move(items: list[Item], snapshot: Snapshot) -> list[Item]:
     moving = (item for item in in_queue_order(items) if item.treatment is Treatment.MOVE)
     roomless = (item for item in moving if not _has_room(item.pod, snapshot))
-
-    def rank(item: Item) -> tuple[bool, ...]:
-        return bool(policies_putting_it_last(item.pod, snapshot)), item.unheld, bool(spares_for(item.pod, snapshot))
-
-    return sorted(roomless, key=rank)
+    return sorted(roomless, key=lambda item: (item.unheld, bool(spares_for(item.pod, snapshot))))
 
 
 def _behind_those_that_finish(
@@ -250,6 +248,7 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
     def tried(groups: list[list[Item]], destinations: Mapping[str, str]) -> list[_Step]:
         indexes = {key: index for index, key in enumerate(destinations)}
         groups = [sorted(items, key=lambda item: indexes.get(item.pod.key, len(indexes))) for items in groups]
+        groups = _with_the_last_at_the_end(groups, forecast.world)
         with forecast.trial():
             return [step for items in groups for step in _play_in_turns(forecast, items, options, destinations)]
 
@@ -276,13 +275,30 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
     return packed if _moved_in(packed) > _moved_in(steps) else steps
 
 
+def _with_the_last_at_the_end(by_node: list[list[Item]], snapshot: Snapshot) -> list[list[Item]]:
+    """Pods that a MovePolicy puts last come after those of every node, unless others on their node depend on them."""
+
+    def is_last(item: Item) -> bool:
+        return bool(item.policies and policies_putting_it_last(item.pod, snapshot))
+
+    early, late = list[list[Item]](), list[Item]()
+    for items in by_node:
+        tied = any(item.turn is not Turn.FIRST or item.leader or item.before_cordon for item in items)
+        early.append(sorted(items, key=is_last) if tied else [item for item in items if not is_last(item)])
+        late += [] if tied else filter(is_last, items)
+    return [*early, late] if late else early
+
+
 def _moved_in(steps: list[_Step]) -> set[str]:
     return {step.pod.uid for step in steps if not step.verdict.obstacle}
 
 
 def _request_of(item: Item, forecast: Forecast) -> MoveRequest:
     job = forecast.world.open_job_for(item.pod)
-    return MoveRequest.of(job) if job else item.request or MoveRequest()
+    if job is None:
+        return item.request or MoveRequest()
+    request, ignored = MoveRequest.of(job), not item.policies and forecast.world.move_policies_of(item.pod)
+    return replace(request, waived=[*request.waived, WAIVER]) if ignored else request
 
 
 def _has_room(pod: Pod, snapshot: Snapshot) -> bool:

@@ -1,6 +1,6 @@
 """What a drain does with each pod and each hold on a node."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 from functools import cached_property
@@ -11,13 +11,14 @@ from berth.api.core import CORDON, Node
 from berth.api.drain import PlannedMove
 from berth.api.job import AUTO, EVICT_DIRECTLY
 from berth.api.meta import object_key
-from berth.api.move_policy import WAIVER
+from berth.api.move_policy import WAIVER, MovePolicy
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector, NodeSelector, intersect, untolerated
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.eligibility import no_handover, tied_to_its_node
 from berth.move.verdict.judge import judge_eviction
+from berth.move.verdict.policies import asks_its_application
 from berth.move.verdict.request import MoveRequest
 from berth.move.verdict.returning import why_it_cannot_return
 from berth.plan.drain_holds import is_seeking, keeps_reserved_room, name_of_reservation
@@ -104,6 +105,13 @@ class Item:
     """The pod that it keeps together with, and whose job starts its own."""
     before_cordon: bool = False
     """Whether the node may be cordoned only once this pod has room."""
+    policies: Sequence[MovePolicy] = ()
+    """Its MovePolicies, unless the drain ignores them."""
+
+    @property
+    def agrees_first(self) -> bool:
+        """Whether its application must agree before any pod that returns is evicted, or that would be down in vain."""
+        return self.turn is Turn.RETURNING and self.pod.active and asks_its_application(self.pod, self.policies)
 
     @property
     def unheld(self) -> bool:
@@ -119,7 +127,14 @@ def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Prote
     for members in keeping_together(replaced, snapshot):
         together = _as_one([items[pod.uid] for pod in members], snapshot, options)
         items |= {item.pod.uid: item for item in _minding_the_cordon(together, snapshot, options)}
-    return list(items.values())
+    return [
+        replace(item, policies=policies) if (policies := _policies_of(item.pod, snapshot, options)) else item
+        for item in items.values()
+    ]
+
+
+def _policies_of(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> list[MovePolicy]:
+    return [] if options.ignore_move_policies else snapshot.move_policies_of(pod)
 
 
 def _is_replaced(pod: Pod, snapshot: Snapshot) -> bool:
@@ -179,7 +194,8 @@ def _minding_the_cordon(items: list[Item], snapshot: Snapshot, options: DrainOpt
 
 def needs_room_before_the_cordon(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
     open_ = not (snapshot.nodes.get(pod.node) or Node()).spec.unschedulable
-    return open_ and pod.active and options.mode != EVICT_DIRECTLY and profile_of(pod, snapshot).acts_on_cordon
+    minded = options.mode != EVICT_DIRECTLY or bool(_policies_of(pod, snapshot, options))
+    return open_ and pod.active and minded and profile_of(pod, snapshot).acts_on_cordon
 
 
 def to_be_replaced(nodes: Iterable[str], snapshot: Snapshot, options: DrainOptions) -> list[Pod]:
@@ -289,7 +305,8 @@ def _request(pod: Pod, mode: str, options: DrainOptions, ungated: bool, preferre
         mode,
         elsewhere,
         preferred,
-        (*(PROTECTION_NAMES if pod.finished else _AS_KUBECTL), *[WAIVER] * options.ignore_move_policies),
+        for_auto=options.mode == AUTO != mode,
+        waived=(*(PROTECTION_NAMES if pod.finished else _AS_KUBECTL), *[WAIVER] * options.ignore_move_policies),
         no_gap=bool(planned and planned.no_gap),
         checks_replacement=falls_back and not options.force,
         ttl=options.ttl,

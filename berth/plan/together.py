@@ -67,7 +67,10 @@ def play_together(forecast: Forecast, requests: Requests) -> list[Verdict]:
     """Applies all the moves or none. If the first has `moves_with`, they all go to one node."""
     among: list[str] | None = None
     # Each job chooses its mode before any of the pods has moved.
-    requests = [(replace(each, mode=asked_by(each, pod, forecast.world).mode), pod) for each, pod in requests]
+    requests = [
+        (replace(each, mode=asked_by(each, pod, forecast.world).mode, for_auto=each.leaves_the_mode_open), pod)
+        for each, pod in requests
+    ]
     if requests[0][0].moves_with:
         among, no_room = _node_for_all(forecast, requests)
         if not among:

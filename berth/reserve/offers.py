@@ -119,7 +119,8 @@ def _doomed(pod: Pod, purpose: Purpose, snapshot: Snapshot, now: datetime) -> st
 def must_not_overlap(purpose: Purpose, snapshot: Snapshot) -> Pod | None:
     """The job's pod, while it is stopping and no second copy may run."""
     old = snapshot.pod(purpose.pod)
-    return old if old and old.terminating and not old.finished and never_overlaps(purpose.workload, snapshot) else None
+    stopping = old and old.terminating and not old.finished
+    return old if stopping and (purpose.one_copy or never_overlaps(purpose.workload, snapshot)) else None
 
 
 def _on_its_node(

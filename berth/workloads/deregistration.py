@@ -63,3 +63,13 @@ def _harm_of_removing(label: str, pod: Pod, kept: list[Service], snapshot: Snaps
     new_budgets = (budget for budget in snapshot.budgets_of(after) if budget not in snapshot.budgets_of(pod))
     taker = next(chain(would_adopt(after, snapshot), new_budgets), None)
     return f"without {label}, {type(taker).__name__} {taker.key} would select it" if taker else ""
+
+
+def out_of_service(namespace: str, snapshot: Snapshot) -> list[Pod]:
+    """The pods that have left their Services and their budgets, and are about to be evicted."""
+    jobs = (job for job in snapshot.jobs_under_way() if job.move.withheld and job.move.pod.namespace == namespace)
+    return [
+        pod
+        for pod in map(snapshot.pod_of, jobs)
+        if pod and pod.active and pod.withheld and not snapshot.budgets_of(pod)
+    ]

@@ -5,7 +5,7 @@ A job asks only while it has its room. Each step is recorded before it is taken,
 
 from collections.abc import Sequence
 from copy import copy
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ from berth.move.steps.evicting import verified
 from berth.move.steps.preempting import wind_down
 from berth.move.steps.report import Report, failure
 from berth.move.verdict.obstacle import NOT_APPROVED, NOT_PREPARED, PREPARING, WAIT_FOR_APPROVAL
-from berth.move.verdict.policies import binding_policies
+from berth.move.verdict.policies import asks_its_application, binding_policies
 from berth.move.verdict.request import MoveRequest
 from berth.reserve.holds import digest
 
@@ -35,18 +35,34 @@ _BETWEEN_CALLS = timedelta(seconds=2)
 _SHORTEST_CALL = timedelta(seconds=5)
 
 
-def must_ask(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, config: Config) -> bool:
-    policies = binding_policies(MoveRequest.of(job), pod, snapshot, config)
-    return any(policy.spec.approval or policy.prepare_for(pod.labels) for policy in policies)
+def must_ask(job: PodMigrationJob, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> bool:
+    return asks_its_application(pod, binding_policies(MoveRequest.of(job), pod, snapshot, now, config))
+
+
+def has_its_approval(job: PodMigrationJob, snapshot: Snapshot, now: datetime, config: Config) -> bool:
+    pod = snapshot.pod_of(job) or Pod()
+    needed = strictest_approval(binding_policies(MoveRequest.of(job), pod, snapshot, now, config))
+    return not needed or _is_approved(job.move.consent, pod)
+
+
+def _is_approved(consent: Consent, pod: Pod) -> bool:
+    return consent.overruled or bool(consent.request and pod.annotations.get(keys.MOVE_APPROVED) == consent.request)
 
 
 def ask(
-    report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config, *, clear: bool = True
+    report: Report,
+    pod: Pod,
+    room: Reservation | None,
+    snapshot: Snapshot,
+    config: Config,
+    *,
+    clear: bool = True,
+    prepare: bool = True,
 ) -> Plan | None:
     """None once the application has agreed. Unless the way is `clear`, only a request that stands is followed up."""
-    before, policies = copy(report), binding_policies(MoveRequest.of(report.job), pod, snapshot, config)
+    before, policies = copy(report), binding_policies(MoveRequest.of(report.job), pod, snapshot, report.now, config)
     plan = _await_approval(report, pod, policies, snapshot) if clear or report.status.move.consent.request else None
-    plan = plan or (_prepare(report, pod, policies, snapshot) if clear else None)
+    plan = plan or (_prepare(report, pod, policies, snapshot) if clear and prepare else None)
     old, new = before.status.move.consent, report.status.move.consent
     begins = (new.request, new.preparing) != (old.request, old.preparing)
     return verified(plan, before, room, snapshot) if plan and room and begins else plan
@@ -63,7 +79,7 @@ def _await_approval(report: Report, pod: Pod, policies: Sequence[MovePolicy], sn
     (policy, approval), consent = asking, report.status.move.consent
     request = consent.request or digest(f"{report.job.uid} {report.now}".encode())[:16]
     message = f"Waiting for approval to move pod {pod.key}, as MovePolicy {policy.name} asks"
-    if consent.overruled or (consent.request and pod.annotations.get(keys.MOVE_APPROVED) == request):
+    if _is_approved(consent, pod):
         return None
     deadline = (consent.request_time or report.now) + parse_duration(approval.timeout)
     if report.now < deadline and pod.annotations.get(keys.MOVE_REQUESTED) != request:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from berth.api import keys
-from berth.api.config import MigrationConfig
+from berth.api.config import Config, MigrationConfig
 from berth.api.job import A_RESTART, EVICT_DIRECTLY, EVICTION, ITS_DRAIN, ITS_PARENT, RESERVATION_BOUND, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
@@ -18,6 +18,7 @@ from berth.api.selectors import NodeSelector
 from berth.api.times import EPOCH, FAR_FUTURE
 from berth.model.plan import Create, Plan
 from berth.model.snapshot import Snapshot
+from berth.move.steps import asking
 from berth.move.steps.evicting import verified
 from berth.move.steps.preempting import wind_down
 from berth.move.steps.report import Ending, Report, aborted, blocked_by, failure
@@ -69,30 +70,39 @@ def once_its_parent_has_gone(verdict: Verdict) -> Verdict:
     return replace(verdict, successor=None) if waits_for_it else verdict
 
 
-def gather(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, *, to_ask: bool) -> Plan | None:
-    """For a job with room and no obstacle. None once the others have theirs, as far as this job must wait for that."""
-    job = report.job
+def wait_for_others(
+    report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config
+) -> Plan | None:
+    """For a job with room and no obstacle. All get room, then all approve, and only then does any prepare."""
+    job, now = report.job, report.now
     if job.move.expect_time is None:
-        expecting = copy(report).remember(expect_time=report.now).plan()
+        expecting = copy(report).remember(expect_time=now).plan()
         return verified(expecting, report, room, snapshot) if room else expecting
-    if not job.is_a_companion:
-        return _await_its_companions(report, pod, snapshot)
-    if to_ask and not _all_have_room(snapshot.job_by_uid(job.parent_uid), snapshot):
-        message = f"Pod {pod.key} is asked only once the pods that move with it have room"
+    asks = asking.must_ask(job, pod, snapshot, now, config)
+    everyone = _with_room(job, snapshot) if asks else []
+    if everyone and (waiting := asking.ask(report, pod, room, snapshot, config, prepare=False)):
+        return waiting
+    if not job.is_a_companion and (gathering := _await_its_companions(report, pod, snapshot)):
+        return gathering
+    if asks and not (everyone and all(asking.has_its_approval(each, snapshot, now, config) for each in everyone)):
+        message = f"Pod {pod.key} waits until the pods that move with it have room, and their approvals"
         return report.waiting(EVICTION, WAIT_FOR_COMPANIONS, message).plan()
-    return None
+    return asking.ask(report, pod, room, snapshot, config)
 
 
-def _all_have_room(parent: PodMigrationJob | None, snapshot: Snapshot) -> bool:
+def _with_room(job: PodMigrationJob, snapshot: Snapshot) -> list[PodMigrationJob]:
+    """The jobs of all the pods that move as one, if each has its room; otherwise none."""
+    parent = snapshot.job_by_uid(job.parent_uid) if job.is_a_companion else job
     pods = filter(None, map(snapshot.pod, parent.move.companions if parent else ()))
-    jobs = (parent, *(snapshot.job_moving(pod) for pod in pods if pod.active))
-    return all(job and (job.status.node_name or job.move.mode == EVICT_DIRECTLY) for job in jobs)
+    jobs = [parent, *(snapshot.job_moving(pod) for pod in pods if pod.active)]
+    held = [each for each in jobs if each and (each.status.node_name or each.move.mode == EVICT_DIRECTLY)]
+    return held if len(held) == len(jobs) else []
 
 
 def stand_ready(report: Report, pod: Pod) -> Plan:
     awaits = report.job.awaits
     what = {
-        ITS_DRAIN: f"its drain to cordon node {pod.node}, and for its turn",
+        ITS_DRAIN: f"its drain to cordon node {pod.node}, or for its turn",
         ITS_PARENT: "the pod that it keeps together with to go first",
         A_RESTART: "its operator to restart its group",
     }

@@ -4,8 +4,18 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config
-from berth.api.job import A_RESTART, EVICT_DIRECTLY, PENDING, RUNNING, JobStatus, MoveStatus, PodMigrationJob
+from berth.api.job import (
+    A_RESTART,
+    EVICT_DIRECTLY,
+    PENDING,
+    RESERVATION_FIRST,
+    RUNNING,
+    JobStatus,
+    MoveStatus,
+    PodMigrationJob,
+)
 from berth.api.meta import Json, Reference, oldest_first
+from berth.api.move_policy import strictest_mode
 from berth.api.pod import Pod
 from berth.model import wakeups
 from berth.model.plan import Patch, Plan, independently, write_status
@@ -98,7 +108,7 @@ def is_clearing_up(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> Plan:
-    job, profile = move.job, profile_of(pod, snapshot)
+    job, profile, policies = move.job, profile_of(pod, snapshot), snapshot.move_policies_of(pod)
     group = tuple(other.reference for other in move.request.companions_of(pod, snapshot))
     report = Report(job, now).set(phase=RUNNING).headline("", "", "")
     report.clock(runs=True).remember(
@@ -113,7 +123,8 @@ def _start(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime) -> P
         behavior=profile.behavior,
         reuses_names=profile.reuses_names,
         companions=move.request.moves_with or group,
-        policies=tuple(policy.name for policy in snapshot.move_policies_of(pod)),
+        policies=tuple(policy.name for policy in policies),
+        one_copy=strictest_mode(policies) == RESERVATION_FIRST,
         in_place=job.awaits == A_RESTART and job.may_return,
     )
     return Plan(independently(*_add_finalizer(job, move.mode), *set_mode(report, move.mode, pod, snapshot).actions()))

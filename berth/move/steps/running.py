@@ -261,21 +261,25 @@ def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snaps
     among = snapshot.nodes if job.counts_on_free_room else room
     verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
     if companions.is_held_back(job, snapshot):
-        # Asking the application may be what gets the pod past its budget.
-        asks = asking.must_ask(job, pod, snapshot, config)
-        if early := companions.obstacle_before_its_turn(job, replace(verdict, budget=None) if asks else verdict):
-            return _wait_for(early, report, pod, warning=not verdict.limit)
-        if waiting := companions.gather(report, pod, room, snapshot, to_ask=asks):
+        if waiting := _while_held_back(report, pod, room, verdict, snapshot, config):
             return waiting
-        if waiting := asking.ask(report, pod, room, snapshot, config):
-            return waiting
-        if early := companions.obstacle_before_its_turn(job, verdict):
-            return _wait_for(early, report, pod, warning=True)
-        if job.awaits:
-            return companions.stand_ready(report, pod)
     elif job.awaits == ITS_PARENT:
         verdict = companions.once_its_parent_has_gone(verdict)
     return _release_or_evict(report, pod, room, verdict, snapshot, config)
+
+
+def _while_held_back(
+    report: Report, pod: Pod, room: Reservation | None, verdict: Verdict, snapshot: Snapshot, config: Config
+) -> Plan | None:
+    # Asking the application may be what gets the pod past its budget.
+    asks = asking.must_ask(report.job, pod, snapshot, report.now, config)
+    if early := companions.obstacle_before_its_turn(report.job, replace(verdict, budget=None) if asks else verdict):
+        return _wait_for(early, report, pod, warning=not verdict.limit)
+    if waiting := companions.wait_for_others(report, pod, room, snapshot, config):
+        return waiting
+    if early := companions.obstacle_before_its_turn(report.job, verdict):
+        return _wait_for(early, report, pod, warning=True)
+    return companions.stand_ready(report, pod) if report.job.awaits else None
 
 
 def _release_or_evict(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from berth.api import keys
 from berth.api.core import NetworkPolicy, Node, Service
+from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import object_key
 from berth.api.pod import Pod
@@ -70,7 +71,10 @@ def _for_its_application(job: PodMigrationJob) -> Iterator[Wait]:
             PodMigrationJob, concerns=lambda new: not new.status.phase and new.spec.pod_ref.namespace == namespace
         )
     if move.consent.request or move.consent.preparing:
-        yield wakeups.on(Node, move.source_node)  # A doomed node passes the policy.
+        yield from (
+            wakeups.on(Node, move.source_node),
+            wakeups.on(NodeDrain),
+        )  # It may be doomed, or the policy waived.
     if move.services:
         yield from endpoint_waits(namespace)
     if move.withheld:

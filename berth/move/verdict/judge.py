@@ -43,7 +43,7 @@ from berth.move.verdict.returning import obstacle_while_it_is_away
 from berth.move.verdict.unavailability import unavailability
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.behavior import Removal
-from berth.workloads.deregistration import deregistration_of
+from berth.workloads.deregistration import deregistration_of, out_of_service
 from berth.workloads.kinds import behavior_of, belongs_to_its_node, lack_of_successor, named_node
 from berth.workloads.pods import services_of, workload_of
 from berth.workloads.replacement import as_recreated
@@ -133,7 +133,7 @@ def judge(
         fitting, no_room = [spare.node], None
     if isinstance(among, Reservation):
         no_room = no_room or kubelet_obstacle(among, snapshot, now)
-    policies = [] if job.under_way else binding_policies(request, pod, snapshot, config)
+    policies = [] if job.under_way else binding_policies(request, pod, snapshot, now, config)
     budget, on_trust = _budget(move, pod, policies, snapshot, second_copy=second_copy) if heeds_budgets else (None, [])
     successor = _successor(move, pod, snapshot, Removal(now, heeds_budgets)) if replaced else None
     if replaced and not successor:
@@ -178,8 +178,10 @@ def _budget(
     # A surge does not wait for the replacement of an unready pod, so that one cannot be counted for the budget.
     frees_budget = second_copy and (pod.ready or request.mode == SURGE)
     along = [] if move.mode == SURGE else list(filter(None, map(snapshot.pod, request.moves_with)))
-    # The budget's status no longer counts a pod whose labels are withheld.
+    # A budget cannot guard a pod whose labels are withheld, and its status may or may not count it still.
     uncounted = bool(pod.withheld) and not snapshot.budgets_of(snapshot.pod(pod.reference) or pod)
+    if pod.released and not pod.withheld:
+        along = [other.with_withheld_labels() for other in out_of_service(pod.namespace, snapshot)]
     obstacle = budget_obstacle(pod, snapshot, second_copy=frees_budget or uncounted, along=along)
     if move.job.under_way:
         return None if move.job.move.behavior == MOVES_ITSELF else obstacle, []

@@ -33,6 +33,7 @@ PREPARING = "Preparing"
 NOT_PREPARED = "NotPrepared"
 NOT_YET = (OUTSIDE_WINDOW, GOES_LAST, INVALID_POLICY)
 """For these a job waits in the queue, with no room and no slot."""
+BY_POLICY = (*NOT_YET, WAIT_FOR_APPROVAL, PREPARING)
 _OR_WAIVE = "An administrator can pass it with --ignore-move-policies."
 
 REMEDIES = {

@@ -8,15 +8,16 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.api.job import AUTO, PENDING, SURGE, PodMigrationJob
+from berth.api.job import AUTO, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.move_policy import MOVE, WAIVER, MovePolicy, common_opening, strictest_approval, strictest_mode
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
-from berth.api.times import format_second
+from berth.api.times import FAR_FUTURE, format_second, read_time
 from berth.model import wakeups
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.callers import last_moment
 from berth.move.verdict.destination import why_node_is_dead
+from berth.move.verdict.eligibility import mode_for, no_handover
 from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.obstacle import GOES_LAST, INVALID_POLICY, OUTSIDE_WINDOW, UNMET_POLICY, Obstacle, most_lasting
 from berth.move.verdict.request import MoveRequest
@@ -25,35 +26,73 @@ from berth.workloads.overlap import no_surge
 from berth.workloads.pods import has_a_ready_sibling, profile_of
 
 
-def binding_policies(request: MoveRequest, pod: Pod, snapshot: Snapshot, config: Config) -> list[MovePolicy]:
+def binding_policies(
+    request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Config
+) -> list[MovePolicy]:
     """The policies that may hold the move up. None may where the pod is about to be lost in any case."""
     policies, node = snapshot.move_policies_of(pod), snapshot.nodes.get(pod.node)
-    if not policies or node is None or not pod.active or WAIVER in request.waived:
+    if not policies or node is None or not pod.active or _is_waived(request, pod, snapshot):
         return []
-    return (
-        [] if last_moment(pod, node, None, config.interception) or why_node_is_dead(node.name, snapshot) else policies
-    )
+    doomed = last_moment(pod, node, None, config.interception) or why_node_is_dead(node.name, snapshot)
+    return [] if doomed or now >= _doomed_from(request.job, config) else policies
+
+
+def _is_waived(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> bool:
+    """A drain's waiver also covers the jobs that it has found there."""
+    drains = (drain.spec for drain in snapshot.drains_cordoning(pod.node) if drain.works_on(pod.node))
+    waiving = (spec.pod_selector or LabelSelector() for spec in drains if spec.ignore_move_policies)
+    return WAIVER in request.waived or any(selector.matches(pod.labels) for selector in waiving)
+
+
+def _doomed_from(job: PodMigrationJob, config: Config) -> datetime:
+    """Where an autoscaler will end the node at a known time, the move needs what is left."""
+    end = read_time(job.annotations.get(keys.LAST_MOMENT, ""))
+    return end - config.interception.deadline if end else FAR_FUTURE
+
+
+def asks_its_application(pod: Pod, policies: Sequence[MovePolicy]) -> bool:
+    return any(policy.spec.approval or policy.prepare_for(pod.labels) for policy in policies)
 
 
 def policy_obstacle(move: MoveInFlight, pod: Pod, snapshot: Snapshot, now: datetime, config: Config) -> Obstacle | None:
     """Pods that move as one are judged by the first job, since none of them can stop once one has gone."""
-    request = move.request
-    if request.is_a_companion or request.job.has_disturbed or pod.release:
+    request, job = move.request, move.job
+    if request.is_a_companion or job.has_disturbed or pod.release:
         return None
-    if not snapshot.known_under(MovePolicy, "namespace", pod.namespace):
+    if not snapshot.known_under(MovePolicy, "namespace", pod.namespace) or _others_await_the_node(job, snapshot):
         return None
-    along = [*filter(None, map(snapshot.pod, request.moves_with)), *request.companions_of(pod, snapshot)]
-    by_pod = [(each, binding_policies(request, each, snapshot, config)) for each in (pod, *along)]
-    own, every = by_pod[0][1], list({each.uid: each for _, policies in by_pod for each in policies}.values())
+    together, group = list(filter(None, map(snapshot.pod, request.moves_with))), request.companions_of(pod, snapshot)
+    modes = [(pod, move.mode), *((each, RESERVATION_FIRST) for each in group)]
+    modes += [(each, mode_for(replace(request, mode=AUTO), each, snapshot)) for each in together]
+    policies = {each.uid: binding_policies(request, each, snapshot, now, config) for each, _ in modes}
+    every = list({policy.uid: policy for its in policies.values() for policy in its}.values())
     obstacle = most_lasting(
-        _wrong_mode(move, pod, own, snapshot),
-        *(_cannot_prepare(each, policies) for each, policies in by_pod),
+        *(
+            _wrong_mode(mode, each, policies[each.uid], snapshot)
+            for each, mode in modes
+            if request.leaves_the_mode_open
+        ),
+        *(_cannot_prepare(each, policies[each.uid]) for each, _ in modes),
         _invalid(pod, every),
         outside_window(pod, every, now),
-        _behind_the_others(request.job, pod, {each.uid for each in along}, snapshot) if own else None,
+        _behind_the_others(job, pod, policies, snapshot) if policies[pod.uid] else None,
     )
-    waits = [wakeups.on_move_policies(pod.namespace), wakeups.on(Node, pod.node)]
-    return obstacle and replace(obstacle, waits=[*obstacle.waits, *waits])
+    if obstacle is None:
+        return None
+    waits = [
+        *obstacle.waits,
+        wakeups.on_move_policies(pod.namespace),
+        wakeups.on(Node, pod.node),
+        wakeups.on(NodeDrain),
+    ]
+    due = min(obstacle.due or FAR_FUTURE, _doomed_from(job, config))
+    return replace(obstacle, waits=waits, due=due if due < FAR_FUTURE else None)
+
+
+def _others_await_the_node(job: PodMigrationJob, snapshot: Snapshot) -> bool:
+    """Once one of the pods that return has gone, it is down until the rest have too. So a window no longer counts."""
+    others = snapshot.jobs_from(job.from_node) if job.returns else ()
+    return any(other.returns and other.move.evict_time and other.drain_uid == job.drain_uid for other in others)
 
 
 def _names(policies: Sequence[MovePolicy]) -> str:
@@ -77,15 +116,14 @@ def outside_window(pod: Pod, policies: Sequence[MovePolicy], now: datetime) -> O
     return Obstacle(OUTSIDE_WINDOW, message, due=opening)
 
 
-def _wrong_mode(move: MoveInFlight, pod: Pod, policies: Sequence[MovePolicy], snapshot: Snapshot) -> Obstacle | None:
-    """A mode that a person has named is not overruled. Rebalancing names one by itself."""
-    chosen_by_berth = move.request.mode == AUTO or move.request.origin == keys.FROM_REBALANCE
-    if not chosen_by_berth or (mode := strictest_mode(policies)) in ("", move.mode) or not pod.ready:
+def _wrong_mode(mode: str, pod: Pod, policies: Sequence[MovePolicy], snapshot: Snapshot) -> Obstacle | None:
+    wanted = strictest_mode(policies)
+    if not wanted or (wanted == SURGE) == (mode == SURGE) or not pod.ready or belongs_to_its_node(pod, snapshot):
         return None
-    why = no_surge(pod, snapshot) or "its placement rules, its quota or the free room allow no second copy"
-    names = _names([policy for policy in policies if policy.spec.mode == mode])
-    detail = f", and it cannot surge: {why}" if mode == SURGE else ""
-    return Obstacle(UNMET_POLICY, f"Pod {pod.key} has the mode {mode} from {names}{detail}", passes=False)
+    why = no_surge(pod, snapshot) or no_handover(pod) or "there is no node, or no quota, for a second copy"
+    names = _names([policy for policy in policies if policy.spec.mode == wanted])
+    detail = f", and it cannot surge: {why}" if wanted == SURGE else ""
+    return Obstacle(UNMET_POLICY, f"Pod {pod.key} has the mode {wanted} from {names}{detail}", passes=False)
 
 
 def _cannot_prepare(pod: Pod, policies: Sequence[MovePolicy]) -> Obstacle | None:
@@ -126,13 +164,13 @@ def after_another(pod: Pod, other_key: str, policies: Sequence[MovePolicy]) -> O
 
 
 def _behind_the_others(job: PodMigrationJob, pod: Pod, along: Container[str], snapshot: Snapshot) -> Obstacle | None:
-    """Only for a job. A forecast plays the moves in that order."""
-    if not job.uid or not (policies := policies_putting_it_last(pod, snapshot)):
+    """Only for a job: a forecast plays the moves in that order. The pods that return to a node go as one."""
+    if not job.uid or job.returns or not (policies := policies_putting_it_last(pod, snapshot)):
         return None
     drain, names = snapshot.drain_by_uid(job.drain_uid), {policy.name for policy in policies}
     siblings = (other for other in snapshot.placed_in(pod.namespace) if other.active and other.uid not in along)
     first = (other for other in siblings if goes_first(other, pod, policies, snapshot))
-    to_go = (other.key for other in first if snapshot.open_job_for(other) or _is_yet_to_go(other, pod, drain, snapshot))
+    to_go = (other.key for other in first if snapshot.open_job_for(other) or _is_yet_to_go(other, drain, snapshot))
     gone = (
         other for other in snapshot.jobs_under_way() if other.move.evict_time and not MoveInFlight.of(other).replaced
     )
@@ -140,17 +178,19 @@ def _behind_the_others(job: PodMigrationJob, pod: Pod, along: Container[str], sn
     if (key := min((*to_go, *away), default=None)) is None:
         return None
     waits = [wakeups.on_readiness(pod.namespace), wakeups.on_movers_of(key)]
-    waits += [wakeups.on(NodeDrain, drain.name)] if drain else []
+
     return replace(after_another(pod, key, policies), waits=waits)
 
 
-def _is_yet_to_go(other: Pod, pod: Pod, drain: NodeDrain | None, snapshot: Snapshot) -> bool:
-    """Whether the drain has yet to ask for it on another node. A rolling drain starts none before this one."""
-    state = drain.states.get(other.node) if drain and not drain.rolls and other.node != pod.node else None
-    if not (drain and state and (state.working or state.phase == PENDING)):
+def _is_yet_to_go(other: Pod, drain: NodeDrain | None, snapshot: Snapshot) -> bool:
+    """Whether the drain is to move a pod that has no open job: it has yet to try, or has failed."""
+    state = drain.states.get(other.node) if drain else None
+    if not (drain and state and state.cordon) or state.emptied or other.labels.get(keys.DRAIN_BEHAVIOUR) == "skip":
         return False
-    asked = any(job.drain_uid == drain.uid and job.pod_uid == other.uid for job in snapshot.jobs_naming(other.key))
-    return not asked and (drain.spec.pod_selector or LabelSelector()).matches(other.labels)
+    if drain.rolls:  # A pod that returns gets its job only after this one has gone.
+        tries = (job for job in snapshot.jobs_naming(other.key) if job.drain_uid == drain.uid)
+        return any(job.pod_uid == other.uid and not job.returns for job in tries)
+    return (drain.spec.pod_selector or LabelSelector()).matches(other.labels)
 
 
 def left_to_the_application(pod: Pod, policies: Sequence[MovePolicy]) -> Iterator[str]:

@@ -38,6 +38,8 @@ class MoveRequest:
     to: NodeSelector | None = None
     preferred_node: str = ""
     """A node to prefer."""
+    for_auto: bool = False
+    """Whether Berth itself has named the mode, where Auto was asked for."""
     waived: Sequence[str] = ()
     may_return: bool = False
     no_gap: bool = False
@@ -61,6 +63,7 @@ class MoveRequest:
             job.labels.get(keys.ORIGIN, ""),
             job.spec.mode,
             waived=job.annotations.get(keys.WAIVE, "").replace(",", " ").split(),
+            for_auto=keys.FOR_AUTO in job.annotations,
             may_return=job.may_return,
             no_gap=keys.NO_GAP in job.annotations,
             checks_replacement=job.checks_replacement,
@@ -73,6 +76,11 @@ class MoveRequest:
     @property
     def evicts_unchecked(self) -> bool:
         return self.mode == EVICT_DIRECTLY and not self.checks_replacement
+
+    @property
+    def leaves_the_mode_open(self) -> bool:
+        """Whether a MovePolicy's mode counts. One that a person has named wins over it."""
+        return self.mode == AUTO or self.for_auto or self.origin == keys.FROM_REBALANCE
 
     @property
     def minds_its_group(self) -> bool:
@@ -104,7 +112,7 @@ class MoveRequest:
 
     def manifest(self, pod: Pod, name: str = "") -> Json:
         """The job that stores this request. Without a name, the API server generates one."""
-        flags = {keys.MAY_RETURN: self.may_return, keys.NO_GAP: self.no_gap}
+        flags = {keys.MAY_RETURN: self.may_return, keys.NO_GAP: self.no_gap, keys.FOR_AUTO: self.for_auto}
         flags |= {keys.CHECK_REPLACEMENT: self.checks_replacement, keys.RETURNS: self.returns}
         notes = {keys.EVICT_TRIGGER: self.origin.capitalize(), keys.WAIVE: ",".join(self.waived)}
         notes |= {

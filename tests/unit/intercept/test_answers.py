@@ -330,3 +330,21 @@ def test_a_failed_move_does_not_let_an_eviction_past_a_move_policy(spec, answer)
         stage.snapshot.nodes.get("a"), spec={"taints": [{"key": keys.NOT_READY_TAINTS[1], "effect": "NoExecute"}]}
     )
     assert ask(stage, pod) == "let_through NodeDoomed"
+
+
+def test_a_wait_for_a_window_does_not_use_up_a_cap():
+    stage = stage_with({})
+    waiting, other, _ = stage.serving(), stage.serving("other"), stage.add(make.move_policy(window={"days": ["Sat"]}))
+    ask(stage, waiting, "descheduler")
+    stage.advance(61)
+    assert (ask(stage, waiting, "descheduler"), ask(stage, other, "descheduler")) == ("hold_off Moving",) * 2
+
+
+def test_a_node_that_will_soon_be_ended_passes_a_window():
+    stage = stage_with({})
+    pod, _ = stage.serving(), stage.add(make.move_policy(window={"days": ["Sat"]}))
+    job = stage.move(pod, annotations={keys.LAST_MOMENT: format_second(NOW + timedelta(hours=1))})
+    stage.advance(2999)
+    assert not stage[job].under_way
+    stage.advance(1)
+    assert stage[job].under_way

@@ -5,6 +5,7 @@ import pytest
 from berth.api import keys
 from berth.api.eviction import EvictionResult
 from berth.api.schemas.config import read_config
+from berth.kube.errors import ClusterError
 from tests.support import make
 from tests.support.cast import Cast
 from tests.support.profiles import forecast
@@ -125,3 +126,30 @@ def test_a_record_that_somebody_removes_is_restored_with_the_labels(stage):
     stage.patch(old, metadata={"annotations": {keys.RELEASED: None}})
     stage.remove(new)
     assert stage.adopt(old).labels == old.labels
+
+
+def test_two_surges_do_not_count_on_one_disruption(stage):
+    stage.add(make.service("web", WEB))
+    stage.serving(replicas=4, cpu="100m")
+    olds, budget = list(stage.snapshot.pods)[:2], stage.budget("web", 4, 4)
+    news = []
+    for old in olds:
+        stage.with_room(old, old.name, mode="Surge"), stage.orphan(old)
+        news.append(stage.hand_over(stage.replace(old)))
+    for new in news:
+        stage.make_ready(new)
+    stage.patch(budget, status={"currentHealthy": 5, "disruptionsAllowed": 1})
+    assert sorted(bool(stage[old].withheld) for old in olds) == [False, True]
+
+
+def test_if_admission_insists_on_the_labels_it_warns_and_evicts(stage, monkeypatch):
+    def refusing(target, changes, patch=stage.store.patch, **options):
+        if "app" in changes.get("metadata", {}).get("labels", {}):
+            raise ClusterError("the label app is required")
+        return patch(target, changes, **options)
+
+    monkeypatch.setattr(stage.store, "patch", refusing)
+    stage.add(make.service("web", WEB))
+    surged(stage)
+    stage.advance(60)
+    assert (stage.evictions, [reason for _, reason in stage.events].count("FailedDeregister")) == ([10], 1)

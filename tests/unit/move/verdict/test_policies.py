@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from berth.api import keys
+from berth.api.eviction import EvictionResult
 from berth.api.move_policy import common_opening
 from berth.api.schemas.validation import objections
 from berth.api.window import DAYS
@@ -136,10 +137,12 @@ def test_in_a_drain_the_last_pod_goes_once_the_others_are_back(stage, nodes):
 
 
 def test_it_stays_behind_a_pod_that_is_blocked(stage):
-    primary, _ = members(stage, "aa")
+    primary, replica = members(stage, "aa")
     stage.budget("db-1", 1, 1)
     assert "only after pod default/db-1-0" in forecast(stage)["db-0-0"].reason
     stage.add(make.drain("a"))
+    stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
+    stage.give_room(replica)
     stage.advance(10)
     assert stage.job_for(primary).status.reason == "GoesLast"
 
