@@ -134,7 +134,7 @@ def test_two_surges_do_not_count_on_one_disruption(stage):
     olds, budget = list(stage.snapshot.pods)[:2], stage.budget("web", 4, 4)
     news = []
     for old in olds:
-        stage.with_room(old, old.name, mode="Surge"), stage.orphan(old)
+        stage.with_room(old, f"move-{old.name}", mode="Surge"), stage.orphan(old)
         news.append(stage.hand_over(stage.replace(old)))
     for new in news:
         stage.make_ready(new)
