@@ -247,7 +247,8 @@ def _why_it_stayed(state: NodeState, obstacle: str, job: PodMigrationJob) -> str
     """If the drain aborted the job, its message is the reason, unless it only gave up waiting for an obstacle."""
     if job.status.phase != ABORTED or job.move.aborted_because != state.message:
         return job.status.message
-    last_message = job.move.last_message if job.move.start_time else ""
+    # A job that was still queued when nothing moved any more was not merely waiting for its turn.
+    last_message = job.move.last_message if job.move.start_time or state.reason == GAVE_UP else ""
     if obstacle and state.reason in WAITED_IN_VAIN:
         return obstacle
     if last_message and state.reason != GAVE_UP:

@@ -100,6 +100,7 @@ def test_the_last_pod_stays_if_another_has_failed_to_move(stage):
     drain = stage.add(make.drain("a", giveUpAfter="30s"))
     play(stage, 80)
     assert (stage[drain].status.phase, stage.evictions) == ("Failed", [])
+    assert "only after pod default/two-0" in rows(stage, drain)["one-0"].reason
 
 
 def test_the_last_pod_is_last_in_a_plan_too(stage):
