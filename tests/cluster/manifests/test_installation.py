@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import manifests
+from berth.api import keys
 from manifests.rendering import render
 from tests.support import make
 from tests.support.manual import DOCS, commands_in
@@ -160,6 +161,30 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
     assert (cordoned(node := cluster.get(make.node("c"))), condition(node, "Drained")) == (True, {})
     assert not gated(cluster.create(make.pod("later", annotations={AFFINITY: "{}"})))
     eventually(lambda: not cluster.holds())
+
+
+@pytest.mark.parametrize("way", ["command", pytest.param("kubectl", marks=pytest.mark.soak)])
+def test_removal_puts_pods_and_nodes_back_in_service(disposable_cluster, way):
+    cluster = disposable_cluster
+    cluster.configure(migration={"deregistrationDelay": "1h"})
+    asked, surged = cluster.crowd(2)
+    cluster.add_nodes(b=2, c=1)
+    cluster.create(make.service("web", {"app": "app-1"})), cluster.create(make.move_policy("app-0", approval={}))
+    cluster.create(make.drain("c", "a"))
+    cluster.until(asked, lambda pod: keys.MOVE_REQUESTED in annotations(pod))
+    cluster.until(surged, lambda pod: "app" not in labels(pod))
+    cluster.until(make.node("c"), lambda node: keys.EXCLUDE_FROM_LOAD_BALANCERS in labels(node))
+    for pod in cluster.pods("app-1"):  # Or the ReplicaSet, which will have one too many, might remove the old pod.
+        cluster.patch(pod, {"metadata": {"annotations": {keys.DELETION_COST: "-1"}}})
+
+    if way == "command":
+        cluster.berth("uninstall")
+        assert cluster.marks_of_berth() in ([], [keys.DELETION_COST])  # The second until that pod has gone.
+    else:
+        run_script(cluster, commands_in("install.md", "bash"))
+
+    assert labels(cluster.get(surged)) == labels(surged)
+    assert keys.EXCLUDE_FROM_LOAD_BALANCERS not in labels(cluster.get(make.node("c")))
 
 
 def apply(cluster, *documents):

@@ -140,19 +140,3 @@ def test_a_kill_after_each_write_neither_skips_a_step_nor_loses_the_move(cluster
             )
             cluster.until_phase(job, "Succeeded", 120)
     assert (len(calls) >= 2, cluster.fewest_ready("web")) == (True, 1)
-
-
-def test_uninstall_leaves_no_request_no_withheld_label_and_no_exclusion(disposable_cluster):
-    cluster = disposable_cluster
-    cluster.configure(migration={"deregistrationDelay": "1h"})
-    asked, surged = cluster.crowd(2)
-    cluster.add_nodes(b=2, c=1)
-    cluster.create(make.service("web", {"app": "app-1"})), cluster.create(make.move_policy("app-0", approval={}))
-    cluster.create(make.drain("c", "a"))
-    cluster.until(asked, lambda pod: keys.MOVE_REQUESTED in annotations(pod))
-    cluster.until(surged, lambda pod: "app" not in labels(pod))
-    cluster.until(make.node("c"), lambda node: keys.EXCLUDE_FROM_LOAD_BALANCERS in labels(node))
-
-    cluster.berth("uninstall")
-    assert (cluster.marks_of_berth(), labels(cluster.get(surged))) == ([], labels(surged))
-    assert keys.EXCLUDE_FROM_LOAD_BALANCERS not in labels(cluster.get(make.node("c")))
