@@ -6,7 +6,7 @@ From the moment that such a job has room, that room is its replacement's, whoeve
 
 from copy import copy
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config, MigrationConfig
@@ -20,7 +20,7 @@ from berth.model.plan import Create, Plan
 from berth.model.snapshot import Snapshot
 from berth.move.steps import asking
 from berth.move.steps.evicting import verified
-from berth.move.steps.preempting import wind_down
+from berth.move.steps.preempting import FOR_OTHER_HANDOVERS, wind_down
 from berth.move.steps.report import Ending, Report, aborted, blocked_by, failure
 from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.judge import Verdict, for_a_member
@@ -34,8 +34,6 @@ _STANDING_READY = {ITS_DRAIN: "WaitForDrain", ITS_PARENT: "WaitForParent", A_RES
 WAIT_FOR_COMPANIONS = "WaitForCompanions"
 ROOM_FOUND = "RoomFound"
 
-# While a seeker hands over to its keeper, their room counts twice against others that are bound for the same node.
-_FOR_OTHER_HANDOVERS = timedelta(seconds=10)
 _INHERITED = (keys.ORIGIN, keys.EVICT_POLICY)
 
 
@@ -202,6 +200,6 @@ def need_for_another_node(job: PodMigrationJob, snapshot: Snapshot, now: datetim
             else Plan()
         )
     since = without_room_since(job)
-    if since and now >= since + _FOR_OTHER_HANDOVERS:
+    if since and now >= since + FOR_OTHER_HANDOVERS:
         return failure(DESTINATION_LOST, f"Node {planned} has no room any more: {job.status.message}")
-    return Plan(due=since + _FOR_OTHER_HANDOVERS if since else None)
+    return Plan(due=since + FOR_OTHER_HANDOVERS if since else None)

@@ -42,7 +42,7 @@ from berth.workloads.replacement import as_recreated
 
 _PLAN_AGAIN_AFTER = timedelta(seconds=5)
 # While a seeker hands over to its keeper, their room counts twice against others that are bound for the same node.
-_FOR_OTHER_HANDOVERS = timedelta(seconds=10)
+FOR_OTHER_HANDOVERS = timedelta(seconds=10)
 
 # Reasons of the condition Preemption.
 WAIT_FOR_GANG = "WaitForGang"
@@ -137,7 +137,7 @@ def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Pla
             continue
         scheduled = find_condition(reservation.status.conditions, reservation_status.SCHEDULED)
         roomless = scheduled.status == "False" and scheduled.reason != reservation_status.SEEKING
-        due = (scheduled.last_transition_time or EPOCH) + _FOR_OTHER_HANDOVERS
+        due = (scheduled.last_transition_time or EPOCH) + FOR_OTHER_HANDOVERS
         if not reservation.live or (roomless and report.now >= due):
             return _call_off(report, f"Pod {victim.key} has no room elsewhere: {scheduled.message}", snapshot)
         plan += Plan(due=due if roomless else None)
