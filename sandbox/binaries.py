@@ -7,6 +7,8 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from sandbox.errors import SandboxError
@@ -47,7 +49,9 @@ def fetched(what: str, specs: Sequence[str], programs: Sequence[str], advice: st
         if not complete.exists() or _missing(prefix / "bin", programs):
             print(f"fetching {what} from conda-forge into {prefix}", file=sys.stderr, flush=True)
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(what, specs, prefix, cache / "packages", advice))
+            # Rattler's threads cannot be stopped, and now and then crash an interpreter that is shutting down.
+            with ProcessPoolExecutor(1, get_context("forkserver")) as child:
+                child.submit(_run_install, what, specs, prefix, cache / "packages", advice).result()
             complete.touch()
     return prefix / "bin"
 
@@ -60,6 +64,10 @@ def cache_folder() -> Path:
 
 def _missing(folder: Path, programs: Sequence[str] = PROGRAMS) -> list[str]:
     return [program for program in programs if not os.access(folder / program, os.X_OK)]
+
+
+def _run_install(what: str, specs: Sequence[str], prefix: Path, downloads: Path, advice: str) -> None:
+    asyncio.run(_install(what, specs, prefix, downloads, advice))
 
 
 async def _install(what: str, specs: Sequence[str], prefix: Path, downloads: Path, advice: str) -> None:

@@ -13,6 +13,8 @@ import pytest
 
 from berth.api.core import Node
 from berth.kube.client import Client
+from sandbox.binaries import control_plane
+from sandbox.errors import SandboxError
 from tests.support.cast import Cast
 from tests.support.chart import rendered
 from tests.support.manual import ROOT
@@ -153,3 +155,10 @@ def test_the_demo_runs_from_an_installed_package(own_sandbox, kubernetes, tmp_pa
             printed,
         )
         assert rendered(chart=dist / f"berth-{version}.tgz") == rendered()
+
+
+def test_the_fetcher_never_runs_in_the_process_that_asks_for_it():
+    """Its threads crash about one interpreter in ten that ends right after it."""
+    with pytest.raises(SandboxError, match="no build of"):
+        control_plane("1.2.345")
+    assert "rattler" not in sys.modules
