@@ -24,6 +24,7 @@ from berth.workloads.previews import add_previews
 from berthctl import options
 from berthctl.render import explanations
 from berthctl.render.explanations import ADVICE, PAUSED, Explanation
+from berthctl.render.rolling import DrainReport, print_report
 from berthctl.render.terminal import is_data, print_data, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES, KINDS_BY_WORD, NAMESPACED_WORDS
@@ -40,6 +41,7 @@ _NOT_RUNNING = "Berth's controllers are not running: start them, or lift all gat
 def explain(kind: str, name: str, output: str | None) -> None:
     """Tell why a pod, a Reservation, a PodMigrationJob, a NodeDrain or a Headroom waits, and what would unblock it.
 
+    For a drain, it also gives the report, with the forecast beside the outcome.
     For a node, it tells whether it is safe to power off, and what a drain would leave on it. For a MovePolicy, it tells
     which pods it selects, and which moves wait on it.
 
@@ -76,6 +78,8 @@ def explain(kind: str, name: str, output: str | None) -> None:
     for title, lines in (("Why:", told.why), ("To unblock it:", told.unblock)):
         for line in (title, *(f"  {line}" for line in lines)) if lines else ():
             say(line)
+    if isinstance(told.report, DrainReport):
+        print_report(told.report)
 
 
 def _explain(subject: Object, snapshot: Snapshot, client: Client, config: Config) -> tuple[Explanation, bool]:

@@ -25,7 +25,7 @@ COMMANDS = {
     "pause": "Stop gating, interception, drains and new moves, and lift Berth's gates.",
     "rebalance": "Run one cycle of a descheduler policy, with a destination for every move.",
     "reserve": "Keep room for a workload, or for any pods with some labels.",
-    "resume": "End a pause.",
+    "resume": "End a pause, or take up a drain that has failed.",
     "run": "Run one of Berth's three processes.",
     "sandbox": "Run a real control plane on this machine, with simulated nodes and Berth installed.",
     "snapshot": "Print what Berth's rules read of the cluster, for --from.",

@@ -10,6 +10,7 @@ import click
 from berth.api import keys
 from berth.api.core import ConfigMap, Lease
 from berth.api.drain import NodeDrain
+from berth.api.job import SUCCEEDED
 from berth.kube.client import Client
 from berth.kube.errors import Conflict, Forbidden, NotFound
 from berth.reserve.gates import lift_at_once
@@ -52,7 +53,7 @@ def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
 @_drains
 @options.cluster_options
 def resume(drains: tuple[str, ...]) -> None:
-    """End a pause.
+    """End a pause, or take up a drain that has failed or was aborted, without doing its finished nodes again.
 
     \b
     Examples:
@@ -141,7 +142,11 @@ def resume_berth(client: Client) -> bool:
 
 def _set_paused(session: Session, drains: Sequence[str], *, paused: bool) -> None:
     for drain in session.chosen(NodeDrain, drains, None):
-        if drain.ended:
+        if drain.ended and not paused and drain.status.phase != SUCCEEDED:
+            retries = max(drain.spec.retries, drain.status.record.retries) + 1
+            session.client.patch(drain, {"spec": {"retries": retries, "abort": None, "paused": None}})
+            say(f"nodedrain/{drain.name} resumed")
+        elif drain.ended:
             say(f"nodedrain/{drain.name} has already ended: {drain.status.phase}")
         else:
             session.client.patch(drain, {"spec": {"paused": paused}})

@@ -18,6 +18,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.drain.load_balancers import including
+from berth.drain.maintenance import unlabelling
 from berth.drain.safety import plan_node_conditions
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden, NotFound
@@ -216,7 +217,7 @@ def _undoings(client: Client) -> list[Sequence[Action]]:
     )
     plans = [plan_destination(node.name, snapshot) for node in snapshot.nodes]
     plans += [plan_node_conditions(node.name, snapshot, datetime.now(UTC)) for node in snapshot.nodes]
-    plans += [plan_node_ids(snapshot), *(Plan(including(node)) for node in snapshot.nodes)]
+    plans += [plan_node_ids(snapshot), *(Plan([*including(node), *unlabelling(node)]) for node in snapshot.nodes)]
     return [*(_undoing(pod, snapshot) for pod in snapshot.pods if pod.release), *(plan.actions for plan in plans)]
 
 

@@ -9,7 +9,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from berth.api.core import Secret
+from berth.api.drain import DRAINED
+from berth.api.job import FAILED
+from berth.api.meta import find_condition
 from berth.api.resources import Room, parse_amounts
+from berth.drain.progress import stuck_since
 from berth.kube.cache import Cache
 from certs.secret import SECRET_KEY, certificates_in
 
@@ -21,9 +25,11 @@ class StateCollector(Collector):
         self._cache = cache
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        now = datetime.now(UTC)
         with self._cache.reading() as snapshot:
             reservations, jobs, gated = list(snapshot.reservations), list(snapshot.jobs), list(snapshot.gated_pods())
             drains, headrooms = list(snapshot.drains()), list(snapshot.headrooms())
+            stuck = {drain.name: stuck_since(drain, snapshot, now) for drain in drains}
             secret = snapshot[Secret].get(SECRET_KEY) or Secret()
         placed = [reservation for reservation in reservations if reservation.node]
         reserved = Room.total(reservation.room for reservation in placed)
@@ -34,6 +40,11 @@ class StateCollector(Collector):
         states = Counter((job.status.phase or "Pending", job.status.reason) for job in jobs)
         yield _gauge("berth_jobs", "PodMigrationJobs.", states, "phase", "reason")
         yield _gauge("berth_drains", "NodeDrains.", Counter((d.status.phase or "Pending",) for d in drains), "phase")
+        idle = {(name,): (now - since).total_seconds() for name, since in stuck.items() if since}
+        yield _gauge("berth_drain_stuck_seconds", "For how long a running NodeDrain has got no further.", idle, "drain")
+        failed = (drain for drain in drains if drain.status.phase == FAILED)
+        causes = {(drain.name, find_condition(drain.status.conditions, DRAINED).reason): 1 for drain in failed}
+        yield _gauge("berth_drain_failed", "1 for each NodeDrain that has failed.", causes, "drain", "reason")
         spares = {
             (each.namespace, each.name, state): count or 0
             for each in headrooms
@@ -42,10 +53,10 @@ class StateCollector(Collector):
         yield _gauge("berth_headroom_places", "Spare places.", spares, "namespace", "headroom", "state")
 
         waiting = (job for job in jobs if not job.ended and not job.spec.paused)
-        longest = max(((datetime.now(UTC) - job.created).total_seconds() for job in waiting), default=0)
+        longest = max(((now - job.created).total_seconds() for job in waiting), default=0)
         yield _gauge("berth_oldest_waiting_job_age_seconds", "The oldest that is not over or paused.", {(): longest})
 
-        oldest = max(((datetime.now(UTC) - pod.created).total_seconds() for pod in gated), default=0)
+        oldest = max(((now - pod.created).total_seconds() for pod in gated), default=0)
         yield _gauge("berth_gated_pods", "Pods with Berth's gate.", {(): len(gated)})
         yield _gauge("berth_oldest_gated_pod_age_seconds", "The age of the oldest.", {(): oldest})
         expiries = {

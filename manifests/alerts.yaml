@@ -37,6 +37,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A move has been open for an hour. `berth status` lists it, and `berth explain job` tells why.
+      - alert: BerthMoveTimedOut
+        expr: sum(increase(berth_jobs_finished_total{phase="Failed", reason="Timeout"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A move was not done within its TTL. `kubectl get podmigrationjobs` lists it with what it waited for.
+      - alert: BerthDrainIsStuck
+        expr: max by (drain) (berth_drain_stuck_seconds) > 1200
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A NodeDrain has got no further for 25 minutes. `berth explain drain` tells why.
+      - alert: BerthDrainHasFailed
+        expr: max by (drain, reason) (berth_drain_failed) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: A NodeDrain has failed, and nodes may be cordoned. See `berth explain drain`, and resume or delete it.
       - alert: BerthWritesAreRefused
         expr: sum by (verb, kind) (increase(berth_refused_writes_total[2m])) > 0
         for: 5m

@@ -9,7 +9,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.meta import Condition, Json, Object, Reference, Struct
+from berth.api.meta import Condition, Json, Object, Reference, Struct, find_condition
 from berth.api.podspec import Named
 from berth.api.resources import Quantity, Room, parse_amounts
 from berth.api.selectors import LabelSelector, Taint, Toleration
@@ -41,6 +41,16 @@ class Node(Object, frozen=True, dict=True, gc=True):
     @cached_property
     def allocatable(self) -> Room:
         return Room.of(parse_amounts(self.status.allocatable))
+
+    @property
+    def ready(self) -> bool:
+        return find_condition(self.status.conditions, "Ready").status == "True"
+
+    @property
+    def unready(self) -> bool:
+        """Whether it is known not to be Ready, or still has a taint for that."""
+        reported = find_condition(self.status.conditions, "Ready").status in ("False", "Unknown")
+        return reported or any(taint.key in keys.NOT_READY_TAINTS for taint in self.spec.taints)
 
     @property
     def taints(self) -> tuple[Taint, ...]:

@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 
 from berth.api import keys
 from berth.api.job import ABORTED, AUTO, FAILED, SUCCEEDED, Timer
-from berth.api.meta import Condition, Object, Reference, Struct
+from berth.api.meta import Condition, Object, Reference, Struct, object_key
 from berth.api.outcome import Outcome
 from berth.api.selectors import LabelSelector
 from berth.api.times import parse_duration
@@ -16,12 +16,17 @@ from berth.api.window import Window
 REPLACE = "Replace"
 ROLLING = "Rolling"
 
+PLANNED = "Planned"
+LISTED = "Listed"
+
 # A node's phases, besides Pending and Failed. The drain itself has the same phases as a job.
 DRAINING = "Draining"
 SETTLING = "Settling"
 """Its pods have gone, but a volume is attached or a replacement is not available."""
 DRAINED = "Drained"
 """Also the type of a condition, on the drain and on the node."""
+RECOVERING = "Recovering"
+"""It is in service again, but the next node waits until it and the moved workloads are healthy, and for the pause."""
 HANDED_BACK = "HandedBack"
 REMOVED = "Removed"
 
@@ -29,7 +34,7 @@ DRAIN_IN_PROGRESS = "DrainInProgress"
 
 # The values of NodeState.cordon: who cordoned the node.
 DEFERRED = "Deferred"
-"""The node stays open until room is held for the pods that an operator would delete at the cordon."""
+"""The node stays open until room is held for its pods: under Replace, for those that an operator would then delete."""
 INTENDED = "Intended"
 """Written before the drain cordons the node."""
 OWN = "Own"
@@ -40,6 +45,12 @@ GAVE_UP = "GaveUp"
 TIMED_OUT = "Timeout"
 NEEDS_CONSENT = "NeedsConsent"
 AWAITS_REPLACEMENT = "AwaitsReplacement"
+WOULD_BLOCK = "WouldBlock"
+"""For a Pending node that is passed over on the word of a forecast."""
+PASSED_OVER = "PassedOver"
+"""For a node that was started, got no further than to ask for room, and gave its turn to another."""
+MAINTENANCE_FAILED = "MaintenanceFailed"
+UNHEALTHY = "Unhealthy"
 _STORED_WITHOUT_A_REASON = {"the drain gave up waiting": GAVE_UP, "the drain timed out": TIMED_OUT}
 
 _LONGEST_CAUSE = 200
@@ -52,6 +63,20 @@ class PlannedMove(Struct, frozen=True):
     mode: str = ""
     """Overrides the drain's mode."""
     no_gap: bool = False
+
+
+class DaemonSetName(Struct, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
+
+
+class Maintenance(Struct, frozen=True):
+    daemon_set: DaemonSetName = DaemonSetName()
+    timeout: str = "30m"
 
 
 class DrainSpec(Struct, frozen=True):
@@ -80,6 +105,15 @@ class DrainSpec(Struct, frozen=True):
     uncordon_on_failure: bool = False
     moves: tuple[PlannedMove, ...] = ()
     only_planned: bool = False
+    order: str = ""
+    maintenance: Maintenance | None = None
+    pause_between_nodes: str = ""
+    retries: int = 0
+    """Raising it resumes a drain that has failed or was aborted."""
+
+    @property
+    def chooses_the_order(self) -> bool:
+        return self.order == PLANNED if self.order else self.maintenance is not None
 
 
 class Departure(Struct, frozen=True):
@@ -96,6 +130,19 @@ class Departure(Struct, frozen=True):
     """From when its controller could make the replacement, if that was later than `since`."""
     returns: bool = False
     """Whether the replacement can start only once the node is handed back."""
+
+
+class Availability(Struct, frozen=True):
+    workload: Reference
+    pods: int
+
+
+class Health(Struct, frozen=True):
+    """What a rolling drain found on a node, and waits for after the hand-back."""
+
+    workloads: tuple[Availability, ...] = ()
+    daemon_sets: tuple[str, ...] = ()
+    """The keys of those that had a Ready pod there."""
 
 
 class NodeState(Struct, frozen=True):
@@ -121,7 +168,14 @@ class NodeState(Struct, frozen=True):
     present: tuple[Departure, ...] = ()
     """The pods that were there before the cordon. An operator may delete one sooner than its job can start."""
     waiting_since: datetime | None = None
-    """Since when none of its pods has been moving."""
+    """Since when none of its pods has been moving, or it has been passed over."""
+    resumed: bool = False
+    """Whether the drain had failed on this node, and has counted its pods once already."""
+    before: Health | None = None
+    maintenance_since: datetime | None = None
+    """Written before the node gets the label that starts the work, and cleared when it is to lose that."""
+    maintained: bool = False
+    healthy_since: datetime | None = None
 
     def __post_init__(self) -> None:
         if self.stop_time and not self.reason:  # An earlier release stored only the message.
@@ -133,7 +187,16 @@ class NodeState(Struct, frozen=True):
 
     @property
     def emptied(self) -> bool:
-        return self.phase in (DRAINED, HANDED_BACK, REMOVED)
+        return self.phase in (DRAINED, RECOVERING, HANDED_BACK, REMOVED)
+
+    @property
+    def has_a_place(self) -> bool:
+        """Whether it counts for a rolling drain's `maxNodes`."""
+        return bool(self.cordon) or self.working or self.phase == RECOVERING
+
+    @property
+    def counted_before(self) -> bool:
+        return self.reopened or self.resumed
 
 
 class Record(Timer, frozen=True):
@@ -146,6 +209,32 @@ class Record(Timer, frozen=True):
     update_time: datetime | None = None
     stop_reason: str = ""
     stop_cause: str = ""
+    retries: int = 0
+    """The spec's, as last seen."""
+    progress_time: datetime | None = None
+    """When the drain last got any further."""
+    forecast_for: int | None = None
+    """The value of `retries` for which a rolling drain has its order and its forecast."""
+
+
+class Tally(Struct, frozen=True):
+    node: str
+    moves: int = 0
+    evictions: int = 0
+    """Of pods that got no room held, such as finished ones and those that return."""
+    outages: int = 0
+    """The moves and evictions with a gap."""
+
+
+class ExpectedRun(Struct, frozen=True):
+    """The forecast that a rolling drain made before it started."""
+
+    nodes: tuple[Tally, ...] = ()
+    outages: tuple[str, ...] = ()
+    """The keys of the first few pods with a gap."""
+    stops_at: str = ""
+    message: str = ""
+    """Why it would stop."""
 
 
 class DrainStatus(Struct, frozen=True):
@@ -157,6 +246,9 @@ class DrainStatus(Struct, frozen=True):
     counts: dict[str, int] = {}
     pods: tuple[Outcome, ...] = ()
     omitted_pods: int = 0
+    forecast: ExpectedRun | None = None
+    outcome: tuple[Tally, ...] = ()
+    """For a rolling drain, what the nodes that it has finished with have cost."""
     start_time: datetime | None = None
     completion_time: datetime | None = None
     record: Record = Record()
@@ -183,6 +275,10 @@ class NodeDrain(Object, frozen=True, dict=True, gc=True):
             return "the drain was deleted"
         given = self.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE]
         return (given or "the drain was aborted") if self.spec.abort else ""
+
+    def has_yet_to_hand_back(self, state: NodeState) -> bool:
+        """Without maintenance, the drain's part is done once a node is drained."""
+        return self.spec.maintenance is not None and state.phase in (DRAINED, RECOVERING)
 
     def works_on(self, node: str) -> bool:
         return not self.ended and node in self.states and self.states[node].working

@@ -23,11 +23,13 @@ AUTO = "Auto"
 # The values of the annotation keys.AWAITS: what a job waits for once it has its room.
 ITS_DRAIN = "Drain"
 """The drain removes the annotation once the node is cordoned, and it is the pod's turn."""
+ITS_TURN = "Turn"
+"""Likewise, but until then the job only holds room: nobody expects the pod to go, and its application is not asked."""
 ITS_PARENT = "Parent"
 """The pod keeps together with the parent job's, and follows that."""
 A_RESTART = "Restart"
 """The pod is in a group with the parent job's. The job never evicts it: its operator restarts it."""
-AWAITED = (ITS_DRAIN, ITS_PARENT, A_RESTART)
+AWAITED = (ITS_DRAIN, ITS_TURN, ITS_PARENT, A_RESTART)
 
 # Condition types.
 RESERVATION_CREATED = "ReservationCreated"

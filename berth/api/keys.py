@@ -139,6 +139,9 @@ MOVE_APPROVED = "berth.dev/move-approved"
 # On a move's destination: the autoscalers' annotations that Berth has added.
 GUARDED = "berth.dev/guarded"
 
+# On a drained node, while the administrator's DaemonSet is to work on it.
+MAINTENANCE = "berth.dev/maintenance"
+
 # On a node that a hold without room must avoid.
 NODE_ID = "berth.dev/node-id"
 
@@ -165,6 +168,7 @@ FENCE_MARKER = "[berth.dev/fence]"
 
 # Defined by Kubernetes and its add-ons.
 HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
 MIRROR = "kubernetes.io/config.mirror"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -115,8 +115,9 @@ class Workload(Object, frozen=True):
 
     @property
     def has_the_only_template(self) -> bool:
-        """For a Deployment: whether no ReplicaSet with pods has its template."""
-        return isinstance(self, Deployment) and (self.spec.replicas == 0 or self.spec.paused)
+        """For a Deployment: whether no ReplicaSet with pods has its template. A DaemonSet's pods have less of it."""
+        idle = isinstance(self, Deployment) and (self.spec.replicas == 0 or self.spec.paused)
+        return idle or isinstance(self, DaemonSet)
 
     @property
     def may_adopt(self) -> bool:

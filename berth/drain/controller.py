@@ -9,10 +9,13 @@ from msgspec import structs
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.drain.lifecycle import drain_plan_of, emptying, make_drain_plan, needs_a_drain_plan, plan_drain
+from berth.drain import turns
+from berth.drain.lifecycle import plan_drain
 from berth.drain.load_balancers import is_excluded_by_berth, plan_load_balancers
 from berth.drain.nodes import options_of
+from berth.drain.planning import drain_plan_of, emptying, make_drain_plan, needs_a_drain_plan
 from berth.drain.safety import berths_conditions, plan_node_conditions
+from berth.drain.turns import NextNodes, RunForecast
 from berth.engine.loop import Controller, each
 from berth.kube.cache import Cache
 from berth.model.lookups import CustomWorkload, Preview
@@ -52,15 +55,39 @@ def _concerned_nodes(change: Change) -> Iterator[str]:
 def _look_up(config: Config, name: str, cache: Cache) -> None:
     with cache.reading() as snapshot:
         drain = snapshot[NodeDrain].get(name)
-        drain_plan = snapshot[DrainPlan].get(name)
+        lookups = [found for kind in (DrainPlan, RunForecast, NextNodes) if (found := snapshot[kind].get(name))]
     if drain is None or drain.ended:
-        if drain_plan:
-            cache.forget(drain_plan)
+        for lookup in lookups:
+            cache.forget(lookup)
     elif drain.status.start_time:
+        _update_forecast(drain, cache, config)
+        _update_next_nodes(drain, cache, config)
         _update_drain_plan(drain, cache, config)
     else:  # The selector is evaluated only once, and the cache may not yet show a label that was just set.
         for node in cache.client.each(Node):
             cache.absorb(node)
+
+
+def _update_forecast(drain: NodeDrain, cache: Cache, config: Config) -> None:
+    with cache.reading() as live:
+        if not turns.needs_a_forecast(drain) or turns.forecast_of(drain, live):
+            return
+        snapshot = live.copy()
+    with_previews(snapshot, cache.client, options_of(drain, snapshot), turns.pending_in(drain.status.nodes))
+    cache.note(turns.make_forecast(drain, snapshot, cache.clock.now(), config))
+
+
+def _update_next_nodes(drain: NodeDrain, cache: Cache, config: Config) -> None:
+    """A preview may show that a chosen node would block, and then the next one needs its own."""
+    now, previewed = cache.clock.now(), set[str]()
+    with cache.reading() as live:
+        if not turns.question_of(drain, live, now) or turns.next_nodes_of(drain, live, now):
+            return
+        snapshot = live.copy()
+    while new := set((choice := turns.choose_next_nodes(drain, snapshot, now, config)).nodes) - previewed:
+        with_previews(snapshot, cache.client, options_of(drain, snapshot), new)
+        previewed |= new
+    cache.note(turns.valid_from(choice, drain, cache.clock.now()))
 
 
 def _update_drain_plan(drain: NodeDrain, cache: Cache, config: Config) -> None:

@@ -13,17 +13,19 @@ from berth.api.drain import (
     FOUND,
     INTENDED,
     OWN,
+    PASSED_OVER,
     Departure,
     NodeState,
     duration_in,
 )
-from berth.api.job import FAILED, ITS_DRAIN, PodMigrationJob
+from berth.api.job import FAILED, ITS_DRAIN, ITS_TURN, PENDING, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import later
-from berth.drain import departures, safety
-from berth.drain.headway import DrainPass, NodeFindings, noting_that_it_waits, wait_or_give_up
+from berth.drain import departures, room_first, safety
+from berth.drain.headway import DrainPass, NodeFindings, noting_that_it_waits, passed_over_if_need_be, wait_or_give_up
+from berth.drain.health import noting_workloads, with_daemon_sets
 from berth.drain.jobs import CAME_LATE, NodePods, came_late, failed_transiently, is_moving, job_for_item, next_try
 from berth.drain.nodes import node_of
 from berth.drain.status import (
@@ -34,18 +36,17 @@ from berth.drain.status import (
     with_its_late_success,
     without_a_replacement,
 )
-from berth.drain.stopping import FOR_MOVES_TO_END, aborts, is_closing
+from berth.drain.stopping import FOR_MOVES_TO_END, aborts, clearing_jobs, is_closing
 from berth.model import wakeups
 from berth.model.plan import Create, Plan, annotate, independently
 from berth.model.snapshot import Snapshot
-from berth.move.steps.companions import stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.eligibility import refusal_to_move
-from berth.move.verdict.limits import idle_from
+from berth.move.verdict.limits import PATIENCE, idle_from
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import is_seeking, name_of_reservation
-from berth.plan.drain_pods import Item, Treatment, Turn
-from berth.plan.drain_turns import left_to_the_cordon, obstacle_to_returning, why_not_cordoned
+from berth.plan.drain_pods import Item, Treatment, Turn, gets_room_first
+from berth.plan.drain_turns import not_cordoned_because_of, obstacle_to_returning
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.status import unmet_condition
 from berth.workloads.pods import rest_of_its_group
@@ -57,6 +58,8 @@ def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outco
     drain, snapshot, now = this.drain, this.snapshot, this.now
     node_pods = NodePods.of(drain, state, this.options, snapshot, now, this.config)
     state = _noting_those_that_leave(state, node_pods, snapshot, now)
+    if drain.rolls and state.before is None and state.cordon != DEFERRED:
+        state = noting_workloads(state, node_pods.items, snapshot, now)
     found = _look_at_pods(state, node_pods, this)
     found.plan += Plan(waits=[wakeups.on_moves_from(state.name), *safety.safety_waits(state.name)])
     unsafe = _unsafe(state, node_pods, found, this)
@@ -67,21 +70,33 @@ def empty_node(state: NodeState, this: DrainPass) -> tuple[NodeState, list[Outco
             each.pod: each for each in _departures(state, node_pods, snapshot) if each.returns and each.workload.uid
         }
         done = NodeState(state.name, DRAINED, cordon=state.cordon, boot_id=boot_id, departures=(*returning.values(),))
+        done = replace(
+            done, before=with_daemon_sets(state.before, drain, state.name, snapshot) if drain.rolls else None
+        )
         rows = rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=True)
         return done, [with_its_late_success(row, snapshot) for row in rows], found.plan
+    if state.stop_time is None and drain.rolls and state.cordon == DEFERRED and this.may_create_jobs:
+        state = passed_over_if_need_be(state, this)
+        found.plan += Plan(due=drain.spec.window.next_span(now)[1] if drain.spec.window else None)
     if state.stop_time is None:
-        state = _cordoned_once_safe(state, node_pods, this)
+        state = _cordoned_once_safe(state, node_pods, found, this)
         state = noting_that_it_waits(state, found, this)
         state = wait_or_give_up(state, node_pods, found, unsafe, this)
     if state.stop_time is None:
         return state, rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=False), found.plan
 
     final = this.is_planned and state == this.drain.states[state.name] and is_closing(drain, state, snapshot, now)
+    if final and state.reason == PASSED_OVER and not drain.status.record.stop_cause:
+        if (clearing := clearing_jobs(drain, state.name, snapshot)).waits:
+            return state, [], clearing
+        back = NodeState(state.name, PENDING, state.message, reason=PASSED_OVER, waiting_since=now)
+        return replace(back, resumed=state.resumed), [], Plan()
     rows = rows_on(state, node_pods, found.reasons, this.order.drain_plan, final=final)
     if final:
-        message = f"{state.message}: {unsafe}" if unsafe and not (found.moving or found.reasons) else state.message
+        cause = unsafe if not (found.moving or found.reasons) else found.stays.message if found.stays else ""
+        message = f"{state.message}: {cause}" if cause else state.message
         rows = [without_a_replacement(row) if row.key in found.missing else row for row in rows]
-        return NodeState(state.name, FAILED, message, state.cordon), rows, Plan()
+        return NodeState(state.name, FAILED, message, state.cordon, before=state.before), rows, Plan()
     due = state.stop_time + FOR_MOVES_TO_END
     return state, rows, Plan(aborts(drain, state, snapshot), found.plan.waits, due if due > now else None)
 
@@ -106,24 +121,20 @@ def _departures(state: NodeState, node_pods: NodePods, snapshot: Snapshot) -> li
     ]
 
 
-def _cordoned_once_safe(state: NodeState, node_pods: NodePods, this: DrainPass) -> NodeState:
-    if (
-        state.cordon != DEFERRED
-        or not this.may_create_jobs
-        or _in_the_way_of_the_cordon(state, node_pods, this.snapshot)
-    ):
+def _cordoned_once_safe(state: NodeState, node_pods: NodePods, found: NodeFindings, this: DrainPass) -> NodeState:
+    if state.cordon != DEFERRED or not this.may_create_jobs or found.not_cordoned:
         return state
     return replace(departures.noting_its_pods(state, node_pods.items, this.snapshot, this.now), cordon=INTENDED)
 
 
-def _in_the_way_of_the_cordon(state: NodeState, node_pods: NodePods, snapshot: Snapshot) -> Pod | None:
-    pods = (item.pod for item in node_pods.items if item.before_cordon and item.pod.active)
-    roomless = (pod for pod in pods if not stands_ready(node_pods.jobs.get(pod.uid, PodMigrationJob())))
-    return left_to_the_cordon(state.name, node_pods.items, snapshot, node_pods.options) or next(roomless, None)
-
-
 def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> NodeFindings:
     found, order = NodeFindings(), this.order
+    found.stays, found.plan = room_first.what_stays(state, node_pods, this)
+    if found.stays:
+        pod, found.may_clear = found.stays.pod, found.stays.obstacle.passes
+        found.not_cordoned = not_cordoned_because_of(pod) if pod else found.stays.message
+    elif state.cordon == DEFERRED:
+        found.not_cordoned = room_first.in_the_way_of_the_cordon(state, node_pods, this)
     for uid, job in node_pods.jobs.items():
         if not job.status.completion_time:
             order.moving[uid] = job
@@ -138,14 +149,16 @@ def _look_at_pods(state: NodeState, node_pods: NodePods, this: DrainPass) -> Nod
         if item.treatment is not Treatment.IGNORE and item.pod.uid not in order.moving:
             found.reasons[item.pod.uid] = _deal_with(item, state, node_pods, found, this)
             found.plan += Plan(waits=[wakeups.on(Pod, item.pod.key), wakeups.on_movers_of(item.pod.key)])
-        elif (waiting := order.moving.get(item.pod.uid)) and waiting.awaits == ITS_DRAIN:
+        elif (waiting := order.moving.get(item.pod.uid)) and waiting.awaits in (ITS_DRAIN, ITS_TURN):
             its_turn = (
                 state.cordon in (OWN, FOUND)
                 and not state.stop_time
                 and not node_pods.waited_for_by(item, this.snapshot)
             )
             if its_turn and this.may_create_jobs:
-                found.plan += Plan(independently(annotate(waiting, {keys.AWAITS: None})))
+                goes = waiting.awaits == ITS_DRAIN or room_first.gets_its_turn(waiting, this)
+                release = Plan(independently(annotate(waiting, {keys.AWAITS: None})))
+                found.plan += release if goes else Plan(due=this.now + PATIENCE)
                 found.headway = found.busy = True
     return found
 
@@ -179,10 +192,12 @@ def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: No
     snapshot = this.snapshot
     if item.leader:
         return f"it moves only together with pod {item.leader.key}"
-    if state.cordon == DEFERRED and not item.before_cordon and item.treatment is not Treatment.LET_FINISH:
-        first = _in_the_way_of_the_cordon(state, node_pods, snapshot)
-        return why_not_cordoned(first) if first else WAITS_ITS_TURN
-    if not item.before_cordon and (earlier := node_pods.waited_for_by(item, snapshot)):
+    if found.stays:
+        return found.stays.obstacle.message if found.stays.pod is item.pod else found.not_cordoned
+    early = item.before_cordon or gets_room_first(item, node_pods.options)
+    if state.cordon == DEFERRED and not early and item.treatment is not Treatment.LET_FINISH:
+        return found.not_cordoned or WAITS_ITS_TURN
+    if not early and (earlier := node_pods.waited_for_by(item, snapshot)):
         return f"it goes only after pod {earlier.key}"
     is_first_to_return = item.turn is Turn.RETURNING and not any(
         job.returns and (job.move.evict_time or not (job.ended or job.awaits)) for job in node_pods.jobs.values()
@@ -271,7 +286,7 @@ def _unsafe(state: NodeState, node_pods: NodePods, found: NodeFindings, this: Dr
     if found.missing:
         found.reason = AWAITS_REPLACEMENT
         return f"the replacement of pod {found.missing[0]} is not available"
-    if state.cordon == DEFERRED and (exposed := _in_the_way_of_the_cordon(state, node_pods, snapshot)):
-        found.plan += Plan(waits=[wakeups.on(Pod, exposed.key)])
-        return why_not_cordoned(exposed)
+    if found.not_cordoned:
+        found.plan += Plan(waits=[wakeups.on(Pod, pod.key) for pod in snapshot.pods_on(state.name)])
+        return found.not_cordoned
     return "it is not cordoned yet" if node and state.cordon not in (OWN, FOUND) else ""

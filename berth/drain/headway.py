@@ -2,28 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from berth.api.config import Config
-from berth.api.drain import DEFERRED, DRAINED, DRAINING, GAVE_UP, INTENDED, SETTLING, NodeDrain, NodeState, duration_in
+from berth.api.drain import (
+    DEFERRED,
+    DRAINING,
+    GAVE_UP,
+    INTENDED,
+    PASSED_OVER,
+    SETTLING,
+    NodeDrain,
+    NodeState,
+    duration_in,
+)
 from berth.api.job import EVICTION, PENDING, PodMigrationJob
 from berth.api.profiles import MANAGED
 from berth.api.times import EPOCH
 from berth.drain.jobs import CAME_LATE, MoveOrder, NodePods
 from berth.drain.nodes import opening_of
+from berth.drain.turns import KEEPS_ITS_PLACE_FOR, next_nodes_of, question_of
 from berth.model.plan import Create, Delete, Plan
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import makes_progress
+from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.limits import SLOT_LIMITS
 from berth.move.verdict.obstacle import BUDGET, LAST_READY_POD, NO_REPLACEMENT
 from berth.move.verdict.unavailability import UNAVAILABLE_LIMIT
 from berth.plan.drain_pods import DrainOptions, Treatment
-
-KEEPS_ITS_PLACE_FOR = timedelta(seconds=5)
-"""How long a node whose pods only wait still counts for `maxNodes`."""
+from berth.plan.rolling import Blocker
 
 
 @dataclass(frozen=True)
@@ -47,9 +57,14 @@ class DrainPass:
         return any(makes_progress(job, self.now) for job in ours)
 
     @cached_property
+    def flights(self) -> list[MoveInFlight]:
+        """The moves in flight, and those that this pass gives their turn."""
+        return [MoveInFlight.of(job) for job in self.snapshot.jobs_under_way()]
+
+    @cached_property
     def awaits_returns(self) -> bool:
         """Whether pods are down until one of the drain's nodes is handed back."""
-        return any(state.phase == DRAINED and state.departures for state in self.drain.status.nodes)
+        return any(state.emptied and state.departures for state in self.drain.status.nodes)
 
     def may_unblock(self, job: PodMigrationJob) -> bool:
         """Whether the job waits for a budget, a sibling or a limit that the drain's other work may well free."""
@@ -86,13 +101,44 @@ class NodeFindings:
     """The keys of the pods that have left, and whose replacements are not available."""
     reason: str = ""
     """The reason for the node's state."""
+    not_cordoned: str = ""
+    """What its cordon waits for."""
+    stays: Blocker | None = None
+    """What keeps a rolling drain from even asking for room."""
     reasons: dict[str, str] = field(default_factory=dict)
     """By pod UID, why each pod that has no open job is still there."""
 
 
-def noting_that_it_waits(state: NodeState, found: NodeFindings, this: DrainPass) -> NodeState:
-    if this.drain.rolls or not this.may_create_jobs or not any(s.phase == PENDING for s in this.drain.status.nodes):
+def could_yield(state: NodeState, this: DrainPass) -> bool:
+    """Whether another node could have its turn. A rolling drain limits its cordons, so there only before the cordon."""
+    drain = this.drain
+    is_free = not drain.rolls or (drain.spec.chooses_the_order and state.cordon == DEFERRED)
+    return is_free and any(other.phase == PENDING for other in drain.status.nodes)
+
+
+def passed_over_if_need_be(state: NodeState, this: DrainPass) -> NodeState:
+    """For a rolling drain's node that is not cordoned yet."""
+    drain, now = this.drain, this.now
+    choice = next_nodes_of(drain, this.snapshot, now)
+    if opening_of(drain.spec.window, now) > now:
+        why = "the window closed before its pods had room"
+    elif choice and choice.nodes and state.waiting_since and now >= state.waiting_since + KEEPS_ITS_PLACE_FOR:
+        why = state.message
+    else:
         return state
+    return replace(state, reason=PASSED_OVER, message=why, stop_time=now)
+
+
+def _may_yet_be_passed_over(state: NodeState, this: DrainPass) -> bool:
+    if not (this.drain.rolls and could_yield(state, this) and question_of(this.drain, this.snapshot, this.now)):
+        return this.drain.rolls and could_yield(state, this) and this.drain.states[state.name].waiting_since is None
+    choice = next_nodes_of(this.drain, this.snapshot, this.now)
+    return choice is None or bool(choice.nodes)
+
+
+def noting_that_it_waits(state: NodeState, found: NodeFindings, this: DrainPass) -> NodeState:
+    if not (this.may_create_jobs and could_yield(state, this)):
+        return replace(state, waiting_since=None) if this.drain.rolls else state
     since = None if found.busy else state.waiting_since or this.now
     found.plan += Plan(due=due if since and (due := since + KEEPS_ITS_PLACE_FOR) > this.now else None)
     return replace(state, waiting_since=since)
@@ -116,10 +162,13 @@ def wait_or_give_up(
     settling = not (found.moving or found.reasons)
     headway = found.headway or state.cordon == INTENDED
     idle_since = None if headway or not this.may_create_jobs else state.idle_since or now
-    state = replace(state, phase=SETTLING if settling else DRAINING, message=unsafe if settling else "")
+    message = unsafe if settling else "" if found.busy else found.not_cordoned
+    state = replace(state, phase=SETTLING if settling else DRAINING, message=message)
     state = replace(state, reason=found.reason if settling else "")
     if not (patience := duration_in(spec.give_up_after)) or idle_since is None:
         return replace(state, idle_since=None)
+    if _may_yet_be_passed_over(state, this):
+        return replace(state, idle_since=idle_since)
     if not (found.may_clear or settling) or now >= idle_since + patience:
         found.plan = Plan(waits=found.plan.waits)
         return replace(state, phase=DRAINING, reason=GAVE_UP, message="the drain gave up waiting", stop_time=now)

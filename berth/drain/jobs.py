@@ -8,8 +8,8 @@ from functools import cached_property
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import CORDON
-from berth.api.drain import NodeDrain, NodeState, duration_in
-from berth.api.job import ABORTED, ITS_DRAIN, PodMigrationJob
+from berth.api.drain import DEFERRED, NodeDrain, NodeState, duration_in
+from berth.api.job import ABORTED, ITS_DRAIN, ITS_TURN, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.resources import Room
@@ -20,13 +20,22 @@ from berth.drain.nodes import node_of
 from berth.fit.checks import fixed_restrictions
 from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
-from berth.move.steps.companions import ROOM_FOUND, stands_ready
+from berth.move.steps.companions import ROOM_FOUND, WAIT_FOR_TURN, stands_ready
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.obstacle import NOT_YET
 from berth.move.verdict.request import MoveRequest, job_name
 from berth.plan.drain_plan import DrainPlan
-from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, in_queue_order, items_on, preferring
+from berth.plan.drain_pods import (
+    DrainOptions,
+    Item,
+    Treatment,
+    Turn,
+    gets_room_first,
+    in_queue_order,
+    items_on,
+    preferring,
+)
 from berth.plan.drain_turns import goes_after
 from berth.workloads.kinds import named_node
 from berth.workloads.replacement import as_recreated, replacement_of
@@ -78,7 +87,10 @@ class NodePods:
             own, end = job.drain_uid == drain.uid, job.status.completion_time
             if own and not job.is_a_companion:
                 tries.setdefault(job.pod_uid, []).append(job)
-            if end is None or (own and not state.reopened) or (end >= start and (own or job.move.evict_time)):
+            has_no_row = not state.counted_before or (
+                state.resumed and job.status.phase != SUCCEEDED and job.move.evict_time
+            )
+            if end is None or (own and has_no_row) or (end >= start and (own or job.move.evict_time)):
                 jobs[job.pod_uid] = job
         jobs |= {item.pod.uid: moving for item in items if (moving := snapshot.open_job_for(item.pod))}
         found = cls(items, jobs, tries, options, until)
@@ -123,7 +135,9 @@ class NodePods:
 
 
 def came_late(pod: Pod, state: NodeState) -> bool:
-    return state.reopened or pod.created > (state.start_time or pod.created)
+    """Whether the pod came to the node after its cordon."""
+    was_there = state.cordon == DEFERRED or any(each.uid == pod.uid for each in state.present)
+    return state.reopened or (pod.created > (state.start_time or pod.created) and not was_there)
 
 
 def _passes_cordons(pod: Pod, snapshot: Snapshot) -> bool:
@@ -148,20 +162,31 @@ class MoveOrder:
     asked: set[str] = field(default_factory=set)
     """The pods for which this pass creates a job."""
 
+    given_a_turn: set[str] = field(default_factory=set)
+    kept_waiting: set[str] = field(default_factory=set)
+    """Of the pods whose jobs only hold room: those that this pass lets go on, and those that wait behind others."""
+
     def holds_back(self, uid: str) -> bool:
         return any(self._is_ahead(earlier, uid) for earlier in self.drain_plan.after.get(uid, ()))
 
     def _is_ahead(self, earlier: str, uid: str) -> bool:
         if (job := self.moving.get(earlier)) is None:
             return earlier in self.to_come
+        if job.awaits == ITS_TURN and job.status.node_name:
+            return earlier in self.given_a_turn or earlier in self.kept_waiting
         has_its_room = self.drain_plan.lacks_only_room(uid) and job.move.intent_time
         is_next = not job.under_way and job.status.reason not in NOT_YET
-        return is_next or (is_moving(job, self.now) and not has_its_room)
+        return is_next or (is_on_its_way(job, self.now) and not has_its_room)
 
 
 def is_moving(job: PodMigrationJob, now: datetime) -> bool:
     """Whether the job makes progress, beyond waiting for a pod to stop whose replacement is available."""
     return makes_progress(job, now) and not MoveInFlight.of(job).only_stops
+
+
+def is_on_its_way(job: PodMigrationJob, now: datetime) -> bool:
+    """Whether the job is moving, or has just got its turn."""
+    return is_moving(job, now) or (job.under_way and not job.awaits and job.status.reason == WAIT_FOR_TURN)
 
 
 def failed_transiently(tries: Sequence[PodMigrationJob]) -> bool:
@@ -197,7 +222,7 @@ def job_for_item(
     request = replace(
         request,
         annotations=notes | dict(request.annotations),
-        awaits=ITS_DRAIN * (item.before_cordon or item.agrees_first),
+        awaits=ITS_DRAIN if item.before_cordon or item.agrees_first else ITS_TURN * gets_room_first(item, options),
     )
     if request.moves_with:
         request = _to_one_node(request, pod, next(iter(move.verdict.fitting), "") if move else "", snapshot)

@@ -9,29 +9,29 @@ from msgspec.structs import replace
 
 from berth.api import keys, outcome
 from berth.api.config import Config
-from berth.api.core import Node
 from berth.api.drain import (
     DRAINED,
-    DRAINING,
-    GAVE_UP,
     INTENDED,
+    MAINTENANCE_FAILED,
     NEEDS_CONSENT,
+    RECOVERING,
     DrainStatus,
     NodeDrain,
     NodeState,
-    Record,
     duration_in,
 )
 from berth.api.job import FAILED, PENDING, RUNNING
-from berth.api.meta import Metadata
 from berth.api.outcome import Outcome
 from berth.api.storage import VolumeAttachment
-from berth.drain import nodes
-from berth.drain.departures import await_returns, noting_their_pods
+from berth.drain import maintenance, nodes, turns
+from berth.drain.departures import noting_their_pods
 from berth.drain.emptying import empty_node
-from berth.drain.headway import KEEPS_ITS_PLACE_FOR, DrainPass
+from berth.drain.handback import follow_node
+from berth.drain.headway import DrainPass
 from berth.drain.jobs import MoveOrder
-from berth.drain.safety import pod_left_on
+from berth.drain.planning import drain_plan_of, needs_a_drain_plan
+from berth.drain.progress import has_advanced
+from berth.drain.resuming import is_to_resume, resumed
 from berth.drain.status import (
     after_the_end,
     ended_unstarted,
@@ -41,13 +41,13 @@ from berth.drain.status import (
     status_events,
     with_rows,
 )
-from berth.drain.stopping import WAITED_IN_VAIN, deadline, is_closing, reason_to_stop, refused_cordon
+from berth.drain.stopping import deadline, reason_to_stop, refused_cordon
 from berth.model import wakeups
 from berth.model.lookups import WRITE_REFUSED
 from berth.model.plan import Action, Patch, Plan, RecordEvent, independently, locking, write_status
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
-from berth.plan.drain_plan import DrainPlan, plan_nodes
+from berth.plan.drain_plan import DrainPlan
 from berth.plan.drain_pods import Treatment, in_queue_order, items_on
 from berth.reserve.lifecycle import plan_collection
 from berth.reserve.standin import gets_no_gate
@@ -68,13 +68,14 @@ def plan_drain(name: str, snapshot: Snapshot, now: datetime, config: Config) -> 
         return Plan()
     has_finalizer = keys.DRAIN_FINALIZER in drain.metadata.finalizers
     if drain.terminating and (drain.ended or not has_finalizer):
-        return _uncordon_and_let_go(drain, snapshot) + locking(_LOCK) if has_finalizer else Plan()
-    needs_finalizer = not (drain.ended and (drain.spec.keep_cordoned or not any(s.cordon for s in drain.status.nodes)))
+        return _uncordon_and_let_go(drain, snapshot, now) + locking(_LOCK) if has_finalizer else Plan()
+    to_undo = (s.maintenance_since or (s.cordon and not drain.spec.keep_cordoned) for s in drain.status.nodes)
+    needs_finalizer = not drain.ended or any(to_undo)
     if has_finalizer != needs_finalizer and not drain.terminating:
         return Plan([_with_finalizer(drain, needs_finalizer)])
     status, plan = next_step(drain, snapshot, now, config)
     # Collecting the drain any earlier would lift its cordons and remove its node conditions.
-    if drain.ended and not any(state.cordon for state in status.nodes):
+    if drain.ended and not is_to_resume(drain) and not any(state.cordon for state in status.nodes):
         plan += plan_collection(drain, drain.status.completion_time, now, config.garbage_collection)
     return _storing(drain, status, now) + plan + locking(_LOCK)
 
@@ -87,7 +88,9 @@ def _storing(drain: NodeDrain, status: DrainStatus, now: datetime) -> Plan:
         return Plan()
     if now < due and old == replace(status, pods=old.pods, counts=old.counts, omitted_pods=old.omitted_pods):
         return Plan(due=due)
-    writes = write_status(drain, replace(status, record=replace(status.record, update_time=now)))
+    progress_time = now if has_advanced(old, status) else old.record.progress_time
+    record = replace(status.record, update_time=now, progress_time=progress_time)
+    writes = write_status(drain, replace(status, record=record))
     return Plan([*writes, *status_events(drain, status)])
 
 
@@ -96,42 +99,47 @@ def _with_finalizer(drain: NodeDrain, has_finalizer: bool) -> Action:
     return Patch(drain, {"metadata": {"finalizers": others + [keys.DRAIN_FINALIZER] * has_finalizer}}, exact=True)
 
 
-def _uncordon_and_let_go(drain: NodeDrain, snapshot: Snapshot) -> Plan:
+def _uncordon_and_let_go(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> Plan:
+    if calling_off := maintenance.calling_off(drain, snapshot, now):
+        return calling_off
     states = () if drain.spec.keep_cordoned or drain.problem else drain.status.nodes
     uncordons = [action for state in states for action in nodes.uncordoning(drain, state, snapshot)]
     return Plan([*uncordons, _with_finalizer(drain, False)])
 
 
 def next_step(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainStep:
+    if is_to_resume(drain):
+        return DrainStep(*resumed(drain, snapshot, now))
     if not drain.status.start_time:
         return DrainStep(drain.status, Plan()) if drain.ended else _begin(drain, snapshot, now, config)
-    followed = [nodes.follow_cordon(drain, state, snapshot, now) for state in drain.status.nodes]
-    cordoning = Plan(independently(*(action for _, actions in followed for action in actions)), list(_waits(drain)))
+    followed = [follow_node(drain, state, snapshot, now) for state in drain.status.nodes]
+    following = Plan.of(*(plan for _, plan in followed), Plan(waits=list(_waits(drain))))
+    following = dataclasses.replace(following, actions=independently(*following.actions))
     status = replace(drain.status, nodes=tuple(state for state, _ in followed))
     if drain.ended:
-        return DrainStep(after_the_end(drain, status, snapshot, now), cordoning)
+        return DrainStep(after_the_end(drain, status, snapshot, now), following)
     paused = drain.spec.paused or snapshot.paused
-    status = replace(status, record=status.record.running(not paused, now))
+    status = replace(status, record=replace(status.record.running(not paused, now), retries=drain.spec.retries))
     status = _stopped_if_need_be(drain, status, snapshot, now, config)
-    opening = nodes.opening_of(drain.spec.window, now)
     if not status.record.stop_cause and not paused:
-        started = _with_nodes_started(drain, status, snapshot, now, window_is_open=opening <= now)
-        if started != status.nodes:
+        status = turns.with_its_forecast(drain, status, snapshot)
+        if (started := tuple(turns.with_nodes_started(drain, status, snapshot, now))) != status.nodes:
             status = replace(status, nodes=_noting_their_pods(drain, started, snapshot, now, config))
     if status.nodes != drain.status.nodes or status.record.stop_cause != drain.status.record.stop_cause:
-        return DrainStep(status, Plan(waits=cordoning.waits))  # Store the new states before acting on them.
+        return DrainStep(status, Plan(waits=following.waits))  # Store the new states before acting on them.
     status, plan = _work(drain, status, snapshot, now, config, paused=paused)
-    refusal = refused_cordon(drain, snapshot)
-    away = [state for state in status.nodes if state.phase == DRAINED and state.idle_since]
-    plan = Plan.of(plan, *(await_returns(state, snapshot, now)[1] for state in away))
-    moments = [deadline(drain), opening, refusal.give_up_at if refusal else None]
-    moments += (_gives_up_on_returns_at(drain, state) for state in away)
+    refusal, choice = refused_cordon(drain, snapshot), turns.next_nodes_of(drain, snapshot, now)
+    moments = [deadline(drain), nodes.opening_of(drain.spec.window, now), refusal.give_up_at if refusal else None]
+    moments += (_gives_up_at(drain, state) for state in status.nodes)
+    if turns.question_of(drain, snapshot, now):
+        moments.append(choice.expiry if choice else now + _ROWS_EVERY)
     due = min((moment for moment in moments if moment and moment > now), default=None)
-    return DrainStep(status, cordoning + plan + Plan(due=due))
+    return DrainStep(status, following + plan + Plan(due=due))
 
 
 def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainStep:
-    status, opening = replace(drain.status, phase=PENDING), nodes.opening_of(drain.spec.window, now)
+    status = replace(drain.status, phase=PENDING, record=replace(drain.status.record, retries=drain.spec.retries))
+    opening = nodes.opening_of(drain.spec.window, now)
     if stop := reason_to_stop(drain, now):
         return DrainStep(ended_unstarted(status, *stop, now), Plan())
     if drain.spec.paused or snapshot.paused or now < opening:
@@ -142,7 +150,7 @@ def _begin(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) 
         why = f"there is no node {missing}" if missing else "the nodeSelector matches no node"
         return DrainStep(ended_unstarted(status, "NoNodes", why, now), Plan())
     newest = max(node.created for node in filter(None, map(snapshot.nodes.get, names)))
-    status = replace(status, record=Record(clock_since=now, newest_node=newest))
+    status = replace(status, record=replace(status.record, clock_since=now, newest_node=newest))
     states = [NodeState(name, PENDING) for name in names]
     # Unless the drain rolls, its nodes are cordoned all at once, so that none of them becomes a destination.
     states = states if drain.rolls else [nodes.with_cordon(drain, state, snapshot) for state in states]
@@ -178,42 +186,21 @@ def _obstruction(
         refused = any(row.result == outcome.STAYED and row.reason for row in rows)
         return (NEEDS_CONSENT, "the drain did not start") if refused else None
     for state in status.nodes:
-        if (due := _gives_up_on_returns_at(drain, state)) and now >= due:
-            return GAVE_UP, f"node {state.name} was handed back, but {state.message}"
+        if state.reason == MAINTENANCE_FAILED:
+            return MAINTENANCE_FAILED, f"the drain stopped at node {state.name}"
+        if (due := _gives_up_at(drain, state)) and now >= due:
+            how_far = "was handed back" if state.phase == RECOVERING else "is drained"
+            return state.reason, f"node {state.name} {how_far}, but {state.message}"
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     if failed and drain.rolls and not any(state.working for state in status.nodes):
         return "PodsStayed", f"the drain stopped at node {failed.name}"
     return None
 
 
-def _gives_up_on_returns_at(drain: NodeDrain, state: NodeState) -> datetime | None:
+def _gives_up_at(drain: NodeDrain, state: NodeState) -> datetime | None:
+    """For a node that is empty, and waits for its maintenance to start or for its health."""
     patience = duration_in(drain.spec.give_up_after)
-    return state.idle_since + patience if patience and state.phase == DRAINED and state.idle_since else None
-
-
-def _with_nodes_started(
-    drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime, *, window_is_open: bool
-) -> tuple[NodeState, ...]:
-    def counts_for_max_nodes(state: NodeState) -> bool:
-        """Pods that only wait may be waiting for the next node's. But a rolling drain limits its cordons."""
-        if drain.rolls:
-            return bool(state.cordon or state.working)
-        return state.phase == DRAINING and now < (state.waiting_since or now) + KEEPS_ITS_PLACE_FOR
-
-    halted = any(s.cordon == INTENDED or (drain.rolls and s.phase == FAILED) for s in status.nodes)
-    free = drain.spec.max_nodes - sum(map(counts_for_max_nodes, status.nodes)) if window_is_open and not halted else 0
-    states = []
-    for state in status.nodes:
-        if state.phase == PENDING and free > 0:
-            free -= 1
-            state = state if state.cordon else nodes.with_cordon(drain, state, snapshot)
-            state = replace(state, phase=DRAINING, start_time=now)
-        elif state.phase == DRAINED and _has_a_new_pod(drain, state, snapshot):
-            state = replace(
-                state, phase=DRAINING, start_time=now, reopened=True, reason="", message="", idle_since=None
-            )
-        states.append(state)
-    return tuple(states)
+    return state.idle_since + patience if patience and state.emptied and state.idle_since else None
 
 
 def _noting_their_pods(
@@ -221,11 +208,6 @@ def _noting_their_pods(
 ) -> tuple[NodeState, ...]:
     options = nodes.options_of(replace(drain, status=replace(drain.status, nodes=tuple(states))), snapshot)
     return noting_their_pods(states, options, snapshot, now, config.protections)
-
-
-def _has_a_new_pod(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> bool:
-    closed = (snapshot.nodes.get(state.name) or Node()).spec.unschedulable
-    return closed and bool(pod_left_on(state.name, drain, snapshot, selected=True))
 
 
 def _work(
@@ -250,9 +232,10 @@ def _work(
             plans.append(plan)
         states.append(state)
     to_start = not status.record.stop_cause and any(state.phase == PENDING for state in states)
-    over = not to_start and not any(state.working for state in states)
+    to_hand_back = not status.record.stop_cause and any(drain.has_yet_to_hand_back(state) for state in states)
+    over = not (to_start or to_hand_back or any(state.working for state in states))
     if over := over and not nodes.has_cordons_to_lift(drain, states, snapshot):
-        closed += _unstarted_rows(drain, states, status.record.stop_cause, snapshot, config)
+        live += _unstarted_rows(drain, states, status.record.stop_cause, snapshot, config)
     status = with_rows(replace(status, nodes=tuple(states)), drain, closed, live)
     status = final_status(drain, status, snapshot, now) if over else running_status(drain, status, snapshot, now)
     return DrainStep(status, Plan.of(*plans))
@@ -262,59 +245,19 @@ def _unstarted_rows(
     drain: NodeDrain, states: Sequence[NodeState], cause: str, snapshot: Snapshot, config: Config
 ) -> list[Outcome]:
     options, rows = nodes.options_of(drain, snapshot), []
-    for node in (state.name for state in states if state.phase == PENDING):
-        for item in in_queue_order(items_on(node, snapshot, options, config.protections)):
+    for state in (state for state in states if state.phase == PENDING):
+        items = in_queue_order(items_on(state.name, snapshot, options, config.protections))
+        for item in (item for item in items if not (state.resumed and item.treatment is Treatment.IGNORE)):
             result = outcome.IGNORED if item.treatment is Treatment.IGNORE else outcome.STAYED
             why = item.why if item.treatment in (Treatment.IGNORE, Treatment.REFUSE) else cause
-            rows.append(Outcome.of(item.pod.reference, node, result, why))
+            rows.append(Outcome.of(item.pod.reference, state.name, result, why))
     return rows
 
 
 def _waits(drain: NodeDrain) -> Iterator[Wait]:
     yield wakeups.on_node_state(concerns=lambda node: node.name in drain.states)
-    yield from (wakeups.on_room(state.name) for state in drain.status.nodes if state.phase == DRAINED)
+    yield from (wakeups.on_room(state.name) for state in drain.status.nodes if state.phase in (DRAINED, RECOVERING))
     yield wakeups.on_pause()
     yield wakeups.on(VolumeAttachment, concerns=lambda each: each.spec.node_name in drain.states)
     if not drain.ended:
         yield from (wakeups.on(DrainPlan, drain.name), wakeups.on_write_failures_of(drain.uid))
-
-
-def drain_plan_of(drain: NodeDrain, snapshot: Snapshot) -> DrainPlan:
-    drain_plan = snapshot[DrainPlan].get(drain.key)
-    return drain_plan if drain_plan and drain_plan.uid == drain.uid else DrainPlan()
-
-
-def needs_a_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> bool:
-    return not _plan_triggers(drain, snapshot, now) <= drain_plan_of(drain, snapshot).made_for
-
-
-def emptying(drain: NodeDrain) -> list[str]:
-    return [state.name for state in drain.status.nodes if state.phase == DRAINING]
-
-
-def make_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainPlan:
-    waiting = [state.name for state in drain.status.nodes if state.phase == PENDING and state.cordon]
-    plan = plan_nodes(emptying(drain), snapshot, nodes.options_of(drain, snapshot), config, now, waiting)
-    return replace(plan, metadata=Metadata(drain.name, uid=drain.uid), made_for=_plan_triggers(drain, snapshot, now))
-
-
-def _plan_triggers(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset[str]:
-    """A plan is needed when a node starts, and when it gives up: a job that never started knows of no obstacle.
-
-    Pods that keep together need one before each try, since it chooses their node.
-    """
-
-    def trigger(state: NodeState) -> str:
-        if state.stop_time is None:
-            return f"{state.name} started at {state.start_time}"
-        in_vain = state.reason in WAITED_IN_VAIN and is_closing(drain, state, snapshot, now)
-        return f"{state.name} stopped at {state.stop_time}" if in_vain else ""
-
-    if any(state.cordon == INTENDED for state in drain.status.nodes):
-        return frozenset()
-    draining = [state for state in drain.status.nodes if state.phase == DRAINING]
-    jobs = (job for state in draining for job in snapshot.jobs_from(state.name) if job.drain_uid == drain.uid)
-    to_choose_again = (
-        job.uid for job in jobs if job.ended and keys.MOVES_WITH in job.annotations and not job.has_disturbed
-    )
-    return frozenset(filter(None, (*map(trigger, draining), *to_choose_again)))

@@ -1,4 +1,4 @@
-"""Which nodes a drain takes, cordoning them, and noticing when one is handed back."""
+"""Which nodes a drain takes, and whose cordon each has."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -6,18 +6,14 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from berth.api import keys
 from berth.api.core import Node
 from berth.api.drain import (
-    AWAITS_REPLACEMENT,
     DEFERRED,
     DRAINED,
-    DRAINING,
     FOUND,
-    HANDED_BACK,
     INTENDED,
+    MAINTENANCE_FAILED,
     OWN,
-    REMOVED,
     REPLACE,
     DrainSpec,
     NodeDrain,
@@ -25,14 +21,10 @@ from berth.api.drain import (
     duration_in,
 )
 from berth.api.job import FAILED, PENDING
-from berth.api.meta import find_condition
 from berth.api.window import Window
-from berth.drain.departures import await_returns
 from berth.model.plan import Action, Patch
 from berth.model.snapshot import Snapshot
 from berth.plan.drain_pods import DrainOptions, needs_room_before_the_cordon
-
-UNCORDONED = "the node was uncordoned before it was drained"
 
 
 def chosen_by(spec: DrainSpec, nodes: Iterable[Node]) -> list[str]:
@@ -84,6 +76,7 @@ def options_of(drain: NodeDrain, snapshot: Snapshot) -> DrainOptions:
         uncordoned=tuple(
             sorted({s.name for each in (drain, *others) for s in each.status.nodes if s.cordon == DEFERRED})
         ),
+        stay_cordoned=found_cordoned(drain, drain.states if drain.spec.maintenance else (), snapshot),
         last_resort=frozenset(state.name for state in to_come if state.phase == PENDING and not state.cordon),
         group=f"drain {drain.uid}",
     )
@@ -103,7 +96,7 @@ def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeS
     if not node.spec.unschedulable:
         options = pod_options(drain.spec, ())
         defers = any(needs_room_before_the_cordon(pod, snapshot, options) for pod in snapshot.pods_on(node.name))
-        return replace(state, cordon=DEFERRED if defers else INTENDED)
+        return replace(state, cordon=DEFERRED if defers or drain.rolls else INTENDED)
     others = _others_covering(drain, node, snapshot)
     shared = any(
         other.states[node.name].cordon != FOUND and (_has_rolled(other) or not other.spec.keep_cordoned)
@@ -112,63 +105,32 @@ def with_cordon(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> NodeS
     return replace(state, cordon=OWN if shared else FOUND)
 
 
-def follow_cordon(
-    drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime
-) -> tuple[NodeState, list[Action]]:
-    node = node_of(drain, state.name, snapshot)
-    if node is None:
-        return replace(state, cordon="", phase=REMOVED if state.phase in (PENDING, DRAINED) else state.phase), []
-    if state.cordon == DEFERRED:
-        if not (state.working or (state.phase == PENDING and not drain.ended and not drain.status.record.stop_cause)):
-            return replace(state, cordon=""), []
-        return with_cordon(drain, state, snapshot) if node.spec.unschedulable else state, []
-    if state.cordon == INTENDED:
-        if node.spec.unschedulable:
-            return replace(state, cordon=OWN), []
-        needless = drain.ended or drain.status.record.stop_cause
-        return (replace(state, cordon=""), []) if needless else (state, [_cordon(node, True)])
-    if not state.cordon:
-        return state, []
-    if state.phase == DRAINED:
-        return _once_drained(drain, state, node, snapshot, now)
-    given_up = _is_given_up(drain, state)
-    if node.spec.unschedulable:
-        return state, uncordoning(drain, state, snapshot) if given_up else []
-    if given_up or drain.ended or state.stop_time or not (state.working or state.phase == PENDING):
-        return replace(state, cordon=""), []
-    # Somebody has uncordoned the node, and to cordon it again would only start a fight.
-    return NodeState(state.name, DRAINING, UNCORDONED, start_time=state.start_time or now, stop_time=now), []
-
-
 def has_cordons_to_lift(drain: NodeDrain, states: Iterable[NodeState], snapshot: Snapshot) -> bool:
     """Whether nodes that the drain has given up on are still to be uncordoned. It does not end before they are."""
-    return any(_is_given_up(drain, state) and uncordoning(drain, state, snapshot) for state in states)
+    return any(is_given_up(drain, state) and uncordoning(drain, state, snapshot) for state in states)
 
 
-def _is_given_up(drain: NodeDrain, state: NodeState) -> bool:
+def is_given_up(drain: NodeDrain, state: NodeState) -> bool:
     unreached = state.phase == PENDING and bool(drain.status.record.stop_cause)
-    return drain.spec.uncordon_on_failure and (state.phase == FAILED or unreached)
+    in_doubt = state.reason == MAINTENANCE_FAILED
+    return drain.spec.uncordon_on_failure and (state.phase == FAILED or unreached) and not in_doubt
 
 
-def _once_drained(
-    drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot, now: datetime
-) -> tuple[NodeState, list[Action]]:
-    if not node.spec.unschedulable:
-        # A rolling drain moves the next node's pods here, so it waits until this node can take them.
-        unfit = any(taint.key in (keys.UNSCHEDULABLE_TAINT, *keys.NOT_READY_TAINTS) for taint in node.taints)
-        return state if unfit and drain.rolls and not drain.ended else _handed_back(drain, state, snapshot, now), []
-    if not has_rebooted(drain, state, node) or drain.spec.abort or drain.spec.paused or snapshot.paused:
-        return state, []
-    ours = state.cordon == OWN and all(map(_has_rolled, _others_covering(drain, node, snapshot)))
-    return (state, [_cordon(node, False)]) if ours else (_handed_back(drain, state, snapshot, now), [])
+def may_lift(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> bool:
+    """Whether the drain lifts the node's cordon at the hand-back."""
+    return state.cordon == OWN and all(map(_has_rolled, _others_covering(drain, node, snapshot)))
 
 
-def _handed_back(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime) -> NodeState:
-    """The node keeps its place in `maxNodes` until the pods that return to it are available."""
-    if drain.ended or not (pod := await_returns(state, snapshot, now)[0]):
-        return NodeState(state.name, HANDED_BACK)
-    message = f"the replacement of pod {pod} has yet to be available there"
-    return replace(state, reason=AWAITS_REPLACEMENT, message=message, idle_since=state.idle_since or now)
+def found_cordoned(drain: NodeDrain, names: Iterable[str], snapshot: Snapshot) -> frozenset[str]:
+    """Those of the nodes that are cordoned, and that no rolling drain will uncordon."""
+
+    def stays(node: Node) -> bool:
+        covering = [other for other in snapshot.drains_cordoning(node.name) if node_of(other, node.name, snapshot)]
+        ours = any(other.states[node.name].cordon != FOUND for other in covering)
+        return not (ours and all(other.rolls for other in covering))
+
+    nodes = (node_of(drain, name, snapshot) for name in names)
+    return frozenset(node.name for node in nodes if node and node.spec.unschedulable and stays(node))
 
 
 def _has_rolled(drain: NodeDrain) -> bool:
@@ -177,14 +139,15 @@ def _has_rolled(drain: NodeDrain) -> bool:
 
 
 def has_rebooted(drain: NodeDrain, state: NodeState, node: Node) -> bool:
-    ready = find_condition(node.status.conditions, "Ready").status == "True"
-    return drain.rolls and state.phase == DRAINED and ready and node.status.node_info.boot_id != state.boot_id
+    """With maintenance a reboot says nothing: the work may go on after it."""
+    awaited = drain.rolls and not drain.spec.maintenance and state.phase == DRAINED
+    return awaited and node.ready and node.status.node_info.boot_id != state.boot_id
 
 
 def uncordoning(drain: NodeDrain, state: NodeState, snapshot: Snapshot) -> list[Action]:
     node = node_of(drain, state.name, snapshot)
     ours = node and node.spec.unschedulable and state.cordon in (INTENDED, OWN)
-    return [_cordon(node, False)] if node and ours and not _others_covering(drain, node, snapshot) else []
+    return [setting_the_cordon(node, False)] if node and ours and not _others_covering(drain, node, snapshot) else []
 
 
 def _others_covering(drain: NodeDrain, node: Node, snapshot: Snapshot) -> list[NodeDrain]:
@@ -192,5 +155,5 @@ def _others_covering(drain: NodeDrain, node: Node, snapshot: Snapshot) -> list[N
     return [other for other in others if node_of(other, node.name, snapshot)]
 
 
-def _cordon(node: Node, cordoned: bool) -> Patch:
+def setting_the_cordon(node: Node, cordoned: bool) -> Patch:
     return Patch(node, {"spec": {"unschedulable": cordoned or None}})

@@ -8,12 +8,28 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from berth.api import keys, outcome
-from berth.api.drain import DRAINED, GAVE_UP, HANDED_BACK, NEEDS_CONSENT, SETTLING, DrainStatus, NodeDrain, NodeState
+from berth.api.drain import (
+    DEFERRED,
+    DRAINED,
+    GAVE_UP,
+    HANDED_BACK,
+    MAINTENANCE_FAILED,
+    NEEDS_CONSENT,
+    RECOVERING,
+    SETTLING,
+    UNHEALTHY,
+    DrainStatus,
+    NodeDrain,
+    NodeState,
+    Tally,
+)
 from berth.api.job import ABORTED, CHECKED, EVICT_DIRECTLY, FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.outcome import Outcome
 from berth.api.times import FAR_FUTURE, whole_second
 from berth.drain.departures import left_its_replacement
+from berth.drain.health import PAUSING
 from berth.drain.jobs import NodePods
+from berth.drain.maintenance import CANNOT_RUN, IN_MAINTENANCE
 from berth.drain.nodes import opening_of
 from berth.drain.safety import why_unsafe_again
 from berth.drain.stopping import WAITED_IN_VAIN
@@ -35,6 +51,14 @@ AS_REPORTED = {
     Treatment.REFUSE: outcome.BLOCKED,
 }
 
+AWAITING_ROOM = "AwaitingRoom"
+_BETWEEN_NODES = {
+    UNHEALTHY: "Node {} is handed back, but {}",
+    CANNOT_RUN: "Node {} is drained, but its maintenance cannot start: {}",
+    IN_MAINTENANCE: "Node {} is in maintenance: {}",
+    PAUSING: "Node {} is done, and {}",
+}
+
 WAITS_ITS_TURN = "it has not had its turn"
 REMOVED_BY_ANOTHER = "it was removed by somebody else"
 
@@ -47,7 +71,9 @@ def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], 
 
     def stands(row: Outcome) -> bool:
         state = drain.states.get(row.node)
-        earlier = state and state.reopened and row.result != outcome.UNFINISHED and (row.node, row.key) not in fresh
+        earlier = (
+            state and state.counted_before and row.result != outcome.UNFINISHED and (row.node, row.key) not in fresh
+        )
         return bool(state and (not state.working or earlier))
 
     closed_counts = Counter(status.record.closed_counts) + Counter(row.result for row in closed)
@@ -59,17 +85,27 @@ def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], 
         counts=dict(counts),
         omitted_pods=max(counts.total() - len(rows), 0),
         nodes_drained=f"{sum(state.emptied for state in status.nodes)}/{len(status.nodes)}",
+        outcome=_tallied(status.outcome, closed) if drain.rolls else (),
         record=replace(status.record, closed_counts=dict(closed_counts)),
     )
 
 
+def _tallied(tallies: Sequence[Tally], rows: Sequence[Outcome]) -> tuple[Tally, ...]:
+    by_node = {tally.node: tally for tally in tallies}
+    for row in (row for row in rows if row.result not in (*outcome.SHORTFALLS, outcome.IGNORED)):
+        old = by_node.get(row.node) or Tally(row.node)
+        moves, evictions = old.moves + (row.result == outcome.MOVED), old.evictions + (row.result == outcome.EVICTED)
+        by_node[row.node] = Tally(row.node, moves, evictions, old.outages + bool(row.gap))
+    return tuple(by_node.values())
+
+
 def held_up(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     if drain.spec.paused or snapshot.paused:
-        return _with_reason(
+        return with_reason(
             status, "Paused", f"Paused by {'spec.paused' if drain.spec.paused else '`berth pause`'}", now
         )
     opening = opening_of(drain.spec.window, now)
-    return _with_reason(
+    return with_reason(
         status, "OutsideWindow", f"Waiting for the window, which opens on {opening:%A at %H:%M} UTC", now
     )
 
@@ -77,45 +113,58 @@ def held_up(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: date
 def running_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     working = [state for state in status.nodes if state.working]
     if status.record.stop_cause:
-        return _with_reason(status, "Stopping", f"Waiting for its moves to end, as {status.record.stop_cause}", now)
+        return with_reason(status, "Stopping", f"Waiting for its moves to end, as {status.record.stop_cause}", now)
     if drain.spec.paused or snapshot.paused:
         return held_up(drain, status, snapshot, now)
     if refused_write := next(iter(snapshot.write_failures_of(drain.uid)), None):
-        return _with_reason(status, WRITE_REFUSED, refused_write.message, now)
-    if working and all(state.phase == SETTLING for state in working):
-        return _with_reason(status, SETTLING, f"Node {working[0].name} is empty, but {working[0].message}", now)
-    away = [state.name for state in status.nodes if state.phase == DRAINED and drain.rolls]
-    if not working and (back := next((s for s in status.nodes if s.phase == DRAINED and s.message), None)):
-        return _with_reason(status, SETTLING, f"Node {back.name} is handed back, but {back.message}", now)
-    if not working and len(away) >= drain.spec.max_nodes:
-        return _with_reason(status, "AwaitingHandBack", f"Waiting for a reboot or an uncordon of {_listing(away)}", now)
+        return with_reason(status, WRITE_REFUSED, refused_write.message, now)
+    if waiting := _what_it_waits_for(drain, status.nodes):
+        return with_reason(status, *waiting, now)
     if not working and now < opening_of(drain.spec.window, now):
         return held_up(drain, status, snapshot, now)
-    return _with_reason(
-        status, "Moving", f"Emptying {_listing([state.name for state in working]) or 'the next node'}", now
-    )
+    return with_reason(status, "Moving", f"Emptying {_listing([s.name for s in working]) or 'the next node'}", now)
+
+
+def _what_it_waits_for(drain: NodeDrain, states: Sequence[NodeState]) -> tuple[str, str] | None:
+    """The reason and the message, unless pods are moving."""
+    if working := [state for state in states if state.working]:
+        if all(state.cordon == DEFERRED and state.message for state in working):
+            return AWAITING_ROOM, working[0].message
+        is_empty = all(state.phase == SETTLING for state in working)
+        return (SETTLING, f"Node {working[0].name} is empty, but {working[0].message}") if is_empty else None
+    for reason, sentence in _BETWEEN_NODES.items():
+        if state := next((state for state in states if state.reason == reason), None):
+            return reason, sentence.format(state.name, state.message or "it starts")
+    away = [state.name for state in states if state.phase == DRAINED and drain.rolls and not drain.spec.maintenance]
+    return ("AwaitingHandBack", f"Waiting for a reboot or an uncordon of {_listing(away)}") if away else None
 
 
 def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     record, status = status.record, replace(status, completion_time=whole_second(now))
-    if all(state.emptied for state in status.nodes):
+    if all(state.emptied and not drain.has_yet_to_hand_back(state) for state in status.nodes):
         return after_the_end(drain, replace(status, phase=SUCCEEDED), snapshot, now)
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]
     first = next((row for row in rows if row.reason != record.stop_cause), None)
     if record.stop_reason == NEEDS_CONSENT and first:
         message = f"{record.stop_cause}, because of pod {first.key}: {first.reason}"
+    elif failed and failed.reason == MAINTENANCE_FAILED:
+        message = (
+            f"the drain stopped at node {failed.name}{', which stays cordoned' * bool(failed.cordon)}: {failed.message}"
+        )
+    elif record.stop_reason in _BETWEEN_NODES:
+        message = record.stop_cause
     else:
         message = f"node {failed.name} is not drained: {failed.message}" if failed else record.stop_cause
         count = sum(status.counts.get(result, 0) for result in outcome.SHORTFALLS)
         message += f". Not moved: {_listing([row.key for row in rows], count)}" if rows else ""
     phase = ABORTED if record.stop_reason == ABORTED else FAILED
-    return _with_reason(replace(status, phase=phase), record.stop_reason or "PodsStayed", message, now)
+    return with_reason(replace(status, phase=phase), record.stop_reason or "PodsStayed", message, now)
 
 
 def ended_unstarted(status: DrainStatus, reason: str, cause: str, now: datetime) -> DrainStatus:
     phase = ABORTED if reason == ABORTED else FAILED
-    return _with_reason(replace(status, phase=phase, completion_time=whole_second(now)), reason, cause, now)
+    return with_reason(replace(status, phase=phase, completion_time=whole_second(now)), reason, cause, now)
 
 
 def after_the_end(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
@@ -125,23 +174,27 @@ def after_the_end(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now
     for state in (state for state in status.nodes if state.phase == DRAINED and state.cordon):
         node = snapshot.nodes.get(state.name)
         if node and node.spec.unschedulable and (unsafe := why_unsafe_again(node, drain, snapshot)):
-            return _with_reason(status, *unsafe, now)
+            return with_reason(status, *unsafe, now)
     if not drain.rolls and (back := [state.name for state in status.nodes if state.phase == HANDED_BACK]):
-        return _with_reason(status, HANDED_BACK, f"Drained, and since uncordoned: {_listing(back)}", now)
+        return with_reason(status, HANDED_BACK, f"Drained, and since uncordoned: {_listing(back)}", now)
     message = "Each node has been drained in its turn" if drain.rolls else "The nodes are drained"
-    return _with_reason(status, "DrainCompleted", message, now)
+    return with_reason(status, "DrainCompleted", message, now)
 
 
 def status_events(drain: NodeDrain, status: DrainStatus) -> Iterator[RecordEvent]:
     for state in status.nodes:
-        if (old := drain.states.get(state.name)) and old.phase != state.phase and state.phase != SETTLING:
+        if (
+            (old := drain.states.get(state.name))
+            and old.phase != state.phase
+            and state.phase not in (SETTLING, RECOVERING)
+        ):
             detail = f": {state.message}" if state.message else ""
             yield RecordEvent(drain, f"Node{state.phase}", f"Node {state.name}{detail}", warning=state.phase == FAILED)
     if status.completion_time and not drain.status.completion_time:
         yield RecordEvent(drain, status.phase, status.message, warning=status.phase == FAILED)
 
 
-def _with_reason(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:
+def with_reason(status: DrainStatus, reason: str, message: str, now: datetime) -> DrainStatus:
     message = message if reason == "Invalid" else message[:1].upper() + message[1:]
     conditions = with_condition(status.conditions, DRAINED, reason == "DrainCompleted", reason, message, now)
     return replace(status, conditions=conditions, message=message)
@@ -215,7 +268,7 @@ def rows_on(
     for item in (item for item in node_pods.items if item.pod.uid not in node_pods.jobs):
         pod, why = item.pod, reasons.get(item.pod.uid, "")
         if item.treatment is Treatment.IGNORE:
-            rows += [] if state.reopened else [Outcome.of(pod.reference, state.name, outcome.IGNORED, item.why)]
+            rows += [] if state.counted_before else [Outcome.of(pod.reference, state.name, outcome.IGNORED, item.why)]
             continue
         if final and why == WAITS_ITS_TURN:
             why = (state.reason in WAITED_IN_VAIN and drain_plan.obstacle_to(pod.uid)) or state.message

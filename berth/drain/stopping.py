@@ -6,7 +6,8 @@ from typing import NamedTuple
 from berth.api import keys
 from berth.api.drain import GAVE_UP, INTENDED, TIMED_OUT, NodeDrain, NodeState, duration_in
 from berth.api.job import ABORTED, PodMigrationJob, aborting
-from berth.model.plan import Action, Patch, independently
+from berth.model import wakeups
+from berth.model.plan import Action, Delete, Patch, Plan, independently
 from berth.model.snapshot import Snapshot
 
 WAITED_IN_VAIN = (GAVE_UP, TIMED_OUT)
@@ -66,3 +67,10 @@ def is_closing(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: date
     return not moves or (
         all(job.spec.abort or job.is_a_companion for job in moves) and now >= state.stop_time + FOR_MOVES_TO_END
     )
+
+
+def clearing_jobs(drain: NodeDrain, node: str, snapshot: Snapshot) -> Plan:
+    """Deletes the drain's ended jobs that left their pods in place, so that those start afresh. It waits until then."""
+    ours = (job for job in snapshot.jobs_from(node) if job.drain_uid == drain.uid and job.status.completion_time)
+    spent = [job for job in ours if not job.move.evict_time and job.status.reason != "MissingPod"]
+    return Plan([Delete(job) for job in spent if not job.terminating], [wakeups.on_job(job.uid) for job in spent])

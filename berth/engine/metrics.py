@@ -13,6 +13,7 @@ HANDOVERS = Counter("berth_handovers", "Handovers to owners, won and lost.", ["r
 for _result in ("won", "lost"):
     HANDOVERS.labels(_result)  # `increase` does not see a series' first count.
 JOBS_FINISHED = Counter("berth_jobs_finished", "PodMigrationJobs that have ended.", ["phase", "reason"])
+JOBS_FINISHED.labels("Failed", "Timeout")  # Likewise: an alert reads it.
 GAPS = Histogram(
     "berth_move_gap_seconds",
     "For how long a move left its workload without a Ready pod.",

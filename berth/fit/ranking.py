@@ -15,6 +15,7 @@ from berth.api.selectors import Taint, Toleration, untolerated
 from berth.fit.checks import FitChecker
 
 _Taints = tuple[Taint, ...]
+Measure = float | tuple[bool, float]
 
 _CACHE_SIZE = 2048
 
@@ -22,11 +23,11 @@ _CACHE_SIZE = 2048
 class Ranking:
     """Nodes by ascending measure, then by name."""
 
-    def __init__(self, nodes: Iterable[Node], measure: Callable[[Node], float]) -> None:
+    def __init__(self, nodes: Iterable[Node], measure: Callable[[Node], Measure]) -> None:
         self._measure = measure
         self._nodes = {node.name: node for node in nodes}
         self._measures = {name: measure(node) for name, node in self._nodes.items()}
-        self._by_taints: dict[_Taints, list[tuple[float, str]]] = {}
+        self._by_taints: dict[_Taints, list[tuple[Measure, str]]] = {}
         self._open_and_closed: dict[tuple[Toleration, ...], tuple[set[_Taints], set[_Taints]]] = {}
         for entry in sorted((value, name) for name, value in self._measures.items()):
             self._by_taints.setdefault(_hard_taints(self._nodes[entry[1]]), []).append(entry)
@@ -41,7 +42,7 @@ class Ranking:
             self._open_and_closed[tolerations] = self._by_taints.keys() - closed, closed
         return chain.from_iterable(map(self._merged, self._open_and_closed[tolerations]))
 
-    def rank(self, node: Node) -> tuple[float, str]:
+    def rank(self, node: Node) -> tuple[Measure, str]:
         return self._measures[node.name], node.name
 
     def only(self, names: Iterable[str]) -> list[Node]:
@@ -50,10 +51,17 @@ class Ranking:
     def refresh(self, name: str) -> None:
         """Call this when a node's measure may have changed. Nodes outside the ranking are ignored."""
         if node := self._nodes.get(name):
-            order = self._by_taints[_hard_taints(node)]
-            del order[bisect_left(order, (self._measures[name], name))]
-            self._measures[name] = self._measure(node)
-            insort(order, (self._measures[name], name))
+            self.put(node)
+
+    def put(self, node: Node) -> None:
+        """For a new node, or one whose taints have changed."""
+        if old := self._nodes.get(node.name):
+            order = self._by_taints[_hard_taints(old)]
+            del order[bisect_left(order, self.rank(old))]
+        if _hard_taints(node) not in self._by_taints:
+            self._open_and_closed.clear()
+        self._nodes[node.name], self._measures[node.name] = node, self._measure(node)
+        insort(self._by_taints.setdefault(_hard_taints(node), []), self.rank(node))
 
     def _merged(self, groups: Iterable[_Taints]) -> Iterator[Node]:
         return (self._nodes[name] for _, name in merge(*(self._by_taints[taints] for taints in groups)))

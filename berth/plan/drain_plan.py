@@ -1,6 +1,6 @@
 """The order and the destinations of a drain's moves: what its dry run shows, and what its run follows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
+from berth.api.job import SURGE
 from berth.api.move_policy import WAIVER
 from berth.api.pod import Pod
 from berth.fit.checks import footprint, needs_more_than_room, used_on
@@ -53,6 +54,10 @@ class _Step(NamedTuple):
     """Whether it moves as one with other pods."""
 
 
+_Trial = Callable[[Mapping[str, str]], list[_Step]]
+"""Plays the moves with these destinations, by the pod's key, and undoes them."""
+
+
 class DrainPlan(Lookup, frozen=True):
     """The forecast that a running drain follows. It has the drain's name and UID; the maps are by the pod's UID."""
 
@@ -81,21 +86,25 @@ def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: date
     return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
 
 
-def foresee_on(
-    forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config, *, carry_on: bool = False
-) -> dict[str, Move]:
+def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config) -> dict[str, Move]:
     """Like `foresee`, on a forecast in which the nodes are cordoned. A hold is listed only if it cannot move.
 
-    Reservations look for another node before the pods do, and again once their owners have moved.
+    Reservations look for another node at the cordon, and again once their owners have moved.
     """
-    nodes, closed = options.nodes, {*options.nodes, *options.closed}
-    staying = relocate(forecast, nodes, closed)
-    batches = _in_batches(nodes, snapshot, forecast, options, config, carry_on=carry_on or bool(staying))
+    forecast.avoid(options.last_resort)
+    again = bool(relocate_before_the_pods(forecast, options)) or options.rolls
+    batches = _in_batches(options.nodes, snapshot, forecast, options, config, carry_on=again)
     moves = {step.pod.uid: Move.of(step.pod, step.verdict) for _, steps in batches for step in steps}
-    for hold, obstacle in relocate(forecast, nodes, closed) if staying else ():
+    for hold, obstacle in relocate(forecast, options.nodes, {*options.nodes, *options.closed}) if again else ():
         if not may_give_up(hold, snapshot, options):
             moves[hold.uid] = Move(hold, "", Verdict("", room=obstacle))
     return moves
+
+
+def relocate_before_the_pods(forecast: Forecast, options: DrainOptions) -> list[tuple[Pod, Obstacle]]:
+    """On a node that a rolling drain has yet to cordon, the pods get their room first."""
+    cordoned = [node for node in options.nodes if not (options.rolls and node in options.uncordoned)]
+    return relocate(forecast, cordoned, {*options.nodes, *options.closed})
 
 
 def plan_nodes(
@@ -108,7 +117,8 @@ def plan_nodes(
 ) -> DrainPlan:
     """Plans the nodes that are being emptied now, and leaves room for the pods of the `waiting` nodes."""
     forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
-    relocate(forecast, options.nodes, {*options.nodes, *options.closed})
+    forecast.avoid(options.last_resort)
+    relocate_before_the_pods(forecast, options)
     for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, config):
         every += its_steps
         if not (to_reach := to_reach.difference(batch)):
@@ -166,27 +176,6 @@ def _must_follow(step: _Step, earlier: _Step) -> bool:
     return bool(step.verdict.obstacle or falls_back) or step.unheld or earlier.round < step.round or related
 
 
-def foresee_rolling(
-    snapshot: Snapshot, options: DrainOptions, max_nodes: int, config: Config, now: datetime
-) -> dict[str, Move]:
-    """Each pod's first move, if every node is handed back before the next are started."""
-    moves: dict[str, Move] = {}
-    world = snapshot
-    for first in range(0, len(options.nodes), max_nodes):
-        active, later = options.nodes[first : first + max_nodes], options.nodes[first + max_nodes :]
-        start = Forecast if first else Forecast.after_open_jobs
-        forecast = start(world, now, config, active)
-        batch = replace(options, nodes=active, last_resort=frozenset(later))
-        items = (item for node in active for item in items_on(node, world, batch, config.protections))
-        returning = [item.pod for item in items if item.turn is not Turn.FIRST and item.pod.active]
-        budgets = [budget for pod in returning for budget in world.budgets_of(pod)]
-        moves = foresee_on(forecast, world, batch, config, carry_on=True) | moves
-        world = forecast.world
-        for restored in (*filter(None, map(snapshot.nodes.get, active)), *returning, *budgets):
-            world.put(restored)
-    return moves
-
-
 def _in_batches(
     nodes: Sequence[str],
     snapshot: Snapshot,
@@ -200,7 +189,6 @@ def _in_batches(
 
     The last batch is applied to the forecast only if the caller will `carry_on` with that.
     """
-    forecast.last_resort = options.last_resort
     from_the_end = accumulate(len(snapshot.pods_on(node)) for node in reversed(nodes))
     alone = 0 if options.planned else sum(count > _MOST_PODS_TOGETHER for count in from_the_end)
     for batch in filter(None, (*([node] for node in nodes[:alone]), nodes[alone:])):
@@ -261,18 +249,48 @@ def _best_steps(forecast: Forecast, by_node: list[list[Item]], options: DrainOpt
         reordered = [sorted(items, key=lambda item: not _request_of(item, forecast).moves_with) for items in by_node]
         if _moved_in(better := tried(reordered, {})) > _moved_in(steps):
             by_node, steps = reordered, better
+    requests = {item.pod.uid: _request_of(item, forecast) for item in every}
+    steps = _with_fewer_blocked(steps, partial(tried, by_node), requests, forecast, options)
+    return _with_fewer_second_moves(steps, partial(tried, by_node), requests, forecast, options)
+
+
+def _with_fewer_blocked(
+    steps: list[_Step], tried: _Trial, requests: Mapping[str, MoveRequest], forecast: Forecast, options: DrainOptions
+) -> list[_Step]:
     alone = [step for step in steps if not step.together]
     moved = [step.pod for step in alone if step.verdict.destination and not step.verdict.obstacle]
     if not moved or not (blocked := [step.pod for step in alone if _lacks_only_room(step.verdict) and not step.unheld]):
         return steps
-    requests = {item.pod.uid: _request_of(item, forecast) for item in every}
     if not (blocked := [pod for pod in blocked if forecast.consider(requests[pod.uid], pod, most=1).fitting]):
         return steps
     from berth.plan.packing.planner import squeeze_in
 
     moves = squeeze_in(blocked, moved, forecast, lambda pod: requests[pod.uid], {*options.nodes, *options.closed})
-    packed = tried(by_node, {move.pod.key: move.destination for move in moves}) if moves else steps
+    packed = tried({move.pod.key: move.destination for move in moves}) if moves else steps
     return packed if _moved_in(packed) > _moved_in(steps) else steps
+
+
+def _with_fewer_second_moves(
+    steps: list[_Step], tried: _Trial, requests: Mapping[str, MoveRequest], forecast: Forecast, options: DrainOptions
+) -> list[_Step]:
+    """Packs the nodes that a rolling drain will not empty any more, first with the pods that cannot surge."""
+    movers = [step for step in steps if step.verdict.destination and not (step.verdict.obstacle or step.together)]
+    if len({step.verdict.destination in options.last_resort for step in movers}) < 2:
+        return steps
+    from berth.plan.packing.planner import squeeze_in
+
+    movers.sort(key=lambda step: (step.verdict.mode == SURGE, not step.verdict.gap, step.pod.room["cpu"]))
+    closed = {*options.nodes, *options.closed, *options.last_resort}
+    moves = squeeze_in([step.pod for step in movers], [], forecast, lambda pod: requests[pod.uid], closed)
+    packed = tried({move.pod.key: move.destination for move in moves}) if moves else steps
+    before, after = (second_moves((step.verdict for step in each), options.last_resort) for each in (steps, packed))
+    return packed if _moved_in(packed) >= _moved_in(steps) and after < before else steps
+
+
+def second_moves(verdicts: Iterable[Verdict], to_come: Container[str]) -> tuple[int, int, int]:
+    """Of the pods that land on a node that is yet to be emptied: those with a gap, those that cannot surge, and all."""
+    again = [each for each in verdicts if not each.obstacle and each.fitting and each.fitting[0] in to_come]
+    return sum(each.gap for each in again), sum(each.mode != SURGE for each in again), len(again)
 
 
 def _with_the_last_at_the_end(by_node: list[list[Item]], snapshot: Snapshot) -> list[list[Item]]:

@@ -1,6 +1,6 @@
 """What a drain does with each pod and each hold on a node."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 from functools import cached_property
@@ -51,6 +51,8 @@ class DrainOptions:
     """The nodes of other drains."""
     uncordoned: tuple[str, ...] = ()
     """The nodes, of any drain, whose cordon is deferred."""
+    stay_cordoned: frozenset[str] = frozenset()
+    """The nodes that nobody will uncordon after their maintenance, so that no pod can return there."""
     last_resort: frozenset[str] = frozenset()
     """The nodes that a rolling drain has yet to empty."""
     group: str = ""
@@ -63,6 +65,11 @@ class DrainOptions:
     def plan(self) -> dict[str, PlannedMove]:
         """By the pod's key."""
         return {object_key(move.namespace, move.pod): move for move in self.planned}
+
+    def without(self, nodes: Collection[str]) -> "DrainOptions":
+        """As if no drain had these nodes."""
+        closed, uncordoned = (tuple(n for n in each if n not in nodes) for each in (self.closed, self.uncordoned))
+        return replace(self, closed=closed, uncordoned=uncordoned, last_resort=self.last_resort.difference(nodes))
 
     def selects(self, pod: Pod) -> bool:
         return not self.pod_selector or self.pod_selector.matches(pod.labels)
@@ -143,7 +150,8 @@ def _is_replaced(pod: Pod, snapshot: Snapshot) -> bool:
 
 def _as_one(items: list[Item], snapshot: Snapshot, options: DrainOptions) -> list[Item]:
     """For pods that keep together, or for one that is alone."""
-    if options.rolls and (why := _why_they_return(items, snapshot, options)):
+    comes_back = options.rolls and items[0].pod.node not in options.stay_cordoned
+    if comes_back and (why := _why_they_return(items, snapshot, options)):
         return [_returning(item, why, options) for item in items]
     if len(items) == 1 or options.planned or options.mode == EVICT_DIRECTLY or any(item.unheld for item in items):
         return items
@@ -193,9 +201,15 @@ def _minding_the_cordon(items: list[Item], snapshot: Snapshot, options: DrainOpt
 
 
 def needs_room_before_the_cordon(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
-    open_ = not (snapshot.nodes.get(pod.node) or Node()).spec.unschedulable
+    open_ = pod.node in options.uncordoned or not (snapshot.nodes.get(pod.node) or Node()).spec.unschedulable
     minded = options.mode != EVICT_DIRECTLY or bool(_policies_of(pod, snapshot, options))
     return open_ and pod.active and minded and profile_of(pod, snapshot).acts_on_cordon
+
+
+def gets_room_first(item: Item, options: DrainOptions) -> bool:
+    """For a pod without a job: whether a rolling drain holds its room before it cordons the node."""
+    held = item.request is not None and item.request.mode != EVICT_DIRECTLY and item.pod.active
+    return held and options.rolls and item.pod.node in options.uncordoned
 
 
 def to_be_replaced(nodes: Iterable[str], snapshot: Snapshot, options: DrainOptions) -> list[Pod]:

@@ -8,8 +8,8 @@ from berth.api.config import Config
 from berth.api.pod import Pod
 from berth.fit.volumes import sharing_an_attachment
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.judge import judge
-from berth.move.verdict.obstacle import Obstacle
+from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.obstacle import INVALID_POLICY, OUTSIDE_WINDOW, Obstacle
 from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, needs_room_before_the_cordon
 from berth.workloads.kinds import reuses_names
 
@@ -63,3 +63,13 @@ def why_not_cordoned(pod: Pod) -> str:
     return (
         f"node {pod.node} is not cordoned, since an operator would then delete pod {pod.key}, for which no room is held"
     )
+
+
+def not_cordoned_because_of(pod: Pod) -> str:
+    return f"node {pod.node} is not cordoned, since pod {pod.key} cannot leave it"
+
+
+def keeps_the_node_open(verdict: Verdict, *, room_first: bool) -> bool:
+    """Whether a rolling drain does not even cordon the pod's node. It does for a budget, which may open then."""
+    waits_in_the_queue = verdict.limit is not None and verdict.limit.reason in (OUTSIDE_WINDOW, INVALID_POLICY)
+    return verdict.lasting is not None or (room_first and (verdict.room is not None or waits_in_the_queue))

@@ -20,7 +20,7 @@ from berth.api.storage import CSIStorageCapacity
 from berth.api.workloads import Job, PodDisruptionBudget
 from berth.fit.checks import add_pod, remove_pod, used_on
 from berth.fit.drivers import capacities_after
-from berth.fit.ranking import Lineup, Ranking, Shortlists
+from berth.fit.ranking import Lineup, Measure, Ranking, Shortlists
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.budgets import budgets_after_losing
 from berth.move.verdict.judge import Verdict, judge
@@ -63,10 +63,9 @@ class Forecast:
         self.now = now
         self.config = config
         self._cordon(cordoned)
+        self._last_resort: Set[str] = frozenset()
         self.emptiest_first = self._ranking()
         self._shortlists: Shortlists | None = None
-        self.last_resort: Set[str] = frozenset()
-        """The nodes to choose only if no other has room."""
         self.changed_nodes: list[str] = []
         """A log with the node of each pod that has been added or removed."""
 
@@ -82,6 +81,17 @@ class Forecast:
 
     def _ranking(self) -> Ranking:
         return Ranking(self.world.nodes, lambda node: self._load(node, _TYPICAL_POD))
+
+    def avoid(self, nodes: Set[str]) -> None:
+        """From now on, these nodes are chosen only if no other has room."""
+        changed, self._last_resort = () if nodes is self._last_resort else nodes ^ self._last_resort, nodes
+        for name in changed:
+            self.emptiest_first.refresh(name)
+
+    def put_node(self, node: Node) -> None:
+        self.world.put(node)
+        self.emptiest_first.put(node)
+        self.changed_nodes.append(node.name)
 
     def expect_many_trials(self) -> None:
         """From now on, a search skips the unchanged nodes on which a search for a similar pod has failed."""
@@ -101,13 +111,13 @@ class Forecast:
             self._cordon(cordoned)
             self.changed_nodes += cordoned
             yield
-        for node in set(self.changed_nodes[changes:]):
-            self.emptiest_first.refresh(node)
+        for node in filter(None, map(self.world.nodes.get, set(self.changed_nodes[changes:]))):
+            self.emptiest_first.put(node)
         del self.changed_nodes[changes:]
 
     def _cordon(self, names: Iterable[str]) -> None:
         for node in filter(None, map(self.world.nodes.get, names)):
-            self.world.put(structs.replace(node, spec=structs.replace(node.spec, unschedulable=True)))
+            self.world.put(cordoned_node(node))
 
     def _drop_spent_holds(self) -> None:
         """Holds of ended jobs and Reservations go within seconds. A hold whose Reservation was not read stays."""
@@ -115,7 +125,7 @@ class Forecast:
             reservation = self.world.reservation_by_uid(hold.holds_for)
             maker = self.world.job_by_uid(reservation.maker_uid) if reservation else None
             if hold.hold_role and ((reservation and not reservation.live) or (maker and not maker.under_way)):
-                self._remove(hold)
+                self.remove(hold)
 
     def play(self, request: MoveRequest, pod: Pod, among: Iterable[str] | None = None) -> Verdict:
         """Judges the move after all the earlier ones, and applies it if it can be made."""
@@ -136,7 +146,7 @@ class Forecast:
                 self.carry_out(pod, "")  # Its replacement, or the hold, shows where it is going.
             elif reservation and reservation.node:
                 for hold in world.holds(reservation.uid):
-                    self._remove(hold)
+                    self.remove(hold)
                 self.carry_out(pod, reservation.node)
             elif not job.spec.paused:
                 self.play(MoveRequest.of(job), pod)
@@ -148,8 +158,6 @@ class Forecast:
         """Judges a move without applying it. `among` has the allowed nodes, best first; by default the emptiest."""
         nodes = self.world.nodes
         candidates: Iterable[Node] = self.lineup(pod) if among is None else filter(None, map(nodes.get, among))
-        if among is None and self.last_resort:
-            candidates = sorted(candidates, key=lambda node: node.name in self.last_resort)
         verdict = judge(
             request, pod, self.world, self.now, self.config, among=candidates, most=most, or_spare=among is None
         )
@@ -164,15 +172,15 @@ class Forecast:
         nodes = self.world.nodes
         room = as_recreated(pod, self.world).room
         by_load = sorted((self._load(node, room), node.name) for node in filter(None, map(nodes.get, verdict.fitting)))
-        return replace(verdict, fitting=sorted((name for _, name in by_load), key=self.last_resort.__contains__))
+        return replace(verdict, fitting=[name for _, name in by_load])
 
     def carry_out(self, pod: Pod, destination: str, spare: str = "") -> None:
         world = self.world
         if spent := world.reservations.get(spare) if spare else None:
             for hold in world.holds(spent.uid):
-                self._remove(hold)
+                self.remove(hold)
             world.reservations.remove(spare)
-        self._remove(pod)
+        self.remove(pod)
         for charged in (*after_losing(pod, world), *quotas_after_replacing(pod, world)):
             world.put(charged)
         if (node := world.nodes.get(destination)) and pod.controller and pod.active:
@@ -188,7 +196,7 @@ class Forecast:
     def exchange(self, old: Iterable[Pod], new: Pod) -> None:
         """Replaces holds, which no PodDisruptionBudget or ResourceQuota counts."""
         for pod in old:
-            self._remove(pod)
+            self.remove(pod)
         add_pod(new, self.world)
         self._note_change(new.node)
 
@@ -197,7 +205,7 @@ class Forecast:
             for budget in budgets_after_losing(pod, self.world):
                 self.world.put(budget)
 
-    def _remove(self, pod: Pod) -> None:
+    def remove(self, pod: Pod) -> None:
         if present := self.world.pods.get(pod.key):
             remove_pod(present, self.world)
         self._note_change((present or pod).node)
@@ -206,10 +214,10 @@ class Forecast:
         self.emptiest_first.refresh(node)
         self.changed_nodes.append(node)
 
-    def _load(self, node: Node, joining: Room) -> float:
+    def _load(self, node: Node, joining: Room) -> Measure:
         used, more, whole = used_on(node.name, self.world).amounts, joining.amounts, node.allocatable.amounts
         cpu, memory = used.get("cpu", 0) + more.get("cpu", 0), used.get("memory", 0) + more.get("memory", 0)
-        return cpu / whole.get("cpu", 1) + memory / whole.get("memory", 1)
+        return node.name in self._last_resort, cpu / whole.get("cpu", 1) + memory / whole.get("memory", 1)
 
 
 def _in_turn(job: PodMigrationJob) -> tuple[bool, tuple[datetime, str]]:
@@ -221,3 +229,12 @@ def harm_of(pod: Pod, verdict: Verdict, snapshot: Snapshot) -> str:
     if restarts_work(pod, snapshot):
         return f"Pod {pod.key} cannot move without restarting its work"
     return f"Pod {pod.key} cannot move without a gap in service" if verdict.gap else ""
+
+
+def cordoned_node(node: Node) -> Node:
+    return structs.replace(node, spec=structs.replace(node.spec, unschedulable=True))
+
+
+def uncordoned_node(node: Node) -> Node:
+    taints = tuple(taint for taint in node.spec.taints if taint.key != keys.UNSCHEDULABLE_TAINT)
+    return structs.replace(node, spec=structs.replace(node.spec, unschedulable=False, taints=taints))

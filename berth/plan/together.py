@@ -92,7 +92,7 @@ def _node_for_all(forecast: Forecast, requests: Requests) -> tuple[list[str], Ob
     search = Search(first, world, request, surge=request.mode == SURGE, assuming=Assuming(beside=others))
     names = ", ".join(pod.key for _, pod in requests)
     no_room = Obstacle(NO_ROOM, f"No room: pods {names} keep together, and no other node can take them all")
-    for node in search.among(sorted(forecast.lineup(first), key=lambda node: node.name in forecast.last_resort)):
+    for node in search.among(list(forecast.lineup(first))):
         with forecast.trial():
             verdicts = (forecast.play(each, pod, [node.name]) for each, pod in requests)
             blocked = next((verdict for verdict in verdicts if verdict.obstacle), None)

@@ -9,15 +9,17 @@ import msgspec
 from berth.api import keys, outcome
 from berth.api.config import Config
 from berth.api.core import Node
-from berth.api.drain import DRAINED, NodeDrain
+from berth.api.drain import DRAINED, MAINTENANCE_FAILED, UNHEALTHY, NodeDrain
 from berth.api.headroom import Headroom
-from berth.api.job import FAILED, PENDING, SURGE, PodMigrationJob
+from berth.api.job import PENDING, SURGE, PodMigrationJob
 from berth.api.meta import find_condition, oldest_first
 from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.times import format_second
+from berth.drain.maintenance import CANNOT_RUN
 from berth.drain.safety import berths_conditions, unused_attachments
+from berth.drain.status import AWAITING_ROOM
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker
 from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
@@ -39,6 +41,7 @@ from berth.reserve.standin import stand_in_for
 from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
 from berth.workloads.overlap import no_surge
 from berth.workloads.pods import profile_of
+from berthctl.render.rolling import DrainReport, report_of
 from berthctl.render.terminal import some_of
 
 PAUSED = "Berth is paused: `berth resume`."
@@ -70,16 +73,23 @@ _FOR_A_HEADROOM = {
 }
 
 _MOST_PODS = 20
+_RESUME = "Then run `berth resume drain/NAME`."
+_IF_IT_HAS_FAILED = "If the drain has failed meanwhile, run `berth resume drain/NAME`."
 _FOR_A_DRAIN = {
     "OutsideWindow": "Wait, or change spec.window.",
     "AwaitingHandBack": "Reboot the node that is Drained, or uncordon it.",
     "Settling": "Wait for the volume to be detached, or see `berth explain pod` on the replacement.",
-    "NeedsConsent": "Create a new drain with the flag, or the field of the spec, that the pod needs.",
+    AWAITING_ROOM: "Add a node, or remove what keeps that pod there. The node serves meanwhile.",
+    UNHEALTHY: f"Find out whether the node's maintenance has broken that. {_IF_IT_HAS_FAILED}",
+    CANNOT_RUN: f"Remove the cause: the DaemonSet must select nodes by {keys.MAINTENANCE}. {_IF_IT_HAS_FAILED}",
+    MAINTENANCE_FAILED: f"See the log of the DaemonSet's pod on that node, and remove the cause. {_RESUME}",
+    "NeedsConsent": f"Set the field of the spec that the pod needs. {_RESUME}",
     "NoNodes": "Create a new drain that names nodes or labels which exist.",
     "WriteRefused": ADVICE["WriteRefused"],
     "Invalid": ADVICE["Invalid"],
-    "PodsStayed": "Remove the cause, and create a new drain. `berth explain pod` tells what stands in a pod's way now.",
-    "Timeout": "Remove the cause, and create a new drain. `berth explain pod` tells what stands in a pod's way now.",
+    **dict.fromkeys(
+        ("PodsStayed", "Timeout"), f"Remove the cause: `berth explain pod` tells what is in a pod's way now. {_RESUME}"
+    ),
     "PodsRemain": "Create a new drain for that node.",
 }
 
@@ -89,6 +99,7 @@ class Explanation(msgspec.Struct):
     state: str
     why: list[str] = []
     unblock: list[str] = []
+    report: DrainReport | msgspec.UnsetType = msgspec.UNSET
 
     def advise(self, lines: Iterable[str]) -> None:
         """Adds the advice that has not been given before."""
@@ -249,8 +260,11 @@ def explain_drain(drain: NodeDrain, snapshot: Snapshot, config: Config) -> Expla
     progress = f", {status.nodes_drained} nodes drained" if status.nodes else ""
     told = Explanation(f"NodeDrain {drain.name}", f"{status.phase or PENDING}{progress}")
     told.why += filter(None, [status.message])
-    told.why += [f"Node {s.name}: {s.message}" for s in status.nodes if s.message and (s.working or s.phase == FAILED)]
-    told.unblock += filter(None, [_FOR_A_DRAIN.get(find_condition(status.conditions, DRAINED).reason)])
+    told.report = report_of(drain) if status.start_time else msgspec.UNSET
+    untold = (state for state in status.nodes if state.message.lower() not in status.message.lower())
+    told.why += [f"Node {s.name}{' is passed over' * (s.phase == PENDING)}: {s.message}" for s in untold]
+    if advice := _FOR_A_DRAIN.get(find_condition(status.conditions, DRAINED).reason):
+        told.unblock.append(advice.replace("NAME", drain.name))
     if drain.spec.paused and not drain.ended:
         told.unblock.append(f"`berth resume drain/{drain.name}`.")
     rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]
@@ -274,7 +288,7 @@ def explain_node(node: Node, snapshot: Snapshot, now: datetime, config: Config) 
             reason = f" ({drain.spec.reason})" if drain.spec.reason else ""
             message = f": {entry.message}" if entry.message else ""
             told.why.append(f"In NodeDrain {drain.name}{reason} it is {entry.phase}{message}.")
-            if drained and drain.rolls and entry.phase == DRAINED:
+            if drained and drain.rolls and not drain.spec.maintenance and entry.phase == DRAINED:
                 told.unblock.append(_FOR_A_DRAIN["AwaitingHandBack"])
     told.why += [f"The volume {volume} is still attached." for volume in unused_attachments(node, snapshot)]
     _if_it_were_drained(told, node, snapshot, now, config)

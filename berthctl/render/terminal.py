@@ -94,6 +94,10 @@ class Progress:
         self._live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
         self._shown: dict[str, str] = {}
 
+    @property
+    def is_live(self) -> bool:
+        return self._live is not None
+
     def __enter__(self) -> Self:
         if self._live:
             self._live.start()

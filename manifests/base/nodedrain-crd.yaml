@@ -81,6 +81,13 @@ spec:
                   type: string
                   enum: [Replace, Rolling]
                   default: Replace
+                order:
+                  description: >-
+                    For Rolling. Listed takes the nodes by name, or as nodeNames has them. Planned goes zone by zone, by
+                    the fewest outages and moves, and passes over a node that would block. The default is Planned with
+                    maintenance, and otherwise Listed.
+                  type: string
+                  enum: [Planned, Listed]
                 maxNodes:
                   description: How many nodes are emptied at a time.
                   type: integer
@@ -148,6 +155,32 @@ spec:
                   description: Leave Jobs' pods to finish, for up to this long from each node's start.
                   type: string
                   pattern: *duration
+                maintenance:
+                  description: >-
+                    For Rolling. Each drained node gets the label berth.dev/maintenance, with the drain's name. It is
+                    handed back once it is Ready, and so is the DaemonSet's pod there.
+                  type: object
+                  required: [daemonSet]
+                  properties:
+                    daemonSet:
+                      description: It must select nodes by that label.
+                      type: object
+                      required: [namespace, name]
+                      properties:
+                        namespace: {type: string, minLength: 1, maxLength: 63}
+                        name: {type: string, minLength: 1, maxLength: 253}
+                    timeout:
+                      description: The drain fails if the work on a node takes longer. 30m, unless given; 0 is no limit.
+                      type: string
+                      pattern: *duration
+                pauseBetweenNodes:
+                  description: For Rolling. How long a node and the moved workloads must be healthy before the next node starts.
+                  type: string
+                  pattern: *duration
+                retries:
+                  description: Raise it by one to resume a drain that has failed. Finished nodes are not done again.
+                  type: integer
+                  minimum: 0
                 window:
                   description: No node is started outside it. One that passes midnight goes by its first day.
                   type: object
@@ -203,6 +236,23 @@ spec:
                   type: array
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 omittedPods: {type: integer}
+                forecast:
+                  description: What a rolling drain expected before it started.
+                  type: object
+                  properties:
+                    nodes: &tallies
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          node: {type: string}
+                          moves: {type: integer}
+                          evictions: {type: integer}
+                          outages: {type: integer}
+                    outages: {type: array, items: {type: string}}
+                    stopsAt: {type: string}
+                    message: {type: string}
+                outcome: *tallies
                 startTime: {type: string, format: date-time}
                 completionTime: {type: string, format: date-time}
                 record:

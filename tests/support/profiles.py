@@ -3,9 +3,10 @@
 from berth.api.schemas.config import read_config
 from berth.plan.audit.auditing import audit_nodes
 from berth.plan.drain_pods import DrainOptions
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain, forecast_roll
 from tests.support import make
 from tests.support.cast import Cast
+from tests.support.objects import typed
 
 INSTANCE_MANAGER = "longhorn.io/v1beta2", "InstanceManager"
 MACHINE = "kubevirt.io/v1", "VirtualMachineInstance"
@@ -32,7 +33,17 @@ def owned_by(stage, obj, owner, name="above"):
 def forecast(stage, nodes="a", **options):
     """By pod, its row in a dry run."""
     chosen = DrainOptions(tuple(nodes), **options)
-    return {row.pod: row for row in forecast_drain(stage.snapshot, chosen, stage.config, stage.now, int(chosen.rolls))}
+    if not chosen.rolls:
+        return {row.pod: row for row in forecast_drain(stage.snapshot, chosen, stage.config, stage.now)}
+    spec = {"mode": chosen.mode, "force": chosen.force, "ignoreMovePolicies": chosen.ignore_move_policies}
+    return {row.pod: row for row in reversed(whole_run(stage, *nodes, **spec)[0])}
+
+
+def whole_run(stage, *nodes, **spec):
+    """The rows and the summary of a rolling drain's dry run."""
+    drain = typed(make.drain(*nodes, strategy="Rolling", **spec))
+    assert not drain.problem
+    return forecast_roll(stage.snapshot, drain, nodes, stage.config, stage.now)
 
 
 def audited(stage, node="a"):

@@ -11,7 +11,17 @@ from marshmallow.validate import And, Equal, Length, NoneOf, Range, Regexp
 
 from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
-from berth.api.drain import REPLACE, ROLLING, DrainSpec, NodeDrain, PlannedMove
+from berth.api.drain import (
+    LISTED,
+    PLANNED,
+    REPLACE,
+    ROLLING,
+    DaemonSetName,
+    DrainSpec,
+    Maintenance,
+    NodeDrain,
+    PlannedMove,
+)
 from berth.api.eviction import EvictionPolicy
 from berth.api.headroom import MOST_SPARES, SCALABLE, Headroom, HeadroomSpec, ScalableRef
 from berth.api.job import PodMigrationJob
@@ -45,6 +55,8 @@ _UNSUPPORTED_ANNOTATIONS = (
     "node.koordinator.sh/reservation",
 )
 _WAIVERS = (*PROTECTION_NAMES, WAIVER)
+_FOR_A_ROLLING_DRAIN = ("maintenance", "pauseBetweenNodes")
+_LONGEST_LABEL_VALUE = 63
 _RESULTS = Memo(most=1024)
 
 
@@ -128,6 +140,15 @@ def _selects_nodes(spec: Json) -> None:
         raise ValidationError("give nodeSelector or nodeNames, but not both")
 
 
+@validates_schema
+def _rolls_if_it_must(spec: Json) -> None:
+    rolling_only = {"order": spec.get("order") == PLANNED} | {key: key in spec for key in _FOR_A_ROLLING_DRAIN}
+    if spec.get("strategy") != ROLLING and (key := next(filter(rolling_only.get, rolling_only), None)):
+        raise ValidationError("needs the strategy Rolling", key)
+    if "maintenance" in spec and "podSelector" in spec:
+        raise ValidationError("cannot go with maintenance, which needs the node empty", "podSelector")
+
+
 _TIME_OF_DAY = Regexp(r"(([01]\d|2[0-3]):[0-5]\d|24:00)\Z", error="{input!r} is not a time such as 22:30")
 _WINDOW = Lenient.of(
     Window, days=Rule(OneOf(*DAYS), NOT_EMPTY), start=_TIME_OF_DAY, end=_TIME_OF_DAY, time_zone=_check_time_zone
@@ -140,9 +161,11 @@ _PLANNED_MOVE = Lenient.of(
     mode=OneOf(job.AUTO, job.SURGE, job.RESERVATION_FIRST),
     no_gap=TYPE_ONLY,
 )
+_DAEMON_SET_NAME = Lenient.of(DaemonSetName, namespace=required(OBJECT_NAME), name=required(OBJECT_NAME))
 _DRAIN_SPEC = Lenient.of(
     DrainSpec,
     _selects_nodes,
+    _rolls_if_it_must,
     node_selector=LABEL_SELECTOR,
     node_names=OBJECT_NAME,
     strategy=OneOf(REPLACE, ROLLING),
@@ -157,6 +180,10 @@ _DRAIN_SPEC = Lenient.of(
     wait_for_jobs=Duration(),
     window=_WINDOW,
     moves=_PLANNED_MOVE,
+    order=OneOf(PLANNED, LISTED),
+    maintenance=Lenient.of(Maintenance, daemon_set=required(_DAEMON_SET_NAME), timeout=Duration()),
+    pause_between_nodes=Duration(),
+    retries=Range(min=0),
 )
 
 
@@ -252,7 +279,13 @@ def check_job(body: Json) -> list[str]:
 
 
 def check_drain(body: Json) -> list[str]:
-    return problems(SCHEMAS[NodeDrain], body) or _type_problems(body["spec"], DrainSpec)
+    if found := problems(SCHEMAS[NodeDrain], body) or _type_problems(body["spec"], DrainSpec):
+        return found
+    if "maintenance" in body["spec"] and len(body.get("metadata", {}).get("name", "")) > _LONGEST_LABEL_VALUE:
+        return [
+            f"metadata.name: becomes a label's value with maintenance, so at most {_LONGEST_LABEL_VALUE} characters"
+        ]
+    return []
 
 
 def check_headroom(body: Json) -> list[str]:

@@ -8,6 +8,7 @@ from berth.api.schemas.kinds import check_drain, check_headroom, check_job, chec
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")
 _FIXED_IN_JOB = ("podRef", "mode", "reservationOptions.template", "reservationOptions.preemptionOptions")
+_FIXED_IN_DRAIN = ("nodeSelector", "nodeNames", "strategy", "podSelector", "order", "maintenance.daemonSet")
 _PRIORITY_LABEL = "koordinator.sh/priority"
 
 
@@ -16,7 +17,7 @@ def check_reservation_edit(old: Json, new: Json) -> list[str]:
 
 
 def check_drain_edit(old: Json, new: Json) -> list[str]:
-    return _changed(old, new, ("nodeSelector", "nodeNames", "strategy", "podSelector"), "NodeDrain")
+    return _changed(old, new, _FIXED_IN_DRAIN, "NodeDrain")
 
 
 def check_job_edit(old: Json, new: Json) -> list[str]:

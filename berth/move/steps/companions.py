@@ -10,7 +10,16 @@ from datetime import datetime
 
 from berth.api import keys
 from berth.api.config import Config, MigrationConfig
-from berth.api.job import A_RESTART, EVICT_DIRECTLY, EVICTION, ITS_DRAIN, ITS_PARENT, RESERVATION_BOUND, PodMigrationJob
+from berth.api.job import (
+    A_RESTART,
+    EVICT_DIRECTLY,
+    EVICTION,
+    ITS_DRAIN,
+    ITS_PARENT,
+    ITS_TURN,
+    RESERVATION_BOUND,
+    PodMigrationJob,
+)
 from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
@@ -31,6 +40,7 @@ from berth.reserve.offers import has_left
 
 # The reasons of the condition Eviction, for a job that has its room and nothing else in its way.
 _STANDING_READY = {ITS_DRAIN: "WaitForDrain", ITS_PARENT: "WaitForParent", A_RESTART: "WaitForRestart"}
+WAIT_FOR_TURN = "WaitForTurn"
 WAIT_FOR_COMPANIONS = "WaitForCompanions"
 ROOM_FOUND = "RoomFound"
 
@@ -77,7 +87,8 @@ def wait_for_others(
         expecting = copy(report).remember(expect_time=now).plan()
         return verified(expecting, report, room, snapshot) if room else expecting
     asks = asking.must_ask(job, pod, snapshot, now, config)
-    everyone = _with_room(job, snapshot) if asks else []
+    too_soon = (snapshot.job_by_uid(job.parent_uid) or job).awaits == ITS_TURN
+    everyone = with_room(job, snapshot) if asks and not too_soon else []
     if everyone and (waiting := asking.ask(report, pod, room, snapshot, config, prepare=False)):
         return waiting
     if not job.is_a_companion and (gathering := _await_its_companions(report, pod, snapshot)):
@@ -88,13 +99,21 @@ def wait_for_others(
     return asking.ask(report, pod, room, snapshot, config)
 
 
-def _with_room(job: PodMigrationJob, snapshot: Snapshot) -> list[PodMigrationJob]:
+def with_room(job: PodMigrationJob, snapshot: Snapshot) -> list[PodMigrationJob]:
     """The jobs of all the pods that move as one, if each has its room; otherwise none."""
     parent = snapshot.job_by_uid(job.parent_uid) if job.is_a_companion else job
     pods = filter(None, map(snapshot.pod, parent.move.companions if parent else ()))
     jobs = [parent, *(snapshot.job_moving(pod) for pod in pods if pod.active)]
     held = [each for each in jobs if each and (each.status.node_name or each.move.mode == EVICT_DIRECTLY)]
     return held if len(held) == len(jobs) else []
+
+
+def only_hold_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
+    """The job is as good as queued, so its TTL does not run."""
+    if (gathering := _await_its_companions(copy(report), pod, snapshot)) and not with_room(report.job, snapshot):
+        return gathering
+    message = f"Pod {pod.key} has its room, and waits for its drain to cordon node {pod.node}, or for its turn"
+    return report.clock(runs=False).waiting(EVICTION, WAIT_FOR_TURN, message).plan()
 
 
 def stand_ready(report: Report, pod: Pod) -> Plan:

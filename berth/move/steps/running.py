@@ -14,6 +14,7 @@ from berth.api.job import (
     EVICT_DIRECTLY,
     EVICTION,
     ITS_PARENT,
+    ITS_TURN,
     PENDING,
     POD_SCHEDULED,
     RELEASE,
@@ -258,6 +259,8 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
 def _disturb(report: Report, pod: Pod, room: Reservation | None, snapshot: Snapshot, config: Config) -> Plan:
     """Releases or evicts the pod, unless something has come up while the job was waiting for room."""
     job = report.job
+    if job.awaits == ITS_TURN:
+        return companions.only_hold_room(report, pod, snapshot)
     among = snapshot.nodes if job.counts_on_free_room else room
     verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=ahead_of(job, snapshot), among=among)
     if companions.is_held_back(job, snapshot):

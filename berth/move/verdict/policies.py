@@ -8,7 +8,7 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
-from berth.api.job import AUTO, RESERVATION_FIRST, SURGE, PodMigrationJob
+from berth.api.job import AUTO, ITS_TURN, RESERVATION_FIRST, SURGE, PodMigrationJob
 from berth.api.move_policy import MOVE, WAIVER, MovePolicy, common_opening, strictest_approval, strictest_mode
 from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
@@ -165,7 +165,12 @@ def after_another(pod: Pod, other_key: str, policies: Sequence[MovePolicy]) -> O
 
 def _behind_the_others(job: PodMigrationJob, pod: Pod, along: Container[str], snapshot: Snapshot) -> Obstacle | None:
     """Only for a job: a forecast plays the moves in that order. The pods that return to a node go as one."""
-    if not job.uid or job.returns or not (policies := policies_putting_it_last(pod, snapshot)):
+    if (
+        not job.uid
+        or job.returns
+        or job.awaits == ITS_TURN
+        or not (policies := policies_putting_it_last(pod, snapshot))
+    ):
         return None
     drain, names = snapshot.drain_by_uid(job.drain_uid), {policy.name for policy in policies}
     siblings = (other for other in snapshot.placed_in(pod.namespace) if other.active and other.uid not in along)

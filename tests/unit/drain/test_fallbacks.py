@@ -4,7 +4,7 @@ import pytest
 
 from berth.api import keys
 from berth.plan.drain_pods import DrainOptions
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain
 from tests.support import make
 from tests.support.objects import typed
 

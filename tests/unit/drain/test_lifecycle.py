@@ -10,7 +10,8 @@ from berth.api.config import CollectionConfig, Config
 from berth.api.job import PodMigrationJob
 from berth.api.meta import find_condition
 from berth.api.schemas.kinds import check_drain
-from berth.drain.lifecycle import make_drain_plan, next_step
+from berth.drain.lifecycle import next_step
+from berth.drain.planning import make_drain_plan
 from berth.drain.status import MOST_ROWS
 from berth.model.snapshot import Snapshot
 from berth.move.steps.running import plan_job
@@ -97,13 +98,17 @@ def test_the_gap_runs_from_the_eviction_until_the_replacement_is_ready(cast):
 
 def test_no_node_is_started_outside_the_window_but_one_that_has_is_finished(cast):
     cast.add_node("c")
-    cast.serving("db", "StatefulSet")
+    old = cast.serving("db", "StatefulSet")
     drain = cast.add(make.drain("a", "c", strategy="Rolling", window={"start": "01:00", "end": "01:01"}))
     cast.advance(3599)
     assert (cast[drain].status.phase, closed(cast)) == ("Pending", "")
 
+    cast.advance(2)
+    job = cast.give_room(old)
     cast.advance(100)
-    cast.play_out(open_job(cast))
+    cast.remove(old)
+    cast.make_ready(cast.hand_over(cast.replace(old)))
+    assert cast[job].status.phase == "Succeeded"
     cast.patch(node(cast), spec={"unschedulable": False})
     assert (phases(cast, drain), closed(cast)) == ("a HandedBack, c Pending", "")
     assert "window" in cast[drain].status.message
@@ -155,7 +160,7 @@ def test_a_node_that_is_uncordoned_in_mid_drain_fails_and_is_not_fought_over(cas
 def test_a_rolling_drain_stops_at_a_node_that_fails(cast):
     cast.serving(annotations={keys.DO_NOT_DISRUPT: "true"})
     drain = cast.add(make.drain("a", "b", strategy="Rolling", giveUpAfter="1m"))
-    assert (phases(cast, drain), drain.status.phase, closed(cast)) == ("a Failed, b Pending", "Failed", "a")
+    assert (phases(cast, drain), drain.status.phase, closed(cast)) == ("a Failed, b Pending", "Failed", "")
 
 
 def test_a_pod_that_needs_consent_stops_the_drain_before_any_move(cast):
@@ -295,6 +300,7 @@ def reboot(cast):
 def test_a_rolling_drain_takes_over_the_cordon_of_one_that_failed(cast, keep):
     pod = cast.serving()
     cast.add(make.drain("a", "b", name="first", strategy="Rolling", timeout="1s", keepCordoned=keep))
+    cast.give_room(pod)
     cast.advance(60)
     cast.remove(pod)
     cast.add(make.drain("a", "b", name="second", strategy="Rolling"))
@@ -320,8 +326,9 @@ def test_a_reboot_is_noticed_though_a_pod_came_to_do_it(cast):
 
 
 def test_a_rolling_drain_stops_when_its_node_is_taken_back(cast):
-    cast.serving()
+    old = cast.serving()
     drain = cast.add(make.drain("a", "b", strategy="Rolling"))
+    cast.give_room(old)
     cast.patch(node(cast), spec={"unschedulable": False})
     assert (cast[drain].status.phase, closed(cast)) == ("Failed", "")
 

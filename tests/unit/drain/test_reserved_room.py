@@ -5,7 +5,7 @@ import pytest
 from berth.api.reservation import Reservation
 from berth.plan.audit.auditing import audit_nodes
 from berth.plan.drain_pods import DrainOptions
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain
 from tests.support import make
 
 

@@ -188,4 +188,4 @@ def test_the_next_node_waits_for_an_operator_that_is_slow_to_make_the_pod(stage)
     stage.remove(old)
     reboot(stage)
     stage.advance(600)
-    assert phases(stage, drain) == ["Drained", "Pending"]
+    assert phases(stage, drain) == ["Recovering", "Pending"]

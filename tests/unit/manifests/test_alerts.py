@@ -13,6 +13,9 @@ RULES = {rule["alert"]: rule for rule in yaml.safe_load(FILE.read_text())["group
 REFUSED = 'berth_refused_writes_total{verb="patch",kind="Pod"}'
 LOST = 'berth_handovers_total{result="lost"}'
 QUICK, ALL = (f'berth_call_duration_seconds_bucket{{route="/mutate",le="{le}"}}' for le in ("0.1", "+Inf"))
+TIMED_OUT = 'berth_jobs_finished_total{phase="Failed",reason="Timeout"}'
+STUCK = 'berth_drain_stuck_seconds{drain="kernel"}'
+FAILED = 'berth_drain_failed{drain="kernel",reason="Unhealthy"}'
 EXPIRY = 'berth_certificate_expiry_timestamp_seconds{certificate="tls"}'
 # A sample a minute, for two hours.
 HEALTHY = {
@@ -23,6 +26,8 @@ HEALTHY = {
     "berth_cache_age_seconds": "30x120",
     "berth_oldest_gated_pod_age_seconds": "60x120",
     "berth_oldest_waiting_job_age_seconds": "1800x120",
+    TIMED_OUT: "2x120",
+    STUCK: "0+60x15 0+60x15 900x88",
     REFUSED: "0x117 1x3",
     LOST: "0x110 1x10",
     QUICK: "0+100x120",
@@ -39,6 +44,9 @@ TROUBLES = [
     ("BerthCacheIsStale", {"berth_cache_age_seconds": "0+1x120"}, {}),
     ("BerthPodGatedForLong", {"berth_oldest_gated_pod_age_seconds": "0+60x120"}, {}),
     ("BerthMoveWaitsForLong", {"berth_oldest_waiting_job_age_seconds": "0+60x120"}, {}),
+    ("BerthMoveTimedOut", {TIMED_OUT: "0x110 1x10"}, {}),
+    ("BerthDrainIsStuck", {STUCK: "0x90 0+60x29"}, {"drain": "kernel"}),
+    ("BerthDrainHasFailed", {FAILED: "_x118 1x2"}, {"drain": "kernel", "reason": "Unhealthy"}),
     ("BerthWritesAreRefused", {REFUSED: "0+6x120"}, {"verb": "patch", "kind": "Pod"}),
     ("BerthLosesHandovers", {LOST: "0x110 3x10"}, {}),
     ("BerthCallsAreSlow", {QUICK: "0+90x120"}, {"route": "/mutate"}),

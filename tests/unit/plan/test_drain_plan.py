@@ -3,7 +3,7 @@ import pytest
 from berth.api import keys
 from berth.plan.drain_plan import plan_nodes
 from berth.plan.drain_pods import DrainOptions
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain
 from tests.support import make
 
 OPTIONS = DrainOptions(("a",))

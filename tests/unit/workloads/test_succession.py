@@ -5,7 +5,7 @@ import pytest
 from berth.api.config import Config, Limits
 from berth.api.workloads import Job, StatefulSet
 from berth.plan.drain_pods import DrainOptions
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain
 from tests.support import make
 from tests.support.cast import Cast
 

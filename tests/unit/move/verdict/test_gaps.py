@@ -6,7 +6,7 @@ from berth.api import keys
 from berth.drain.status import of_job
 from berth.plan.audit.auditing import audit_nodes
 from berth.plan.drain_pods import DrainOptions
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain
 from tests.support import make
 
 PRIMARY = {"role": "primary"}

@@ -20,7 +20,7 @@ from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_pods import DrainOptions
 from berth.plan.forecast import Forecast
 from berth.rebalance.cycle import Cycle
-from berthctl.drain import forecast_drain
+from berthctl.forecasting import forecast_drain
 from berthctl.render.explanations import explain_job, explain_pod
 from tests.support import make
 from tests.support.cast import Cast

@@ -1,0 +1,152 @@
+"""A rolling drain node by node: the summary of its forecast, and the report that sets that beside the outcome."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from berth.api import outcome
+from berth.api.drain import ExpectedRun, NodeDrain, Tally
+from berth.model.snapshot import Snapshot
+from berth.plan.drain_pods import Turn
+from berth.plan.rolling_forecast import WholeRun
+from berth.plan.rolling_together import zone_of
+from berthctl.render.terminal import count_of, print_table, say, some_of
+
+_MOST_REMEDIES = 12
+
+
+class NodeStep(msgspec.Struct, rename="camel"):
+    node: str
+    zone: str
+    wave: int | None
+    """Nodes of one wave are out together. None for a node that would not be finished."""
+    moves: int
+    evictions: int
+    outages: int
+
+
+class Outage(msgspec.Struct, rename="camel"):
+    pod: str
+    node: str
+    until_handed_back: bool = False
+    seconds: float | None = None
+
+
+class Summary(msgspec.Struct, rename="camel"):
+    starts: bool
+    """False if a pod needs another flag."""
+    steps: list[NodeStep]
+    moved_twice: list[str]
+    outages: list[Outage]
+    stops_at: str
+    reason: str
+    remedies: list[str]
+
+
+def summarize(run: WholeRun, snapshot: Snapshot, remedies: list[str], *, starts: bool) -> Summary:
+    expected = run.expected()
+    waves = {node: number for number, wave in enumerate(run.waves, 1) for node in wave.nodes}
+    returning = {item.pod.uid for wave in run.started for item in wave.items if item.turn is Turn.RETURNING}
+    return Summary(
+        starts,
+        [
+            NodeStep(t.node, zone_of(t.node, snapshot), waves.get(t.node), t.moves, t.evictions, t.outages)
+            for t in expected.nodes
+        ],
+        [move.pod.key for move in run.repeated],
+        [Outage(pod.key, pod.node, pod.uid in returning) for pod, _, verdict in run.moves if verdict.gap],
+        expected.stops_at,
+        expected.message,
+        remedies,
+    )
+
+
+def print_summary(summary: Summary) -> None:
+    steps = summary.steps
+    say("")
+    rows = ((s.wave or "", s.node, s.zone, s.moves, s.evictions, s.outages) for s in steps)
+    print_table(("STEP", "NODE", "ZONE", "MOVES", "EVICTIONS", "OUTAGES"), (list(map(str, row)) for row in rows))
+    say("")
+    say("Summary:")
+    for line in _sentences(summary):
+        say(f"  {line}")
+    if summary.remedies:
+        say("To make it clean:")
+        for line in summary.remedies[:_MOST_REMEDIES]:
+            say(f"  {line}.")
+    if (more := len(summary.remedies) - _MOST_REMEDIES) > 0:
+        say(f"  And {more} more, which -o json lists.")
+
+
+def _sentences(summary: Summary) -> list[str]:
+    steps = summary.steps
+    done = [step for step in steps if step.wave]
+    moves, evictions = sum(step.moves for step in steps), sum(step.evictions for step in steps)
+    width = max(Counter(step.wave for step in done).values(), default=1)
+    pace = "one at a time" if width == 1 else f"up to {width} at a time"
+    lines = [] if summary.starts else ["The drain would not start, since a pod needs another flag. With that:"]
+    lines.append(f"{len(done)} of {count_of(len(steps), 'node')} would be finished, {pace}.")
+    lines.append(f"{count_of(moves, 'move')} and {count_of(evictions, 'eviction')}.")
+    if summary.moved_twice:
+        lines.append(
+            f"{count_of(len(summary.moved_twice), 'pod')} would move twice: {some_of(summary.moved_twice, 5)}."
+        )
+    lines.append(_outages(summary.outages))
+    if summary.stops_at:
+        lines.append(f"It would stop at node {summary.stops_at}. {summary.reason.rstrip('.')}.")
+    return lines
+
+
+def _outages(outages: Sequence[Outage]) -> str:
+    def named(outage: Outage) -> str:
+        length = f" for {outage.seconds:g}s" if outage.seconds else ""
+        when = f"until node {outage.node} is handed back" if outage.until_handed_back else f"on node {outage.node}"
+        return f"{outage.pod}{length} ({when})"
+
+    return f"{count_of(len(outages), 'outage')}: {some_of(list(map(named, outages)))}." if outages else "No outage."
+
+
+class NodeReport(msgspec.Struct):
+    node: str
+    phase: str
+    forecast: Tally | None
+    outcome: Tally
+
+
+class DrainReport(msgspec.Struct):
+    counts: dict[str, int]
+    outages: list[Outage]
+    forecast: ExpectedRun | None
+    nodes: list[NodeReport]
+
+
+def report_of(drain: NodeDrain) -> DrainReport:
+    status = drain.status
+    expected = {tally.node: tally for tally in status.forecast.nodes} if status.forecast else {}
+    actual = {tally.node: tally for tally in status.outcome}
+    nodes = [
+        NodeReport(s.name, s.phase, expected.get(s.name), actual.get(s.name) or Tally(s.name)) for s in status.nodes
+    ]
+    gaps = (row for row in status.pods if row.gap and row.result != outcome.STAYED)
+    outages = [Outage(row.key, row.node, seconds=row.gap_seconds) for row in gaps]
+    return DrainReport(status.counts, outages, status.forecast, nodes if drain.rolls else [])
+
+
+def print_report(report: DrainReport) -> None:
+    def beside(node: NodeReport, field: str) -> str:
+        foreseen = f" (forecast {getattr(node.forecast, field)})" if node.forecast else ""
+        return f"{getattr(node.outcome, field)}{foreseen}"
+
+    say("Report:")
+    say(f"  Pods: {', '.join(f'{count} {result}' for result, count in sorted(report.counts.items())) or 'none yet'}.")
+    say(f"  {_outages(report.outages)}")
+    if forecast := report.forecast:
+        say(f"  The forecast had {'outages of ' + some_of(forecast.outages) if forecast.outages else 'no outage'}.")
+    if forecast and forecast.stops_at:
+        say(f"  It would have stopped at node {forecast.stops_at}. {forecast.message.rstrip('.')}.")
+    if report.nodes:
+        fields = ("moves", "evictions", "outages")
+        rows = ([node.node, node.phase, *(beside(node, field) for field in fields)] for node in report.nodes)
+        say("")
+        print_table(("NODE", "PHASE", *map(str.upper, fields)), rows)
