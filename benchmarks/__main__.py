@@ -8,7 +8,19 @@ from pathlib import Path
 
 import click
 
-from benchmarks import auditing, draining, handover, packing, planning, real_nodes, report, scale, throughput, traffic
+from benchmarks import (
+    auditing,
+    draining,
+    handover,
+    packing,
+    planning,
+    real_nodes,
+    report,
+    rolling,
+    scale,
+    throughput,
+    traffic,
+)
 from benchmarks.figures import Figure
 from benchmarks.run import Run
 from sandbox import defaults
@@ -22,7 +34,7 @@ _BENCHMARKS = {
     "scale": scale.measure,
     "planning": planning.measure,
 }
-_FROM_FILES = {"auditing": auditing.measure, "packing": packing.measure}
+_FROM_FILES = {"auditing": auditing.measure, "packing": packing.measure, "rolling": rolling.measure}
 _TRAFFIC = "traffic"
 
 

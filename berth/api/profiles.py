@@ -90,12 +90,17 @@ class Profiles:
         matches = [profile.match for profile in self.all]
         pairs = [pair for match in matches for pair in match.annotations.items()]
         self.annotations = {key: {value for other, value in pairs if other == key} for key, _ in pairs}
-        self._labels = frozenset(key for match in matches for key in match.labels)
+        labels = [pair for match in matches for pair in match.labels.items()]
+        self._labels, self._label_keys = (
+            frozenset(labels),
+            frozenset(key for key, value in labels if value == ANY_VALUE),
+        )
         self._kinds = frozenset(match.owner_kind for match in matches)
         self._any_kind = any(match.owner_group and not match.owner_kind for match in matches)
 
     def of(self, pod: Object, owners: Sequence[Reference]) -> WorkloadProfile:
-        plain = self._labels.isdisjoint(pod.labels) and self.annotations.keys().isdisjoint(pod.annotations)
+        plain = self._labels.isdisjoint(pod.labels.items()) and self._label_keys.isdisjoint(pod.labels)
+        plain = plain and self.annotations.keys().isdisjoint(pod.annotations)
         if plain and not self._any_kind and self._kinds.isdisjoint([owner.kind for owner in owners]):
             return NO_PROFILE  # A fast path for nearly every pod.
         return next((profile for profile in self.all if profile.match.matches(pod, owners)), NO_PROFILE)

@@ -83,7 +83,10 @@ def needs_a_forecast(drain: NodeDrain) -> bool:
 
 def make_forecast(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> RunForecast:
     names = pending_in(drain.status.nodes)
-    run = foresee_roll(snapshot, names, roll_options(drain, names, snapshot), config, now)
+    options = roll_options(drain, names, snapshot)
+    if len(options.unfit) == len(names):  # The DaemonSet may be applied a moment after the drain.
+        options = dataclasses.replace(options, unfit={})
+    run = foresee_roll(snapshot, names, options, config, now)
     return RunForecast(Metadata(drain.name, uid=drain.uid), run.expected(), drain.status.record.retries)
 
 

@@ -1,15 +1,11 @@
 """Requests that are lost when a node is drained."""
 
-import os
-
 import pytest
 
 from berth.api import keys
 from berth.api.core import Lease
 from tests.e2e.scene import App
-from tests.support import make
-from tests.support.manual import commands_in
-from tests.support.read import cordoned, name, node_of
+from tests.support.read import name, node_of
 
 QUICK, SLOW = APPS = App("quick", lingering=0), App("slow", starting=8)
 TOOLS = {
@@ -70,27 +66,3 @@ def test_a_replacement_that_crashes_inside_min_ready_seconds_takes_nothing_down(
     assert scene.fewest_ready(app.name) == 1
     # Only those that were sent to the replacement as it crashed, which a rollout loses too.
     assert tally.failed(app) < sum(tally.outcomes[app.name].values()) / 3, tally
-
-
-@pytest.mark.timeout(600)
-@pytest.mark.skipif("BERTH_E2E_REBOOT" not in os.environ, reason="BERTH_E2E_REBOOT names no program to reboot a node")
-def test_the_manuals_pool_upgrade_reboots_each_node_in_turn_and_no_request_fails(scene):
-    def boot_ids():
-        return {scene.get(make.node(node))["status"]["nodeInfo"]["bootID"] for node in scene.nodes}
-
-    for app, node in zip(APPS, scene.nodes, strict=False):
-        scene.serve([app], node)
-    before = boot_ids()
-    scene.shell(f"kubectl label nodes --overwrite {' '.join(scene.nodes)} pool=web")
-
-    with scene.traffic(APPS) as tally:
-        print(
-            scene.shell(
-                'ssh() { "$BERTH_E2E_REBOOT" "$1"; }\n' + commands_in("drain-a-node.md", heading="Upgrade a pool")
-            )
-        )
-
-    assert [tally.failed(app) for app in APPS] == [0, 0], tally
-    assert len(boot_ids() - before) == len(scene.nodes)
-    assert not any(map(cordoned, scene.list("Node")))
-    assert not scene.refused_by_kubelets()

@@ -27,7 +27,7 @@ from tests.rig.isolation import isolated
 def main(kubernetes, stand_in, start_after, patroni, command):
     """Start a cluster with real nodes, run COMMAND beside its control plane, and remove the cluster.
 
-    COMMAND is also given --kubeconfig, --image and --configure-scheduler, and BERTH_E2E_LINK and BERTH_E2E_REBOOT.
+    COMMAND is also given --kubeconfig, --image and --configure-scheduler, and the BERTH_E2E_ variables.
     Its exit status is the rig's.
     """
     interrupt_once()

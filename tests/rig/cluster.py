@@ -42,9 +42,8 @@ def _run(folder, binaries, command):
     arguments = {"kubeconfig": plane.kubeconfig, "image": images.BERTH, "configure-scheduler": configure_scheduler}
     link = plane.write("link", b'#!/bin/sh\nexec ip link set "$1" "$2"\n')  # A node's port on the bridge has its name.
     link.chmod(0o700)
-    reboot = plane.write("reboot", f'#!/bin/sh\nkill -KILL "$(cat "{folder}/pids/$1")"\n'.encode())
-    reboot.chmod(0o700)
-    programs = {"BERTH_E2E_LINK": str(link), "BERTH_E2E_REBOOT": str(reboot)}
+    # A node's first process passes any signal on to the one that runs the node, whose end is a reboot.
+    programs = {"BERTH_E2E_LINK": str(link), "BERTH_E2E_MAY_REBOOT": "true"}
     if (folder / "state" / "images" / "patroni.tar").exists():
         programs["BERTH_E2E_PATRONI"] = images.PATRONI
     direct = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}

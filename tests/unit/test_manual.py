@@ -3,7 +3,7 @@ import re
 import pytest
 
 from berthctl.render.explanations import ADVICE
-from tests.support.manual import DOCS, ROOT
+from tests.support.manual import DOCS, ROOT, commands_in
 
 
 def anchors(page):
@@ -30,3 +30,7 @@ def test_alerts_use_metrics_that_the_manual_lists():
 
     assert "berth_refused_writes_total" in used
     assert [name for name in used if f"`{name}`" not in (DOCS / "configuration.md").read_text()] == []
+
+
+def test_the_upgrade_page_prints_the_shipped_manifest():
+    assert commands_in("upgrade-a-pool.md", "yaml") == (ROOT / "examples/pool-upgrade.yaml").read_text()
