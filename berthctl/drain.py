@@ -160,11 +160,10 @@ def _dry_run(spec: DrainSpec, names: Sequence[str], source: Source, output: str 
     source.add_previews(snapshot, to_be_replaced(names, snapshot, chosen))
     if spec.strategy != ROLLING:
         return report(forecast_drain(snapshot, chosen, source.config(), source.now()), output, dry_run=True)
-    daemon_set = (
-        snapshot[DaemonSet].get(spec.maintenance.daemon_set.key)
-        if spec.maintenance and snapshot.has(DaemonSet)
-        else None
-    )
+    key = (spec.maintenance or Maintenance()).daemon_set.key
+    daemon_set = snapshot[DaemonSet].get(key) if snapshot.has(DaemonSet) else None
+    if spec.maintenance and daemon_set is None:
+        say(f"Warning: not checked: whether DaemonSet {key} would run on the nodes, since it was not found", aside=True)
     drain = NodeDrain(Metadata(name_that_it_selects(daemon_set or DaemonSet()) or "drain"), spec)
     rows, summary = forecast_roll(snapshot, drain, names, source.config(), source.now())
     more = {"nodes": [step.node for step in summary.steps], "summary": summary} if is_data(output) else None

@@ -15,6 +15,7 @@ spec:
       nodeSelector: {berth.dev/maintenance: kernel-upgrade} # The NodeDrain's name.
       tolerations: [{operator: Exists}]
       hostPID: true
+      securityContext: {runAsUser: 0}
       automountServiceAccountToken: false
       initContainers:
         - name: reboot
@@ -23,8 +24,8 @@ spec:
             - sh
             - -ec
             - |
-              # A reboot empties the node's /run, and leaves its disk alone.
-              if [ -e /disk/asked ] && [ ! -e /memory/asked ]; then exit 0; fi
+              # A reboot empties the node's /run, and leaves its disk alone. An old file is from an earlier upgrade.
+              if [ -n "$(find /disk -name asked -mmin -120)" ] && [ ! -e /memory/asked ]; then exit 0; fi
               touch /memory/asked /disk/asked
               sync /disk/asked /disk
               kill -39 1 # SIGRTMIN+5, on which systemd reboots.

@@ -143,6 +143,8 @@ class Health(Struct, frozen=True):
     workloads: tuple[Availability, ...] = ()
     daemon_sets: tuple[str, ...] = ()
     """The keys of those that had a Ready pod there."""
+    static_pods: tuple[str, ...] = ()
+    """The keys of those that were Ready."""
 
 
 class NodeState(Struct, frozen=True):
@@ -176,6 +178,8 @@ class NodeState(Struct, frozen=True):
     """Written before the node gets the label that starts the work, and cleared when it is to lose that."""
     maintained: bool = False
     healthy_since: datetime | None = None
+    is_down: bool = False
+    """Whether it has stopped being Ready, and not because somebody was removing it."""
 
     def __post_init__(self) -> None:
         if self.stop_time and not self.reason:  # An earlier release stored only the message.
@@ -276,9 +280,12 @@ class NodeDrain(Object, frozen=True, dict=True, gc=True):
         given = self.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE]
         return (given or "the drain was aborted") if self.spec.abort else ""
 
+    def lets_jobs_finish(self, state: NodeState, now: datetime) -> bool:
+        return now < (state.start_time or now) + duration_in(self.spec.wait_for_jobs)
+
     def has_yet_to_hand_back(self, state: NodeState) -> bool:
         """Without maintenance, the drain's part is done once a node is drained."""
-        return self.spec.maintenance is not None and state.phase in (DRAINED, RECOVERING)
+        return bool(self.spec.maintenance or state.maintenance_since) and state.phase in (DRAINED, RECOVERING)
 
     def works_on(self, node: str) -> bool:
         return not self.ended and node in self.states and self.states[node].working

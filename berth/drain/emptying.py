@@ -45,7 +45,7 @@ from berth.move.verdict.eligibility import refusal_to_move
 from berth.move.verdict.limits import PATIENCE, idle_from
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_holds import is_seeking, name_of_reservation
-from berth.plan.drain_pods import Item, Treatment, Turn, gets_room_first
+from berth.plan.drain_pods import Item, Treatment, Turn
 from berth.plan.drain_turns import not_cordoned_because_of, obstacle_to_returning
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.status import unmet_condition
@@ -194,7 +194,7 @@ def _behind_another(item: Item, state: NodeState, node_pods: NodePods, found: No
         return f"it moves only together with pod {item.leader.key}"
     if found.stays:
         return found.stays.obstacle.message if found.stays.pod is item.pod else found.not_cordoned
-    early = item.before_cordon or gets_room_first(item, node_pods.options)
+    early = room_first.is_early(item, node_pods, snapshot)
     if state.cordon == DEFERRED and not early and item.treatment is not Treatment.LET_FINISH:
         return found.not_cordoned or WAITS_ITS_TURN
     if not early and (earlier := node_pods.waited_for_by(item, snapshot)):

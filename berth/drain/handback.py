@@ -11,17 +11,19 @@ from berth.api.drain import (
     DRAINING,
     HANDED_BACK,
     INTENDED,
+    MAINTENANCE_FAILED,
     OWN,
     RECOVERING,
     REMOVED,
     NodeDrain,
     NodeState,
 )
-from berth.api.job import PENDING
+from berth.api.job import FAILED, PENDING
 from berth.drain import health, maintenance
 from berth.drain.nodes import has_rebooted, is_given_up, may_lift, node_of, setting_the_cordon, uncordoning, with_cordon
 from berth.model.plan import Plan
 from berth.model.snapshot import Snapshot
+from berth.workloads.protections import is_scaled_down
 
 UNCORDONED = "the node was uncordoned before it was drained"
 
@@ -29,8 +31,10 @@ UNCORDONED = "the node was uncordoned before it was drained"
 def follow_node(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime) -> tuple[NodeState, Plan]:
     node = node_of(drain, state.name, snapshot)
     if node is None:
-        phase = REMOVED if state.phase in (PENDING, DRAINED, RECOVERING) else state.phase
-        return replace(state, cordon="", phase=phase, maintenance_since=None), Plan()
+        return _once_deleted(drain, state, snapshot, now)
+    if drain.has_yet_to_hand_back(state):
+        is_removed = node.terminating or is_scaled_down(node)
+        state = replace(state, is_down=node.unready and (state.is_down or not is_removed))
     if state.phase == RECOVERING:
         return health.recovering(drain, state, node, snapshot, now)
     if state.cordon in (DEFERRED, INTENDED):
@@ -49,6 +53,19 @@ def follow_node(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: dat
     # Somebody has uncordoned the node, and to cordon it again would only start a fight.
     stopped = NodeState(state.name, DRAINING, UNCORDONED, start_time=state.start_time or now, stop_time=now)
     return replace(stopped, resumed=state.resumed, before=state.before), Plan()
+
+
+def _once_deleted(drain: NodeDrain, state: NodeState, snapshot: Snapshot, now: datetime) -> tuple[NodeState, Plan]:
+    """An autoscaler may remove any empty node. But a cloud also removes one that the work has broken."""
+    if state.is_down:
+        why = "it did not come back from its maintenance, and was deleted"
+        return NodeState(state.name, FAILED, why, reason=MAINTENANCE_FAILED), Plan()
+    if state.phase == DRAINED and drain.rolls and not drain.ended:
+        return _in_service_again(drain, state), Plan()
+    if state.phase == RECOVERING:
+        return health.recovering(drain, state, None, snapshot, now)
+    phase = REMOVED if state.phase in (PENDING, DRAINED) else state.phase
+    return replace(state, cordon="", phase=phase, maintenance_since=None), Plan()
 
 
 def _before_the_cordon(drain: NodeDrain, state: NodeState, node: Node, snapshot: Snapshot) -> tuple[NodeState, Plan]:

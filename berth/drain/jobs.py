@@ -78,7 +78,7 @@ class NodePods:
     ) -> "NodePods":
         start = state.start_time or now
         until = start + duration_in(drain.spec.wait_for_jobs)
-        options = replace(options, lets_jobs_finish=now < until)
+        options = replace(options, lets_jobs_finish=drain.lets_jobs_finish(state, now))
         exists = node_of(drain, state.name, snapshot) is not None
         items = in_queue_order(items_on(state.name, snapshot, options, config.protections)) if exists else []
         jobs: dict[str, PodMigrationJob] = {}

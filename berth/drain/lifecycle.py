@@ -15,6 +15,7 @@ from berth.api.drain import (
     MAINTENANCE_FAILED,
     NEEDS_CONSENT,
     RECOVERING,
+    UNHEALTHY,
     DrainStatus,
     NodeDrain,
     NodeState,
@@ -29,6 +30,7 @@ from berth.drain.emptying import empty_node
 from berth.drain.handback import follow_node
 from berth.drain.headway import DrainPass
 from berth.drain.jobs import MoveOrder
+from berth.drain.maintenance import CANNOT_RUN
 from berth.drain.planning import drain_plan_of, needs_a_drain_plan
 from berth.drain.progress import has_advanced
 from berth.drain.resuming import is_to_resume, resumed
@@ -198,9 +200,11 @@ def _obstruction(
 
 
 def _gives_up_at(drain: NodeDrain, state: NodeState) -> datetime | None:
-    """For a node that is empty, and waits for its maintenance to start or for its health."""
+    """For a node that is empty, and waits for its maintenance to start or for its health, which may come and go."""
     patience = duration_in(drain.spec.give_up_after)
-    return state.idle_since + patience if patience and state.emptied and state.idle_since else None
+    if not (patience and state.idle_since and state.reason in (UNHEALTHY, CANNOT_RUN)):
+        return None
+    return state.idle_since + patience + duration_in(drain.spec.pause_between_nodes) * (state.reason == UNHEALTHY)
 
 
 def _noting_their_pods(

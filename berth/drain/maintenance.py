@@ -27,25 +27,27 @@ _FOR_THE_WORK_TO_STOP = timedelta(minutes=2)
 _FIRST_SIGNAL = 128  # A reboot ends a container with 128 and a signal's number, or with 255.
 
 
-def obstacle_on(node: Node, drain: NodeDrain, snapshot: Snapshot) -> Obstacle | None:
-    """Why the work could not start on the node, so that there is no use in draining it."""
+def obstacle_on(node: Node, drain: NodeDrain, snapshot: Snapshot, *, in_advance: bool = False) -> Obstacle | None:
+    """Why the work could not start on the node. A forecast is made `in_advance`, perhaps before the DaemonSet."""
     if drain.spec.maintenance is None:
         return None
     key = drain.spec.maintenance.daemon_set.key
     waits = [wakeups.on(DaemonSet, key), wakeups.on(Node, node.name)]
-    why = f"Node {node.name} is not Ready" if node.unready else _why_it_would_not_start(key, drain.name, node, snapshot)
+    if node.unready:
+        why = f"Node {node.name} is not Ready"
+    elif not snapshot.has(DaemonSet) or (daemon_set := snapshot[DaemonSet].get(key)) is None:
+        why = "" if in_advance or not snapshot.has(DaemonSet) else f"DaemonSet {key} does not exist"
+    else:
+        why = _why_it_would_not_start(daemon_set, drain.name, node)
     return Obstacle(CANNOT_RUN, why, waits=waits) if why else None
 
 
-def _why_it_would_not_start(key: str, value: str, node: Node, snapshot: Snapshot) -> str:
+def _why_it_would_not_start(daemon_set: DaemonSet, value: str, node: Node) -> str:
     def labelled(labels: dict[str, str]) -> Node:
         others = {name: text for name, text in node.labels.items() if name != keys.MAINTENANCE}
         return replace(node, metadata=replace(node.metadata, labels=others | labels))
 
-    if not snapshot.has(DaemonSet):
-        return ""
-    if (daemon_set := snapshot[DaemonSet].get(key)) is None:
-        return f"DaemonSet {key} does not exist"
+    key = daemon_set.key
     if not why_it_skips(daemon_set, labelled({})):
         return f"DaemonSet {key} does not wait for the label {keys.MAINTENANCE}: it runs on node {node.name} without it"
     why = why_it_skips(daemon_set, labelled({keys.MAINTENANCE: value}))

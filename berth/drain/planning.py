@@ -1,5 +1,6 @@
 """The drain plan that a running drain follows, and when it needs a new one."""
 
+import dataclasses
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -30,19 +31,21 @@ def emptying(drain: NodeDrain) -> list[str]:
 
 def make_drain_plan(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> DrainPlan:
     waiting = [state.name for state in drain.status.nodes if state.phase == PENDING and state.cordon]
-    plan = plan_nodes(emptying(drain), snapshot, options_of(drain, snapshot), config, now, waiting)
+    lets_jobs_finish = any(drain.lets_jobs_finish(drain.states[name], now) for name in emptying(drain))
+    options = dataclasses.replace(options_of(drain, snapshot), lets_jobs_finish=lets_jobs_finish)
+    plan = plan_nodes(emptying(drain), snapshot, options, config, now, waiting)
     return replace(plan, metadata=Metadata(drain.name, uid=drain.uid), made_for=_plan_triggers(drain, snapshot, now))
 
 
 def _plan_triggers(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> frozenset[str]:
     """A plan is needed when a node starts, and when it gives up: a job that never started knows of no obstacle.
 
-    Pods that keep together need one before each try, since it chooses their node.
+    So it is when `waitForJobs` is over. Pods that keep together need one before each try, since it chooses their node.
     """
 
     def trigger(state: NodeState) -> str:
         if state.stop_time is None:
-            return f"{state.name} started at {state.start_time}"
+            return f"{state.name} started at {state.start_time}" + ", with Jobs" * drain.lets_jobs_finish(state, now)
         in_vain = state.reason in WAITED_IN_VAIN and is_closing(drain, state, snapshot, now)
         return f"{state.name} stopped at {state.stop_time}" if in_vain else ""
 

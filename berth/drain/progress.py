@@ -3,17 +3,16 @@
 from datetime import datetime
 
 from berth.api import outcome
-from berth.api.drain import DRAINED, DrainStatus, Maintenance, NodeDrain, duration_in
+from berth.api.drain import DRAINED, RECOVERING, DrainStatus, Maintenance, NodeDrain, duration_in
 from berth.api.job import RUNNING
 from berth.api.meta import find_condition
-from berth.drain.health import PAUSING
 from berth.drain.maintenance import IN_MAINTENANCE
 from berth.drain.stopping import open_moves
 from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import WAIT_FOR_TURN
 from berth.move.verdict.obstacle import OUTSIDE_WINDOW
 
-_BY_DESIGN = ("Paused", "OutsideWindow", PAUSING, IN_MAINTENANCE)
+_BY_DESIGN = ("Paused", "OutsideWindow", IN_MAINTENANCE)
 
 
 def has_advanced(old: DrainStatus, new: DrainStatus) -> bool:
@@ -44,7 +43,11 @@ def stuck_since(drain: NodeDrain, snapshot: Snapshot, now: datetime) -> datetime
         return None
     for_jobs = duration_in(spec.wait_for_jobs)
     left_to_finish = [(state.start_time or now) + for_jobs for state in working if for_jobs]
-    return min(max([status.record.progress_time or status.start_time or now, *left_to_finish]), now)
+    since = status.record.progress_time or status.start_time or now
+    if any(state.phase == RECOVERING for state in status.nodes):  # Only one pause: trouble makes it start again.
+        since += duration_in(spec.pause_between_nodes)
+    since = max([since, *left_to_finish])
+    return since if since <= now else None
 
 
 def _reason(status: DrainStatus) -> str:

@@ -1,23 +1,28 @@
 """Room before the cordon: what a node's cordon waits for, and when the jobs that hold room get their turn."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from berth.api.drain import DEFERRED, NodeState
 from berth.api.job import ITS_TURN, PodMigrationJob
 from berth.api.move_policy import common_opening
+from berth.api.pod import Pod
 from berth.drain import maintenance
 from berth.drain.headway import DrainPass
 from berth.drain.jobs import NodePods, is_on_its_way
 from berth.drain.nodes import node_of
 from berth.model.plan import Plan
+from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import stands_ready, with_room
+from berth.move.steps.reserving import without_room_since
 from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.judge import judge
 from berth.move.verdict.limits import over_a_limit
 from berth.move.verdict.obstacle import FORBIDDEN, OUTSIDE_WINDOW, Obstacle
-from berth.plan.drain_pods import Item, Treatment, gets_room_first
+from berth.plan.drain_pods import Item, Treatment, Turn, gets_room_first
 from berth.plan.drain_turns import left_to_the_cordon, why_not_cordoned
+from berth.plan.forecast import Forecast
 from berth.plan.rolling import Blocker
 
 _RECHECK = timedelta(seconds=30)
@@ -34,11 +39,11 @@ def what_stays(state: NodeState, node_pods: NodePods, this: DrainPass) -> tuple[
     for item in node_pods.items:
         if item.treatment is Treatment.REFUSE:
             obstacle = Obstacle(FORBIDDEN, item.why, passes=False)
-        elif item.request:
+        elif item.request and not (item.turn is Turn.FIRST and node_pods.waited_for_by(item, this.snapshot)):
             obstacle = judge(item.request, item.pod, this.snapshot, this.now, this.config).lasting
         if obstacle:
             return Blocker(node.name, obstacle, item.pod), Plan(waits=obstacle.waits, due=this.now + _RECHECK)
-    return None, Plan()
+    return None, Plan(due=this.now + _RECHECK)
 
 
 def in_the_way_of_the_cordon(state: NodeState, node_pods: NodePods, this: DrainPass) -> str:
@@ -48,8 +53,27 @@ def in_the_way_of_the_cordon(state: NodeState, node_pods: NodePods, this: DrainP
     roomless = (pod for pod in exposed if not stands_ready(jobs.get(pod.uid, PodMigrationJob())))
     if pod := left_to_the_cordon(state.name, items, this.snapshot, node_pods.options) or next(roomless, None):
         return why_not_cordoned(pod)
-    pod = next((item.pod for item in items if _lacks_its_room(item, state, node_pods, this)), None)
-    return f"node {state.name} is not cordoned until room is held for pod {pod.key}" if pod else ""
+    lacking = [item.pod for item in items if _lacks_its_room(item, state, node_pods, this)]
+    if not lacking or _can_only_follow(lacking, this):
+        return ""
+    return f"node {state.name} is not cordoned until room is held for pod {lacking[0].key}"
+
+
+def _can_only_follow(pods: Sequence[Pod], this: DrainPass) -> bool:
+    """Whether spread or affinity gives these pods a place only after the cordon, or once the others have moved."""
+    jobs = [this.snapshot.job_moving(pod) for pod in pods if pod.spec.depends_on_other_pods]
+    if len(jobs) < len(pods) or not all(job and without_room_since(job) for job in jobs):
+        return False
+    forecast = Forecast(this.snapshot, this.now, this.config, this.options.nodes)
+    forecast.play_open_jobs()
+    return all((forecast.world.pods.get(pod.key) or pod).node != pod.node for pod in pods)
+
+
+def is_early(item: Item, node_pods: NodePods, snapshot: Snapshot) -> bool:
+    """Whether the pod gets its job before the cordon. One that must wait for another to finish does not."""
+    return item.before_cordon or (
+        gets_room_first(item, node_pods.options) and not node_pods.waited_for_by(item, snapshot)
+    )
 
 
 def _lacks_its_room(item: Item, state: NodeState, node_pods: NodePods, this: DrainPass) -> bool:
@@ -58,7 +82,7 @@ def _lacks_its_room(item: Item, state: NodeState, node_pods: NodePods, this: Dra
     if not pod.active or (pod.created > (state.start_time or this.now) and this.now < pod.created + _TOO_YOUNG):
         return False
     if (job := snapshot.open_job_for(pod)) is None:
-        return gets_room_first(item, node_pods.options)
+        return not item.before_cordon and is_early(item, node_pods, snapshot)
     if job.status.reason == OUTSIDE_WINDOW:
         # Pods whose windows are never open together could never all have room.
         policies = [policy for each in node_pods.items for policy in each.policies]

@@ -62,7 +62,11 @@ _BETWEEN_NODES = {
 WAITS_ITS_TURN = "it has not had its turn"
 REMOVED_BY_ANOTHER = "it was removed by somebody else"
 
-_LATE = {"Timeout": "it took longer than its job's TTL", SERVICE_DOWN: "its Service was slow to get another pod"}
+_LATE = {
+    ABORTED: "its job was aborted after the eviction",
+    "Timeout": "it took longer than its job's TTL",
+    SERVICE_DOWN: "its Service was slow to get another pod",
+}
 
 
 def with_rows(status: DrainStatus, drain: NodeDrain, closed: Sequence[Outcome], live: Sequence[Outcome]) -> DrainStatus:
@@ -141,7 +145,7 @@ def _what_it_waits_for(drain: NodeDrain, states: Sequence[NodeState]) -> tuple[s
 
 def final_status(drain: NodeDrain, status: DrainStatus, snapshot: Snapshot, now: datetime) -> DrainStatus:
     record, status = status.record, replace(status, completion_time=whole_second(now))
-    if all(state.emptied and not drain.has_yet_to_hand_back(state) for state in status.nodes):
+    if not drain.problem and all(state.emptied and not drain.has_yet_to_hand_back(state) for state in status.nodes):
         return after_the_end(drain, replace(status, phase=SUCCEEDED), snapshot, now)
     failed = next((state for state in status.nodes if state.phase == FAILED), None)
     rows = [row for row in status.pods if row.result in outcome.SHORTFALLS]

@@ -60,9 +60,10 @@ class NextNodes(Lookup, frozen=True):
     last_resort: str = ""
 
 
-def roll_options(drain: NodeDrain, names: Sequence[str], snapshot: Snapshot) -> RollOptions:
+def roll_options(drain: NodeDrain, names: Sequence[str], snapshot: Snapshot, *, in_advance: bool = True) -> RollOptions:
     nodes = filter(None, (node_of(drain, name, snapshot) for name in names))
-    unfit = {node.name: obstacle for node in nodes if (obstacle := maintenance.obstacle_on(node, drain, snapshot))}
+    obstacles = {node.name: maintenance.obstacle_on(node, drain, snapshot, in_advance=in_advance) for node in nodes}
+    unfit = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
     pods = options_of(drain, snapshot)
     closed = found_cordoned(drain, names, snapshot)
     for_good = closed if drain.spec.maintenance else frozenset()
@@ -83,10 +84,7 @@ def needs_a_forecast(drain: NodeDrain) -> bool:
 
 def make_forecast(drain: NodeDrain, snapshot: Snapshot, now: datetime, config: Config) -> RunForecast:
     names = pending_in(drain.status.nodes)
-    options = roll_options(drain, names, snapshot)
-    if len(options.unfit) == len(names):  # The DaemonSet may be applied a moment after the drain.
-        options = dataclasses.replace(options, unfit={})
-    run = foresee_roll(snapshot, names, options, config, now)
+    run = foresee_roll(snapshot, names, roll_options(drain, names, snapshot), config, now)
     return RunForecast(Metadata(drain.name, uid=drain.uid), run.expected(), drain.status.record.retries)
 
 
@@ -155,7 +153,7 @@ def choose_next_nodes(drain: NodeDrain, snapshot: Snapshot, now: datetime, confi
         for hold in snapshot.holds((reservation_of(job, snapshot) or Reservation()).uid):
             world.pods.remove(hold.key)
     names, out = pending_in(drain.status.nodes), [name for name in _out(drain) if name not in stuck]
-    options = roll_options(drain, names, snapshot)
+    options = roll_options(drain, names, snapshot, in_advance=False)
     pods = dataclasses.replace(options.pods.without(stuck), last_resort=options.pods.last_resort.union(stuck))
     roll = Roll(world, names, dataclasses.replace(options, pods=pods), config, now)
     started = [state.name for state in drain.status.nodes if state.phase != PENDING and snapshot.nodes.get(state.name)]

@@ -194,12 +194,14 @@ def _in_batches(
     for batch in filter(None, (*([node] for node in nodes[:alone]), nodes[alone:])):
         on_nodes = {node: items_on(node, snapshot, options, config.protections) for node in batch}
         exposed = {node: left_to_the_cordon(node, items, snapshot, options) for node, items in on_nodes.items()}
-        steps = _best_steps(
-            forecast, [_to_move(on_nodes[node], snapshot) for node in batch if not exposed[node]], options
-        )
+        finishing = [item for items in on_nodes.values() for item in items if item.treatment is Treatment.LET_FINISH]
+        by_node = [_to_move(on_nodes[node], snapshot) for node in batch if not exposed[node]]
+        with forecast.trial():
+            for item in (item for item in finishing if options.lets_jobs_finish and item.pod.spec.volumes):
+                forecast.remove(item.pod)  # A pod that shares its volume goes only once it has gone.
+            steps = _best_steps(forecast, by_node, options)
         for pod in filter(None, exposed.values()):
             steps += (_behind(item, _not_cordoned(pod), forecast) for item in _to_move(on_nodes[pod.node], snapshot))
-        finishing = [item for items in on_nodes.values() for item in items if item.treatment is Treatment.LET_FINISH]
         steps = _behind_those_that_finish(steps, on_nodes, finishing, snapshot) if finishing else steps
         steps = _last_behind_the_blocked(steps, snapshot, options)
         yield batch, steps

@@ -169,7 +169,9 @@ def _why_they_return(items: list[Item], snapshot: Snapshot, options: DrainOption
     first, pods = items[0].pod, [item.pod for item in items]
     if job := snapshot.open_job_for(first):
         return job.annotations.get(keys.DRAIN_NOTE, "it returns") if job.returns else ""
-    ties = (tied_to_its_node(pod, snapshot, False, {each.uid for each in pods}) for pod in pods)
+    neighbours = snapshot.pods_on(first.node) if first.spec.volumes else ()
+    leaving = {pod.uid for pod in (*pods, *(each for each in neighbours if _left_to_finish(each, snapshot, options)))}
+    ties = (tied_to_its_node(pod, snapshot, False, leaving) for pod in pods)
     if why := next(filter(None, ties), ""):
         return f"it returns to its node: {why}"
     # A pod that could not be evicted to wait for its node does better with a hold, for which an autoscaler adds one.

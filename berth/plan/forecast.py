@@ -220,8 +220,8 @@ class Forecast:
         return node.name in self._last_resort, cpu / whole.get("cpu", 1) + memory / whole.get("memory", 1)
 
 
-def _in_turn(job: PodMigrationJob) -> tuple[bool, tuple[datetime, str]]:
-    return job.spec.paused and not job.under_way, oldest_first(job)
+def _in_turn(job: PodMigrationJob) -> tuple[bool, bool, tuple[datetime, str]]:
+    return job.spec.paused and not job.under_way, not job.status.node_name, oldest_first(job)
 
 
 def harm_of(pod: Pod, verdict: Verdict, snapshot: Snapshot) -> str:

@@ -18,6 +18,7 @@ from berth.plan.drain_pods import DrainOptions, Item, Treatment, Turn, gets_room
 from berth.plan.drain_turns import keeps_the_node_open, not_cordoned_because_of
 from berth.plan.forecast import Forecast, Move, cordoned_node, uncordoned_node
 from berth.plan.rolling_together import may_join, zone_of
+from berth.workloads.pods import rest_of_its_group
 
 _TRIES_FOR_A_PLACE = 4
 """How many nodes are considered for each free place in `maxNodes`."""
@@ -55,6 +56,8 @@ class Wave(NamedTuple):
     items: list[Item]
     moves: dict[str, Move]
     blockers: list[Blocker]
+    restarted: list[Pod]
+    """The pods on other nodes that restart with their groups."""
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -160,7 +163,9 @@ class Roll:
             on_nodes = (items_on(name, self.world, options, forecast.config.protections) for name in names)
             items = [item for on_node in on_nodes for item in in_queue_order(on_node)]
             moves = foresee_on(forecast, self.world, options, forecast.config)
-        return Wave(options, items, moves, list(self._blockers(options, items, moves)))
+        members = (each for move in moves.values() for each in rest_of_its_group(move.pod, self.world))
+        restarted = list({pod.uid: pod for pod in members if pod.node not in names}.values())
+        return Wave(options, items, moves, list(self._blockers(options, items, moves)), restarted)
 
     def _blockers(self, options: DrainOptions, items: list[Item], moves: Mapping[str, Move]) -> Iterator[Blocker]:
         yield from (Blocker(name, self.options.unfit[name]) for name in options.nodes if name in self.options.unfit)

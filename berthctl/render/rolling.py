@@ -8,9 +8,10 @@ import msgspec
 from berth.api import outcome
 from berth.api.drain import ExpectedRun, NodeDrain, Tally
 from berth.model.snapshot import Snapshot
-from berth.plan.drain_pods import Turn
+from berth.plan.drain_pods import Treatment, Turn
 from berth.plan.rolling_forecast import WholeRun
 from berth.plan.rolling_together import zone_of
+from berth.workloads.kinds import is_daemon_or_mirror
 from berthctl.render.terminal import count_of, print_table, say, some_of
 
 _MOST_REMEDIES = 12
@@ -39,6 +40,10 @@ class Summary(msgspec.Struct, rename="camel"):
     steps: list[NodeStep]
     moved_twice: list[str]
     outages: list[Outage]
+    restarted: list[str]
+    """The pods that restart with their groups, once for each time."""
+    left_in_place: list[str]
+    """The pods that are labelled to be skipped, and so share their node's maintenance."""
     stops_at: str
     reason: str
     remedies: list[str]
@@ -48,6 +53,7 @@ def summarize(run: WholeRun, snapshot: Snapshot, remedies: list[str], *, starts:
     expected = run.expected()
     waves = {node: number for number, wave in enumerate(run.waves, 1) for node in wave.nodes}
     returning = {item.pod.uid for wave in run.started for item in wave.items if item.turn is Turn.RETURNING}
+    ignored = (item.pod for wave in run.waves for item in wave.items if item.treatment is Treatment.IGNORE)
     return Summary(
         starts,
         [
@@ -56,6 +62,8 @@ def summarize(run: WholeRun, snapshot: Snapshot, remedies: list[str], *, starts:
         ],
         [move.pod.key for move in run.repeated],
         [Outage(pod.key, pod.node, pod.uid in returning) for pod, _, verdict in run.moves if verdict.gap],
+        [pod.key for wave in run.waves for pod in wave.restarted],
+        [pod.key for pod in ignored if pod.active and not is_daemon_or_mirror(pod)],
         expected.stops_at,
         expected.message,
         remedies,
@@ -92,7 +100,10 @@ def _sentences(summary: Summary) -> list[str]:
         lines.append(
             f"{count_of(len(summary.moved_twice), 'pod')} would move twice: {some_of(summary.moved_twice, 5)}."
         )
-    lines.append(_outages(summary.outages))
+    others = {"Down too, in their groups' restarts": summary.restarted}
+    others["Down with their nodes, since they are labelled to be skipped"] = summary.left_in_place
+    lines += [_outages(summary.outages)] if summary.outages or not any(others.values()) else []
+    lines += [f"{what}: {some_of(pods)}." for what, pods in others.items() if pods]
     if summary.stops_at:
         lines.append(f"It would stop at node {summary.stops_at}. {summary.reason.rstrip('.')}.")
     return lines

@@ -49,8 +49,11 @@ def test_one_apply_reboots_each_node_once_as_forecast_though_the_controllers_are
     def boot_ids():
         return {name(node): node["status"]["nodeInfo"]["bootID"] for node in scene.list("Node")}
 
+    def has_ended():
+        return scene.get(drain).get("status", {}).get("completionTime")
+
     def note_boots_until(done):
-        eventually(lambda: boots.update(boot_ids().items()) or done(), 400, lambda: scene.get(drain)["status"])
+        eventually(lambda: boots.update(boot_ids().items()) or done() or has_ended(), 400, lambda: scene.get(drain))
 
     populate(scene)
     boots, drain = set(boot_ids().items()), make.drain(name="kernel-upgrade")
@@ -70,7 +73,7 @@ def test_one_apply_reboots_each_node_once_as_forecast_though_the_controllers_are
         scene.shell(
             f"kubectl -n {keys.SYSTEM_NAMESPACE} delete pods -l app.kubernetes.io/component=controllers --force"
         )
-        note_boots_until(lambda: scene.get(drain)["status"].get("completionTime"))
+        note_boots_until(has_ended)
         print(report := scene.shell("\n".join(follow)))
 
     assert ("Succeeded" in report, [tally.failed(app) for app in SURGED]) == (True, [0, 0]), tally

@@ -248,3 +248,65 @@ def test_the_report_sets_the_forecast_beside_the_outcome(pool, capsys):
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "n2 HandedBack 2 (forecast 1) 0 (forecast 0) 0 (forecast 0)" in lines
     assert "The forecast had outages of default/db-0." in lines
+
+
+@pytest.mark.parametrize(("scaled_down", "phase", "worked_on"), [(False, "Failed", 1), (True, "Succeeded", 3)])
+def test_a_node_that_dies_in_its_work_and_is_deleted_stops_the_drain(pool, scaled_down, phase, worked_on):
+    pool.join("spare", 4)
+    work = at_work_on(pool, "n1")
+    taints = [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}] * scaled_down
+    pool.patch(pool.node("n1"), spec={"taints": taints}, status=NOT_READY)
+    pool.remove(pool.node("n1")), pool.remove(work)
+    assert (pool.play().status.phase, len(pool.worked_on)) == (phase, worked_on)
+    pool.resume()
+    assert (pool.play().status.phase, pool.phases["n1"]) == ("Succeeded", "Removed")
+
+
+def test_the_pods_that_were_to_return_to_a_deleted_node_are_still_awaited():
+    pool = Pool(n1=4, n2=4)
+    pool.serving("local", "StatefulSet", node="n1", on="n1")
+    work = at_work_on(pool, "n1", force=True, order="Listed")
+    pool.remove(pool.node("n1")), pool.remove(work)
+    assert (pool.play(seconds=60).cordons, "default/local-0" in pool.status.message) == (["n1"], True)
+
+
+def test_an_invalid_edit_in_the_last_nodes_work_is_no_success(pool):
+    at_work_on(pool, "n3")
+    pool.patch(pool.drain, spec={"window": {"timeZone": "Nowhere"}})
+    assert (pool.play().status.phase, reason(pool)) == ("Failed", "Invalid")
+    pool.patch(pool.drain, spec={"window": None, "retries": 1})
+    pool.broken.clear()
+    assert (pool.play().status.phase, pool.closed) == ("Succeeded", [])
+
+
+def test_health_that_comes_and_goes_is_no_progress(pool):
+    with_a_bad_kernel(pool, pauseBetweenNodes="1m", giveUpAfter="10m")
+    agent, longest = pool.play(seconds=2).snapshot.pods.get("default/agent-n1"), 0
+    for _ in range(7):
+        pool.make_ready(agent), pool.advance(5)
+        longest = max(longest, stuck_for(pool) or 0)
+        pool.patch(agent, status=NOT_READY), pool.advance(100)
+    assert (pool.status.phase, longest > 500) == ("Failed", True)
+
+
+def test_a_finished_node_that_goes_down_later_holds_the_drain(pool):
+    at_work_on(pool, "n2")
+    pool.patch(pool.node("n1"), status=NOT_READY)
+    pool.broken.clear()
+    assert (pool.play(seconds=60).cordons, "n1, which was done earlier" in pool.status.message) == (["n1", "n2"], True)
+
+
+def test_the_next_node_waits_for_the_static_pods(pool):
+    etcd = pool.make_ready(pool.add(make.pod("etcd", 0, {"app": "etcd"}, {keys.MIRROR: "hash"}, nodeName="n1")))
+    at_work_on(pool, "n1")
+    pool.broken = {("etcd", "n1")}
+    pool.patch(etcd, status=NOT_READY)
+    assert (pool.play(seconds=60).cordons, "static pod default/etcd" in pool.status.message) == (["n1"], True)
+
+
+def test_a_pod_that_was_on_its_way_at_an_abort_counts_as_moved_after_resuming():
+    old = (pool := Pool(n1=4, n2=4)).database("db", "n2")
+    pool.roll().play(until=lambda: pool[old].terminating)
+    pool.patch(pool.drain, spec={"abort": True})
+    pool.play().patch(pool.drain, spec={"abort": None, "retries": 1})
+    assert pool.play().status.counts == {"moved": 1}

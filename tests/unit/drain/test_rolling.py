@@ -7,12 +7,13 @@ import pytest
 
 from berth.api import keys
 from berth.api.config import Config, Limits
+from berth.api.schemas.config import read_config
 from berth.api.schemas.kinds import check_drain
 from berth.drain.turns import NextNodes, RunForecast
 from berth.plan.drain_plan import DrainPlan
 from tests.support import make, planners
 from tests.support.pools import MAINTENANCE, Pool
-from tests.support.profiles import whole_run
+from tests.support.profiles import shared_claim, whole_run
 
 
 def generated(seed):
@@ -202,3 +203,48 @@ def test_no_pod_waits_for_a_node_that_nobody_will_uncordon():
 )
 def test_what_is_refused(spec, problem):
     assert problem in "; ".join(check_drain(make.drain("a", **spec)))
+
+
+@pytest.mark.parametrize("order", ["Listed", "Planned"])
+@pytest.mark.parametrize(
+    ("nodes", "kind", "spread"),
+    [
+        (["x1", "x2", "y1", "y2", "z1", "z2"], "Deployment", make.spread("web", keys.ZONE)),
+        (["n1", "n2", "n3"], "StatefulSet", make.spread("web", nodeTaintsPolicy="Honor")),
+    ],
+)
+def test_a_pod_whose_spread_allows_a_place_only_later_does_not_keep_the_node_open(order, nodes, kind, spread):
+    pool = Pool(**dict.fromkeys(nodes, 8))
+    pool.serving("web", kind, len(nodes), nodes, topologySpreadConstraints=spread)
+    pool.roll(order=order).play()
+    assert (pool.status.phase, pool.worked_on) == ("Succeeded", [tally.node for tally in pool.status.forecast.nodes])
+
+
+def test_a_spread_pod_that_only_lacks_room_keeps_the_node_open():
+    pool = Pool(x1=2)
+    pool.join("x2", 1)
+    pool.serving(node="x1", replicas=2, topologySpreadConstraints=make.spread("web", keys.ZONE))
+    assert pool.roll().play(seconds=60).cordons == []
+
+
+@pytest.mark.parametrize("finishes", [True, False])
+def test_a_pod_that_shares_its_volume_with_a_job_goes_after_it_or_with_it(finishes):
+    pool = Pool(n1=4, n2=4)
+    volumes = shared_claim(pool)
+    pool.serving(node="n1", volumes=volumes)
+    task = pool.serving("task", "Job", node="n1", volumes=volumes)
+    assert whole_run(pool, "n1", "n2", waitForJobs="1m")[1].stops_at == ""
+    pool.roll(waitForJobs="1m").play(seconds=30)
+    if finishes:
+        pool.patch(task, status={"phase": "Succeeded", "conditions": []})
+    pool.play(until=lambda: pool.placements["web"])
+    assert (pool[task], [job.status.reason for job in pool.snapshot.jobs if job.status.phase == "Failed"]) == (None, [])
+
+
+def test_the_summary_names_the_pods_that_are_down_without_moving():
+    group = {"name": "mine", "match": {"labels": {"g": "1"}}, "behavior": "Group", "groupBy": ["g"]}
+    pool = Pool(read_config({"workloads": [group]}), n1=4, n2=4)
+    pool.database("one", "n1", labels={"g": "1"}), pool.database("two", "n2", labels={"g": "1"})
+    pool.database("skipped", "n1", labels={keys.DRAIN_BEHAVIOUR: "skip"})
+    summary = whole_run(pool, "n1")[1]
+    assert (summary.restarted, summary.left_in_place) == (["default/two-0"], ["default/skipped-0"])

@@ -159,7 +159,7 @@ def test_nodes_do_not_go_together_if_they_have_their_zones_last_room(chosen, thi
 @pytest.mark.parametrize(
     ("fields", "problem"),
     [
-        (None, "does not exist"),
+        (None, ""),
         ({}, "does not wait for the label"),
         ({"nodeSelector": {keys.MAINTENANCE: "other"}}, "would not run on node n1"),
         ({"affinity": make.only_on(keys.MAINTENANCE, "drain")}, ""),
