@@ -10,6 +10,7 @@ import click
 
 from benchmarks import (
     auditing,
+    day,
     draining,
     handover,
     packing,
@@ -34,7 +35,7 @@ _BENCHMARKS = {
     "scale": scale.measure,
     "planning": planning.measure,
 }
-_FROM_FILES = {"auditing": auditing.measure, "packing": packing.measure, "rolling": rolling.measure}
+_FROM_FILES = {"auditing": auditing.measure, "packing": packing.measure, "rolling": rolling.measure, "day": day.measure}
 _TRAFFIC = "traffic"
 
 

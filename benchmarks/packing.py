@@ -38,6 +38,17 @@ def measure(run: Run) -> Iterator[Figure]:
         usual = _plan(objects, seconds, "consolidate")
         what = f"Nodes freed on {trace.name}, with room kept for rollouts"
         yield Figure(what, "", [len(usual["nodes"])], "upper bound", [usual["mostNodes"]], compared=False)
+        if (trace / PRICES).exists():
+            plan = _plan(list(trace_objects(trace, 1, priced=True)), its_time := [], "consolidate", _FULL)
+            yield Figure(
+                f"Saved on {trace.name} with prices",
+                "",
+                [plan["saving"]],
+                "upper bound",
+                [plan["mostSaving"]],
+                at_least=0.99,
+            )
+            yield Figure(f"That plan, of {len(plan['pods'])} moves", "s", its_time, at_most=10)
         for nodes, (fewest, target) in known.items():
             plan = (
                 most

@@ -18,8 +18,9 @@ from berth.kube.kinds import type_fields
 from sandbox.errors import SandboxError
 
 WAITING = "waiting"
+PRICES = "prices.csv"
 
-_Row = dict[str, str]
+Row = dict[str, str]
 _MODEL = "nvidia.com/gpu.product"
 _LONG_AGO = "2024-01-01T00:00:00Z"
 _READY = [{"type": "Ready", "status": "True", "lastTransitionTime": _LONG_AGO}]
@@ -44,9 +45,17 @@ def waiting_pods(count: int) -> Iterator[bytes]:
         yield msgspec.json.encode(_stored(Pod, f"{WAITING}-{number}", WAITING, {"app": WAITING}) | {"spec": spec})
 
 
-def trace_objects(folder: Path, times: int) -> Iterator[bytes]:
+def trace_objects(folder: Path, times: int, *, priced: bool = False) -> Iterator[bytes]:
     """Each copy has nodes and workloads of its own, and its pods may go to any copy's nodes."""
-    nodes, pods = (list(csv.DictReader((folder / name).read_text().splitlines())) for name in ("nodes.csv", "pods.csv"))
+
+    def rows(name: str) -> list[Row]:
+        return list(csv.DictReader((folder / name).read_text().splitlines()))
+
+    prices = {row["node"]: row for row in rows(PRICES)} if priced else {}
+    return objects_of([row | prices.get(row["node"], {}) for row in rows("nodes.csv")], rows("pods.csv"), times)
+
+
+def objects_of(nodes: list[Row], pods: list[Row], times: int = 1) -> Iterator[bytes]:
     by_owner = defaultdict(list)
     for row in pods:
         by_owner[row["owner"]].append(row)
@@ -56,19 +65,21 @@ def trace_objects(folder: Path, times: int) -> Iterator[bytes]:
         yield from map(msgspec.json.encode, _workload(rows, copy))
 
 
-def _amounts(row: _Row) -> dict[str, str]:
+def _amounts(row: Row) -> dict[str, str]:
     gpus = {"nvidia.com/gpu": row["gpu"]} if int(row["gpu"]) else {}
     return {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"} | gpus
 
 
-def _node(row: _Row, copy: int) -> Json:
+def _node(row: Row, copy: int) -> Json:
     name = f"{row['node']}-{copy}"
     labels = {objects.HOST: name} | ({_MODEL: row["model"]} if row["model"] else {})
     status = {"allocatable": _amounts(row) | {"pods": "110"}, "conditions": _READY}
-    return _stored(Node, name, "", labels) | {"status": status}
+    node = _stored(Node, name, "", labels) | {"status": status}
+    node["metadata"] |= {"annotations": {keys.PRICE: row["price"]}} if "price" in row else {}
+    return node
 
 
-def _workload(rows: list[_Row], copy: int) -> Iterator[Json]:
+def _workload(rows: list[Row], copy: int) -> Iterator[Json]:
     name, namespace, first = rows[0]["owner"], f"copy-{copy}", rows[0]
     spec: Json = {"containers": [{"name": "main", "image": "pause", "resources": {"requests": _amounts(first)}}]}
     if first["models"]:

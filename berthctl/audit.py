@@ -13,7 +13,10 @@ from berth.api.pod import Pod
 from berth.api.selectors import LabelSelector
 from berth.model.snapshot import Snapshot
 from berth.plan.audit.auditing import audit_nodes
-from berth.plan.audit.findings import STRANDED, Audit
+from berth.plan.audit.findings import STRANDED, Audit, Savings
+from berth.plan.packing import Effort
+from berth.plan.prices import prices_of
+from berth.plan.wishes import Wishes
 from berth.workloads.kinds import behavior_of
 from berthctl import options
 from berthctl.render.audit import by_workload, render, summary_of
@@ -22,6 +25,7 @@ from berthctl.sources.source import FOR_MOVES, Source
 
 _TROUBLES = ("down", "stranded", "lost", "blocks", "gap", "stays", "preempts")
 
+_PLANNING_SECONDS = 2
 _ADMISSION = "whether replacements would be admitted: --admission asks a cluster"
 
 
@@ -83,6 +87,7 @@ def audit(
     for what in unchecked:
         say(f"Warning: not checked: {what}", aside=True)
     found = _within(audit_nodes(snapshot, chosen, source.now(), source.config(), together=together), namespace)
+    found = replace(found, consolidation=None if namespace else _savings(snapshot, chosen, source))
     _show(replace(found, unchecked=unchecked + [_ADMISSION] * (not admission)), output, admission=admission)
     sys.exit(1 if _has_any(found, fail_on) else 0)
 
@@ -112,6 +117,15 @@ def _add_previews(source: Source, snapshot: Snapshot, pods: Iterable[Pod]) -> li
             for pod in others:
                 snapshot.put(replace(preview, metadata=replace(preview.metadata, name=pod.name, uid=pod.uid)))
     return [f"for {len(turned_away)} workloads or pods, {turned_away[0]}"] if turned_away else []
+
+
+def _savings(snapshot: Snapshot, nodes: Collection[str], source: Source) -> Savings | None:
+    if not prices_of(snapshot.nodes, source.config().prices).hourly:
+        return None
+    from berth.plan.consolidation import plan_consolidation
+
+    plan = plan_consolidation(snapshot, Wishes(set(nodes)), source.now(), source.config(), Effort(_PLANNING_SECONDS))
+    return Savings(plan.summary, plan.near_misses)
 
 
 def _within(found: Audit, namespace: str) -> Audit:

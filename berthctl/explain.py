@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from berth.api.config import Config
+from berth.api.consolidation import Consolidation
 from berth.api.core import Node, RuntimeClass
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
@@ -97,6 +98,8 @@ def _explain(subject: Object, snapshot: Snapshot, client: Client, config: Config
         case Headroom():
             waits = subject.status.held != subject.status.wanted or not subject.status.conditions
             return explanations.explain_headroom(subject, snapshot), waits
+        case Consolidation():
+            return explanations.explain_consolidation(subject), not subject.ended
         case MovePolicy():
             return explanations.explain_move_policy(subject, snapshot, datetime.now(UTC)), False
         case Node():

@@ -18,7 +18,7 @@ from berth.api.drain import (
     NodeDrain,
     NodeState,
 )
-from berth.api.job import EVICT_DIRECTLY, FAILED, PENDING, SUCCEEDED, PodMigrationJob
+from berth.api.job import EVICT_DIRECTLY, FAILED, PENDING, PodMigrationJob
 from berth.api.meta import find_condition
 from berth.api.outcome import Outcome
 from berth.api.times import FAR_FUTURE
@@ -46,18 +46,36 @@ _LONG_WAIT_SECONDS = 5
 _HELD_UP = ("Paused", "OutsideWindow", WRITE_REFUSED)
 
 
+class Silence:
+    """Whether Berth's controllers have been away for too long to wait for."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._checked_at = self._heard_at = time.monotonic()
+
+    def has_lasted(self) -> bool:
+        if time.monotonic() > self._checked_at + _CHECK_SECONDS:
+            try:
+                heard = bool(self._session.leader())
+            except ClusterError as error:
+                heard = isinstance(error, Forbidden)
+            self._checked_at = time.monotonic()
+            self._heard_at = self._checked_at if heard else self._heard_at
+        return self._checked_at > self._heard_at + _SILENCE_SECONDS
+
+
 class DrainFollower(Follower):
     def __init__(self, session: Session, cache: Cache, started: NodeDrain, progress: Progress) -> None:
         self.drain, self.gone, self._session = started, False, session
         self._cordoned: set[str] = set()
         self._waits: dict[str, tuple[str, float]] = {}
         """By node, what it waits for and since when."""
-        self._checked_at = self._heard_at = time.monotonic()
+        self._silence = Silence(session)
         super().__init__(session.client, cache, progress, lambda job: job.drain_uid == started.uid)
 
     def to_the_end(self) -> None:
         try:
-            self.until(lambda: self._is_over() or self._is_silent(), None)
+            self.until(lambda: self._is_over() or self._silence.has_lasted(), None)
             if not self._is_over():
                 say("Berth's controllers stopped running, or cannot be reached", aside=True)
         except KeyboardInterrupt as interrupt:
@@ -84,16 +102,6 @@ class DrainFollower(Follower):
 
     def _is_over(self) -> bool:
         return self.drain.ended or self.gone or has_evicted_all(self.drain)
-
-    def _is_silent(self) -> bool:
-        if time.monotonic() > self._checked_at + _CHECK_SECONDS:
-            try:
-                heard = bool(self._session.leader())
-            except ClusterError as error:
-                heard = isinstance(error, Forbidden)
-            self._checked_at = time.monotonic()
-            self._heard_at = self._checked_at if heard else self._heard_at
-        return self._checked_at > self._heard_at + _SILENCE_SECONDS
 
     def _notice(self, change: Change) -> None:
         super()._notice(change)
@@ -124,7 +132,7 @@ class DrainFollower(Follower):
         drain = self.drain
         if not drain.ended and find_condition(drain.status.conditions, DRAINED).reason in _HELD_UP:
             yield "drain", drain.status.message
-        moved = Counter(job.from_node for job in self._last_jobs() if job.status.phase == SUCCEEDED)
+        moved = Counter(job.from_node for job in self._last_jobs() if job.move.evict_time)
         for state in drain.status.nodes:
             if state.emptied and not drain.has_yet_to_hand_back(state):
                 phase = state.phase if drain.spec.maintenance or state.phase == REMOVED else DRAINED

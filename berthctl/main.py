@@ -61,11 +61,12 @@ class _Berth(click.Group):
             raise
         except Exception as error:
             from berth.kube.errors import ClusterError
+            from berth.plan.prices import BadPrice
             from berth.runtime.documents import BadFile
             from berthctl.render.terminal import printable
             from sandbox.errors import SandboxError
 
-            if isinstance(error, ClusterError | BadFile | SandboxError):
+            if isinstance(error, ClusterError | BadFile | BadPrice | SandboxError):
                 raise click.ClickException("\n".join(map(printable, str(error).splitlines()))) from error
             raise
 

@@ -1,13 +1,14 @@
 """`berth make-room`."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import click
 
+from berth.api import outcome
 from berth.api.job import ABORTED, FAILED, SUCCEEDED, PodMigrationJob
 from berth.api.meta import Json
 from berth.api.outcome import Outcome
@@ -29,6 +30,7 @@ from berthctl.render.terminal import Progress, is_data, say
 from berthctl.sources.session import Session
 
 _MOST_PODS = 256
+_MOST_IN_VAIN = 4
 _FOR_A_SIBLING = "UnavailablePerWorkloadLimit"
 
 
@@ -52,6 +54,31 @@ def make_room(pods: tuple[str, ...], selector: LabelSelector | None, **flags: An
     sys.exit(not (_rehearse(command, chosen) if command.dry_run else _run(command, chosen)))
 
 
+class Round(NamedTuple):
+    """The result of carrying out one plan."""
+
+    rows: list[Outcome]
+    trouble: str = ""
+    plan_again: bool = False
+    in_vain: bool = True
+
+
+def _in_rounds(next_round: Callable[[list[Outcome]], Round]) -> tuple[list[Outcome], str]:
+    """Plans again while a round asks for that, but never after a pod has gone without a replacement."""
+    last, rows = next_round([]), list[Outcome]()
+    in_vain = int(last.in_vain)
+    while last.plan_again and in_vain < _MOST_IN_VAIN and not any(row.result == outcome.FAILED for row in last.rows):
+        say(". ".join(filter(None, (last.trouble, "Planning the rest again"))), aside=True)
+        rows += last.rows
+        try:
+            last = next_round(rows)
+        except planning.INTERRUPTIONS as error:
+            why = f"No further plan was made: {str(error) or 'the command was interrupted'}"
+            last = Round([], ". ".join(filter(None, (last.trouble, why))))
+        in_vain = in_vain + 1 if last.in_vain else 0
+    return rows + last.rows, last.trouble
+
+
 def _waiting_among(pods: Sequence[Pod]) -> list[Pod]:
     """Pods that have a node are skipped, so that the command can be run again."""
     waiting = sorted((pod for pod in pods if not pod.node and pod.active), key=lambda pod: pod.key)
@@ -73,19 +100,19 @@ def _run(command: Planning, pods: Sequence[Pod]) -> bool:
     (session := options.for_acting(command.source)).require_running()
     plans, troubles, left_alone = list[RoomPlan](), list[str](), dict[str, str]()
 
-    def next_round(rows: list[Outcome]) -> planning.Round:
+    def next_round(rows: list[Outcome]) -> Round:
         snapshot = command.read()
         if not (waiting := _waiting_among([now for pod in pods if (now := snapshot.pod(pod.reference))])):
-            return planning.Round([])
+            return Round([])
         plans.append(plan := _plan(command, snapshot, waiting, left_alone, rows))
         if not plan.nodes:
-            return planning.Round([], f"{troubles[-1]}. No more is moved" if troubles else "Nothing is moved")
+            return Round([], f"{troubles[-1]}. No more is moved" if troubles else "Nothing is moved")
         say(f"Making room, by {planning.with_its_bound(len(plan.moves), plan.fewest_moves)}", aside=True)
         done = _carry_out(session, waiting, plan, command.replan_after, left_alone)
         troubles.append(done.trouble)
         return done
 
-    rows, trouble = planning.in_rounds(next_round, most_in_vain=4)
+    rows, trouble = _in_rounds(next_round)
     plan = plans[-1] if plans else None
     homes = {pod.uid: now.node for pod in pods if (now := session.client.get(Pod, pod.key)) and now.uid == pod.uid}
     unplaced = [pod for pod in pods if pod.active and not homes.get(pod.uid)]
@@ -116,7 +143,7 @@ def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
 
 def _carry_out(
     session: Session, pods: Sequence[Pod], plan: RoomPlan, patience: timedelta, left_alone: dict[str, str]
-) -> planning.Round:
+) -> Round:
     """Creates the plan's jobs and follows them. Adds the pods whose moves failed to `left_alone`."""
     busy_at, cause, plan_again = session.now(), "the command failed", False
 
@@ -148,7 +175,7 @@ def _carry_out(
     for job in (job for job in children if job.status.phase == FAILED and not job.move.evict_time):
         left_alone[job.pod_uid] = f"Pod {job.spec.pod_ref.key} has stayed: {job.status.message}"
     homes = {move.pod.uid: move.pod.node for move in plan.moves}
-    return planning.Round([of_job(job, homes[job.spec.pod_ref.uid]) for job in children], cause, plan_again)
+    return Round([of_job(job, homes[job.spec.pod_ref.uid]) for job in children], cause, plan_again)
 
 
 def _is_in_trouble(job: PodMigrationJob, now: datetime, patience: timedelta) -> bool:

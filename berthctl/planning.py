@@ -1,34 +1,29 @@
-"""What `berth consolidate` and `berth make-room` share: their flags, and planning again after a failed move."""
+"""What `berth consolidate` and `berth make-room` share: their flags, and their plans' inputs."""
 
 import gc
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
 
 import click
 
 from berth.api import outcome
 from berth.api.meta import object_key
 from berth.api.outcome import Outcome
-from berth.api.resources import Amounts, Room
+from berth.api.resources import Amounts
 from berth.kube.errors import ClusterError
 from berth.model.snapshot import Snapshot
-from berth.plan.forecast import Move
-from berth.plan.lookups import measured_use
+from berth.plan.lookups import P, admitted_plan, measured_use
+from berth.plan.measured import highest_use
 from berth.plan.packing import Effort
 from berthctl import options
-from berthctl.render.terminal import count_of, say
+from berthctl.render.terminal import count_of
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES
 
 INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
 """Once pods have moved, the command still prints its report after one of these."""
-_USUAL_SECONDS = 6
-_LEAST_SECONDS = 1
-_ROUNDS_OF_PREVIEWS = 3
 
 _allow_gap = click.option(
     "--allow-gap/--no-gap",
@@ -43,14 +38,6 @@ _replan_after = options.duration_option(
 
 def planning_options(command: options.F) -> options.F:
     return _allow_gap(_plan_for(_replan_after(options.dry_run_options(command))))
-
-
-class _HasMoves(Protocol):
-    @property
-    def moves(self) -> Sequence[Move]: ...
-
-
-P = TypeVar("P", bound=_HasMoves)
 
 
 @dataclass
@@ -74,66 +61,18 @@ class Planning:
         return self.source.add_previews(snapshot, ())
 
     def measure(self, snapshot: Snapshot, moved: Sequence[Outcome] = ()) -> Mapping[str, Amounts]:
-        """The highest use so far, by pod key. A replacement is not warm yet, so it inherits its predecessor's."""
-        highest = self._highest_use
+        """The highest use so far, by pod key."""
         if isinstance(source := self.source, Session):
-            replaced = ((object_key(r.namespace, r.new_pod), r.key) for r in moved if r.new_pod)
-            inherited = {new: highest[old] for new, old in replaced if old in highest}
+            successors = {object_key(row.namespace, row.new_pod): row.key for row in moved if row.new_pod}
             latest = measured_use(source.client, snapshot, source.config().rebalance.load.max_age)
-            for key, use in (*inherited.items(), *latest.items()):
-                highest[key] = (Room.of(highest.get(key, {})) | Room.of(use)).amounts
-        return highest
+            self._highest_use = highest_use(self._highest_use, latest, successors)
+        return self._highest_use
 
     def admitted(
         self, snapshot: Snapshot, plan: Callable[[Mapping[str, str], Effort], P], confirm: Callable[[P], P | None]
     ) -> P:
-        """A plan whose replacements pass admission. Only the pods that a plan moves get a dry run.
-
-        `plan` is told which pods to leave alone, by UID, and why.
-        """
-        effort = _effort_for(self.plan_for)
-        for _ in range(_ROUNDS_OF_PREVIEWS):
-            found = plan({}, replace(effort))
-            if not isinstance(self.source, Session) or not found.moves:
-                return found
-            self.source.add_previews(snapshot, (move.pod for move in found.moves if not snapshot.preview_of(move.pod)))
-            if confirmed := confirm(found):
-                return confirmed
-        untried = (pod for pod in snapshot.pods if not snapshot.preview_of(pod))
-        return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried}, effort)
-
-
-def _effort_for(duration: timedelta | None) -> Effort:
-    if duration is None:
-        return Effort(_USUAL_SECONDS)
-    seconds = max(duration.total_seconds(), _LEAST_SECONDS)
-    deadline = time.monotonic() + seconds
-    return Effort(seconds, lambda: deadline - time.monotonic())
-
-
-class Round(NamedTuple):
-    """The result of carrying out one plan."""
-
-    rows: list[Outcome]
-    trouble: str = ""
-    plan_again: bool = False
-    in_vain: bool = True
-
-
-def in_rounds(next_round: Callable[[list[Outcome]], Round], most_in_vain: int) -> tuple[list[Outcome], str]:
-    """Plans again while a round asks for that, but never after a pod has gone without a replacement."""
-    last, rows = next_round([]), list[Outcome]()
-    in_vain = int(last.in_vain)
-    while last.plan_again and in_vain < most_in_vain and not any(row.result == outcome.FAILED for row in last.rows):
-        say(". ".join(filter(None, (last.trouble, "Planning the rest again"))), aside=True)
-        rows += last.rows
-        try:
-            last = next_round(rows)
-        except INTERRUPTIONS as error:
-            why = f"No further plan was made: {str(error) or 'the command was interrupted'}"
-            last = Round([], ". ".join(filter(None, (last.trouble, why))))
-        in_vain = in_vain + 1 if last.in_vain else 0
-    return rows + last.rows, last.trouble
+        client = self.source.client if isinstance(self.source, Session) else None
+        return admitted_plan(snapshot, client, self.plan_for, plan, confirm)
 
 
 def as_they_ended(rows: Sequence[Outcome], *, complete: bool) -> list[Outcome]:

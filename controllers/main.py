@@ -13,6 +13,7 @@ from prometheus_client import REGISTRY
 
 from berth.api import core, keys, storage, workloads
 from berth.api.config import Config
+from berth.api.consolidation import Consolidation
 from berth.api.core import AutoscalerStatus
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
@@ -20,6 +21,7 @@ from berth.api.job import PodMigrationJob
 from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.consolidate.controller import consolidation_controller
 from berth.drain.controller import drain_controllers, reuse_preview
 from berth.engine import metrics
 from berth.engine.executor import Executor
@@ -43,7 +45,8 @@ from controllers.state_metrics import StateCollector
 log = logging.getLogger(__name__)
 
 _WATCHED: tuple[Watched, ...] = (
-    *(Pod, Reservation, PodMigrationJob, NodeDrain, Headroom, MovePolicy, core.Node, core.Namespace, core.RuntimeClass),
+    *(Pod, Reservation, PodMigrationJob, NodeDrain, Headroom, MovePolicy, Consolidation),
+    *(core.Node, core.Namespace, core.RuntimeClass),
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job),
     *(workloads.PodDisruptionBudget, core.ResourceQuota, core.PriorityClass),
@@ -60,6 +63,7 @@ def feature_controllers(cache: Cache, config: Config) -> list[Controller]:
         *room_controllers(config),
         *migration_controllers(config, cache.clock, partial(look_for_victims, config=config), reuse_preview),
         *drain_controllers(config),
+        consolidation_controller(config),
         *rebalance_controllers(cache.client, config),
     ]
 

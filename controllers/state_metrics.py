@@ -1,13 +1,14 @@
 """Metrics that are read off the snapshot at each scrape."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from berth.api.consolidation import Consolidation
 from berth.api.core import Secret
 from berth.api.drain import DRAINED
 from berth.api.job import FAILED
@@ -30,6 +31,7 @@ class StateCollector(Collector):
             reservations, jobs, gated = list(snapshot.reservations), list(snapshot.jobs), list(snapshot.gated_pods())
             drains, headrooms = list(snapshot.drains()), list(snapshot.headrooms())
             stuck = {drain.name: stuck_since(drain, snapshot, now) for drain in drains}
+            consolidations = [each for each in snapshot[Consolidation] if not each.ended]
             secret = snapshot[Secret].get(SECRET_KEY) or Secret()
         placed = [reservation for reservation in reservations if reservation.node]
         reserved = Room.total(reservation.room for reservation in placed)
@@ -45,6 +47,7 @@ class StateCollector(Collector):
         failed = (drain for drain in drains if drain.status.phase == FAILED)
         causes = {(drain.name, find_condition(drain.status.conditions, DRAINED).reason): 1 for drain in failed}
         yield _gauge("berth_drain_failed", "1 for each NodeDrain that has failed.", causes, "drain", "reason")
+        yield from _of_consolidations(consolidations)
         spares = {
             (each.namespace, each.name, state): count or 0
             for each in headrooms
@@ -67,6 +70,17 @@ class StateCollector(Collector):
         yield _gauge(
             "berth_certificate_expiry_timestamp_seconds", "When a certificate expires.", expiries, "certificate"
         )
+
+
+def _of_consolidations(consolidations: Iterable[Consolidation]) -> Iterator[GaugeMetricFamily]:
+    nodes: dict[tuple[str, ...], float] = {}
+    saving: dict[tuple[str, ...], float] = {}
+    for name, status in ((each.name, each.status) for each in consolidations):
+        nodes |= {(name, "possible"): len(status.plan.nodes), (name, "freed"): status.freed}
+        nodes[name, "handed_back"] = status.handed_back
+        saving |= {(name, "possible"): status.plan.saving or 0, (name, "saved"): status.saving}
+    yield _gauge("berth_consolidation_nodes", "Nodes that could be freed, or were.", nodes, "consolidation", "state")
+    yield _gauge("berth_consolidation_hourly_saving", "Their prices.", saving, "consolidation", "state")
 
 
 def _by_resource(room: Room) -> dict[tuple[str, ...], float]:

@@ -30,7 +30,7 @@ data:
       end
     end
     return {status = "Progressing", message = "Waiting for Berth"}
-  resource.customizations.health.berth.dev_MovePolicy: |
+  resource.customizations.health.berth.dev_MovePolicy: &ready |
     local status = obj.status or {}
     if status.observedGeneration == obj.metadata.generation then
       for _, condition in ipairs(status.conditions or {}) do
@@ -40,3 +40,4 @@ data:
       end
     end
     return {status = "Progressing", message = "Waiting for Berth"}
+  resource.customizations.health.berth.dev_Consolidation: *ready

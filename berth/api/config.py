@@ -115,6 +115,11 @@ class CertificateConfig(Struct, frozen=True):
     path_lifetime: timedelta = timedelta(hours=1)
 
 
+class Price(Struct, frozen=True):
+    price: float
+    match_labels: dict[str, str] = {}
+
+
 class Config(Struct, frozen=True):
     gate_timeout: timedelta = timedelta(seconds=60)
     handover_timeout: timedelta = timedelta(seconds=30)
@@ -128,3 +133,4 @@ class Config(Struct, frozen=True):
     limits: Limits = Limits()
     protections: Protections = Protections()
     workloads: tuple[WorkloadProfile, ...] = ()
+    prices: tuple[Price, ...] = ()

@@ -280,6 +280,11 @@ class NodeDrain(Object, frozen=True, dict=True, gc=True):
         given = self.annotations.get(keys.ABORTED_BECAUSE, "")[:_LONGEST_CAUSE]
         return (given or "the drain was aborted") if self.spec.abort else ""
 
+    @property
+    def consolidates(self) -> bool:
+        """Nothing else of Berth's gives a drain its moves."""
+        return self.labels.get(keys.CREATED_BY) == keys.CREATOR and bool(self.spec.only_planned or self.spec.moves)
+
     def lets_jobs_finish(self, state: NodeState, now: datetime) -> bool:
         return now < (state.start_time or now) + duration_in(self.spec.wait_for_jobs)
 

@@ -120,6 +120,7 @@ DRAIN_NOTE = "berth.dev/drain-note"
 SERVED_AGAIN_AT = "berth.dev/served-again-at"
 
 # On NodeDrains.
+CONSOLIDATION_UID = "berth.dev/consolidation-uid"
 DRAIN_FINALIZER = "berth.dev/drain"
 
 # On pods or jobs.
@@ -141,6 +142,9 @@ GUARDED = "berth.dev/guarded"
 
 # On a drained node, while the administrator's DaemonSet is to work on it.
 MAINTENANCE = "berth.dev/maintenance"
+
+# On a node, written by its administrator: what it costs an hour.
+PRICE = "berth.dev/price"
 
 # On a node that a hold without room must avoid.
 NODE_ID = "berth.dev/node-id"

@@ -6,6 +6,7 @@ from urllib.parse import quote
 import msgspec
 
 from berth.api import core, keys, storage, workloads
+from berth.api.consolidation import Consolidation
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -54,8 +55,9 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     NodeDrain: (keys.OWN_GROUP_VERSION, "nodedrains"),
     Headroom: (keys.OWN_GROUP_VERSION, "headrooms"),
     MovePolicy: (keys.OWN_GROUP_VERSION, "movepolicies"),
+    Consolidation: (keys.OWN_GROUP_VERSION, "consolidations"),
 }
-OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom, MovePolicy)
+OWN_KINDS: tuple[type[Object], ...] = (Reservation, PodMigrationJob, NodeDrain, Headroom, MovePolicy, Consolidation)
 
 
 def type_fields(kind: type[Object]) -> dict[str, str]:

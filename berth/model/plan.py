@@ -9,6 +9,7 @@ from typing import Any, cast
 import msgspec
 
 from berth.api import keys
+from berth.api.consolidation import Consolidation
 from berth.api.core import Node
 from berth.api.drain import NodeDrain
 from berth.api.eviction import EvictionOptions, EvictionOutcome
@@ -216,7 +217,7 @@ def annotation_path(key: str) -> str:
 
 
 def write_status(
-    target: Reservation | PodMigrationJob | NodeDrain | Headroom | MovePolicy, status: Struct
+    target: Reservation | PodMigrationJob | NodeDrain | Headroom | MovePolicy | Consolidation, status: Struct
 ) -> list[Action]:
     """Writes only what differs, so fields that Berth does not know survive."""
     if status == target.status:

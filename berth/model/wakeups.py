@@ -76,6 +76,11 @@ def on_readiness(namespace: str) -> Wait:
     return Wait(("readiness", namespace))
 
 
+def on_unschedulable_pods() -> Wait:
+    """The scheduler has found no node for a pod."""
+    return Wait(("unschedulable", ANY))
+
+
 def on_anti_affinity(concerns: Callable[[Pod], object], namespace: str) -> Wait:
     """A pod comes or goes whose required anti-affinity may select pods in the namespace."""
     return Wait(("anti-affinity to", namespace), concerns)
@@ -179,6 +184,8 @@ def _pod_topics(change: Change) -> Iterator[Topic]:
     yield "Pod", change.versions[0].key
     if change.alters(lambda pod: (pod.ready, pod.labels)):
         yield "readiness", change.versions[0].namespace
+    if change.new and change.new.unschedulable_message and change.alters(lambda pod: pod.unschedulable_message):
+        yield "unschedulable", ANY
     moved, handed = change.alters(_footprint), change.alters(_handover_state)
     for pod in change.versions:
         if pod.controller:

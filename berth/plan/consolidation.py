@@ -1,17 +1,15 @@
 """Freeing nodes: which may be freed, what pins the others, and the plan."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
 
 import numpy as np
 
 from berth.api import keys
 from berth.api.config import Config
+from berth.api.consolidation import Pinned
 from berth.api.core import CORDON, Node
-from berth.api.drain import PlannedMove
-from berth.api.job import SURGE
 from berth.api.pod import Pod
 from berth.api.resources import Amounts
 from berth.api.selectors import untolerated
@@ -20,7 +18,7 @@ from berth.move.verdict.destination import why_node_is_dead
 from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_plan import foresee
 from berth.plan.drain_pods import USE_FORCE, DrainOptions, Item, items_on
-from berth.plan.forecast import Forecast, Move, judged_again
+from berth.plan.forecast import Forecast, judged_again
 from berth.plan.measured import MeasuredUse
 from berth.plan.needs import needs_in, room_for_daemons
 from berth.plan.node_data import NodeData, left_behind_by
@@ -30,44 +28,16 @@ from berth.plan.packing.emptying import empty_nodes
 from berth.plan.packing.keeping import Keeping
 from berth.plan.packing.planner import Planner
 from berth.plan.packing.sizes import Sizes
+from berth.plan.prices import BadPrice, is_spot, prices_of
+from berth.plan.wishes import ConsolidationPlan, Wishes, planned_moves
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.kinds import belongs_to_its_node, why_it_pins_its_node
+from berth.workloads.pods import workload_of
 from berth.workloads.protections import why_node_must_stay
-from berth.workloads.replacement import as_recreated
+from berth.workloads.replacement import as_recreated, replacement_of
 
 _AMPLE_NODES = 100
-
-
-@dataclass(frozen=True)
-class Wishes:
-    candidates: Collection[str]
-    nodes: int | None = None
-    """How many nodes to free. None is as many as possible."""
-    max_moves: int | None = None
-    allow_gap: bool = False
-    keep_free: float | None = None
-    """The share of each node to leave free. Unless it is 0, room for rollouts and Pending pods is kept too."""
-    delete_emptydir_data: bool = False
-    left_alone: Mapping[str, str] = field(default_factory=dict)
-    """The pods that must not be moved: the reason, by UID."""
-
-
-class Pinned(NamedTuple):
-    node: str
-    pods: int
-    reasons: Sequence[str]
-
-
-class Consolidation(NamedTuple):
-    nodes: Sequence[str]
-    moves: Sequence[Move]
-    most_nodes: int
-    fewest_moves: int
-    pinned: Sequence[Pinned]
-    """The nodes that cannot be freed, those with the fewest reasons first."""
-    room_kept_for: Sequence[str] = ()
-    """The rollouts and Pending pods without which more nodes might be freed."""
 
 
 def plan_consolidation(
@@ -77,9 +47,12 @@ def plan_consolidation(
     config: Config,
     effort: Effort,
     measured: Mapping[str, Amounts] | None = None,
-) -> Consolidation:
+) -> ConsolidationPlan:
     """`measured` has the pods' measured use, by key."""
     forecast, options = Forecast.after_open_jobs(snapshot, now, config), _options(wishes, ())
+    prices = prices_of(snapshot.nodes, config.prices)
+    if wishes.min_saving_per_move and not prices.hourly:
+        raise BadPrice(f"a least saving for each move needs prices, and no node has {keys.PRICE} or a row in `prices`")
     world, use, packs_full = forecast.world, MeasuredUse(measured), wishes.keep_free == 0
     leaving = {s.name for drain in snapshot.drains() if not drain.ended for s in drain.status.nodes if not s.emptied}
     sizes = Sizes([node for node in snapshot.nodes if node.name not in leaving], world, wishes.keep_free or 0, use)
@@ -87,25 +60,48 @@ def plan_consolidation(
     chosen = [node for node in sizes.nodes if node.name in wishes.candidates and not _is_control_plane(node)]
     items = {node.name: _to_move(node.name, snapshot, options, config) for node in chosen}
     requests = {item.pod.uid: item.request for on_node in items.values() for item in on_node if item.request}
-    planner = Planner(forecast, sizes, lambda p: requests[p.uid], effort, cordons=True, allow_gap=wishes.allow_gap)
+    planner = Planner(
+        forecast,
+        sizes,
+        lambda p: requests[p.uid],
+        effort,
+        cordons=True,
+        allow_gap=wishes.allow_gap,
+        allow_spot=wishes.allow_spot,
+    )
     data = NodeData(snapshot, config.protections, scratch_may_go=wishes.delete_emptydir_data)
     pods_on, pinned = {}, []
     for node in (node for node in chosen if items[node.name] or not node.spec.unschedulable):  # The others are free.
-        of_its_pods = _of_its_pods(items[node.name], planner, wishes, config)
-        if reasons := [*_of_the_node(node, snapshot, forecast, now), *data.pins(node.name), *of_its_pods]:
-            pinned.append(Pinned(node.name, len(items[node.name]), reasons))
+        staying = list(_of_its_pods(items[node.name], planner, wishes, config))
+        price, count = prices.of([node.name]), len(items[node.name])
+        reasons = [*_of_the_node(node, snapshot, forecast, now), *data.pins(node.name), *(why for _, why in staying)]
+        if not reasons and price is not None and count and (not price or price < count * wishes.min_saving_per_move):
+            reasons = [f"It costs {price:g} an hour, which is not worth {count} {'move' if count == 1 else 'moves'}"]
+        if reasons:
+            workloads = list(dict.fromkeys(_workload_name(pod, snapshot) for pod, _ in staying))
+            pinned.append(Pinned(node.name, count, tuple(reasons), price, tuple(workloads)))
         else:
             pods_on[node.name] = [item.pod for item in items[node.name]]
     keeping = Keeping(planner, () if packs_full or not pods_on else needs_in(world))
     limits = [*_limits(pods_on, planner, wishes), *_one_of_each(data.shared, pods_on, sizes)]
-    plan = empty_nodes(planner, pods_on, wishes.nodes or len(pods_on), limits, keeping)
+    plan = empty_nodes(planner, pods_on, wishes.nodes, limits, keeping, prices)
     # A replacement without a gate goes last, so that it can take no room that is meant for another.
     moves = sorted(plan.moves, key=lambda move: bool(gets_no_gate(move.pod.namespace, world)))
-    pinned.sort(key=lambda each: (len(each.reasons), each.pods))
-    return Consolidation(plan.nodes, moves, plan.most_nodes, plan.fewest_moves, pinned, plan.room_kept_for)
+    pinned.sort(key=lambda each: (-(each.price or 0), len(each.reasons), each.pods))
+    return ConsolidationPlan(
+        plan.nodes,
+        moves,
+        plan.most_nodes,
+        plan.fewest_moves,
+        pinned,
+        plan.room_kept_for,
+        prices,
+        plan.most_saving,
+        list(pods_on),
+    )
 
 
-def after_plan(plan: Consolidation, snapshot: Snapshot, now: datetime, config: Config) -> Snapshot:
+def after_plan(plan: ConsolidationPlan, snapshot: Snapshot, now: datetime, config: Config) -> Snapshot:
     """The cluster once the plan is carried out."""
     forecast = Forecast(snapshot, now, config, plan.nodes)
     for move in plan.moves:
@@ -118,20 +114,12 @@ def _options(wishes: Wishes, nodes: Sequence[str]) -> DrainOptions:
 
 
 def confirm_consolidation(
-    plan: Consolidation, snapshot: Snapshot, wishes: Wishes, now: datetime, config: Config
-) -> Consolidation | None:
+    plan: ConsolidationPlan, snapshot: Snapshot, wishes: Wishes, now: datetime, config: Config
+) -> ConsolidationPlan | None:
     """Judges the plan as its drain would, now that there are previews. None if a move has got worse."""
     foreseen = foresee(snapshot, replace(_options(wishes, plan.nodes), planned=planned_moves(plan.moves)), config, now)
     moves = judged_again(plan.moves, (foreseen[move.pod.uid].verdict for move in plan.moves))
     return None if moves is None else plan._replace(moves=moves)
-
-
-def planned_moves(moves: Sequence[Move]) -> tuple[PlannedMove, ...]:
-    """A move that was planned without a gap in service waits, rather than cause one."""
-    return tuple(
-        PlannedMove(pod.namespace, pod.name, to, SURGE if verdict.mode == SURGE else "", not verdict.gap)
-        for pod, to, verdict in moves
-    )
 
 
 def _to_move(node: str, snapshot: Snapshot, options: DrainOptions, config: Config) -> list[Item]:
@@ -150,24 +138,30 @@ def _of_the_node(node: Node, snapshot: Snapshot, forecast: Forecast, now: dateti
             yield f"Pod {pod.key} is terminating, and does not stop"
 
 
-def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config: Config) -> Iterator[str]:
+def _workload_name(pod: Pod, snapshot: Snapshot) -> str:
+    workload = workload_of(pod, snapshot)
+    return f"{workload.kind} {workload.key}" if workload.name else f"Pod {pod.key}"
+
+
+def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config: Config) -> Iterator[tuple[Pod, str]]:
     world = planner.forecast.world
     for pod, why, request in ((item.pod, item.why, item.request) for item in items if not item.pod.hold_role):
         if (
             why := why or why_it_pins_its_node(pod, world) or left_behind_by(pod, world, config.protections)
         ) or not request:
-            yield f"Pod {pod.key} stays: {why.removesuffix(USE_FORCE) or 'another job is moving it'}"
+            yield pod, f"Pod {pod.key} stays: {why.removesuffix(USE_FORCE) or 'another job is moving it'}"
         elif obstacle := (
             wishes.left_alone.get(pod.uid)
             or planner.obstacle(pod)
             or planner.sizes.use.unknown_size(pod, world)
             or _could_stray(pod, planner)
         ):
-            yield obstacle
+            yield pod, obstacle
         elif not planner.has_room_elsewhere(pod):
             slack, unrequested = " beyond --keep-free" * bool(wishes.keep_free), planner.sizes.use.beyond_requests(pod)
             size = f"{pod.room + unrequested}{' by its measured use' * bool(unrequested)}"
-            yield f"Pod {pod.key} needs {size}, and no other node that it may use has that free{slack}"
+            spot = "; its workload runs on no spot node, and --allow-spot would allow those" * planner.avoids_spot(pod)
+            yield pod, f"Pod {pod.key} needs {size}, and no other node that it may use has that free{slack}{spot}"
 
 
 def _could_stray(pod: Pod, planner: Planner) -> str:
@@ -178,6 +172,12 @@ def _could_stray(pod: Pod, planner: Planner) -> str:
     new = as_recreated(pod, world)
     if not untolerated([CORDON], new.spec.tolerations):
         return f"Pod {pod.key} tolerates a cordon, and nothing could keep its replacement off the freed nodes: {why}"
+    if planner.avoids_spot(pod):
+        fits = sizes.open_to(replacement_of(new)) & (sizes.unrequested >= sizes.of(new.room)).all(axis=1)
+        if spot := next(
+            (node for node, has_room in zip(sizes.nodes, fits, strict=True) if has_room and is_spot(node)), None
+        ):
+            return f"Pod {pod.key} runs on no spot node, and nothing could keep it off the spot node {spot.name}: {why}"
     if unrequested := sizes.use.beyond_requests(new):
         admitted = sizes.allowed_for(planner.shape(pod)) & (sizes.unrequested >= sizes.of(new.room)).all(axis=1)
         admitted[sizes.index_of[pod.node]] = False

@@ -1,7 +1,10 @@
 """What runs outside the cache's lock for the planners: metrics, dry runs and the search for a preemption's victims."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -21,10 +24,76 @@ from berth.model.snapshot import Snapshot
 from berth.move.steps.preempting import needs_a_preemption_plan
 from berth.move.verdict.request import reservation_of
 from berth.plan.drain_pods import DrainOptions, to_be_replaced
+from berth.plan.forecast import Move
 from berth.plan.measured import needs_measuring
+from berth.plan.packing import Effort
+from berth.plan.wishes import ConsolidationPlan, Wishes
 from berth.reserve.ledger import Ledger
 from berth.reserve.standin import stand_in_for
 from berth.workloads.previews import add_previews
+
+_USUAL_SECONDS = 6
+_LEAST_SECONDS = 1
+_ROUNDS_OF_PREVIEWS = 3
+
+
+class _HasMoves(Protocol):
+    @property
+    def moves(self) -> Sequence[Move]: ...
+
+
+P = TypeVar("P", bound=_HasMoves)
+
+
+def admitted_plan(
+    snapshot: Snapshot,
+    client: Client | None,
+    duration: timedelta | None,
+    plan: Callable[[Mapping[str, str], Effort], P],
+    confirm: Callable[[P], P | None],
+) -> P:
+    """A plan whose replacements pass admission, if there is a client. Only the pods that a plan moves get a dry run.
+
+    `plan` is told which pods to leave alone, by UID, and why.
+    """
+    effort = _effort_for(duration)
+    for _ in range(_ROUNDS_OF_PREVIEWS):
+        found = plan({}, replace(effort))
+        if client is None or not found.moves:
+            return found
+        add_previews(snapshot, client, (move.pod for move in found.moves if not snapshot.preview_of(move.pod)))
+        if confirmed := confirm(found):
+            return confirmed
+    untried = (pod for pod in snapshot.pods if not snapshot.preview_of(pod))
+    return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried}, effort)
+
+
+def _effort_for(duration: timedelta | None) -> Effort:
+    if duration is None:
+        return Effort(_USUAL_SECONDS)
+    seconds = max(duration.total_seconds(), _LEAST_SECONDS)
+    deadline = time.monotonic() + seconds
+    return Effort(seconds, lambda: deadline - time.monotonic())
+
+
+def admitted_consolidation(
+    snapshot: Snapshot,
+    client: Client | None,
+    duration: timedelta | None,
+    wishes: Wishes,
+    measured: Mapping[str, Amounts],
+    now: datetime,
+    config: Config,
+) -> ConsolidationPlan:
+    from berth.plan.consolidation import confirm_consolidation, plan_consolidation
+
+    def plan(untried: Mapping[str, str], effort: Effort) -> ConsolidationPlan:
+        asked = replace(wishes, left_alone={**untried, **wishes.left_alone})
+        return plan_consolidation(snapshot, asked, now, config, effort, measured)
+
+    return admitted_plan(
+        snapshot, client, duration, plan, lambda found: confirm_consolidation(found, snapshot, wishes, now, config)
+    )
 
 
 def look_for_victims(name: str, cache: Cache, config: Config) -> None:
@@ -61,11 +130,11 @@ class _Metrics(Object, frozen=True):
 
 
 def node_readings(client: Client) -> dict[str, Reading]:
-    return {each.name: Reading(since, time, use) for each, since, time, use in _from_the_api(client, "nodes")}
+    return {each.name: Reading(since, moment, use) for each, since, moment, use in _from_the_api(client, "nodes")}
 
 
 def pod_use(client: Client, not_before: datetime) -> dict[str, Amounts]:
-    return {each.key: use for each, _, time, use in _from_the_api(client, "pods") if time >= not_before}
+    return {each.key: use for each, _, moment, use in _from_the_api(client, "pods") if moment >= not_before}
 
 
 def measured_use(client: Client, snapshot: Snapshot, max_age: timedelta) -> dict[str, Amounts]:
@@ -81,8 +150,8 @@ def _from_the_api(client: Client, plural: str) -> Iterator[tuple[_Metrics, datet
         for page in client.retrying(1).pages(resource_path("metrics.k8s.io/v1beta1", plural), {}):
             for each in (msgspec.json.decode(item, type=_Metrics) for item in page.items or ()):
                 parts = Room.total(Room(parse_amounts(container.usage)) for container in each.containers or ())
-                if time := each.timestamp:
-                    yield each, time - parse_duration(each.window), time, parse_amounts(each.usage) or parts.amounts
+                if moment := each.timestamp:
+                    yield each, moment - parse_duration(each.window), moment, parse_amounts(each.usage) or parts.amounts
     except NotFound as error:
         raise ProviderDown("the cluster does not serve metrics.k8s.io; is metrics-server installed?") from error
     except (ClusterError, ValueError) as error:

@@ -33,6 +33,17 @@ class MeasuredUse:
         return f"Pod {pod.key} has a container with no requests and no measured use, so its size is unknown"
 
 
+def highest_use(
+    earlier: Mapping[str, Amounts], latest: Mapping[str, Amounts], predecessors: Mapping[str, str]
+) -> dict[str, Amounts]:
+    """All by pod key. A replacement is not warm yet, so it inherits its predecessor's use."""
+    highest = dict(earlier)
+    inherited = {new: earlier[old] for new, old in predecessors.items() if old in earlier}
+    for key, use in (*inherited.items(), *latest.items()):
+        highest[key] = (Room.of(highest.get(key, {})) | Room.of(use)).amounts
+    return highest
+
+
 def needs_measuring(snapshot: Snapshot) -> bool:
     return any(pod.node and pod.active and not pod.hold_role and _not_requested(pod) for pod in snapshot.pods)
 

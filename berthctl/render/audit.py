@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from berth.plan.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, PodFinding, worst
-from berthctl.render.terminal import some_of
+from berth.plan.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, PodFinding, Savings, worst
+from berthctl.render.terminal import by_hour_and_month, some_of
 
 _MOST_NAMED = 5
 
@@ -86,6 +86,17 @@ def summary_of(found: Audit) -> Iterator[str]:
         nodes = some_of([node for each in doubts for node in each.nodes], _MOST_NAMED)
         span = f"{fewest} to {most}" if fewest < most else str(most)
         yield f"On {nodes}, it depends on which pod the scheduler takes first. Stranded there by kubectl: {span}."
+    if savings := found.consolidation:
+        yield from _of_savings(savings)
+
+
+def _of_savings(savings: Savings) -> Iterator[str]:
+    plan = savings.plan
+    freeing = f"free {_count(len(plan.nodes), 'node')} by {_count(plan.moves, 'move')}"
+    yield f"Consolidation could {freeing}, and save {by_hour_and_month(plan.saving or 0)}."
+    for each in savings.pinned[:_MOST_NAMED]:
+        cause = f"by {some_of(each.workloads, 3)}" if each.workloads else f"as follows: {each.reasons[0]}"
+        yield f"Node {each.node}, at {each.price:g} an hour, is pinned {cause}."
 
 
 def _tally(counts: Counter[str], outcomes: Sequence[str]) -> str:

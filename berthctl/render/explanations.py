@@ -8,6 +8,7 @@ import msgspec
 
 from berth.api import keys, outcome
 from berth.api.config import Config
+from berth.api.consolidation import Consolidation
 from berth.api.core import Node
 from berth.api.drain import DRAINED, MAINTENANCE_FAILED, UNHEALTHY, NodeDrain
 from berth.api.headroom import Headroom
@@ -42,7 +43,7 @@ from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
 from berth.workloads.overlap import no_surge
 from berth.workloads.pods import profile_of
 from berthctl.render.rolling import DrainReport, report_of
-from berthctl.render.terminal import some_of
+from berthctl.render.terminal import by_hour_and_month, some_of
 
 PAUSED = "Berth is paused: `berth resume`."
 ADVICE = REMEDIES | {
@@ -194,6 +195,18 @@ def explain_move_policy(policy: MovePolicy, snapshot: Snapshot, now: datetime) -
         told.why.append(f"Its window {change}.")
     told.why += [f"PodMigrationJob {move.job}: {move.message}" for move in policy.status.waiting]
     told.advise(filter(None, (ADVICE.get(move.reason) for move in policy.status.waiting)))
+    return told
+
+
+def explain_consolidation(consolidation: Consolidation) -> Explanation:
+    status = consolidation.status
+    told = Explanation(
+        f"Consolidation {consolidation.name}", status.phase or PENDING, [status.message] * bool(status.message)
+    )
+    saved = f", which saves {by_hour_and_month(status.saving)}" * bool(status.saving)
+    told.why.append(f"Nodes freed: {status.freed}, by {status.moves} moves. Handed back: {status.handed_back}{saved}.")
+    told.why += [f"Its plan frees {some_of(status.plan.nodes)}."] * bool(status.plan.nodes)
+    told.why += [f"Node {each.node} is pinned: {some_of(each.reasons, 3)}" for each in status.pinned]
     return told
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # A command's help and its completion do not wait for rich an
 Row = Sequence["str | Text"]
 
 _NARROWEST_PROSE = 40
+_HOURS_A_MONTH = 730
 
 
 def is_data(output: str | None) -> bool:
@@ -41,6 +42,10 @@ def say(text: str, *, aside: bool = False) -> None:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def by_hour_and_month(hourly: float) -> str:
+    return f"{hourly:,.6g} an hour, or {hourly * _HOURS_A_MONTH:,.2f} a month"
 
 
 def some_of(names: Sequence[object], most: int = 10) -> str:

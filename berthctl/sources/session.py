@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from berth.api import core, keys
+from berth.api.consolidation import Consolidation
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.meta import Json, Object
@@ -35,7 +36,7 @@ from berthctl.sources.source import ESSENTIAL, FOR_MOVES, Source, do_without
 T = TypeVar("T", bound=Object)
 
 _BULKY = (ReplicaSet, Deployment)
-_DISPENSABLE = (NodeDrain, Headroom, MovePolicy)
+_DISPENSABLE = (NodeDrain, Headroom, MovePolicy, Consolidation)
 _MOST_NAMESPACES = 50  # For more, one list across all namespaces is quicker.
 _SUCCESSION = timedelta(seconds=30)
 

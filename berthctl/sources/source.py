@@ -10,6 +10,7 @@ import click
 
 from berth.api import annotations, core, keys, storage, workloads
 from berth.api.config import Config
+from berth.api.consolidation import Consolidation
 from berth.api.core import Service
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
@@ -48,6 +49,7 @@ KINDS_BY_WORD: dict[str, type[Object]] = {
     "drain": NodeDrain,
     "headroom": Headroom,
     "movepolicy": MovePolicy,
+    "consolidation": Consolidation,
 }
 NAMESPACED_WORDS = ("pod", "headroom", "movepolicy")
 

@@ -9,6 +9,7 @@ resources:
   - reservation-crd.yaml
   - podmigrationjob-crd.yaml
   - nodedrain-crd.yaml
+  - consolidation-crd.yaml
   - headroom-crd.yaml
   - movepolicy-crd.yaml
   - tenant-rbac.yaml

@@ -55,7 +55,7 @@ webhooks:
       - operations: [CREATE, UPDATE]
         apiGroups: [berth.dev]
         apiVersions: [v1alpha1]
-        resources: [nodedrains, headrooms, movepolicies]
+        resources: [nodedrains, headrooms, movepolicies, consolidations]
     matchConditions:
       # The webhook creates jobs while it answers evictions. With all its threads doing so, none could answer this call.
       - name: not-itself

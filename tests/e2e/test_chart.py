@@ -53,7 +53,7 @@ def test_install_upgrade_in_mid_move_roll_back_and_uninstall(target, request):
         return teams
 
     install, doctor = commands_in("install.md", "sh", "## With Helm").rsplit("\n", 2)[:2]
-    assert "keeps the five CRDs" in run(f"{install} --set podSecurityContext.runAsUser={OPENSHIFTS_USER}")
+    assert "keeps the six CRDs" in run(f"{install} --set podSecurityContext.runAsUser={OPENSHIFTS_USER}")
     run(doctor)
     run(f'kubectl -n berth-system exec deployment/berth-webhook -- python -c "{BOTH_FAMILIES}"')
     with scene.only_schedulable(node):

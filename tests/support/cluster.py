@@ -175,7 +175,7 @@ class Cluster(View):
         self.delete({"kind": "ConfigMap", "metadata": {"namespace": "berth-system", "name": "berth-pause"}})
         for headroom in self.request("GET", path_of("Headroom"))["items"]:
             self.delete(headroom)
-        for kind in ("NodeDrain", "PodMigrationJob", "Reservation"):
+        for kind in ("Consolidation", "NodeDrain", "PodMigrationJob", "Reservation"):
             self.request("DELETE", path_of(kind))
         used = {obj["kind"] for obj in self._created} | {"Deployment", "StatefulSet", "ReplicaSet", "Pod"}
         for kind in (kind for kind in NAMESPACED if kind in used):

@@ -89,6 +89,10 @@ def headroom(name="web", kind="Deployment", **spec):
     return _object(OWN_GROUP_VERSION, "Headroom", name, spec={"scalableRef": reference, **spec})
 
 
+def consolidation(name="standing", **spec):
+    return _object(OWN_GROUP_VERSION, "Consolidation", name, spec=spec)
+
+
 def move_policy(name="web", app=None, **spec):
     return _object(OWN_GROUP_VERSION, "MovePolicy", name, spec={"selector": selector(app or name), **spec})
 

@@ -7,6 +7,7 @@ import msgspec
 
 from berth.api import core, storage, workloads
 from berth.api import core as network
+from berth.api.consolidation import Consolidation
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -20,7 +21,7 @@ from tests.support.view import NAMESPACED
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 _TYPES = (
     {"Pod": Pod, "Reservation": Reservation, "PodMigrationJob": PodMigrationJob, "NodeDrain": NodeDrain}
-    | {"Headroom": Headroom, "MovePolicy": MovePolicy}
+    | {"Headroom": Headroom, "MovePolicy": MovePolicy, "Consolidation": Consolidation}
     | vars(core)
     | vars(network)
     | vars(storage)

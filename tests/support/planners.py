@@ -4,9 +4,10 @@ from berth.api import keys
 from berth.api.config import Config, RebalanceConfig
 from berth.api.schemas.policy import read_policy
 from berth.model.lookups import Figures, Reading
-from berth.plan.consolidation import Wishes, plan_consolidation
+from berth.plan.consolidation import plan_consolidation
 from berth.plan.making_room import plan_room
 from berth.plan.packing import Effort
+from berth.plan.wishes import Wishes
 from berth.rebalance.cycle import Cycle
 from tests.support import make
 

@@ -39,6 +39,7 @@ NAMESPACED = {
     "NetworkPolicy": "networking.k8s.io/v1",
 }
 CLUSTER_WIDE = {
+    "Consolidation": make.OWN_GROUP_VERSION,
     "NodeDrain": make.OWN_GROUP_VERSION,
     "PodMigrationJob": make.GROUP_VERSION,
     "Reservation": make.GROUP_VERSION,

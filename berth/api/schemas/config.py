@@ -57,6 +57,7 @@ CONFIG = Strict.of(
     ),
     protections=Strict.of(config.Protections, label_selector=LABEL_SELECTOR, namespace_selector=LABEL_SELECTOR),
     workloads=Rule(PROFILE, have_distinct_names),
+    prices=Strict.of(config.Price, price=fields.Float(required=True, validate=Range(min=0))),
 )()
 
 

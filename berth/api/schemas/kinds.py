@@ -1,5 +1,6 @@
 """Validating and reading Berth's own kinds."""
 
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import TypeVar
@@ -11,6 +12,7 @@ from marshmallow.validate import And, Equal, Length, NoneOf, Range, Regexp
 
 from berth.api import job, keys
 from berth.api.config import PROTECTION_NAMES
+from berth.api.consolidation import SHARE, Consolidation, ConsolidationSpec, Once
 from berth.api.drain import (
     LISTED,
     PLANNED,
@@ -242,11 +244,32 @@ _POLICY_SPEC = Lenient.of(
     ),
 )
 
+
+def _check_share(share: object) -> None:
+    if not re.fullmatch(SHARE, str(share)):
+        raise ValidationError(f"{share!r} is not a percentage under 100, such as 10%")
+
+
+_CONSOLIDATION_SPEC = Lenient.of(
+    ConsolidationSpec,
+    node_selector=LABEL_SELECTOR,
+    after=Duration(),
+    max_nodes=Range(min=1),
+    window=_WINDOW,
+    keep_free=fields.Raw(validate=_check_share),
+    min_saving_per_move=fields.Float(validate=Range(min=0)),
+    cooldown=Duration(),
+    plan_for=Duration(),
+    replan_after=Duration(),
+    once=Lenient.of(Once, nodes=Range(min=1), max_moves=Range(min=0)),
+)
+
 SCHEMAS = {
     Reservation: Lenient.of(Reservation, spec=required(_RESERVATION_SPEC))(),
     PodMigrationJob: Lenient.of(PodMigrationJob, spec=required(_JOB_SPEC))(),
     NodeDrain: Lenient.of(NodeDrain, spec=required(_DRAIN_SPEC))(),
     Headroom: Lenient.of(Headroom, spec=required(_HEADROOM_SPEC))(),
+    Consolidation: Lenient.of(Consolidation, spec=required(_CONSOLIDATION_SPEC))(),
     MovePolicy: Lenient.of(MovePolicy, spec=required(_POLICY_SPEC))(),
 }
 
@@ -286,6 +309,10 @@ def check_drain(body: Json) -> list[str]:
             f"metadata.name: becomes a label's value with maintenance, so at most {_LONGEST_LABEL_VALUE} characters"
         ]
     return []
+
+
+def check_consolidation(body: Json) -> list[str]:
+    return problems(SCHEMAS[Consolidation], body) or _type_problems(body["spec"], ConsolidationSpec)
 
 
 def check_headroom(body: Json) -> list[str]:
@@ -341,4 +368,5 @@ READERS: dict[type[Object], Callable[[Json], Object]] = {
     NodeDrain: read_drain,
     Headroom: _reader(Headroom, check_headroom),
     MovePolicy: _read_move_policy,
+    Consolidation: _reader(Consolidation, check_consolidation),
 }

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from berth.api.meta import Json, Struct, nested_value, without_nulls
-from berth.api.schemas.kinds import check_drain, check_headroom, check_job, check_move_policy, check_reservation
+from berth.api.schemas.kinds import (
+    check_consolidation,
+    check_drain,
+    check_headroom,
+    check_job,
+    check_move_policy,
+    check_reservation,
+)
 
 _FIXED_IN_RESERVATION = ("template", "owners", "allocateOnce", "allocatePolicy", "preAllocation", "preAllocationPolicy")
 _FIXED_IN_JOB = ("podRef", "mode", "reservationOptions.template", "reservationOptions.preemptionOptions")
@@ -18,6 +25,11 @@ def check_reservation_edit(old: Json, new: Json) -> list[str]:
 
 def check_drain_edit(old: Json, new: Json) -> list[str]:
     return _changed(old, new, _FIXED_IN_DRAIN, "NodeDrain")
+
+
+def check_consolidation_edit(old: Json, new: Json) -> list[str]:
+    was, is_ = ("once" in each.get("spec", {}) for each in (old, new))
+    return ["spec.once: cannot be added or removed; create a new Consolidation"] * (was != is_)
 
 
 def check_job_edit(old: Json, new: Json) -> list[str]:
@@ -42,6 +54,7 @@ _CHECKS: dict[str, tuple[Callable[[Json], list[str]], Callable[[Json, Json], lis
     "PodMigrationJob": (check_job, check_job_edit),
     "NodeDrain": (check_drain, check_drain_edit),
     "Headroom": (check_headroom, lambda *_: []),
+    "Consolidation": (check_consolidation, check_consolidation_edit),
     "MovePolicy": (check_move_policy, lambda *_: []),
 }
 

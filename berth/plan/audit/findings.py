@@ -1,9 +1,11 @@
 """What an audit finds. This is also its JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import msgspec
+
+from berth.api.consolidation import Pinned, PlanSummary
 
 FINE, DOWN, STRANDED, LOST, BLOCKS = KUBECTL_OUTCOMES = "fine", "down", "stranded", "lost", "blocks"
 NO_GAP, GAP, STAYS = BERTH_OUTCOMES = "no gap", "gap", "stays"
@@ -50,12 +52,22 @@ class Uncertainty(msgspec.Struct, rename="camel"):
     most_stranded: int
 
 
+class Savings(msgspec.Struct, rename="camel"):
+    """What `berth consolidate` could do for the judged nodes."""
+
+    plan: PlanSummary
+    pinned: Sequence[Pinned]
+    """The dearest nodes that it could not free."""
+
+
 class Audit(msgspec.Struct, rename="camel"):
     as_of: datetime
     together: bool
     nodes: list[NodeFinding]
     order_matters: list[Uncertainty]
     unchecked: list[str] = []
+    consolidation: Savings | None = None
+    """None if no node has a price."""
 
 
 def worst(pods: Iterable[PodFinding]) -> tuple[str, str]:

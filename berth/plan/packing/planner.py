@@ -23,6 +23,7 @@ from berth.plan.measured import MeasuredUse
 from berth.plan.packing import Effort
 from berth.plan.packing.binpacking import Ints, Packing, Puzzle, solve
 from berth.plan.packing.sizes import Sizes
+from berth.plan.prices import ON_DEMAND, is_spot, stays_on_demand
 from berth.reserve.standin import gets_no_gate
 from berth.workloads.kinds import behavior_of
 from berth.workloads.replacement import as_recreated, replacement_of
@@ -65,6 +66,8 @@ class Planner:
     """Whether a move may be a gap in service, or restart work."""
     at_once: bool = False
     """Whether room is to be held for all the pods before any has moved."""
+    allow_spot: bool = True
+    """Whether a pod may go to a spot node although its workload has no pod on one."""
     _beforehand: dict[str, Search] = field(default_factory=dict)
     _profiles: dict[str, _PodShape] = field(default_factory=dict)
     _clear: dict[str, _PodShape] = field(default_factory=dict)
@@ -74,6 +77,8 @@ class Planner:
 
     def __post_init__(self) -> None:
         self._dependents = _Dependents(self.forecast.world)
+        minds_spot = not self.allow_spot and any(map(is_spot, self.sizes.nodes))
+        self._before = self.forecast.world.copy() if minds_spot else None
         self._gets_no_gate = cache(lambda namespace: gets_no_gate(namespace, self.forecast.world))
 
     def obstacle(self, pod: Pod) -> str:
@@ -91,10 +96,13 @@ class Planner:
             use = MeasuredUse() if by_requests else self.sizes.use
             key = (pod.uid, by_requests) if use.beyond_requests(pod) else self._first_like(pod)
             if key not in self._shapes:
-                new = as_recreated(pod, self.forecast.world)
-                self._shapes[key] = self.sizes.shape_of(replacement_of(new), use.beyond_requests(new))
+                new, only = as_recreated(pod, self.forecast.world), ON_DEMAND if self.avoids_spot(pod) else None
+                self._shapes[key] = self.sizes.shape_of(replacement_of(new), use.beyond_requests(new), only)
             shape = self._shapes[pod.uid, by_requests] = self._shapes[key]
         return shape
+
+    def avoids_spot(self, pod: Pod) -> bool:
+        return self._before is not None and stays_on_demand(pod, self._before)
 
     def has_room_elsewhere(self, pod: Pod) -> bool:
         """Whether another node has room for it alone."""

@@ -7,7 +7,7 @@ import numpy as np
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.resources import Room
-from berth.api.selectors import untolerated
+from berth.api.selectors import NodeSelector, untolerated
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fixed_restrictions, footprint, taken
 from berth.model.snapshot import Snapshot
@@ -61,9 +61,9 @@ class Sizes:
             largest = sizes[(sizes <= self.unrequested[index]).all(axis=1)].max(axis=0, initial=0)
             self.free[index] = np.minimum(self.free[index], self.unrequested[index] - largest)
 
-    def shape_of(self, pod: Pod, unrequested: Room = _NOTHING) -> int:
+    def shape_of(self, pod: Pod, unrequested: Room = _NOTHING, only: NodeSelector | None = None) -> int:
         """Pods of one shape have the same size and kind. A kind is a set of nodes that taints and fixed rules allow."""
-        if (row := (self._kind_of(pod), *self.of(footprint([pod]) + unrequested))) not in self._shapes:
+        if (row := (self._kind_of(pod, only), *self.of(footprint([pod]) + unrequested))) not in self._shapes:
             self._shapes[row] = len(self._rows)
             self._rows.append(row)
         return self._shapes[row]
@@ -96,8 +96,9 @@ class Sizes:
     def _table(self, rooms: Sequence[Room]) -> Ints:
         return np.array([self.of(room) for room in rooms], np.int64).reshape(len(rooms), len(self.resources))
 
-    def _kind_of(self, pod: Pod) -> int:
+    def _kind_of(self, pod: Pod, only: NodeSelector | None = None) -> int:
         rules, tolerations = [rule.nodes for rule in fixed_restrictions(pod, self._snapshot)], pod.spec.tolerations
+        rules += [only] if only else []
         if (key := (tolerations, *rules)) not in self._kinds:
             self._kinds[key] = len(self._allowed)
             allows = (

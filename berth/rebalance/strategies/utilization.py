@@ -11,6 +11,7 @@ from berth.fit.ranking import Ranking
 from berth.model.snapshot import Snapshot
 from berth.plan.forecast import Move
 from berth.plan.packing import Effort
+from berth.plan.prices import prices_of
 from berth.rebalance.gauge import Percentages, usage
 from berth.rebalance.survey import MeanUsage, Proposal, Survey, above, bounds, deviating, no_destination, too_few
 from berth.workloads.kinds import belongs_to_its_node
@@ -95,8 +96,12 @@ def propose_high(args: HighNodeUtilization, survey: Survey) -> Iterator[Proposal
     candidates = {node: pods for node, pods in pods_on.items() if pods and not pins[node]}
     in_use = [node for node in survey.nodes if pods_on.get(node.name, True) or _has_others(node, survey)]
     sizes = Sizes(in_use, snapshot, use=survey.use)
-    planner = Planner(survey.forecast, sizes, survey.request_for, Effort(_SECONDS), allow_gap=survey.allow_gap)
-    plan = empty_nodes(planner, candidates, len(candidates), [], Keeping(planner))
+    planner = Planner(
+        survey.forecast, sizes, survey.request_for, Effort(_SECONDS), allow_gap=survey.allow_gap, allow_spot=False
+    )
+    plan = empty_nodes(
+        planner, candidates, None, [], Keeping(planner), prices_of(snapshot.nodes, survey.forecast.config.prices)
+    )
     for pod, destination, _ in _node_by_node(plan.moves):
         yield Proposal(pod, f"node {pod.node} is under-used", [destination], balances=True, optional=True)
     filled = {move.destination for move in plan.moves}

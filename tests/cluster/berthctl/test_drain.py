@@ -66,7 +66,12 @@ def test_with_a_budget_on_each_it_moves_all_ten_with_no_outage(cluster):
 
     assert done.stdout.splitlines()[0].split() == ["POD", "FROM", "RESULT", "MODE", "TO", "GAP", "REASON"]
     assert done.stdout.splitlines()[-1] == "10 moved"
-    assert all(words in done.stderr for words in ("node/a cordoned", "node/a: Draining", "is Ready on node b"))
+    progress = done.stderr.partition(" created\n")[2].splitlines()
+    assert (progress[0], progress[-1].partition(";")[0], len(progress) <= 4) == (
+        "node/a cordoned",
+        "node/a: Drained",
+        True,
+    )
     assert "\x1b" not in done.stdout + done.stderr
     assert [cluster.fewest_ready(f"app-{n}") for n in range(10)] == [1] * 10
     assert ["managedFields" in job["metadata"] for job in cluster.list("PodMigrationJob")] == [False] * 10

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
+from berth.api import keys
 from tests.support import make
-from tests.support.read import cordoned, eventually, labels, name, node_of, phase, ready, unschedulable
+from tests.support.read import cordoned, eventually, labels, message, name, node_of, phase, ready, unschedulable
 
 GPU = make.FAKE
 SLOW = make.slow(ready=1)
@@ -60,7 +61,7 @@ def test_nothing_is_cordoned_for_a_user_whose_drain_could_not_outlive_the_comman
     cluster.add_nodes(a=1, b=1)
     groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "scheduling.koordinator.sh"]
     user = cluster.kubeconfig_with({"apiGroups": groups, "resources": ["*"], "verbs": ["*"]})
-    assert "needs a NodeDrain" in cluster.berth("consolidate", kubeconfig=user, status=1).stderr
+    assert "needs a Consolidation" in cluster.berth("consolidate", kubeconfig=user, status=1).stderr
     assert closed(cluster) == []
 
 
@@ -276,3 +277,30 @@ def test_both_on_thirty_nodes_and_three_hundred_pods(cluster):
     assert all(node_of(cluster.get(pod)) for pod in big)
     assert closed(cluster) == plan["nodes"] != []
     assert all(ready(pod) and node_of(pod) not in plan["nodes"] for pod in cluster.list("Pod"))
+
+
+def test_a_standing_consolidation_follows_the_load_down_and_up_though_the_controllers_die(cluster):
+    prices = {"a": "1", "b": "3", "c": "2"}
+    cluster.add_nodes(**dict.fromkeys(prices, 4))
+    for node, price in prices.items():
+        cluster.patch(make.node(node), {"metadata": {"annotations": {keys.PRICE: price}}})
+    place(cluster, [(make.deployment(f"web-{node}"), node) for node in prices])
+    cluster.run(load := make.deployment("load", 3, cpu=2))
+    standing = cluster.create(make.consolidation(after="1s", keepFree=0, maxNodes=2))
+    cluster.until(standing, lambda each: "No node can be freed" in message(each))
+
+    cluster.patch(load, {"spec": {"replicas": 0}})
+
+    assert cluster.until(standing, lambda each: each["status"].get("freed") == 2)["status"]["saving"] == 5
+    assert (closed(cluster), set(homes(cluster).values())) == (["b", "c"], {"a"})
+    assert cluster.metric("berth_consolidation_hourly_saving", state="saved") == 5
+
+    with cluster.down("controllers"):
+        cluster.patch(load, {"spec": {"replicas": 2}})
+        eventually(lambda: sum(map(bool, map(unschedulable, cluster.pods("load")))) == 2)
+
+    assert set(map(node_of, cluster.ready_pods("load", 2))) == {"c"}
+    assert (closed(cluster), [cluster.fewest_ready(f"web-{node}") for node in prices]) == (["b"], [1, 1, 1])
+    assert "Handed back: 1" in cluster.berth("explain", "consolidation", "standing").stdout
+    cluster.delete(standing)
+    eventually(lambda: not closed(cluster), 60)

@@ -64,7 +64,7 @@ def test_a_hold_asks_for_a_node_before_the_cordon_and_the_wait_shows_in_a_metric
     drain = cluster.create(make.drain(pool="web", strategy="Rolling"))
 
     cluster.until(drain, lambda drain: "not cordoned until room is held" in message(drain))
-    assert [node_of(hold) for hold in cluster.holds()] == [""]
+    assert [node_of(hold) for hold in cluster.holds()] == [None]
     assert cluster.metric("berth_drain_stuck_seconds", drain="drain") > 0
     assert not any(cordoned(node) for _, node in cluster.history.events("Node"))
 

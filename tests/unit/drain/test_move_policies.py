@@ -4,7 +4,7 @@ import pytest
 
 from berth.api import keys
 from berth.api.meta import to_json
-from berth.plan.consolidation import planned_moves
+from berth.plan.wishes import planned_moves
 from tests.support import make, planners
 from tests.support.playing import next_event
 from tests.support.profiles import cordoned, forecast, rows, shared_claim, stage_with

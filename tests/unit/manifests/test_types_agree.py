@@ -12,6 +12,7 @@ from marshmallow.validate import Range
 
 import manifests
 from berth.api.config import Config
+from berth.api.consolidation import Consolidation
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -64,6 +65,7 @@ EXPECTED = {
         "spec.scalableRef.apiGroup: the values ['', 'apps'] are on one side only",
     },
     MovePolicy: set(),
+    Consolidation: set(),
     Config: set(),
 }
 

@@ -15,11 +15,12 @@ from berth.fit.checks import fit_error
 from berth.fit.topology import affinity_is_satisfied
 from berth.move.verdict.destination import Search
 from berth.move.verdict.request import MoveRequest
-from berth.plan.consolidation import Wishes, plan_consolidation
+from berth.plan.consolidation import plan_consolidation
 from berth.plan.forecast import Forecast
 from berth.plan.making_room import plan_room
 from berth.plan.packing import Effort
 from berth.plan.packing.binpacking import Puzzle, solve
+from berth.plan.wishes import Wishes
 from tests.support import make
 from tests.support.cast import Cast
 from tests.support.objects import NOW, pod

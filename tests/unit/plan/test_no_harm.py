@@ -6,8 +6,8 @@ from berth.api.config import Config
 from berth.api.job import PodMigrationJob
 from berth.fit.assumptions import Assuming
 from berth.kube.kinds import type_fields
-from berth.plan.consolidation import planned_moves
 from berth.plan.making_room import choose_victims, jobs_for
+from berth.plan.wishes import planned_moves
 from berth.reserve.standin import StandIn
 from tests.support import make
 from tests.support.objects import pod

@@ -1,0 +1,1 @@
+"""Consolidations: freeing nodes through NodeDrains, once or for good."""

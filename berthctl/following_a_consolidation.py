@@ -1,0 +1,60 @@
+"""Following a Consolidation that runs once, drain by drain."""
+
+from contextlib import suppress
+
+from berth.api import outcome
+from berth.api.consolidation import Consolidation, ConsolidationStatus, PlanSummary
+from berth.api.drain import NodeDrain
+from berth.api.outcome import Outcome
+from berth.consolidate.once import emptied_by
+from berth.consolidate.rounds import drains_of
+from berth.kube.cache import Cache
+from berth.kube.errors import NotFound
+from berthctl.following import Dismissed
+from berthctl.following_a_drain import DrainFollower, Silence
+from berthctl.planning import with_its_bound
+from berthctl.render.terminal import Progress, count_of, say
+from berthctl.sources.session import Session, wait_for
+
+
+def follow_consolidation(
+    session: Session, cache: Cache, started: Consolidation
+) -> tuple[ConsolidationStatus, list[Outcome], list[str]]:
+    """Returns its last status, the pods' outcomes and the nodes that were freed. Ctrl-C aborts it."""
+    last, followed, rows = started, dict[str, NodeDrain](), list[Outcome]()
+    silence, is_gone = Silence(session), False
+
+    def next_drain() -> NodeDrain | None:
+        nonlocal last, is_gone
+        with cache.reading() as snapshot:
+            current = snapshot[Consolidation].get(started.key)
+            is_gone, last = current is None and last is not started, current or last
+            return next((drain for drain in drains_of(started, snapshot) if drain.uid not in followed), None)
+
+    try:
+        while wait_for(lambda: next_drain() or last.ended or is_gone or silence.has_lasted(), None):
+            if (drain := next_drain()) is None:
+                break
+            say("Planning the rest again" if followed else _announcement(last.status.plan), aside=True)
+            with Progress("NODE OR POD") as progress:
+                (follower := DrainFollower(session, cache, drain, progress)).to_the_end()
+            followed[drain.uid] = follower.drain
+            rows += (row for row in follower.rows() if row.result != outcome.IGNORED)
+            if not (follower.drain.ended or follower.gone):
+                break
+    except KeyboardInterrupt as interrupt:
+        if not isinstance(interrupt, Dismissed):
+            with suppress(NotFound):
+                session.client.patch(last, {"spec": {"once": {"abort": True}}})
+            return last.status, rows, _freed(followed)
+    if not (last.ended or is_gone):
+        say(f"consolidation/{last.name} goes on. The same command attaches again", aside=True)
+    return last.status, rows, _freed(followed)
+
+
+def _announcement(plan: PlanSummary) -> str:
+    return f"Freeing {count_of(len(plan.nodes), 'node')}, by {with_its_bound(plan.moves, plan.fewest_moves)}"
+
+
+def _freed(drains: dict[str, NodeDrain]) -> list[str]:
+    return [node for drain in drains.values() for node in emptied_by(drain)]
