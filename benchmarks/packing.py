@@ -14,7 +14,7 @@ from benchmarks.checker import BadPlan, check
 from benchmarks.figures import Figure
 from benchmarks.generated import SIZES, Generated
 from benchmarks.run import Run
-from benchmarks.traces import WAITING, as_list, trace_objects, traces_in, waiting_pods
+from benchmarks.traces import PRICES, WAITING, as_list, trace_objects, traces_in, waiting_pods
 from berth.api import keys
 from berth.api.meta import Json, Object, to_json
 from berth.api.reservation import Reservation
@@ -39,7 +39,7 @@ def measure(run: Run) -> Iterator[Figure]:
         what = f"Nodes freed on {trace.name}, with room kept for rollouts"
         yield Figure(what, "", [len(usual["nodes"])], "upper bound", [usual["mostNodes"]], compared=False)
         if (trace / PRICES).exists():
-            plan = _plan(list(trace_objects(trace, 1, priced=True)), its_time := [], "consolidate", _FULL)
+            plan = _plan(list(trace_objects(trace, 1, priced=True)), its_time := list[float](), "consolidate", _FULL)
             yield Figure(
                 f"Saved on {trace.name} with prices",
                 "",

@@ -23,6 +23,7 @@ from berth.model.plan import Acknowledge, Plan
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change
 from berth.plan.lookups import measured_use
+from berth.plan.prices import BadPrice
 from berth.rebalance.cycle import Cycle
 from berth.rebalance.decisions import NONE, Decisions, Writes
 from berth.rebalance.filters import UnknownPriorityClass
@@ -113,7 +114,7 @@ class _Rebalancer:
                 if self._pending and not each.decision.refusal:  # A pause has come before the write.
                     break
         except Exception as error:
-            foreseen = isinstance(error, ClusterError | UnknownPriorityClass)
+            foreseen = isinstance(error, ClusterError | UnknownPriorityClass | BadPrice)
             log.error("cycle failed", extra={"error": str(error)}, exc_info=not foreseen)
             metrics.CYCLES.labels("error").inc()
         else:
