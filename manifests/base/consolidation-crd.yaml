@@ -83,7 +83,7 @@ spec:
                   type: number
                   minimum: 0
                 cooldown:
-                  description: For how long a workload rests after a move. 15m, unless given.
+                  description: For how long a workload rests after a move. 5m, unless given.
                   type: string
                   pattern: *duration
                 planFor:
