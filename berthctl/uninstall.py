@@ -19,6 +19,7 @@ from berth.api.reservation import Reservation
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.drain.load_balancers import including
 from berth.drain.maintenance import unlabelling
+from berth.drain.nodes import uncordoning
 from berth.drain.safety import plan_node_conditions
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden, NotFound
@@ -90,7 +91,7 @@ def uninstall(timeout: timedelta, force: bool) -> None:
     click.echo("processes stopped")
 
     click.echo(f"drains aborted: {sum(not drain.ended for drain in list_own(client, NodeDrain))}")
-    left = writer.until_none_left(lambda: map(_ending_of_drain, list_own(client, NodeDrain)))
+    left = writer.until_none_left(lambda: _endings_of_drains(client))
     click.echo(f"jobs aborted: {sum(not job.ended for job in list_own(client, PodMigrationJob))}")
     left += writer.until_none_left(lambda: _endings_of_jobs(client, finisher))
     released = {pod.uid for pod in client.each(Pod) if pod.release}
@@ -186,6 +187,14 @@ def _delete_holds(client: Client, writer: Writer) -> list[str]:
     return writer.until_none_left(
         lambda: ([Delete(hold)] for hold in client.each(Pod, keys.HOLDS_NAMESPACE) if not hold.terminating)
     )
+
+
+def _endings_of_drains(client: Client) -> Iterator[Sequence[Action]]:
+    """A standing Consolidation's nodes are uncordoned first, since nobody would hand them back."""
+    snapshot = Snapshot((*client.list(Node), *list_own(client, NodeDrain)), kinds=(Node, NodeDrain))
+    for drain in snapshot.drains():
+        states = drain.status.nodes if drain.consolidates and not drain.spec.keep_cordoned else ()
+        yield [write for state in states for write in uncordoning(drain, state, snapshot)] or _ending_of_drain(drain)
 
 
 def _ending_of_drain(drain: NodeDrain) -> list[Action]:

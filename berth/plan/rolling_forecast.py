@@ -20,7 +20,7 @@ from berth.plan.forecast import Move, uncordoned_node
 from berth.plan.rolling import Roll, RollOptions, Wave, last_resort_among
 from berth.plan.rolling_order import best_order
 from berth.plan.rolling_together import zone_of
-from berth.workloads.kinds import is_daemon_or_mirror
+from berth.workloads.kinds import is_daemon_or_mirror, runs_to_completion
 from berth.workloads.pods import left_without_a_pod, rest_of_its_group, workload_of
 
 _MOST_NEW_NODES = 6
@@ -150,5 +150,7 @@ def _for_the_pods(run: WholeRun, snapshot: Snapshot) -> Iterator[str]:
         left = left_without_a_pod(pod, snapshot, surge=move.verdict.mode == SURGE) or workload_of(pod, snapshot)
         if rest_of_its_group(pod, snapshot) or not left.name:
             yield f"Nothing spares pod {pod.key} its outage: it has no controller, or restarts with its group"
+        elif runs_to_completion(pod, snapshot):
+            yield f"Let {left.kind} {left.key} finish first, with --wait-for-jobs"
         else:
             yield f"Give {left.kind} {left.key} a second Ready pod, on another node"

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from berth.plan.audit.findings import BERTH_OUTCOMES, KUBECTL_OUTCOMES, Audit, PodFinding, Savings, worst
-from berthctl.render.terminal import by_hour_and_month, some_of
+from berthctl.render.terminal import by_hour_and_month, count_of, some_of
 
 _MOST_NAMED = 5
 
@@ -69,8 +69,8 @@ def summary_of(found: Audit) -> Iterator[str]:
     pods = [pod for node in found.nodes for pod in node.pods]
     workloads = {(pod.namespace, pod.workload) for pod in pods}
     how = "leaving together" if found.together else "each drained alone"
-    sizes = f"{_count(len(found.nodes), 'node')}, {how}, with {_count(len(pods), 'pod')}"
-    yield f"{sizes} of {_count(len(workloads), 'workload')}, as of {found.as_of:%Y-%m-%d %H:%M} UTC."
+    sizes = f"{count_of(len(found.nodes), 'node')}, {how}, with {count_of(len(pods), 'pod')}"
+    yield f"{sizes} of {count_of(len(workloads), 'workload')}, as of {found.as_of:%Y-%m-%d %H:%M} UTC."
     yield f"With kubectl drain: {_tally(Counter(pod.kubectl for pod in pods), KUBECTL_OUTCOMES)}."
     if preempting := sum(pod.preempts for pod in pods):
         yield f"Of those, {preempting} would run again only by preempting other pods."
@@ -92,8 +92,9 @@ def summary_of(found: Audit) -> Iterator[str]:
 
 def _of_savings(savings: Savings) -> Iterator[str]:
     plan = savings.plan
-    freeing = f"free {_count(len(plan.nodes), 'node')} by {_count(plan.moves, 'move')}"
-    yield f"Consolidation could {freeing}, and save {by_hour_and_month(plan.saving or 0)}."
+    freeing = f"free {count_of(len(plan.nodes), 'node')} by {count_of(plan.moves, 'move')}"
+    saving = f"{freeing}, and save {by_hour_and_month(plan.saving or 0)}"
+    yield f"Consolidation could {saving if plan.nodes else 'free no node'}."
     for each in savings.pinned[:_MOST_NAMED]:
         cause = f"by {some_of(each.workloads, 3)}" if each.workloads else f"as follows: {each.reasons[0]}"
         yield f"Node {each.node}, at {each.price:g} an hour, is pinned {cause}."
@@ -101,10 +102,6 @@ def _of_savings(savings: Savings) -> Iterator[str]:
 
 def _tally(counts: Counter[str], outcomes: Sequence[str]) -> str:
     return ", ".join(f"{counts[outcome]} {outcome}" for outcome in reversed(outcomes) if counts[outcome]) or "no pods"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def render(found: Audit) -> str:

@@ -43,7 +43,7 @@ from berth.reserve.status import NO_SCHEDULER, WAITING_FOR_GANG
 from berth.workloads.overlap import no_surge
 from berth.workloads.pods import profile_of
 from berthctl.render.rolling import DrainReport, report_of
-from berthctl.render.terminal import by_hour_and_month, some_of
+from berthctl.render.terminal import by_hour_and_month, count_of, some_of
 
 PAUSED = "Berth is paused: `berth resume`."
 ADVICE = REMEDIES | {
@@ -203,10 +203,12 @@ def explain_consolidation(consolidation: Consolidation) -> Explanation:
     told = Explanation(
         f"Consolidation {consolidation.name}", status.phase or PENDING, [status.message] * bool(status.message)
     )
-    saved = f", which saves {by_hour_and_month(status.saving)}" * bool(status.saving)
-    told.why.append(f"Nodes freed: {status.freed}, by {status.moves} moves. Handed back: {status.handed_back}{saved}.")
+    freed = f"It has freed {count_of(status.freed, 'node')} by {count_of(status.moves, 'move')}"
+    told.why += [f"{freed}, and handed back {status.handed_back}."] * bool(status.freed or status.moves)
+    told.why += [f"That saves {by_hour_and_month(status.saving)}."] * bool(status.saving)
     told.why += [f"Its plan frees {some_of(status.plan.nodes)}."] * bool(status.plan.nodes)
-    told.why += [f"Node {each.node} is pinned: {some_of(each.reasons, 3)}" for each in status.pinned]
+    pins = (f"Node {each.node} is pinned: {reason}" for each in status.pinned for reason in each.reasons[:3])
+    told.why += [pin for pin in pins if pin not in status.message]
     return told
 
 

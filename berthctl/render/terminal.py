@@ -41,7 +41,7 @@ def say(text: str, *, aside: bool = False) -> None:
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def by_hour_and_month(hourly: float) -> str:

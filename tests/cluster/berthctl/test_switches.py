@@ -132,3 +132,16 @@ def test_uninstall_goes_on_past_pods_that_somebody_has_changed(disposable_cluste
     cluster.berth("uninstall")
     assert list(map(uid, cluster.ready_pods("app-2", 1))) == [uid(guarded)]
     assert cluster.marks_of_berth() == [keys.AFFINITY]
+
+
+@pytest.mark.soak
+def test_uninstall_uncordons_what_a_standing_consolidation_has_emptied_and_no_other_node(disposable_cluster):
+    cluster = disposable_cluster
+    cluster.add_nodes(a=1, b=1, mended=1)
+    cluster.berth("drain", "mended")
+    standing = cluster.create(make.consolidation(after="1s", keepFree=0))
+    cluster.until(standing, lambda each: each.get("status", {}).get("freed"))
+
+    cluster.berth("uninstall")
+
+    assert [name(node) for node in cluster.list("Node") if node["spec"].get("unschedulable")] == ["mended"]

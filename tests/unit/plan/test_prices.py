@@ -62,6 +62,12 @@ def test_it_says_what_it_saves_and_so_does_the_audit(pool):
     assert "Node kept, at 1 an hour, is pinned by Deployment default/kept." in audit
 
 
+def test_the_audit_says_so_where_nothing_can_be_saved():
+    pool = priced(only=1)
+    pool.serving("web", node="only")
+    assert "Consolidation could free no node." in berth("audit --from -", pool.manifests()).stdout
+
+
 def test_among_equal_savings_it_takes_the_fewest_moves():
     pool = priced(a=0.1, b=0.1)
     pool.serving("many", replicas=2, node="a"), pool.serving("one", node="b")

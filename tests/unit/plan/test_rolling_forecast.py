@@ -194,6 +194,13 @@ def test_no_order_of_a_small_pool_is_better(seed):
     assert cost(*planned(pool)) == min(map(listed, permutations(pool.names)))
 
 
+def test_the_remedy_for_a_jobs_outage_is_to_let_it_finish():
+    pool = Pool(n1=2, n2=2)
+    pool.serving("report", "Job", node="n1")
+
+    assert planned(pool)[1].remedies == ["Let Job default/report finish first, with --wait-for-jobs"]
+
+
 def test_the_command_ends_with_a_summary_and_its_json_has_the_order():
     pool = Pool(n1=2, n2=2, n3=2)
     pool.database("db", "n1", 2)
