@@ -67,6 +67,7 @@ class Silence:
 class DrainFollower(Follower):
     def __init__(self, session: Session, cache: Cache, started: NodeDrain, progress: Progress) -> None:
         self.drain, self.gone, self._session = started, False, session
+        self.interrupted = False
         self._cordoned: set[str] = set()
         self._waits: dict[str, tuple[str, float]] = {}
         """By node, what it waits for and since when."""
@@ -79,7 +80,8 @@ class DrainFollower(Follower):
             if not self._is_over():
                 say("Berth's controllers stopped running, or cannot be reached", aside=True)
         except KeyboardInterrupt as interrupt:
-            if not isinstance(interrupt, Dismissed) and not self._is_over():
+            self.interrupted = not isinstance(interrupt, Dismissed)
+            if self.interrupted and not self._is_over():
                 self.abort([self.drain], "the drain was interrupted")
                 self.until(self._is_over, FOR_MOVES_TO_END + timedelta(seconds=5))
                 return

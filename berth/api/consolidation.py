@@ -68,6 +68,10 @@ class ConsolidationRecord(Struct, frozen=True):
     """The NodeDrain that has yet to be added to the totals. Written before that is created."""
     prices: dict[str, float] = {}
     """Those of its nodes, which may be gone by then."""
+    refusal: str = ""
+    """The error, if its creation failed."""
+    emptied: dict[str, float] = {}
+    """The prices of the nodes that count as saved, until they are removed or uncordoned."""
     has_the_rest: bool = False
     """Whether the last NodeDrain has all the nodes of its plan."""
     freed_time: datetime | None = None

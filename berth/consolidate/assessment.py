@@ -1,5 +1,6 @@
 """What a Consolidation could do now. It takes a plan or two, so it is made outside the cache's lock."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -20,6 +21,7 @@ from berth.plan.wishes import ConsolidationPlan, Wishes, wishes_of
 
 _SOONEST, _LATEST = timedelta(seconds=1), timedelta(minutes=1)
 _PLANNING_SHARE = 0.1
+_ONLY_TOGETHER = "Its pods can move only together with those of another node; a higher maxNodes may allow that"
 
 Planning = Callable[[Wishes, bool], ConsolidationPlan]
 """Makes a plan. The flag tells that it is to be carried out, so that its replacements need a dry run."""
@@ -89,31 +91,52 @@ def assess(
     except BadPrice as error:
         return structs.replace(found, trouble=str(error))
     found = structs.replace(found, plan=whole.summary, pinned=whole.near_misses, trouble=whole.shortfall(wishes))
-    return _with_a_drain(found, consolidation, whole, len(whole.nodes)) if may_act and not found.trouble else found
+    nodes = rounds.next_nodes(whole, set(whole.nodes), len(whole.nodes)) if may_act and not found.trouble else []
+    return _with_a_drain(found, consolidation, whole, nodes)
 
 
 def _standing(
     consolidation: Consolidation, found: Assessment, wishes: Wishes, snapshot: Snapshot, now: datetime, plan: Planning
 ) -> Assessment:
-    """A node that somebody has cordoned is theirs."""
+    """A node that somebody has cordoned is theirs.
+
+    Each drain is a part of the whole plan. A plan for the ripe nodes alone could fill a dearer node that is to go.
+    """
     spec, freed = consolidation.spec, consolidation.status.freed
     open_ = {node.name for node in snapshot.nodes if node.name in wishes.candidates and not node.spec.unschedulable}
-    whole, since = plan(replace(wishes, candidates=open_), False), now - duration_in(spec.after)
+    wishes, since = replace(wishes, candidates=open_), now - duration_in(spec.after)
+    whole = plan(wishes, False)
     sighting = churn.Sighting(now, frozenset(whole.unpinned), len(whole.nodes) + freed)
     sightings = churn.covering((*found.sightings, sighting), since)
     found = structs.replace(found, plan=whole.summary, pinned=whole.near_misses, sightings=sightings)
     ripe, most = churn.dispensable(sightings, since, freed)
-    if not ripe or most <= 0 or why_not_now(consolidation, now):
+    if most <= 0 or why_not_now(consolidation, now):
         return found
-    left_alone = churn.resting(snapshot, duration_in(spec.cooldown), now)
-    part = plan(replace(wishes, candidates=ripe, left_alone=left_alone), True)
-    if not part.nodes:
-        return structs.replace(found, pinned=part.near_misses or whole.near_misses)
-    return _with_a_drain(found, consolidation, part, min(most, spec.max_nodes))
+    resting = churn.resting(snapshot, duration_in(spec.cooldown), now)
+    ready, held_back = _ready(whole, ripe, resting)
+    if ready:
+        whole = plan(wishes, True)  # Admission may refuse a replacement, so it may have other nodes.
+        ready, held_back = _ready(whole, ripe, resting)
+        if nodes := rounds.next_nodes(whole, ready, min(most, spec.max_nodes)):
+            return _with_a_drain(found, consolidation, whole, nodes)
+        held_back |= dict.fromkeys(ready, _ONLY_TOGETHER)
+    pods = Counter(move.pod.node for move in whole.moves)
+    pins = (Pinned(node, pods[node], (why,), whole.prices.of([node])) for node, why in sorted(held_back.items()))
+    return structs.replace(found, plan=whole.summary, pinned=whole._replace(pinned=[*pins, *whole.pinned]).near_misses)
 
 
-def _with_a_drain(found: Assessment, consolidation: Consolidation, plan: ConsolidationPlan, most: int) -> Assessment:
-    if not (nodes := rounds.next_nodes(plan, most)):
+def _ready(
+    plan: ConsolidationPlan, ripe: frozenset[str], resting: dict[str, str]
+) -> tuple[frozenset[str], dict[str, str]]:
+    """The plan's nodes that may go now, and by node why a workload holds others back."""
+    held_back = {move.pod.node: resting[move.pod.uid] for move in plan.moves if move.pod.uid in resting}
+    return ripe.intersection(plan.nodes).difference(held_back), held_back
+
+
+def _with_a_drain(
+    found: Assessment, consolidation: Consolidation, plan: ConsolidationPlan, nodes: list[str]
+) -> Assessment:
+    if not nodes:
         return found
     prices = {node: plan.prices.of([node]) or 0 for node in nodes}
     drain = rounds.drain_spec(consolidation, plan, nodes)

@@ -1,6 +1,6 @@
 """What keeps a standing Consolidation from churning: waiting, resting, backing off, and handing nodes back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from berth.api.consolidation import ConsolidationRecord
 from berth.api.core import Node
 from berth.api.drain import DRAINED, NodeDrain
-from berth.api.meta import oldest_first
+from berth.api.meta import find_condition, oldest_first
 from berth.api.pod import Pod
 from berth.api.times import format_second, whole_second
 from berth.drain.nodes import uncordoning
@@ -18,7 +18,6 @@ from berth.fit.checks import FitChecker, footprint
 from berth.model.plan import Action, backoff
 from berth.model.snapshot import Snapshot
 from berth.plan.forecast import uncordoned_node
-from berth.plan.prices import Prices
 from berth.workloads.pods import pods_in
 from berth.workloads.protections import is_scaled_down
 
@@ -77,25 +76,44 @@ def minding_new_nodes(
     return replace(record, freed_time=None, mistakes=0) if is_over else record
 
 
-def to_hand_back(drains: Sequence[NodeDrain], snapshot: Snapshot, prices: Prices) -> dict[str, list[Action]]:
+def to_hand_back(
+    drains: Sequence[NodeDrain], snapshot: Snapshot, prices: Mapping[str, float]
+) -> dict[str, list[Action]]:
     """By name, the uncordons of as few emptied nodes as the Pending pods need, the cheapest first."""
-    emptied = ((drain, state) for drain in drains for state in drain.status.nodes if state.phase == DRAINED)
+    emptied = [(drain, state) for drain in drains for state in drain.status.nodes if state.phase == DRAINED]
     writes = {state.name: actions for drain, state in emptied if (actions := uncordoning(drain, state, snapshot))}
+    since = {state.name: drain.created for drain, state in emptied}
     nodes = (
         node for node in map(snapshot.nodes.get, writes) if node and not (node.terminating or is_scaled_down(node))
     )
-    closed = sorted(map(uncordoned_node, nodes), key=lambda node: (prices.of([node.name]) or 0, node.name))
-    just_opened = (snapshot.nodes.get(state.name) for d in drains for state in d.status.nodes if state.emptied)
+    closed = sorted(map(uncordoned_node, nodes), key=lambda node: (prices.get(node.name, 0), node.name))
     # The scheduler may not have seen these yet, and it is not to take one node after another for the same pods.
-    opened = [uncordoned_node(node) for node in just_opened if node and not node.spec.unschedulable]
+    opened = _handed_back(snapshot)
     planned: dict[str, list[Pod]] = {}
     for pod in sorted(snapshot.unschedulable_pods(), key=oldest_first) if closed else ():
         if pod.active and not _is_for(drains, pod, snapshot):
             fits = FitChecker(pod, snapshot, Assuming(future_pods=[each for pods in planned.values() for each in pods]))
             in_turn = sorted(closed, key=lambda node: node.name not in planned)
+            if not _lacks_room(pod, snapshot):  # Then a node that it did not get while that was open is of no use.
+                in_turn = [node for node in in_turn if since[node.name] <= _unschedulable_since(pod)]
             if node := next((n for n in (*opened, *in_turn) if not fits(n, footprint(planned.get(n.name, ())))), None):
                 planned.setdefault(node.name, []).append(replace(pod, spec=replace(pod.spec, node_name=node.name)))
     return {name: writes[name] for name in planned if name in writes}
+
+
+def _handed_back(snapshot: Snapshot) -> list[Node]:
+    """By any Consolidation."""
+    names = {s.name for drain in snapshot.drains() if drain.consolidates for s in drain.status.nodes if s.emptied}
+    nodes = map(snapshot.nodes.get, sorted(names))
+    return [uncordoned_node(node) for node in nodes if node and not node.spec.unschedulable]
+
+
+def _lacks_room(pod: Pod, snapshot: Snapshot) -> bool:
+    return all(map(FitChecker(pod, snapshot, Assuming()), snapshot.nodes))
+
+
+def _unschedulable_since(pod: Pod) -> datetime:
+    return find_condition(pod.status.conditions, "PodScheduled").last_transition_time or pod.created
 
 
 def _is_for(drains: Sequence[NodeDrain], pod: Pod, snapshot: Snapshot) -> bool:

@@ -1,6 +1,5 @@
 """A Consolidation's next status and its next writes."""
 
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
@@ -11,17 +10,17 @@ from berth.api.config import Config
 from berth.api.consolidation import READY, Consolidation, ConsolidationStatus
 from berth.api.core import Node
 from berth.api.drain import DRAINED, DrainSpec, NodeDrain
-from berth.api.job import ABORTED, FAILED, RUNNING, SUCCEEDED
-from berth.api.meta import to_json
+from berth.api.job import ABORTED, FAILED, RUNNING, SUCCEEDED, aborting
+from berth.api.meta import Json
 from berth.api.selectors import LabelSelector
-from berth.api.times import format_second, whole_second
+from berth.api.times import whole_second
 from berth.consolidate import churn, once, rounds
 from berth.consolidate.assessment import Assessment, assessment_of, question_of, why_not_now
 from berth.model import wakeups
 from berth.model.lookups import WRITE_REFUSED
 from berth.model.plan import Action, Create, Patch, Plan, RecordEvent, locking, with_condition, write_status
 from berth.model.snapshot import Snapshot
-from berth.plan.prices import BadPrice, Prices, prices_of
+from berth.plan.prices import total
 from berth.reserve.lifecycle import plan_collection
 
 _LOCK = "consolidations"
@@ -31,36 +30,42 @@ _FAULTS = ("Invalid", "CannotPlan")
 def plan_consolidating(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
     consolidation = snapshot[Consolidation].get(name)
     if consolidation is None or consolidation.terminating:
-        return Plan()
+        return Plan(rounds.aborting_orphans(snapshot))
     if consolidation.ended:
         return plan_collection(consolidation, consolidation.status.completion_time, now, config.garbage_collection)
     status = replace(consolidation.status, phase=RUNNING, observed_generation=consolidation.metadata.generation)
-    status, handing_back = _handing_back(consolidation, status, snapshot, now, config)
-    status, acting = _next_step(consolidation, status, snapshot, now)
+    status, acting = _next_step(consolidation, _after_uncordons(consolidation, status, snapshot, now), snapshot, now)
     waits = [wakeups.on(NodeDrain, concerns=lambda drain: drain.consolidates), wakeups.on_pause()]
     waits += [wakeups.on(Assessment, name)]
     # A drain is recorded before it is created, so that its nodes are counted whenever the controllers die.
-    return handing_back + Plan(write_status(consolidation, status), waits) + acting + locking(_LOCK)
+    storing = Plan(write_status(consolidation, status), waits)
+    return _handing_back(consolidation, snapshot) + storing + acting + locking(_LOCK)
 
 
-def _handing_back(
-    consolidation: Consolidation, status: ConsolidationStatus, snapshot: Snapshot, now: datetime, config: Config
-) -> tuple[ConsolidationStatus, Plan]:
+def _handing_back(consolidation: Consolidation, snapshot: Snapshot) -> Plan:
     """Even while it is paused or invalid: a Pending pod is not to wait for that."""
     drains = [drain for drain in rounds.drains_of(consolidation, snapshot) if not drain.spec.keep_cordoned]
-    emptied = any(state.phase == DRAINED for drain in drains for state in drain.status.nodes)
-    prices = Prices()
-    with suppress(BadPrice):
-        prices = prices_of(snapshot.nodes, config.prices) if emptied and snapshot.unschedulable_pods() else prices
-    back = churn.to_hand_back(drains, snapshot, prices) if emptied else {}
+    if not any(state.phase == DRAINED for drain in drains for state in drain.status.nodes):
+        return Plan()
+    record = consolidation.status.record
+    back = churn.to_hand_back(drains, snapshot, record.emptied | record.prices)
+    events = (RecordEvent(consolidation, "NodeHandedBack", f"A Pending pod fits on node {node}") for node in back)
+    writes = (write for each in back.values() for write in each)
+    return Plan([*writes, *events], [wakeups.on_unschedulable_pods(), wakeups.on(Node)])
+
+
+def _after_uncordons(
+    consolidation: Consolidation, status: ConsolidationStatus, snapshot: Snapshot, now: datetime
+) -> ConsolidationStatus:
+    """An emptied node saves nothing once it is uncordoned, whoever did that."""
+    there = {name: node for name in status.record.emptied if (node := snapshot.nodes.get(name))}
+    closed = {name: status.record.emptied[name] for name, node in there.items() if node.spec.unschedulable}
+    back = [status.record.emptied[name] for name in there if name not in closed]
     selector = consolidation.spec.node_selector or LabelSelector()
     pool = (node for node in snapshot.nodes if selector.matches(node.labels))
-    record = churn.minding_new_nodes(status.record, pool, now, handed_back=bool(back))
-    saving = round(status.saving - (prices.of(back) or 0), 6)
-    events = (RecordEvent(consolidation, "NodeHandedBack", f"A Pending pod fits on node {node}") for node in back)
-    waits = [wakeups.on_unschedulable_pods(), wakeups.on(Node)] if emptied else []
-    status = replace(status, handed_back=status.handed_back + len(back), saving=saving, record=record)
-    return status, Plan([*(write for writes in back.values() for write in writes), *events], waits)
+    record = churn.minding_new_nodes(replace(status.record, emptied=closed), pool, now, handed_back=bool(back))
+    saving = total([status.saving, *(-price for price in back)])
+    return replace(status, handed_back=status.handed_back + len(back), saving=saving, record=record)
 
 
 def _next_step(
@@ -85,32 +90,21 @@ def _next_step(
         name = rounds.name_of_drain(consolidation, status.record.rounds + 1)
         record = replace(status.record, drain=name, prices=found.prices, has_the_rest=found.has_the_rest)
         status = _saying(replace(status, record=record), "Draining", _emptying(name, found.drain), now)
-        return status, Plan(
-            [
-                Create(
-                    NodeDrain,
-                    rounds.drain_manifest(consolidation, name, found.drain),
-                    partial(_refused, consolidation, now),
-                )
-            ]
-        )
+        manifest = rounds.drain_manifest(consolidation, name, found.drain)
+        return status, Plan([Create(NodeDrain, manifest, partial(_refused, consolidation))])
     held_up = why_not_now(consolidation, now)
     if spec.once and (found.trouble or not held_up or spec.dry_run):
-        ending = (FAILED, found.trouble) if found.trouble else once.ending(status)
-        return _ended(
-            status, *((SUCCEEDED, "This was a dry run") if spec.dry_run and not found.trouble else ending), now
-        ), Plan()
+        ending = (SUCCEEDED, "This was a dry run") if spec.dry_run else once.ending(status)
+        ending = (FAILED, found.trouble) if found.trouble else ending
+        return _ended(status, *ending, now), Plan()
     return _saying(status, *_at_rest(consolidation, found, held_up), now), Plan(due=found.expiry)
 
 
-def _refused(consolidation: Consolidation, now: datetime, why: str) -> list[Action]:
+def _refused(consolidation: Consolidation, why: str) -> list[Action]:
+    """After a timeout the drain may exist all the same, so the next pass decides."""
     message = f"Its NodeDrain was refused: {why}"
-    if consolidation.spec.once:
-        changes = {"phase": FAILED, "message": message, "completionTime": format_second(now)}
-    else:
-        changes = {"record": to_json(churn.after_a_mistake(consolidation.status.record, now))}
     return [
-        Patch(consolidation, {"status": changes}, status=True),
+        Patch(consolidation, {"status": {"record": {"refusal": message}}}, status=True),
         RecordEvent(consolidation, WRITE_REFUSED, message, True),
     ]
 
@@ -136,23 +130,38 @@ def _emptying(name: str, spec: DrainSpec) -> str:
 def _following_its_drain(
     consolidation: Consolidation, status: ConsolidationStatus, snapshot: Snapshot, now: datetime
 ) -> tuple[ConsolidationStatus, Plan]:
-    record, spec = status.record, consolidation.spec
-    if (drain := snapshot[NodeDrain].get(record.drain)) is None:  # It was never created, or somebody has deleted it.
-        return replace(status, record=replace(record, drain="", prices={})), Plan()
+    spec, record = consolidation.spec, replace(status.record, drain="", prices={}, refusal="")
+    if (drain := snapshot[NodeDrain].get(status.record.drain)) is None:  # It was never created, or has been deleted.
+        if spec.once and status.record.refusal:
+            return _ended(status, FAILED, status.record.refusal, now), Plan()
+        return replace(status, record=churn.after_a_mistake(record, now) if status.record.refusal else record), Plan()
     if spec.once and drain.terminating:
         return _ended(status, ABORTED, "Its drain was deleted", now), Plan()
     if not drain.ended:
-        is_edited = consolidation.status.observed_generation != consolidation.metadata.generation
-        halts = {"abort": True} if spec.once and spec.once.abort and not drain.spec.abort else {}
-        halts |= {"paused": spec.paused} if spec.paused != drain.spec.paused and (spec.paused or is_edited) else {}
-        return status, Plan([Patch(drain, {"spec": halts})] if halts else [])
-    emptied = once.emptied_by(drain)
-    saving = round(status.saving + sum(record.prices.get(node, 0) for node in emptied), 6)
-    record = replace(record, rounds=record.rounds + 1, drain="", prices={})
-    if not spec.once:
-        record = replace(record, freed_time=whole_second(now)) if emptied else churn.after_a_mistake(record, now)
-    moves = status.moves + drain.status.counts.get(outcome.MOVED, 0)
+        if changes := _passing_on(consolidation, drain, snapshot):  # An edit counts as observed once that is done.
+            return consolidation.status, Plan([Patch(drain, changes)])
+        return status, Plan()
+    emptied = {node: status.record.prices.get(node, 0) for node in once.emptied_by(drain)}
+    record = replace(record, rounds=record.rounds + 1)
+    if not spec.once and emptied:
+        record = replace(record, freed_time=whole_second(now), emptied=record.emptied | emptied)
+    elif not spec.once and not _is_switched_off(consolidation, snapshot):
+        record = churn.after_a_mistake(record, now)
+    moves, saving = status.moves + drain.status.counts.get(outcome.MOVED, 0), total([status.saving, *emptied.values()])
     return replace(status, freed=status.freed + len(emptied), moves=moves, saving=saving, record=record), Plan()
+
+
+def _is_switched_off(consolidation: Consolidation, snapshot: Snapshot) -> bool:
+    return consolidation.spec.paused or consolidation.spec.dry_run or snapshot.paused
+
+
+def _passing_on(consolidation: Consolidation, drain: NodeDrain, snapshot: Snapshot) -> Json:
+    """A standing Consolidation's drain is aborted and not paused, which would keep its nodes from Pending pods."""
+    spec = consolidation.spec
+    if (spec.once.abort or spec.dry_run) if spec.once else _is_switched_off(consolidation, snapshot):
+        return {} if drain.spec.abort else aborting("its Consolidation was stopped")
+    is_edited = consolidation.status.observed_generation != consolidation.metadata.generation
+    return {"spec": {"paused": spec.paused}} if spec.paused != drain.spec.paused and (spec.paused or is_edited) else {}
 
 
 def _saying(status: ConsolidationStatus, reason: str, message: str, now: datetime) -> ConsolidationStatus:

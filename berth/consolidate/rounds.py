@@ -1,13 +1,15 @@
 """A Consolidation's NodeDrains, one for each round."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 from berth.api import keys
 from berth.api.consolidation import Consolidation
 from berth.api.drain import DrainSpec, NodeDrain
+from berth.api.job import aborting
 from berth.api.meta import Json, Reference, to_json
+from berth.model.plan import Action, Patch
 from berth.model.snapshot import Snapshot
 from berth.plan.wishes import ConsolidationPlan, planned_moves
 from berth.reserve.holds import digest
@@ -22,16 +24,28 @@ def drains_of(consolidation: Consolidation, snapshot: Snapshot) -> list[NodeDrai
     return sorted(ours, key=lambda drain: (len(drain.name), drain.name))
 
 
+def aborting_orphans(snapshot: Snapshot) -> list[Action]:
+    """With `once`, drains outlive their Consolidation, to keep their nodes' conditions. None goes on without it."""
+    known = {"", *(consolidation.uid for consolidation in snapshot[Consolidation])}
+    orphans = (drain for drain in snapshot.drains() if drain.labels.get(keys.CONSOLIDATION_UID, "") not in known)
+    going_on = (drain for drain in orphans if not (drain.ended or drain.spec.abort))
+    return [Patch(drain, aborting("its Consolidation was deleted")) for drain in going_on]
+
+
 def name_of_drain(consolidation: Consolidation, round_: int) -> str:
     return f"{consolidation.name[:_LONGEST_NAME].rstrip('.-')}-{digest(consolidation.uid.encode())[:5]}-{round_}"
 
 
-def next_nodes(plan: ConsolidationPlan, most: int) -> list[str]:
+def next_nodes(plan: ConsolidationPlan, ready: Collection[str], most: int) -> list[str]:
     """Those that save the most for a move. A NodeDrain lists its moves, so a large plan takes several rounds."""
-    moves = Counter(move.pod.node for move in plan.moves)
-    nodes = sorted(plan.nodes, key=lambda node: moves[node] / (plan.prices.of([node]) or 1))
-    nodes = nodes[: min(most, _MOST_NODES_AT_ONCE)]
-    return nodes[: max(sum(total <= _MOST_MOVES_AT_ONCE for total in accumulate(map(moves.__getitem__, nodes))), 1)]
+    moves, most = Counter(move.pod.node for move in plan.moves), min(most, _MOST_NODES_AT_ONCE)
+    nodes = sorted((n for n in plan.nodes if n in ready), key=lambda n: moves[n] / (plan.prices.of([n]) or 1))
+    for start in range(len(nodes)):
+        some = nodes[start : start + most]
+        some = some[: max(sum(total <= _MOST_MOVES_AT_ONCE for total in accumulate(moves[n] for n in some)), 1)]
+        if len(some) == len(plan.nodes) or plan.can_go_first(set(some)):
+            return some
+    return next(([node] for node in nodes if plan.can_go_first([node])), [])
 
 
 def drain_spec(consolidation: Consolidation, plan: ConsolidationPlan, nodes: Sequence[str]) -> DrainSpec:

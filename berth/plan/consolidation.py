@@ -98,6 +98,7 @@ def plan_consolidation(
         prices,
         plan.most_saving,
         list(pods_on),
+        lambda nodes: planner.can_make([move for move in moves if move.pod.node in nodes], nodes),
     )
 
 

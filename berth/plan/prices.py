@@ -1,8 +1,7 @@
 """What each node costs an hour, and which nodes are spot capacity."""
 
-import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from statistics import median
 from typing import NamedTuple
 
@@ -17,6 +16,8 @@ from berth.workloads.pods import pods_in, workload_of
 # OpenCost's default prices for a millicore, a byte and a GPU. Only their ratios matter here.
 _WEIGHTS = {"cpu": 0.031611 / 1000, "memory": 0.004237 / 2**30}
 _FOR_A_GPU = 0.95
+_DECIMALS = 9
+_NUMBER = re.compile(r"\s*(\d{1,9}(\.\d*)?|\.\d+|\d(\.\d+)?e-\d+)\s*", re.ASCII | re.IGNORECASE)
 _SPOT = {
     keys.CAPACITY_TYPE: "spot",
     "eks.amazonaws.com/capacityType": "SPOT",
@@ -37,16 +38,20 @@ class Prices(NamedTuple):
     estimated: Sequence[str] = ()
 
     def of(self, nodes: Iterable[str]) -> float | None:
-        return round(sum(self.hourly.get(node, 0) for node in nodes), 6) if self.hourly else None
+        return total(self.hourly.get(node, 0) for node in nodes) if self.hourly else None
+
+
+def total(prices: Iterable[float]) -> float:
+    return round(sum(prices), _DECIMALS)
 
 
 def prices_of(nodes: Iterable[Node], table: Sequence[Price]) -> Prices:
-    """A node without a price is taken to cost as much for its size as the median one that has a price."""
+    """A node without a price is taken to cost as much for its size as the median one that costs something."""
     given = [(node, _given(node, table)) for node in nodes]
     known = {node.name: price for node, price in given if price is not None}
     if not known:
         return Prices()
-    rate = median([known[node.name] / _size(node) for node, _ in given if node.name in known and _size(node)] or [0])
+    rate = median([price / _size(node) for node, price in given if price and _size(node)] or [1])
     estimated = {node.name: rate * _size(node) for node, price in given if price is None}
     return Prices(known | estimated, sorted(estimated))
 
@@ -54,9 +59,8 @@ def prices_of(nodes: Iterable[Node], table: Sequence[Price]) -> Prices:
 def _given(node: Node, table: Sequence[Price]) -> float | None:
     if (text := node.annotations.get(keys.PRICE)) is None:
         return next((row.price for row in table if row.match_labels.items() <= node.labels.items()), None)
-    with suppress(ValueError):
-        if 0 <= (price := float(text)) < math.inf:
-            return price
+    if _NUMBER.fullmatch(text):
+        return float(text)
     raise BadPrice(f"node {node.name} has {keys.PRICE}={text[:40]!r}, which is not an hourly price such as 0.096")
 
 

@@ -1,6 +1,6 @@
 """What a consolidation is asked for, and its plan. Unlike the planner, this needs no numpy."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,6 +59,8 @@ class ConsolidationPlan(NamedTuple):
     most_saving: float | None = None
     unpinned: Sequence[str] = ()
     """The candidates that nothing pins."""
+    can_go_first: Callable[[Collection[str]], bool] = lambda _: True
+    """Whether some of its nodes can be freed while the others stay. A pod's affinity may tie two together."""
 
     @property
     def summary(self) -> PlanSummary:

@@ -5,6 +5,7 @@ import pytest
 from berth.api import keys
 from berth.api.drain import NodeDrain
 from berth.api.schemas.kinds import check_consolidation
+from berth.kube.errors import ClusterError
 from tests.support import make, planners
 from tests.support.pools import Pool
 
@@ -23,6 +24,25 @@ def start(pool, **spec):
     pool.drain = pool.add(make.consolidation(**{"after": "1m", "keepFree": 0} | spec))
     assert not pool.drain.problem
     return pool
+
+
+def priced(pool, **prices):
+    for name, price in prices.items():
+        pool.patch(pool.node(name), metadata={"annotations": {keys.PRICE: str(price)}})
+    return pool
+
+
+def losing_a_write(pool, is_lost):
+    """The first such patch never arrives, as when the controllers are killed."""
+    patch = pool.store.patch
+
+    def once(target, changes, *rest, **options):
+        if not is_lost(target, changes):
+            return patch(target, changes, *rest, **options)
+        pool.store.patch = patch
+        raise ClusterError("connection reset")
+
+    pool.store.patch = once
 
 
 def pending(pool, name, cpu):
@@ -113,6 +133,83 @@ def test_it_does_no_harm_and_says_what_pins_the_next_node(pool):
         ("n3", ("StatefulSet default/db",)),
         ("n2", ("Deployment default/on-n2",)),
     ]
+
+
+def test_no_pod_goes_to_a_dearer_node_that_is_yet_to_be_freed():
+    pool = priced(Pool(cheap=4, small=2), cheap=1, small=0.5)
+    pool.serving("one", node="cheap"), pool.serving("two", node="small")
+    start(pool).play(seconds=40).join("new", 16)
+    assert priced(pool, new=10).play(seconds=200).closed == ["cheap", "new"]
+
+
+def test_no_pod_goes_to_a_dearer_node_whose_workload_rests():
+    pool = priced(Pool(a=4, cheap=4, dear=4, dearest=4), a=1, cheap=1, dear=10, dearest=11)
+    pool.serving("kept", node="a", cpu=3, annotations=planners.KEPT)
+    pool.serving("web", replicas=2, node=["dearest", "dear"])
+    pool.serving("solo", node="cheap"), pool.serving("db", node="dear", cpu=2)
+    assert start(pool, cooldown="1m").play(seconds=250).closed == ["dear", "dearest"]
+
+
+@pytest.mark.parametrize(("x1", "x2"), [(1, 3), (3, 1)])
+def test_nodes_that_an_affinity_ties_go_together_or_not_at_all(x1, x2):
+    pool = priced(Pool(x1=4, x2=4, y1=8), x1=x1, x2=x2, y1=1)
+    term = {"labelSelector": {"matchLabels": {"app": "cache"}}, "topologyKey": keys.ZONE}
+    pool.serving("kept", node="y1", annotations=planners.KEPT), pool.serving("cache", node="x2")
+    pool.serving("app", node="x1", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    assert (start(pool).play(seconds=90).cordons, "maxNodes" in pool.status.pinned[0].reasons[0]) == ([], True)
+    pool.patch(pool.drain, spec={"maxNodes": 2})
+    assert pool.play(until=lambda: pool.status.freed).closed == ["x1", "x2"]
+
+
+@pytest.mark.parametrize("switch", ["paused", "dryRun"])
+def test_switching_it_off_in_mid_drain_gives_the_node_back(pool, switch):
+    start(pool).play(until=lambda: pool.closed).patch(pool.drain, spec={switch: True})
+    assert (pool.play(seconds=20).closed, pool.placements, pool.status.record.not_before) == ([], {}, None)
+
+
+def test_deleting_one_that_runs_once_aborts_its_drain(pool):
+    start(pool, once={}).play(until=lambda: pool.closed).remove(pool.drain)
+    (pool.drain,) = pool.snapshot[NodeDrain]
+    assert (pool.play().status.phase, pool.closed) == ("Aborted", [])
+
+
+def test_an_unpause_is_passed_on_though_a_write_is_lost(pool):
+    start(pool, once={}).play(until=lambda: pool.closed).patch(pool.drain, spec={"paused": True})
+    losing_a_write(pool.play(seconds=20), lambda _, changes: changes == {"spec": {"paused": False}})
+    pool.patch(pool.drain, spec={"paused": False}, metadata={"generation": 2})
+    assert pool.play().status.phase == "Succeeded"
+
+
+@pytest.mark.parametrize("by", ["hand", "Berth"])
+def test_an_uncordoned_node_saves_nothing_and_is_not_freed_again_at_once(pool, by):
+    start(pool).play(until=lambda: pool.status.freed == 2)
+    losing_a_write(pool, lambda target, _: target.uid == pool.drain.uid)
+    if by == "hand":
+        pool.patch(pool.node("n2"), spec={"unschedulable": None})
+    else:
+        pool.remove(pending(pool, "large", 3))
+    pool.play(seconds=5).advance(300)
+    assert (pool.closed, pool.status.saving, pool.status.handed_back) == (["n3"], 3, 1)
+
+
+def test_a_pod_that_lacks_something_else_than_room_gets_no_node_back():
+    pool = priced(Pool(n1=4, n2=4), n1=1, n2=2)
+    pool.serving(node="n1", annotations=planners.KEPT)
+    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no claim"}
+    pool.add(make.pod("stuck", 1, {"app": "stuck"}, volumes=[claim]), {"phase": "Pending", "conditions": [refused]})
+    start(pool).advance(3600)
+    assert (pool.closed, pool.status.freed, pool.status.handed_back) == (["n2"], 1, 0)
+
+
+def test_two_of_them_hand_back_one_node_for_one_pod(pool):
+    for name in "n2", "n3":
+        pool.patch(pool.node(name), metadata={"labels": {"pool": name}})
+        pool.drain = pool.add(
+            make.consolidation(name, after="1m", keepFree=0, nodeSelector={"matchLabels": {"pool": name}})
+        )
+    assert pool.play(seconds=150).closed == ["n2", "n3"]
+    assert (bool(pending(pool, "large", 3).node), len(pool.closed)) == (True, 1)
 
 
 def test_a_bad_price_stops_it_and_names_the_node(pool):

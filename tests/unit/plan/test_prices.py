@@ -74,7 +74,7 @@ def test_among_equal_savings_it_takes_the_fewest_moves():
     assert planned(pool)["nodes"] == ["b"]
 
 
-@pytest.mark.parametrize("price", ["", "cheap", "1,50", "$2", "nan", "inf", "-1"])
+@pytest.mark.parametrize("price", ["", "cheap", "1,50", "$2", "nan", "inf", "-1", "1_0", "1e308"])
 @pytest.mark.parametrize("command", ["consolidate --dry-run", "audit"])
 def test_a_price_that_is_no_number_names_its_node(pool, command, price):
     pool.patch(pool.node("dear"), metadata={"annotations": {keys.PRICE: price}})
@@ -89,6 +89,12 @@ def test_a_price_comes_from_the_annotation_the_table_or_the_nodes_size(tmp_path)
     (config := tmp_path / "config.yaml").write_text(yaml.safe_dump({"prices": table}))
     plan = planned(pool, f"--config {config}")
     assert (plan["saving"], plan["estimatedPrices"]) == (8 + 1 + 2, ["c"])
+
+
+@pytest.mark.parametrize(("prices", "freed"), [({"a": 0, "b": None}, ["b"]), ({"a": "1e-7", "b": "2e-7"}, ["b"])])
+def test_prices_near_zero(prices, freed):
+    (pool := priced(**prices)).serving(replicas=2, node=["a", "b"])
+    assert planned(pool)["nodes"] == freed
 
 
 def test_without_prices_there_is_no_saving_to_ask_for():
