@@ -22,7 +22,8 @@ from berth.workloads.pods import pods_in
 from berth.workloads.protections import is_scaled_down
 
 _SOON_AFTER = timedelta(minutes=30)
-_FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(minutes=30), timedelta(hours=8)
+_FIRST_BACKOFF, _LONGEST_BACKOFF = timedelta(minutes=15), timedelta(hours=1)
+"""A longer one, earned while the load rises, would last through its fall."""
 
 
 class Sighting(NamedTuple):

@@ -90,7 +90,7 @@ def test_a_pending_pod_gets_the_cheapest_emptied_node_back_and_it_backs_off(pool
 
     assert (first.node, pool.closed, pool.status.saving, pool.status.handed_back) == ("n2", ["n3"], 3, 1)
     pool.remove(first)
-    pool.advance(1700)
+    pool.advance(800)
     assert (pool.closed, "No node is freed before" in pool.status.message) == (["n3"], True)
     pool.advance(200)
     assert pool.closed == ["n2", "n3"]
