@@ -88,7 +88,10 @@ class Packing:
             return
         groups.sort(key=lambda group: -self._sizes[group[0], scarce])
         sizes, kinds = (each[[group[0] for group in groups]] for each in (self._sizes, self._kinds))
-        for target in np.argsort(self._left[:, scarce], kind="stable"):
+        targets = np.argsort(self._left[:, scarce], kind="stable")
+        is_of_use = (sizes[:, None] <= self._left[targets]).all(axis=2).any(axis=0)
+        self._effort.spend(4e-5 * int((~is_of_use).sum()))
+        for target in targets[is_of_use]:
             eligible = self._allowed[kinds, target] & (sizes[:, scarce] > 0)
             copies = np.where(eligible, _how_many(self._left[target], sizes), 0)
             offered = [(n, item) for n in np.flatnonzero(copies) for item in groups[n][: copies[n]]]
