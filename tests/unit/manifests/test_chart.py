@@ -32,7 +32,7 @@ def test_the_defaults_give_the_objects_of_the_kustomize_base(extender):
     objects = rendered("--no-hooks", extender={"enabled": extender})
 
     kept = [key for key, obj in objects.items() if key[0] == "CustomResourceDefinition"]
-    assert [objects[key]["metadata"].pop("annotations") for key in kept] == [{"helm.sh/resource-policy": "keep"}] * 5
+    assert [objects[key]["metadata"].pop("annotations") for key in kept] == [{"helm.sh/resource-policy": "keep"}] * 6
     base = manifests.WITH_EXTENDER if extender else manifests.BASE
     assert objects == by_identity(render(base, f"kube-berth:{VERSION}"))
 
