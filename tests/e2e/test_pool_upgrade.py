@@ -82,6 +82,7 @@ def test_one_apply_reboots_each_node_once_as_forecast_though_the_controllers_are
         uid(pod): labels(pod)["app"]
         for _, pod in scene.history.events("Pod")
         if node_of(pod) and pod["metadata"]["namespace"] == scene.namespace and uid(pod) not in old
+        if "app" in labels(pod)  # A pod that moves again loses it, to leave its Service.
     }
     assert Counter(app for app in new.values() if app != "agent") == Counter(apps[row["pod"]] for row in ours)
     outages = +Counter({app: outages_of(scene, app) for app in set(apps.values()) - {"agent"}})

@@ -27,7 +27,7 @@ async def ask(address):
             finally:
                 writer.close()
     except OSError as error:
-        return f"failed: {type(error).__name__}"
+        return f"failed: {type(error).__name__}, errno {error.errno}"
 
 
 async def until_answering(address):
