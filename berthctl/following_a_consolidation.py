@@ -32,10 +32,11 @@ def follow_consolidation(
         with cache.reading() as snapshot:
             current = snapshot[Consolidation].get(started.key)
             is_gone, last = current is None and last is not started, current or last
-            if find_condition(last.status.conditions, READY).reason in _WAITS and last.status.message not in said:
-                said.add(last.status.message)
-                say(f"consolidation/{last.name}: {last.status.message}", aside=True)
-            return next((drain for drain in drains_of(started, snapshot) if drain.uid not in followed), None)
+            drains = drains_of(started, snapshot)
+        if find_condition(last.status.conditions, READY).reason in _WAITS and last.status.message not in said:
+            said.add(last.status.message)
+            say(f"consolidation/{last.name}: {last.status.message}", aside=True)
+        return next((drain for drain in drains if drain.uid not in followed), None)
 
     try:
         while wait_for(lambda: next_drain() or last.ended or is_gone or silence.has_lasted(), None):

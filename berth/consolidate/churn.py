@@ -95,8 +95,10 @@ def to_hand_back(
         if pod.active and not _is_for(drains, pod, snapshot):
             fits = FitChecker(pod, snapshot, Assuming(future_pods=[each for pods in planned.values() for each in pods]))
             in_turn = sorted(closed, key=lambda node: node.name not in planned)
-            if not _lacks_room(pod, snapshot):  # Then a node that it did not get while that was open is of no use.
-                in_turn = [node for node in in_turn if since[node.name] <= _unschedulable_since(pod)]
+            # Unless it lacks room, a node that it did not get while that was open is of no use.
+            untried = [node for node in in_turn if since[node.name] <= _unschedulable_since(pod)]
+            if len(untried) < len(in_turn) and not _lacks_room(pod, snapshot):
+                in_turn = untried
             if node := next((n for n in (*opened, *in_turn) if not fits(n, footprint(planned.get(n.name, ())))), None):
                 planned.setdefault(node.name, []).append(replace(pod, spec=replace(pod.spec, node_name=node.name)))
     return {name: writes[name] for name in planned if name in writes}
