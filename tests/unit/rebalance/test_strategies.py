@@ -162,6 +162,17 @@ def test_nodes_that_are_all_under_used_are_packed_onto_those_that_must_stay():
     assert [f"{c.pod.node} to {c.verdict.destination}" for c in found] == [f"{name} to d" for name in "aabbcc"]
 
 
+@pytest.mark.parametrize(("dear", "spot", "move"), [("a", "", "a to b"), ("b", "", "b to a"), ("a", "b", "b to a")])
+def test_packing_empties_the_dearer_node_but_not_onto_a_spot_node(dear, spot, move):
+    nodes = [make.node(name, 10, {keys.CAPACITY_TYPE: "spot"} if name == spot else {}) for name in "ab"]
+    for each in nodes:
+        each["metadata"]["annotations"] = {keys.PRICE: "2" if each["metadata"]["name"] == dear else "1"}
+        each["status"]["allocatable"] = {"cpu": "10", "pods": "110"}
+    pods = [owned(f"on-{name}", owner=name, node=name, status=READY) for name in "ab"]
+    found = candidates([*map(typed, nodes), *pods], HighNodeUtilization=HIGH)
+    assert [f"{c.pod.node} to {c.verdict.destination}" for c in found if not c.refusal] == [move]
+
+
 def test_the_one_node_with_room_is_found_behind_many_without():
     taints = [{"key": "closed", "effect": "NoSchedule"}]
     nodes = [*(node(f"closed-{n}", taints=taints) for n in range(100)), node("open")]
