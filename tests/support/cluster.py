@@ -185,6 +185,8 @@ class Cluster(View):
                 )
 
         def no_pods():
+            # A Consolidation may have created one more drain as it was deleted, and its drains outlive it.
+            self.request("DELETE", path_of("NodeDrain"), labelSelector="berth.dev/consolidation-uid")
             pods = self.request("GET", path_of("Pod"))["items"]
             for namespace in {pod["metadata"]["namespace"] for pod in pods} - {HOLDS}:
                 self.request("DELETE", path_of("Pod", namespace), {"gracePeriodSeconds": 0})
