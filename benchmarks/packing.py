@@ -14,7 +14,7 @@ from benchmarks.checker import BadPlan, check
 from benchmarks.figures import Figure
 from benchmarks.generated import SIZES, Generated
 from benchmarks.run import Run
-from benchmarks.traces import PRICES, WAITING, as_list, trace_objects, traces_in, waiting_pods
+from benchmarks.traces import PRICES, WAITING, as_list, trace_objects, traces_in, waiting_pods, with_resource_slices
 from berth.api import keys
 from berth.api.meta import Json, Object, to_json
 from berth.api.reservation import Reservation
@@ -59,6 +59,8 @@ def measure(run: Run) -> Iterator[Figure]:
         for count, (fewest, target) in _TO_HOUSE.get(trace.name, {}).items():
             plan = _plan([*objects, *waiting_pods(count)], seconds, "make-room", "-n", WAITING, "-l", f"app={WAITING}")
             yield _moves(f"Moves to make room for {count} of eight GPUs on {trace.name}", plan, fewest, target)
+        if to_house := _TO_HOUSE.get(trace.name):
+            yield from _with_dra(trace.name, objects, *max(to_house.items()))
         yield Figure(f"The slowest of those plans on {trace.name}", "s", [max(seconds)], at_most=10)
     listed = Generated(max(SIZES)).listed
     holds = f'"namespace":"{keys.HOLDS_NAMESPACE}"'.encode()  # A node with reserved room is never freed.
@@ -76,6 +78,17 @@ def measure(run: Run) -> Iterator[Figure]:
     yield Figure("That plan, with reading its file", "s", seconds, at_most=75)
 
 
+def _with_dra(name: str, objects: list[bytes], count: int, moves: tuple[int, int]) -> Iterator[Figure]:
+    """The plan is checked against the cluster with device plugins, which has the same numbers of GPUs."""
+    plain, command = [*objects, *waiting_pods(count)], ("make-room", "-n", WAITING, "-l", f"app={WAITING}")
+    sliced, with_slices, with_plugins = list(with_resource_slices(plain)), list[float](), list[float]()
+    for _ in range(3):
+        _plan(plain, with_plugins, *command)
+        plan = _plan(sliced, with_slices, *command, checked_against=plain)
+    yield _moves(f"Moves to make room for {count} on {name}, written as ResourceSlices", plan, moves[0], moves[0])
+    yield Figure("That plan", "s", with_slices, "device plugins", with_plugins, at_most=3)
+
+
 def _as_recorded(kind: type[Object], obj: bytes) -> bytes:
     """With only the fields that `berth snapshot` keeps."""
     return msgspec.json.encode(type_fields(kind) | to_json(decode(kind, obj)))
@@ -85,7 +98,9 @@ def _moves(what: str, plan: Json, fewest: int, target: int) -> Figure:
     return Figure(what, "", [len(plan["pods"])], _PROVEN, [fewest], at_most=target, compared=False)
 
 
-def _plan(objects: Sequence[bytes], seconds: list[float], *arguments: str) -> Json:
+def _plan(
+    objects: Sequence[bytes], seconds: list[float], *arguments: str, checked_against: Sequence[bytes] = ()
+) -> Json:
     with tempfile.TemporaryDirectory(prefix="berth-bench-") as folder:
         (file := Path(folder, "cluster.json")).write_bytes(as_list(objects))
         command = [sys.executable, "-P", "-m", "berthctl", *arguments, "--dry-run", f"--from={file}", "-o", "json"]
@@ -96,7 +111,7 @@ def _plan(objects: Sequence[bytes], seconds: list[float], *arguments: str) -> Js
         raise SandboxError(f"berth {' '.join(arguments)} found no plan: {done.stderr[-1000:]}")
     try:
         check(
-            objects,
+            checked_against or objects,
             plan := dict(json.loads(done.stdout)),
             rollouts="consolidate" in arguments and _FULL not in arguments,
         )

@@ -1,7 +1,7 @@
 """A published cluster, from the `nodes.csv` and `pods.csv` that docs/performance.md describes."""
 
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
@@ -11,8 +11,10 @@ import msgspec
 from benchmarks import objects
 from berth.api import keys
 from berth.api.core import Node
-from berth.api.meta import Json, Object
+from berth.api.devices import DeviceClaim, DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from berth.api.meta import Json, Object, to_json
 from berth.api.pod import Pod
+from berth.api.selectors import NodeSelector
 from berth.api.workloads import Deployment, ReplicaSet
 from berth.kube.kinds import type_fields
 from sandbox.errors import SandboxError
@@ -21,6 +23,7 @@ WAITING = "waiting"
 PRICES = "prices.csv"
 
 Row = dict[str, str]
+_GPU, _DRIVER = "nvidia.com/gpu", "gpu.nvidia.com"
 _MODEL = "nvidia.com/gpu.product"
 _LONG_AGO = "2024-01-01T00:00:00Z"
 _READY = [{"type": "Ready", "status": "True", "lastTransitionTime": _LONG_AGO}]
@@ -66,7 +69,7 @@ def objects_of(nodes: list[Row], pods: list[Row], times: int = 1) -> Iterator[by
 
 
 def _amounts(row: Row) -> dict[str, str]:
-    gpus = {"nvidia.com/gpu": row["gpu"]} if int(row["gpu"]) else {}
+    gpus = {_GPU: row["gpu"]} if int(row["gpu"]) else {}
     return {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"} | gpus
 
 
@@ -103,3 +106,52 @@ def _stored(kind: type[Object], name: str, namespace: str, labels: Json, owner: 
     uid = objects.digest(f"{kind.__name__} {namespace}/{name}")[:36]
     metadata = {"name": name, "namespace": namespace, "uid": uid, "labels": labels, "creationTimestamp": _LONG_AGO}
     return type_fields(kind) | {"metadata": metadata | (objects.owned_by(owner) if owner else {})}
+
+
+def with_resource_slices(objects: Iterable[bytes]) -> Iterator[bytes]:
+    """The same cluster, with its GPUs published by a DRA driver and allocated to claims."""
+    selector = {"cel": {"expression": f"device.driver == '{_DRIVER}' && device.attributes['{_DRIVER}'].type == 'gpu'"}}
+    yield msgspec.json.encode(_stored(DeviceClass, _DRIVER, "", {}) | {"spec": {"selectors": [selector]}})
+    allocated, templates = Counter[str](), set[tuple[str, int]]()
+    for obj in map(msgspec.json.decode, objects):
+        spec, namespace = obj.get("spec", {}), obj["metadata"]["namespace"]
+        spec = spec.get("template", obj).get("spec", {})
+        amounts = spec["containers"][0]["resources"]["requests"] if spec else obj["status"]["allocatable"]
+        count, more = int(amounts.pop(_GPU, 0)), list[Json]()
+        if count and not spec:
+            more.append(_slice(obj["metadata"]["name"], count))
+        elif count:
+            spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": f"gpus-{count}"}]
+            more += [_claim(obj, count, allocated)] if obj["kind"] == Pod.__name__ else []
+            if (namespace, count) not in templates:
+                templates.add((namespace, count))
+                template = _stored(ResourceClaimTemplate, f"gpus-{count}", namespace, {})
+                more.append(template | {"spec": {"spec": _claim_spec(count)}})
+        yield from map(msgspec.json.encode, (obj, *more))
+
+
+def _slice(node: str, count: int) -> Json:
+    def device(number: int) -> Json:
+        return {
+            "name": f"gpu-{number}",
+            "attributes": {"type": {"string": "gpu"}, "uuid": {"string": f"{node}-{number}"}},
+        }
+
+    spec = {"driver": _DRIVER, "nodeName": node, "pool": {"name": node}, "devices": list(map(device, range(count)))}
+    return _stored(ResourceSlice, node, "", {}) | {"spec": spec}
+
+
+def _claim_spec(count: int) -> Json:
+    return {"devices": to_json(DeviceClaim.plain(_DRIVER, count))}
+
+
+def _claim(pod: Json, count: int, allocated: Counter[str]) -> Json:
+    """Also notes the claim on the pod, and adds its devices to those `allocated` on the node."""
+    name, node = pod["metadata"]["name"], pod["spec"].get("nodeName", "")
+    pod.setdefault("status", {})["resourceClaimStatuses"] = [{"name": "gpus", "resourceClaimName": name}]
+    claim = _stored(ResourceClaim, name, pod["metadata"]["namespace"], {}, pod) | {"spec": _claim_spec(count)}
+    if node:
+        results = [{"driver": _DRIVER, "pool": node, "device": f"gpu-{allocated[node] + n}"} for n in range(count)]
+        allocation = {"devices": {"results": results}, "nodeSelector": to_json(NodeSelector.named("In", node))}
+        claim["status"], allocated[node] = {"allocation": allocation}, allocated[node] + count
+    return claim

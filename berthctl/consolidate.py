@@ -20,6 +20,7 @@ from berth.api.resources import Room, format_amounts
 from berth.api.selectors import LabelSelector
 from berth.api.times import format_duration
 from berth.consolidate.rounds import drains_of
+from berth.fit.checks import allocatable_of
 from berth.kube.errors import Forbidden
 from berth.model.snapshot import Snapshot
 from berth.plan.consolidation import after_plan, no_longer_drainable
@@ -198,7 +199,7 @@ def _report(
     undrainable: Sequence[str] | None = (),
 ) -> bool:
     output, dry_run, found = command.output, command.dry_run, status.plan
-    room = Room.total(node.allocatable for node in filter(None, map(snapshot.nodes.get, nodes)))
+    room = Room.total(allocatable_of(node, snapshot) for node in filter(None, map(snapshot.nodes.get, nodes)))
     devices = Room.of({name: amount for name, amount in room.amounts.items() if "/" in name})
     plan: Json = {
         "message": why_not,

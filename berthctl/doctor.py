@@ -12,11 +12,13 @@ from cryptography import x509
 
 from berth.api import keys
 from berth.api.core import MutatingWebhookConfiguration, Secret, ValidatingWebhookConfiguration
+from berth.api.known_fields import NEWEST_KNOWN
 from berth.api.meta import find_condition
 from berth.api.move_policy import MovePolicy
 from berth.api.workloads import Deployment
 from berth.kube.errors import ApiError, Forbidden
 from berth.kube.kinds import resource_path
+from berth.model.lookups import major_and_minor
 from berth.move.preflight import webhook_doubt
 from berthctl import canaries, options
 from berthctl.canaries import Part
@@ -135,6 +137,9 @@ def judge_version(version: dict[str, str]) -> Result:
     minor = "".join(filter(str.isdecimal, version["minor"]))  # Managed clusters say "30+".
     if version["major"] == "1" and minor and int(minor) in TESTED_MINORS:
         return OK, version["gitVersion"]
+    if major_and_minor(version["gitVersion"]) > NEWEST_KNOWN:
+        newer = f"{version['gitVersion']} is newer than {'.'.join(map(str, NEWEST_KNOWN))}, the last that Berth knows"
+        return WARNING, f"{newer}. Pods with newer fields are listed as not checked; upgrade Berth"
     tested = f"1.{TESTED_MINORS[0]} and 1.{TESTED_MINORS[-1]}"
     return WARNING, f"{version['gitVersion']} is untested: it is not between {tested}. See the handover check"
 

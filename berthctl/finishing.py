@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from berth.api import keys
@@ -20,10 +20,13 @@ from berth.kube.errors import ClusterError, NotFound
 from berth.model.plan import Action
 from berth.model.snapshot import Snapshot
 from berth.move.unattended import Unfinished, unfinished_moves
+from berth.reserve.taint import reopening
+from berthctl.sources.session import wait_for
 
 ROUND_SECONDS = 0.3
 _PATIENCE_SECONDS = 5
 _LEAST_ROUNDS = 3
+_TO_BE_BOUND = timedelta(seconds=10)
 
 T = TypeVar("T", bound=Object)
 
@@ -81,6 +84,18 @@ def list_own(client: Client, kind: type[T]) -> list[T]:
     with suppress(NotFound):
         return client.list(kind)
     return []
+
+
+def lift_taints(client: Client, writer: Writer, *, after_the_controllers: bool = False) -> list[str]:
+    """Pods that are about to be bound get a moment to take their devices first. Returns why writes fail."""
+
+    def still_needed() -> bool:
+        tainted = {node.name for node in client.each(Node) if node.handover_taint}
+        waiting = client.each(Pod, fieldSelector="spec.nodeName=") if tainted else ()
+        return any(pod.destination in tainted and (after_the_controllers or not pod.gated) for pod in waiting)
+
+    wait_for(lambda: not still_needed(), _TO_BE_BOUND)
+    return writer.until_none_left(lambda: map(reopening, client.list(Node)))
 
 
 class Finisher:

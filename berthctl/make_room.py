@@ -138,7 +138,7 @@ def _plan(
 def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
     if job := snapshot.open_job_for(pod):
         return f"job {job.name} is at it already"
-    return f"it waits behind the gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod)
+    return f"it waits behind the gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod, snapshot)
 
 
 def _carry_out(

@@ -15,7 +15,7 @@ from berth.kube.client import Client
 from berth.kube.errors import Conflict, Forbidden, NotFound
 from berth.reserve.gates import lift_at_once
 from berthctl import options
-from berthctl.finishing import ROUND_SECONDS, Finisher, Writer
+from berthctl.finishing import ROUND_SECONDS, Finisher, Writer, lift_taints
 from berthctl.render.terminal import Progress, say
 from berthctl.sources.session import Session
 
@@ -33,7 +33,7 @@ _FOR_A_REFUSAL_SECONDS = 5
 )
 @options.cluster_options
 def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
-    """Stop gating, interception, drains and new moves, and lift Berth's gates. Held room stays held.
+    """Stop gating, interception, drains and new moves, and lift Berth's gates and taints. Held room stays held.
 
     A move that has evicted its pod still finishes. It works even with all of Berth down.
     Given NodeDrains, it pauses only those.
@@ -105,12 +105,15 @@ def _pause_berth(client: Client, timeout: timedelta) -> None:
             if spent >= _FOR_A_REFUSAL_SECONDS:
                 progress.show({"Waiting": finisher.describe(moves[0])} if moves else {})
             time.sleep(ROUND_SECONDS)
+    still_tainted = []
+    with suppress(Forbidden):
+        still_tainted = lift_taints(client, writer, after_the_controllers=leader.is_at_work())
     say(f"Berth is paused; gates lifted: {len(lifted)}")
     for move in finisher.moves:
         if move not in moves:
             say(f"The controllers will finish a move: {move.why}")
     still_gated = (writer.refusal_of(pod.uid) or f"pod {pod.key} is still gated" for pod in gated)
-    if left := [*map(finisher.describe, moves), *still_gated]:
+    if left := [*map(finisher.describe, moves), *still_gated, *still_tainted]:
         raise click.ClickException("\n  ".join(("Run `berth pause` again to finish. For now:", *left)))
 
 

@@ -16,11 +16,12 @@ from berth.api.profiles import Profiles
 from berth.api.storage import PersistentVolumeClaim
 from berth.api.workloads import RESERVABLE, Workload
 from berth.engine.leases import add_stale_leases
+from berth.engine.versions import server_version
 from berth.kube.compacting import compact
 from berth.kube.errors import Forbidden, NotFound
 from berth.kube.kinds import collection_path, decode, of_interest, resource_path, type_fields
 from berth.model.lookups import CustomWorkload, StaleLease
-from berth.model.snapshot import Snapshot
+from berth.model.snapshot import ON_DEMAND, Snapshot
 from berth.workloads.custom import custom_owners, read_custom_workloads
 from berthctl import options
 from berthctl.render.terminal import say
@@ -64,13 +65,15 @@ def _document(session: Session) -> bytes:
     line = partial(_line, quotas=_quota_names(session), profiles=seen.profiles)
     for kind in (kind for kind in RECORDED if kind is not core.ConfigMap):
         try:
-            with suppress(NotFound):
-                lines += [line(type_fields(kind) | body) for body in _bodies(session, kind, seen)]
+            lines += [line(type_fields(kind) | body) for body in _bodies(session, kind, seen)]
             kinds.append(kind.__name__)
+        except NotFound:
+            kinds += [] if kind in ON_DEMAND else [kind.__name__]
         except Forbidden:
             if kind in ESSENTIAL:
                 raise
-            say(f"Warning: {kind.__name__} may not be listed, and is left out", aside=True)
+            if kind not in ON_DEMAND or any(pod.spec.resource_claims or pod.dynamic_resources for pod in seen.pods):
+                say(f"Warning: {kind.__name__} may not be listed, and is left out", aside=True)
     with suppress(Forbidden):
         path = resource_path("batch/v1", "cronjobs")
         cron_jobs = (msgspec.json.decode(item, type=_RecordedSpec) for item in _items(session, path))
@@ -82,6 +85,7 @@ def _document(session: Session) -> bytes:
     add_stale_leases(seen, session.client)
     head = {"apiVersion": keys.OWN_GROUP_VERSION, "kind": SNAPSHOT, "formatVersion": FORMAT_VERSION}
     head |= {"takenAt": taken_at, "kinds": kinds, "silentNodes": [stale.name for stale in seen[StaleLease]]}
+    head["serverVersion"] = server_version(session.client).git_version
     return msgspec.json.encode(head)[:-1] + b',"items":[\n' + b",\n".join(lines) + b"\n]}\n"
 
 

@@ -14,9 +14,9 @@ from berth.api.meta import Json, oldest_first
 from berth.api.pod import Pod
 from berth.api.resources import Amounts, format_quantity
 from berth.api.selectors import LabelSelector
-from berth.fit.checks import footprint
+from berth.fit.checks import allocatable_of, footprint, needed_by, with_devices
 from berth.kube.kinds import OWN_KINDS
-from berth.model.snapshot import Snapshot
+from berth.model.snapshot import ON_DEMAND, Snapshot
 from berth.plan.lookups import ProviderDown, node_readings
 from berth.reserve.ledger import beside_reserved_room, ledgers_on
 from berthctl import options
@@ -46,7 +46,7 @@ def status(selector: LabelSelector | None, output: str | None) -> None:
     """
 
     (session := options.connect()).require_berth()
-    snapshot = session.read((*OWN_KINDS, Node, Pod))
+    snapshot = session.read((*OWN_KINDS, Node, Pod, *ON_DEMAND))
     measured = _measured_use(session)
     nodes = sorted((n for n in snapshot.nodes if not selector or selector.matches(n.labels)), key=lambda n: n.name)
     rooms = {node.name: _room(node, snapshot) for node in nodes}
@@ -64,7 +64,12 @@ def status(selector: LabelSelector | None, output: str | None) -> None:
     rows: list[Row] = []
     for node in nodes:
         for resource, split in rooms[node.name].items():
-            if output == "wide" or resource in _USUAL or (split["reserved"] and resource != "pods"):
+            if (
+                output == "wide"
+                or resource in _USUAL
+                or not node.allocatable[resource]
+                or (split["reserved"] and resource != "pods")
+            ):
                 name = f"{node.name} (cordoned)" if node.spec.unschedulable else node.name
                 use = [_use(resource, measured.get(node.name, {}), node)] if measured else []
                 amounts = (format_quantity(resource, n) for n in split.values())
@@ -90,10 +95,11 @@ def _measured_use(session: Session) -> dict[str, Amounts]:
 
 def _room(node: Node, snapshot: Snapshot) -> dict[str, Split]:
     pods, accounts = snapshot.pods_on(node.name), beside_reserved_room(ledgers_on(node.name, snapshot))
-    used = footprint(pod for pod in pods if not pod.hold_role)
-    reserved = accounts.beside + footprint(pod for pod in pods if pod.hold_role and pod.uid not in accounts.gone)
-    free = node.allocatable - used - reserved
-    resources = sorted(node.allocatable.amounts, key=lambda resource: (resource not in _USUAL, resource))
+    holds, whole = {pod.uid: pod for pod in pods if pod.hold_role}, allocatable_of(node, snapshot)
+    used = with_devices(footprint(pod for pod in pods if not pod.hold_role), node, snapshot, {*holds, *accounts.gone})
+    reserved = accounts.beside + needed_by((hold for uid, hold in holds.items() if uid not in accounts.gone), snapshot)
+    free = whole - used - reserved
+    resources = sorted(whole.amounts, key=lambda resource: (resource not in _USUAL, resource))
     return {name: {"used": used[name], "reserved": reserved[name], "free": free[name]} for name in resources}
 
 

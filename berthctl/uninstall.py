@@ -34,7 +34,7 @@ from berth.reserve.seeking import plan_node_ids
 from berth.workloads.release import ReleaseFate, fate_of, leave_ownerless, plan_released_pod, restore_record
 from berthctl import options
 from berthctl.canaries import DEPLOYMENTS
-from berthctl.finishing import ROUND_SECONDS, Finisher, Writer, list_own
+from berthctl.finishing import ROUND_SECONDS, Finisher, Writer, lift_taints, list_own
 from berthctl.following import interrupt_once
 from berthctl.pause import QUIET_SECONDS, resume_berth, switch_on
 from berthctl.render.terminal import Progress
@@ -112,6 +112,7 @@ def uninstall(timeout: timedelta, force: bool) -> None:
     gated = {pod.uid for pod in _gated(client)}
     left += writer.until_none_left(lambda: ([LiftGate(pod)] for pod in _gated(client)))
     click.echo(f"gates lifted: {len(gated - {pod.uid for pod in _gated(client)})}")
+    left += lift_taints(client, writer)
     marked = {pod.uid for pod in client.each(Pod) if remove_traces(pod)}
     left += writer.until_none_left(lambda: map(remove_traces, client.each(Pod)))
     click.echo(f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if remove_traces(pod)})}")

@@ -26,10 +26,12 @@ from berth.drain.controller import drain_controllers, reuse_preview
 from berth.engine import metrics
 from berth.engine.executor import Executor
 from berth.engine.loop import Controller, Loop, all_at_once, subscribe
+from berth.engine.versions import version_controller
 from berth.kube.cache import Cache, Watched
 from berth.kube.client import Client
 from berth.kube.election import Election
 from berth.kube.events import Recorder
+from berth.kube.on_demand import DeviceWatches
 from berth.model.snapshot import OPTIONAL
 from berth.move.controller import migration_controllers
 from berth.move.failures import waiting_for
@@ -74,6 +76,7 @@ def run(settings: Settings) -> None:
     client = Client.connect(settings.kubeconfig, agent="berth-controllers")
     gc.freeze()  # What was imported is never garbage.
     cache = Cache(client, _WATCHED, profiles=settings.config.workloads)
+    DeviceWatches(cache).start()
     cache.start()
     REGISTRY.register(StateCollector(cache))
     serve_health(settings.health_listen, cache)
@@ -86,6 +89,7 @@ def run(settings: Settings) -> None:
         certificates = partial(plan_certificates, config=settings.config.certificates, leading_since=datetime.now(UTC))
         controllers = [
             Controller("certificates", lambda _, snapshot, now: certificates(snapshot, now), all_at_once(core.Secret)),
+            version_controller(),
             *feature_controllers(cache, settings.config),
         ]
         loops = [Loop(controller, cache, executor, waiting_for) for controller in controllers]

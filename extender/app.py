@@ -89,7 +89,7 @@ def create_app(cache: Cache) -> Flask:
         with cache.reading() as snapshot:
             # During a relist, the cache may lack the Reservation that a pod is allocated to, or is a hold for.
             trusted = (pod.allocation or pod.hold_role) and not cache.fresh
-            refused = {} if trusted else refusals(pod, nodes, snapshot, fences.against(pod.room, snapshot))
+            refused = {} if trusted else refusals(pod, nodes, snapshot, fences.against(pod, snapshot))
         return reply(FilterResult([node for node in nodes if node not in refused] if refused else nodes, refused))
 
     @app.post("/prioritize")
@@ -169,18 +169,19 @@ class Fences:
         """Most pods are on no node that has a fence."""
         return self._all.get(pod.node) or pod.status.nominated_node_name or pod.allocation or pod.hold_role
 
-    def against(self, room: Room, snapshot: Snapshot) -> _Lookup:
+    def against(self, pod: Pod, snapshot: Snapshot) -> _Lookup:
         """The fences that may refuse a pod of this size. In a burst, pods come in few sizes."""
-        size = room.key
+        room, claims_devices = pod.room, bool(pod.spec.resource_claims)
+        size = room.key, claims_devices
         in_a_row, self._last_size = size == self._last_size, size
         if size not in self._by_size:
             if len(self._by_size) >= _MOST_SIZES:
                 if not in_a_row:  # Alternating sizes would evict each other before they paid off.
                     return self._all.lookup(snapshot)
                 del self._by_size[next(iter(self._by_size))]
-            self._by_size[size] = _Known(partial(self._refusing, room))
+            self._by_size[size] = _Known(partial(self._refusing, room, claims_devices))
         return self._by_size[size].lookup(snapshot)
 
-    def _refusing(self, room: Room, node: str, snapshot: Snapshot) -> Fence | None:
+    def _refusing(self, room: Room, claims_devices: bool, node: str, snapshot: Snapshot) -> Fence | None:
         fence = self._all.lookup(snapshot)(node)
-        return fence if fence and fence.refusal_of(room) else None
+        return fence if fence and fence.refusal_of(room, claims_devices) else None

@@ -37,6 +37,8 @@ class Options:
     config: Path | None = None
     scheduler: Json = field(default_factory=dict)
     """Further top-level keys for the KubeSchedulerConfiguration."""
+    feature_gates: str = ""
+    """As for --feature-gates, which the whole control plane gets."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def running(directory: Path, options: Options) -> Iterator[Sandbox]:
         processes = Supervisor(directory)
         stack.callback(processes.stop_all)
 
-        plane = ControlPlane(directory, binaries, processes)
+        plane = ControlPlane(directory, binaries, processes, feature_gates=options.feature_gates)
         client = plane.start_api()
         berth = Installation(plane, client, processes, extender=options.extender)
         berth.apply(options.config)

@@ -50,7 +50,15 @@ _SIMULATED = Wiring(
 
 
 class ControlPlane:
-    def __init__(self, directory: Path, binaries: Path, supervisor: Supervisor, wiring: Wiring = _SIMULATED) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        binaries: Path,
+        supervisor: Supervisor,
+        wiring: Wiring = _SIMULATED,
+        feature_gates: str = "",
+    ) -> None:
+        self._gates = [f"--feature-gates={feature_gates}"] if feature_gates else []
         self.state = directory / "state"
         self.kubeconfig = directory / "kubeconfig"
         self.audit_log = directory / "logs" / "audit.log"
@@ -98,6 +106,7 @@ class ControlPlane:
                 f"--audit-log-path={self.audit_log}",
                 "--allow-privileged=true",
                 *self._wiring.api_flags,
+                *self._gates,
             ],
             GOGC="300",  # With so small a heap, the default spends an eighth of its time on garbage.
         )
@@ -119,6 +128,7 @@ class ControlPlane:
                 "--pvclaimbinder-sync-period=1s",
                 f"--flex-volume-plugin-dir={self.state / 'flex'}",
                 *self._wiring.manager_flags,
+                *self._gates,
             ],
         )
 
@@ -127,7 +137,7 @@ class ControlPlane:
         configuration = configuration | {"clientConnection": connection, "leaderElection": {"leaderElect": False}}
         path = self.write("scheduler.yaml", yaml.safe_dump(configuration).encode())
         self._supervisor.add(
-            "kube-scheduler", [self._binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"]
+            "kube-scheduler", [self._binaries / "kube-scheduler", f"--config={path}", "--secure-port=0", *self._gates]
         )
 
     def start_metrics(self, client: Client) -> None:

@@ -68,7 +68,10 @@ class SharedSandbox:
             box = self._stack.enter_context(running(folder, Options(0, extender, self._kubernetes, config)))
             history = History(
                 box.client,
-                {kind: path_of(kind) for kind in ("Pod", "Node", "Reservation", "PodMigrationJob", "NodeDrain")},
+                {
+                    kind: path_of(kind)
+                    for kind in ("Pod", "Node", "Reservation", "PodMigrationJob", "NodeDrain", "ResourceClaim")
+                },
             )
             self._stack.callback(history.close)
             self._running = extender, box, history, config

@@ -24,6 +24,7 @@ class NodeSpec(Struct, frozen=True):
 
 class NodeInfo(Struct, frozen=True):
     boot_id: str = msgspec.field(default="", name="bootID")
+    kubelet_version: str = ""
 
 
 class NodeStatus(Struct, frozen=True):
@@ -32,6 +33,7 @@ class NodeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     node_info: NodeInfo = NodeInfo()
     volumes_attached: tuple[Named, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True, dict=True, gc=True):
@@ -54,8 +56,13 @@ class Node(Object, frozen=True, dict=True, gc=True):
 
     @property
     def taints(self) -> tuple[Taint, ...]:
-        """Includes the unschedulable taint as soon as the node is cordoned, before the node controller adds it."""
-        return (CORDON, *self.spec.taints) if self.spec.unschedulable else self.spec.taints
+        """The taints to plan by: a cordon's even before the node controller adds it, and never a handover's."""
+        lasting = self.spec.taints and tuple([each for each in self.spec.taints if each.key != keys.HANDOVER_TAINT])
+        return (CORDON, *lasting) if self.spec.unschedulable else lasting
+
+    @property
+    def handover_taint(self) -> Taint | None:
+        return next((taint for taint in self.spec.taints if taint.key == keys.HANDOVER_TAINT), None)
 
 
 class Namespace(Object, frozen=True):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.api import annotations, keys
 from berth.api.annotations import Allocation, ExactMatch, Release, ReservationAffinity, Waiting
 from berth.api.meta import Condition, Memo, Object, Struct, find_condition, object_key
-from berth.api.podspec import PodSpec, Resources, effective_room
+from berth.api.podspec import WHOLE_POD, PodResourceClaim, PodSpec, Resources, effective_room
 from berth.api.resources import Quantity, Room, parse_amounts
 
 SEEKER = "seeker"
@@ -55,6 +55,7 @@ class _Mapping(Struct, frozen=True):
 
 class _ExtendedClaim(Struct, frozen=True):
     request_mappings: tuple[_Mapping, ...] = ()
+    resource_claim_name: str = ""
 
 
 class PodStatus(Struct, frozen=True):
@@ -70,6 +71,13 @@ class PodStatus(Struct, frozen=True):
     packed_times: bytes = b""
     """Not an API field: see `packed`."""
     extended_resource_claim_status: _ExtendedClaim | None = None
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] | None = None
+
+    def as_of_a_new_pod(self) -> "PodStatus":
+        """Without what the kubelet reports of the pod's size."""
+        return replace(self, container_statuses=(), resources=None, allocated_resources=None)
 
     def packed(self) -> "PodStatus":
         """Saves memory: with their times moved to `packed_times`, most pods can share one tuple of conditions."""
@@ -176,6 +184,20 @@ class Pod(Object, frozen=True):
         return sorted({each.resource_name for each in claim.request_mappings}) if claim else []
 
     @property
+    def may_get_devices(self) -> bool:
+        """Whether it has ResourceClaims, or asks for an extended resource, which a DeviceClass may serve."""
+        return bool(self.spec.resource_claims) or any("/" in resource for resource in self.room.amounts)
+
+    def key_of_claim(self, source: PodResourceClaim) -> str:
+        """Empty for a ResourceClaim that has yet to be made from its template."""
+        made = (each for each in self.status.resource_claim_statuses if each.name == source.name)
+        name = source.resource_claim_name or next(made, source).resource_claim_name
+        return name and object_key(self.namespace, name)
+
+    def key_of_claim_template(self, source: PodResourceClaim) -> str:
+        return object_key(self.namespace, source.resource_claim_template_name)
+
+    @property
     def room(self) -> Room:
         spec, statuses = self.spec, self.status.containers(init=True)
         needs = (
@@ -183,6 +205,7 @@ class Pod(Object, frozen=True):
             [(c.name, c.resources, c.ports, c.restart_policy) for c in spec.init_containers],
             (spec.resources, spec.overhead, spec.host_network),
             [(status.name, status.allocated_resources, status.resources.requests) for status in statuses],
+            spec.resources.requests and (self.status.resources, self.status.allocated_resources),
             [condition.reason for condition in self.status.conditions if condition.type == "PodResizePending"],
         )
         # Pods come in few sizes, so a shared cache is fast enough, and takes less memory than a Room on each pod.
@@ -195,6 +218,9 @@ class Pod(Object, frozen=True):
             for status in self.status.containers(init=True)
             if status.allocated_resources or status.resources.requests
         }
+        if (whole := self.status.resources) is not None:
+            allocated = Room.of(parse_amounts(self.status.allocated_resources or {}))
+            in_use[WHOLE_POD] = Room.of(parse_amounts(whole.requests)) | allocated
         infeasible = find_condition(self.status.conditions, "PodResizePending").reason == "Infeasible"
         return effective_room(self.spec, in_use, resize_infeasible=infeasible)
 
@@ -203,6 +229,10 @@ class Pod(Object, frozen=True):
         """Whether Kueue's topology-aware scheduling chooses its node, and writes that into its node selector."""
         asked = (keys.KUEUE_REQUIRED_TOPOLOGY, keys.KUEUE_PREFERRED_TOPOLOGY, keys.KUEUE_ANY_TOPOLOGY)
         return any(key in self.annotations for key in asked) or keys.KUEUE_TOPOLOGY_GATE in self.other_gates
+
+    @property
+    def in_a_scheduling_group(self) -> bool:
+        return bool(self.spec.scheduling_group or self.spec.workload_ref)
 
     @property
     def volume_claims(self) -> list[str]:

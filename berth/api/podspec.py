@@ -11,6 +11,8 @@ from berth.api.resources import ANY_ADDRESS, HostPort, Quantity, Room, parse_amo
 from berth.api.selectors import LabelSelector, NodeSelector, NodeTerm, Toleration
 from berth.api.storage import ClaimSpec, CsiSource
 
+WHOLE_POD = "*"
+
 
 class Resources(Struct, frozen=True):
     requests: dict[str, Quantity] = {}
@@ -24,12 +26,25 @@ class ContainerPort(Struct, frozen=True):
     host_ip: str = field(default="", name="hostIP")
 
 
+class RestartRule(Struct, frozen=True):
+    action: str = ""
+
+
+RESTART_ALL = RestartRule("RestartAllContainers")
+
+
+class VolumeMount(Struct, frozen=True):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Struct, frozen=True):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -81,6 +96,10 @@ class Spread(Struct, frozen=True):
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
 
+    @property
+    def selects_everything(self) -> bool:
+        return self.label_selector == LabelSelector() and not self.match_label_keys
+
 
 class ClaimSource(Struct, frozen=True):
     claim_name: str
@@ -120,6 +139,12 @@ class Named(Struct, frozen=True):
     name: str = ""
 
 
+class PodResourceClaim(Struct, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Struct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -133,7 +158,7 @@ class PodSpec(Struct, frozen=True):
     topology_spread_constraints: tuple[Spread, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     scheduler_name: str = ""
     priority: int = 0
@@ -144,6 +169,23 @@ class PodSpec(Struct, frozen=True):
     # Used only for real pods. Untyped, because a Reservation's template is not validated here.
     readiness_gates: Any = None
     active_deadline_seconds: Any = None
+    host_users: bool | None = None
+    scheduling_group: Json | None = None
+    workload_ref: Json | None = None
+    """What `schedulingGroup` was called in Kubernetes 1.35."""
+    unknown_field: str = ""
+    """Not an API field: the path of a field that is newer than Berth."""
+
+    @property
+    def node_features(self) -> list[str]:
+        """The features that a node must declare to run the pod."""
+        features = ["UserNamespacesHostNetworkSupport"] if self.host_network and self.host_users is False else []
+        for container in (*self.containers, *self.init_containers):
+            if RESTART_ALL in container.restart_policy_rules:
+                features.append("RestartAllContainersOnContainerExits")
+            if any(mount.bind_mount_options for mount in container.volume_mounts):
+                features.append("VolumeBindMountOptions")
+        return sorted(set(features))
 
     @property
     def required_affinity(self) -> tuple[PodTerm, ...]:
@@ -168,7 +210,7 @@ class PodTemplate(Struct, frozen=True):
 
 
 def effective_room(spec: PodSpec, in_use: Mapping[str, Room], *, resize_infeasible: bool = False) -> Room:
-    """`in_use` is what the kubelet reports per container; it differs from the spec while a resize is under way."""
+    """`in_use` is what the kubelet reports per container and for the WHOLE_POD. A resize makes that differ."""
 
     def room(container: Container) -> Room:
         # A limit without a request is the request. The API server fills that in for pods, but not for templates.
@@ -185,7 +227,14 @@ def effective_room(spec: PodSpec, in_use: Mapping[str, Room], *, resize_infeasib
     containers = peak | Room.total((sidecars, *map(room, spec.containers)))
 
     pod_level = parse_amounts(spec.resources.limits) | dict(containers.amounts) | parse_amounts(spec.resources.requests)
+    if spec.resources.requests and WHOLE_POD in in_use:
+        asked, whole = Room.of({} if resize_infeasible else parse_amounts(spec.resources.requests)), in_use[WHOLE_POD]
+        pod_level |= {name: amount for name, amount in (asked | whole).amounts.items() if _is_pod_level(name)}
     return Room.of(pod_level, _host_ports(spec)) + Room.of(parse_amounts(spec.overhead))
+
+
+def _is_pod_level(resource: str) -> bool:
+    return resource in ("cpu", "memory") or resource.startswith("hugepages-")
 
 
 def effective_limits(spec: PodSpec) -> Room:

@@ -14,7 +14,7 @@ from berth.api.pod import Pod
 from berth.api.times import format_second, whole_second
 from berth.drain.nodes import uncordoning
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import FitChecker, footprint
+from berth.fit.checks import FitChecker, needed_by
 from berth.model.plan import Action, backoff
 from berth.model.snapshot import Snapshot
 from berth.plan.forecast import uncordoned_node
@@ -99,7 +99,9 @@ def to_hand_back(
             untried = [node for node in in_turn if since[node.name] <= _unschedulable_since(pod)]
             if len(untried) < len(in_turn) and not _lacks_room(pod, snapshot):
                 in_turn = untried
-            if node := next((n for n in (*opened, *in_turn) if not fits(n, footprint(planned.get(n.name, ())))), None):
+            if node := next(
+                (n for n in (*opened, *in_turn) if not fits(n, needed_by(planned.get(n.name, ()), snapshot))), None
+            ):
                 planned.setdefault(node.name, []).append(replace(pod, spec=replace(pod.spec, node_name=node.name)))
     return {name: writes[name] for name in planned if name in writes}
 

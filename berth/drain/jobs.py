@@ -18,6 +18,7 @@ from berth.api.times import EPOCH, whole_second
 from berth.drain.departures import has_returned
 from berth.drain.nodes import node_of
 from berth.fit.checks import fixed_restrictions
+from berth.fit.devices.claims import claimed_by
 from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import ROOM_FOUND, WAIT_FOR_TURN, stands_ready
@@ -244,4 +245,8 @@ def _to_one_node(request: MoveRequest, pod: Pod, node: str, snapshot: Snapshot) 
         node.name for node in snapshot.nodes for each in pods[1:] if untolerated(node.taints, each.spec.tolerations)
     }
     rules += [NodeSelector.named("NotIn", *sorted(tainted))] if tainted else []
-    return replace(request, to=intersect((request.to, *rules)), room=Room.total(each.room for each in pods))
+    return replace(
+        request,
+        to=intersect((request.to, *rules)),
+        room=Room.total(each.room for each in pods) + claimed_by(pods[1:], snapshot),
+    )

@@ -50,6 +50,7 @@ def _losses(asked: Object, made: Object) -> Iterator[str]:
     if isinstance(asked, Pod) and isinstance(made, Pod):
         kept = {
             "containers, to ask for less": asked.room <= made.room,
+            "resourceClaims": asked.spec.resource_claims == made.spec.resource_claims,
             "schedulingGates": asked.gated == made.gated,
             "priorityClassName": asked.spec.priority_class_name in ("", made.spec.priority_class_name),
             "nodeName": not made.node,

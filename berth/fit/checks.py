@@ -1,6 +1,6 @@
 """Whether a pod fits a node, as a list of checks like the scheduler's filters."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
@@ -10,10 +10,36 @@ from berth.api.reservation import Reservation
 from berth.api.resources import Room, format_quantity, slots
 from berth.api.selectors import NodeSelector, untolerated
 from berth.fit.assumptions import Assuming, Restriction
+from berth.fit.devices.claims import (
+    claimed_by,
+    claims_of,
+    class_for,
+    device_waits,
+    has_devices,
+    resource_claims_not_ready,
+    served_by_dra,
+    why_devices_are_unknown,
+)
+from berth.fit.devices.usage import (
+    device_error,
+    device_restrictions,
+    devices_by_resource,
+    devices_in_use,
+    doubts_about_devices,
+)
 from berth.fit.drivers import driver_error
+from berth.fit.features import feature_restrictions
 from berth.fit.topology import own_node_rules, selects, topology_restrictions, topology_waits
-from berth.fit.volumes import disk_conflict, inline_disks, needs_a_driver, volume_restrictions, volume_waits
-from berth.model.lookups import StaleLease
+from berth.fit.volumes import (
+    disk_conflict,
+    inline_disks,
+    needs_a_driver,
+    volume_restrictions,
+    volume_waits,
+    volumes_not_ready,
+)
+from berth.model import wakeups
+from berth.model.lookups import ServerVersion, StaleLease
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 
@@ -36,6 +62,7 @@ class FitChecker:
         ignored, self.dynamic = _unlisted(pod.room, snapshot)
         self.pod, self.snapshot = pod, snapshot
         self.room = pod.room - Room.of({resource: pod.room[resource] for resource in ignored}) if ignored else pod.room
+        self.may_get_devices = has_devices(snapshot) and pod.may_get_devices
         self.rules = restrictions(pod, snapshot, assuming)
         self.assuming = replace(assuming, gone=assuming.gone | {pod.uid}, min_nominee_priority=floor)
 
@@ -50,11 +77,16 @@ class FitChecker:
         """Why the pod could not run on the node, however much room it had."""
         return self._first_error(_RULE_CHECKS, node, _NOTHING)
 
+    def lacking_on(self, node: Node) -> str:
+        """What the node lacks of the pod's requests and devices."""
+        return self._first_error(_ROOM_CHECKS, node, _NOTHING)
+
     @property
     def question(self) -> Hashable:
         """A cache key: all that `volumes_aside` depends on, apart from the node and its pods."""
         room, beside, floor = self.room.key, self.assuming.beside.key, self.assuming.min_nominee_priority
-        return room, beside, floor, self.pod.spec.tolerations, self.dynamic, *self.rules
+        claims = [claim.devices for claim in claims_of(self.pod, self.snapshot)]
+        return room, beside, floor, self.pod.spec.tolerations, self.dynamic, repr(claims), *self.rules
 
     def _first_error(self, checks: Sequence["Check"], node: Node, planned: Room) -> str:
         for check in checks:
@@ -77,7 +109,14 @@ def _node_rules(fit: FitChecker, node: Node, _: Room) -> str:
 
 def _resources(fit: FitChecker, node: Node, planned: Room) -> str:
     used = taken(node, fit.snapshot, fit.assuming)
-    return fit.dynamic or shortage(fit.room, node, used if planned is _NOTHING else used + planned)
+    room = fit.room - served_by_dra(fit.room, node, fit.snapshot) if fit.may_get_devices else fit.room
+    return fit.dynamic or shortage(room, node, used if planned is _NOTHING else used + planned)
+
+
+def _devices(fit: FitChecker, node: Node, planned: Room) -> str:
+    if not fit.may_get_devices:
+        return ""
+    return device_error(fit.pod, node, fit.snapshot, fit.assuming.gone, fit.assuming.beside + planned)
 
 
 def _disks(fit: FitChecker, node: Node, _: Room) -> str:
@@ -92,7 +131,8 @@ def _drivers(fit: FitChecker, node: Node, _: Room) -> str:
 Check = Callable[[FitChecker, Node, Room], str]
 """Returns why the pod cannot run on the node; empty if it can."""
 _RULE_CHECKS: list[Check] = [_taints, _node_rules]
-_VOLUMES_ASIDE: list[Check] = [*_RULE_CHECKS, _resources]
+_ROOM_CHECKS: list[Check] = [_resources, _devices]
+_VOLUMES_ASIDE: list[Check] = [*_RULE_CHECKS, *_ROOM_CHECKS]
 _ALL: list[Check] = [*_VOLUMES_ASIDE, _disks, _drivers]
 
 
@@ -100,10 +140,32 @@ def fit_waits(pod: Pod, snapshot: Snapshot) -> Iterator[Wait]:
     """The changes that can alter a check's answer, apart from those to the node and its pods."""
     yield from volume_waits(pod, snapshot)
     yield from topology_waits(pod, snapshot)
+    yield from device_waits(pod)
+    yield from [wakeups.on(Node)] if pod.spec.node_features else ()
+
+
+def unchecked_placement(pod: Pod, snapshot: Snapshot) -> Iterator[str]:
+    """What the scheduler may go by, and these checks cannot."""
+    if why := why_devices_are_unknown(pod, snapshot):
+        yield f"whether another node has its devices, since {why}"
+    elif doubts := doubts_about_devices(pod, snapshot):
+        yield f"whether it gets its devices, since only the scheduler can judge {' and '.join(doubts)}"
+    if pod.spec.unknown_field:
+        yield f"whether {pod.spec.unknown_field} limits where it can run, since that field is newer than Berth"
+    if pod.in_a_scheduling_group:
+        yield "where its PodGroup lets it run"
+    if any(spread.selects_everything for spread in pod.spec.hard_spreads) and not snapshot[ServerVersion].get(""):
+        yield "whether its topology spread's empty selector counts all pods, as it does from Kubernetes 1.38"
+
+
+def claims_not_ready(pod: Pod, snapshot: Snapshot) -> str:
+    """Why the pod's claims on volumes or devices would keep it off every node; empty if they would not."""
+    return volumes_not_ready(pod, snapshot) or resource_claims_not_ready(pod, snapshot)
 
 
 def restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> list[Restriction]:
-    return [*fixed_restrictions(pod, snapshot), *topology_restrictions(pod, snapshot, assuming)]
+    by_claims = device_restrictions(pod, snapshot, assuming) if pod.spec.resource_claims else ()
+    return [*fixed_restrictions(pod, snapshot), *topology_restrictions(pod, snapshot, assuming), *by_claims]
 
 
 def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
@@ -113,6 +175,7 @@ def fixed_restrictions(pod: Pod, snapshot: Snapshot) -> list[Restriction]:
         *([Restriction(NodeSelector.named("NotIn", *silent), _SILENT)] if silent else []),
         *([] if own is None else [Restriction(own, "its node selector or affinity does not match")]),
         *volume_restrictions(pod, snapshot),
+        *feature_restrictions(pod, snapshot),
     ]
 
 
@@ -130,7 +193,7 @@ def needs_more_than_room(pod: Pod, snapshot: Snapshot) -> bool:
 
 
 def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
-    """Of the extended resources that no node lists: those that the scheduler ignores, and an error if one is DRA's.
+    """Of the extended resources that nothing lists: those that the scheduler ignores, and an error if one is DRA's.
 
     The scheduler's configuration cannot be read, but the pods and holds that it has bound show how it treats them.
     """
@@ -142,10 +205,10 @@ def _unlisted(room: Room, snapshot: Snapshot) -> tuple[list[str], str]:
         "resources", lambda: {each for node in nodes for each in node.status.allocatable}
     )
     ignored, dynamic = [], ""
-    for resource in (resource for resource in extended if resource not in listed):
+    for resource in (resource for resource in extended if resource not in listed and not class_for(resource, snapshot)):
         users = snapshot.pods.memo().once(("users", resource), partial(_users_of, resource, snapshot))
         if any(resource in user.dynamic_resources for user in users):
-            dynamic = f"its resource {resource} comes from dynamic resource allocation (DRA), and cannot be held"
+            dynamic = f"its resource {resource} comes from DRA, and Berth has read no DeviceClass for it"
         elif users or any(each.node and each.room[resource] for each in snapshot.reservations):
             ignored.append(resource)
     return ignored, dynamic
@@ -158,6 +221,30 @@ def _users_of(resource: str, snapshot: Snapshot) -> list[Pod]:
 def footprint(pods: Iterable[Pod]) -> Room:
     rooms = [pod.room for pod in pods]
     return Room.total((*rooms, slots(len(rooms))))
+
+
+def needed_by(pods: Iterable[Pod], snapshot: Snapshot) -> Room:
+    """Their footprint and their devices."""
+    pods = list(pods)
+    return footprint(pods) + claimed_by(pods, snapshot)
+
+
+def allocatable_of(node: Node, snapshot: Snapshot) -> Room:
+    """What the node lists, and its devices."""
+    devices = devices_by_resource(node, snapshot)
+    return node.allocatable + Room({name: len(each) for name, each in devices.items()}) if devices else node.allocatable
+
+
+def with_devices(used: Room, node: Node, snapshot: Snapshot, gone: Set[str] = frozenset()) -> Room:
+    """The node's used room, with the devices that are in use once the `gone` pods have left."""
+    if not (devices := devices_by_resource(node, snapshot)):
+        return used
+    in_use = devices_in_use(node, snapshot, gone)
+    return Room.of({**used.amounts, **{name: len(each & in_use) for name, each in devices.items()}}, used.ports)
+
+
+def free_on(node: Node, snapshot: Snapshot) -> Room:
+    return allocatable_of(node, snapshot) - with_devices(used_on(node.name, snapshot), node, snapshot)
 
 
 def used_on(node_name: str, snapshot: Snapshot) -> Room:

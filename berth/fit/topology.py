@@ -15,6 +15,9 @@ from berth.model import wakeups
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Wait
 
+_EMPTY_COUNTS_ALL = (1, 38)
+"""Before this version of Kubernetes, a spread's empty selector counts no pod."""
+
 
 def own_node_rules(pod: Pod) -> NodeSelector | None:
     selector = NodeSelector.labelled(*exact_requirements(pod.spec.node_selector)) if pod.spec.node_selector else None
@@ -179,8 +182,10 @@ def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
     domains = spread_domains(spread, assuming.spread_like or pod, snapshot)
     own = int(selector is not None and selector.matches(pod.labels))
 
+    counted = selector if selector and (selector.requirements or snapshot.version >= _EMPTY_COUNTS_ALL) else None
+
     def crowded(others: Iterable[Pod]) -> set[str]:
-        counts = domains.count(others, selector if selector and selector.requirements else None)
+        counts = domains.count(others, counted)
         least = domains.least(counts) if domains.number >= (spread.min_domains or 1) else 0
         return {domain for domain, count in counts.items() if count + own - least > spread.max_skew}
 

@@ -19,7 +19,7 @@ from berth.kube.compacting import compact
 from berth.kube.errors import ClusterError, Forbidden, Gone, NotFound, error_from
 from berth.kube.kinds import collection_path, decode, of_interest
 from berth.model.plan import backoff
-from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.model.snapshot import ON_DEMAND, OPTIONAL, Snapshot
 from berth.model.wakeups import Change
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Watch:
                 self._follow(cache)
                 failures = 0
             except Exception as error:
-                if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, AutoscalerStatus):
+                if isinstance(error, Forbidden | NotFound) and self.kind in (*OPTIONAL, *ON_DEMAND, AutoscalerStatus):
                     listed, failures = False, failures + 1
                     self._do_without(cache, error, backoff(failures, 0.2, _WATCH_SECONDS))
                     continue
@@ -205,8 +205,20 @@ class Cache:
         self._listeners: list[Listener] = []
 
     def start(self) -> None:
-        for kind, watch in self.watches.items():
-            threading.Thread(target=watch.run, args=(self,), name=f"watch {kind.__name__}", daemon=True).start()
+        self._run(self.watches.values())
+
+    def watch_too(self, kinds: Iterable[type[Object]]) -> None:
+        """The cache is not fresh until these have been listed. A listener may call this."""
+        with self._lock:
+            added = {kind: Watch(self.client, kind) for kind in kinds if kind not in self.watches}
+            self.watches = self.watches | added  # Other threads may be reading the old one.
+            for kind in added:
+                self._snapshot.set_read(kind, True)
+        self._run(added.values())
+
+    def _run(self, watches: Iterable[Watch]) -> None:
+        for watch in watches:
+            threading.Thread(target=watch.run, args=(self,), name=f"watch {watch.kind.__name__}", daemon=True).start()
 
     @property
     def fresh(self) -> bool:

@@ -206,10 +206,10 @@ class Client:
         path = f"{object_path(type(target), target.key)}/status"
         return decode(type(target), self.request("PATCH", path, body, content_type=_STRATEGIC_PATCH))
 
-    def json_patch(self, target: T, operations: Sequence[Json]) -> T:
+    def json_patch(self, target: T, operations: Sequence[Json], *, dry_run: bool = False) -> T:
         guarded = [{"op": "test", "path": "/metadata/uid", "value": target.uid}, *operations]
         path = object_path(type(target), target.key)
-        return decode(type(target), self.request("PATCH", path, guarded, content_type=JSON_PATCH))
+        return decode(type(target), self.request("PATCH", path, guarded, _DRY_RUN if dry_run else {}, JSON_PATCH))
 
     def delete(self, target: T, **options: Any) -> T | None:
         """Returns the object if the server still has it, terminating."""

@@ -87,7 +87,7 @@ def _needs_of(workload: Workload) -> Template:
     containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
     data = tuple(volume for volume in spec.volumes if volume.host_path or volume.persistent_volume_claim)
     kept = PodSpec(containers, init, spec.resources, spec.overhead, host_network=spec.host_network, volumes=data)
-    rules = ("node_name", "node_selector", "affinity", "tolerations", "topology_spread_constraints")
+    rules = ("node_name", "node_selector", "affinity", "tolerations", "topology_spread_constraints", "resource_claims")
     return Template(replace(kept, **{field: getattr(spec, field) for field in rules}), workload.spec.template.metadata)
 
 

@@ -4,12 +4,14 @@ from typing import TypeVar, cast
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
-from berth.api import core, keys, storage, workloads
+from berth.api import core, devices, keys, storage, workloads
 from berth.api.consolidation import Consolidation
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
+from berth.api.known_fields import first_unknown_field
 from berth.api.meta import Object
 from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
@@ -48,6 +50,11 @@ _RESOURCES: dict[type[Object], tuple[str, str]] = {
     workloads.StatefulSet: ("apps/v1", "statefulsets"),
     workloads.Job: ("batch/v1", "jobs"),
     workloads.PodDisruptionBudget: ("policy/v1", "poddisruptionbudgets"),
+    devices.DeviceClass: ("resource.k8s.io/v1", "deviceclasses"),
+    devices.DeviceTaintRule: ("resource.k8s.io/v1", "devicetaintrules"),
+    devices.ResourceSlice: ("resource.k8s.io/v1", "resourceslices"),
+    devices.ResourceClaim: ("resource.k8s.io/v1", "resourceclaims"),
+    devices.ResourceClaimTemplate: ("resource.k8s.io/v1", "resourceclaimtemplates"),
     core.NodeClaim: ("karpenter.sh/v1", "nodeclaims"),
     core.AutoscalerStatus: ("v1", "configmaps"),
     Reservation: (keys.GROUP_VERSION, "reservations"),
@@ -89,4 +96,7 @@ def decode(kind: type[T], data: bytes | msgspec.Raw) -> T:
         from berth.api.schemas.kinds import READERS
 
         return cast(T, READERS[kind](msgspec.json.decode(data)))
-    return msgspec.json.decode(data, type=kind)
+    obj = msgspec.json.decode(data, type=kind)
+    if isinstance(obj, Pod) and (unknown := first_unknown_field(data)):
+        return replace(obj, spec=replace(obj.spec, unknown_field=unknown))
+    return obj

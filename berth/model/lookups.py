@@ -1,5 +1,6 @@
 """The results of Berth's own requests and searches. They are kept in the snapshot, in memory only."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -78,6 +79,18 @@ class TemplatePreview(Preview, frozen=True):
     """What to reserve by the template alone."""
     needs: PodTemplate = PodTemplate()
     """What to reserve after admission."""
+
+
+class ServerVersion(Lookup, frozen=True):
+    """The API server's answer at /version. It has no name."""
+
+    git_version: str = ""
+
+
+def major_and_minor(version: str) -> tuple[int, int]:
+    """Of a version such as v1.34.3-gke.100; zeros if it is none."""
+    found = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
 class StaleLease(Lookup, frozen=True):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from berth.api import keys
 from berth.api.core import ConfigMap, EndpointSlice, Namespace, NetworkPolicy, Node, Service
+from berth.api.devices import DEVICE_KINDS, DeviceTaintRule
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -23,7 +24,7 @@ from berth.api.workloads import (
     Workload,
     workload_kind,
 )
-from berth.model.lookups import CustomWorkload, Lookup, Preview, WriteFailure
+from berth.model.lookups import CustomWorkload, Lookup, Preview, ServerVersion, WriteFailure, major_and_minor
 from berth.model.tables import INDEXES, Entry, Table
 
 T = TypeVar("T", bound=Object)
@@ -39,6 +40,8 @@ OPTIONAL: tuple[type[Object], ...] = (
     CSIStorageCapacity,
 )
 """Kinds that Berth may lack the right to read. A verdict then says what it has not checked."""
+ON_DEMAND: tuple[type[Object], ...] = (*DEVICE_KINDS, DeviceTaintRule)
+"""Optional too, and read only in a cluster that uses them."""
 
 
 class NotRead(LookupError):
@@ -126,6 +129,13 @@ class Snapshot:
         """Whether `berth pause` is in force."""
         return self[ConfigMap].get(keys.PAUSE_KEY) is not None
 
+    @property
+    def version(self) -> tuple[int, int]:
+        """Kubernetes' major and minor version. Failing the API server's, that of the newest kubelet."""
+        if server := self[ServerVersion].get(""):
+            return major_and_minor(server.git_version)
+        return max(map(major_and_minor, {node.status.node_info.kubelet_version for node in self.nodes}), default=(0, 0))
+
     def nodes_with_an_id(self) -> Collection[Node]:
         return self.nodes.under("has an ID")
 
@@ -161,6 +171,10 @@ class Snapshot:
 
     def users_of(self, volume_claim: str) -> Collection[Pod]:
         return self.pods.under("volume", volume_claim)
+
+    def users_of_resource_claim(self, key: str) -> Collection[Pod]:
+        """The pods that name the claim, bound or not."""
+        return self.pods.under("resource claim", key)
 
     def nominees(self, node: str) -> Collection[Pod]:
         return self.pods.under("nominee", node)

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from berth.api import keys
 from berth.api.core import EndpointSlice, NetworkPolicy, Node, ResourceQuota, Service
+from berth.api.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -138,6 +139,8 @@ def _pod_entries(pod: Pod) -> Iterator[Entry]:
     else:
         yield "unplaced in", pod.namespace
         yield from [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
+    if spec.resource_claims and not pod.finished:
+        yield from (("resource claim", pod.key_of_claim(c)) for c in spec.resource_claims if c.resource_claim_name)
     if pod.holds_for:
         yield "hold", pod.holds_for
     if allocation := pod.allocation:
@@ -234,6 +237,11 @@ def _policy_entries(policy: NetworkPolicy) -> list[Entry]:
     return [("selects by", key) for key in selected]
 
 
+def _slice_entries(resource_slice: ResourceSlice) -> list[Entry]:
+    spec = resource_slice.spec
+    return [("node", spec.node_name), ("pool", spec.driver, spec.pool.name)]
+
+
 INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     Pod: _pod_entries,
     Node: lambda node: [("has an ID",)] if keys.NODE_ID in node.labels else [],
@@ -245,6 +253,10 @@ INDEXES: dict[type[Object], Callable[[Any], Iterable[Entry]]] = {
     CSINode: lambda node: [("driver", driver.name) for driver in node.spec.drivers or ()],
     CSIStorageCapacity: lambda capacity: [("class", capacity.storage_class_name)],
     VolumeAttachment: lambda attachment: [("node", attachment.spec.node_name)],
+    DeviceClass: lambda each: [("resource", each.spec.extended_resource_name)],
+    ResourceSlice: _slice_entries,
+    ResourceClaim: lambda claim: [("pool", each.driver, each.pool) for each in claim.devices],
+    ResourceClaimTemplate: lambda template: [("controller", owner.uid) for owner in [template.controller] if owner],
     ReplicaSet: _replica_set_entries,
     Service: _service_entries,
     EndpointSlice: lambda part: [("service", part.namespace, part.service), *(("pod", pod.key) for pod in part.pods)],

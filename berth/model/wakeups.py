@@ -12,6 +12,7 @@ import msgspec
 
 from berth.api import keys
 from berth.api.core import ConfigMap, Node
+from berth.api.devices import ResourceClaim, ResourceSlice
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Metadata, Object
@@ -146,7 +147,7 @@ def topics(change: Change) -> set[Topic]:
     found = set(_drain_topics(change))
     if not change.alters(_VIEWS.get(kind, _without_version)):
         return found
-    found |= {(kind.__name__, change.versions[0].key), (kind.__name__, ANY)}
+    found |= {(kind.__name__, change.versions[0].key), (kind.__name__, ANY), *_device_topics(change)}
     for obj in change.versions:
         if isinstance(obj, PersistentVolume):
             found.add(("volumes of class", obj.spec.storage_class_name))
@@ -174,6 +175,14 @@ def _drain_topics(change: Change) -> Iterator[Topic]:
         yield from (("node state", change.versions[0].name), ("node state", ANY))
     elif change.kind is NodeDrain and change.alters(lambda drain: (drain.spec.paused, drain.aborted_because)):
         yield "halt of", change.versions[0].uid
+
+
+def _device_topics(change: Change) -> Iterator[Topic]:
+    for obj in change.versions:
+        if isinstance(obj, ResourceSlice):
+            yield from ((ROOM, obj.spec.node_name), (ROOM, ANY))
+        elif isinstance(obj, ResourceClaim) and obj.status.allocation:
+            yield from ((ROOM, obj.status.allocation.node), (ROOM, ANY))
 
 
 def _node_state(node: Node) -> object:
@@ -225,7 +234,7 @@ def _without_metadata(obj: Object) -> object:
 
 
 _VIEWS: dict[type[Object], Callable[[Any], object]] = {
-    Node: lambda node: (node.labels, node.spec, node.status.allocatable),
+    Node: lambda node: (node.labels, node.spec, node.status.allocatable, node.status.declared_features),
     PersistentVolumeClaim: lambda claim: (
         (claim.bound, claim.terminating, claim.spec.volume_name, claim.spec.storage_class_name),
         claim.annotations.get(keys.SELECTED_NODE),

@@ -9,6 +9,9 @@ from berth.api.config import HoldConfig
 from berth.api.core import EndpointSlice
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.selectors import Taint
+from berth.engine.executor import is_outdated
+from berth.fit.devices.claims import gets_devices
 from berth.kube.cache import Behind, Cache
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Forbidden
@@ -16,6 +19,7 @@ from berth.model.lookups import Preview
 from berth.move.steps.deregistering import VerifyDeregistered
 from berth.move.steps.evicting import VerifyRoom
 from berth.reserve.holds import probe
+from berth.reserve.taint import tainting, tolerating
 from berth.workloads.pods import profile_of
 from berth.workloads.previews import has_a_preview, preview
 
@@ -66,6 +70,23 @@ def _doubt_about_room(config: HoldConfig, check: VerifyRoom, client: Client, cac
         hold = client.get(Pod, known.key)
         if hold is None or hold.uid != known.uid or not hold.active:
             return f"the hold {known.key} is gone"
+    return _doubt_about_the_taint(check, client, cache)
+
+
+def _doubt_about_the_taint(check: VerifyRoom, client: Client, cache: Cache) -> str:
+    """Tries the writes that guard devices in a handover. The pod stands in for its replacement."""
+    with cache.reading() as snapshot:
+        node = snapshot.nodes.get(check.target.node)
+        if node is None or not any(gets_devices(hold, node.name, snapshot) for hold in check.holds):
+            return ""
+    taint = Taint(keys.HANDOVER_TAINT, "NoSchedule", "dry-run")
+    for write in (tainting(node, taint), *([tolerating(check.pod, taint)] if check.pod else [])):
+        try:
+            client.json_patch(write.target, write.operations, dry_run=True)
+        except ApiError as error:
+            if is_outdated(error):
+                raise
+            return f"its devices could not be guarded, since Berth may not add a taint or its toleration: {error}"
     return ""
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from berth.api import keys
+from berth.api.core import Node
 from berth.api.job import RESERVATION_BOUND, PodMigrationJob
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
@@ -22,6 +23,7 @@ from berth.reserve.allocations import nominate, nudged_at, record_allocation
 from berth.reserve.gates import must_stop_first
 from berth.reserve.offers import has_left, must_not_overlap, newcomers
 from berth.reserve.resizing import stopping_holds
+from berth.reserve.taint import closing
 from berth.workloads.release import LOWEST_COST, traces_of
 
 _FOR_A_HOLD_TO_STOP = timedelta(seconds=10)
@@ -106,13 +108,18 @@ def _hand_over(
         since = max(nudged_at(pod) or pod.created, pod.allocation.since if pod.allocation else pod.created)
         if (nominated and pod.other_gates) or now >= since + _TO_BE_BOUND:
             return None
+    why = f"pod {pod.key} is yet to be bound to its room on node {node}"
     actions: list[Action] = [] if pod.allocation else [record_allocation(pod, reservation, node, now)]
+    host = snapshot.nodes.get(node) or Node()
+    guarded = host.handover_taint or pod.spec.resource_claims or any(hold.dynamic_resources for hold in holds)
+    if host.uid and guarded and (first := actions or closing(host, snapshot.incoming(node) or [pod])):
+        return Unfinished(why, pod, first, job)
     actions += [] if nominated else [nominate(pod, node)]
     actions += [Delete(hold) for hold in holds if hold.active]
     stopping = (hold.metadata.deletion_timestamp or now for hold in stopping_holds(node, snapshot))
     in_the_way = any(hold.active for hold in holds) or any(now < at + _FOR_A_HOLD_TO_STOP for at in stopping)
     actions += [LiftGate(pod, now)] if pod.gated and not in_the_way else []
-    return Unfinished(f"pod {pod.key} is yet to be bound to its room on node {node}", pod, actions, job)
+    return Unfinished(why, pod, actions, job)
 
 
 def remove_traces(pod: Pod) -> list[Action]:

@@ -13,6 +13,7 @@ from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
 from berth.api.resources import Amounts
 from berth.api.selectors import untolerated
+from berth.fit.devices.claims import room_of
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import why_node_is_dead
 from berth.move.verdict.request import MoveRequest
@@ -160,7 +161,7 @@ def _of_its_pods(items: Sequence[Item], planner: Planner, wishes: Wishes, config
             yield pod, obstacle
         elif not planner.has_room_elsewhere(pod):
             slack, unrequested = " beyond --keep-free" * bool(wishes.keep_free), planner.sizes.use.beyond_requests(pod)
-            size = f"{pod.room + unrequested}{' by its measured use' * bool(unrequested)}"
+            size = f"{room_of(pod, world) + unrequested}{' by its measured use' * bool(unrequested)}"
             spot = "; its workload runs on no spot node, and --allow-spot would allow those" * planner.avoids_spot(pod)
             yield pod, f"Pod {pod.key} needs {size}, and no other node that it may use has that free{slack}{spot}"
 
@@ -174,13 +175,15 @@ def _could_stray(pod: Pod, planner: Planner) -> str:
     if not untolerated([CORDON], new.spec.tolerations):
         return f"Pod {pod.key} tolerates a cordon, and nothing could keep its replacement off the freed nodes: {why}"
     if planner.avoids_spot(pod):
-        fits = sizes.open_to(replacement_of(new)) & (sizes.unrequested >= sizes.of(new.room)).all(axis=1)
+        fits = sizes.open_to(replacement_of(new)) & (sizes.unrequested >= sizes.of(room_of(new, world))).all(axis=1)
         if spot := next(
             (node for node, has_room in zip(sizes.nodes, fits, strict=True) if has_room and is_spot(node)), None
         ):
             return f"Pod {pod.key} runs on no spot node, and nothing could keep it off the spot node {spot.name}: {why}"
     if unrequested := sizes.use.beyond_requests(new):
-        admitted = sizes.allowed_for(planner.shape(pod)) & (sizes.unrequested >= sizes.of(new.room)).all(axis=1)
+        admitted = sizes.allowed_for(planner.shape(pod)) & (sizes.unrequested >= sizes.of(room_of(new, world))).all(
+            axis=1
+        )
         admitted[sizes.index_of[pod.node]] = False
         too_full = admitted & (np.maximum(sizes.allocatable - sizes.used, 0) < sizes.of(unrequested)).any(axis=1)
         if too_full.any():

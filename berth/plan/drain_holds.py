@@ -9,6 +9,7 @@ from berth.api.podspec import Affinity
 from berth.api.reservation import Reservation
 from berth.api.resources import Room
 from berth.fit.assumptions import Assuming
+from berth.fit.devices.claims import claimed_by
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.obstacle import RESERVED_ROOM, Obstacle
@@ -16,7 +17,7 @@ from berth.plan.forecast import Forecast
 from berth.reserve.ledger import Ledger, share
 from berth.reserve.standin import StandIn, stand_in_for
 from berth.reserve.status import TRANSIENT, unmet_condition
-from berth.workloads.replacement import container_for, replacement_of
+from berth.workloads.replacement import replacement_of, resized
 
 
 def keeps_reserved_room(pod: Pod, snapshot: Snapshot) -> bool:
@@ -63,7 +64,7 @@ def _relocate(hold: Pod, forecast: Forecast, closed: Container[str]) -> str:
     if (node := next(search.among(open_nodes), None)) is None:
         return f"can be held on no other node. {search.no_room().message}"
     spec = replace(hold.spec, node_name=node.name, containers=stand_in.pod.spec.containers, affinity=Affinity())
-    moved = Pod(hold.metadata, spec, replace(hold.status, container_statuses=()))
+    moved = Pod(hold.metadata, spec, hold.status.as_of_a_new_pod())
     forecast.exchange(world.holds(hold.holds_for), moved)
     if reservation:
         world.put(replace(reservation, status=replace(reservation.status, node_name=node.name, current_owners=())))
@@ -73,11 +74,13 @@ def _relocate(hold: Pod, forecast: Forecast, closed: Container[str]) -> str:
 def _stand_in(hold: Pod, reservation: Reservation | None, snapshot: Snapshot) -> StandIn:
     """If the Reservation was not read, only the hold's size and tolerations are known."""
     if reservation is None:
-        return StandIn(_sized(replace(hold, spec=replace(hold.spec, affinity=Affinity())), share(hold)), Assuming())
+        return StandIn(
+            _sized(replace(hold, spec=replace(hold.spec, affinity=Affinity())), share(hold), snapshot), Assuming()
+        )
     stand_in = stand_in_for(Ledger.of(reservation, snapshot), snapshot)
-    return StandIn(_sized(stand_in.pod, reservation.room), stand_in.assuming)
+    return StandIn(_sized(stand_in.pod, reservation.room, snapshot), stand_in.assuming)
 
 
-def _sized(pod: Pod, room: Room) -> Pod:
+def _sized(pod: Pod, room: Room, snapshot: Snapshot) -> Pod:
     needs = replacement_of(pod)
-    return Pod(needs.metadata, replace(needs.spec, containers=(container_for(room, "room"),)))
+    return Pod(needs.metadata, resized(needs.spec, room - claimed_by([needs], snapshot)))

@@ -12,7 +12,7 @@ from berth.api.core import ResourceQuota
 from berth.api.job import SURGE
 from berth.api.move_policy import WAIVER
 from berth.api.pod import Pod
-from berth.fit.checks import footprint, needs_more_than_room, used_on
+from berth.fit.checks import free_on, needed_by, needs_more_than_room
 from berth.model.lookups import Lookup, Preview
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import spares_for
@@ -410,11 +410,11 @@ def _steps_of(
 def _is_roomy(movers: list[_Step], snapshot: Snapshot) -> bool:
     """Whether each pod has many nodes to choose from, or a node that could take all the pods."""
     replacements = [as_recreated(step.pod, snapshot) for step in movers]
-    everyone = footprint(replacements)
+    everyone = needed_by(replacements, snapshot)
 
     def takes_all(name: str) -> bool:
         node = snapshot.nodes.get(name)
-        return node is not None and everyone <= node.allocatable - used_on(name, snapshot)
+        return node is not None and everyone <= free_on(node, snapshot)
 
     may_clash = len(movers) > 1 and any(pod.spec.depends_on_other_pods or pod.room.ports for pod in replacements)
     choices = (step.verdict.fitting for step in movers)

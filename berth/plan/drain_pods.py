@@ -250,7 +250,7 @@ def _to_be_moved(pod: Pod, turn: Turn, snapshot: Snapshot, options: DrainOptions
     elif options.force and pod.active and must_finish(pod, snapshot):
         why = f"it runs to completion (profile {profile_of(pod, snapshot).name}), and --force was given"
     else:
-        why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod)
+        why = "" if options.mode == EVICT_DIRECTLY else no_handover(pod, snapshot)
     request = _request(pod, EVICT_DIRECTLY if why else options.mode, options, ungated)
     if turn is Turn.LAST:
         request = replace(request, checks_replacement=False)

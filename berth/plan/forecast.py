@@ -188,7 +188,7 @@ class Forecast:
             for capacity in list(capacities_after(replacement_of(new), node, world)) if new.spec.volumes else ():
                 world.put(capacity)
             spec = structs.replace(new.spec, node_name=destination)
-            add_pod(Pod(new.metadata, spec, structs.replace(pod.status, container_statuses=())), world)
+            add_pod(Pod(new.metadata, spec, pod.status.as_of_a_new_pod()), world)
             self._note_change(destination)
             return
         self.charge_budgets(pod)

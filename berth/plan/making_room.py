@@ -16,9 +16,9 @@ from berth.api.pod import Pod
 from berth.api.resources import Amounts, Room, slots
 from berth.api.selectors import NodeSelector
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import fit_error, footprint
+from berth.fit.checks import claims_not_ready, fit_error
+from berth.fit.devices.claims import room_of
 from berth.fit.topology import selects
-from berth.fit.volumes import volumes_not_ready
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.request import MoveRequest
 from berth.plan.forecast import CONSENT, Forecast, Move, judged_again
@@ -154,16 +154,17 @@ def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -
 
 def _lacks(pods: Sequence[Pod], planner: Planner) -> Iterator[str]:
     """The reasons that no moves could remove."""
-    sizes = planner.sizes
+    sizes, world = planner.sizes, planner.forecast.world
     for pod in pods:
-        if why := volumes_not_ready(pod, planner.forecast.world):
+        if why := claims_not_ready(pod, world):
             yield f"Pod {pod.key} does not wait for room: {why}"
         if not sizes.open_to(pod).any():
-            yield f"The cluster lacks a node that the tolerations, affinity and volumes of pod {pod.key} allow"
+            yield f"The cluster lacks a node that the tolerations, affinity, volumes and devices of pod {pod.key} allow"
         if not _large_enough(pod, sizes):
-            yield f"The cluster lacks room: pod {pod.key} needs {pod.room}, and no node that it may use is that large"
+            needs = room_of(pod, world)
+            yield f"The cluster lacks room: pod {pod.key} needs {needs}, and no node that it may use is that large"
         yield from _too_few_domains(pod, pods, planner)
-    needed = Room(footprint(pods).amounts)
+    needed = _needed_by(pods, sizes)
     if short := needed - _free_of(pods, sizes):
         yield f"The cluster lacks room: it needs {short} more, however its pods were placed"
 
@@ -182,14 +183,19 @@ def _too_few_domains(pod: Pod, pods: Sequence[Pod], planner: Planner) -> Iterato
 
 def _large_enough(pod: Pod, sizes: Sizes) -> list[Node]:
     """The nodes that the pod may use, and would fit on if they were empty."""
-    allowed = (sizes.nodes[target] for target in np.flatnonzero(sizes.open_to(pod)))
-    return [node for node in allowed if Room(pod.room.amounts) <= node.allocatable]
+    large = (sizes.allocatable >= sizes.needed_by(pod)).all(axis=1) & set(pod.room.amounts).issubset(sizes.resources)
+    return [sizes.nodes[target] for target in np.flatnonzero(sizes.open_to(pod) & large)]
+
+
+def _needed_by(pods: Sequence[Pod], sizes: Sizes) -> Room:
+    totals = np.sum([sizes.needed_by(pod) for pod in pods], axis=0).tolist()
+    return Room.of(dict(zip(sizes.resources, totals, strict=True)))
 
 
 def _free_of(pods: Sequence[Pod], sizes: Sizes) -> Room:
     """The total free room on schedulable nodes, in the resources that the pods request."""
     free = sizes.unrequested[sizes.takes_pods].sum(axis=0)
-    needed = footprint(pods)
+    needed = _needed_by(pods, sizes)
     return Room.of({name: int(amount) for name, amount in zip(sizes.resources, free, strict=True) if needed[name]})
 
 

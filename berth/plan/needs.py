@@ -9,7 +9,7 @@ from berth.api import keys
 from berth.api.pod import Pod
 from berth.api.podspec import PodTerm, Spread
 from berth.api.resources import Room
-from berth.fit.checks import footprint
+from berth.fit.checks import needed_by
 from berth.model.snapshot import Snapshot
 from berth.workloads.behavior import Rollout
 from berth.workloads.kinds import belongs_to_its_node, missing_replicas, rollouts, surging_daemons
@@ -50,7 +50,7 @@ def room_for_daemons(world: Snapshot) -> dict[str, list[Room]]:
     """By node, the second copies that DaemonSets start there in a rollout."""
     rooms: dict[str, list[Room]] = {}
     for pod in surging_daemons(world):
-        rooms.setdefault(pod.node, []).append(footprint([pod]))
+        rooms.setdefault(pod.node, []).append(needed_by([pod], world))
     return rooms
 
 

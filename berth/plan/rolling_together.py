@@ -6,7 +6,7 @@ from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.selectors import untolerated
-from berth.fit.checks import shortage, used_on
+from berth.fit.checks import FitChecker
 from berth.model.snapshot import Snapshot
 from berth.workloads.kinds import belongs_to_its_node
 from berth.workloads.pods import pods_in, workload_of
@@ -44,10 +44,10 @@ def _leaves_room_in_its_zone(node: str, out: Collection[str], snapshot: Snapshot
     if not (zone and taken):
         return True
     pods = [pod for name in (node, *taken) for pod in pods_to_move(name, snapshot)] or [Pod()]
+    fits = [FitChecker(pod, snapshot) for pod in pods]
 
     def has_room(other: Node) -> bool:
-        used = used_on(other.name, snapshot)
-        return any(not (untolerated(other.taints, p.spec.tolerations) or shortage(p.room, other, used)) for p in pods)
+        return any(not (untolerated(other.taints, fit.pod.spec.tolerations) or fit.lacking_on(other)) for fit in fits)
 
     others = (other for other in snapshot.nodes if other.labels.get(keys.ZONE) == zone)
     return any(has_room(other) for other in others if other.name != node and other.name not in out)

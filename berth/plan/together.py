@@ -7,7 +7,7 @@ from berth.api import keys
 from berth.api.job import SURGE
 from berth.api.pod import Pod
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import AS_IT_IS, footprint
+from berth.fit.checks import AS_IT_IS, needed_by
 from berth.fit.topology import selected_by
 from berth.fit.volumes import sharing_an_attachment
 from berth.model.snapshot import Snapshot
@@ -88,7 +88,7 @@ def _without_room(verdict: Verdict, no_room: Obstacle) -> Verdict:
 
 def _node_for_all(forecast: Forecast, requests: Requests) -> tuple[list[str], Obstacle]:
     (request, first), world = requests[0], forecast.world
-    others = footprint(as_recreated(pod, world) for _, pod in requests[1:])
+    others = needed_by((as_recreated(pod, world) for _, pod in requests[1:]), world)
     search = Search(first, world, request, surge=request.mode == SURGE, assuming=Assuming(beside=others))
     names = ", ".join(pod.key for _, pod in requests)
     no_room = Obstacle(NO_ROOM, f"No room: pods {names} keep together, and no other node can take them all")

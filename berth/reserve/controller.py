@@ -68,6 +68,8 @@ def _handover_nodes(change: Change) -> Iterator[str]:
             yield obj.node
         elif isinstance(obj, Pod) and obj.destination:
             yield obj.destination
+        elif isinstance(obj, Node) and obj.handover_taint:
+            yield obj.name
 
 
 def _reopened_nodes(change: Change) -> Iterator[str]:

@@ -10,7 +10,7 @@ from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE, Reservation
-from berth.api.resources import Room
+from berth.api.resources import Room, parse_amounts
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker, fit_error, taken
 from berth.fit.topology import namespaces_of, selects
@@ -18,7 +18,7 @@ from berth.model import wakeups
 from berth.model.plan import Plan
 from berth.model.snapshot import Snapshot
 from berth.reserve.allocations import nudge, nudged_at
-from berth.reserve.ledger import Ledger, beside_reserved_room, ledgers_on, used_by
+from berth.reserve.ledger import Ledger, beside_reserved_room, ledgers_on, share, used_by
 from berth.reserve.offers import exhausted
 from berth.reserve.owners import candidates, fullness, owns
 from berth.reserve.standin import future_owner
@@ -44,18 +44,21 @@ class Fence:
     used: Room
     standing_aside: Sequence[Reservation] = ()
     """Reservations whose keeper stands aside. Their owners have no allocation, and if refused preempt elsewhere."""
+    devices_exposed: bool = False
+    """Whether reserved devices may be free, since an owner has left faster than the taint could come."""
     _free: Counter[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self._free = Counter((self.node.allocatable - self.used).amounts)
 
-    def refusal_of(self, room: Room) -> str:
-        if self.closed:
+    def refusal_of(self, room: Room, claims_devices: bool) -> str:
+        if self.closed or (claims_devices and self.devices_exposed):
             return CLOSED
         # The same test as `shortage`, but without building a message: this runs for each node of each call.
         free = self._free
         for resource, amount in room.amounts.items():
-            if amount > free[resource]:
+            # A resource that the node does not list may come from DRA.
+            if amount > free[resource] and (self.devices_exposed or self.node.allocatable[resource]):
                 return RESERVED
         return RESERVED if not free["pods"] or (room.ports and any(map(self.used.blocks, room.ports))) else ""
 
@@ -69,7 +72,19 @@ def fence_on(node_name: str, snapshot: Snapshot, victims: Set[str] = frozenset()
     assuming = beside_reserved_room(after)
     used = taken(node, snapshot, replace(assuming, gone=assuming.gone | victims))
     standing_aside = [ledger.reservation for ledger in ledgers if any(hold.stands_aside for hold in ledger.arriving)]
-    return Fence(node, any(ledger.incoming for ledger in ledgers), used, standing_aside or ())
+    exposed = any(_exposes_devices(ledger, node) for ledger in ledgers)
+    return Fence(node, any(ledger.incoming for ledger in ledgers), used, standing_aside or (), exposed)
+
+
+def _exposes_devices(ledger: Ledger, node: Node) -> bool:
+    """Judged by the status, since the extender does not read claims."""
+    status = ledger.reservation.status
+    devices = Room({name: n for name, n in ledger.reservation.room.amounts.items() if not node.allocatable[name]})
+    if not devices or status.phase != AVAILABLE:
+        return False
+    has_left = {owner.uid for owner in status.current_owners} - {pod.uid for pod in ledger.staying}
+    covered = Room.total((Room.of(parse_amounts(status.allocated)), *map(share, ledger.keepers)))
+    return bool(has_left) or not devices <= covered
 
 
 def refusals(
@@ -88,7 +103,7 @@ def refusals(
         return refused
     repelled, room = _repelled_domains(pod, snapshot), pod.room
     for node in nodes if repelled else filter(fence, nodes):
-        if (found := fence(node)) and (why := found.refusal_of(room)):
+        if (found := fence(node)) and (why := found.refusal_of(room, bool(pod.spec.resource_claims))):
             aside = found.standing_aside
             if not (aside and any(owns(pod, each, snapshot) is Match.YES for each in aside)):
                 refused.setdefault(node, why)
@@ -126,9 +141,12 @@ def _repelled_domains(pod: Pod, snapshot: Snapshot) -> set[tuple[str, str]]:
 def scores(pod: Pod, snapshot: Snapshot) -> dict[str, int]:
     """Prefers the nodes of the pod's Reservations: the lowest order label first, then the tightest fit."""
     ledgers = [Ledger.of(r, snapshot) for r in _owned_by(pod, snapshot) if r.status.phase == AVAILABLE]
-    ledgers = [ledger for ledger in ledgers if not exhausted(ledger.reservation, pod, ledger.allocated_pods)]
+    ledgers = [ledger for ledger in ledgers if not exhausted(ledger.reservation, pod, ledger.allocated_pods, snapshot)]
     ledgers.sort(
-        key=lambda each: (each.reservation.order, -fullness(pod, each.reservation, used_by(each.allocated_pods)))
+        key=lambda each: (
+            each.reservation.order,
+            -fullness(each.reservation, used_by([*each.allocated_pods, pod], snapshot)),
+        )
     )
     nodes = dict.fromkeys(ledger.reservation.node for ledger in ledgers)
     return {node: max(TOP_SCORE - index, 1) for index, node in enumerate(nodes)}

@@ -20,8 +20,7 @@ from berth.api.reservation import AVAILABLE, HELD, SEEK, SUCCEEDED, Reservation
 from berth.api.resources import Room, slots
 from berth.api.storage import PersistentVolumeClaim
 from berth.api.times import EPOCH
-from berth.fit.checks import FitChecker, footprint
-from berth.fit.volumes import volumes_not_ready
+from berth.fit.checks import FitChecker, claims_not_ready, needed_by
 from berth.model import wakeups
 from berth.model.plan import Action, Plan, Refresh, annotate, independently, without_figures
 from berth.model.snapshot import Snapshot
@@ -140,7 +139,7 @@ class _GangPlacement:
         """Places `count` members with this member's template. Returns why they do not all fit; empty if they do."""
         stand_in, nodes, index = stand_in_for(Ledger.of(member, self._snapshot), self._snapshot), self._nodes, 0
         pod, why_not = stand_in.pod, None
-        if why := volumes_not_ready(pod, self._snapshot):
+        if why := claims_not_ready(pod, self._snapshot):
             return why
         for number in range(count):
             if why_not is None or pod.spec.depends_on_other_pods:
@@ -156,7 +155,7 @@ class _GangPlacement:
                 return last or "there is no node"
             identity = structs.replace(pod.metadata, uid=f"{pod.uid}-{number}")
             self.pods.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[index].name)))
-            self._planned[nodes[index].name] += footprint([pod])
+            self._planned[nodes[index].name] += needed_by([pod], self._snapshot)
         return ""
 
 

@@ -5,7 +5,6 @@ Each step is worked out from the pods as they are, so a restart resumes wherever
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import partial
 
 from berth.api import keys
 from berth.api.config import Config
@@ -14,6 +13,8 @@ from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, footprint
+from berth.fit.devices.claims import gets_devices, has_devices
+from berth.fit.devices.usage import being_released
 from berth.model import wakeups
 from berth.model.lookups import CREATE
 from berth.model.plan import Action, Create, Delete, LiftGate, Plan, independently, locking
@@ -22,7 +23,7 @@ from berth.reserve.allocations import nominate, nudge, nudged_at, pin, undo_allo
 from berth.reserve.offers import is_owed
 from berth.reserve.planned import can_lose_its_room
 from berth.reserve.resizing import Batch, Resize, batch_on, stopping_holds
-from berth.reserve.status import report_refusal
+from berth.reserve.taint import closing, reopening
 
 # A restarted scheduler ignores a gated nominee until the pod changes.
 NUDGE_EVERY = timedelta(seconds=5)
@@ -31,21 +32,25 @@ _PROVISIONING = timedelta(minutes=10)
 
 
 def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
-    incoming = snapshot.incoming(node)
+    incoming, host = snapshot.incoming(node), snapshot.nodes.get(node) or Node()
     if not incoming and not snapshot.reservations_on(node):
-        return Plan()
+        return Plan(reopening(host))
     batch, retries = _without_the_refused(batch_on(node, snapshot, config.holds), snapshot, now)
     actions = (
         _undo_hopeless(node, incoming, batch, snapshot, now, config)
         or _match_keepers(incoming, batch, now)
+        or _close(host, incoming, batch, snapshot, now, config)
         or _advance(node, incoming, batch, snapshot, now, config)
     )
+    creating = any(isinstance(action, Create) for action in actions)  # A keeper that is about to come may need it.
+    if not creating and not _needs_the_taint(host, incoming, batch, snapshot, now, config):
+        actions = [*reopening(host), *actions]
     deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
     moments = [*deadlines, *nudges, *(due for pod in incoming if (due := _nomination_deadline(pod, snapshot, config)))]
     # Work that is due now is in `actions`. If one of those fails, the next deadline must still wake this rule.
     due = min((moment for moment in moments if moment > now or not actions), default=None)
-    waits = [wakeups.on_room(node), wakeups.on(Node, node)]
+    waits = [wakeups.on_room(node), wakeups.on(Node, node), *([wakeups.on_pause()] if has_devices(snapshot) else [])]
     reservations = [resize.ledger.reservation for resize in batch.resizes]
     waits += [wakeups.on_user_of(each.name, lambda purpose: purpose.aside_for is not None) for each in reservations]
     waits += [wakeups.on_write_failures_of(resize.ledger.reservation.uid) for resize in batch.resizes if resize.keeper]
@@ -66,7 +71,7 @@ def _without_the_refused(batch: Batch, snapshot: Snapshot, now: datetime) -> tup
 
 def _creations(resizes: Sequence[Resize], now: datetime) -> list[Action]:
     needed = (resize for resize in resizes if not resize.arrived)
-    return [Create(Pod, each.keeper, partial(report_refusal, each.ledger, now)) for each in needed if each.keeper]
+    return [action for each in needed if each.keeper for action in each.keeper.creation(each.ledger, now)]
 
 
 def _undo_hopeless(
@@ -103,6 +108,24 @@ def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Act
     return creations or [*(nominate(pod, pod.destination) for pod in successors), *map(Delete, surplus)]
 
 
+def _needs_the_taint(
+    node: Node, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
+) -> bool:
+    """Not for a keeper that only waits during a pause, or for a pod whose writes fail and that had better race."""
+    receiving = [pod for pod in incoming if gets_devices(pod, node.name, snapshot)]
+    if snapshot.paused:
+        receiving = [pod for pod in receiving if not (batch.standby or pod.stands_aside)]
+    refused = any(snapshot.write_failures_of(each.uid) for each in (node, *receiving))
+    give_up_at = (_give_up_at(pod, snapshot, config) for pod in receiving)
+    return bool(node.uid) and any(not (refused and at and now >= at) for at in give_up_at)
+
+
+def _close(
+    node: Node, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
+) -> list[Action]:
+    return closing(node, incoming) if _needs_the_taint(node, incoming, batch, snapshot, now, config) else []
+
+
 def _advance(
     node: str, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
 ) -> list[Action]:
@@ -115,28 +138,46 @@ def _advance(
     gated = [pod for pod in incoming if pod.gated]
     unsettled = any(resize.ledger.overstates for resize in batch.resizes if resize.ledger.incoming)
     in_the_way = (outgoing or stopping_holds(node, snapshot)) and not _need_not_wait(node, incoming, snapshot, config)
-    if in_the_way or batch.standby or unsettled:
+    if in_the_way or batch.standby or unsettled or _awaits_devices(node, gated, snapshot, now, config):
         stale = (pod for pod in gated if _nominated(pod) and (outgoing or now >= _next_nudge(pod)))
         return [*actions, *(nudge(pod, now) for pod in stale), *map(Delete, outgoing)]
     actions += [nudge(p, now) for p in gated if p.stands_aside and _nominated(p) and now >= _next_nudge(p)]
     gated = [pod for pod in gated if not pod.stands_aside]
+    if any(gets_devices(pod, node, snapshot) for pod in incoming if not pod.hold_role):  # An owner chooses first.
+        gated = [pod for pod in gated if not (pod.hold_role and gets_devices(pod, node, snapshot))]
     pins = [pin(pod, node) for pod in gated if config.steering == "pin" and not pod.hold_role]
     return [*actions, *map(Delete, outgoing), *independently(*pins), *(LiftGate(pod, now) for pod in gated)]
+
+
+def _awaits_devices(name: str, gated: list[Pod], snapshot: Snapshot, now: datetime, config: Config) -> bool:
+    """Kubernetes frees a pod's devices only after it has gone. Ungated before that, an owner would go elsewhere."""
+    receiving = (pod for pod in gated if gets_devices(pod, name, snapshot))
+    patient = any(now < _started(pod) + config.handover_timeout for pod in receiving)
+    node = snapshot.nodes.get(name) if patient and has_devices(snapshot) else None
+    return node is not None and being_released(node, snapshot)
 
 
 def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
     """Planned surges that fit twice over beside their holds need not wait the second that a hold takes to stop."""
     allocated = [_reservation_of(pod, snapshot) for pod in incoming]
     planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in allocated)
-    if config.holds.always_seek or not (allocated and planned):
+    if (
+        config.holds.always_seek
+        or not (allocated and planned)
+        or any(gets_devices(p, node, snapshot) for p in incoming)
+    ):
         return False
     spare = Assuming(beside=footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)]))
     return not any(fit_error(pod, node, snapshot, spare) for pod in incoming)
 
 
 def _nomination_deadline(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
-    """When a pod stops waiting to be nominated. If its predecessor is gone, it had better race for its room."""
-    reservation = None if _nominated(pod) else _reservation_of(pod, snapshot)
+    return None if _nominated(pod) else _give_up_at(pod, snapshot, config)
+
+
+def _give_up_at(pod: Pod, snapshot: Snapshot, config: Config) -> datetime | None:
+    """When a pod stops waiting for a write that guards its room. If its predecessor is gone, it had better race."""
+    reservation = _reservation_of(pod, snapshot)
     if pod.allocation and reservation and is_owed(reservation, snapshot):
         return pod.allocation.since + config.handover_timeout / 2
     return None
@@ -150,9 +191,12 @@ def _nominated(pod: Pod) -> bool:
     return pod.status.nominated_node_name == pod.destination
 
 
+def _started(pod: Pod) -> datetime:
+    return pod.allocation.since if pod.allocation else pod.created
+
+
 def _last_touched(pod: Pod) -> datetime:
-    start = pod.allocation.since if pod.allocation else pod.created
-    return max(start, nudged_at(pod) or start)
+    return max(_started(pod), nudged_at(pod) or _started(pod))
 
 
 def _next_nudge(pod: Pod) -> datetime:

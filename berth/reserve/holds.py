@@ -3,23 +3,31 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
 from berth.api import annotations, keys
 from berth.api.config import HoldConfig
+from berth.api.devices import DeviceClaim, ResourceClaimTemplate
 from berth.api.meta import Json, to_json
 from berth.api.pod import KEEPER, SEEKER, Pod
-from berth.api.podspec import Affinity, NodeAffinity, PodAffinity, PodTerm, WeightedPodTerm
+from berth.api.podspec import Affinity, NodeAffinity, PodAffinity, PodResourceClaim, PodTerm, WeightedPodTerm
 from berth.api.reservation import Reservation
 from berth.api.resources import Room, slots
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement
+from berth.fit.devices.claims import class_for, room_of
 from berth.fit.topology import can_carry, namespaces_of, selected_by, selector_of
 from berth.model import wakeups
-from berth.model.plan import Action, Delete, Plan, RecordEvent, annotate
+from berth.model.plan import Action, Create, Delete, Plan, RecordEvent, annotate
 from berth.model.snapshot import Snapshot
+from berth.reserve.held_devices import split_devices
 from berth.reserve.ledger import Ledger
 from berth.reserve.standin import StandIn, aside_for, class_below
+from berth.reserve.status import report_refusal
+from berth.reserve.taint import without_a_way_in
 from berth.workloads.protections import cluster_autoscaler_removes
 from berth.workloads.replacement import container_for
 
@@ -31,7 +39,20 @@ _UNDISTURBED = {keys.SAFE_TO_EVICT: "false", keys.DO_NOT_DISRUPT: "true"}
 _SCALE_UP_DELAY = "30s"
 
 
-def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Snapshot, config: HoldConfig) -> Json:
+class Hold(NamedTuple):
+    manifest: Json
+    templates: Sequence[Json]
+    """The ResourceClaimTemplates that it names, and that do not exist yet."""
+
+    def creation(self, ledger: Ledger, now: datetime) -> list[Action]:
+        report = partial(report_refusal, ledger, now)
+        return [
+            *(Create(ResourceClaimTemplate, each, report) for each in self.templates),
+            Create(Pod, self.manifest, report),
+        ]
+
+
+def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Snapshot, config: HoldConfig) -> Hold:
     """The hold that looks for a node, at a priority that outranks nobody."""
     pod, reservation = stand_in.pod, ledger.reservation
     carried = [term for term in pod.spec.required_anti_affinity if can_carry(term, pod, snapshot, stand_in.assuming)]
@@ -45,19 +66,27 @@ def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Sna
     )
     preempts = reservation.annotations.get(keys.PREEMPT) == "true"
     priority_class = pod.spec.priority_class_name if preempts else config.seek_class
-    manifest = _hold(SEEKER, ledger, pod, pod.room - slots(pod.room["pods"]), affinity, config)
+    manifest, templates = _hold(SEEKER, ledger, pod, whole_room(pod, snapshot), affinity, config)
     manifest["spec"]["priorityClassName"] = priority_class
-    variable = msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"]), order="sorted")
+    variable = msgspec.json.encode(
+        (affinity, priority_class, manifest["metadata"]["labels"], *manifest["spec"].get("resourceClaims", ())),
+        order="sorted",
+    )
     manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = digest(variable)
     purpose = snapshot.purpose_of(reservation)
     if purpose and cluster_autoscaler_removes(snapshot.nodes.get(purpose.source_node)):
         manifest["metadata"]["annotations"][keys.SCALE_UP_DELAY] = _SCALE_UP_DELAY
-    return manifest
+    return Hold(manifest, templates)
+
+
+def whole_room(pod: Pod, snapshot: Snapshot) -> Room:
+    """The room of a Reservation's first hold."""
+    return room_of(pod, snapshot) - slots(pod.room["pods"])
 
 
 def keeper(
     ledger: Ledger, stand_in: StandIn, room: Room, snapshot: Snapshot, config: HoldConfig, planned: str = ""
-) -> Json:
+) -> Hold:
     """The hold that only system-critical pods can preempt. It takes over held room, or free room on `planned`."""
     pod, node = stand_in.pod, planned or ledger.reservation.node
     # An owner brings its own anti-affinity, and a keeper's would repel the owner.
@@ -75,7 +104,7 @@ def keeper(
         NodeAffinity(NodeSelector.named("In", node)),
         pod_anti_affinity=PodAffinity(_anti_affinity(carried, carried, pod, snapshot)),
     )
-    manifest = _hold(KEEPER, ledger, pod, room, affinity, config)
+    manifest, templates = _hold(KEEPER, ledger, pod, room, affinity, config)
     manifest["spec"] |= {
         "priorityClassName": keys.KEEP_CLASS,
         "schedulingGates": [] if planned else [{"name": keys.GATE}],
@@ -85,7 +114,7 @@ def keeper(
         manifest["spec"]["priorityClassName"] = class_below(priority, snapshot)
         manifest["metadata"]["annotations"][keys.HOLD_ASIDE] = "true"
     manifest["metadata"]["annotations"] |= marks_for_autoscalers(ledger.reservation, snapshot, config)
-    return manifest
+    return Hold(manifest, templates)
 
 
 def marks_for_autoscalers(reservation: Reservation, snapshot: Snapshot, config: HoldConfig) -> dict[str, str]:
@@ -109,12 +138,20 @@ def probe(reservation_uid: str, config: HoldConfig) -> Json:
     return {"metadata": metadata | {"labels": config.labels | {keys.PROBE: reservation_uid}}, "spec": spec}
 
 
-def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Json:
-    reservation = ledger.reservation
+def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, config: HoldConfig) -> Hold:
+    reservation, snapshot = ledger.reservation, ledger.snapshot
     index = 1 + max((int(n) for hold in ledger.holds if (n := hold.name.rpartition("-")[2]).isdecimal()), default=-1)
     labels = {_mirrored(key): value for key, value in pod.labels.items()}
     labels |= {keys.HOLD_ROLE: role, keys.HOLD_RESERVATION: reservation.uid, keys.HOLD_OWNER_NAMESPACE: pod.namespace}
-    spec = _pause(room, config) | {"affinity": to_json(affinity), "tolerations": to_json(pod.spec.tolerations)}
+    claims, requests = split_devices(room, pod, snapshot, whole=reservation.room <= room)
+    has_devices = claims or any(class_for(resource, snapshot) for resource in requests.amounts)
+    tolerations = without_a_way_in(pod.spec.tolerations, snapshot.nodes) if has_devices else pod.spec.tolerations
+    spec = _pause(requests, config) | {"affinity": to_json(affinity), "tolerations": to_json(tolerations)}
+    templates = [_claim_template(claim, reservation) for claim in claims]
+    # The container names none of them, so it is given no device.
+    for number, template in enumerate(templates):
+        source = PodResourceClaim(f"devices-{number}", resource_claim_template_name=template["metadata"]["name"])
+        spec.setdefault("resourceClaims", []).append(to_json(source))
     # Koordinator's examples name its scheduler in every template. A job's template names the one that is needed.
     if pod.spec.scheduler_name and (pod.spec.scheduler_name != "koord-scheduler" or reservation.maker_uid):
         spec["schedulerName"] = pod.spec.scheduler_name
@@ -125,7 +162,23 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
         "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts), keys.HOLD_IMAGE: config.image},
         "ownerReferences": [controller_reference("Reservation", reservation.name, reservation.uid)],
     }
-    return {"metadata": metadata, "spec": spec}
+    existing = {each.name for each in claim_templates_of(reservation, snapshot)}
+    missing = {name: each for each in templates if (name := each["metadata"]["name"]) not in existing}
+    return Hold({"metadata": metadata, "spec": spec}, list(missing.values()))
+
+
+def _claim_template(claim: DeviceClaim, reservation: Reservation) -> Json:
+    metadata = {
+        "name": f"hold-{reservation.uid}-{digest(msgspec.json.encode(claim, order='sorted'))}",
+        "namespace": keys.HOLDS_NAMESPACE,
+        "ownerReferences": [controller_reference("Reservation", reservation.name, reservation.uid)],
+    }
+    return {"metadata": metadata, "spec": {"spec": {"devices": to_json(claim)}}}
+
+
+def claim_templates_of(reservation: Reservation, snapshot: Snapshot) -> list[ResourceClaimTemplate]:
+    owned = snapshot.known_under(ResourceClaimTemplate, "controller", reservation.uid)
+    return [template for template in owned if template.namespace == keys.HOLDS_NAMESPACE]
 
 
 def controller_reference(kind: str, name: str, uid: str) -> Json:

@@ -1,14 +1,15 @@
 """A Reservation's accounts, derived from the pods that exist: which use its room, and which holds keep the rest."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from berth.api import annotations, keys
 from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.resources import Room, parse_amounts, slots
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import footprint
+from berth.fit.checks import needed_by
+from berth.fit.devices.claims import room_of
 from berth.model.snapshot import Snapshot
 from berth.reserve.owners import owns
 
@@ -19,8 +20,8 @@ def share(hold: Pod) -> Room:
     return hold.room if recorded is None else Room.of(recorded, hold.room.ports)
 
 
-def used_by(pods: Iterable[Pod]) -> Room:
-    return Room.total(pod.room for pod in pods)
+def used_by(pods: Iterable[Pod], snapshot: Snapshot) -> Room:
+    return Room.total(room_of(pod, snapshot) for pod in pods)
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,12 @@ class Ledger:
     holds: Sequence[Pod]
     allocated_pods: Sequence[Pod]
     """The Reservation's owners, bound or not yet bound."""
+    snapshot: Snapshot = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, reservation: Reservation, snapshot: Snapshot) -> "Ledger":
         allocated = [pod for pod in snapshot.allocated_pods(reservation.uid) if _counts(pod, reservation, snapshot)]
-        return cls(reservation, snapshot.holds(reservation.uid), allocated)
+        return cls(reservation, snapshot.holds(reservation.uid), allocated, snapshot)
 
     @property
     def owners(self) -> list[Pod]:
@@ -77,7 +79,7 @@ class Ledger:
             return self.reservation.room
         if self.reservation.spec.allocate_once:
             return None
-        return (self.reservation.room - used_by(allocated_pods)) or None
+        return (self.reservation.room - used_by(allocated_pods, self.snapshot)) or None
 
     def covered_by(self, holds: Sequence[Pod]) -> bool:
         wanted = self.remainder(self.allocated_pods)
@@ -92,12 +94,14 @@ class Ledger:
         # Room that an owner has only just given back was never held, so it cannot have been lost.
         owner_left = bool({owner.uid for owner in status.current_owners} - {pod.uid for pod in self.allocated_pods})
         unallocated = Room(self.reservation.room.amounts) - Room.of(parse_amounts(status.allocated))
-        return not owner_left or not unallocated <= Room.total(map(share, holds)) + used_by(self.incoming)
+        return not owner_left or not unallocated <= Room.total(map(share, holds)) + used_by(
+            self.incoming, self.snapshot
+        )
 
     def spoken_for(self, joining: Sequence[Pod] = ()) -> Room:
         """The room that the Reservation needs beyond its bound owners, whether or not a hold covers it."""
         remainder = self.remainder([*self.allocated_pods, *joining])
-        return footprint(self.incoming) + (Room() if remainder is None else remainder + slots(1))
+        return needed_by(self.incoming, self.snapshot) + (Room() if remainder is None else remainder + slots(1))
 
 
 def _counts(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> bool:
@@ -122,7 +126,7 @@ def beside_neighbours(
     for ledger in (each for each in ledgers if not joining or joining[0].uid != each.reservation.uid):
         node, leaving = ledger.reservation.node, snapshot.victims_for(ledger.reservation)
         if victims := [pod for pod in leaving if pod.node == node and not pod.finished]:
-            twice = (spoken_for := ledger.spoken_for()) - (spoken_for - footprint(victims))
+            twice = (spoken_for := ledger.spoken_for()) - (spoken_for - needed_by(victims, snapshot))
             accounts = replace(accounts, beside=accounts.beside - twice)
     return accounts
 

@@ -13,18 +13,18 @@ from berth.api.pod import KEEPER, Pod
 from berth.api.reservation import AVAILABLE, WAITING, Reservation
 from berth.api.selectors import untolerated
 from berth.api.times import format_time
-from berth.fit.checks import fit_error
-from berth.fit.volumes import volumes_not_ready
+from berth.fit.checks import claims_not_ready, fit_error
+from berth.fit.devices.claims import room_of
 from berth.model import wakeups
 from berth.model.plan import Action, Delete, Plan, RecordEvent, locking
 from berth.model.snapshot import Snapshot
 from berth.reserve import status
 from berth.reserve.allocations import record_allocation
-from berth.reserve.holds import why_not_running
+from berth.reserve.holds import claim_templates_of, why_not_running
 from berth.reserve.ledger import Ledger, used_by
 from berth.reserve.offers import expiry_of, fit_error_on, minds_drains
 from berth.reserve.owners import may_use, owns
-from berth.reserve.planned import is_untried, plan_keeper
+from berth.reserve.planned import is_untried, plan_keeper, wait_for_the_taint
 from berth.reserve.resizing import obstacle_to_its_keeper, stopping_holds
 from berth.reserve.seeking import plan_seeking
 from berth.reserve.spares import wait_for_restarts
@@ -50,7 +50,8 @@ def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Confi
         if not needed and not reservation.terminating:
             return always + Plan([Delete(reservation)])
     if reservation.ended or reservation.terminating:
-        release = Plan([Delete(hold) for hold in ledger.holds if not hold.terminating])
+        held = (*ledger.holds, *claim_templates_of(reservation, snapshot))
+        release = Plan([Delete(each) for each in held if not each.terminating])
         ended = find_condition(reservation.status.conditions, status.READY).last_transition_time
         return always + release + plan_collection(reservation, ended, now, config.garbage_collection)
     if ending := _ending(ledger, snapshot, now):
@@ -98,7 +99,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
     known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {
         node: ledger.rejections.get(node)
-        or volumes_not_ready(stand_in.pod, snapshot)
+        or claims_not_ready(stand_in.pod, snapshot)
         or fit_error_on(node, reservation, stand_in, snapshot)
         for node in ([] if ledger.allocated_pods else known)
     }
@@ -126,7 +127,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
         if reservation.labels.get(keys.PRE_ALLOCATION_REQUIRED) == "true":
             message = "No running owner fits inside it on a node with room for the rest"
             return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now))
-    direct = plan_keeper(ledger, stand_in, snapshot, now, config.holds)
+    direct = wait_for_the_taint(ledger, snapshot, now) or plan_keeper(ledger, stand_in, snapshot, now, config.holds)
     return plan + (direct or plan_seeking(ledger, stand_in, snapshot, now, config))
 
 
@@ -157,7 +158,7 @@ def _plan_placed(
     due = min((_due_to_stop(hold) for hold in stopping if _due_to_stop(hold) > now), default=None)
     if stuck := next((hold for hold in stopping if hold.not_running and now >= _due_to_stop(hold)), None):
         readiness = status.HOLD_NOT_RUNNING, f"A pull cannot be interrupted, and {why_not_running(stuck)}"
-    room = reservation.room if reservation.status.allocatable else stand_in.pod.room
+    room = reservation.room if reservation.status.allocatable else room_of(stand_in.pod, snapshot)
     report = status.report_placed(ledger, node, room, now, *readiness) if readiness else []
     return Plan([*report, *map(Delete, elsewhere)], due=due)
 
@@ -212,7 +213,7 @@ def _that_fit(ledger: Ledger, pods: Iterable[Pod]) -> list[Pod]:
     several = reservation.spec.pre_allocation_policy.enable_multiple and not reservation.spec.allocate_once
     adopted: list[Pod] = []
     for pod in pods:
-        used = used_by((*adopted, pod))
+        used = used_by((*adopted, pod), ledger.snapshot)
         if all(used[resource] <= amount for resource, amount in reservation.room.amounts.items()):
             adopted.append(pod)
     return adopted[: (reservation.owner_cap or None) if several else 1]

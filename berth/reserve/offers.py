@@ -13,13 +13,14 @@ from berth.api.reservation import AVAILABLE, HELD, Purpose, Reservation
 from berth.api.resources import Room, format_quantity
 from berth.api.selectors import untolerated
 from berth.api.times import whole_second
-from berth.fit.checks import fit_error, footprint
+from berth.fit.checks import fit_error, needed_by
+from berth.fit.devices.claims import gets_devices, resource_claims_not_ready, room_of
 from berth.fit.volumes import exclusive_volume_in_use, volumes_not_ready
 from berth.model.snapshot import Snapshot
 from berth.reserve import status
 from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on, used_by
 from berth.reserve.owners import fullness, owns
-from berth.reserve.resizing import batch_is_closed, is_being_reclaimed, stopping_holds
+from berth.reserve.resizing import batch_is_closed, exchanges_devices, is_being_reclaimed, stopping_holds
 from berth.reserve.standin import StandIn
 from berth.workloads.deployment import never_overlaps
 from berth.workloads.kinds import behavior_of
@@ -54,7 +55,7 @@ class Offer:
 def offer(reservation: Reservation, pod: Pod, snapshot: Snapshot, now: datetime) -> Offer:
     ledger, purpose = Ledger.of(reservation, snapshot), snapshot.purpose_of(reservation)
     when, reason = _availability(ledger, purpose, pod, snapshot, now)
-    full = fullness(pod, reservation, used_by(ledger.allocated_pods))
+    full = fullness(reservation, used_by([*ledger.allocated_pods, pod], snapshot))
     rank = when not in (When.NOW, When.SOON), purpose is None, reservation.order, -full
     return Offer(reservation, when, reason, rank)
 
@@ -68,13 +69,15 @@ def _availability(
     if (expiry := expiry_of(reservation, snapshot)) and now >= expiry:
         return When.NEVER, "it has expired"
     ahead = _ahead_of(pod, reservation, snapshot)
-    if why := exhausted(reservation, pod, [*ledger.staying, *ahead]):
+    if why := exhausted(reservation, pod, [*ledger.staying, *ahead], snapshot):
         # The pod in the handover counts for this one's affinity and spread only once it is bound.
         if ledger.incoming and pod.spec.depends_on_other_pods and pod.gated:
             return When.SOON, f"the handover to pod {ledger.incoming[0].key} must finish first"
         return When.NEVER, why
     if why := volumes_not_ready(pod, snapshot):
         return When.WHEN_READY, why
+    if why := resource_claims_not_ready(pod, snapshot):
+        return When.SOON, why
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
     if purpose and (why := _predecessor_in_the_way(purpose, ledger, snapshot) or _doomed(pod, purpose, snapshot, now)):
@@ -130,10 +133,11 @@ def _on_its_node(
     if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
         return When.LATER, f"a hold on node {node} is not stopping"
     outranked = snapshot.keepers_heading_for(node) and not (purpose and purpose.surges)
+    neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
     busy = batch_is_closed(node, snapshot) or is_being_reclaimed(node, snapshot)
+    busy = busy or (gets_devices(pod, node, snapshot) and any(map(exchanges_devices, neighbours)))
     if outranked or busy or (ledger.incoming and pod.spec.depends_on_other_pods):
         return When.SOON, f"a handover on node {node} must finish first"
-    neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
 
     def obstacle(stopped: set[str]) -> str:
         allocated = [other for other in ledger.allocated_pods if other.uid not in stopped]
@@ -141,7 +145,7 @@ def _on_its_node(
         assuming = beside_neighbours(ledgers, snapshot, (reservation, pod))
         assuming = replace(assuming, gone=assuming.gone | stopped)
         return (
-            exhausted(reservation, pod, allocated)
+            exhausted(reservation, pod, allocated, snapshot)
             or fit_error(pod, node, snapshot, assuming)
             or exclusive_volume_in_use(pod, snapshot, assuming)
         )
@@ -205,20 +209,20 @@ def expiry_of(reservation: Reservation, snapshot: Snapshot) -> datetime | None:
     return None if purpose and purpose.intent_time and has_left(purpose, snapshot) else reservation.expiry
 
 
-def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod]) -> str:
+def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod], snapshot: Snapshot) -> str:
     """Why the pod gets nothing once the others have their share; empty if it gets something."""
     cap = 1 if reservation.spec.allocate_once else reservation.owner_cap
     if cap and len(others) >= cap:
         return f"it takes {cap} {'owner' if cap == 1 else 'owners'}, and pod {others[0].key} came first"
-    used = used_by(others)
+    used, needs = used_by(others, snapshot), room_of(pod, snapshot)
     left = reservation.room - used
     for resource in sorted(reservation.restricted_resources):
-        if pod.room[resource] > left[resource]:
-            need, rest = (format_quantity(resource, room[resource]) for room in (pod.room, left))
+        if needs[resource] > left[resource]:
+            need, rest = (format_quantity(resource, room[resource]) for room in (needs, left))
             return f"it is Restricted: the pod needs {need} {resource} and {rest} is left"
     if port := next((port for port in sorted(pod.room.ports) if used.blocks(port)), None):
         return f"another owner has {port}"
-    if reservation.room and not pod.demand and not pod.room.overlaps(left):
+    if reservation.room and not pod.demand and not needs.overlaps(left):
         return "nothing is left of what the pod needs"
     return ""
 
@@ -239,7 +243,7 @@ def counted_on(node: str, snapshot: Snapshot) -> Room:
     """The node's free room that directly evicted pods rely on, until their replacements are bound."""
     purposes = (each for each in snapshot.purposes_bound_for(node) if each.counts_on_free_room)
     waiting = (snapshot.pod(each.pod) for each in purposes if not any(pod.node for pod in newcomers(each, snapshot)))
-    return footprint(as_recreated(pod, snapshot) for pod in waiting if pod)
+    return needed_by((as_recreated(pod, snapshot) for pod in waiting if pod), snapshot)
 
 
 def is_being_drained(node: str, snapshot: Snapshot) -> bool:

@@ -65,7 +65,7 @@ def _selects(pod: Pod, reservation: Reservation, snapshot: Snapshot) -> bool:
     )
 
 
-def fullness(pod: Pod, reservation: Reservation, allocated: Room) -> float:
-    """How full the Reservation would be with the pod, from 0 to 1. A resource that would overflow scores nothing."""
-    shares = [(allocated[name] + pod.room[name]) / amount for name, amount in reservation.room.amounts.items()]
+def fullness(reservation: Reservation, used: Room) -> float:
+    """How full the Reservation would be, from 0 to 1. A resource that would overflow scores nothing."""
+    shares = [used[name] / amount for name, amount in reservation.room.amounts.items()]
     return sum(share for share in shares if share <= 1) / len(shares) if shares else 0

@@ -6,17 +6,16 @@ beside all of those, and is deleted at the first doubt. A seeker then takes over
 
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
 
 from berth.api import keys
 from berth.api.config import HoldConfig
+from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
-from berth.api.resources import slots
 from berth.api.selectors import NodeSelector
 from berth.fit.checks import fit_error, footprint, needs_more_than_room
 from berth.model import wakeups
-from berth.model.plan import Create, Delete, Plan, locking
+from berth.model.plan import Delete, Plan, locking
 from berth.model.snapshot import Snapshot
 from berth.reserve import holds, status
 from berth.reserve.ledger import Ledger, beside_reserved_room, ledgers_on
@@ -24,6 +23,7 @@ from berth.reserve.offers import counted_on, is_owed
 from berth.reserve.standin import StandIn
 
 PATIENCE = timedelta(seconds=4)
+_FOR_THE_TAINT = timedelta(seconds=20)
 _EVERY_PRIORITY = -(2**31)
 _MOST_WAITING_PODS = 50
 
@@ -45,8 +45,17 @@ def plan_keeper(
         return Plan([Delete(pending), *status.report_unplaced(ledger, status.SEEKING, "Looking for a node", now)])
     if not may_try or ledger.holds or config.always_seek or _is_for_the_scheduler(node, ledger, pod, snapshot):
         return None
-    manifest = holds.keeper(ledger, stand_in, pod.room - slots(pod.room["pods"]), snapshot, config, node)
-    return Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))]) + locking(node)
+    keeper = holds.keeper(ledger, stand_in, holds.whole_room(pod, snapshot), snapshot, config, node)
+    return Plan(keeper.creation(ledger, now)) + locking(node)
+
+
+def wait_for_the_taint(ledger: Ledger, snapshot: Snapshot, now: datetime) -> Plan | None:
+    """While a handover closes the planned node, a hold would go elsewhere, and take the room of another move."""
+    reservation = ledger.reservation
+    node, due = snapshot.nodes.get(reservation.planned_node), reservation.created + _FOR_THE_TAINT
+    if node and node.handover_taint and not ledger.holds and now < due:
+        return Plan(waits=[wakeups.on(Node, node.name)], due=due)
+    return None
 
 
 def can_lose_its_room(reservation: Reservation, snapshot: Snapshot) -> bool:

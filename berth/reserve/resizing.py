@@ -7,11 +7,11 @@ import msgspec
 
 from berth.api import keys
 from berth.api.config import HoldConfig
-from berth.api.meta import Json
 from berth.api.pod import Pod
 from berth.api.resources import Room, slots
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import fit_error, footprint
+from berth.fit.checks import fit_error, needed_by
+from berth.fit.devices.claims import gets_devices, has_devices
 from berth.model.snapshot import Snapshot
 from berth.reserve import holds
 from berth.reserve.holds import is_orphan
@@ -25,7 +25,7 @@ class Resize:
     outgoing: Sequence[Pod] = ()
     missing: Room | None = None
     """The size of the keeper that must come."""
-    keeper: Json | None = None
+    keeper: holds.Hold | None = None
     obstacle: str = ""
     """Why the keeper that is needed cannot come."""
     aside: bool = False
@@ -67,6 +67,7 @@ def is_being_reclaimed(node: str, snapshot: Snapshot) -> bool:
 def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
     ledgers = ledgers_on(node, snapshot)
     resizes = _fitting([_resize(ledger, ledger.allocated_pods, node, snapshot) for ledger in ledgers], snapshot, config)
+    resizes = _one_exchange_of_devices(resizes, node, snapshot)
     busy = any(r.outgoing or r.missing is not None or r.ledger.incoming for r in resizes)
     leaving = {pod.uid for ledger in ledgers for pod in ledger.owners if pod.terminating}
     leaving |= {pod.uid for ledger in ledgers for pod in snapshot.victims_for(ledger.reservation)}
@@ -75,6 +76,24 @@ def batch_on(node: str, snapshot: Snapshot, config: HoldConfig) -> Batch:
     # A standby keeper and the pod that it waits for both count, so it yields to every other handover on the node.
     standbys = [replace(_resize(ledger, ledger.staying, node, snapshot), outgoing=()) for ledger in ledgers]
     return Batch(_fitting(standbys, snapshot, config, frozenset(leaving)), standby=True)
+
+
+def exchanges_devices(ledger: Ledger) -> bool:
+    """Whether devices of the Reservation are changing hands. A keeper that only stands by does not count."""
+    reservation, snapshot = ledger.reservation, ledger.snapshot
+    stands_by = snapshot.victims_for(reservation) or any(pod.terminating for pod in ledger.owners)
+    keepers = [] if stands_by else [hold for hold in ledger.arriving if not hold.stands_aside]
+    return any(gets_devices(pod, reservation.node, snapshot) for pod in (*ledger.incoming, *keepers))
+
+
+def _one_exchange_of_devices(resizes: list[Resize], node: str, snapshot: Snapshot) -> list[Resize]:
+    """If two let their devices go at once, a pod that takes any could get the only one that suits another."""
+    if not has_devices(snapshot):
+        return resizes
+    going_on = [resize for resize in resizes if exchanges_devices(resize.ledger)]
+    due = [r for r in resizes if r not in going_on and any(gets_devices(hold, node, snapshot) for hold in r.outgoing)]
+    waiting = due if going_on else due[1:]
+    return [Resize(resize.ledger) if resize in waiting else resize for resize in resizes]
 
 
 def obstacle_to_its_keeper(ledger: Ledger, snapshot: Snapshot, config: HoldConfig) -> str:
@@ -112,7 +131,8 @@ def _fitting(
 ) -> list[Resize]:
     """Builds the keepers, and calls off the resizes whose keeper would not fit."""
     gone = leaving | {h.uid for r in resizes for h in r.ledger.holds if h in r.outgoing or h not in r.ledger.standing}
-    beside = footprint(pod for resize in resizes for pod in resize.ledger.incoming)
+    gone |= {pod.uid for resize in resizes for pod in resize.ledger.incoming}  # They count as `beside`.
+    beside = needed_by((pod for resize in resizes for pod in resize.ledger.incoming), snapshot)
     result = []
     # Reservations that are exchanging holds come before those that want lost room back.
     for resize in sorted(resizes, key=lambda r: not (r.outgoing or r.ledger.arriving)):
@@ -120,7 +140,7 @@ def _fitting(
         if resize.missing is not None:
             keeper = holds.keeper(ledger, stand_in_for(ledger, snapshot), resize.missing, snapshot, config)
             assuming = Assuming(gone=gone, beside=beside, min_nominee_priority=keys.SYSTEM_CRITICAL_PRIORITY)
-            node, keeper_pod = ledger.reservation.node, msgspec.convert(keeper, Pod)
+            node, keeper_pod = ledger.reservation.node, msgspec.convert(keeper.manifest, Pod)
             if obstacle := ledger.rejections.get(node) or fit_error(keeper_pod, node, snapshot, assuming):
                 result.append(Resize(ledger, resize.outgoing if ledger.incoming else (), obstacle=obstacle))
                 continue

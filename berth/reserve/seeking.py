@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -18,10 +17,11 @@ from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect, untolerated
 from berth.fit.assumptions import Restriction
 from berth.fit.checks import restrictions
+from berth.fit.devices.claims import resource_claims_not_ready, why_devices_are_unknown
 from berth.fit.drivers import driver_error
 from berth.fit.volumes import volumes_not_ready
 from berth.model import wakeups
-from berth.model.plan import Action, Create, Delete, Patch, Plan, annotate, backoff, independently
+from berth.model.plan import Action, Delete, Patch, Plan, annotate, backoff, independently
 from berth.model.snapshot import Snapshot
 from berth.reserve import holds, status
 from berth.reserve.ledger import Ledger
@@ -56,8 +56,8 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     wording = seeker_affinity(
         intersect(rule.nodes for rule in rules if not rule.carried), stand_in.pod, reservation, snapshot
     )
-    manifest = holds.seeker(ledger, stand_in, wording.affinity, snapshot, config.holds)
-    wanted = manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
+    seeker = holds.seeker(ledger, stand_in, wording.affinity, snapshot, config.holds)
+    wanted = seeker.manifest["metadata"]["annotations"][keys.HOLD_DIGEST]
     current = next((hold for hold in seekers if hold.annotations.get(keys.HOLD_DIGEST) == wanted), None)
     plan = Plan([Delete(hold) for hold in seekers if hold is not current], waits) + wording.plan
     remarks = "".join(f" On node {node}, {why}." for node, why in sorted(rejections.items()))
@@ -70,7 +70,7 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     if avoided and avoided.last <= now < (due := avoided.last + pause):
         message = f"The scheduler's choices have been turned down.{remarks}"
         return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
-    return plan + Plan([Create(Pod, manifest, partial(status.report_refusal, ledger, now))])
+    return plan + Plan(seeker.creation(ledger, now))
 
 
 def _avoid(node: str, reservation: Reservation, before: AvoidedNodes | None, now: datetime) -> Action:
@@ -102,6 +102,8 @@ def _blocked(pod: Pod, rules: list[Restriction], snapshot: Snapshot) -> tuple[st
         return "WaitingForRuntimeClass", f"RuntimeClass {runtime} does not exist"
     if why := volumes_not_ready(pod, snapshot):
         return "WaitingForVolume", why
+    if why := resource_claims_not_ready(pod, snapshot) or why_devices_are_unknown(pod, snapshot):
+        return "WaitingForResourceClaim", why
     for rule in rules:
         if not any(rule.nodes.node_selector_terms):
             return status.UNSCHEDULABLE, f"No node is possible: {rule.reason}"

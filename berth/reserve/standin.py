@@ -51,7 +51,7 @@ def stand_in_for(ledger: Ledger, snapshot: Snapshot) -> StandIn:
     reservation = ledger.reservation
     spec = admitted(reservation.template_pod.spec, snapshot)
     # Admission gave these pods the tolerations that it will give an owner, such as those for extended resources.
-    given = (toleration for pod in (*ledger.holds, *ledger.owners) for toleration in pod.spec.tolerations)
+    given = (t for pod in (*ledger.holds, *ledger.owners) for t in pod.spec.tolerations if t.key != keys.HANDOVER_TAINT)
     tolerations = tuple(dict.fromkeys((*spec.tolerations, *given)))
     pod = Pod(reservation.template_pod.metadata, replace(spec, tolerations=tolerations))
 

@@ -92,7 +92,7 @@ def report_failed(ledger: Ledger, reason: str, message: str, now: datetime) -> l
 
 def _with_owners(ledger: Ledger, status: ReservationStatus) -> list[Action]:
     owners = sorted(ledger.owners, key=lambda pod: pod.uid)
-    used = used_by(owners).amounts
+    used = used_by(owners, ledger.snapshot).amounts
     allocated = format_amounts({resource: used[resource] for resource in used if resource in status.allocatable})
     status = replace(status, current_owners=tuple(pod.reference for pod in owners), allocated=allocated)
     known = {owner.uid for owner in ledger.reservation.status.current_owners}

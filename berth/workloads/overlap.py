@@ -65,6 +65,8 @@ def no_surge(pod: Pod, snapshot: Snapshot) -> str:
         # An ephemeral volume is not shared: the replacement gets its own PersistentVolumeClaim.
         if (claim := storage.claim) and claim.uid and needs_its_own_node(storage, claim.spec.access_modes, pod):
             return f"its claim {storage.key} allows a single writer"
+    if named := next((each.resource_claim_name for each in pod.spec.resource_claims if each.resource_claim_name), ""):
+        return f"a second copy would share its ResourceClaim {named}, and so its devices"
     if disks := inline_disks(pod):
         return f"its disk {disks[0].name} is attached to one node at a time"
     return next(_harm_of_release(pod, label, snapshot), "")

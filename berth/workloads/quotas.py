@@ -13,9 +13,11 @@ from berth.api.podspec import effective_limits
 from berth.api.resources import Quantity, format_quantity, parse_quantity
 from berth.api.selectors import Requirement
 from berth.api.workloads import ReplicaSet, ReplicationController, Workload
+from berth.fit.devices.claims import claims_of
 from berth.model.snapshot import Snapshot
 
 _COUNTS = ("pods", "count/pods")
+_MOST_DEVICES = 32
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class QuotaUse:
 
     used: list[tuple[ResourceQuota, Counter[str]]]
     default_class: str
+    snapshot: Snapshot
 
     @classmethod
     def by_pods_in(cls, namespace: str, snapshot: Snapshot) -> "QuotaUse":
@@ -32,22 +35,22 @@ class QuotaUse:
         def placed(quota: ResourceQuota) -> Counter[str]:
             question = "placed", quota.spec, sorted(quota.status.hard)
             memo = snapshot.pods.memo("namespace", namespace)
-            return memo.once(question, lambda: charge(quota, snapshot.placed_in(namespace)))
+            return memo.once(question, lambda: charge(quota, snapshot.placed_in(namespace), snapshot))
 
         used = [(quota, placed(quota)) for quota in quotas_in(namespace, snapshot)]
         classes = snapshot[PriorityClass] if used and snapshot.has(PriorityClass) else ()
-        return cls(used, next((each.name for each in classes if each.global_default), ""))
+        return cls(used, next((each.name for each in classes if each.global_default), ""), snapshot)
 
     def sizes_only(self) -> "QuotaUse":
         """The same use, without the pod counts."""
         sizes = [(q, Counter({key: n for key, n in used.items() if key not in _COUNTS})) for q, used in self.used]
-        return QuotaUse(sizes, self.default_class)
+        return QuotaUse(sizes, self.default_class, self.snapshot)
 
     def holding(self, pods: Iterable[Pod]) -> "QuotaUse":
         """The use with room held for these pods too."""
         held = list(pods) if self.used else []
         more = [(q, sum((self._charge_for_room(q, pod) for pod in held), used)) for q, used in self.used]
-        return QuotaUse(more, self.default_class)
+        return QuotaUse(more, self.default_class, self.snapshot)
 
     def refusal(self, pod: Pod) -> str:
         """Why no room can be held for this pod as well; empty if it can."""
@@ -64,14 +67,14 @@ class QuotaUse:
             return Counter()
         limits = {f"limits.{name}": amount for name, amount in pod.room.amounts.items()}
         at_least = Counter({key: amount for key, amount in limits.items() if key in quota.status.hard})
-        return charge(quota, [Pod(spec=named)]) | at_least
+        return charge(quota, [Pod(pod.metadata, named)], self.snapshot) | at_least
 
 
 def quotas_in(namespace: str, snapshot: Snapshot) -> list[ResourceQuota]:
     return sorted(snapshot[ResourceQuota].under("namespace", namespace), key=lambda quota: quota.name)
 
 
-def charge(quota: ResourceQuota, pods: Iterable[Pod]) -> Counter[str]:
+def charge(quota: ResourceQuota, pods: Iterable[Pod], snapshot: Snapshot) -> Counter[str]:
     scopes, total = quota.spec.all_scopes, Counter[str]()
     for pod in (pod for pod in pods if all(_is_in(scope, pod) for scope in scopes)):
         total["count/pods"] += 1
@@ -79,7 +82,23 @@ def charge(quota: ResourceQuota, pods: Iterable[Pod]) -> Counter[str]:
             total.update({"pods": 1, **pod.room.amounts})
             total.update({f"requests.{resource}": amount for resource, amount in pod.room.amounts.items()})
             total.update({f"limits.{name}": amount for name, amount in effective_limits(pod.spec).amounts.items()})
+        if pod.spec.resource_claims and not (pod.finished or scopes):  # Scopes select only pods.
+            total += _charge_for_claims(pod, snapshot)
     return Counter({key: amount for key, amount in total.items() if key in quota.status.hard})
+
+
+def _charge_for_claims(pod: Pod, snapshot: Snapshot) -> Counter[str]:
+    """For the claims that are made for the pod. A request is charged the most that it could get of each class."""
+    made = tuple(source for source in pod.spec.resource_claims if source.resource_claim_template_name)
+    total = Counter({"count/resourceclaims.resource.k8s.io": len(made)})
+    for claim in claims_of(replace(pod, spec=replace(pod.spec, resource_claims=made)), snapshot):
+        for request in claim.devices.requests:
+            most = Counter[str]()
+            for each in request.alternatives:
+                key = f"{each.device_class_name}.deviceclass.resource.k8s.io/devices"
+                most[key] = max(most[key], _MOST_DEVICES if each.wants_all else each.count)
+            total += most
+    return total
 
 
 def _is_in(scope: Scope, pod: Pod) -> bool:

@@ -8,6 +8,7 @@ from berth.api import keys
 from berth.api.meta import Metadata
 from berth.api.pod import Pod
 from berth.api.podspec import (
+    RESTART_ALL,
     Affinity,
     Container,
     ContainerPort,
@@ -30,12 +31,15 @@ def replacement_of(pod: Pod) -> Pod:
     """What the pod's successor needs of a node. No command, env or secret: a Reservation is cluster-scoped."""
     spec = pod.spec
     allowed = PodSpec(
-        containers=(container_for(effective_room(spec, {}), "room"),),
+        containers=(_in_place_of(spec, effective_room(spec, {})),),
+        host_network=spec.host_network and spec.host_users is False,
+        host_users=False if spec.host_network and spec.host_users is False else None,
         node_selector=spec.node_selector,
         affinity=replace(spec.affinity, node_affinity=replace(spec.affinity.node_affinity, required=_unpinned(pod))),
         topology_spread_constraints=spec.topology_spread_constraints,
-        tolerations=spec.tolerations,
+        tolerations=tuple([each for each in spec.tolerations if each.key != keys.HANDOVER_TAINT]),
         volumes=tuple(filter(needs_a_driver, spec.volumes)),
+        resource_claims=spec.resource_claims,
         scheduler_name=spec.scheduler_name,
         priority=spec.priority,
         priority_class_name=spec.priority_class_name,
@@ -63,7 +67,7 @@ def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
         metadata, spec = pod.metadata, _remade(pod, controller) if controller else pod.spec
     if keys.HOSTNAME in spec.node_selector and gate_picks_its_node(pod, snapshot):
         spec = replace(spec, node_selector={k: v for k, v in spec.node_selector.items() if k != keys.HOSTNAME})
-    return pod if spec is pod.spec else Pod(metadata, spec, replace(pod.status, container_statuses=()))
+    return pod if spec is pod.spec else Pod(metadata, spec, pod.status.as_of_a_new_pod())
 
 
 def gate_picks_its_node(pod: Pod, snapshot: Snapshot) -> bool:
@@ -127,6 +131,7 @@ def placement_rules(template: PodSpec, pod: Pod) -> dict[str, Any]:
         "affinity": old.affinity if template.affinity == Affinity() else template.affinity,
         "tolerations": tuple(dict.fromkeys((*template.tolerations, *added))),
         "topology_spread_constraints": template.topology_spread_constraints,
+        "resource_claims": template.resource_claims or old.resource_claims,
     }
 
 
@@ -138,7 +143,7 @@ def at_least(spec: PodSpec, other: PodSpec) -> PodSpec:
     limits, allowed = effective_limits(spec), effective_limits(other)
     if asked <= room and allowed <= limits:
         return spec
-    grown, highest = container_for(room | asked, "room"), format_amounts((limits | allowed).amounts)
+    grown, highest = _in_place_of(spec, room | asked), format_amounts((limits | allowed).amounts)
     resources = Resources(dict[str, Quantity].fromkeys(highest, "0") | grown.resources.requests, highest)
     containers = (replace(grown, resources=resources),)
     return replace(spec, containers=containers, init_containers=(), overhead={}, resources=Resources())
@@ -149,6 +154,19 @@ def _given_size(spec: PodSpec) -> object:
         [(c.resources, c.ports, c.restart_policy) for c in each] for each in (spec.containers, spec.init_containers)
     )
     return spec.resources, spec.overhead, spec.host_network, *containers
+
+
+def resized(spec: PodSpec, room: Room) -> PodSpec:
+    """For a spec that has one container."""
+    return replace(spec, containers=(_in_place_of(spec, room),))
+
+
+def _in_place_of(spec: PodSpec, room: Room) -> Container:
+    """One container for all of the spec's, which needs the same features of a node."""
+    container, own = container_for(room, "room"), (*spec.containers, *spec.init_containers)
+    rules = (RESTART_ALL,) if any(RESTART_ALL in each.restart_policy_rules for each in own) else ()
+    mounts = tuple([mount for each in own for mount in each.volume_mounts if mount.bind_mount_options])
+    return replace(container, restart_policy_rules=rules, volume_mounts=mounts) if rules or mounts else container
 
 
 def container_for(room: Room, name: str) -> Container:

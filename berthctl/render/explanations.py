@@ -23,6 +23,7 @@ from berth.drain.safety import berths_conditions, unused_attachments
 from berth.drain.status import AWAITING_ROOM
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker
+from berth.fit.devices.claims import room_of
 from berth.model.lookups import WRITE_REFUSED, WRITES_ACCEPTED
 from berth.model.snapshot import Snapshot
 from berth.move.policy_status import fault_in, pods_under
@@ -159,7 +160,7 @@ def explain_reservation(reservation: Reservation, snapshot: Snapshot) -> Explana
         told.unblock += filter(None, [ADVICE.get(condition.reason)])
     if status.phase == AVAILABLE:
         told.why.append(f"It keeps {ledger.remainder(ledger.allocated_pods) or 'nothing more'} for its owners.")
-        told.why += [f"Pod {pod.key} has {pod.room}." for pod in ledger.allocated_pods]
+        told.why += [f"Pod {pod.key} has {room_of(pod, ledger.snapshot)}." for pod in ledger.allocated_pods]
     if reservation.headroom:
         told.why.append(f"It is a spare place of Headroom {reservation.headroom}.")
     if reservation.live and reservation.spec.unschedulable:
@@ -267,7 +268,7 @@ def _nodes(told: Explanation, pod: Pod, snapshot: Snapshot, assuming: Assuming) 
         names = [name for name in reasons if reasons[name] == reason]
         told.why.append(f"On {some_of(names, 3)}, {reason}.")
     if all(reasons.values()):
-        told.unblock.append(f"Add a node that can take {pod.room}, or remove one of the obstacles above.")
+        told.unblock.append(f"Add a node that can take {room_of(pod, snapshot)}, or remove one of the obstacles above.")
 
 
 def explain_drain(drain: NodeDrain, snapshot: Snapshot, config: Config) -> Explanation:

@@ -34,6 +34,7 @@ class Head(Struct, frozen=True):
     taken_at: datetime | None = None
     kinds: tuple[str, ...] = ()
     silent_nodes: tuple[str, ...] = ()
+    server_version: str = ""
 
 
 class Files:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from berth.api import annotations, keys
+from berth.api.devices import DEVICE_KINDS
 from berth.api.meta import Json
 from berth.api.podspec import Volume
 from berth.reserve.holds import digest
@@ -22,6 +23,8 @@ _OVER_QUOTA = re.compile(r"exceeded quota(?:: ([^\s,]+),)?")
 _NO_NODE = re.compile(r"0/\d+ nodes are available.*?(?:\.(?= |$)|$)")
 _UNTYPED_VOLUMES = {field.encode_name for field in msgspec.structs.fields(Volume) if field.type == Json | None}
 _LISTS_OF_NAMES = (keys.WAIVE, keys.SAFE_VOLUMES)
+_ABOUT_DEVICES = {kind.__name__ for kind in DEVICE_KINDS}
+"""Their selectors and attributes have spaces. Berth's types have no field for a driver's configuration."""
 _WITH_THE_USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "selector")
 
 
@@ -37,6 +40,8 @@ def without_free_text(body: Json, quotas: Container[str], matched: Mapping[str, 
         kept["metadata"]["annotations"][name] = (
             marks[name] if wanted else kept["metadata"]["annotations"].get(name, _OMITTED)
         )
+    if body["kind"] in _ABOUT_DEVICES:
+        return kept | {"spec": body.get("spec", {})}
     if body["kind"] == "ConfigMap":  # Berth's configuration.
         return kept | {"data": body.get("data", {})}
     given, left = (each.get("status", {}).get("conditions", ()) for each in (body, kept))

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from berth.api import core, keys, storage
+from berth.api import core, devices, keys, storage
 from berth.api.drain import NodeDrain
 from berth.api.job import PodMigrationJob
 from berth.api.meta import Json, Metadata, Object, Struct, nested_value, object_key, without_nulls
@@ -19,7 +19,7 @@ from berth.api.times import EPOCH
 from berth.api.workloads import RESERVABLE, PodDisruptionBudget, ReplicaSet
 from berth.kube.compacting import compact
 from berth.kube.kinds import OWN_KINDS, decode, type_fields
-from berth.model.lookups import CustomWorkload, StaleLease
+from berth.model.lookups import CustomWorkload, ServerVersion, StaleLease
 from berth.model.snapshot import OPTIONAL, Snapshot
 from berth.runtime.documents import BadFile
 from berth.workloads.custom import as_custom_workload, custom_owners, in_the_shape_of_a_deployment
@@ -34,6 +34,7 @@ _KINDS = {(type_fields(kind)["apiVersion"].rpartition("/")[0], kind.__name__): k
 _CLUSTER_SCOPED = (
     *(core.Node, core.Namespace, core.PriorityClass, Reservation, PodMigrationJob, NodeDrain),
     *(storage.PersistentVolume, storage.StorageClass, storage.CSINode, storage.VolumeAttachment, storage.CSIDriver),
+    *(devices.DeviceClass, devices.DeviceTaintRule, devices.ResourceSlice),
 )
 _CUT_OFF = "is cut off, or is not something that kubectl prints"
 
@@ -144,6 +145,8 @@ class Recording(Source):
             raise ValueError(f"has the format version {head.format_version}, and this Berth reads {FORMAT_VERSION}")
         self._taken_at = head.taken_at and head.taken_at.replace(tzinfo=head.taken_at.tzinfo or UTC)
         self._present.update(head.kinds)
+        if head.server_version:
+            self._snapshot.put(ServerVersion(git_version=head.server_version))
         for name in head.silent_nodes:
             self._snapshot.put(StaleLease(Metadata(name), silent=True))
 
@@ -231,11 +234,19 @@ class Recording(Source):
     def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
         self._require_essentials()
         absent = [kind for kind in kinds if kind.__name__ not in self._present and kind not in OWN_KINDS]
-        for kind in (kind for kind in absent if kind in OPTIONAL):
+        for kind in (kind for kind in absent if kind in OPTIONAL or self._is_missed(kind, absent)):
             self._snapshot.set_read(kind, False)
         self._snapshot.profiles = self.profiles()
         self._add_custom_workloads()
         return self._snapshot, [*self._doubts(), *do_without(absent, self._snapshot, "not in the input")]
+
+    def _is_missed(self, kind: type[Object], absent: Sequence[type[Object]]) -> bool:
+        """kubectl prints nothing of a kind without objects, so only pods with devices show that there must be some."""
+        pods = self._snapshot.pods if kind in devices.DEVICE_KINDS else ()
+        if kind is devices.ResourceClaim:  # Their templates say as much.
+            sources = (source for pod in pods for source in pod.spec.resource_claims)
+            return any(source.resource_claim_name or devices.ResourceClaimTemplate in absent for source in sources)
+        return any(pod.spec.resource_claims or pod.dynamic_resources for pod in pods)
 
     def _add_custom_workloads(self) -> None:
         wanted = custom_owners(self._snapshot.pods, self._snapshot) if self._custom else {}

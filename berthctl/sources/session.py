@@ -15,6 +15,7 @@ import msgspec
 
 from berth.api import core, keys
 from berth.api.consolidation import Consolidation
+from berth.api.devices import DeviceClass
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.meta import Json, Object
@@ -22,12 +23,13 @@ from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.api.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from berth.engine.leases import add_stale_leases
+from berth.engine.versions import server_version
 from berth.kube.cache import Cache
 from berth.kube.client import Client
 from berth.kube.compacting import compact
 from berth.kube.errors import Forbidden, NotFound
 from berth.kube.kinds import OWN_KINDS, collection_path, resource_path
-from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.model.snapshot import ON_DEMAND, OPTIONAL, Snapshot
 from berth.workloads.custom import custom_owners, read_custom_workloads
 from berth.workloads.previews import add_previews
 from berthctl.render.terminal import printable
@@ -115,7 +117,7 @@ class Session(Source):
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
         """Berth need not be installed."""
-        return self._read(tuple(kinds), (*OPTIONAL, *_DISPENSABLE))[0]
+        return self._read(tuple(kinds), (*OPTIONAL, *ON_DEMAND, *_DISPENSABLE))[0]
 
     def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
         """Lists Deployments and ReplicaSets, which are bulky, only in namespaces where a pod is to move or get room."""
@@ -141,19 +143,25 @@ class Session(Source):
     ) -> tuple[Snapshot, list[type[Object]]]:
         snapshot, forbidden = Snapshot(kinds=(*kinds, core.ConfigMap)), []
         for kind in kinds:
+            if kind in ON_DEMAND and kind is not DeviceClass and not _may_use_dra(snapshot):
+                continue
             try:
                 for obj in self.client.each(kind):
                     snapshot.put(compact(obj, snapshot))
             except NotFound:
-                if kind not in OWN_KINDS:
+                if kind in ON_DEMAND:  # Kubernetes is too old.
+                    snapshot.set_read(kind, False)
+                elif kind not in OWN_KINDS:
                     raise
             except Forbidden:
                 if kind not in dispensable:
                     raise
-                snapshot.set_read(kind, kind not in (*OPTIONAL, MovePolicy))
+                snapshot.set_read(kind, kind not in (*OPTIONAL, *ON_DEMAND, MovePolicy))
                 forbidden.append(kind)
         if pause := self._config_map(keys.PAUSE_KEY):
             snapshot.put(pause)
+        if any(spread.selects_everything for pod in snapshot.pods for spread in pod.spec.topology_spread_constraints):
+            snapshot.put(server_version(self.client))
         snapshot.profiles = self.profiles()
         owners = custom_owners(snapshot.pods, snapshot) if snapshot.has(Pod, ReplicaSet, StatefulSet, Job) else {}
         for owner in read_custom_workloads(self.client, owners):
@@ -172,6 +180,11 @@ class Session(Source):
         watched.start()
         watched.wait_until_fresh()
         return watched
+
+
+def _may_use_dra(snapshot: Snapshot) -> bool:
+    classes = snapshot[DeviceClass] if snapshot.has(DeviceClass) else ()
+    return len(classes) > 0 or any(pod.spec.resource_claims for pod in snapshot.pods)
 
 
 def wait_for(done: Callable[[], object], timeout: timedelta | None) -> bool:

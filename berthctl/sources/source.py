@@ -12,6 +12,7 @@ from berth.api import annotations, core, keys, storage, workloads
 from berth.api.config import Config
 from berth.api.consolidation import Consolidation
 from berth.api.core import Service
+from berth.api.devices import ResourceClaim, ResourceClaimTemplate, ResourceClaimTemplateSpec
 from berth.api.drain import NodeDrain
 from berth.api.headroom import Headroom
 from berth.api.job import PodMigrationJob
@@ -24,7 +25,7 @@ from berth.api.reservation import Reservation
 from berth.api.resources import Room, parse_amounts
 from berth.api.selectors import LabelSelector
 from berth.kube.kinds import OWN_KINDS
-from berth.model.snapshot import OPTIONAL, Snapshot
+from berth.model.snapshot import ON_DEMAND, OPTIONAL, Snapshot
 from berth.workloads.overlap import MAY_OBJECT_TO_A_RELEASE
 from berth.workloads.replacement import container_for
 
@@ -37,6 +38,7 @@ FOR_MOVES: tuple[type[Object], ...] = (
     *(storage.PersistentVolume, storage.PersistentVolumeClaim, storage.StorageClass, storage.CSINode),
     *(workloads.ReplicaSet, workloads.Deployment, workloads.StatefulSet, workloads.Job, workloads.PodDisruptionBudget),
     *OPTIONAL,
+    *ON_DEMAND,
 )
 RECORDED: tuple[type[Object], ...] = (*FOR_MOVES, core.PriorityClass, core.ConfigMap)
 """The kinds that are read from files. Of the ConfigMaps, only Berth's own count."""
@@ -162,8 +164,20 @@ def do_without(kinds: Collection[type[Object]], snapshot: Snapshot, cause: str) 
         for claim in snapshot[storage.PersistentVolumeClaim]:
             if claim.bound and not snapshot.volumes.get(claim.spec.volume_name):
                 snapshot.put(storage.PersistentVolume(Metadata(claim.spec.volume_name)))
+    if ResourceClaimTemplate in kinds and snapshot.has(ResourceClaim) and not snapshot.has(ResourceClaimTemplate):
+        _add_claim_templates(snapshot)
     unread = {question: [each.__name__ for each in its if each in kinds] for question, its in _QUESTIONS.items()}
     return [f"{question}: {', '.join(names)} {cause}" for question, names in unread.items() if names]
+
+
+def _add_claim_templates(snapshot: Snapshot) -> None:
+    """A claim has the spec of the template that it was made from."""
+    snapshot.set_read(ResourceClaimTemplate, True)
+    for pod in snapshot.pods:
+        for source in (source for source in pod.spec.resource_claims if source.resource_claim_template_name):
+            if claim := snapshot[ResourceClaim].get(pod.key_of_claim(source)):
+                metadata = Metadata(source.resource_claim_template_name, pod.namespace)
+                snapshot.put(ResourceClaimTemplate(metadata, ResourceClaimTemplateSpec(claim.spec)))
 
 
 def add_missing_holds(snapshot: Snapshot) -> None:

@@ -82,7 +82,7 @@ def with_status(obj: Object, written: Written, snapshot: Snapshot) -> Object:
             return replace(obj, status=replace(status, observed_generation=obj.metadata.generation))
         case core.ResourceQuota():
             quota = replace(obj, status=core.QuotaStatus(written.spec.hard))
-            used = charge(quota, _pods_in(obj.namespace, snapshot))
+            used = charge(quota, _pods_in(obj.namespace, snapshot), snapshot)
             return replace(obj, status=replace(quota.status, used={key: quantity_of(key, used) for key in used}))
         case storage.PersistentVolumeClaim() if obj.spec.volume_name or not snapshot.users_of(obj.key):
             return replace(obj, status=storage.Phase("Bound" if obj.spec.volume_name else "Pending"))

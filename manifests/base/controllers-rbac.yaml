@@ -53,7 +53,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch] # Cordons; checks a move's destination, and keeps autoscalers away from it.
+    verbs: [get, patch] # Cordons; taints while devices change hands; checks a move's destination, and keeps autoscalers away from it.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
@@ -91,6 +91,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, volumeattachments, csidrivers, csistoragecapacities]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch] # Only once a pod has devices.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch] # The pods behind Services without a selector, and whether a pod has left its Services.
@@ -119,6 +122,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -55,7 +55,7 @@ spec:
           variables.container.?env.orValue([]).exists(e, e.?valueFrom.?secretKeyRef.hasValue()) ? "a Secret" :
         object.spec.?automountServiceAccountToken.orValue(true) ||
           object.spec.?serviceAccountName.orValue("default") != "default" ? "a service account" :
-        has(object.spec.volumes) || dyn(object.spec).?resourceClaims.hasValue() ? "a volume or a device claim" :
+        has(object.spec.volumes) || variables.container.?resources.?claims.hasValue() ? "a volume or a device" :
         object.spec.?hostNetwork.orValue(false) || object.spec.?hostPID.orValue(false) ||
           object.spec.?hostIPC.orValue(false) ? "a host namespace" :
         has(object.spec.nodeName) ? "a node's name" :

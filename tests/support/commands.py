@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 from click.testing import CliRunner
 
 from berthctl.main import main
@@ -15,3 +16,11 @@ def berth(line, content=None, status=0):
         result.output
     )
     return result
+
+
+def offline(stage, line, without=(), status=0):
+    """The command's JSON for the stage's objects, but for those of the kinds `without`."""
+    items = [each for each in stage.manifests() if each["kind"] not in without]
+    return json.loads(
+        berth(f"{line} --from - -o json", msgspec.json.encode({"kind": "List", "items": items}), status).stdout
+    )

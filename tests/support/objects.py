@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from berth.api import core, storage, workloads
+from berth.api import core, devices, storage, workloads
 from berth.api import core as network
 from berth.api.consolidation import Consolidation
 from berth.api.drain import NodeDrain
@@ -24,6 +24,7 @@ _TYPES = (
     | {"Headroom": Headroom, "MovePolicy": MovePolicy, "Consolidation": Consolidation}
     | vars(core)
     | vars(network)
+    | vars(devices)
     | vars(storage)
     | vars(workloads)
 )

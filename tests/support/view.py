@@ -37,6 +37,8 @@ NAMESPACED = {
     "CSIStorageCapacity": "storage.k8s.io/v1",
     "EndpointSlice": "discovery.k8s.io/v1",
     "NetworkPolicy": "networking.k8s.io/v1",
+    "ResourceClaim": "resource.k8s.io/v1",
+    "ResourceClaimTemplate": "resource.k8s.io/v1",
 }
 CLUSTER_WIDE = {
     "Consolidation": make.OWN_GROUP_VERSION,
@@ -49,6 +51,9 @@ CLUSTER_WIDE = {
     "CSINode": "storage.k8s.io/v1",
     "VolumeAttachment": "storage.k8s.io/v1",
     "RuntimeClass": "node.k8s.io/v1",
+    "DeviceClass": "resource.k8s.io/v1",
+    "DeviceTaintRule": "resource.k8s.io/v1",
+    "ResourceSlice": "resource.k8s.io/v1",
     "Node": "v1",
 }
 # Berth has objects of these kinds too, so a test's are removed one by one.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from marshmallow import ValidationError, fields, validates
+from marshmallow import ValidationError, fields, validates, validates_schema
 from marshmallow.validate import Length, Range
 
 from berth.api import podspec, storage
@@ -24,6 +24,12 @@ def _known_resources(quantities: Json) -> None:
     if unknown := [name for name in quantities if not is_resource_name(name)]:
         cause = "not a resource; use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME"
         raise ValidationError({name: [cause] for name in unknown})
+
+
+@validates_schema
+def _one_source(claim: Json, **_: Any) -> None:
+    if bool(claim.get("resourceClaimName")) == bool(claim.get("resourceClaimTemplateName")):
+        raise ValidationError("needs either resourceClaimTemplateName or resourceClaimName")
 
 
 _RESOURCES = Strict.of(podspec.Resources, _known_resources, extra={"claims": fields.Raw()})
@@ -70,6 +76,7 @@ _VOLUME = Lenient.of(
     **_INLINE_DISKS,
 )
 
+_IN_A_GROUP = "a place in a scheduling group cannot be held"
 _POD_SPEC = Lenient.of(
     podspec.PodSpec,
     containers=_CONTAINER,
@@ -81,7 +88,8 @@ _POD_SPEC = Lenient.of(
     topology_spread_constraints=_SPREAD,
     tolerations=TOLERATION,
     volumes=_VOLUME,
-    resource_claims=refused("a dynamic resource (DRA) claim cannot be held"),
-    extra={"schedulingGroup": refused("a place in a scheduling group cannot be held")},
+    resource_claims=Strict.of(podspec.PodResourceClaim, _one_source),
+    scheduling_group=refused(_IN_A_GROUP),
+    workload_ref=refused(_IN_A_GROUP),
 )
 POD_TEMPLATE = Strict.of(podspec.PodTemplate, metadata=Lenient.of(Metadata, labels=TYPE_ONLY), spec=_POD_SPEC)

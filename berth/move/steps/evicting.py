@@ -61,7 +61,7 @@ class VerifyRoom(Verify):
 def _judged_parts(preview: Preview) -> object:
     """The parts of a dry run that a verdict reads. The rest may differ, as a webhook can label each pod differently."""
     new = preview.replacement
-    needs = replacement_of(new).spec, effective_limits(new.spec), new.node, new.spec.resource_claims
+    needs = replacement_of(new).spec, effective_limits(new.spec), new.node
     objections = (*map(bool, (preview.refusal, preview.over_quota, preview.unwritable)), preview.admitted)
     return needs, new.ignores_reservations, objections
 

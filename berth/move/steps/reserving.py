@@ -8,6 +8,7 @@ from berth.api.job import CHECKED, RESERVATION_CREATED, RESERVATION_SCHEDULED, S
 from berth.api.meta import Json, find_condition
 from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, FAILED, Reservation
+from berth.fit.devices.claims import room_of
 from berth.model import wakeups
 from berth.model.lookups import Preview
 from berth.model.plan import Action, Create, Patch, Plan, locking, with_condition
@@ -28,7 +29,7 @@ from berth.reserve.ledger import Ledger, used_by
 from berth.reserve.offers import exhausted
 from berth.reserve.owners import may_use
 from berth.reserve.planned import PATIENCE, is_untried
-from berth.workloads.replacement import as_recreated
+from berth.workloads.replacement import as_recreated, replacement_of
 
 
 def secure_room(report: Report, pod: Pod, snapshot: Snapshot) -> Plan | Ending | Reservation:
@@ -99,10 +100,10 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
     if reservation.problem:
         return failure("FailedCreateReservation", f"{name} is invalid: {reservation.problem}")
     others = [other for other in Ledger.of(reservation, snapshot).allocated_pods if other.uid != pod.uid]
-    if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others):
+    if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others, snapshot):
         return forbidden(f"{name} has no room for the pod: {why}")
-    left = reservation.room - used_by(others)
-    if pod.node and reservation.node and reservation.maker_uid != job.uid and (short := pod.room - left):
+    left = reservation.room - used_by(others, snapshot)
+    if pod.node and reservation.node and reservation.maker_uid != job.uid and (short := room_of(pod, snapshot) - left):
         return forbidden(f"{name} is too small: the replacement of pod {pod.key} needs {short} more than it has free")
     if pod.node and reservation.node == pod.node and not job.may_return:
         return forbidden(f"{name} is on node {pod.node}, where the pod is already")
@@ -175,5 +176,5 @@ def has_the_wrong_room(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> bo
         return not needs.room <= reservation.template_pod.room
     if digest == digest_for(job, needs):
         return False
-    large_enough = reservation.node and needs.room <= reservation.room
+    large_enough = reservation.node and room_of(replacement_of(needs), snapshot) <= reservation.room
     return not large_enough or bool(fit_error_in(reservation, pod, snapshot, surge=job.move.mode == SURGE))

@@ -16,9 +16,10 @@ from berth.api.pod import Pod
 from berth.api.reservation import AVAILABLE, Reservation
 from berth.api.selectors import untolerated
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import AS_IT_IS, FitChecker, footprint
+from berth.fit.checks import AS_IT_IS, FitChecker, claims_not_ready, needed_by
+from berth.fit.devices.claims import room_of
 from berth.fit.ranking import Lineup
-from berth.fit.volumes import inline_disks, volumes_not_ready
+from berth.fit.volumes import inline_disks
 from berth.model import wakeups
 from berth.model.lookups import StaleLease
 from berth.model.snapshot import Snapshot
@@ -55,7 +56,7 @@ class Search:
             self.replacement = Pod(self.replacement.metadata, spec)
         self._leaving = "" if request.may_return else pod.node
         self._future_pods = assuming.future_pods
-        self._unready = volumes_not_ready(self.replacement, snapshot)
+        self._unready = claims_not_ready(self.replacement, snapshot)
         if surge:
             assuming = replace(assuming, overlapping=as_released(pod, snapshot))
         else:
@@ -67,7 +68,9 @@ class Search:
 
     def why_not(self, node: Node) -> str:
         planned = [other for other in self._future_pods if other.node == node.name]
-        return self._unready or (self._checker(node, footprint(planned)) if planned else self._checker(node))
+        return self._unready or (
+            self._checker(node, needed_by(planned, self._checker.snapshot)) if planned else self._checker(node)
+        )
 
     def among(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """The nodes that fit the replacement, checked lazily."""
@@ -110,7 +113,7 @@ def _companions_to_come(request: MoveRequest, snapshot: Snapshot) -> Iterator[Po
     jobs = (job for each in request.moves_with for job in snapshot.jobs_naming(each.key) if job.under_way)
     for reservation in filter(None, (reservation_of(job, snapshot) for job in jobs)):
         if owner := future_owner(reservation):
-            yield structs.replace(owner, spec=structs.replace(owner.spec, containers=()))
+            yield structs.replace(owner, spec=structs.replace(owner.spec, containers=(), resource_claims=()))
 
 
 def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> bool:
@@ -147,7 +150,7 @@ def spare_fits(spare: Reservation, request: MoveRequest, pod: Pod, mode: str, sn
     held = spare.node and spare.status.phase == AVAILABLE and not snapshot.allocated_pods(spare.uid)
     if not held or (spare.node == pod.node and not request.may_return):
         return False
-    large_enough = as_recreated(pod, snapshot).room <= spare.room
+    large_enough = room_of(as_recreated(pod, snapshot), snapshot) <= spare.room
     return large_enough and not fit_error_in(spare, pod, snapshot, surge=mode == SURGE, request=request)
 
 

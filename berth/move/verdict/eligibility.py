@@ -15,6 +15,10 @@ from berth.api.profiles import BELONGS_TO_NODE, MOVES_ITSELF, RETURNS_TO_NODE
 from berth.api.selectors import NodeSelector, Requirement
 from berth.api.storage import CSIDriver, CSIStorageCapacity, VolumeAttachment
 from berth.api.workloads import Deployment, workload_kind
+from berth.fit.checks import unchecked_placement
+from berth.fit.devices.claims import sharer_of_a_claim, why_devices_are_unknown
+from berth.fit.devices.inventory import SEVERAL_NODES
+from berth.fit.devices.usage import doubts_about_devices
 from berth.fit.topology import own_node_rules
 from berth.fit.volumes import sharing_an_attachment, volume_restrictions
 from berth.model.snapshot import Snapshot
@@ -85,7 +89,13 @@ def _why_not(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, 
 
 def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
     """Why a direct eviction, with neither held room nor a gate, is not safe; empty if it is."""
-    if why := _uncountable(pod) or _uncountable(as_recreated(pod, snapshot)) or _gate_picks_node(pod, snapshot):
+    new = as_recreated(pod, snapshot)
+    if (
+        why := _uncountable(pod, snapshot)
+        or _uncountable(new, snapshot)
+        or _gate_picks_node(pod, snapshot)
+        or _for_the_scheduler(new, snapshot)
+    ):
         why = f"No room can be held for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
     elif why := tied_to_its_node(pod, snapshot, may_return=False):
         why = f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
@@ -95,9 +105,9 @@ def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
 
 
 def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> str:
-    why = no_handover(pod)
+    why = no_handover(pod, snapshot)
     if not why and snapshot.preview_of(pod):
-        why = no_handover(as_recreated(pod, snapshot)) or _gate_picks_node(pod, snapshot)
+        why = no_handover(as_recreated(pod, snapshot), snapshot) or _gate_picks_node(pod, snapshot)
     if why:
         return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
     if why := tied_to_its_node(pod, snapshot, request.may_return, {each.uid for each in request.moves_with}):
@@ -111,6 +121,14 @@ def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Sna
         return f"{why}. Mode EvictDirectly evicts it all the same"
     if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
         return f"Pod {pod.key} cannot surge: {why}"
+    # The taint closes one node only. A surge that loses its devices is undone, and so does no harm.
+    if (
+        pod.node
+        and SEVERAL_NODES in doubts_about_devices(pod, snapshot)
+        and SURGE not in (mode, mode_for(request, pod, snapshot))
+    ):
+        why = f"Pod {pod.key} may get {SEVERAL_NODES}, which a pod on another node could take in the handover"
+        return f"{why}, and it does not surge. Mode EvictDirectly with --force evicts it all the same"
     return ""
 
 
@@ -129,6 +147,8 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool, leaving: Co
     for other, volume in sharers:
         if other.uid not in leaving:
             return f"pod {other.key} keeps {volume} attached there"
+    if why := sharer_of_a_claim(pod, snapshot):
+        return why
     if may_return:
         return ""
     if (profile := profile_of(pod, snapshot)).behavior in (BELONGS_TO_NODE, RETURNS_TO_NODE):
@@ -147,11 +167,11 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool, leaving: Co
     return "its node selector or affinity names that node" if only_here(own_node_rules(replacement)) else ""
 
 
-def no_handover(pod: Pod) -> str:
+def no_handover(pod: Pod, snapshot: Snapshot) -> str:
     """Why reserved room could not reach the pod's replacement; empty if it could."""
     if pod.ignores_reservations:
         return f"it is labelled {keys.RESERVATION_IGNORED}"
-    if why := _uncountable(pod):
+    if why := _uncountable(pod, snapshot):
         return why
     if not pod.active:
         return "it has finished or is terminating, so its replacement is not waiting for it"
@@ -162,13 +182,18 @@ def no_handover(pod: Pod) -> str:
     return ""
 
 
-def _uncountable(pod: Pod) -> str:
+def _uncountable(pod: Pod, snapshot: Snapshot) -> str:
     """What the pod's placement depends on that Berth can neither hold nor count; empty if nothing."""
-    if pod.spec.resource_claims:
-        return "its dynamic resource (DRA) claims cannot be held"
-    if dynamic := ", ".join(pod.dynamic_resources):
-        return f"its resource {dynamic} comes from dynamic resource allocation (DRA), and cannot be held"
+    if snapshot.has(Pod) and (why := why_devices_are_unknown(pod, snapshot)):  # The webhook leaves this to the job.
+        return why
+    if pod.in_a_scheduling_group:
+        return "the scheduler places it with the rest of its PodGroup, and may ignore a nomination"
     return "Kueue chooses its node, by topology" if pod.placed_by_kueue else ""
+
+
+def _for_the_scheduler(pod: Pod, snapshot: Snapshot) -> str:
+    doubts = doubts_about_devices(pod, snapshot)
+    return f"only the scheduler can judge {' and '.join(doubts)}" if doubts else ""
 
 
 def _gate_picks_node(pod: Pod, snapshot: Snapshot) -> str:
@@ -214,6 +239,7 @@ def unchecked(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> list[str]:
     if preview is None and (owner := unknown_controller(pod, snapshot)):
         notes.append(f"whether its {owner.kind} replaces it, and with what")
     notes += _of_its_owner(pod, snapshot, second_copy=second_copy)
+    notes += unchecked_placement(as_recreated(pod, snapshot), snapshot)
     if not (preview and preview.replacement.other_gates) and pod.labels.get(keys.KUEUE_MANAGED) == "true":
         notes.append(f"whether Kueue has the quota to admit {'a second copy' if second_copy else 'its replacement'}")
     notes += [] if pod.ready else ["whether its replacement gets Ready, since it is not Ready itself"]

@@ -120,7 +120,7 @@ def _wrong_mode(mode: str, pod: Pod, policies: Sequence[MovePolicy], snapshot: S
     wanted = strictest_mode(policies)
     if not wanted or (wanted == SURGE) == (mode == SURGE) or not pod.ready or belongs_to_its_node(pod, snapshot):
         return None
-    why = no_surge(pod, snapshot) or no_handover(pod) or "there is no node, or no quota, for a second copy"
+    why = no_surge(pod, snapshot) or no_handover(pod, snapshot) or "there is no node, or no quota, for a second copy"
     names = _names([policy for policy in policies if policy.spec.mode == wanted])
     detail = f", and it cannot surge: {why}" if wanted == SURGE else ""
     return Obstacle(UNMET_POLICY, f"Pod {pod.key} has the mode {wanted} from {names}{detail}", passes=False)

@@ -39,8 +39,8 @@ def quota_obstacle(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Obstac
 
 
 def _obstacle(quota: ResourceQuota, pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Obstacle | None:
-    hard, needed = amounts_in(quota.status.hard), charge(quota, [as_recreated(pod, snapshot)])
-    freed, ahead = charge(quota, [] if second_copy else [pod]), _moves_ahead(pod, snapshot)
+    hard, needed = amounts_in(quota.status.hard), charge(quota, [as_recreated(pod, snapshot)], snapshot)
+    freed, ahead = charge(quota, [] if second_copy else [pod], snapshot), _moves_ahead(pod, snapshot)
     # `status.used` includes terminating and released pods, and lags both ways. `settled` counts the pods that stay.
     counted = amounts_in(quota.status.used)
     settled = _settled(quota, snapshot) if quota.uid else counted
@@ -94,7 +94,7 @@ def quotas_after_replacing(pod: Pod, snapshot: Snapshot) -> Iterator[ResourceQuo
     """The quotas whose usage changes, as they will be. A replacement uses quota even if it stays Pending."""
     for quota in quotas_in(pod.namespace, snapshot):
         new = [as_recreated(pod, snapshot)] if pod.controller and not pod.finished else []
-        if (taken := charge(quota, new)) != (freed := charge(quota, [pod])):
+        if (taken := charge(quota, new, snapshot)) != (freed := charge(quota, [pod], snapshot)):
             used = amounts_in(quota.status.used) + taken - freed
             yield replace(quota, status=replace(quota.status, used={key: quantity_of(key, used) for key in used}))
 
@@ -103,7 +103,7 @@ def _settled(quota: ResourceQuota, snapshot: Snapshot) -> Counter[str]:
     def among(entry: str) -> Counter[str]:
         pods = (pod for pod in snapshot.pods.under(entry, quota.namespace) if not pod.terminating and not pod.released)
         question = quota.spec, sorted(quota.status.hard)
-        return snapshot.pods.memo(entry, quota.namespace).once(question, lambda: charge(quota, pods))
+        return snapshot.pods.memo(entry, quota.namespace).once(question, lambda: charge(quota, pods, snapshot))
 
     return among("namespace") + among("unplaced in")
 
@@ -119,4 +119,6 @@ def _share_of(job: PodMigrationJob, quota: ResourceQuota, snapshot: Snapshot) ->
     """The quota that the job's replacement will use, and the quota that its pod uses until it leaves its controller."""
     old, preview = snapshot.pod_of(job), snapshot[Preview].get(job.move.pod.key)
     new = [preview.replacement] if preview else [old] if old else []
-    return charge(quota, new), charge(quota, [old] if old and not has_left(job.purpose, snapshot) else [])
+    return charge(quota, new, snapshot), charge(
+        quota, [old] if old and not has_left(job.purpose, snapshot) else [], snapshot
+    )

@@ -23,7 +23,7 @@ from berth.reserve.holds import digest
 from berth.reserve.standin import confined
 from berth.workloads.kinds import reuses_names
 from berth.workloads.pods import left_without_a_pod, profile_of, rest_of_its_group
-from berth.workloads.replacement import container_for, replacement_of
+from berth.workloads.replacement import container_for, replacement_of, resized
 
 _LONGEST_NAME = 200
 _NO_JOB = PodMigrationJob()
@@ -181,8 +181,7 @@ def template_for(pod: Pod, options: ReservationTemplate | None, may_return: bool
         return replace(a, required=required, preferred=a.preferred + b.preferred)
 
     spec = replace(
-        needed.spec,
-        containers=(container_for(needed.room | asked.room, "room"),),
+        resized(needed.spec, needed.room | asked.room),
         affinity=replace(ours, **{part: both(part) for part in ours.__struct_fields__}),
         topology_spread_constraints=needed.spec.topology_spread_constraints + given.spec.topology_spread_constraints,
         priority_class_name=given.spec.priority_class_name or needed.spec.priority_class_name,

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from berth.api.core import CORDON, Node
 from berth.api.keys import NOT_READY_TAINTS
 from berth.api.pod import Pod
-from berth.api.resources import Room
 from berth.api.selectors import untolerated
-from berth.fit.checks import fixed_restrictions, shortage
-from berth.fit.volumes import volumes_not_ready
+from berth.fit.assumptions import Assuming
+from berth.fit.checks import FitChecker, claims_not_ready, fixed_restrictions
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.flights import MoveInFlight, workload_waits
 from berth.move.verdict.obstacle import LAST_READY_POD, NO_ROOM, Obstacle
@@ -50,4 +49,5 @@ def why_it_cannot_return(pod: Pod, snapshot: Snapshot) -> str:
     broken = (
         rule.reason for rule in fixed_restrictions(new, snapshot) if not rule.nodes.matches(node.name, node.labels)
     )
-    return volumes_not_ready(new, snapshot) or next(broken, "") or shortage(new.room, node, Room())
+    everybody = Assuming({other.uid for other in (*snapshot.pods_on(node.name), *snapshot.nominees(node.name))})
+    return claims_not_ready(new, snapshot) or next(broken, "") or FitChecker(new, snapshot, everybody).lacking_on(node)

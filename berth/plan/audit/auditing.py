@@ -11,7 +11,8 @@ from berth.api.job import EVICT_DIRECTLY
 from berth.api.pod import Pod
 from berth.api.resources import Room
 from berth.api.times import later
-from berth.fit.checks import used_on
+from berth.fit.checks import allocatable_of, unchecked_placement, used_on, with_devices
+from berth.fit.devices.claims import room_of
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.budgets import left_to_its_operator
@@ -71,7 +72,9 @@ class _Auditor:
             orders = Evictions(forecast, set(nodes), self._now, self._weaker_than).in_several_orders(pods)
             room_is_lost = any(item.pod.hold_role and item.pod.uid in verdicts for item in every)
             survives = not room_is_lost and self._could_die(forecast, nodes, pods, orders)
-            lacking = Room.total(pod.room for pod in pods if orders[0][pod.uid].outcome == findings.STRANDED)
+            lacking = Room.total(
+                room_of(pod, self._snapshot) for pod in pods if orders[0][pod.uid].outcome == findings.STRANDED
+            )
             for node in filter(None, map(self._snapshot.nodes.get, nodes)):
                 rows = [self._finding(item, verdicts, orders, forecast, lacking) for item in items[node.name]]
                 self.nodes.append(NodeFinding(node.name, rows, survives, node.spec.unschedulable, self._fullness(node)))
@@ -89,7 +92,8 @@ class _Auditor:
         )
 
     def _fullness(self, node: Node) -> dict[str, int]:
-        used, whole = used_on(node.name, self._snapshot), node.allocatable.amounts
+        used = with_devices(used_on(node.name, self._snapshot), node, self._snapshot)
+        whole = allocatable_of(node, self._snapshot).amounts
         shown = (resource for resource in whole if resource in ("cpu", "memory", "pods") or used[resource])
         return {resource: round(100 * used[resource] / whole[resource]) for resource in sorted(shown)}
 
@@ -110,8 +114,9 @@ class _Auditor:
         with_berth = self._with_berth(row, item, verdicts.get(pod.uid))
         if pod.uid in orders[0] and not row.unchecked:
             row.unchecked = left_to_its_operator(pod, forecast.world)
-        if pod.uid in orders[0] and (pod.spec.resource_claims or pod.dynamic_resources):
-            row.unchecked = "; ".join(filter(None, (row.unchecked, "whether another node has the devices it claims")))
+        if pod.uid in orders[0]:
+            notes = [note for note in unchecked_placement(pod, self._snapshot) if note not in row.unchecked]
+            row.unchecked = "; ".join(filter(None, (row.unchecked, *notes)))
         data = local_data(pod, self._config.protections) if _is_evicted(pod) else []
         loss = f"The local data in {', '.join(data)} would be lost" if data else ""
         sentences = (why, "" if with_berth == why or fate.outcome == findings.LOST else with_berth, loss)

@@ -12,7 +12,8 @@ from berth.api.profiles import MOVES_ITSELF, RETURNS_TO_NODE
 from berth.api.resources import Room, slots
 from berth.api.selectors import untolerated
 from berth.api.workloads import PodDisruptionBudget
-from berth.fit.checks import used_on
+from berth.fit.checks import allocatable_of, free_on
+from berth.fit.devices.claims import resource_claims_not_ready, room_of
 from berth.fit.volumes import volumes_not_ready
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
@@ -32,7 +33,7 @@ from berth.workloads.pods import (
     service_left_empty,
     workload_of,
 )
-from berth.workloads.replacement import as_recreated
+from berth.workloads.replacement import as_recreated, replacement_of
 
 NO_CONTROLLER = "NoController"
 MAY_BE_RETRIED = "MayBeRetried"
@@ -76,7 +77,9 @@ class Evictions:
     def in_several_orders(self, pods: Sequence[Pod]) -> list[Fates]:
         """The first order is kubectl's own. It evicts all pods at once, so the scheduler may see them in any order."""
         first = self._play(pods)
-        others = _other_orders(pods) if any(fate.depends_on_order for fate in first.values()) else []
+        others = (
+            _other_orders(pods, self.forecast.world) if any(fate.depends_on_order for fate in first.values()) else []
+        )
         return [first, *map(self._play, others)]
 
     def _play(self, pods: Sequence[Pod]) -> Fates:
@@ -207,10 +210,12 @@ def _with_their_job(wave: Sequence[Pod], fates: Fates) -> Fates:
     return {pod.uid: failed[job] for pod, job in of_jobs if job in failed}
 
 
-def _other_orders(pods: Sequence[Pod]) -> Sequence[Sequence[Pod]]:
+def _other_orders(pods: Sequence[Pod], world: Snapshot) -> Sequence[Sequence[Pod]]:
     if len(pods) <= _EVERY_ORDER_UP_TO:
         return list(permutations(pods))[1:]
-    by_size = sorted(pods, key=lambda pod: sorted(pod.room.amounts.items(), key=lambda each: "/" not in each[0]))
+    by_size = sorted(
+        pods, key=lambda pod: sorted(room_of(pod, world).amounts.items(), key=lambda each: "/" not in each[0])
+    )
     return [pods[::-1], by_size, by_size[::-1]]
 
 
@@ -231,6 +236,8 @@ def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple
             return f"It can run nowhere but on node {pod.node}: {tie}", fix
         if volumes_not_ready(pod, world):
             return obstacle.message, "Mend its volume first: no new pod can use it."
+        if resource_claims_not_ready(replacement_of(as_recreated(pod, world)), world):
+            return obstacle.message, "Create that first: no new pod can get its devices."
         return obstacle.message, _more_room(pod, forecast, lacking)
     if fate.outcome == BLOCKS:
         return obstacle.message, _looser_budget(pod, obstacle, world)
@@ -293,18 +300,16 @@ def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle, snapshot: Snapsho
 
 
 def _more_room(pod: Pod, forecast: Forecast, lacking: Room) -> str:
-    world, room = forecast.world, as_recreated(pod, forecast.world).room
+    world, room = forecast.world, room_of(as_recreated(pod, forecast.world), forecast.world)
     search = Search(pod, world)
     allowed = (node for node in forecast.emptiest_first.for_pod(pod) if search.allows_any([node]))
     needs = Room(room.amounts) + slots(1)
-    shortages = [
-        (needs - (node.allocatable - used_on(node.name, world)), node) for node in islice(allowed, _NEAREST_AMONG)
-    ]
+    shortages = [(needs - free_on(node, world), node) for node in islice(allowed, _NEAREST_AMONG)]
     if not shortages and pod.spec.required_affinity:
         return f"Add a node with room for {room} and for the pods that it must be near, or loosen its affinity."
     if not shortages:
         return f"Add a node that its taints, affinity, spread and volumes allow, with room for {room}; or loosen those."
-    feasible = [(short, node.name) for short, node in shortages if needs <= node.allocatable]
+    feasible = [(short, node.name) for short, node in shortages if needs <= allocatable_of(node, world)]
     short, node = min(feasible, key=lambda each: _share(each[0], needs), default=(Room(), ""))
     if not lacking <= room:
         return f"Add room for {room}; the stranded pods need {lacking} in all."

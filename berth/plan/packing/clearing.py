@@ -14,7 +14,8 @@ from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.podspec import PodAffinity
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import add_pod, fit_error, footprint, needs_more_than_room
+from berth.fit.checks import add_pod, fit_error, needed_by, needs_more_than_room
+from berth.fit.devices.claims import room_of
 from berth.fit.topology import affinity_is_satisfied
 from berth.plan.forecast import Move
 from berth.plan.packing.binpacking import Ints
@@ -74,7 +75,9 @@ def outranks(victim: Pod, waiting: Pod) -> bool:
 
 def _hardest_first(pod: Pod, planner: Planner) -> tuple[float, int]:
     sizes = planner.sizes
-    shares = np.array(sizes.of(pod.room)) / np.maximum(sizes.allocatable.max(axis=0, initial=0), 1)
+    shares = np.array(sizes.of(room_of(pod, planner.forecast.world))) / np.maximum(
+        sizes.allocatable.max(axis=0, initial=0), 1
+    )
     return -shares.max(), int(sizes.open_to(pod).sum())
 
 
@@ -85,7 +88,12 @@ class _VictimSearch:
         self._most_outages = most_outages
         self._waiting, self._planner, self._world = waiting, planner, planner.forecast.world
         self._sizes = sizes = planner.sizes
-        self._needs = np.array([sizes.of(footprint([each.pod])) for each in waiting], np.int64)
+        self._needs = np.array([sizes.needed_by(each.pod) for each in waiting], np.int64)
+        # With affinity, spread, ports or device selectors, a pod may have to go although nothing is short by the sums.
+        self._picky = [
+            needs_more_than_room(pod, self._world) or (pod.may_get_devices and not sizes.counts_all_of(pod))
+            for pod in (each.pod for each in waiting)
+        ]
         self._open = np.array([sizes.open_to(each.pod) for each in waiting])
         self._open &= (sizes.allocatable >= self._needs[:, None]).all(axis=2)
 
@@ -96,7 +104,7 @@ class _VictimSearch:
             list(filter(may_go, self._world.pods_on(node.name))) if wanted else []
             for node, wanted in zip(sizes.nodes, self._open.sum(axis=0), strict=True)
         ]
-        self._size_of = {pod.uid: sizes.of(footprint([pod])) for pods in self._residents for pod in pods}
+        self._size_of = {pod.uid: sizes.freed_by(pod) for pods in self._residents for pod in pods}
         self._all_free = np.maximum(sizes.unrequested.sum(axis=0), 1)
         self._most_freed = self._by_the_largest()
         self._movable = cache(self._movable_on)
@@ -172,8 +180,7 @@ class _VictimSearch:
         pods = [pod for pod in pods if pod.uid not in gone and not (outranks(pod, waiting) and self._planner.harm(pod))]
         if len(pods) < count or not self._may_fit(path, target, pods):
             return
-        # With affinity, spread or ports, a pod may have to go although it frees no resource that is short.
-        picky = needs_more_than_room(waiting, self._world)
+        picky = self._picky[len(path)]
         forced = [pod for pod in pods if picky and not self._may_fit(path, target, [p for p in pods if p is not pod])]
         rest = [pod for pod in pods if pod not in forced]
         short = short - self._total(forced)
@@ -227,7 +234,7 @@ class _VictimSearch:
             stand_in.assuming,
             gone=stand_in.assuming.gone | {pod.uid for pod in (*_victims_in(path), *leaving)},
             future_pods=(*stand_in.assuming.future_pods, *earlier),
-            beside=footprint(pod for pod in earlier if pod.node == node),
+            beside=needed_by((pod for pod in earlier if pod.node == node), self._world),
         )
 
     def _all_fit_after(self, moves: Sequence[Move], path: _Path) -> bool:

@@ -10,7 +10,7 @@ import highspy
 import numpy as np
 
 from berth.api.pod import Pod
-from berth.fit.checks import footprint
+from berth.fit.devices.claims import room_of
 from berth.plan.forecast import Move
 from berth.plan.packing import Effort
 from berth.plan.packing.binpacking import Flags, Floats, Inequality, Ints, Puzzle
@@ -332,7 +332,7 @@ class _NodeSearch:
         """The nodes to keep for pods yet to come: as few as fit them, and in later rounds the costliest too."""
         sizes, ranked = self._planner.sizes, sorted(nodes, key=lambda node: -self._cost_of[node])
         indexes, taken = [sizes.index_of[node] for node in ranked], set[str]()
-        rooms = ((sizes.unrequested[indexes] >= sizes.of(footprint([pod]))).all(axis=1) for pod in coming)
+        rooms = ((sizes.unrequested[indexes] >= sizes.needed_by(pod)).all(axis=1) for pod in coming)
         fits = np.array([room & sizes.open_to(pod)[indexes] for pod, room in zip(coming, rooms, strict=True)])
         while fits.any():
             taken.add(ranked[best := int(fits.sum(axis=0).argmax())])
@@ -343,7 +343,7 @@ class _NodeSearch:
         """The nodes to keep for homeless pods: about enough to take them, their own first, and more each round."""
         sizes = self._planner.sizes
         typical = np.maximum(sizes.allocatable[[sizes.index_of[node] for node in nodes]].mean(axis=0), 1)
-        shares = np.array([sizes.of(pod.room) for pod in homeless]) / typical
+        shares = np.array([sizes.of(room_of(pod, self._planner.forecast.world)) for pod in homeless]) / typical
         trouble: dict[str, float] = defaultdict(float)
         for pod, share in zip(homeless, shares.max(axis=1), strict=True):
             trouble[pod.node] += share

@@ -14,6 +14,7 @@ from berth.api.resources import Room
 from berth.api.selectors import LabelSelector
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import FitChecker, add_pod, needs_more_than_room
+from berth.fit.devices.claims import room_of
 from berth.fit.topology import namespaces_of, selector_of, selects
 from berth.plan.forecast import Move
 from berth.plan.needs import Need
@@ -146,7 +147,7 @@ class Keeping:
 
     def _want(self, need: Need) -> _Wanted:
         shape = self._sizes.shape_of(need.pod)
-        particular = needs_more_than_room(need.pod, self._world) or not self._sizes.lists_all_of(need.pod.room)
+        particular = needs_more_than_room(need.pod, self._world) or not self._sizes.counts_all_of(need.pod)
         return _Wanted(need, shape, self._sizes.total([shape]), self._sizes.open_to(need.pod), particular)
 
     def _with_room_now(self, wanted: list[_Wanted]) -> list[_Wanted]:
@@ -169,7 +170,9 @@ class Keeping:
         old = wanted.need.instead_of
         if old is None or wanted.particular or old.node not in self._sizes.index_of:
             return False
-        return bool(wanted.allowed[self._sizes.index_of[old.node]]) and wanted.need.pod.room <= old.room
+        return bool(wanted.allowed[self._sizes.index_of[old.node]]) and room_of(
+            wanted.need.pod, self._world
+        ) <= room_of(old, self._world)
 
     def _bulk(self, wanted: _Wanted) -> float:
         return float(wanted.size @ self._scale)
@@ -326,7 +329,9 @@ class Keeping:
         """A stand-in on the node, for other pods' rules and ports. It has no requests, since the arrays count those."""
         pod = wanted.need.pod
         containers = (container_for(Room({}, pod.room.ports), "room"),)
-        spec = structs.replace(pod.spec, node_name=self._name(target), containers=containers, volumes=())
+        spec = structs.replace(
+            pod.spec, node_name=self._name(target), containers=containers, volumes=(), resource_claims=()
+        )
         return Pod(structs.replace(pod.metadata, name=pod.uid), spec)
 
     def _name(self, target: int) -> str:

@@ -208,7 +208,9 @@ class Planner:
             with self.forecast.trial([pod.node]):
                 verdict = self.forecast.room_aside(self.request_for(pod), pod)
         new = as_recreated(pod, world)
-        particular = bool(verdict.locks) or not self.sizes.lists_all_of(new.room) or needs_more_than_room(new, world)
+        particular = (
+            bool(verdict.locks) or not self.sizes.counts_all_of(replacement_of(new)) or needs_more_than_room(new, world)
+        )
         return _PodShape(verdict, particular or bool(self._dependents.of(pod)))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:

@@ -1,5 +1,6 @@
 """Nodes and pods as rows of numbers."""
 
+import operator
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -9,11 +10,14 @@ from berth.api.pod import Pod
 from berth.api.resources import Room
 from berth.api.selectors import NodeSelector, untolerated
 from berth.fit.assumptions import Assuming
-from berth.fit.checks import fixed_restrictions, footprint, taken
+from berth.fit.checks import allocatable_of, fixed_restrictions, footprint, needed_by, taken, with_devices
+from berth.fit.devices.claims import class_for, has_devices, room_of
+from berth.fit.devices.usage import devices_freed_by
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import why_node_is_dead
 from berth.plan.measured import MeasuredUse
 from berth.plan.packing.binpacking import Flags, Ints, Puzzle
+from berth.plan.packing.device_columns import DeviceColumns, DeviceFit
 
 _LARGEST = 2**48  # So that no sum overflows.
 _WITH_SLACK = ("cpu", "memory")
@@ -29,14 +33,16 @@ class Sizes:
         self.use = use = use or MeasuredUse()
         self.nodes = sorted(nodes, key=lambda node: node.name)
         self.index_of = {node.name: index for index, node in enumerate(self.nodes)}
-        self.resources = sorted({"pods", *(resource for node in nodes for resource in node.allocatable.amounts)})
+        whole = [allocatable_of(node, snapshot) for node in self.nodes]
+        self.resources = sorted({"pods", *(resource for room in whole for resource in room.amounts)})
+        self._devices = DeviceColumns(self.nodes, snapshot) if has_devices(snapshot) else None
         self.takes_pods: Flags = np.array(
             [not (node.spec.unschedulable or why_node_is_dead(node.name, snapshot)) for node in self.nodes], bool
         )
         """No plan sends a pod to a cordoned or dead node, whatever the pod tolerates."""
         everyone = Assuming(min_nominee_priority=-(2**31))
-        self.allocatable = self._table([node.allocatable for node in self.nodes])
-        requested = self._table([taken(node, snapshot, everyone) for node in self.nodes])
+        self.allocatable = self._table(whole)
+        requested = self._table([with_devices(taken(node, snapshot, everyone), node, snapshot) for node in self.nodes])
         self.unrequested: Ints = np.maximum(self.allocatable - requested, 0)
         """What is free in the scheduler's eyes."""
         self.used = requested + self._table([use.of_all(snapshot.pods_on(node.name)) for node in self.nodes])
@@ -51,8 +57,28 @@ class Sizes:
     def of(self, room: Room) -> list[int]:
         return [min(room[resource], _LARGEST) for resource in self.resources]
 
-    def lists_all_of(self, room: Room) -> bool:
-        return set(room.amounts).issubset(self.resources)
+    def needed_by(self, pod: Pod) -> list[int]:
+        """What the pod takes of a node, at least."""
+        devices = self._device_fit(pod)
+        if devices and not devices.countable:
+            served = Room({name: n for name, n in pod.room.amounts.items() if class_for(name, self._snapshot)})
+            return self.of(footprint([pod]) - served)
+        return self.of(needed_by([pod], self._snapshot) if devices else footprint([pod]))
+
+    def freed_by(self, pod: Pod) -> list[int]:
+        """What its node gets back when the pod leaves, which may be more devices than it had to have."""
+        if not (self._devices and pod.may_get_devices):
+            return self.of(footprint([pod]))
+        node = self.nodes[self.index_of[pod.node]]
+        return self.of(Room.of({**footprint([pod]).amounts, **devices_freed_by(pod, node, self._snapshot)}))
+
+    def counts_all_of(self, pod: Pod) -> bool:
+        """Whether the columns say all about the pod's requests and devices."""
+        devices = self._device_fit(pod)
+        return set(room_of(pod, self._snapshot).amounts).issubset(self.resources) and (devices is None or devices.exact)
+
+    def _device_fit(self, pod: Pod) -> DeviceFit | None:
+        return self._devices.fit(pod) if self._devices and pod.may_get_devices else None
 
     def set_aside(self, rooms: Mapping[str, Sequence[Room]]) -> None:
         """On each node, keeps enough free for any one of its `rooms` that fits there now."""
@@ -63,7 +89,8 @@ class Sizes:
 
     def shape_of(self, pod: Pod, unrequested: Room = _NOTHING, only: NodeSelector | None = None) -> int:
         """Pods of one shape have the same size and kind. A kind is a set of nodes that taints and fixed rules allow."""
-        if (row := (self._kind_of(pod, only), *self.of(footprint([pod]) + unrequested))) not in self._shapes:
+        size = map(operator.add, self.needed_by(pod), self.of(unrequested)) if unrequested else self.needed_by(pod)
+        if (row := (self._kind_of(pod, only), *size)) not in self._shapes:
             self._shapes[row] = len(self._rows)
             self._rows.append(row)
         return self._shapes[row]
@@ -99,11 +126,15 @@ class Sizes:
     def _kind_of(self, pod: Pod, only: NodeSelector | None = None) -> int:
         rules, tolerations = [rule.nodes for rule in fixed_restrictions(pod, self._snapshot)], pod.spec.tolerations
         rules += [only] if only else []
-        if (key := (tolerations, *rules)) not in self._kinds:
+        devices = self._device_fit(pod)
+        possible = devices.possible if devices and not devices.possible.all() else None
+        if (key := (tolerations, None if possible is None else possible.tobytes(), *rules)) not in self._kinds:
             self._kinds[key] = len(self._allowed)
             allows = (
                 not untolerated(node.taints, tolerations) and all(r.matches(node.name, node.labels) for r in rules)
                 for node in self.nodes
             )
-            self._allowed.append(np.fromiter(allows, bool, len(self.nodes)) & self.takes_pods)
+            self._allowed.append(
+                np.fromiter(allows, bool, len(self.nodes)) & self.takes_pods & (True if possible is None else possible)
+            )
         return self._kinds[key]

@@ -39,7 +39,7 @@ CAUGHT_BY_THE_WEBHOOK = [
         "at least one",
     ),
     (reservation(owners=[{"object": {}}]), "spec.owners[0].object", "needs a name"),
-    (reservation(pod={"resourceClaims": [{"name": "gpu"}]}), "spec.template.spec.resourceClaims", "DRA"),
+    (reservation(pod={"resourceClaims": [{"name": "gpu"}]}), "spec.template.spec.resourceClaims", "needs either"),
     (reservation(pod={"hostNetwork": "yes"}), "spec.template.spec.hostNetwork", "bool"),
     (reservation(preAllocationPolicy={"mode": "Cluster"}), "spec.preAllocationPolicy.mode", "not supported"),
     (reservation(annotations={"berth.dev/preempt": "yes"}), "berth.dev/preempt", '"true" or "false"'),

@@ -9,12 +9,12 @@ from tests.support import make
 from tests.support.objects import typed
 
 IGNORED = {"labels": {keys.RESERVATION_IGNORED: "true"}}
-DEVICE = {"resourceClaims": [{"name": "gpu"}]}
+GROUPED = {"schedulingGroup": {"podGroupName": "training"}}
 TOLERATES_ALL = {"tolerations": [{"operator": "Exists"}]}
 
 STAYS = {
-    "a device": (DEVICE, "cannot tell that its replacement would fit"),
-    "a device, in a Job": (DEVICE | {"kind": "Job"}, "cannot tell that its replacement would fit"),
+    "a PodGroup": (GROUPED, "cannot tell that its replacement would fit"),
+    "a PodGroup, in a Job": (GROUPED | {"kind": "Job"}, "cannot tell that its replacement would fit"),
     "Kueue's topology": ({"annotations": {keys.KUEUE_ANY_TOPOLOGY: "true"}, "on": "a"}, "Kueue chooses its node"),
     "a Job without a retry": (IGNORED | {"kind": "Job", "spec": {"backoffLimit": 0}}, "has no retry left"),
     "a suspended Job": (IGNORED | {"kind": "Job", "spec": {"suspend": True}}, "is suspended"),

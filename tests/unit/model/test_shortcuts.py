@@ -89,7 +89,7 @@ def test_remembered_fences_refuse_what_fresh_ones_do(steps):
         if change.versions:
             fences.forget(change)
         for asking in (pod("p", cpu=1), pod("p", cpu=3)):
-            remembered = refusals(asking, "abc", snapshot, fences.against(asking.room, snapshot))
+            remembered = refusals(asking, "abc", snapshot, fences.against(asking, snapshot))
             assert remembered == refusals(asking, "abc", snapshot, partial(fence_on, snapshot=snapshot))
 
 
@@ -97,7 +97,7 @@ def test_fences_are_right_for_more_sizes_than_they_remember():
     snapshot, fences = Snapshot([node("a", 50), available("room", "a", 10)]), Fences()
     sizes = [*range(1, 61), *sorted([*range(1, 61)] * 3)]
     pods = [pod("p", cpu=cpu) for cpu in sizes]
-    refused = [bool(refusals(each, "a", snapshot, fences.against(each.room, snapshot))) for each in pods]
+    refused = [bool(refusals(each, "a", snapshot, fences.against(each, snapshot))) for each in pods]
     assert refused == [cpu > 40 for cpu in sizes]
 
 
@@ -106,7 +106,7 @@ def test_fences_are_right_for_more_sizes_than_they_remember():
 def test_a_fence_refuses_exactly_when_there_is_a_shortage(size, used, room):
     host = typed(make.node("a"), {"allocatable": {k: f"{v}m" if k == "cpu" else v for k, v in size.items()}})
     room = Room({name: amount for name, amount in room.amounts.items() if name != "pods"}, room.ports)
-    assert bool(Fence(host, False, used).refusal_of(room)) == bool(shortage(room, host, used))
+    assert bool(Fence(host, False, used).refusal_of(room, False)) == bool(shortage(room, host, used))
 
 
 @given(NAMES, NAMES, st.lists(NAMES, max_size=2), st.booleans())

@@ -142,7 +142,7 @@ def test_a_resource_from_dra_is_refused_by_name(stage):
     claim = {"requestMappings": [{"resourceName": "example.com/gpu"}]}
     pod = stage.patch(stage.serving(requests=GPU), status={"extendedResourceClaimStatus": claim})
 
-    assert "example.com/gpu comes from dynamic resource allocation" in stage.move(pod).status.message
+    assert "example.com/gpu from dynamic resource allocation (DRA), and no" in stage.move(pod).status.message
     assert "DRA" in fit_error(pod, "b", stage.snapshot)
 
 

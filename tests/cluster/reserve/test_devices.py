@@ -1,0 +1,400 @@
+"""Holding devices and handing them over. The real scheduler allocates them, from made-up ResourceSlices."""
+
+import json
+
+import pytest
+
+from berth.kube.client import MERGE_PATCH
+from berth.kube.errors import ApiError
+from sandbox.cluster import Options, running
+from tests.support import crashing, make
+from tests.support.cluster import Cluster
+from tests.support.commands import berth
+from tests.support.devices import (
+    DRIVER,
+    GPUS,
+    add_gpu_nodes,
+    assert_guarded_and_gone,
+    claim_template,
+    claiming,
+    device,
+    device_class,
+    devices_of,
+    having,
+    naming,
+    request,
+    resource_claim,
+    tainted,
+)
+from tests.support.faults import assert_nothing_is_left, other_controllers
+from tests.support.history import History
+from tests.support.read import HOLDS, eventually, message, name, node_of, ready, terminating, unschedulable
+from tests.support.view import path_of
+
+GPU = claiming()
+SLOW = make.slow(ready=0.2)
+ADMINS = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
+NODE_UPDATES = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["UPDATE"]}
+
+
+@pytest.fixture
+def gpus(cluster):
+    cluster.create_all([device_class(), claim_template()])
+    yield cluster
+    assert_guarded_and_gone(cluster)
+
+
+def rivals(cluster, count=3, **fields):
+    pods = (make.pod(f"rival-{n}", "10m", {"app": "rival"}, **GPU | fields) for n in range(count))
+    return [cluster.until(pod, unschedulable) for pod in cluster.create_all(pods)]
+
+
+def placed(cluster, app):
+    return sorted(filter(None, map(node_of, cluster.pods(app))))
+
+
+def held_devices(cluster):
+    return sorted(each for claim in cluster.list("ResourceClaim", HOLDS) for each in devices_of(claim))
+
+
+def serve(cluster, manifest, node):
+    """Runs the workload on the node, and does not tie it there."""
+    others = [name(each) for each in cluster.list("Node") if name(each) != node]
+    for other in others:
+        cluster.cordon(other)
+    pods = cluster.run(manifest)
+    for other in others:
+        cluster.cordon(other, False)
+    eventually(lambda: not any(each["spec"].get("taints") for each in cluster.list("Node")))
+    return pods
+
+
+@pytest.mark.parametrize("nodes", [4, pytest.param(100, marks=pytest.mark.soak)])
+def test_the_owner_gets_the_device_ahead_of_rivals_of_higher_priority(gpus, nodes):
+    gpus.create(make.priority_class("urgent", 1000))
+    for first in range(0, nodes, 10):
+        names = [f"n{n}" for n in range(first, min(first + 10, nodes))]
+        add_gpu_nodes(gpus, **dict.fromkeys(names, 1))
+        reservations = gpus.create_all(make.reservation(n, f"owner-{n}", pod=GPU | {"on": n}) for n in names)
+        for reservation in reservations:
+            gpus.until_phase(reservation, "Available")
+        waiting = rivals(gpus, priorityClassName="urgent")
+
+        owners = gpus.create_all(make.pod(f"owner-{n}", labels={"app": f"owner-{n}"}, **GPU) for n in names)
+
+        assert [node_of(gpus.until(owner, ready)) for owner in owners] == names
+        assert placed(gpus, "rival") == []
+        for rival in waiting:
+            gpus.delete(rival, gracePeriodSeconds=0)
+    assert {name(node) for _, node in gpus.history.events("Node") if tainted(node)} == {f"n{n}" for n in range(nodes)}
+
+
+def test_a_hold_has_no_admin_access_or_configuration_and_leaves_no_template(gpus):
+    gpus.patch({"kind": "Namespace", "metadata": {"name": gpus.namespace}}, ADMINS)
+    add_gpu_nodes(gpus, a=[device(model="small"), device(model="large")])
+    config = [{"opaque": {"driver": DRIVER, "parameters": {"token": "secret"}}}]
+    requests = request(**having("model", "large")), request(name="monitor", adminAccess=True)
+    constraints = [{"requests": ["monitor"], "matchAttribute": f"{DRIVER}/model"}]
+    gpus.create(claim_template("special", *requests, config=config, constraints=constraints))
+
+    reservation = gpus.reserve(make.reservation("room", pod=claiming("special")))
+
+    assert reservation["status"]["allocatable"] == {"cpu": "1", GPUS: "1"}
+    assert held_devices(gpus) == [("a", "gpu-1")]
+    (template,) = gpus.list("ResourceClaimTemplate", HOLDS)
+    assert template["spec"]["spec"]["devices"] == {
+        "requests": [request(allocationMode="ExactCount", **having("model", "large"))]
+    }
+    assert gpus.berth_json("status")["nodes"][0]["resources"][GPUS] == {"used": "0", "reserved": "1", "free": "1"}
+    gpus.run(make.pod("owner", labels={"app": "owner"}, **claiming("special")))
+    eventually(lambda: not gpus.list("ResourceClaimTemplate", HOLDS) and not held_devices(gpus))
+
+
+@pytest.mark.both_ways
+def test_a_shared_reservation_holds_what_its_owners_leave(gpus):
+    """Only the extender guards the device of an owner that goes at once."""
+    add_gpu_nodes(gpus, a=3)
+    gpus.create(claim_template("three", request(3)))
+    gpus.reserve(make.reservation("room", cpu=3, pod=claiming("three"), allocateOnce=False))
+    rivals(gpus)
+
+    first, _ = (
+        gpus.run(make.pod(f"owner-{n}", labels={"app": "owner"}, annotations=make.slow(stop="never"), **GPU))
+        for n in range(2)
+    )
+
+    eventually(lambda: len(held_devices(gpus)) == 1)
+    if not gpus.has_extender:
+        gpus.delete(first)
+        gpus.until(make.node("a"), tainted)
+    gpus.delete(first, gracePeriodSeconds=0)
+    eventually(lambda: len(held_devices(gpus)) == 2)
+    assert placed(gpus, "rival") == []
+
+
+def test_an_owner_that_takes_any_device_does_not_get_the_one_held_for_another(gpus):
+    add_gpu_nodes(gpus, a=[device(model="large"), device(model="small")])
+    gpus.create(claim_template("large", request(**having("model", "large"))))
+    gpus.reserve(make.reservation("picky", "picky", pod=claiming("large")))
+    gpus.reserve(make.reservation("any", "any", pod=GPU))
+    gate = {"schedulingGates": [{"name": "example.com/start"}]}
+    owners = [
+        gpus.create(make.pod(app, labels={"app": app}, **claiming(of), **gate))
+        for app, of in (("any", "gpu"), ("picky", "large"))
+    ]
+
+    with gpus.down("controllers"):
+        for owner in owners:
+            gpus.patch(owner, {"spec": {"schedulingGates": [{"name": "berth.dev/reservation"}]}})
+
+    assert [node_of(gpus.until(owner, ready)) for owner in owners] == ["a", "a"]
+
+
+def test_a_headroom_holds_a_device_for_the_next_replica(gpus):
+    add_gpu_nodes(gpus, a=2)
+    gpus.run(deployment := make.deployment("web", **GPU))
+    gpus.create(make.headroom("web", replicas=1))
+    eventually(
+        lambda: [each["status"].get("phase") for each in gpus.list("Reservation") if "status" in each] == ["Available"]
+    )
+    rivals(gpus)
+
+    gpus.patch(deployment, {"spec": {"replicas": 2}})
+
+    gpus.ready_pods("web", 2)
+    assert placed(gpus, "rival") == []
+
+
+@pytest.mark.both_ways
+def test_a_drain_moves_pods_with_devices_and_keeps_one_that_has_none_elsewhere(gpus):
+    add_gpu_nodes(gpus, a=5, b=3)
+    gpus.create_all([resource_claim("own"), claim_template("two", request(2))])
+    gpus.cordon("b")
+    gpus.run(make.deployment("web", annotations=SLOW, **GPU))
+    gpus.run(make.workload("StatefulSet", "db", **GPU))
+    gpus.run(make.deployment("named", **naming("own")))
+    gpus.cordon("b", False)
+
+    forecast = gpus.berth_json("drain", "a", "--dry-run")
+    report = gpus.berth_json("drain", "a")
+
+    modes = [sorted((row["pod"].split("-")[0], row["mode"]) for row in each["pods"]) for each in (forecast, report)]
+    assert modes == [[("db", "ReservationFirst"), ("named", "ReservationFirst"), ("web", "Surge")]] * 2
+    assert [node_of(gpus.ready_pods(app, 1)[0]) for app in ("web", "db", "named")] == ["b"] * 3
+    assert gpus.fewest_ready("web") == 1
+    gpus.cordon("a", False)
+    gpus.run(make.deployment("large", **claiming("two")))
+    said = gpus.berth("drain", "a", "--dry-run", status=1).stdout
+    assert "it needs 2 devices of class gpu and 0 is free" in " ".join(said.split())
+
+
+def test_pods_that_share_a_claim_stay(gpus):
+    add_gpu_nodes(gpus, a=1, b=1)
+    gpus.create(resource_claim("ours"))
+    first, second = gpus.run(make.deployment("web", 2, **naming("ours")))
+
+    failed = gpus.until_phase(gpus.create(make.job("move", first)), "Failed")
+
+    assert f"it shares ResourceClaim {gpus.namespace}/ours with pod {gpus.namespace}/{name(second)}" in message(failed)
+    assert gpus.evictions() == []
+
+
+def test_a_quota_on_devices_rules_out_a_surge(gpus):
+    add_gpu_nodes(gpus, a=1, b=1)
+    (old,) = gpus.run(make.deployment("web", **GPU))
+    gpus.until(
+        gpus.cap({"gpu.deviceclass.resource.k8s.io/devices": 1}), lambda q: set(q["status"]["used"].values()) == {"1"}
+    )
+
+    job = gpus.until_phase(gpus.create(make.job("move", old, mode="Auto")), "Succeeded")
+
+    assert job["status"]["move"]["mode"] == "ReservationFirst"
+    assert node_of(gpus.ready_pods("web", 1)[0]) != node_of(old)
+
+
+def test_what_berth_cannot_evaluate_is_left_to_the_scheduler(gpus):
+    add_gpu_nodes(
+        gpus, a=[device(address="10.0.0.1")], b=[device(address="192.168.0.1")], c=[device(address="10.0.0.2")]
+    )
+    private = {
+        "selectors": [{"cel": {"expression": f"cidr('10.0.0.0/8').containsIP(device.attributes['{DRIVER}'].address)"}}]
+    }
+    gpus.create(claim_template("private", request(**private)))
+    gpus.cordon("c")
+    (old,) = gpus.run(make.deployment("web", **claiming("private")))
+    gpus.cordon("c", False)
+
+    (row,) = gpus.berth_json("drain", "a", "--dry-run")["pods"]
+    gpus.berth("drain", "a")
+
+    assert "only the scheduler can judge a selector" in str(row["unchecked"])
+    assert (node_of(old), node_of(gpus.ready_pods("web", 1)[0]), gpus.fewest_ready("web")) == ("a", "c", 1)
+
+
+def test_room_is_made_for_a_large_pod_and_no_stranger_gets_it(gpus):
+    add_gpu_nodes(gpus, a=2, b=2)
+    gpus.create(claim_template("two", request(2)))
+    for node in "ab":
+        serve(gpus, make.deployment(f"small-{node}", annotations=SLOW, **GPU), node)
+    waiting = [make.pod(app, labels={"app": app}, **claiming("two")) for app in ("stranger", "large")]
+    _, large = (gpus.until(gpus.create(pod), unschedulable) for pod in waiting)
+
+    report = gpus.berth_json("make-room", "large")
+
+    assert len(report["pods"]) == 1
+    gpus.until(large, ready)
+    assert (placed(gpus, "stranger"), gpus.fewest_ready("small-a"), gpus.fewest_ready("small-b")) == ([], 1, 1)
+
+
+def test_consolidation_packs_devices_and_a_snapshot_gives_the_same_plan(gpus, tmp_path):
+    add_gpu_nodes(gpus, a=2, b=2, c=2)
+    for node in "abc":
+        serve(gpus, make.deployment(f"on-{node}", annotations=SLOW, **GPU), node)
+    (file := tmp_path / "cluster.json").write_text(gpus.berth("snapshot").stdout)
+
+    offline = berth(f"consolidate --keep-free=0 --dry-run --from {file} -o json")
+    report = gpus.berth_json("consolidate", "--keep-free=0")
+
+    assert len(report["nodes"]) == len(json.loads(offline.stdout)["nodes"]) == 1
+    assert report["freed"][GPUS] == "2"
+    assert all(gpus.fewest_ready(f"on-{node}") == 1 for node in "abc")
+    assert report["nodes"][0] not in {node_of(gpus.ready_pods(f"on-{node}", 1)[0]) for node in "abc"}
+
+
+def test_the_hold_of_a_pod_that_tolerates_everything_does_not_pass_the_taint(gpus):
+    add_gpu_nodes(gpus, a=1)
+    gpus.patch(make.node("a"), {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}})
+    anywhere = GPU | {"tolerations": [{"operator": "Exists"}]}
+    gpus.reserve(make.reservation("first", pod=anywhere))
+    second = gpus.create(make.reservation("second", "nobody", pod=anywhere))
+    seeker = eventually(lambda: [hold for hold in gpus.holds(second) if unschedulable(hold)])[0]
+
+    gpus.run(make.pod("owner", labels={"app": "owner"}, **anywhere))
+
+    assert not any(map(node_of, gpus.history.of(seeker)))
+
+
+@pytest.mark.soak
+def test_no_node_stays_tainted_when_the_controllers_die_after_each_write(gpus, tmp_path):
+    add_gpu_nodes(gpus, a=1, b=1)
+    (old,) = gpus.run(make.workload("StatefulSet", "db", **GPU))
+    (record := tmp_path / "writes").touch()
+
+    with gpus.down("controllers"), other_controllers(gpus, "controllers", [crashing.__file__, record]):
+        job = gpus.create(make.job("move", old))
+        gpus.until_phase(gpus.reservation_of(job), "Available", 120)
+        gpus.until_phase(job, "Succeeded", 200)
+        assert_nothing_is_left(gpus)
+        assert_guarded_and_gone(gpus)
+
+    assert sum("/spec/taints" in write for write in record.read_text().splitlines()) >= 3
+    assert node_of(gpus.ready_pods("db", 1)[0]) != node_of(old)
+
+
+def stall(cluster):
+    """A move whose replacement waits, on a tainted node, for a hold that does not stop."""
+    add_gpu_nodes(cluster, a=1, b=1)
+    (old,) = cluster.run(make.workload("StatefulSet", "db", **GPU))
+    _, new, hold = cluster.stall_handover(make.job("move", old))
+    assert tainted(cluster.get(make.node(node_of(hold))))
+    return new, hold
+
+
+def test_a_pause_finishes_the_handover_and_lifts_the_taint_without_the_controllers(gpus):
+    new, hold = stall(gpus)
+    rivals(gpus, on=node_of(hold))
+
+    with gpus.down("controllers", serves_again=False):
+        gpus.delete(hold, gracePeriodSeconds=0)
+        gpus.berth("pause")
+
+        assert not any(map(tainted, gpus.list("Node")))
+        assert (node_of(gpus.until(new, ready)), placed(gpus, "rival")) == (node_of(hold), [])
+    gpus.berth("resume")
+    gpus.sandbox.wait_until_serving()
+
+
+@pytest.mark.soak
+def test_uninstalling_lifts_the_taint(disposable_cluster):
+    cluster = disposable_cluster
+    cluster.create_all([device_class(), claim_template()])
+    new, hold = stall(cluster)
+    cluster.sandbox.processes.stop("controllers")
+    cluster.delete(hold, gracePeriodSeconds=0)
+
+    cluster.berth("uninstall")
+
+    assert not any(map(tainted, cluster.list("Node")))
+    assert node_of(cluster.until(new, ready)) == node_of(hold)
+
+
+def test_the_pod_stays_if_a_policy_forbids_the_taint(gpus):
+    add_gpu_nodes(gpus, a=1, b=1)
+    (old,) = gpus.run(make.workload("StatefulSet", "db", **GPU))
+    with gpus.down("webhook"):  # No pod is disturbed meanwhile.
+        job = gpus.create(make.job("move", old))
+        gpus.until_phase(gpus.reservation_of(job), "Available")
+        policy, binding = make.admission_policy("no-taints", "!has(object.spec.taints)")
+        policy["spec"]["matchConstraints"] = {"resourceRules": [NODE_UPDATES]}
+        binding["spec"].pop("matchResources", None)
+        gpus.create_all([policy, binding])
+        eventually(lambda: refuses_a_taint(gpus))
+
+    gpus.until(job, lambda job: "may not add a taint" in message(job))
+
+    assert not terminating(gpus.get(old))
+    gpus.delete(binding)
+    gpus.until_phase(job, "Succeeded", 60)
+
+
+def refuses_a_taint(cluster):
+    taints = {"spec": {"taints": [{"key": "any", "effect": "NoSchedule"}]}}
+    try:
+        cluster.request("PATCH", cluster.path(make.node("a")), taints, MERGE_PATCH, dryRun="All")
+    except ApiError:
+        return True
+    return False
+
+
+@pytest.mark.soak
+def test_an_extended_resource_is_held_whether_a_plugin_or_dra_serves_it(own_sandbox, tmp_path, kubernetes):
+    resource = "example.com/gpu"
+    with running(tmp_path, Options(0, True, kubernetes, feature_gates="DRAExtendedResource=true")) as box:
+        history = History(box.client, {kind: path_of(kind) for kind in ("Pod", "Node", "ResourceClaim")})
+        cluster = Cluster(box, history, tmp_path / "unused", "shop")
+        cluster.create(device_class(extendedResourceName=resource))
+        cluster.add_nodes(make.node("plugin", resources={resource: 1}))
+        cluster.run(make.deployment("web", requests={resource: 1}, annotations=SLOW))
+        add_gpu_nodes(cluster, dra=1, other=1)
+        cluster.cordon("other")
+
+        cluster.berth("drain", "plugin")
+        assert node_of(cluster.ready_pods("web", 1)[0]) == "dra"
+        cluster.cordon("other", False)
+        cluster.berth("drain", "dra")
+
+        assert (node_of(cluster.ready_pods("web", 1)[0]), cluster.fewest_ready("web")) == ("other", 1)
+        assert {name(node) for _, node in history.events("Node") if tainted(node)} == {"dra", "other"}
+        said = cluster.berth("drain", "other", "--dry-run", status=1).stdout
+        assert "does not tolerate" in said
+        assert_guarded_and_gone(cluster)
+        history.close()
+
+
+def test_a_cluster_without_devices_is_not_watched_for_them(cluster):
+    def watches():
+        lines = cluster.client.request("GET", "/metrics").decode().splitlines()
+        ours = (
+            line for line in lines if line.startswith("apiserver_longrunning_requests") and "resourceslices" in line
+        )
+        return sum(float(line.rpartition(" ")[2]) for line in ours)
+
+    with cluster.down("controllers"):
+        before = eventually(lambda: (count := watches()) == watches() and count)
+    cluster.add_nodes(a=1, b=1)
+    cluster.berth("migrate", name(cluster.run(make.deployment("web"))[0]))
+    assert watches() <= before
+
+    cluster.create(make.pod("claims", **GPU))
+
+    eventually(lambda: watches() > before)
