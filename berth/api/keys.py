@@ -52,6 +52,7 @@ HOLD_OWNER_NAMESPACE = "berth.dev/owner-namespace"
 HOLD_OWNER_LABEL_PREFIX = "owner.berth.dev/"
 HOLD_NODE = "berth.dev/node"
 HOLD_ROOM = "berth.dev/room"
+HOLD_CLAIMS = "berth.dev/hold-claims"
 HOLD_DIGEST = "berth.dev/digest"  # Also on the Reservations of jobs and Headrooms.
 HOLD_IMAGE = "berth.dev/image"
 HOLD_ASIDE = "berth.dev/aside"

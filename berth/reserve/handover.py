@@ -4,13 +4,14 @@ Each step is worked out from the pods as they are, so a restart resumes wherever
 """
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from berth.api import keys
 from berth.api.config import Config
 from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
+from berth.api.times import EPOCH, later
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, footprint
 from berth.fit.devices.claims import gets_devices, has_devices
@@ -29,6 +30,7 @@ from berth.reserve.taint import closing, reopening
 NUDGE_EVERY = timedelta(seconds=5)
 # The scheduler gives a volume this long to be provisioned, after it has chosen the node and before it binds the pod.
 _PROVISIONING = timedelta(minutes=10)
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -48,6 +50,7 @@ def plan_handover(node: str, snapshot: Snapshot, now: datetime, config: Config) 
     deadlines = [deadline for pod in incoming if (deadline := _deadline(pod, batch, snapshot, config))]
     nudges = [_next_nudge(pod) for pod in incoming if pod.gated]
     moments = [*deadlines, *nudges, *(due for pod in incoming if (due := _nomination_deadline(pod, snapshot, config)))]
+    moments += [by] if now < (by := _devices_come_free_by(node, batch, snapshot, config)) < _NEVER else []
     # Work that is due now is in `actions`. If one of those fails, the next deadline must still wake this rule.
     due = min((moment for moment in moments if moment > now or not actions), default=None)
     waits = [wakeups.on_room(node), wakeups.on(Node, node), *([wakeups.on_pause()] if has_devices(snapshot) else [])]
@@ -111,13 +114,27 @@ def _match_keepers(incoming: list[Pod], batch: Batch, now: datetime) -> list[Act
 def _needs_the_taint(
     node: Node, incoming: list[Pod], batch: Batch, snapshot: Snapshot, now: datetime, config: Config
 ) -> bool:
-    """Not for a keeper that only waits during a pause, or for a pod whose writes fail and that had better race."""
+    """Not for a keeper that only waits, or for a pod whose writes fail and that had better race."""
+    if not snapshot.paused and now < _devices_come_free_by(node.name, batch, snapshot, config):
+        return bool(node.uid)
     receiving = [pod for pod in incoming if gets_devices(pod, node.name, snapshot)]
-    if snapshot.paused:
-        receiving = [pod for pod in receiving if not (batch.standby or pod.stands_aside)]
+    receiving = [pod for pod in receiving if not (batch.standby or (pod.stands_aside and snapshot.paused))]
     refused = any(snapshot.write_failures_of(each.uid) for each in (node, *receiving))
     give_up_at = (_give_up_at(pod, snapshot, config) for pod in receiving)
     return bool(node.uid) and any(not (refused and at and now >= at) for at in give_up_at)
+
+
+def _devices_come_free_by(node: str, batch: Batch, snapshot: Snapshot, config: Config) -> datetime:
+    """Until when victims or owners may leave devices to their Reservation. One that is stuck stopping is given up."""
+    ledgers = (each.ledger for each in batch.resizes) if has_devices(snapshot) else ()
+    leaving = [
+        pod
+        for ledger in ledgers
+        if gets_devices(ledger.reservation.template_pod, node, snapshot)
+        for pod in (*snapshot.victims_for(ledger.reservation), *(each for each in ledger.owners if each.terminating))
+    ]
+    ends = (pod.metadata.deletion_timestamp for pod in leaving if pod.node == node and not pod.finished)
+    return max((later(end, config.handover_timeout.total_seconds()) if end else _NEVER for end in ends), default=EPOCH)
 
 
 def _close(

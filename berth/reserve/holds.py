@@ -18,7 +18,7 @@ from berth.api.podspec import Affinity, NodeAffinity, PodAffinity, PodResourceCl
 from berth.api.reservation import Reservation
 from berth.api.resources import Room, slots
 from berth.api.selectors import LabelSelector, NodeSelector, Requirement
-from berth.fit.devices.claims import class_for, room_of
+from berth.fit.devices.claims import claims_of, class_for, has_devices, resource_claims_not_ready, room_of
 from berth.fit.topology import can_carry, namespaces_of, selected_by, selector_of
 from berth.model import wakeups
 from berth.model.plan import Action, Create, Delete, Plan, RecordEvent, annotate
@@ -27,7 +27,7 @@ from berth.reserve.held_devices import split_devices
 from berth.reserve.ledger import Ledger
 from berth.reserve.standin import StandIn, aside_for, class_below
 from berth.reserve.status import report_refusal
-from berth.reserve.taint import without_a_way_in
+from berth.reserve.taint import ANY_HANDOVER, keys_to_spell_out, without_a_way_in
 from berth.workloads.protections import cluster_autoscaler_removes
 from berth.workloads.replacement import container_for
 
@@ -68,15 +68,18 @@ def seeker(ledger: Ledger, stand_in: StandIn, nodes: NodeAffinity, snapshot: Sna
     priority_class = pod.spec.priority_class_name if preempts else config.seek_class
     manifest, templates = _hold(SEEKER, ledger, pod, whole_room(pod, snapshot), affinity, config)
     manifest["spec"]["priorityClassName"] = priority_class
-    variable = msgspec.json.encode(
-        (affinity, priority_class, manifest["metadata"]["labels"], *manifest["spec"].get("resourceClaims", ())),
-        order="sorted",
-    )
+    taints = keys_to_spell_out(pod.spec.tolerations, snapshot.nodes) if spells_out_taints(pod, snapshot) else []
+    variable = msgspec.json.encode((affinity, priority_class, manifest["metadata"]["labels"], *taints), order="sorted")
     manifest["metadata"]["annotations"][keys.HOLD_DIGEST] = digest(variable)
     purpose = snapshot.purpose_of(reservation)
     if purpose and cluster_autoscaler_removes(snapshot.nodes.get(purpose.source_node)):
         manifest["metadata"]["annotations"][keys.SCALE_UP_DELAY] = _SCALE_UP_DELAY
     return Hold(manifest, templates)
+
+
+def spells_out_taints(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether the tolerations of the pod's holds depend on the nodes' taints."""
+    return has_devices(snapshot) and pod.may_get_devices and any(not each.key for each in pod.spec.tolerations)
 
 
 def whole_room(pod: Pod, snapshot: Snapshot) -> Room:
@@ -144,8 +147,11 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
     labels = {_mirrored(key): value for key, value in pod.labels.items()}
     labels |= {keys.HOLD_ROLE: role, keys.HOLD_RESERVATION: reservation.uid, keys.HOLD_OWNER_NAMESPACE: pod.namespace}
     claims, requests = split_devices(room, pod, snapshot, whole=reservation.room <= room)
-    has_devices = claims or any(class_for(resource, snapshot) for resource in requests.amounts)
-    tolerations = without_a_way_in(pod.spec.tolerations, snapshot.nodes) if has_devices else pod.spec.tolerations
+    tolerations = pod.spec.tolerations
+    if claims or any(class_for(resource, snapshot) for resource in requests.amounts):
+        tolerations = without_a_way_in(tolerations, snapshot.nodes)
+    elif has_devices(snapshot):
+        tolerations += (ANY_HANDOVER,)
     spec = _pause(requests, config) | {"affinity": to_json(affinity), "tolerations": to_json(tolerations)}
     templates = [_claim_template(claim, reservation) for claim in claims]
     # The container names none of them, so it is given no device.
@@ -155,16 +161,29 @@ def _hold(role: str, ledger: Ledger, pod: Pod, room: Room, affinity: Affinity, c
     # Koordinator's examples name its scheduler in every template. A job's template names the one that is needed.
     if pod.spec.scheduler_name and (pod.spec.scheduler_name != "koord-scheduler" or reservation.maker_uid):
         spec["schedulerName"] = pod.spec.scheduler_name
+    claimed = {keys.HOLD_CLAIMS: _digest_of_claims(pod, snapshot)} if pod.spec.resource_claims else {}
     metadata = {
         "name": f"hold-{reservation.uid}-{index}",
         "namespace": keys.HOLDS_NAMESPACE,
         "labels": config.labels | labels,
-        "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts), keys.HOLD_IMAGE: config.image},
+        "annotations": {keys.HOLD_ROOM: annotations.write(room.amounts), keys.HOLD_IMAGE: config.image} | claimed,
         "ownerReferences": [controller_reference("Reservation", reservation.name, reservation.uid)],
     }
     existing = {each.name for each in claim_templates_of(reservation, snapshot)}
     missing = {name: each for each in templates if (name := each["metadata"]["name"]) not in existing}
     return Hold({"metadata": metadata, "spec": spec}, list(missing.values()))
+
+
+def holds_of_other_claims(ledger: Ledger, pod: Pod) -> list[Pod]:
+    """A ResourceClaimTemplate is edited by creating it again, and its pods may then need other devices."""
+    if not pod.spec.resource_claims or ledger.allocated_pods or resource_claims_not_ready(pod, ledger.snapshot):
+        return []
+    current = _digest_of_claims(pod, ledger.snapshot)
+    return [hold for hold in ledger.holds if hold.active and hold.annotations.get(keys.HOLD_CLAIMS, current) != current]
+
+
+def _digest_of_claims(pod: Pod, snapshot: Snapshot) -> str:
+    return digest(msgspec.json.encode([claim.devices for claim in claims_of(pod, snapshot)], order="sorted"))
 
 
 def _claim_template(claim: DeviceClaim, reservation: Reservation) -> Json:

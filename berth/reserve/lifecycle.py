@@ -20,7 +20,7 @@ from berth.model.plan import Action, Delete, Plan, RecordEvent, locking
 from berth.model.snapshot import Snapshot
 from berth.reserve import status
 from berth.reserve.allocations import record_allocation
-from berth.reserve.holds import claim_templates_of, why_not_running
+from berth.reserve.holds import claim_templates_of, holds_of_other_claims, why_not_running
 from berth.reserve.ledger import Ledger, used_by
 from berth.reserve.offers import expiry_of, fit_error_on, minds_drains
 from berth.reserve.owners import may_use, owns
@@ -34,6 +34,7 @@ from berth.workloads.pods import Match
 _AVOID_FOR = timedelta(seconds=30)
 _USUAL_STOP = timedelta(seconds=4)
 _SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
+_OTHER_CLAIMS = "a ResourceClaimTemplate of its pod has changed"
 _GIVEN_UP = "it was given up, since not all of its gang have room"
 
 
@@ -95,6 +96,9 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
         report = status.report_unplaced(ledger, status.WAITING_FOR_GANG, reservation.gang_state.why, now, _GIVEN_UP)
         return Plan([*report, *(Delete(hold) for hold in ledger.holds if not hold.terminating)])
     stand_in, started = allowing_for_new_nodes(stand_in_for(ledger, snapshot), reservation, snapshot, now)
+    if outdated := holds_of_other_claims(ledger, stand_in.pod):
+        report = status.report_unplaced(ledger, status.SEEKING, "Looking for a node", now, _OTHER_CLAIMS)
+        return Plan([*report, *map(Delete, outdated)])
     cleared = _being_cleared_for(reservation, snapshot)
     known = list(dict.fromkeys(filter(None, (reservation.node, *(h.node for h in ledger.holds if h.active), cleared))))
     unfit = {

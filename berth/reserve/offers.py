@@ -13,9 +13,9 @@ from berth.api.reservation import AVAILABLE, HELD, Purpose, Reservation
 from berth.api.resources import Room, format_quantity
 from berth.api.selectors import untolerated
 from berth.api.times import whole_second
-from berth.fit.checks import fit_error, needed_by
-from berth.fit.devices.claims import gets_devices, resource_claims_not_ready, room_of
-from berth.fit.volumes import exclusive_volume_in_use, volumes_not_ready
+from berth.fit.checks import claims_not_ready, fit_error, needed_by
+from berth.fit.devices.claims import awaits_its_claims, gets_devices, room_of
+from berth.fit.volumes import exclusive_volume_in_use
 from berth.model.snapshot import Snapshot
 from berth.reserve import status
 from berth.reserve.ledger import Ledger, beside_neighbours, ledgers_on, used_by
@@ -74,10 +74,10 @@ def _availability(
         if ledger.incoming and pod.spec.depends_on_other_pods and pod.gated:
             return When.SOON, f"the handover to pod {ledger.incoming[0].key} must finish first"
         return When.NEVER, why
-    if why := volumes_not_ready(pod, snapshot):
+    if why := claims_not_ready(pod, snapshot):
         return When.WHEN_READY, why
-    if why := resource_claims_not_ready(pod, snapshot):
-        return When.SOON, why
+    if awaits_its_claims(pod, snapshot):
+        return When.SOON, "Kubernetes has yet to create the pod's ResourceClaims"
     if owns(pod, reservation, snapshot) is Match.MAYBE:
         return When.LATER, "the pod's controller is not known yet"
     if purpose and (why := _predecessor_in_the_way(purpose, ledger, snapshot) or _doomed(pod, purpose, snapshot, now)):

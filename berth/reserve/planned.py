@@ -53,7 +53,7 @@ def wait_for_the_taint(ledger: Ledger, snapshot: Snapshot, now: datetime) -> Pla
     """While a handover closes the planned node, a hold would go elsewhere, and take the room of another move."""
     reservation = ledger.reservation
     node, due = snapshot.nodes.get(reservation.planned_node), reservation.created + _FOR_THE_TAINT
-    if node and node.handover_taint and not ledger.holds and now < due:
+    if node and node.handover_taint and not ledger.holds and reservation.template_pod.may_get_devices and now < due:
         return Plan(waits=[wakeups.on(Node, node.name)], due=due)
     return None
 

@@ -11,7 +11,7 @@ from berth.api.pod import Pod
 from berth.api.resources import Room, slots
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error, needed_by
-from berth.fit.devices.claims import gets_devices, has_devices
+from berth.fit.devices.claims import claims_of, gets_devices, has_devices
 from berth.model.snapshot import Snapshot
 from berth.reserve import holds
 from berth.reserve.holds import is_orphan
@@ -123,7 +123,15 @@ def _resize(ledger: Ledger, allocated_pods: Sequence[Pod], node: str, snapshot: 
 
 
 def _suits(hold: Pod, ledger: Ledger, *, aside: bool) -> bool:
+    if not ledger.staying and share(hold) != ledger.reservation.room and _has_uncounted_devices(ledger):
+        return False
     return hold.stands_aside == aside and not (hold.spec.required_anti_affinity and ledger.staying)
+
+
+def _has_uncounted_devices(ledger: Ledger) -> bool:
+    """Only a hold that has all of the room has those."""
+    claims = claims_of(ledger.reservation.template_pod, ledger.snapshot)
+    return any(not request.least for claim in claims for request in claim.devices.requests)
 
 
 def _fitting(

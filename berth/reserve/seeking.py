@@ -47,6 +47,7 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
     waits += [wakeups.on_job(purpose.uid) for node in rejections for purpose in snapshot.purposes_bound_for(node)]
     if minds_drains(reservation, stand_in, snapshot):
         rules += _drained_nodes(snapshot)
+    waits += [wakeups.on(Node)] if holds.spells_out_taints(stand_in.pod, snapshot) else []
     if unfit:
         waits.append(wakeups.on_placement(wakeups.ANY, lambda pod: pod.volume_claims or pod.hold_role))
 

@@ -13,9 +13,14 @@ from berth.api.pod import Pod
 from berth.api.selectors import Taint, Toleration, untolerated
 from berth.model.plan import Action, JsonPatch
 
+ANY_HANDOVER = Toleration(keys.HANDOVER_TAINT, "Exists", effect="NoSchedule")
+"""For holds without devices, which can take none."""
+
 
 def closing(node: Node, incoming: Sequence[Pod]) -> list[Action]:
     """The writes that are still needed to close the node to all but these pods."""
+    if not incoming:
+        return [] if node.handover_taint else [tainting(node, Taint(keys.HANDOVER_TAINT, "NoSchedule"))]
     taint = node.handover_taint
     if taint is None or not any(
         pod.uid == taint.value or _toleration_of(taint) in pod.spec.tolerations for pod in incoming
@@ -41,15 +46,20 @@ def tolerating(pod: Pod, taint: Taint) -> JsonPatch:
 
 def without_a_way_in(tolerations: Sequence[Toleration], nodes: Iterable[Node]) -> tuple[Toleration, ...]:
     """For a hold with devices, which must not pass another handover's taint even if its owner tolerates everything."""
-    probe = Taint(keys.HANDOVER_TAINT, "NoSchedule")
-    passing = [each for each in tolerations if not each.key and each.tolerates(probe)]
-    if not passing:
-        return tuple(tolerations)
-    others = sorted({taint.key for node in nodes for taint in node.taints if taint.effect == probe.effect})
-    spelled_out = [Toleration(key, "Exists", effect=probe.effect) for key in others]
+    passing = _passing(tolerations)
+    spelled_out = [Toleration(key, "Exists", effect="NoSchedule") for key in keys_to_spell_out(tolerations, nodes)]
     if any(not each.effect for each in passing):
         spelled_out += [Toleration("", "Exists", effect=effect) for effect in ("NoExecute", "PreferNoSchedule")]
     return (*(each for each in tolerations if each not in passing), *spelled_out)
+
+
+def keys_to_spell_out(tolerations: Sequence[Toleration], nodes: Iterable[Node]) -> list[str]:
+    taints = (taint for node in nodes for taint in node.taints) if _passing(tolerations) else ()
+    return sorted({taint.key for taint in taints if taint.effect == "NoSchedule"})
+
+
+def _passing(tolerations: Sequence[Toleration]) -> list[Toleration]:
+    return [each for each in tolerations if not each.key and each.tolerates(Taint(keys.HANDOVER_TAINT, "NoSchedule"))]
 
 
 def _toleration_of(taint: Taint) -> Toleration:

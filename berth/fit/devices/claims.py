@@ -29,10 +29,8 @@ class Claim(NamedTuple):
     devices: DeviceClaim
     existing: ResourceClaim | None = None
     """None until it has been made from its template."""
-
-    @property
-    def shared(self) -> bool:
-        return self.existing is not None and len(self.existing.consumers) > 1
+    shared: bool = False
+    """Whether other pods keep it allocated, so that this one takes no device by it."""
 
 
 def has_devices(snapshot: Snapshot) -> bool:
@@ -44,10 +42,12 @@ def claims_of(pod: Pod, snapshot: Snapshot) -> list[Claim]:
     """Leaves out those that `resource_claims_not_ready` reports as missing."""
     if not pod.spec.resource_claims or not snapshot.has(*DEVICE_KINDS):
         return []
-    claims = []
+    # A Reservation's stand-in has its UID. Unless that is for a move, it replaces none of the claim's pods.
+    reservation, claims = snapshot.reservation_by_uid(pod.uid) if not pod.name else None, []
+    own = 0 if reservation and not reservation.maker_uid else 1
     for source in pod.spec.resource_claims:
         if existing := snapshot[ResourceClaim].get(pod.key_of_claim(source)):
-            claims.append(Claim(existing.spec.devices, existing))
+            claims.append(Claim(existing.spec.devices, existing, len(existing.consumers) > own))
         elif template := snapshot[ResourceClaimTemplate].get(pod.key_of_claim_template(source)):
             claims.append(Claim(template.spec.spec.devices))
     return claims
@@ -64,11 +64,14 @@ def resource_claims_not_ready(pod: Pod, snapshot: Snapshot) -> str:
             return f"ResourceClaim {key} does not exist"
         elif not snapshot[ResourceClaimTemplate].get(template):
             return f"ResourceClaimTemplate {template} does not exist"
-        elif pod.name and pod.unscheduled:
-            return f"its ResourceClaim has yet to be made from ResourceClaimTemplate {template}"
     requests = (request for claim in claims_of(pod, snapshot) for request in claim.devices.requests)
     names = (each.device_class_name for request in requests for each in request.alternatives)
     return next((f"DeviceClass {name} does not exist" for name in names if not snapshot[DeviceClass].get(name)), "")
+
+
+def awaits_its_claims(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether Kubernetes has yet to make a new pod's claims from their templates."""
+    return any(claim.existing is None for claim in claims_of(pod, snapshot))
 
 
 def why_devices_are_unknown(pod: Pod, snapshot: Snapshot) -> str:

@@ -1,6 +1,7 @@
 """Holding devices and handing them over. The real scheduler allocates them, from made-up ResourceSlices."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -24,11 +25,13 @@ from tests.support.devices import (
     naming,
     request,
     resource_claim,
+    resource_slice,
     tainted,
+    where,
 )
 from tests.support.faults import assert_nothing_is_left, other_controllers
 from tests.support.history import History
-from tests.support.read import HOLDS, eventually, message, name, node_of, ready, terminating, unschedulable
+from tests.support.read import HOLDS, eventually, message, name, node_of, ready, terminating, unschedulable, waiting_for
 from tests.support.view import path_of
 
 GPU = claiming()
@@ -398,3 +401,96 @@ def test_a_cluster_without_devices_is_not_watched_for_them(cluster):
     cluster.create(make.pod("claims", **GPU))
 
     eventually(lambda: watches() > before)
+
+
+def test_another_handover_does_not_open_a_node_that_is_being_cleared(gpus):
+    add_gpu_nodes(gpus, a=2)
+    quick, slow = (gpus.run(make.deployment(app, **GPU))[0] for app in ("quick", "slow"))
+    gpus.patch(slow, {"metadata": {"annotations": make.slow(stop="never")}})
+    gpus.reserve(make.reservation("plain"))
+    add_gpu_nodes(gpus, b=1, c=1)
+    gpus.create(claim_template("two", request(2)))
+    large = gpus.until(gpus.create(make.pod("large", **claiming("two"))), unschedulable)
+    rivals(gpus, on="a")
+    command = subprocess.Popen(gpus.berth_command("make-room", "large"))
+    gpus.until_gone(quick)
+    gpus.until(slow, terminating)
+
+    gpus.run(make.pod("owner", labels={"app": "owner"}))
+    gpus.delete(slow, gracePeriodSeconds=0)
+
+    assert (node_of(gpus.until(large, ready)), placed(gpus, "rival"), command.wait(30)) == ("a", [], 0)
+
+
+def test_an_owner_that_is_stuck_stopping_keeps_no_move_out_and_the_taint_ends(gpus):
+    gpus.configure(handoverTimeout="3s")
+    gpus.add_nodes(a=4)
+    gpus.run(make.deployment("web"))
+    add_gpu_nodes(gpus, b=1)
+    gpus.reserve(make.reservation("room", pod=GPU, allocateOnce=False))
+    owner = gpus.run(make.pod("owner", labels={"app": "owner"}, annotations=make.slow(stop="never"), **GPU))
+    gpus.delete(owner, gracePeriodSeconds=600)
+    gpus.until(make.node("b"), tainted)
+
+    gpus.berth("drain", "a")
+
+    assert tainted(gpus.get(make.node("b")))
+    gpus.delete(owner, gracePeriodSeconds=1)
+    gpus.until(make.node("b"), lambda node: not tainted(node))
+    gpus.delete(owner, gracePeriodSeconds=0)
+
+
+def test_a_template_that_is_created_again_changes_the_held_device(gpus):
+    add_gpu_nodes(gpus, a=[device(model="small"), device(model="large")])
+    template = gpus.create(claim_template("picky", request(**having("model", "small"))))
+    reservation = gpus.reserve(make.reservation("room", pod=claiming("picky")))
+
+    with gpus.down("controllers"):
+        gpus.delete(template)
+        gpus.create(claim_template("picky", request(**having("model", "large"))))
+
+    eventually(lambda: held_devices(gpus) == [("a", "gpu-1")])
+    gpus.until_phase(reservation, "Available")
+
+
+def test_a_device_of_either_of_two_classes_is_held_again_after_its_owner(gpus):
+    add_gpu_nodes(gpus, a=1)
+    gpus.create(device_class("tpu", **where("device.driver == 'tpu.example.com'")))
+    either = [{"name": each, "deviceClassName": each} for each in ("tpu", "gpu")]
+    gpus.create(claim_template("either", {"name": "any", "firstAvailable": either}))
+    gpus.reserve(make.reservation("room", cpu=2, pod=claiming("either"), allocateOnce=False))
+    owner = gpus.run(make.pod("owner", labels={"app": "owner"}, **claiming("either")))
+    eventually(lambda: not held_devices(gpus))
+
+    gpus.delete(owner)
+
+    eventually(lambda: held_devices(gpus) == [("a", "gpu-0")])
+
+
+def test_a_hold_comes_to_tolerate_the_taint_of_a_later_node(gpus):
+    reservation = gpus.create(make.reservation("room", pod=GPU | {"tolerations": [{"operator": "Exists"}]}))
+    eventually(lambda: any(map(unschedulable, gpus.holds())))
+
+    gpus.add_nodes(make.node("a", taints=[{"key": "spot", "effect": "NoSchedule"}]))
+    gpus.create(resource_slice("a"))
+
+    gpus.until_phase(reservation, "Available")
+
+
+def test_an_owner_whose_template_is_missing_keeps_no_other_waiting(gpus):
+    add_gpu_nodes(gpus, a=1)
+    gpus.reserve(make.reservation("room", pod=GPU))
+    gpus.until(gpus.create(make.pod("broken", labels={"app": "owner"}, **claiming("missing"))), waiting_for)
+
+    assert node_of(gpus.run(make.pod("sound", labels={"app": "owner"}, **GPU))) == "a"
+
+
+def test_room_for_one_more_user_of_a_named_claim_takes_no_device(gpus):
+    add_gpu_nodes(gpus, a=1)
+    gpus.create(resource_claim("ours"))
+    gpus.run(make.deployment("web", **naming("ours")))
+    gpus.add_nodes(b=64)
+
+    gpus.berth("reserve", "deployment/web", "--wait")
+
+    assert ([node_of(hold) for hold in gpus.holds()], held_devices(gpus)) == (["a"], [])
