@@ -71,4 +71,4 @@ def _named(session: Session, text: str, drains: Sequence[NodeDrain]) -> Abortabl
 def _note(aborted: Abortable) -> str:
     if isinstance(aborted, NodeDrain):
         return "; its nodes stay cordoned"
-    return "; its pod is gone, so the room stays held for the replacement" if aborted.move.evict_time else ""
+    return "; its pod is gone, so the room stays reserved for the replacement" if aborted.move.evict_time else ""

@@ -148,4 +148,4 @@ def wait_for_spares(session: Session, key: str, timeout: timedelta) -> None:
         return "" if find_condition(headroom.status.conditions, READY).status == "True" else headroom.status.message
 
     if not wait_for(lambda: not lack(), timeout):
-        raise click.ClickException(f"the places of Headroom {key} are not all held: {lack()}")
+        raise click.ClickException(f"not all the spare replicas of Headroom {key} have room: {lack()}")

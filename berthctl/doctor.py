@@ -50,7 +50,7 @@ Result = tuple[str, str]
 @options.output_option()
 @options.cluster_options
 def doctor(timeout: timedelta, output: str | None) -> None:
-    """Check the installation by trying it, and tell which promises hold here.
+    """Test the installation, and show which guarantees hold in this cluster.
 
     It creates two tiny pods, one of them in the namespace, and a Reservation, and removes them again.
 
@@ -110,7 +110,7 @@ def _examine(session: Session, timeout: timedelta) -> list[Finding]:
         broken = [f.check for f in findings if f.result == FAILED and f.check not in _NOT_NEEDED_FOR_A_HANDOVER]
         skipped = name == "handover" and broken
         try:
-            result = (FAILED, f"not tried, for want of the {broken[0]}") if skipped else check(session)
+            result = (FAILED, f"not tried, since the check {broken[0]} has failed") if skipped else check(session)
         except ApiError as error:
             result = FAILED, f"could not be checked: {error}"
         findings.append(Finding(name, *result))
@@ -126,7 +126,7 @@ def _promises(findings: list[Finding]) -> list[Promise]:
 
     return [
         given("Room first: a move's replacement gets the room that was held", "leader", "webhook", "handover"),
-        given("No gap: a surge keeps the workload's Ready pods", "leader", "webhook", "handover", caveat=_SIGTERM),
+        given("No downtime: a surge keeps the workload's Ready pods", "leader", "webhook", "handover", caveat=_SIGTERM),
         given("Held room is safe in a handover from pods of equal or lower priority", "handover"),
         given("Held room is safe from higher priorities, scheduler restarts and abrupt owners", "handover", "extender"),
         given("Other tools' evictions become moves, where labelled", "leader", "webhook", "handover", "interception"),
@@ -253,5 +253,5 @@ def _holds(session: Session) -> Result:
     if not refusal:
         return FAILED, f"Berth can create any pod in berth-holds: apply the policy {_HOLDS_GUARD} and its binding"
     if _HOLDS_GUARD in refusal:
-        return OK, "in berth-holds, Berth may create only holds"
+        return OK, "in berth-holds, Berth may create only placeholder pods"
     return WARNING, f"cannot tell: {refusal}"

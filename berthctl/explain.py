@@ -30,7 +30,7 @@ from berthctl.render.terminal import is_data, print_data, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES, KINDS_BY_WORD, NAMESPACED_WORDS
 
-_NOT_RUNNING = "Berth's controllers are not running: start them, or lift all gates with `berth pause`."
+_NOT_RUNNING = "Berth's controllers are not running: start them, or remove Berth's scheduling gates with `berth pause`."
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """The command tree. Each command has a module of its name, which is imported only when it is needed."""
 
 import sys
+import traceback
 from importlib import import_module
 from typing import Any
 
@@ -12,26 +13,27 @@ from berthctl.completion import VARIABLE
 
 COMMANDS = {
     "abort": "Abort PodMigrationJobs and NodeDrains, undoing what can still be undone.",
-    "audit": "Tell what a drain would break, with kubectl and with Berth.",
+    "audit": "Show what a drain would break, with kubectl and with Berth.",
     "completion": "Print the shell's completion script.",
-    "consolidate": "Empty as many nodes as can be, by as few moves as can be.",
+    "consolidate": "Empty as many nodes as possible, by moving as few pods as possible.",
     "demo": "Empty the same crowded node in a sandbox, with `kubectl drain` and with `berth drain`.",
-    "doctor": "Check the installation by trying it, and tell which promises hold here.",
-    "drain": "Cordon nodes and move their pods, room first.",
-    "explain": "Tell why something waits, and what would unblock it.",
-    "make-room": "Let Pending pods run, by the fewest moves of others.",
+    "doctor": "Test the installation, and show which guarantees hold in this cluster.",
+    "drain": "Cordon nodes, and move each pod into room that is reserved for it first.",
+    "explain": "Show why something waits, and what would unblock it.",
+    "make-room": "Make room for Pending pods, by moving as few other pods as possible.",
     "manifests": "Print the manifests that install Berth.",
-    "migrate": "Move pods to another node, room first.",
-    "pause": "Stop gating, interception, drains and new moves, and lift Berth's gates.",
+    "migrate": "Reserve room on another node, and then move pods into it.",
+    "pause": "Stop all new moves and drains, and remove Berth's scheduling gates.",
     "rebalance": "Run one cycle of a descheduler policy, with a destination for every move.",
     "reserve": "Keep room for a workload, or for any pods with some labels.",
     "resume": "End a pause, or take up a drain that has failed.",
     "run": "Run one of Berth's three processes.",
     "sandbox": "Run a real control plane on this machine, with simulated nodes and Berth installed.",
-    "snapshot": "Print what Berth's rules read of the cluster, for --from.",
+    "snapshot": "Save the cluster's state to a file, for audits and dry runs with --from.",
     "status": "Show each node's room, the Headrooms, the drains, and the moves in flight.",
     "uninstall": "Stop Berth and undo all that it has done to pods and nodes.",
 }
+_COULD_NOT_AUDIT = 2
 _NO_FILES = ":4"  # kubectl's completion directive: offer no file names.
 
 
@@ -54,6 +56,20 @@ class _Berth(click.Group):
         return name, command, [word for arg in rest for word in spellings.get(arg, [arg])]
 
     def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return self._explaining_failures(ctx)
+        except Exception as error:
+            if ctx.invoked_subcommand != "audit" or isinstance(error, click.exceptions.Exit | click.UsageError):
+                raise
+            # Python and click exit with 1, which a pipeline would take for a finding under --fail-on.
+            error.show() if isinstance(error, click.ClickException) else traceback.print_exc()
+            sys.exit(_COULD_NOT_AUDIT)
+        except KeyboardInterrupt:
+            if ctx.invoked_subcommand != "audit":
+                raise
+            sys.exit(_COULD_NOT_AUDIT)
+
+    def _explaining_failures(self, ctx: click.Context) -> Any:
         """Turns an expected failure into a message without a traceback."""
         try:
             return super().invoke(ctx)

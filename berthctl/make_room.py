@@ -39,7 +39,9 @@ _FOR_A_SIBLING = "UnavailablePerWorkloadLimit"
 @options.selector_option("Make room for the Pending pods with these labels.")
 @planning_options
 def make_room(pods: tuple[str, ...], selector: LabelSelector | None, **flags: Any) -> None:
-    """Let Pending pods run, by the fewest moves of others. Each is rehoused first, and it is all or nothing.
+    """Make room for Pending pods, by moving as few other pods as possible.
+
+    Each pod that moves gets room elsewhere first. If not all the Pending pods can get room, none moves.
 
     \b
     Examples:
@@ -137,8 +139,8 @@ def _plan(
 
 def _beyond_help(pod: Pod, snapshot: Snapshot) -> str:
     if job := snapshot.open_job_for(pod):
-        return f"job {job.name} is at it already"
-    return f"it waits behind the gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod, snapshot)
+        return f"job {job.name} is making room for it already"
+    return f"it has the scheduling gate {pod.other_gates[0]}" if pod.other_gates else no_handover(pod, snapshot)
 
 
 def _carry_out(
@@ -173,7 +175,7 @@ def _carry_out(
     children = [job for job in follower.jobs if job.parent_uid]
     children.sort(key=lambda job: (job.move.start_time or job.created, job.name))
     for job in (job for job in children if job.status.phase == FAILED and not job.move.evict_time):
-        left_alone[job.pod_uid] = f"Pod {job.spec.pod_ref.key} has stayed: {job.status.message}"
+        left_alone[job.pod_uid] = f"Pod {job.spec.pod_ref.key} could not be moved: {job.status.message}"
     homes = {move.pod.uid: move.pod.node for move in plan.moves}
     return Round([of_job(job, homes[job.spec.pod_ref.uid]) for job in children], cause, plan_again)
 

@@ -51,7 +51,7 @@ def migrate(
     output: str | None,
     files: tuple[Path, ...],
 ) -> None:
-    """Move pods to another node, room first.
+    """Reserve room on another node, and then move pods into it.
 
     \b
     Examples:

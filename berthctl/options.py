@@ -120,7 +120,7 @@ def open_source(files: Sequence[Path], *, dry_run: bool = True, keep_manifests: 
         source: Source = Recording(files, given_namespace(), keep_manifests=keep_manifests)
     else:
         source = connect()
-    source.given_config = config
+    source.given_config, source.is_a_dry_run = config, dry_run
     return source
 
 

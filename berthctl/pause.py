@@ -33,9 +33,9 @@ _FOR_A_REFUSAL_SECONDS = 5
 )
 @options.cluster_options
 def pause(drains: tuple[str, ...], timeout: timedelta) -> None:
-    """Stop gating, interception, drains and new moves, and lift Berth's gates and taints. Held room stays held.
+    """Stop all new moves, drains and interception, and remove Berth's scheduling gates and taints.
 
-    A move that has evicted its pod still finishes. It works even with all of Berth down.
+    Reserved room stays reserved, and a move that has evicted its pod finishes. This works with all of Berth down.
     Given NodeDrains, it pauses only those.
 
     \b
@@ -112,7 +112,7 @@ def _pause_berth(client: Client, timeout: timedelta) -> None:
     for move in finisher.moves:
         if move not in moves:
             say(f"The controllers will finish a move: {move.why}")
-    still_gated = (writer.refusal_of(pod.uid) or f"pod {pod.key} is still gated" for pod in gated)
+    still_gated = (writer.refusal_of(pod.uid) or f"pod {pod.key} still has Berth's scheduling gate" for pod in gated)
     if left := [*map(finisher.describe, moves), *still_gated, *still_tainted]:
         raise click.ClickException("\n  ".join(("Run `berth pause` again to finish. For now:", *left)))
 

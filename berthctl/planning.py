@@ -28,11 +28,11 @@ INTERRUPTIONS = (KeyboardInterrupt, ClusterError, click.ClickException)
 _allow_gap = click.option(
     "--allow-gap/--no-gap",
     default=False,
-    help="Whether a move may be a gap in service, or restart a Job's work. By default none may.",
+    help="Allow moves that cause downtime or restart a Job's work. By default there are none.",
 )
 _plan_for = options.duration_option("--plan-for", "Search for this long at most, and take the best plan found.")
 _replan_after = options.duration_option(
-    "--replan-after", "Plan the rest again once a move has made no headway for this long; 0 is never.", "30s"
+    "--replan-after", "Plan the rest again once a move has made no progress for this long; 0 is never.", "30s"
 )
 
 

@@ -48,7 +48,7 @@ _MOST_ROUNDS_A_SAMPLE = 3
 @click.option(
     "--allow-gap/--no-gap",
     default=None,
-    help="Whether a balancing strategy's move may be a gap in service, or restart a Job's work. "
+    help="Whether a balancing strategy's move may cause downtime, or restart a Job's work. "
     "By default as rebalance.allowGap says, which is no.",
 )
 @options.dry_run_options

@@ -34,7 +34,9 @@ from berthctl.sources.source import ESSENTIAL, RECORDED
 @click.command()
 @options.cluster_options
 def snapshot() -> None:
-    """Print what Berth's rules read of the cluster, for --from. It has no environment, command or Secret in it.
+    """Save the cluster's state to a file, for audits and dry runs with --from.
+
+    The file has no environment variable, command or Secret in it.
 
     \b
     Example:

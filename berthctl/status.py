@@ -64,12 +64,7 @@ def status(selector: LabelSelector | None, output: str | None) -> None:
     rows: list[Row] = []
     for node in nodes:
         for resource, split in rooms[node.name].items():
-            if (
-                output == "wide"
-                or resource in _USUAL
-                or not node.allocatable[resource]
-                or (split["reserved"] and resource != "pods")
-            ):
+            if output == "wide" or resource in _USUAL or "/" in resource or (split["reserved"] and resource != "pods"):
                 name = f"{node.name} (cordoned)" if node.spec.unschedulable else node.name
                 use = [_use(resource, measured.get(node.name, {}), node)] if measured else []
                 amounts = (format_quantity(resource, n) for n in split.values())
@@ -79,7 +74,7 @@ def status(selector: LabelSelector | None, output: str | None) -> None:
     for table in filter(None, (headrooms, drains)):
         say("")
         print_table([key.upper() for key in table[0]], ([str(cell) for cell in row.values()] for row in table))
-    say("" if moves else "No moves in flight.")
+    say("" if moves else "No pods are being moved.")
     if moves:
         print_table([key.upper() for key in moves[0]], (list(move.values()) for move in moves))
 

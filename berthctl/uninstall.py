@@ -103,7 +103,7 @@ def uninstall(timeout: timedelta, force: bool) -> None:
     # Once more, for an eviction that was in flight, and for a released pod that could not be given back.
     given_up = _finish(finisher, min(timeout or _PATIENCE, _PATIENCE) if force else timeout, alone=True)
     if given_up and not force:
-        raise _unfinished("Berth is stopped, but its holds and gates stay", [*left, *given_up])
+        raise _unfinished("Berth is stopped, but its placeholder pods and scheduling gates stay", [*left, *given_up])
     for why in given_up:
         click.echo(f"given up: {why}")
     left += _delete_holds(client, writer)
@@ -118,7 +118,9 @@ def uninstall(timeout: timedelta, force: bool) -> None:
     click.echo(f"pods unmarked: {len(marked - {pod.uid for pod in client.each(Pod) if remove_traces(pod)})}")
     resume_berth(client)
     nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
-    click.echo(f"holds deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed")
+    click.echo(
+        f"placeholder pods deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed"
+    )
     if left:
         lines = ("All else is removed. Run `berth uninstall` again once these writes are allowed:", *left)
         raise click.ClickException("\n  ".join(dict.fromkeys(lines)))

@@ -66,7 +66,7 @@ def create_app(cache: Cache, client: Client, config: Config) -> Flask:
         known = not reservation_uid or snapshot.reservation_by_uid(reservation_uid) is not None
         answer = keys.PROBE_OK if known else "it has not seen the Reservation yet"
         answer = "Berth is paused" if snapshot.paused else answer
-        return answer if leader.alive else "it sees no leader, and so gates nothing"
+        return answer if leader.alive else "it sees no leader among the controllers, and so adds no scheduling gate"
 
     @app.post("/mutate")
     def mutate() -> Response:

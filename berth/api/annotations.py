@@ -64,7 +64,7 @@ class GangState(_Dated, frozen=True):
 
     step: str = ""
     """`reservation.SEEK` or `reservation.HELD`, or empty while the Reservation may not hold room."""
-    why: str = "Waiting for its gang's turn"
+    why: str = "Waiting for the turn of its all-or-nothing group of Reservations"
     since: Moment | None = None
     """When the gang began to seek room."""
     not_before: Moment | None = None

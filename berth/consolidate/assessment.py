@@ -21,7 +21,7 @@ from berth.plan.wishes import ConsolidationPlan, Wishes, wishes_of
 
 _SOONEST, _LATEST = timedelta(seconds=1), timedelta(minutes=1)
 _PLANNING_SHARE = 0.1
-_ONLY_TOGETHER = "Its pods can move only together with those of another node; a higher maxNodes may allow that"
+_ONLY_TOGETHER = "Its pods can move only together with those of another node. Raise spec.maxNodes to allow that"
 
 Planning = Callable[[Wishes, bool], ConsolidationPlan]
 """Makes a plan. The flag tells that it is to be carried out, so that its replacements need a dry run."""
@@ -60,11 +60,11 @@ def why_not_now(consolidation: Consolidation, now: datetime) -> tuple[str, str] 
     """The reason and the message, if it may only report."""
     spec, not_before = consolidation.spec, consolidation.status.record.not_before
     if spec.dry_run:
-        return "DryRun", "This is a dry run"
+        return "DryRun", "spec.dryRun is true, so no node is drained"
     if (opening := opening_of(spec.window, now)) > now:
         return "OutsideWindow", f"The window opens on {opening:%A at %H:%M} UTC"
     if not_before and now < not_before:
-        why = "a drain did not go through, or a node was needed soon after one was freed"
+        why = "the last drain failed, or a node was needed soon after one was freed"
         return "BackingOff", f"No node is freed before {format_second(not_before)}, since {why}"
     return None
 

@@ -54,7 +54,7 @@ def resting(snapshot: Snapshot, cooldown: timedelta, now: datetime) -> dict[str,
     ends = ((job.status.completion_time, job.move.workload) for job in snapshot.jobs if job.move.workload.uid)
     recent = sorted(((end, workload) for end, workload in ends if end and now < end + cooldown), key=lambda e: e[0])
     return {
-        pod.uid: f"{workload.kind} {workload.key} rests after a move, until {format_second(end + cooldown)}"
+        pod.uid: f"{workload.kind} {workload.key} has just moved, and stays until {format_second(end + cooldown)}"
         for workload, end in {workload: end for end, workload in recent}.items()
         for pod in pods_in(workload, snapshot)
     }

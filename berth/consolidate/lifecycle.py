@@ -81,7 +81,7 @@ def _next_step(
     if spec.paused or snapshot.paused:
         return _saying(status, "Paused", f"Paused by {'spec.paused' if spec.paused else '`berth pause`'}", now), Plan()
     if not question_of(consolidation, snapshot, now):
-        return _saying(status, "Waiting", "Waiting for another consolidation's drain to end", now), Plan()
+        return _saying(status, "Waiting", "Waiting for the NodeDrain of another Consolidation to end", now), Plan()
     if (found := assessment_of(consolidation, snapshot, now)) is None:
         return status, Plan(due=now)
     is_first = not (spec.once and status.record.rounds)
@@ -113,11 +113,11 @@ def _at_rest(consolidation: Consolidation, found: Assessment, held_up: tuple[str
     if found.trouble:
         return "CannotPlan", found.trouble
     if not found.plan.nodes:
-        pin = f". Node {found.pinned[0].node} is pinned: {found.pinned[0].reasons[0]}" if found.pinned else ""
+        pin = f". Node {found.pinned[0].node} cannot be freed: {found.pinned[0].reasons[0]}" if found.pinned else ""
         return "NothingToFree", f"No node can be freed{pin}"
-    could = f"Nodes that could be freed: {len(found.plan.nodes)}, by moves: {found.plan.moves}"
+    could = f"Nodes that could be freed: {len(found.plan.nodes)}. Pods to move for that: {found.plan.moves}"
     waiting = (
-        f"Waiting until they have been dispensable for {consolidation.spec.after}, and their workloads have rested"
+        f"Waiting until they have not been needed for {consolidation.spec.after}, and for their workloads' cooldown"
     )
     reason, why = held_up or ("Waiting", waiting)
     return reason, f"{could}. {why}"

@@ -20,11 +20,11 @@ def ending_before_a_plan(consolidation: Consolidation, snapshot: Snapshot) -> tu
     """The phase and the message, if there is to be no further round. All its drains must have ended."""
     status, once, drains = consolidation.status, consolidation.spec.once or Once(), drains_of(consolidation, snapshot)
     if once.abort or (drains and drains[-1].status.phase == ABORTED):
-        return ABORTED, "The drain did not go through" if drains else "It was aborted"
+        return ABORTED, "Its NodeDrain did not finish" if drains else "It was aborted"
     if not drains:
         return None
     if drains[-1].status.counts.get(outcome.FAILED):  # A pod has gone without a replacement.
-        return FAILED, "The drain did not go through"
+        return FAILED, "Its NodeDrain did not finish"
     is_complete = status.record.has_the_rest and drains[-1].status.phase == SUCCEEDED
     in_vain = len(drains) >= _MOST_IN_VAIN and not any(map(emptied_by, drains[-_MOST_IN_VAIN:]))
     return ending(status) if is_complete or in_vain or status.freed == once.nodes else None
@@ -55,5 +55,8 @@ def what_is_left(wishes: Wishes, drains: Sequence[NodeDrain], snapshot: Snapshot
         candidates=set(wishes.candidates).difference(freed, (job.status.node_name for job in moved)),
         nodes=wishes.nodes and wishes.nodes - len(freed),
         max_moves=wishes.max_moves and max(wishes.max_moves - len(moved), 0),
-        left_alone={job.pod_uid: f"Pod {job.spec.pod_ref.key} has stayed twice: {job.status.message}" for job in twice},
+        left_alone={
+            job.pod_uid: f"Pod {job.spec.pod_ref.key} could not be moved in two tries: {job.status.message}"
+            for job in twice
+        },
     )

@@ -229,7 +229,7 @@ def _create_job(item: Item, state: NodeState, node_pods: NodePods, found: NodeFi
         return last_message
     found.may_clear = True
     if pod.release:
-        return last_message or "it is on its way back from a surge"
+        return last_message or "it is returning to its controller, after a surge that was given up"
     if not tries:
         order.to_come.add(pod.uid)
     # As in the forecast, Reservations find new room before a pod is evicted without any.

@@ -38,7 +38,7 @@ def leaves_no_node(spec: DrainSpec, nodes: Iterable[Node]) -> str:
     nodes = list(nodes)
     if spec.strategy != REPLACE or not nodes or not {node.name for node in nodes} <= set(chosen_by(spec, nodes)):
         return ""
-    return "it selects every node, so under the strategy Replace no pod can move until a node is added"
+    return "it selects every node, so under the strategy Replace no pod can move until a node is added. Use Rolling"
 
 
 def opening_of(window: Window | None, now: datetime) -> datetime:

@@ -59,7 +59,7 @@ _BETWEEN_NODES = {
     PAUSING: "Node {} is done, and {}",
 }
 
-WAITS_ITS_TURN = "it has not had its turn"
+WAITS_ITS_TURN = "the drain has not come to it"
 REMOVED_BY_ANOTHER = "it was removed by somebody else"
 
 _LATE = {

@@ -1,5 +1,6 @@
 """Whether a pod fits a node, as a list of checks like the scheduler's filters."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
@@ -80,6 +81,17 @@ class FitChecker:
     def lacking_on(self, node: Node) -> str:
         """What the node lacks of the pod's requests and devices."""
         return self._first_error(_ROOM_CHECKS, node, _NOTHING)
+
+    def summary_of(self, errors: Counter[str]) -> str:
+        """The most common errors, each with its number of nodes. Barred nodes never crowd out what is short."""
+        counts = sorted(errors.items(), key=lambda each: (-each[1], each[0]))[:3]
+        allowed = (node for node in self.snapshot.nodes if not self.barred_from(node)) if len(errors) > 3 else ()
+        short = next((why for why in map(self.lacking_on, allowed) if why in errors), "")
+        if short and short not in dict(counts):
+            counts[-1] = short, errors[short]
+        if others := errors.total() - sum(count for _, count in counts):
+            counts.append(("it does not fit for other reasons", others))
+        return "; ".join(f"on {count} {'node' if count == 1 else 'nodes'} {why}" for why, count in counts)
 
     @property
     def question(self) -> Hashable:

@@ -112,7 +112,9 @@ def _intercept(attempt: Attempt, snapshot: Snapshot, now: datetime, config: Conf
     if node_lost and now >= node_lost[0]:
         return Reply(Answer.LET_THROUGH, "NodeDoomed", f"node {pod.node} is about to be lost: {node_lost[1]}")
     if not has_leader and not belongs_to_its_node(pod, snapshot):
-        return reply_to_trouble(pod.namespace, snapshot, "NoLeader", "Berth is without a leader")
+        return reply_to_trouble(
+            pod.namespace, snapshot, "NoLeader", "none of Berth's controllers holds the leader's Lease"
+        )
     if attempt.expired and not belongs_to_its_node(pod, snapshot):
         return reply_to_trouble(pod.namespace, snapshot, "PathExpired", "the path of Berth's route has expired")
     reply = _reply_by_job(attempt, node_lost[0] if node_lost else None, snapshot, now, config)

@@ -32,7 +32,7 @@ _INTERCEPTED = Counter("berth_intercepted_evictions", "Answers to other tools' e
 _OBSERVED = Counter("berth_observed_evictions", "What the answers would have been.", ["answer", "reason"])
 
 _WOULD = {Answer.HOLD_OFF: "refused it", Answer.LET_THROUGH: "let it through", Answer.GONE: "answered with 404"}
-_WOULD_MOVE = "refused it, and moved the pod room first"
+_WOULD_MOVE = "refused it, and moved the pod into reserved room"
 
 
 class Interceptor:

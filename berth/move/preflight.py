@@ -69,7 +69,7 @@ def _doubt_about_room(config: HoldConfig, check: VerifyRoom, client: Client, cac
     for known in check.holds:
         hold = client.get(Pod, known.key)
         if hold is None or hold.uid != known.uid or not hold.active:
-            return f"the hold {known.key} is gone"
+            return f"the placeholder pod {known.key} is gone"
     return _doubt_about_the_taint(check, client, cache)
 
 
@@ -102,5 +102,5 @@ def _doubt_in(pod: Pod) -> str:
     """The webhook fails open, so only its annotation on a dry-run pod shows that it is being called."""
     answer = pod.annotations.get(keys.PROBE_ANSWER)
     if answer is None:
-        return "the API server is not reaching the webhook, so the replacement would get no gate"
+        return "the API server is not reaching the webhook, so the replacement would get no scheduling gate"
     return "" if answer == keys.PROBE_OK else f"the webhook is not ready: {answer}"

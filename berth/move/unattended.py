@@ -101,7 +101,9 @@ def _hand_over(
 ) -> Unfinished | None:
     node, holds = reservation.node, _holds(reservation, snapshot)
     if not holds and not (pod.allocation and pod.allocation.node == node):
-        return Unfinished(f"pod {pod.key} is gated", pod, [LiftGate(pod)], job) if pod.gated else None
+        return (
+            Unfinished(f"pod {pod.key} has Berth's scheduling gate", pod, [LiftGate(pod)], job) if pod.gated else None
+        )
     nominated = pod.status.nominated_node_name == node
     if not holds and not pod.gated:
         # A nominee keeps its room by itself while it waits for somebody else's gate.

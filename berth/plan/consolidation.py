@@ -53,7 +53,9 @@ def plan_consolidation(
     forecast, options = Forecast.after_open_jobs(snapshot, now, config), _options(wishes, ())
     prices = prices_of(snapshot.nodes, config.prices)
     if wishes.min_saving_per_move and not prices.hourly:
-        raise BadPrice(f"a least saving for each move needs prices, and no node has {keys.PRICE} or a row in `prices`")
+        raise BadPrice(
+            f"a minimum saving for each move needs prices, and no node has {keys.PRICE} or a row in `prices`"
+        )
     world, use, packs_full = forecast.world, MeasuredUse(measured), wishes.keep_free == 0
     leaving = {s.name for drain in snapshot.drains() if not drain.ended for s in drain.status.nodes if not s.emptied}
     sizes = Sizes([node for node in snapshot.nodes if node.name not in leaving], world, wishes.keep_free or 0, use)

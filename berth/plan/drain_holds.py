@@ -57,7 +57,7 @@ def _relocate(hold: Pod, forecast: Forecast, closed: Container[str]) -> str:
     if any(other.active and other.node and other.node not in closed for other in world.holds(hold.holds_for)):
         return ""  # It has found another node already.
     if reservation and (owners := Ledger.of(reservation, world).owners):
-        return f"stays with its owner {owners[0].key}"
+        return f"is in use by pod {owners[0].key}"
     stand_in = _stand_in(hold, reservation, world)
     search = Search(stand_in.pod, world, assuming=stand_in.assuming)
     open_nodes = (node for node in forecast.emptiest_first.for_pod(stand_in.pod) if node.name not in closed)

@@ -264,7 +264,10 @@ def may_give_up(hold: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:
 
 
 def _hold(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> Item:
-    why, dispensable = f"a hold of Reservation {name_of_reservation(pod)}", may_give_up(pod, snapshot, options)
+    why, dispensable = (
+        f"the placeholder pod of Reservation {name_of_reservation(pod)}",
+        may_give_up(pod, snapshot, options),
+    )
     stays = is_seeking(pod, snapshot) if dispensable else keeps_reserved_room(pod, snapshot)
     if dispensable and keeps_reserved_room(pod, snapshot):
         why += ", given up if no other node has the room"
@@ -288,7 +291,7 @@ def _left_to_finish(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> str:
     if pod.labels.get(keys.DRAIN_BEHAVIOUR) == "wait-completed":
         return f"it is left to finish, being labelled {keys.DRAIN_BEHAVIOUR}=wait-completed"
     if options.only_planned and pod.key not in options.plan:
-        return "it has come since the moves were planned"
+        return "it came to the node after the moves were planned"
     finishes = options.lets_jobs_finish and runs_to_completion(pod, snapshot)
     return "it is left to finish, within waitForJobs" if finishes else ""
 

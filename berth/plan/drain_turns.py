@@ -48,7 +48,10 @@ def obstacle_to_returning(items: Sequence[Item], snapshot: Snapshot, now: dateti
         if item.request:
             others = tuple(other.pod.reference for other in returning if other is not item)
             if obstacle := judge(replace(item.request, moves_with=others), item.pod, snapshot, now, config).obstacle:
-                return replace(obstacle, message=f"No pod that returns goes unless all can. {obstacle.message}")
+                return replace(
+                    obstacle,
+                    message=f"Pods that return to this node are evicted only if all can be. {obstacle.message}",
+                )
     return None
 
 

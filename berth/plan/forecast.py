@@ -228,7 +228,7 @@ def harm_of(pod: Pod, verdict: Verdict, snapshot: Snapshot) -> str:
     """Empty if the move is neither a gap in service nor a restart of work."""
     if restarts_work(pod, snapshot):
         return f"Pod {pod.key} cannot move without restarting its work"
-    return f"Pod {pod.key} cannot move without a gap in service" if verdict.gap else ""
+    return f"Pod {pod.key} cannot move without downtime" if verdict.gap else ""
 
 
 def cordoned_node(node: Node) -> Node:

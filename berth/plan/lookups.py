@@ -65,7 +65,7 @@ def admitted_plan(
         if confirmed := confirm(found):
             return confirmed
     untried = (pod for pod in snapshot.pods if not snapshot.preview_of(pod))
-    return plan({pod.uid: f"The replacement of pod {pod.key} has not been tried out" for pod in untried}, effort)
+    return plan({pod.uid: f"The replacement of pod {pod.key} has not passed a dry run yet" for pod in untried}, effort)
 
 
 def _effort_for(duration: timedelta | None) -> Effort:

@@ -74,11 +74,11 @@ def plan_room(
         return RoomPlan(*Clearing(), LACKING, [lack])
     plan = search(planner)
     if plan.nodes and not plan.moves:
-        return RoomPlan(*plan, ENOUGH, ["The cluster has the room where it is needed"])
+        return RoomPlan(*plan, ENOUGH, ["The pods fit without moving any other"])
     free = _free_of(pods, planner.sizes) - slots(2**62)
-    why = [f"The cluster has the room, but in the wrong places: {free} is free in all"]
+    why = [f"The cluster has the room, but spread over several nodes: {free} is free in all"]
     if not plan.nodes:
-        why.append("No plan was found in which every pod that makes way can move, and has room elsewhere")
+        why.append("No node was found whose pods can all move, and have room on other nodes")
         lenient = _planner(forecast, snapshot, Effort(effort.seconds / 3), use, allow_gap=True)
         harms = [] if allow_gap else [harm for move in search(lenient).moves if (harm := lenient.harm(move.pod))]
         why += [_with_consent(harms)] if harms else _near_misses(pods[0], planner, objection)
@@ -140,13 +140,13 @@ def _objection(pod: Pod, snapshot: Snapshot, use: MeasuredUse, config: Config) -
     if pod.hold_role or pod.demand or (home and home.live):
         return f"The room of pod {pod.key} belongs to a Reservation"
     if snapshot.pods.get(pod.key) is not pod or not pod.active or snapshot.open_job_for(pod):
-        return f"Pod {pod.key} is on the move already"
+        return f"Pod {pod.key} is being moved already"
     if not behavior_of(pod.controller).replaces_elsewhere:
         return f"Pod {pod.key} would not be replaced on another node"
     if why := why_it_pins_its_node(pod, snapshot):
         return f"Pod {pod.key} stays: {why}"
     if why := gets_no_gate(pod.namespace, snapshot):
-        return f"The replacement of pod {pod.key} could not be steered: {why}"
+        return f"The replacement of pod {pod.key} could not be sent to a chosen node: {why}"
     if why := left_behind_by(pod, snapshot, config.protections) or scratch_lost_by(pod, snapshot, config.protections):
         return f"Pod {pod.key} stays: {why}"
     return use.unknown_size(pod, snapshot)

@@ -108,7 +108,7 @@ def remedies(run: WholeRun, snapshot: Snapshot, options: RollOptions, config: Co
     if any(run.harm) and not options.chooses_the_order:
         planned = replace(options, chooses_the_order=True)
         if (better := foresee_roll(world, order, planned, config, now)).harm < run.harm:
-            advice.append("Use the order Planned")
+            advice.append("Use --order Planned")
             run, options = better, planned
     added: list[Node] = []
     pods = sum(len(snapshot.pods_on(node)) for node in order)
@@ -149,7 +149,7 @@ def _for_the_pods(run: WholeRun, snapshot: Snapshot) -> Iterator[str]:
         pod = snapshot.pods.get(move.pod.key) or move.pod
         left = left_without_a_pod(pod, snapshot, surge=move.verdict.mode == SURGE) or workload_of(pod, snapshot)
         if rest_of_its_group(pod, snapshot) or not left.name:
-            yield f"Nothing spares pod {pod.key} its outage: it has no controller, or restarts with its group"
+            yield f"Pod {pod.key} has downtime in any case: it has no controller, or restarts with its group"
         elif runs_to_completion(pod, snapshot):
             yield f"Let {left.kind} {left.key} finish first, with --wait-for-jobs"
         else:

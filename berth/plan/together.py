@@ -91,7 +91,7 @@ def _node_for_all(forecast: Forecast, requests: Requests) -> tuple[list[str], Ob
     others = needed_by((as_recreated(pod, world) for _, pod in requests[1:]), world)
     search = Search(first, world, request, surge=request.mode == SURGE, assuming=Assuming(beside=others))
     names = ", ".join(pod.key for _, pod in requests)
-    no_room = Obstacle(NO_ROOM, f"No room: pods {names} keep together, and no other node can take them all")
+    no_room = Obstacle(NO_ROOM, f"No room: pods {names} must share a node, and no other node can take them all")
     for node in search.among(list(forecast.lineup(first))):
         with forecast.trial():
             verdicts = (forecast.play(each, pod, [node.name]) for each, pod in requests)

@@ -162,7 +162,7 @@ class Cycle:
         if reasons := filters.objections(pod, profile.evictor, self._world, self.now, self._config.protections):
             return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
         if pod.active and pod.node and (why := gets_no_gate(pod.namespace, self._world)):
-            return f"The replacement of pod {pod.key} could not be steered: {why}"
+            return f"The replacement of pod {pod.key} could not be sent to a chosen node: {why}"
         if pod.active and pod.node and (why := why_it_pins_its_node(pod, self._world)):
             return f"Pod {pod.key} stays: {why}"
         waived = filters.waivers(profile.evictor)
@@ -173,7 +173,7 @@ class Cycle:
         for job in self._failures:
             if job.pod_uid == pod.uid or (workload and job.move.workload.uid == workload):
                 until = whole_second(job.status.completion_time or self.now) + self._config.rebalance.cooldown
-                rest = f"so the workload rests until {format_second(until)}"
+                rest = f"so the workload is left alone until {format_second(until)}"
                 return f"Job {job.name} failed, {rest}: {job.status.message}"
         return ""
 

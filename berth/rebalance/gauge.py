@@ -74,7 +74,7 @@ class Gauge:
         job = self._last_moves.get(workload_of(pod, self._measured).uid)
         until = _end_of(job) + self._config.cooldown if job else EPOCH
         if job and self._now < until:
-            return f"job {job.name} has moved its workload, which rests until {format_second(until)}"
+            return f"job {job.name} has moved its workload, which is left alone until {format_second(until)}"
         return ""
 
     def _shares(self, node: Node, resources: Sequence[str], joining: Pod | None = None) -> dict[str, list[float]]:

@@ -28,7 +28,7 @@ def undo_allocation(pod: Pod, reservation: Reservation | None, why: str, now: da
     before = annotations.read(pod.annotations.get(keys.UNDONE), Undone)
     undone = Undone(before.count + 1 if before else 1, now, pod.allocation.node if pod.allocation else "")
     changes = {keys.ALLOCATION: None, keys.ALLOCATED: None, keys.UNDONE: annotations.write(undone)}
-    message = f"The handover to pod {pod.key} is undone: {why}"
+    message = f"Pod {pod.key} did not get the reserved room, which is reserved again: {why}"
     events = [
         RecordEvent(subject, "HandoverUndone", message, warning=True) for subject in (pod, reservation) if subject
     ]

@@ -3,7 +3,7 @@
 One gang seeks at a time, and only if all of it fits, so that two cannot end up with half each.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -61,7 +61,7 @@ def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, n
     if paused := next((r.gang_state for r in live if now < (r.gang_state.not_before or now)), None):
         return paused, Plan(due=paused.not_before)
     if seeking and not all(member.node for member in live):
-        return GangState(why=f"Waiting while gang {seeking} seeks its room"), Plan()
+        return GangState(why=f"Waiting while the all-or-nothing group {seeking} looks for room"), Plan()
     watching = Plan(waits=[wakeups.on_room(), wakeups.on(Node), wakeups.on(PersistentVolumeClaim)])
     if why := _shortfall(live, snapshot):
         return GangState(why=why), watching
@@ -69,7 +69,9 @@ def _next_state(members: _Gang, live: _Gang, seeking: str, snapshot: Snapshot, n
         return GangState(SEEK, "", now), watching
     if now < (due := stuck[0] + _PATIENCE):
         return GangState(SEEK, "", now), watching + Plan(due=due)
-    return GangState(why=f"Its gang keeps no room, and will try again: {stuck[1]}", not_before=now + _PAUSE), Plan()
+    return GangState(
+        why=f"Its all-or-nothing group keeps no room, and will try again: {stuck[1]}", not_before=now + _PAUSE
+    ), Plan()
 
 
 def _while_incomplete(live: _Gang, size: int, now: datetime) -> tuple[GangState, Plan]:
@@ -77,7 +79,7 @@ def _while_incomplete(live: _Gang, size: int, now: datetime) -> tuple[GangState,
     due = min((member.gang_state.since or now for member in live), default=now) + _PATIENCE
     if now < due and any(member.node and member.gang_state.step for member in live):
         return GangState(SEEK, "", now), Plan(due=due)
-    return GangState(why=f"Only {len(live)} of the {size} Reservations of its gang exist"), Plan()
+    return GangState(why=f"Only {len(live)} of the {size} Reservations of its all-or-nothing group exist"), Plan()
 
 
 def _awaits_a_drain(members: _Gang, snapshot: Snapshot) -> bool:
@@ -118,7 +120,7 @@ def _shortfall(members: _Gang, snapshot: Snapshot) -> str:
         alike = list(group)
         if why := placement.add(alike[0], len(alike)):
             fitting = len(members) - len(missing) + len(placement.pods)
-            return f"There is room for only {fitting} of its gang of {len(members)}, so none is kept: {why}"
+            return f"There is room for only {fitting} of the {len(members)} pods, so none is kept: {why}"
     return ""
 
 
@@ -151,8 +153,8 @@ class _GangPlacement:
                 why_not = FitChecker(pod, self._snapshot, assuming)
             onwards = (n % len(nodes) for n in range(index, index + len(nodes)))
             if (index := next((n for n in onwards if not why_not(nodes[n], self._planned[nodes[n].name])), -1)) < 0:
-                last = nodes and f"on node {nodes[0].name}, {why_not(nodes[0], self._planned[nodes[0].name])}"
-                return last or "there is no node"
+                errors = Counter(why_not(node, self._planned[node.name]) for node in nodes)
+                return why_not.summary_of(errors) or "there is no node"
             identity = structs.replace(pod.metadata, uid=f"{pod.uid}-{number}")
             self.pods.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[index].name)))
             self._planned[nodes[index].name] += needed_by([pod], self._snapshot)

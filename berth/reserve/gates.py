@@ -110,7 +110,9 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
     for_moves = [o for o in offers if o.when is not When.NEVER and snapshot.purpose_of(o.reservation)]
     lifted_early = not for_moves or (snapshot.paused and pod.other_gates)
     if pod.gated and lifted_early and pod.controller and now < (due := kept_apart_until(pod, snapshot, config)):
-        apart = _wait(pod, Waiting("Its predecessor has yet to stop, and its Deployment's strategy is Recreate"))
+        apart = _wait(
+            pod, Waiting("The pod that it replaces has yet to stop, and its Deployment's strategy is Recreate")
+        )
         return plan + apart + Plan(waits=[wakeups.on_children(pod.controller.uid)], due=due)
     if snapshot.paused:
         # Room stays held, except from a replacement whose predecessor is gone, which has nowhere else to run.
@@ -129,7 +131,9 @@ def plan_pod(key: str, snapshot: Snapshot, now: datetime, config: Config) -> Pla
             return Plan([record]) + locking(best.reservation.uid, best.reservation.node)
         plan += Plan(due=min(undone.last, now) + pause)
         once = undone.count == 1 and undone.last <= now
-        best = replace(best, when=When.SOON if once else When.WHEN_READY, reason="its last handover was undone")
+        best = replace(
+            best, when=When.SOON if once else When.WHEN_READY, reason="the last try to give it this room failed"
+        )
     return plan + _plan_gated(pod, best, offers, snapshot, now, config) if pod.gated else plan
 
 
@@ -141,7 +145,7 @@ def _plan_gated(
         return _wait(pod, Waiting(f"It demands a Reservation; {why}")) if pod.demand else ungate(pod, why)
 
     name = best.reservation.name
-    why = best.reason or f"its other gates must be lifted first: {', '.join(pod.other_gates)}"
+    why = best.reason or f"its other scheduling gates must be removed first: {', '.join(pod.other_gates)}"
     in_line = not pod.other_gates and best.when is not When.WHEN_READY  # Both can last for hours.
     since = deadline = None
     if best.when in (When.LATER, When.WHEN_READY):

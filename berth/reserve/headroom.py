@@ -68,7 +68,9 @@ def _stale_at(template: TemplatePreview) -> datetime:
 
 def _target_of(spec: HeadroomSpec, replicas: int, template: TemplatePreview, now: datetime) -> _Target:
     if Pod(template.needs.metadata).ignores_reservations:
-        return _Target(0, "ReservationsIgnored", "Its pods ignore Reservations, so none of them could take a place")
+        return _Target(
+            0, "ReservationsIgnored", "Its pods ignore Reservations, so none of them could use the spare room"
+        )
     target = _count(spec, replicas, Pod(spec=template.needs.spec))._replace(due=_stale_at(template))
     if spec.window is None:
         return target
@@ -153,20 +155,20 @@ def _state(target: _Target, template: TemplatePreview, spares: Spares, over_quot
     causes = filter(None, map(status.unmet_condition, (each for each in spares.current if not is_held(each))))
     trouble = next((cause for cause in causes if cause.reason not in status.TRANSIENT), None)
     if held >= target.spares:
-        reason, message = "Held", "All the places are held"
+        reason, message = "Held", "Room is reserved for all the spare replicas"
     elif over_quota:
-        reason, message = "QuotaExceeded", f"Places count against the namespace's quota: {over_quota}"
+        reason, message = "QuotaExceeded", f"Spare replicas count against the namespace's ResourceQuota: {over_quota}"
     elif template.refusal and len(spares.current) + taken < target.spares:
-        reason, message = "PodRefused", "No new place is sought"
+        reason, message = "PodRefused", "No room is sought for further replicas"
     elif trouble:
         reason, message = trouble.reason, trouble.message
     elif taken and held + taken >= target.spares:
-        reason, message = "InUse", "A pod or a move is taking a place"
+        reason, message = "InUse", "A pod or a move is taking the room of a spare replica"
     else:
         reason, message = status.SEEKING, "Looking for room"
     remarks = (
         target.why,
-        "places for an earlier template are kept meanwhile" * bool(spares.outdated),
+        "Reservations for an earlier pod template are kept meanwhile" * bool(spares.outdated),
         f"the next pod would be refused: {template.refusal}" * bool(template.refusal and not over_quota),
     )
     return reason, "; ".join(filter(None, (message, *remarks)))

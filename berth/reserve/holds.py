@@ -130,7 +130,7 @@ def marks_for_autoscalers(reservation: Reservation, snapshot: Snapshot, config: 
 
 def why_not_running(hold: Pod) -> str:
     image = ", ".join(container.image for container in hold.spec.containers)
-    return f"the hold {hold.key}, with the image {image}, is not running on node {hold.node}: {hold.not_running}"
+    return f"placeholder pod {hold.key}, of image {image}, is not running on node {hold.node}: {hold.not_running}"
 
 
 def probe(reservation_uid: str, config: HoldConfig) -> Json:
@@ -293,7 +293,7 @@ def _mark(hold: Pod, snapshot: Snapshot, config: HoldConfig) -> list[Action]:
 
 def _defect(hold: Pod, config: HoldConfig) -> str:
     if hold.hold_role == KEEPER and hold.unscheduled and not (hold.destination or hold.heading_for):
-        return f"its annotation {keys.HOLD_NODE} was removed, so no handover would lift its gate"
+        return f"its annotation {keys.HOLD_NODE} was removed, so Berth would never remove its scheduling gate"
     # Compares the annotation, since admission may have rewritten the image to use a mirror.
     outdated = hold.annotations.get(keys.HOLD_IMAGE, config.image) != config.image
     return "it is not running, and holds.image has changed" if outdated and hold.node and hold.not_running else ""

@@ -66,7 +66,10 @@ class Ledger:
     def rejections(self) -> dict[str, str]:
         """The nodes whose kubelet has recently failed one of the holds, with the reason."""
         failed = (hold for hold in self.holds if hold.finished and not hold.terminating)
-        return {hold.node: f"the kubelet ended its hold: {hold.status.reason or hold.status.phase}" for hold in failed}
+        return {
+            hold.node: f"the kubelet ended its placeholder pod: {hold.status.reason or hold.status.phase}"
+            for hold in failed
+        }
 
     @property
     def standing_by(self) -> list[Pod]:

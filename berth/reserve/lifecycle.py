@@ -33,9 +33,9 @@ from berth.workloads.pods import Match
 
 _AVOID_FOR = timedelta(seconds=30)
 _USUAL_STOP = timedelta(seconds=4)
-_SECURING = "Placed; its room is being handed to a hold that cannot be preempted"
+_SECURING = "It has a node, and a placeholder pod of high priority is taking over its room"
 _OTHER_CLAIMS = "a ResourceClaimTemplate of its pod has changed"
-_GIVEN_UP = "it was given up, since not all of its gang have room"
+_GIVEN_UP = "it was given up, since not all of its all-or-nothing group have room"
 
 
 def plan_reservation(name: str, snapshot: Snapshot, now: datetime, config: Config) -> Plan:
@@ -129,7 +129,7 @@ def _plan_placement(ledger: Ledger, snapshot: Snapshot, now: datetime, config: C
         if adoption.actions:
             return plan
         if reservation.labels.get(keys.PRE_ALLOCATION_REQUIRED) == "true":
-            message = "No running owner fits inside it on a node with room for the rest"
+            message = "No running pod that spec.owners selects fits inside it on a node with room for the rest"
             return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now))
     direct = wait_for_the_taint(ledger, snapshot, now) or plan_keeper(ledger, stand_in, snapshot, now, config.holds)
     return plan + (direct or plan_seeking(ledger, stand_in, snapshot, now, config))
@@ -161,7 +161,7 @@ def _plan_placed(
     stopping = stopping_holds(node, snapshot) if reservation.status.phase == WAITING else []
     due = min((_due_to_stop(hold) for hold in stopping if _due_to_stop(hold) > now), default=None)
     if stuck := next((hold for hold in stopping if hold.not_running and now >= _due_to_stop(hold)), None):
-        readiness = status.HOLD_NOT_RUNNING, f"A pull cannot be interrupted, and {why_not_running(stuck)}"
+        readiness = status.HOLD_NOT_RUNNING, f"An image pull cannot be interrupted, and {why_not_running(stuck)}"
     room = reservation.room if reservation.status.allocatable else room_of(stand_in.pod, snapshot)
     report = status.report_placed(ledger, node, room, now, *readiness) if readiness else []
     return Plan([*report, *map(Delete, elsewhere)], due=due)
@@ -176,11 +176,11 @@ def _readiness(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, config: Co
     reservation = ledger.reservation
     node = snapshot.nodes.get(reservation.node)
     if taint := untolerated(node.taints if node else (), stand_in.pod.spec.tolerations):
-        return status.ROOM_LOST, f"No new owner can run on node {reservation.node}, which has the taint {taint}"
+        return status.ROOM_LOST, f"No new pod for it can run on node {reservation.node}, which has the taint {taint}"
     if ledger.covered_by(ledger.keepers):
         return AVAILABLE, ""
     if ledger.overstates:
-        return status.ROOM_LOST, f"A hold on node {reservation.node} is gone; taking the room back"
+        return status.ROOM_LOST, f"Its placeholder pod on node {reservation.node} is gone, and another is being created"
     was_available = reservation.status.phase == AVAILABLE
     if was_available and ledger.covered_by(ledger.keepers + ledger.arriving):
         return AVAILABLE, ""

@@ -72,7 +72,7 @@ def _availability(
     if why := exhausted(reservation, pod, [*ledger.staying, *ahead], snapshot):
         # The pod in the handover counts for this one's affinity and spread only once it is bound.
         if ledger.incoming and pod.spec.depends_on_other_pods and pod.gated:
-            return When.SOON, f"the handover to pod {ledger.incoming[0].key} must finish first"
+            return When.SOON, f"pod {ledger.incoming[0].key} must be bound first"
         return When.NEVER, why
     if why := claims_not_ready(pod, snapshot):
         return When.WHEN_READY, why
@@ -93,7 +93,7 @@ def _not_held(ledger: Ledger) -> str:
     if reservation.status.phase != AVAILABLE or ledger.overstates:
         cause = status.unmet_condition(reservation)
         return f"it is not Available yet{f': {cause.message}' if cause else ''}"
-    return "" if reservation.gang_state.step == HELD else "not all of its gang have room yet"
+    return "" if reservation.gang_state.step == HELD else "not all of its all-or-nothing group have room yet"
 
 
 def _predecessor_in_the_way(purpose: Purpose, ledger: Ledger, snapshot: Snapshot) -> str:
@@ -101,7 +101,7 @@ def _predecessor_in_the_way(purpose: Purpose, ledger: Ledger, snapshot: Snapshot
     if purpose.in_place and ledger.reservation.node and old:
         return f"pod {old.key} has yet to leave its room"
     if purpose.in_place and ledger.arriving:
-        return "its predecessor's room is being taken over"
+        return "the room of the pod that it replaces is being reserved"
     if old and must_not_overlap(purpose, snapshot):
         return f"pod {old.key} has yet to stop, and its Deployment's strategy is Recreate"
     return ""
@@ -131,13 +131,13 @@ def _on_its_node(
 ) -> tuple[When, str]:
     reservation, node = ledger.reservation, ledger.reservation.node
     if any(now >= (hold.metadata.deletion_timestamp or now) + STUCK_AFTER for hold in stopping_holds(node, snapshot)):
-        return When.LATER, f"a hold on node {node} is not stopping"
+        return When.LATER, f"a placeholder pod on node {node} is not stopping"
     outranked = snapshot.keepers_heading_for(node) and not (purpose and purpose.surges)
     neighbours = [other for other in ledgers_on(node, snapshot) if other.reservation.uid != reservation.uid]
     busy = batch_is_closed(node, snapshot) or is_being_reclaimed(node, snapshot)
     busy = busy or (gets_devices(pod, node, snapshot) and any(map(exchanges_devices, neighbours)))
     if outranked or busy or (ledger.incoming and pod.spec.depends_on_other_pods):
-        return When.SOON, f"a handover on node {node} must finish first"
+        return When.SOON, f"other reserved room on node {node} is changing hands"
 
     def obstacle(stopped: set[str]) -> str:
         allocated = [other for other in ledger.allocated_pods if other.uid not in stopped]
@@ -213,7 +213,7 @@ def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod], snapsho
     """Why the pod gets nothing once the others have their share; empty if it gets something."""
     cap = 1 if reservation.spec.allocate_once else reservation.owner_cap
     if cap and len(others) >= cap:
-        return f"it takes {cap} {'owner' if cap == 1 else 'owners'}, and pod {others[0].key} came first"
+        return f"it takes {cap} {'pod' if cap == 1 else 'pods'}, and pod {others[0].key} came first"
     used, needs = used_by(others, snapshot), room_of(pod, snapshot)
     left = reservation.room - used
     for resource in sorted(reservation.restricted_resources):
@@ -221,7 +221,7 @@ def exhausted(reservation: Reservation, pod: Pod, others: Sequence[Pod], snapsho
             need, rest = (format_quantity(resource, room[resource]) for room in (needs, left))
             return f"it is Restricted: the pod needs {need} {resource} and {rest} is left"
     if port := next((port for port in sorted(pod.room.ports) if used.blocks(port)), None):
-        return f"another owner has {port}"
+        return f"another of its pods has {port}"
     if reservation.room and not pod.demand and not needs.overlaps(left):
         return "nothing is left of what the pod needs"
     return ""

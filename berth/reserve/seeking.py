@@ -69,7 +69,7 @@ def plan_seeking(ledger: Ledger, stand_in: StandIn, snapshot: Snapshot, now: dat
         return plan + _report_on(current, ledger, remarks, now)
     pause = backoff(avoided.count if avoided else 1, _FIRST_PAUSE, _LONGEST_PAUSE) - _FIRST_PAUSE
     if avoided and avoided.last <= now < (due := avoided.last + pause):
-        message = f"The scheduler's choices have been turned down.{remarks}"
+        message = f"Its pod could not run on the nodes that the scheduler has chosen so far.{remarks}"
         return plan + Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, message, now), due=due)
     return plan + Plan(seeker.creation(ledger, now))
 
@@ -86,14 +86,14 @@ def _report_on(seeker: Pod, ledger: Ledger, remarks: str, now: datetime) -> Plan
         return Plan(status.report_unplaced(ledger, status.UNSCHEDULABLE, seeker.unschedulable_message + remarks, now))
     overdue = seeker.created + _USUAL_SCHEDULING_TIME
     gates = ", ".join(seeker.other_gates)
-    ignored = f"admission has given it the gate {gates}" if gates else seeker.unheard
+    ignored = f"admission has given it the scheduling gate {gates}" if gates else seeker.unheard
     if ignored and now >= overdue:
-        message = f"Its hold {seeker.key} is not being placed: {ignored}"
+        message = f"Its placeholder pod {seeker.key} is not being scheduled: {ignored}"
         return Plan(status.report_unplaced(ledger, status.NO_SCHEDULER, message, now))
     due = overdue if ignored else None
     if find_condition(ledger.reservation.status.conditions, status.SCHEDULED).reason == status.UNSCHEDULABLE:
         return Plan(due=due)
-    message = f"Waiting for the scheduler to place {seeker.key}"
+    message = f"Waiting for the scheduler to place the placeholder pod {seeker.key}"
     return Plan(status.report_unplaced(ledger, status.SEEKING, message, now), due=due)
 
 

@@ -65,7 +65,7 @@ def report_placed(ledger: Ledger, node: str, room: Room, now: datetime, reason: 
 
 
 def report_refusal(ledger: Ledger, now: datetime, cause: str) -> list[Action]:
-    reservation, message = ledger.reservation, f"The API server refused its hold: {cause}"
+    reservation, message = ledger.reservation, f"The API server refused its placeholder pod: {cause}"
     if reservation.node and ledger.covered_by(ledger.keepers):
         return [RecordEvent(reservation, HOLD_REFUSED, message, warning=True)]  # The hold to be replaced still stands.
     if reservation.node:

@@ -98,7 +98,7 @@ class Behavior:
 
     def no_surge(self, workload: Reference) -> str:
         """Why a pod must not have a second copy, if no label releases it."""
-        return f"only a Deployment's pods can, and it belongs to {workload.kind or 'nothing'} {workload.name}".strip()
+        return f"it belongs to {workload.kind or 'nothing'} {workload.name}".strip() + ", and not to a Deployment"
 
 
 def from_its_template(workload: Workload) -> Pod:

@@ -64,7 +64,7 @@ def no_surge(pod: Pod, snapshot: Snapshot) -> str:
     for storage in storage_of(replacement_of(pod), snapshot):
         # An ephemeral volume is not shared: the replacement gets its own PersistentVolumeClaim.
         if (claim := storage.claim) and claim.uid and needs_its_own_node(storage, claim.spec.access_modes, pod):
-            return f"its claim {storage.key} allows a single writer"
+            return f"its PersistentVolumeClaim {storage.key} allows a single writer"
     if named := next((each.resource_claim_name for each in pod.spec.resource_claims if each.resource_claim_name), ""):
         return f"a second copy would share its ResourceClaim {named}, and so its devices"
     if disks := inline_disks(pod):
@@ -81,7 +81,7 @@ def _no_release(pod: Pod, workload: Reference, label: str, snapshot: Snapshot) -
     if not profile.release_label or controller is None or workload_kind(controller) not in (ReplicaSet, None):
         return behavior.no_surge(workload)
     if snapshot.controller_of(pod) is None:
-        return f"Berth has not read {controller.kind} {controller.name}, whose selector decides what releases the pod"
+        return f"Berth has not read {controller.kind} {controller.name}, whose selector says how to detach the pod"
     if label not in _labels_selected_by_its_controller(pod, snapshot):
         return f"{controller.kind} {controller.name} does not select it by {label or 'any label'}"
     return ""

@@ -144,7 +144,9 @@ def _tried(client: Client, pod: Pod, found: Preview, templated: Json | None, res
         words = _ABOUT_THE_NAME.sub("", str(error))
         return _refused(client, pod, found, msgspec.convert(manifest, Pod), words, of_a_copy=templated is None)
     found = replace(found, replacement=new, admitted=True)
-    return _noting(found, f"who lifts its gate {new.other_gates[0]}, and when") if new.other_gates else found
+    return (
+        _noting(found, f"who removes its scheduling gate {new.other_gates[0]}, and when") if new.other_gates else found
+    )
 
 
 def _refused(client: Client, pod: Pod, found: Preview, asked: Pod, words: str, *, of_a_copy: bool) -> Preview:

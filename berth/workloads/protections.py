@@ -70,6 +70,15 @@ def _by_request(pod: Pod, config: Protections, now: datetime) -> Iterator[tuple[
         yield "safeToEvict", f"its {keys.SAFE_TO_EVICT} is {value}"
 
 
+def protecting_annotations(pod: Pod, config: Protections, now: datetime) -> list[str]:
+    by_switch = {
+        "evictionCost": keys.EVICTION_COST,
+        "doNotDisrupt": keys.DO_NOT_DISRUPT,
+        "safeToEvict": keys.SAFE_TO_EVICT,
+    }
+    return [by_switch[switch] for switch, _ in _by_request(pod, config, now)]
+
+
 def _undisturbed_until(pod: Pod, text: str) -> datetime | None:
     """None for no end. Karpenter ignores a value that it cannot parse, but its author meant to protect the pod."""
     started = pod.status.start_time

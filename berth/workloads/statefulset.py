@@ -25,7 +25,7 @@ class StatefulSetBehavior(Behavior):
             peer = snapshot.pods.get(object_key(pod.namespace, name))
             since = available_from(peer, snapshot) if peer else None
             if since is None or removal.now < since:
-                why = f"StatefulSet {controller.name} makes its pods in order, and {name} is not available"
+                why = f"StatefulSet {controller.name} creates its pods in order, and {name} is not available"
                 return NoSuccessor(why, passes=True, until=since)
         return None
 

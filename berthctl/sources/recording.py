@@ -274,7 +274,7 @@ class Recording(Source):
             yield f"the room that Reservations without a status have yet to take: {some_of(statusless)}"
         holds = (pod for pod in snapshot.placed_in(keys.HOLDS_NAMESPACE) if pod.hold_role and pod.active)
         if unowned := sorted(hold.key for hold in holds if not snapshot.reservation_by_uid(hold.holds_for)):
-            yield f"whose the room is that holds take, such as {unowned[0]}: its Reservation is not in the input"
+            yield f"who may use the room of placeholder pods such as {unowned[0]}: its Reservation is not in the input"
         if unknown := sorted({pod.node for pod in snapshot.pods if pod.node and not snapshot.nodes.get(pod.node)}):
             yield f"the pods on nodes that are not in the input, such as {unknown[0]}"
         # A dump has kube-system too.

@@ -32,7 +32,7 @@ from berth.kube.kinds import OWN_KINDS, collection_path, resource_path
 from berth.model.snapshot import ON_DEMAND, OPTIONAL, Snapshot
 from berth.workloads.custom import custom_owners, read_custom_workloads
 from berth.workloads.previews import add_previews
-from berthctl.render.terminal import printable
+from berthctl.render.terminal import printable, say
 from berthctl.sources.source import ESSENTIAL, FOR_MOVES, Source, do_without
 
 T = TypeVar("T", bound=Object)
@@ -51,6 +51,7 @@ class Session(Source):
         self.client = Client.connect(kubeconfig, context)
         self.client.on_change = cache(lambda: click.echo(f"Acting on {printable(self.client.where)}", err=True))
         self.namespace = namespace or self.client.namespace
+        self._warn = cache(lambda warning: say(warning, aside=True))
 
     def require_berth(self) -> None:
         for kind in OWN_KINDS:
@@ -116,8 +117,13 @@ class Session(Source):
         return add_previews(snapshot, self.client, pods)
 
     def read(self, kinds: Iterable[type[Object]]) -> Snapshot:
-        """Berth need not be installed."""
-        return self._read(tuple(kinds), (*OPTIONAL, *ON_DEMAND, *_DISPENSABLE))[0]
+        """Berth need not be installed. Only a dry run goes on without a kind that it may not list, and says so."""
+        if not self.is_a_dry_run:
+            return self._read(tuple(kinds), (*OPTIONAL, *ON_DEMAND, *_DISPENSABLE))[0]
+        snapshot, unchecked = self._read_what_may_be(tuple(kinds))
+        for what in unchecked:
+            self._warn(f"Warning: not checked: {what}")
+        return snapshot
 
     def read_to_empty(self, nodes: Sequence[str]) -> Snapshot:
         """Lists Deployments and ReplicaSets, which are bulky, only in namespaces where a pod is to move or get room."""
@@ -125,17 +131,23 @@ class Session(Source):
         jobs = (*snapshot.jobs_under_way(), *snapshot.jobs_not_started())
         pods = (*(pod for node in nodes for pod in snapshot.all_pods_on(node)), *snapshot.gated_pods())
         namespaces = {pod.namespace for pod in pods} | {job.spec.pod_ref.namespace for job in jobs}
-        for kind in _BULKY:
-            snapshot.set_read(kind, True)
-            for namespace in sorted(namespaces) if len(namespaces) <= _MOST_NAMESPACES else [""]:
-                for obj in self.client.each(kind, namespace):
-                    snapshot.put(compact(obj, snapshot))
+        try:
+            for kind in _BULKY:
+                snapshot.set_read(kind, True)
+                for namespace in sorted(namespaces) if len(namespaces) <= _MOST_NAMESPACES else [""]:
+                    for obj in self.client.each(kind, namespace):
+                        snapshot.put(compact(obj, snapshot))
+        except Forbidden:
+            return self.read(FOR_MOVES)
         return snapshot
 
     def read_what_there_is(self, kinds: Iterable[type[Object]]) -> tuple[Snapshot, list[str]]:
-        kinds = tuple(kinds)
-        snapshot, forbidden = self._read(kinds, [kind for kind in kinds if kind not in ESSENTIAL])
+        snapshot, unchecked = self._read_what_may_be(tuple(kinds))
         add_stale_leases(snapshot, self.client)
+        return snapshot, unchecked
+
+    def _read_what_may_be(self, kinds: Sequence[type[Object]]) -> tuple[Snapshot, list[str]]:
+        snapshot, forbidden = self._read(kinds, [kind for kind in kinds if kind not in ESSENTIAL])
         return snapshot, do_without(forbidden, snapshot, "may not be listed")
 
     def _read(

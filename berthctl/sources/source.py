@@ -59,20 +59,20 @@ ESSENTIAL: tuple[type[Object], ...] = (core.Node, Pod)
 _KEEP_PRIORITY = 1_000_000_000
 
 _QUESTIONS: dict[str, tuple[type[Object], ...]] = {
-    "whether a budget blocks an eviction": (workloads.PodDisruptionBudget,),
+    "whether a disruption budget blocks an eviction": (workloads.PodDisruptionBudget,),
     "whether a quota refuses a replacement": (core.ResourceQuota,),
-    "which pods can surge and which are one workload's": (workloads.Deployment, workloads.ReplicaSet),
+    "which pods belong to one Deployment, and can have a second copy": (workloads.Deployment, workloads.ReplicaSet),
     "whether a StatefulSet would replace its pods": (workloads.StatefulSet,),
     "whether a Job has a try left": (workloads.Job,),
-    "where volumes tie pods": (
+    "which nodes the pods' volumes allow": (
         *(storage.PersistentVolumeClaim, storage.PersistentVolume),
         *(storage.StorageClass, storage.CSINode, storage.VolumeAttachment),
     ),
     "whether storage has room for a new volume": (storage.CSIDriver, storage.CSIStorageCapacity),
     "whether a Service would be left without a Ready pod": (Service,),
-    "when and how pods' owners let them move": (MovePolicy,),
-    "what selects namespaces by label": (core.Namespace,),
-    "what a surge would upset": MAY_OBJECT_TO_A_RELEASE,
+    "when and how MovePolicies let pods move": (MovePolicy,),
+    "rules that select namespaces by label": (core.Namespace,),
+    "whether a pod can be detached from its ReplicaSet without side effects": MAY_OBJECT_TO_A_RELEASE,
     "what a policy's priority class stands for": (core.PriorityClass,),
     "Berth's moves in flight, if it is installed": (Reservation, PodMigrationJob, NodeDrain),
 }
@@ -82,6 +82,7 @@ class Source(ABC):
     namespace: str
     given_config: Config | None = None
     """From --config. It takes the place of the cluster's."""
+    is_a_dry_run = False
 
     @abstractmethod
     def now(self) -> datetime: ...

@@ -38,8 +38,9 @@ extender:
   port: 8443
   healthPort: 8080
 
+# Runs `berth uninstall` before Helm deletes the release. Plain `helm template` leaves that hook out.
 # Also installs the admission policies ahead of the roles that they confine.
-uninstallHook: true # Turn it off wherever the output of `helm template` is applied as it is.
+uninstallHook: true
 
 certManager:
   enabled: false # Otherwise the controllers keep the certificates themselves.

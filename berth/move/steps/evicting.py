@@ -70,7 +70,7 @@ def verified(plan: Plan, report: Report, reservation: Reservation, snapshot: Sna
     """Puts a check of the handover before the plan. `report` must not yet contain the plan's record of intent."""
 
     def otherwise(why: str) -> list[Action]:
-        return report.waiting(EVICTION, "Unverified", f"The pod stays for now: {why}", warning=True).actions()
+        return report.waiting(EVICTION, "Unverified", f"The pod keeps running for now: {why}", warning=True).actions()
 
     job, pod = report.job, snapshot.pod_of(report.job)
     check = VerifyRoom(
@@ -186,14 +186,14 @@ def stand_aside(report: Report, pod: Pod, room: Reservation, snapshot: Snapshot)
         return report.remember(aside_for=_FOR_NOBODY).plan()
     if report.job.move.aside_for is None:
         if other := next(filter(_has_room_open, snapshot.jobs_under_way()), None):
-            message = f"Waiting for job {other.name}, whose replacement gets no gate either"
+            message = f"Waiting for job {other.name}, whose replacement gets no scheduling gate either"
             report.waiting(EVICTION, "WaitForUngatedMove", message)
             return report.plan() + Plan(waits=[wakeups.on_job(other.uid)])
         return report.remember(aside_for=as_recreated(pod, snapshot).spec.priority).plan() + locking(_LOCK)
     holds = [hold for hold in Ledger.of(room, snapshot).holds if not hold.finished]
     if holds and all(hold.stands_aside and hold.status.nominated_node_name for hold in holds):
         return None
-    opening = f"Opening the room on node {room.node} to a replacement without a gate"
+    opening = f"Opening the room on node {room.node} to a replacement that gets no scheduling gate"
     showing = f"Keeping the room on node {room.node} by nomination, so that Karpenter adds no node for the pod"
     report.headline(EVICTION, "StandingAside", showing if gated else opening)
     return report.plan() + Plan(waits=[wakeups.on_members(room.uid)])

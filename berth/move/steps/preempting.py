@@ -71,7 +71,7 @@ def preempt(report: Report, snapshot: Snapshot) -> Plan | None:
     entries = (PreemptedReservation(f"{job.uid}-{v.pod.uid[:8]}", v.destination, preempted_pod_ref=v.pod) for v in ours)
     report.set(preempted_pods_ref=tuple(v.pod for v in victims), preempted_pods_reservation=tuple(entries))
     node = (snapshot.pod(victims[0].pod) or Pod()).node
-    message = f"To clear node {node}, securing room for {', '.join(victim.pod.key for victim in victims)}"
+    message = f"To clear node {node}, reserving room for {', '.join(victim.pod.key for victim in victims)}"
     return report.waiting(PREEMPTION, "Preempting", message).plan()
 
 
@@ -122,7 +122,7 @@ def preemption_waits(job: PodMigrationJob) -> Iterator[Wait]:
 
 def _secure_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     if own.node:
-        return _start_over(report, "Room has appeared without it")
+        return _start_over(report, "Room has come free without moving other pods")
     victims = {reference: snapshot.pod(reference) for reference in report.status.preempted_pods_ref}
     if gone := next((reference for reference, pod in victims.items() if pod is None or not pod.active), None):
         return _call_off(report, f"Pod {gone.key} has gone", snapshot)
@@ -175,12 +175,16 @@ def _move_victims(report: Report, own: Reservation, snapshot: Snapshot) -> Plan:
     stand_in = stand_in_for(ledger, snapshot)
     standing_by = own.node == node and ledger.standing_by
     if not children and own.node != node and (own.node or fit_error(stand_in.pod, node, snapshot, stand_in.assuming)):
-        return _call_off(report, f"The room is no longer to be had on node {node}", snapshot)
+        return _call_off(report, f"Clearing node {node} would no longer give the pod its room", snapshot)
     if job.gang and not children and job.condition(PREEMPTION).reason != MOVING_VICTIMS:
         if not standing_by:
-            return report.waiting(PREEMPTION, "Preempting", f"Standing by on node {node}").plan()
+            return report.waiting(
+                PREEMPTION, "Preempting", f"Getting ready to take the room on node {node} as it comes free"
+            ).plan()
         if not _gang_is_ready(job, snapshot):
-            return report.waiting(PREEMPTION, WAIT_FOR_GANG, "Waiting until its whole gang has room").plan()
+            return report.waiting(
+                PREEMPTION, WAIT_FOR_GANG, "Waiting until the other pods of its group have room too"
+            ).plan()
     unstarted = [entry for entry in ours if entry.name not in children] if standing_by else []
     creations = (Create(PodMigrationJob, _job_for(entry, job), lambda _: ()) for entry in unstarted)
     reason = MOVING_VICTIMS if job.gang else "Preempting"
@@ -229,12 +233,12 @@ def _gang_failure(job: PodMigrationJob, remaining: Sequence[Reference], snapshot
     """Why the job must stop because of another job of its gang; empty if it need not."""
     gang = snapshot.gang_of(job) if job.gang else ()
     if failed := next((other for other in gang if other.ended and other.status.phase != SUCCEEDED), None):
-        return f"Job {failed.name} of its gang has not got its room: {failed.status.message}"
+        return f"Job {failed.name} of the same group has not got its room: {failed.status.message}"
     movers = [other for other in gang if not other.ended]
     planning = (other for other in movers if not (other.status.preempted_pods_ref or other.status.node_name))
     being_moved = {entry.preempted_pod_ref for other in movers for entry in other.status.preempted_pods_reservation}
     left = [victim for victim in remaining if victim not in being_moved] if gang and not any(planning) else []
-    return f"No job of its gang is moving pod {left[0].key} any more" if left else ""
+    return f"No job of the same group is moving pod {left[0].key} any more" if left else ""
 
 
 def _has_its_room(job: PodMigrationJob) -> bool:

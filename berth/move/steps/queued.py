@@ -59,7 +59,7 @@ def plan_queue(snapshot: Snapshot, now: datetime, config: Config) -> Plan:
         blocked = (pause := _pause_for(job, snapshot)) or verdict.limit
         if blocked and not pause and (turn := _job_to_yield(job, pod, stuck, counted, snapshot, now, config)):
             yielder, verdict = turn
-            why = f"Found no room, so gave its turn to job {job.name}: {yielder.status.message}"
+            why = f"This job found no room, so it gave its turn to job {job.name}: {yielder.status.message}"
             starts += back_to_the_queue(yielder, "Yielded", why, now)
             stuck.remove(yielder)
             del flights[yielder.uid]

@@ -112,7 +112,11 @@ def _complete_once_served(report: Report, successor: Pod, stop: Ending | None, s
         return report.finish(failure(SERVICE_DOWN, message))
     message = f"Pod {successor.key} is Ready on node {successor.node}"
     if not successor.ready:
-        why = "Like its predecessor, it is not Ready" if report.job.move.unready else "A sibling is Ready in its place"
+        why = (
+            "Like the pod that it replaces, it is not Ready"
+            if report.job.move.unready
+            else "Another pod of its workload is Ready"
+        )
         message = f"Pod {successor.key} is on node {successor.node}. {why}"
     return report.reached(POD_BOUND_RESERVATION, message, event=None).finish(success(message))
 
@@ -209,7 +213,7 @@ def _while_unbound(
     if stranded := next((pod for pod in coming if _cannot_be_allocated(pod, snapshot)), None):
         report.remember(aside_for=stranded.spec.priority)
     if gated := next((pod for pod in coming if pod.other_gates), None):
-        message = f"Waiting for somebody else to lift the gate {gated.other_gates[0]} of the replacement {gated.key}"
+        message = f"Waiting for the scheduling gate {gated.other_gates[0]} of the replacement {gated.key} to be removed"
         if job.move.mode == SURGE:
             message += ". If a queue has no quota for a second copy, mode ReservationFirst needs none"
         report.waiting(POD_BOUND_RESERVATION, REPLACEMENT_GATED, message)

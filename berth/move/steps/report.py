@@ -172,5 +172,7 @@ def reason_to_stop(
     if job.move.refused_for_good:
         return failure("FailedEvict", job.condition(EVICTION).message)
     if (due := ttl_deadline(job, config)) and now >= due and not job.spec.paused:
-        return failure("Timeout", f"Not done within its TTL of {format_duration(_ttl_of(job, config))}{last}")
+        return failure(
+            "Timeout", f"The job was not done within its TTL of {format_duration(_ttl_of(job, config))}{last}"
+        )
     return None

@@ -26,7 +26,7 @@ def rescue(report: Report, replacement: Pod, dead: str, stop: Ending | None, sna
     name = f"rescue-{job.uid}"
     manifest = _rescue_job(job, replacement, name)
     creation = [] if snapshot.jobs.get(name) else [Create(PodMigrationJob, manifest, lambda _: ())]
-    return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it on"))
+    return Plan(creation) + report.finish(failure(DESTINATION_LOST, f"{message}. Job {name} moves it to another node"))
 
 
 def needless_rescue(job: PodMigrationJob, pod: Pod, snapshot: Snapshot) -> Ending | None:

@@ -100,7 +100,7 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
     if reservation.problem:
         return failure("FailedCreateReservation", f"{name} is invalid: {reservation.problem}")
     others = [other for other in Ledger.of(reservation, snapshot).allocated_pods if other.uid != pod.uid]
-    if why := "it is spent" if reservation.ended else exhausted(reservation, pod, others, snapshot):
+    if why := "another pod has used it" if reservation.ended else exhausted(reservation, pod, others, snapshot):
         return forbidden(f"{name} has no room for the pod: {why}")
     left = reservation.room - used_by(others, snapshot)
     if pod.node and reservation.node and reservation.maker_uid != job.uid and (short := room_of(pod, snapshot) - left):
@@ -108,7 +108,7 @@ def _unusable(job: PodMigrationJob, reservation: Reservation, pod: Pod, snapshot
     if pod.node and reservation.node == pod.node and not job.may_return:
         return forbidden(f"{name} is on node {pod.node}, where the pod is already")
     if (reservation.node or not pod.demand) and not may_use(pod, reservation, snapshot):
-        hint = "see its owners and taints, and the pod's reservation annotations"
+        hint = "check its spec.owners and spec.taints, and the pod's reservation annotations"
         return forbidden(f"The pod could not use {name}: {hint}")
     return None
 
@@ -120,7 +120,7 @@ def borrow(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
         return Plan()
     if (spare := spare_for(MoveRequest.of(job), pod, job.move.mode, snapshot)) is None:
         return Plan(waits=[wakeups.on(Reservation, concerns=lambda r: r.headroom.startswith(f"{pod.namespace}/"))])
-    message = f"There is no other room, so it takes the spare place {spare.name} of Headroom {spare.headroom}"
+    message = f"There is no other room, so it takes Reservation {spare.name} of Headroom {spare.headroom}"
     others = tuple(each for each in report.status.conditions if each.type != RESERVATION_SCHEDULED)
     report.set(conditions=others).remember(reservation=spare.name, spare=True).announce("SparePlace", message)
     return report.headline(RESERVATION_CREATED, "", message).plan() + locking(spare.uid)

@@ -239,7 +239,7 @@ def _move(report: Report, pod: Pod, snapshot: Snapshot, config: Config) -> Plan:
         why = f"The replacement of pod {pod.key} has changed, so other room is needed"
         return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "ReplacementChanged", why, report.now)
     if reserving.has_lost_its_spare(report.job, pod, snapshot):
-        why = f"The spare place {report.job.reservation_name} will no longer do"
+        why = f"The Headroom's Reservation {report.job.reservation_name} no longer suits the pod"
         return not_yet + Plan([Confirm(pod)]) + back_to_the_queue(report.job, "SparePlaceLost", why, report.now)
     if (borrowing := reserving.borrow(report, pod, snapshot)).actions:
         return not_yet + borrowing

@@ -41,7 +41,16 @@ def begin_surge(report: Report, pod: Pod, snapshot: Snapshot) -> Plan:
     report.remember(release_time=report.now, unready=not pod.ready, release_label=release_label(pod, snapshot))
 
     def refused(why: str) -> list[Action]:
-        return copy(report).waiting(RELEASE, NOT_RELEASED, f"The pod cannot be released: {why}", warning=True).actions()
+        return (
+            copy(report)
+            .waiting(
+                RELEASE,
+                NOT_RELEASED,
+                f"The pod cannot be detached from its controller for a surge: {why}",
+                warning=True,
+            )
+            .actions()
+        )
 
     return report.plan(replace(release(pod, report.job.name, report.status.move), if_refused=refused))
 
@@ -55,7 +64,7 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
     verdict = judge(MoveRequest.of(job), pod, snapshot, report.now, config, beside=beside)
     if verdict.refusal:
         return _undo(report, pod, blocked_by(verdict.refusal), snapshot)
-    report.reached(RELEASE, f"Pod {pod.key} is released from its {kind}, and still serves")
+    report.reached(RELEASE, f"Pod {pod.key} is detached from its {kind}, and serves until its replacement is Ready")
     found = follow_successor(report, since, snapshot)
     if is_needed_again(report, pod, found if isinstance(found, Pod) else None, verdict, snapshot, config.migration):
         return Plan(put_back_in_service(pod))

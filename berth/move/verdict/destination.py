@@ -88,12 +88,9 @@ class Search:
         return any(node.name != self._leaving and not self._checker.barred_from(node) for node in nodes)
 
     def no_room(self) -> Obstacle:
-        """After `among` has found nothing: the three most common reasons, by the number of nodes."""
-        counts = sorted(self._reasons.items(), key=lambda each: (-each[1], each[0]))[:3]
-        if others := self._reasons.total() - sum(count for _, count in counts):
-            counts.append(("it does not fit for other reasons", others))
-        parts = (f"on {count} {'node' if count == 1 else 'nodes'} {reason}" for reason, count in counts)
-        return Obstacle(NO_ROOM, self._unready or f"No room: {'; '.join(parts) or 'there is no other node'}")
+        """After `among` has found nothing."""
+        why = self._checker.summary_of(self._reasons) or "there is no other node"
+        return Obstacle(NO_ROOM, self._unready or f"No room: {why}")
 
 
 def fit_error_in(

@@ -8,7 +8,7 @@ from berth.api.config import PROTECTION_NAMES, MigrationConfig, Protections
 from berth.api.core import EndpointSlice, Service
 from berth.api.eviction import EvictionPolicy
 from berth.api.job import AUTO, EVICT_DIRECTLY, RESERVATION_FIRST, SURGE, PodMigrationJob
-from berth.api.meta import Object, find_condition
+from berth.api.meta import Object, Reference, find_condition
 from berth.api.move_policy import MovePolicy, strictest_mode
 from berth.api.pod import Pod
 from berth.api.profiles import BELONGS_TO_NODE, MOVES_ITSELF, RETURNS_TO_NODE
@@ -34,6 +34,8 @@ from berth.workloads.protections import protections
 from berth.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
 
 ASK_AGAIN_AFTER = timedelta(seconds=5)
+UNTIE = "Remove what ties it to its node, or plan for downtime: a drain with --strategy Rolling lets it return there."
+_BY_HAND = "Make sure that its replacement has room, and then evict it yourself."
 
 
 def mode_for(request: MoveRequest, pod: Pod, snapshot: Snapshot) -> str:
@@ -64,72 +66,81 @@ def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:
 def refusal_to_move(
     request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
 ) -> Obstacle | None:
-    why = _why_not(request, pod, snapshot, now, config)
-    return Obstacle(FORBIDDEN, why, passes=False) if why else None
+    return next(refusals_to_move(request, pod, snapshot, now, config), None)
 
 
-def _why_not(request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections) -> str:
+def refusals_to_move(
+    request: MoveRequest, pod: Pod, snapshot: Snapshot, now: datetime, config: Protections
+) -> Iterator[Obstacle]:
     job, mode = request.job, request.job.move.mode or request.mode
     # A request that is not yet a job also gives way to a queued job.
     if rival := None if job.under_way else snapshot.job_moving(pod) if job.uid else snapshot.open_job_for(pod):
-        return f"Pod {pod.key} is already being moved by job {rival.name}"
+        advice = f"Wait for that job, or run `berth abort {rival.name}`."
+        yield _refusal(f"Pod {pod.key} is already being moved by job {rival.name}", advice)
     if pod.hold_role:
-        return f"Pod {pod.key} is a hold; delete or edit its Reservation instead"
+        advice = "Delete or edit that Reservation instead."
+        yield _refusal(f"Pod {pod.key} is the placeholder pod of a Reservation, and is not moved by itself", advice)
+        return
     waived = PROTECTION_NAMES if config.evict_annotation and keys.EVICT_ANYWAY in job.annotations else request.waived
     if released := job.move.release_time and pod.release:  # The surge itself has left it without a controller.
         waived = ["barePods", *waived]
     if (pod.node or mode == EVICT_DIRECTLY) and (reasons := protections(pod, snapshot, config, now, waived)):
-        return f"Pod {pod.key} is protected: {'; '.join(reasons)}"
+        yield _refusal(f"Pod {pod.key} is protected: {'; '.join(reasons)}", "")
     if released or request.evicts_unchecked or request.returns:
-        return ""
+        return
     if mode == EVICT_DIRECTLY:
-        return _no_safe_eviction(pod, snapshot)
-    return _no_way_to_new_room(request, pod, mode, snapshot)
+        yield from _no_safe_eviction(pod, snapshot)
+    else:
+        yield from _no_way_to_new_room(request, pod, mode, snapshot)
 
 
-def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> str:
-    """Why a direct eviction, with neither held room nor a gate, is not safe; empty if it is."""
-    new = as_recreated(pod, snapshot)
-    if (
-        why := _uncountable(pod, snapshot)
-        or _uncountable(new, snapshot)
-        or _gate_picks_node(pod, snapshot)
-        or _for_the_scheduler(new, snapshot)
-    ):
-        why = f"No room can be held for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
-    elif why := tied_to_its_node(pod, snapshot, may_return=False):
-        why = f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
-    elif never_overlaps(workload_of(pod, snapshot), snapshot):
-        why = f"Pod {pod.key} has the strategy Recreate, and its replacement gets no gate to keep two copies apart"
-    return why and f"{why}. --force evicts it all the same"
+def _refusal(message: str, advice: str) -> Obstacle:
+    return Obstacle(FORBIDDEN, message, passes=False, advice=advice)
 
 
-def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> str:
-    why = no_handover(pod, snapshot)
+def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> Iterator[Obstacle]:
+    """Why a direct eviction, with neither held room nor a gate, is not safe."""
+    new, force = as_recreated(pod, snapshot), "--force evicts it all the same"
+    unknown = _uncountable(pod, snapshot) or _uncountable(new, snapshot) or _gate_picks_node(pod, snapshot)
+    if why := unknown or _for_the_scheduler(new, snapshot):
+        why = f"No room can be reserved for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
+        yield _refusal(f"{why}. {force}", _BY_HAND)
+    if why := tied_to_its_node(pod, snapshot, may_return=False):
+        yield _refusal(f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}. {force}", UNTIE)
+    if never_overlaps(workload := workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and no scheduling gate would keep two copies apart"
+        yield _refusal(f"{why}. {force}", _to_rolling_update(workload))
+
+
+def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Snapshot) -> Iterator[Obstacle]:
+    why, directly = no_handover(pod, snapshot), "Mode EvictDirectly evicts it all the same"
     if not why and snapshot.preview_of(pod):
         why = no_handover(as_recreated(pod, snapshot), snapshot) or _gate_picks_node(pod, snapshot)
     if why:
-        return f"Room cannot be handed over for pod {pod.key}: {why}. Mode EvictDirectly evicts it without room"
+        why = f"Reserved room could not reach the replacement of pod {pod.key}: {why}"
+        yield _refusal(f"{why}. Mode EvictDirectly evicts it without room", _BY_HAND)
     if why := tied_to_its_node(pod, snapshot, request.may_return, {each.uid for each in request.moves_with}):
-        return f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}"
+        yield _refusal(f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}", UNTIE)
     no_gate = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
-    if no_gate and never_overlaps(workload_of(pod, snapshot), snapshot):
-        why = f"Pod {pod.key} has the strategy Recreate, and no gate could keep two copies apart: {no_gate}"
-        return f"{why}. Mode EvictDirectly evicts it all the same"
+    if no_gate and never_overlaps(workload := workload_of(pod, snapshot), snapshot):
+        why = f"Pod {pod.key} has the strategy Recreate, and no scheduling gate could keep two copies apart"
+        yield _refusal(f"{why}: {no_gate}. {directly}", _to_rolling_update(workload))
     if no_gate and rest_of_its_group(pod, snapshot):
-        why = f"Pod {pod.key} restarts with its group, and no gate could lead each member to its room: {no_gate}"
-        return f"{why}. Mode EvictDirectly evicts it all the same"
+        why = f"Pod {pod.key} restarts with its group, and no scheduling gate could lead each member to its room"
+        yield _refusal(f"{why}: {no_gate}. {directly}", _BY_HAND)
     if mode == SURGE and pod.node and (why := no_surge(pod, snapshot)):
-        return f"Pod {pod.key} cannot surge: {why}"
+        advice = "Use the mode Auto, which then evicts the pod once room is reserved for its replacement."
+        yield _refusal(f"Pod {pod.key} cannot surge: {why}", advice)
     # The taint closes one node only. A surge that loses its devices is undone, and so does no harm.
-    if (
-        pod.node
-        and SEVERAL_NODES in doubts_about_devices(pod, snapshot)
-        and SURGE not in (mode, mode_for(request, pod, snapshot))
-    ):
-        why = f"Pod {pod.key} may get {SEVERAL_NODES}, which a pod on another node could take in the handover"
-        return f"{why}, and it does not surge. Mode EvictDirectly with --force evicts it all the same"
-    return ""
+    shared = pod.node and SEVERAL_NODES in doubts_about_devices(pod, snapshot)
+    if shared and SURGE not in (mode, mode_for(request, pod, snapshot)):
+        why = f"Pod {pod.key} may get {SEVERAL_NODES}, which a pod on another node could take before its replacement"
+        yield _refusal(f"{why}, and it does not surge. {directly}", _BY_HAND)
+
+
+def _to_rolling_update(workload: Reference) -> str:
+    change = f"change the strategy of {workload.kind} {workload.name} to RollingUpdate"
+    return f"If two copies may run at once, {change}."
 
 
 def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool, leaving: Container[str] = ()) -> str:
@@ -197,7 +208,7 @@ def _for_the_scheduler(pod: Pod, snapshot: Snapshot) -> str:
 
 
 def _gate_picks_node(pod: Pod, snapshot: Snapshot) -> str:
-    return "whoever lifts its other scheduling gate chooses its node" if gate_picks_its_node(pod, snapshot) else ""
+    return "whoever removes its other scheduling gate chooses its node" if gate_picks_its_node(pod, snapshot) else ""
 
 
 def admission_obstacle(pod: Pod, snapshot: Snapshot, now: datetime) -> Obstacle | None:
@@ -254,4 +265,4 @@ def _of_its_owner(pod: Pod, snapshot: Snapshot, *, second_copy: bool) -> Iterato
     if profile.may_not_replace:
         yield f"whether its {workload.kind or 'owner'} wants a replacement"
     if second_copy and not has_a_ready_sibling(pod, snapshot) and rollouts_would_not_wait(pod, workload, snapshot):
-        yield "whether its replacement can be Ready beside it; if not, there is a gap"
+        yield "whether its replacement can be Ready beside it; if not, there is downtime"

@@ -186,7 +186,7 @@ def _budget(
     if move.job.under_way:
         return None if move.job.move.behavior == MOVES_ITSELF else obstacle, []
     if obstacle and obstacle.passes and prepares_to_leave_its_budget(pod, policies, snapshot):
-        return None, ["whether its budget then lets it go"]
+        return None, ["whether its disruption budget then lets it go"]
     expected = left_to_its_operator(pod, snapshot)
     return (None, [expected]) if expected else (obstacle, [])
 

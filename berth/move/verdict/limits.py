@@ -108,10 +108,13 @@ def _no_slot(
         scopes.append(("perWorkload", limit, where, here, behavior_of(workload).replicas(workload, snapshot)))
     for key, limit, where, counted, size in scopes:
         if limit != "100%" and len(counted) >= (most := allowance(limit, size)):
-            message = f"Waiting for limits.{key}: {len(counted)} in flight {where}, of at most {most}"
+            message = f"Waiting for other moves: {len(counted)} are running {where}, and limits.{key} is {most}"
             return Obstacle(f"{key[0].upper()}{key[1:]}Limit", message, waits=workload_waits(workload, snapshot))
     if move.job.counts_on_free_room and (other := next((f.job for f in flights if f.job.counts_on_free_room), None)):
-        return Obstacle("ParallelLimit", f"Waiting for job {other.name}, which counts on free room too")
+        return Obstacle(
+            "ParallelLimit",
+            f"Waiting for job {other.name}, whose pod was evicted without reserved room and may need the same room",
+        )
     return _over_parallel(move.job, flights)
 
 
@@ -120,7 +123,10 @@ def _over_parallel(job: PodMigrationJob, flights: Flights) -> Obstacle | None:
     group, most = job.annotations.get(keys.GROUP), job.annotations.get(keys.PARALLEL, "")
     count = sum(flight.job.annotations.get(keys.GROUP) == group for flight in flights)
     if group and re.fullmatch("[1-9][0-9]{0,8}", most) and count >= int(most):
-        return Obstacle("ParallelLimit", f"Waiting for its turn: {count} of its group in flight, of at most {most}")
+        return Obstacle(
+            "ParallelLimit",
+            f"Waiting for its turn: {count} moves of the same command are running, and the limit is {most}",
+        )
     return None
 
 

@@ -70,7 +70,7 @@ def hold_over_quota(
     spares = (spare.template_pod for spare in snapshot.spares_in(pod.namespace))
     use, new = QuotaUse.by_pods_in(pod.namespace, snapshot).sizes_only().holding(spares), as_recreated(pod, snapshot)
     if why := use.refusal(new):
-        message = f"No room is held for pod {pod.key}, whose node is not being emptied, beyond its quota: {why}"
+        message = f"Room for pod {pod.key} would exceed its ResourceQuota, and its node is not being drained: {why}"
         return Obstacle(QUOTA, message, passes=False)
     others = [each for each in beside if each.pod.namespace == pod.namespace and _anybody_may_start(each.job)]
     moving = (as_recreated(old, snapshot) for each in others if (old := snapshot.pod(each.pod)))

@@ -49,7 +49,7 @@ def _gap(move: MoveInFlight, pod: Pod, flights: Flights, snapshot: Snapshot) -> 
         return None
     waits = [*workload_waits(move.workload, snapshot), *(wakeups.on_job(flight.job.uid) for flight in others)]
     waits += [*endpoint_waits(pod.namespace), wakeups.on(Service, left.key)]
-    message = f"Waiting for another Ready pod of {left.kind} {left.key}, so as to leave no gap"
+    message = f"Waiting for another Ready pod of {left.kind} {left.key}, to avoid downtime"
     return Obstacle(UNAVAILABLE_LIMIT, message, waits=waits)
 
 

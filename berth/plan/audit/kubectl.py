@@ -4,26 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice, permutations
+from itertools import permutations
+from typing import NamedTuple
 
 from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
 from berth.api.profiles import MOVES_ITSELF, RETURNS_TO_NODE
-from berth.api.resources import Room, slots
 from berth.api.selectors import untolerated
 from berth.api.workloads import PodDisruptionBudget
-from berth.fit.checks import allocatable_of, free_on
-from berth.fit.devices.claims import resource_claims_not_ready, room_of
-from berth.fit.volumes import volumes_not_ready
+from berth.fit.devices.claims import room_of
 from berth.model.snapshot import Snapshot
-from berth.move.verdict.destination import Search
 from berth.move.verdict.eligibility import tied_to_its_node
 from berth.move.verdict.judge import Verdict, judge_eviction, judge_plain_removal
-from berth.move.verdict.obstacle import FORBIDDEN, NO_REPLACEMENT, NO_ROOM, QUOTA, Obstacle
+from berth.move.verdict.obstacle import NO_REPLACEMENT, NO_ROOM, Obstacle
 from berth.plan.audit.findings import BLOCKS, DOWN, FINE, LOST, STRANDED
 from berth.plan.forecast import Forecast
 from berth.workloads.behavior import Removal
-from berth.workloads.kinds import behavior_of, belongs_to_its_node, must_finish, named_node, unknown_controller
+from berth.workloads.kinds import behavior_of, belongs_to_its_node, must_finish, named_node
 from berth.workloads.pods import (
     is_last_ready,
     live_migrates,
@@ -33,18 +30,17 @@ from berth.workloads.pods import (
     service_left_empty,
     workload_of,
 )
-from berth.workloads.replacement import as_recreated, replacement_of
+from berth.workloads.replacement import as_recreated
 
 NO_CONTROLLER = "NoController"
 MAY_BE_RETRIED = "MayBeRetried"
+BEHIND_A_PEER = "BehindAPeer"
 
-_LET_IT_FINISH = "Let it finish first: --wait-for-jobs."
+LET_IT_FINISH = "Let it finish first, as `berth drain --wait-for-jobs` does."
 
 # A pod with this many nodes to choose from is taken to find one, whichever pods come before it.
 _AMPLE = 4
 _EVERY_ORDER_UP_TO = 4
-
-_NEAREST_AMONG = 20
 
 
 @dataclass(frozen=True)
@@ -146,14 +142,14 @@ class Evictions:
             return Fate(STRANDED, Obstacle(NO_ROOM, ""))
         if profile.may_retry and must_finish(pod, self.forecast.world):
             why = f"Its work stops, and starts again only if its operator allows another try (profile {profile.name})"
-            return Fate(DOWN, Obstacle(MAY_BE_RETRIED, why, advice=_LET_IT_FINISH), next(iter(verdict.fitting), ""))
+            return Fate(DOWN, Obstacle(MAY_BE_RETRIED, why, advice=LET_IT_FINISH), next(iter(verdict.fitting), ""))
         if (lack := verdict.successor) and lack.reason == NO_REPLACEMENT and not lack.due:
             return Fate(
                 STRANDED if lack.passes and kind.reuses_names else LOST, lack, depends_on_order=kind.runs_to_completion
             )
         if kind.reuses_names and (peer := _earlier_peer(pod, gone, self.forecast)):
-            why = f"StatefulSet {pod.controller.name} makes its pods in order, and {peer} would be stranded"
-            return Fate(STRANDED, Obstacle(NO_REPLACEMENT, why))
+            why = f"StatefulSet {pod.controller.name} creates its pods in order, and {peer} would be stranded"
+            return Fate(STRANDED, Obstacle(BEHIND_A_PEER, why))
         if refusal := next((each for each in (verdict.successor, verdict.quota) if each and not each.passes), None):
             return Fate(STRANDED, refusal, depends_on_order=refusal is verdict.quota)
         if verdict.fitting:
@@ -219,102 +215,41 @@ def _other_orders(pods: Sequence[Pod], world: Snapshot) -> Sequence[Sequence[Pod
     return [pods[::-1], by_size, by_size[::-1]]
 
 
-def account_of(pod: Pod, fate: Fate, forecast: Forecast, lacking: Room) -> tuple[str, str]:
-    """The reason for the pod's fate, and the fix. `lacking` is the room of all the pods that are stranded."""
-    world, obstacle = forecast.world, fate.obstacle
+def account_of(pod: Pod, fate: Fate, snapshot: Snapshot) -> str:
+    """The reason for the pod's fate."""
+    down = why_down(pod, snapshot).reason if fate.outcome == DOWN else ""
     if fate.preempts:
-        where = f"as on node {fate.destination}"
-        why = f"Its replacement would find room only by preempting pods of lower priority, {where}"
-        down, mend = _why_down(pod, world) if fate.outcome == DOWN else ("", "")
-        return f"{down}. {why}".removeprefix(". "), f"{mend} {_more_room(pod, forecast, lacking)}".strip()
-    if obstacle is None:
-        back = f"Its replacement would come back to node {pod.node}, in spite of the cordon"
-        return _why_down(pod, world) if fate.outcome == DOWN else (back if fate.destination == pod.node else "", "")
-    if obstacle.reason == NO_ROOM:
-        if tie := tied_to_its_node(pod, world, may_return=False):
-            fix = "Untie it from the node, or plan for it to be down: the strategy Rolling waits for it to return."
-            return f"It can run nowhere but on node {pod.node}: {tie}", fix
-        if volumes_not_ready(pod, world):
-            return obstacle.message, "Mend its volume first: no new pod can use it."
-        if resource_claims_not_ready(replacement_of(as_recreated(pod, world)), world):
-            return obstacle.message, "Create that first: no new pod can get its devices."
-        return obstacle.message, _more_room(pod, forecast, lacking)
-    if fate.outcome == BLOCKS:
-        return obstacle.message, _looser_budget(pod, obstacle, world)
-    return obstacle.message, _for_a_successor(pod, fate, obstacle, world)
+        why = (
+            f"Its replacement would find room only by preempting pods of lower priority, as on node {fate.destination}"
+        )
+        return f"{down}. {why}".removeprefix(". ")
+    if fate.obstacle is None:
+        back = f"Its replacement would come back to node {pod.node}, because it tolerates the cordon"
+        return down or back * (fate.destination == pod.node)
+    if fate.obstacle.reason == NO_ROOM and (tie := tied_to_its_node(pod, snapshot, may_return=False)):
+        return f"It can run nowhere but on node {pod.node}: {tie}"
+    return fate.obstacle.message
 
 
-def fix_for(obstacle: Obstacle) -> str:
-    """For a pod that only Berth would not move. A waiver is no fix here, since an audit has no job to put it in."""
-    return "Remove what keeps it there, or move it yourself." if obstacle.reason == FORBIDDEN else obstacle.remedy
+class Downtime(NamedTuple):
+    reason: str
+    fix: str = ""
+    """Empty where more replicas, or a PodDisruptionBudget, would help."""
 
 
-def _why_down(pod: Pod, snapshot: Snapshot) -> tuple[str, str]:
+def why_down(pod: Pod, snapshot: Snapshot) -> Downtime:
     workload = workload_of(pod, snapshot)
     if rest_of_its_group(pod, snapshot):
-        return "Its whole group restarts with it", "Have another group serve meanwhile, with no member on this node."
+        fix = "Have another group serve meanwhile, with no member on this node."
+        return Downtime("Its whole group restarts with it", fix)
     serving = sum(other.ready for other in pods_in(workload, snapshot))
     if serving > 1 and (service := service_left_empty(pod, snapshot, (), surge=False)):
-        return f"It is the only Ready pod of Service {service.name}", "Have another pod take its place there first."
+        fix = f"Before the drain, have a pod on another node serve Service {service.name}, as by a switchover."
+        return Downtime(f"It is the only Ready pod of Service {service.name}", fix)
     if behavior_of(workload).runs_to_completion:
-        return "Its Job has no other Ready pod, and its work starts again", _LET_IT_FINISH
-    if behavior_of(workload).replicas(workload, snapshot) <= 1:
-        return "It is the only replica", "Add a second replica, on another node."
+        return Downtime("Its Job has no other Ready pod, and its work starts again", LET_IT_FINISH)
+    if (replicas := behavior_of(workload).replicas(workload, snapshot)) <= 1:
+        return Downtime("It is the only replica")
     if serving == 1:
-        return "Its workload has no other Ready pod", "Get a second replica Ready, on another node."
-    why = "All the Ready pods of its workload, or of a Service, would be evicted at once"
-    return why, "Add a PodDisruptionBudget with maxUnavailable: 1, or spread the replicas."
-
-
-def _looser_budget(pod: Pod, obstacle: Obstacle, snapshot: Snapshot) -> str:
-    budgets = snapshot.budgets_of(pod)
-    if obstacle.advice:
-        return obstacle.advice
-    if len(budgets) != 1:
-        return "Have only one PodDisruptionBudget select it." if budgets else obstacle.remedy
-    (budget,) = budgets
-    if not pod.ready:
-        return f"Set unhealthyPodEvictionPolicy: AlwaysAllow in budget {budget.name}, or mend the pod."
-    if budget.status.disruptions_allowed:
-        return f"Make room for its siblings' replacements, which budget {budget.name} waits for."
-    missing = max(budget.status.desired_healthy - budget.status.current_healthy + 1, 1)
-    return f"Let budget {budget.name} allow a disruption: loosen it, or have {missing} more Ready beyond its minimum."
-
-
-def _for_a_successor(pod: Pod, fate: Fate, obstacle: Obstacle, snapshot: Snapshot) -> str:
-    if obstacle.reason == NO_CONTROLLER:
-        return "Run it under a Deployment or a Job, or delete it beforehand."
-    if obstacle.reason == QUOTA:
-        return "Raise the ResourceQuota by what is requested beyond it."
-    if obstacle.reason != NO_REPLACEMENT:
-        return obstacle.remedy
-    if must_finish(pod, snapshot):
-        return _LET_IT_FINISH
-    if fate.outcome == LOST and behavior_of(pod.controller).runs_to_completion:
-        return "Let it finish first, or give its Job a podFailurePolicy that ignores DisruptionTarget."
-    if unknown_controller(pod, snapshot):
-        return "Let it finish first, or give it a profile."
-    if fate.outcome == LOST:
-        return "Wait until its workload has settled."
-    return "Get its StatefulSet's earlier pods Ready."
-
-
-def _more_room(pod: Pod, forecast: Forecast, lacking: Room) -> str:
-    world, room = forecast.world, room_of(as_recreated(pod, forecast.world), forecast.world)
-    search = Search(pod, world)
-    allowed = (node for node in forecast.emptiest_first.for_pod(pod) if search.allows_any([node]))
-    needs = Room(room.amounts) + slots(1)
-    shortages = [(needs - free_on(node, world), node) for node in islice(allowed, _NEAREST_AMONG)]
-    if not shortages and pod.spec.required_affinity:
-        return f"Add a node with room for {room} and for the pods that it must be near, or loosen its affinity."
-    if not shortages:
-        return f"Add a node that its taints, affinity, spread and volumes allow, with room for {room}; or loosen those."
-    feasible = [(short, node.name) for short, node in shortages if needs <= allocatable_of(node, world)]
-    short, node = min(feasible, key=lambda each: _share(each[0], needs), default=(Room(), ""))
-    if not lacking <= room:
-        return f"Add room for {room}; the stranded pods need {lacking} in all."
-    return f"Free {short} on node {node}, or add a node with room for {room}." if short else f"Add room for {room}."
-
-
-def _share(short: Room, needs: Room) -> float:
-    return sum(amount / needs[resource] for resource, amount in short.amounts.items())
+        return Downtime(f"It is the only Ready pod of {replicas} replicas")
+    return Downtime("All the Ready pods of its workload, or of a Service, would be evicted at once")

@@ -25,3 +25,6 @@
   {{- $extenderToo := and $extender.enabled $extender.hostNetwork }}
   {{- if or .Values.webhook.hostNetwork $extenderToo }}true{{ end }}
 {{- end }}
+
+{{- /* Helm and Argo CD learn the cluster's kinds. Plain `helm template` knows none, and its output goes to kubectl. */}}
+{{- define "berth.onACluster" }}{{ if .Capabilities.APIVersions.Has "batch/v1/Job" }}true{{ end }}{{ end }}

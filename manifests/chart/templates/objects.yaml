@@ -10,7 +10,7 @@
         {{- include (print "berth." $object.kind) $context }}
       {{- end }}
       {{- /* Helm keeps its record in the release's namespace, which therefore cannot be part of the release. */}}
-      {{- if not (and (eq $object.kind "Namespace") (eq $object.metadata.name $.Release.Namespace)) }}
+      {{- if not (and (eq $object.kind "Namespace") (eq $object.metadata.name $.Release.Namespace) (include "berth.onACluster" $)) }}
 ---
 {{ toYaml $object }}
       {{- end }}

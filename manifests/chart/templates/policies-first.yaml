@@ -3,7 +3,7 @@ Helm creates roles before admission policies, and leaves them if it fails there.
 policy that confines a role. The originals stay in force while an upgrade replaces the copies, and `berth uninstall`
 deletes those.
 */ -}}
-{{- if .Values.uninstallHook }}
+{{- if and .Values.uninstallHook (include "berth.onACluster" .) }}
   {{- range $file := list "holds-only.yaml" "previews.yaml" }}
     {{- range $text := regexSplit "(?m)^---\\s*$" ($.Files.Get (print "files/base/" $file)) -1 }}
       {{- $object := fromYaml $text }}

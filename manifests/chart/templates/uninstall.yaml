@@ -6,7 +6,7 @@ annotations:
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
-{{- if .Values.uninstallHook }}
+{{- if and .Values.uninstallHook (include "berth.onACluster" .) }}{{/* kubectl would run the Job at once. */}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -78,7 +78,7 @@ def test_it_goes_on_without_the_kinds_that_may_not_be_listed(cluster):
     set_up(cluster)
 
     done = cluster.berth("audit", "-o", "json", kubeconfig=cluster.kubeconfig_with(may("list", "nodes", "pods")))
-    refused = cluster.berth("audit", kubeconfig=cluster.kubeconfig_with(may("list", "pods")), status=1)
+    refused = cluster.berth("audit", kubeconfig=cluster.kubeconfig_with(may("list", "pods")), status=2)
 
     assert len(outcomes(found := json.loads(done.stdout))) == len(EXPECTED)
     assert all("PodDisruptionBudget may not be listed" in said for said in (done.stderr, str(found["unchecked"])))

@@ -49,7 +49,7 @@ def test_migrate_to_a_node_or_a_selector(cluster):
 
 def test_a_move_that_fails_or_is_aborted(cluster):
     (pod,) = cluster.crowd(1)
-    assert "Not done within its TTL" in cluster.berth("migrate", name(pod), "--wait", "--ttl=1s", status=1).stdout
+    assert "not done within its TTL" in cluster.berth("migrate", name(pod), "--wait", "--ttl=1s", status=1).stdout
 
     created = cluster.berth("migrate", name(pod)).stdout.split()[0]
     cluster.berth("abort", created)
@@ -203,7 +203,7 @@ def test_doctor_tries_everything_and_cleans_up(cluster):
     assert {check for check, result in checks(report).items() if result != "ok"} == (
         set() if cluster.has_extender else {"extender"}
     )
-    assert "was steered" in report["checks"][-1]["detail"]
+    assert "was sent into" in report["checks"][-1]["detail"]
     assert [promise["holds"] for promise in report["promises"]] == [True, True, True, cluster.has_extender, True]
     eventually(lambda: not cluster.request("GET", "/api/v1/pods")["items"] and not cluster.list("Reservation"))
 

@@ -24,7 +24,10 @@ def test_paused(cluster):
     cluster.add_nodes(a=1)
     cluster.berth("pause")
     found = failures(cluster)
-    assert ("berth resume" in found["leader"], found["handover"]) == (True, "not tried, for want of the leader")
+    assert ("berth resume" in found["leader"], found["handover"]) == (
+        True,
+        "not tried, since the check leader has failed",
+    )
 
 
 def test_a_namespace_whose_pods_get_no_gate(cluster):
@@ -33,7 +36,7 @@ def test_a_namespace_whose_pods_get_no_gate(cluster):
         {"kind": "Namespace", "metadata": {"name": cluster.namespace}},
         {"metadata": {"labels": {"berth.dev/ignore": "true"}}},
     )
-    assert "got no gate; choose another with -n" in failures(cluster)["handover"]
+    assert "got no scheduling gate; choose another with -n" in failures(cluster)["handover"]
 
 
 @pytest.mark.soak

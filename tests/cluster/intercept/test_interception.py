@@ -90,7 +90,7 @@ def test_a_failed_move_is_let_through_unless_the_namespace_blocks(cluster, block
     if blocks:
         eventually(lambda: "Berth blocks this eviction" in evict(cluster, pod)[1])
     else:
-        assert "Not done within its TTL" in let_through(cluster, pod, "MoveFailed")
+        assert "not done within its TTL" in let_through(cluster, pod, "MoveFailed")
     assert len(cluster.list("PodMigrationJob")) == 1
 
 

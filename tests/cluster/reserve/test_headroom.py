@@ -199,7 +199,7 @@ def test_of_two_gangs_that_fit_only_alone_one_gets_all_and_then_the_other(cluste
         return sorted(name(each)[0] for each in cluster.list("Reservation") if phase(each) == "Available")
 
     eventually(lambda: available() == ["x"] * 3 and len(cluster.holds()) == 3)
-    assert "room for only 1 of its gang of 3" in cluster.berth("explain", "reservation", "y-0").stdout
+    assert "room for only 1 of the 3 pods" in cluster.berth("explain", "reservation", "y-0").stdout
     besiege(cluster, 2)
     cluster.patch(jobs[0], {"spec": {"suspend": False, "parallelism": 1}})
     cluster.ready_pods("x", 1)

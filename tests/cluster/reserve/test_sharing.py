@@ -208,7 +208,7 @@ def test_adoption_can_be_required_and_can_take_several(cluster):
     required = {"scheduling.koordinator.sh/pre-allocation-required": "true"}
     fields = {"cpu": 3, "preAllocation": True, "preAllocationPolicy": {"enableMultiple": True}, "labels": required}
     reservation = cluster.create(shared(**fields))
-    cluster.until(reservation, lambda r: "No running owner" in condition(r, "Scheduled").get("message", ""))
+    cluster.until(reservation, lambda r: "No running pod" in condition(r, "Scheduled").get("message", ""))
     cluster.delete(reservation)
     pods = cluster.run(make.deployment("owner", 2))
 

@@ -107,14 +107,14 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n 
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(objects, content, cause):
-    result = berth("audit --from -", content(objects), status=1)
+    result = berth("audit --from -", content(objects), status=2)
     assert (result.stdout, cause in result.stderr) == ("", True), result.stderr
 
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(2**40)
-    assert "limit of 1 GiB" in berth("audit --from huge.json", status=1).stderr
+    assert "limit of 1 GiB" in berth("audit --from huge.json", status=2).stderr
 
 
 @pytest.mark.parametrize(("minutes", "outcome"), [(0, "fine"), (60, "blocks")])
@@ -133,7 +133,7 @@ def test_fail_on(objects, flags, status):
 
 
 def test_a_slip_with_namespaces_does_not_pass_unnoticed(objects):
-    assert "no namespace 'defualt'" in berth("audit --from - -n defualt --fail-on down", objects, status=1).stderr
+    assert "no namespace 'defualt'" in berth("audit --from - -n defualt --fail-on down", objects, status=2).stderr
     assert "namespaces other than default" in berth("audit --from -", objects).stderr
 
 
@@ -183,3 +183,9 @@ def test_an_audit_imports_nothing_that_is_only_for_linux_or_for_servers(objects)
     loaded = set(done.stderr.split())
     assert done.stdout.startswith("<!doctype html>")
     assert not {"gunicorn", "rattler", "sandbox.processes", "sandbox.cluster"} & loaded
+
+
+def test_a_crash_is_not_taken_for_a_finding(objects, monkeypatch):
+    monkeypatch.setattr("berthctl.audit.audit_nodes", lambda *_, **__: 1 / 0)
+
+    assert "ZeroDivisionError" in berth("audit --from - --fail-on down", objects, status=2).stderr

@@ -109,14 +109,14 @@ def test_a_job_from_git_has_the_default_retries_less_its_failed_pods(stage, fail
 )
 def test_a_manifest_that_cannot_be_made_whole_is_refused(stage, manifest, cause):
     stage.serving(volumes=make.mounts("data"))
-    assert cause in berth("audit --from -", [*stage.manifests(), manifest], status=1).stderr
+    assert cause in berth("audit --from -", [*stage.manifests(), manifest], status=2).stderr
 
 
 def test_among_several_namespaces_a_manifest_must_be_given_one(stage):
     stage.serving()
     stage.make_ready(stage.add(make.pod("p", nodeName="b"), namespace="other"))
     objects = [*stage.manifests(), make.budget("web", maxUnavailable=0)]
-    assert "PodDisruptionBudget web: has no namespace" in berth("audit --from -", objects, status=1).stderr
+    assert "PodDisruptionBudget web: has no namespace" in berth("audit --from -", objects, status=2).stderr
     assert audit(objects, "-n default")["kubectl"] == "blocks"
 
 

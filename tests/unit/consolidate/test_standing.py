@@ -114,7 +114,7 @@ def test_a_workload_rests_after_a_move():
     pool = Pool(n1=4, n2=4, n3=4)
     pool.serving(replicas=3, node=pool.names)
     start(pool, cooldown="5m").play(until=lambda: pool.status.freed).play(seconds=280)
-    assert (len(pool.cordons), "rests after a move" in pool.status.pinned[0].reasons[0]) == (1, True)
+    assert (len(pool.cordons), "has just moved" in pool.status.pinned[0].reasons[0]) == (1, True)
     assert len(pool.play(seconds=60).cordons) == 2
 
 

@@ -222,5 +222,5 @@ def test_the_audit_counts_devices_from_claims_or_from_their_templates(stage, wit
     (pod,) = node["pods"]
     assert (pod["kubectl"], node["requested"][GPUS]) == ("stranded", 50)
     assert "it needs 1 device of class gpu and 0 is free" in pod["reason"]
-    assert GPUS in pod["fix"]
+    assert f"is short of {GPUS} 1" in pod["fix"]
     assert "ResourceSlice could not be read" in audited(stage, ["ResourceSlice"])["pods"][0]["unchecked"]

@@ -76,7 +76,7 @@ def test_a_headroom():
     headroom = stage.add(make.headroom(replicas=1), generation=1)
     assert health(stage, headroom) == ("Progressing", "Looking for room")
     stage.place(*stage.snapshot.reservations)
-    assert health(stage, headroom) == ("Healthy", "All the places are held")
+    assert health(stage, headroom) == ("Healthy", "Room is reserved for all the spare replicas")
     body = next(body for body in stage.manifests() if body["kind"] == "Headroom")
     assert health_of(body | {"metadata": {"generation": 2}})[0] == "Progressing"
     assert health(stage, stage.patch(headroom, spec={"limits": {"cpu": "1m"}}))[0] == "Degraded"

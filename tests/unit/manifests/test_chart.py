@@ -38,7 +38,7 @@ def test_the_defaults_give_the_objects_of_the_kustomize_base(extender):
 
 
 def test_the_hook_can_be_left_out():
-    assert rendered(uninstallHook=False) == rendered("--no-hooks") != rendered()
+    assert rendered(uninstallHook=False) == rendered("--no-hooks") == rendered(on_a_cluster=False) != rendered()
 
 
 def test_the_releases_own_namespace_is_left_to_helm():
@@ -50,7 +50,8 @@ def test_rendering_leaves_nothing_to_drift():
     templates = "".join(path.read_text() for path in (manifests.CHART / "templates").iterdir())
 
     assert rendered(**everything) == rendered("--is-upgrade", **everything)
-    assert not re.findall(r"\b(?:lookup|rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|now|Revision|Capabilities)\b", templates)
+    assert not re.findall(r"\b(?:lookup|rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|now|Revision)\b", templates)
+    assert templates.count("Capabilities") == 1  # Whether there is a cluster at all, which decides about the hooks.
 
 
 @pytest.mark.parametrize(

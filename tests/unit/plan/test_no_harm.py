@@ -84,7 +84,7 @@ def test_a_move_that_is_planned_without_a_gap_makes_none_if_a_sibling_fails(stag
     stage.place(stage.snapshot.reservations.get(entry.name), "b")
     stage.advance(20)
 
-    assert "so as to leave no gap" in stage.snapshot.jobs.get(entry.name).status.message
+    assert "to avoid downtime" in stage.snapshot.jobs.get(entry.name).status.message
     assert stage.snapshot.pods.get("default/db-0").ready
 
 

@@ -78,7 +78,9 @@ def test_among_equal_savings_it_takes_the_fewest_moves():
 @pytest.mark.parametrize("command", ["consolidate --dry-run", "audit"])
 def test_a_price_that_is_no_number_names_its_node(pool, command, price):
     pool.patch(pool.node("dear"), metadata={"annotations": {keys.PRICE: price}})
-    assert "node dear has berth.dev/price=" in berth(f"{command} --from -", pool.manifests(), 1).stderr
+    refusal = berth(f"{command} --from -", pool.manifests(), 2 if command == "audit" else 1).stderr
+
+    assert "node dear has berth.dev/price=" in refusal
 
 
 def test_a_price_comes_from_the_annotation_the_table_or_the_nodes_size(tmp_path):

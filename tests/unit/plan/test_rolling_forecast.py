@@ -33,7 +33,7 @@ def test_an_empty_node_goes_first_wherever_its_name_puts_it():
     assert (order(by_name), by_name.moved_twice, by_name.remedies[0]) == (
         pool.names,
         ["default/one-0"],
-        "Use the order Planned",
+        "Use --order Planned",
     )
     assert (order(summary), summary.moved_twice) == (["n3", "n1", "n2"], [])
     assert [(row.pod, row.destination) for row in rows] == [("one-0", "n3"), ("two-0", "n1")]

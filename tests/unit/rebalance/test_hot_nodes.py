@@ -107,7 +107,7 @@ def test_figures_from_before_a_move_are_not_trusted_and_the_workload_rests(stage
     for seconds in (30, 60, 1800):
         stage.advance(seconds)
         told.append(cycle(stage, nodes, {"large": 2000}))
-    assert ("before a move" in told[0][1], "rests until" in told[1][1]) == (True, True)
+    assert ("before a move" in told[0][1], "left alone until" in told[1][1]) == (True, True)
     assert [moved for moved, _ in told] == [{}, {}, {"large": "c"}]
 
 

@@ -42,7 +42,7 @@ def resize(stage, cpu, **template):
     ("spec", "wanted", "words"),
     [
         ({"replicas": 2}, 2, ""),
-        ({"replicas": 0}, 0, "All the places"),
+        ({"replicas": 0}, 0, "all the spare replicas"),
         ({"percentage": 25}, 2, ""),
         ({"percentage": 20, "replicas": 3}, 3, ""),
         ({"percentage": 100, "replicas": 3}, 5, ""),

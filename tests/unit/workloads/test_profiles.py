@@ -200,8 +200,8 @@ def test_a_dry_run_goes_by_the_given_configuration_or_else_the_installed(
 @pytest.mark.parametrize(
     ("line", "status", "words"),
     [
-        ("audit --from - --config {}/bad.yaml", 1, "bad.yaml: workloads[0].behavior"),
-        ("audit --from - --config {}/absent.yaml", 1, "absent.yaml: No such file"),
+        ("audit --from - --config {}/bad.yaml", 2, "bad.yaml: workloads[0].behavior"),
+        ("audit --from - --config {}/absent.yaml", 2, "absent.yaml: No such file"),
         ("drain a --config {}/bad.yaml", 2, "--config needs --dry-run"),
     ],
 )

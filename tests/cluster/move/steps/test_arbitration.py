@@ -26,7 +26,7 @@ def test_ten_jobs_for_one_node_go_two_at_a_time_across_a_restart(cluster):
 
     assert (phase(waiting), message(waiting)) == (
         "Pending",
-        "Waiting for limits.perNode: 2 in flight from node a, of at most 2",
+        "Waiting for other moves: 2 are running from node a, and limits.perNode is 2",
     )
     for job in jobs:
         cluster.until_phase(job, "Succeeded")

@@ -103,16 +103,22 @@ SCENES = {
     "one of a StatefulSet": (lambda s: s.serving(kind="StatefulSet"), "down", "gap", "only replica", "second replica"),
     "all on one node": (lambda s: s.serving(replicas=2), "down", "no gap", "at once", "maxUnavailable: 1"),
     "all on one node, in turn": (lambda s: guarded(s, 1, replicas=2), "fine", "no gap", "", ""),
-    "a budget without slack": (lambda s: guarded(s, 1), "blocks", "no gap", "web", "have 1 more Ready"),
-    "that, and no surge": (lambda s: guarded(s, 1, kind="StatefulSet"), "blocks", "stays", "web", "allow a disruption"),
-    "two budgets": (under_two_budgets, "blocks", "stays", "again", "only one"),
+    "a budget without slack": (lambda s: guarded(s, 1), "blocks", "no gap", "web", "a second replica"),
+    "that, and no surge": (
+        lambda s: guarded(s, 1, kind="StatefulSet"),
+        "blocks",
+        "stays",
+        "web",
+        "to maxUnavailable: 1",
+    ),
+    "two budgets": (under_two_budgets, "blocks", "stays", "again", "only one of"),
     "no room": (
         lambda s: (s.serving("other", node="b", cpu=3), s.serving(cpu=3)),
-        *("stranded", "stays", "needs 3 cpu and 1 is free", "Free cpu 2 on node b"),
+        *("stranded", "stays", "needs 3 cpu and 1 is free", "node b, which comes closest, is short of cpu 2"),
     ),
-    "pinned": (lambda s: s.serving(on="a"), "stranded", "stays", "nowhere but on node a", "Untie"),
+    "pinned": (lambda s: s.serving(on="a"), "stranded", "stays", "nowhere but on node a", "Remove what ties it"),
     "over its quota": (over_quota, "stranded", "stays", "cap", "ResourceQuota"),
-    "it would preempt": (preempting, "down", "stays", "preempting pods of lower priority", "node with room"),
+    "it would preempt": (preempting, "down", "stays", "preempting pods of lower priority", "like a"),
     "no controller": (
         lambda s: running(s, make.pod("p", nodeName="a")),
         "lost",
@@ -142,7 +148,7 @@ SCENES = {
         *("down", "stays", "only replica", ""),
     ),
     "an unreachable node": (unreachable, "blocks", "no gap", "no kubelet", "delete it"),
-    "stuck terminating": (stuck_terminating, "blocks", "stays", "example.com/keep", "remove them"),
+    "stuck terminating": (stuck_terminating, "blocks", "stays", "example.com/keep", "remove those"),
 }
 
 
