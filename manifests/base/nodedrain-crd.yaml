@@ -29,22 +29,30 @@ spec:
         - {name: Reason, type: string, jsonPath: .spec.reason, priority: 1}
       schema:
         openAPIV3Schema:
+          description: >-
+            A NodeDrain cordons nodes and moves their pods to other nodes. It reserves room for each pod's replacement
+            before it evicts the pod, so a pod that has nowhere to go keeps running. A node gets the condition Drained
+            once it is safe to power off. `berth drain` creates a NodeDrain. Deleting one aborts its moves and uncordons
+            the nodes that it cordoned.
           type: object
-          description: Empties nodes, room first, and tells when each is safe to power off.
           required: [spec]
           properties:
-            apiVersion: {type: string}
-            kind: {type: string}
+            apiVersion:
+              description: The API group and version of this object.
+              type: string
+            kind:
+              description: The kind of this object.
+              type: string
             metadata: {type: object}
             spec:
+              description: The nodes to drain, and how. Set either nodeSelector or nodeNames.
               type: object
               x-kubernetes-validations:
                 - rule: has(self.nodeSelector) != has(self.nodeNames)
                   message: give nodeSelector or nodeNames, but not both
                 - rule: >-
-                    !has(self.nodeSelector) ||
-                    has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0 ||
-                    has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0
+                    !has(self.nodeSelector) || has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels)
+                    > 0 || has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0
                   fieldPath: .nodeSelector
                   message: is empty, and would select every node
                 - rule: self.strategy == oldSelf.strategy
@@ -52,210 +60,453 @@ spec:
                   message: cannot change; create a new NodeDrain
               properties:
                 nodeSelector:
-                  description: The nodes that have these labels when the drain starts.
+                  description: >-
+                    Selects the nodes by their labels. The nodes are chosen once, when the drain starts. An empty
+                    selector is refused, and one that matches no node fails the drain. It cannot be changed.
                   type: object
                   properties: &selector
-                    matchLabels: {type: object, additionalProperties: {type: string}}
+                    matchLabels:
+                      description: >-
+                        Labels that an object must have, with exactly these values, for example `{app: web}`.
+                      type: object
+                      additionalProperties: {type: string}
                     matchExpressions:
+                      description: Requirements on labels. An object must meet all of them, and matchLabels too.
                       type: array
                       items:
                         type: object
                         required: [key, operator]
                         properties:
-                          key: {type: string}
-                          operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
-                          values: {type: array, items: {type: string}}
+                          key:
+                            description: The key of the label.
+                            type: string
+                          operator:
+                            description: How the label is compared with the values.
+                            type: string
+                            enum: [In, NotIn, Exists, DoesNotExist]
+                          values:
+                            description: >-
+                              The values for the operators In and NotIn. Leave it out for Exists and DoesNotExist.
+                            type: array
+                            items: {type: string}
                 nodeNames:
-                  description: The nodes, in the order in which to empty them.
+                  description: >-
+                    The names of the nodes. They are drained in this order, unless order is Planned. It cannot be
+                    changed.
                   type: array
                   minItems: 1
                   items: {type: string, minLength: 1, maxLength: 253}
                 reason:
-                  description: Shown in the nodes' conditions and in the evicted pods' events.
+                  description: >-
+                    Why the nodes are drained, in your own words, for example "kernel upgrade". It is shown in the
+                    nodes' conditions and in the events of evicted pods.
                   type: string
                   maxLength: 500
                 strategy:
                   description: >-
-                    Replace cordons all the nodes at once. Rolling cordons maxNodes of them, and starts the next when
-                    one is uncordoned or has rebooted.
+                    Replace, the default, is for nodes that go away: it cordons all the nodes at the start. Rolling is
+                    for nodes that come back: it cordons maxNodes of them at a time, and starts the next node when one
+                    is back in service and healthy. It cannot be changed.
                   type: string
                   enum: [Replace, Rolling]
                   default: Replace
                 order:
                   description: >-
-                    For Rolling. Listed takes the nodes by name, or as nodeNames has them. Planned goes zone by zone, by
-                    the fewest outages and moves, and passes over a node that would block. The default is Planned with
-                    maintenance, and otherwise Listed.
+                    The order of the nodes in a Rolling drain. Listed takes them as nodeNames has them, or else by name.
+                    Planned finishes one zone before the next, looks for the least downtime and the fewest moves, and
+                    puts off a node that would block. The default is Planned if maintenance is set, and otherwise
+                    Listed. It cannot be changed.
                   type: string
                   enum: [Planned, Listed]
                 maxNodes:
-                  description: How many nodes are emptied at a time.
+                  description: How many nodes are drained at a time. The default is 1.
                   type: integer
                   minimum: 1
                   default: 1
                 mode:
-                  description: That of its PodMigrationJobs. Auto, unless given.
+                  description: >-
+                    The mode of the drain's PodMigrationJobs; see `kubectl explain podmigrationjob.spec.mode`. The
+                    default is Auto, which starts the replacement before it evicts the pod wherever the workload allows
+                    that.
                   type: string
                   enum: [Auto, Surge, ReservationFirst, EvictDirectly]
                 ignoreDaemonSets:
-                  description: Leave DaemonSets' pods where they are.
+                  description: >-
+                    If true, the pods of DaemonSets are left on the node. If false, the default, such a pod keeps the
+                    drain from starting, as with `kubectl drain`.
                   type: boolean
                 deleteEmptyDirData:
-                  description: Go on even if pods lose the data in an emptyDir.
+                  description: >-
+                    If true, pods are moved even if they lose the data in an emptyDir volume. If false, the default,
+                    such a pod keeps the drain from starting, as with `kubectl drain`.
                   type: boolean
                 force:
-                  description: Evict pods that have no controller, or for which no room can be held, and give up reserved room.
+                  description: >-
+                    If true, the drain also evicts pods that have no controller, that run to completion, or for which no
+                    room can be reserved, and it gives up the room that Reservations hold on the node. It does not
+                    override PodDisruptionBudgets or MovePolicies. The default is false.
                   type: boolean
                 ignoreMovePolicies:
-                  description: Move pods whatever their MovePolicies' window, approval and prepare.
+                  description: >-
+                    If true, pods are moved without waiting for the window, the approval or the prepare request of their
+                    MovePolicies. The default is false.
                   type: boolean
                 gracePeriod:
-                  description: Seconds for each pod to stop. By default, its own.
+                  description: >-
+                    The number of seconds that each evicted pod gets to stop. The default, -1, uses each pod's own
+                    terminationGracePeriodSeconds.
                   type: integer
                   minimum: -1
                 podSelector:
-                  description: Move only the pods with these labels.
+                  description: >-
+                    Moves only the pods with these labels. By default all pods are moved. It cannot be changed, and
+                    cannot be used with maintenance.
                   type: object
                   properties: *selector
                 moves:
-                  description: Pods that must go to a given node, in an order in which they can.
+                  description: >-
+                    Pods that must go to a particular node, in an order in which they can move. A Consolidation writes
+                    its plan here. By default Berth chooses each pod's destination.
                   type: array
                   maxItems: 2000
                   items:
                     type: object
                     required: [namespace, pod, destination]
                     properties:
-                      namespace: {type: string, minLength: 1, maxLength: 63}
-                      pod: {type: string, minLength: 1, maxLength: 253}
-                      destination: {type: string, minLength: 1, maxLength: 253}
-                      mode: {type: string, enum: [Auto, Surge, ReservationFirst]}
-                      noGap: {type: boolean, description: Wait rather than evict the workload's last Ready pod.}
+                      namespace:
+                        description: The namespace of the pod.
+                        type: string
+                        minLength: 1
+                        maxLength: 63
+                      pod:
+                        description: The name of the pod.
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      destination:
+                        description: The name of the node that the pod must go to.
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      mode:
+                        description: The mode of this move. The default is the drain's mode.
+                        type: string
+                        enum: [Auto, Surge, ReservationFirst]
+                      noGap:
+                        description: >-
+                          If true, the move waits instead of evicting the last Ready pod of its workload. The default is
+                          false.
+                        type: boolean
                 onlyPlanned:
-                  description: Move no running pod that `moves` does not list. Its node is then not drained.
+                  description: >-
+                    If true, a running pod that is not listed in moves stays where it is, and its node is not drained.
+                    The default is false.
                   type: boolean
                 parallel:
-                  description: Moves at a time, within the cluster's own limits.
+                  description: >-
+                    The most pods that this drain moves at a time. The limits in Berth's configuration apply too, and by
+                    default they are the only limits.
                   type: integer
                   minimum: 1
                 timeout:
-                  description: Abort what is unfinished after this long, such as 4h, not counting time paused.
+                  description: >-
+                    How long the whole drain may take, for example 4h. After that it aborts its unfinished moves and
+                    fails. The time counts from the start of the first node, but not while the drain is paused. By
+                    default there is no limit.
                   type: string
-                  pattern: &duration '^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$'
+                  pattern: &duration ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
                 ttl:
-                  description: How long each of its PodMigrationJobs may run.
+                  description: >-
+                    How long each of the drain's PodMigrationJobs may run, for example 1h. The default is
+                    migration.defaultTTL in Berth's configuration, which is 30m unless it was changed.
                   type: string
                   pattern: *duration
                 giveUpAfter:
                   description: >-
-                    Leave a node's remaining pods once none has made headway for this long, or at once if only a person
-                    could help. Without it, or with 0, the drain keeps trying.
+                    How long the drain waits on a node where no pod makes progress, for example 5m. It then leaves the
+                    remaining pods running, and the node fails. With this field set, it gives up at once on pods that
+                    cannot move until a person acts. By default, and with "0", the drain keeps trying; `berth drain`
+                    sets 5m.
                   type: string
                   pattern: *duration
                 waitForJobs:
-                  description: Leave Jobs' pods to finish, for up to this long from each node's start.
+                  description: >-
+                    How long the drain lets pods that run to completion, such as those of Jobs, finish by themselves,
+                    for example 1h. The time counts from the start of each node. By default it does not wait for them.
                   type: string
                   pattern: *duration
                 maintenance:
                   description: >-
-                    For Rolling. Each drained node gets the label berth.dev/maintenance, with the drain's name. It is
-                    handed back once it is Ready, and so is the DaemonSet's pod there.
+                    Work that a DaemonSet does on each drained node of a Rolling drain, such as an upgrade and a reboot.
+                    Berth gives the drained node the label berth.dev/maintenance, with the drain's name as its value. It
+                    uncordons the node once the node and the DaemonSet's pod on it are both Ready. Without maintenance,
+                    Berth waits for you to reboot or uncordon each drained node.
                   type: object
                   required: [daemonSet]
                   properties:
                     daemonSet:
-                      description: It must select nodes by that label.
+                      description: >-
+                        The DaemonSet that does the work. It must select nodes by the label berth.dev/maintenance, and
+                        its pod must become Ready only when the work is done. It cannot be changed.
                       type: object
                       required: [namespace, name]
                       properties:
-                        namespace: {type: string, minLength: 1, maxLength: 63}
-                        name: {type: string, minLength: 1, maxLength: 253}
+                        namespace:
+                          description: The namespace of the DaemonSet.
+                          type: string
+                          minLength: 1
+                          maxLength: 63
+                        name:
+                          description: The name of the DaemonSet.
+                          type: string
+                          minLength: 1
+                          maxLength: 253
                     timeout:
-                      description: The drain fails if the work on a node takes longer. 30m, unless given; 0 is no limit.
+                      description: >-
+                        How long the work on one node may take before the drain fails. The default is 30m, and "0" means
+                        no limit.
                       type: string
                       pattern: *duration
                 pauseBetweenNodes:
-                  description: For Rolling. How long a node and the moved workloads must be healthy before the next node starts.
+                  description: >-
+                    In a Rolling drain, how long a node that is back in service, and the workloads that were moved from
+                    it, must stay healthy before the next node starts, for example 2m. By default there is no pause.
                   type: string
                   pattern: *duration
                 retries:
-                  description: Raise it by one to resume a drain that has failed. Finished nodes are not done again.
+                  description: >-
+                    Raise this number by one to resume a drain that has failed or was aborted, as `berth resume
+                    drain/NAME` does. Nodes that are finished are not drained again.
                   type: integer
                   minimum: 0
                 window:
-                  description: No node is started outside it. One that passes midnight goes by its first day.
+                  description: >-
+                    A weekly time window. The drain starts a node only during the window, but finishes a node that it
+                    has started. By default a node may start at any time.
                   type: object
                   properties:
-                    days: {type: array, minItems: 1, items: {type: string, enum: [Mon, Tue, Wed, Thu, Fri, Sat, Sun]}}
-                    start: &time {type: string, pattern: '^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$'}
-                    end: *time
-                    timeZone: {type: string, description: 'Such as Europe/Berlin. UTC, unless given.'}
+                    days:
+                      description: The days of the week on which the window opens. The default is every day.
+                      type: array
+                      minItems: 1
+                      items: {type: string, enum: [Mon, Tue, Wed, Thu, Fri, Sat, Sun]}
+                    start:
+                      description: >-
+                        The time of day at which the window opens, for example "22:00". The default is "00:00".
+                      type: string
+                      pattern: &time ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                    end:
+                      description: >-
+                        The time of day at which the window closes, for example "06:00". If it is not later than start,
+                        the window closes on the next day. The default is "00:00", which is midnight.
+                      type: string
+                      pattern: *time
+                    timeZone:
+                      description: >-
+                        The IANA time zone of days, start and end, for example Europe/Berlin. The default is UTC.
+                      type: string
                 paused:
-                  description: Starts no node and disturbs no pod.
+                  description: >-
+                    If true, the drain starts no node and disrupts no further pod. Cordoned nodes stay cordoned. The
+                    default is false.
                   type: boolean
                 abort:
-                  description: Ends the drain and aborts its moves. The nodes stay cordoned, but for uncordonOnFailure.
+                  description: >-
+                    Set it to true to end the drain and abort its moves. The nodes stay cordoned, unless
+                    uncordonOnFailure is set.
                   type: boolean
                 keepCordoned:
-                  description: Leave the nodes cordoned when the drain is deleted.
+                  description: >-
+                    If true, the nodes stay cordoned when the NodeDrain is deleted. By default Berth then uncordons the
+                    nodes that it cordoned.
                   type: boolean
                 uncordonOnFailure:
-                  description: Uncordon each node that the drain has cordoned and does not empty, however it ends.
+                  description: >-
+                    If true, Berth uncordons each node that the drain has cordoned but does not empty, however the drain
+                    ends and whatever keepCordoned says. The default is false.
                   type: boolean
             status:
+              description: >-
+                How far the drain has come, node by node and pod by pod. Berth writes it, and `berth explain drain`
+                prints it.
               type: object
               properties:
-                phase: {type: string}
-                message: {type: string}
+                phase:
+                  description: Pending, Running, Succeeded, Failed or Aborted.
+                  type: string
+                message:
+                  description: What the drain is doing or waits for, or why it ended, in a sentence.
+                  type: string
                 conditions:
+                  description: >-
+                    The condition Drained is True while all the nodes of a Replace drain are drained, and once a Rolling
+                    drain has succeeded. Before you power off a node of a Rolling drain, look at the condition Drained
+                    on that Node.
                   type: array
                   items:
                     type: object
                     properties:
-                      type: {type: string}
-                      status: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      lastTransitionTime: {type: string, format: date-time}
+                      type:
+                        description: The name of the condition.
+                        type: string
+                      status:
+                        description: 'Whether the condition holds: True or False.'
+                        type: string
+                      reason:
+                        description: >-
+                          One word for the cause of the condition's status. Berth's reference of reasons explains each.
+                        type: string
+                      message:
+                        description: The cause in a sentence, with the objects that are involved.
+                        type: string
+                      lastTransitionTime:
+                        description: When the condition last changed between True and False.
+                        type: string
+                        format: date-time
                 nodes:
-                  description: Each with its name and its phase. The other fields are Berth's own.
+                  description: The state of each node. Fields that are not listed here are Berth's internal records.
                   type: array
                   items:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
-                      name: {type: string}
-                      phase: {type: string}
-                      message: {type: string}
-                nodesDrained: {type: string}
+                      name:
+                        description: The name of the node.
+                        type: string
+                      phase:
+                        description: >-
+                          Pending (not started), Draining, Settling (empty, but a volume is still attached or a
+                          replacement is not available), Drained, Recovering (back in service, but not yet found
+                          healthy), HandedBack (back in service), Removed (the Node was deleted) or Failed.
+                        type: string
+                      message:
+                        description: What the node waits for, or why it failed.
+                        type: string
+                      reason:
+                        description: >-
+                          One word for why the node waits or has failed, if there is one. Berth's reference of reasons
+                          explains each.
+                        type: string
+                nodesDrained:
+                  description: The number of drained nodes and the number of all nodes, for example 2/5.
+                  type: string
                 counts:
-                  description: The number of pods for each result.
+                  description: >-
+                    The number of pods for each result, for example `{moved: 12, stayed: 1}`. The field
+                    status.pods.result explains the results.
                   type: object
                   additionalProperties: {type: integer}
                 pods:
-                  description: The rows of `berth drain -o json`, trouble first, and at most 200.
+                  description: >-
+                    What has become of each pod, as in `berth drain -o json`. At most 200 pods are listed: first those
+                    that stayed, and then those that had downtime.
                   type: array
-                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                omittedPods: {type: integer}
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      namespace:
+                        description: The namespace of the pod.
+                        type: string
+                      pod:
+                        description: The name of the pod.
+                        type: string
+                      node:
+                        description: The node that the pod was on.
+                        type: string
+                      result:
+                        description: >-
+                          One of moved (into reserved room), evicted (without reserved room), stayed (still on the
+                          node), failed (evicted, but the move did not complete), unfinished (not done yet), blocked (it
+                          may not be moved), ignored (left on the node on purpose), stopped (it ended or was removed
+                          without Berth) and released (a placeholder pod that has left the node).
+                        type: string
+                      reason:
+                        description: Why the pod has this result, in a sentence.
+                        type: string
+                      mode:
+                        description: The mode in which the pod was moved.
+                        type: string
+                      destination:
+                        description: The node that the pod's replacement runs on.
+                        type: string
+                      newPod:
+                        description: The name of the pod's replacement.
+                        type: string
+                      gap:
+                        description: >-
+                          Whether the move left the pod's workload, or a Service that selects the pod, without a Ready
+                          pod for a time.
+                        type: boolean
+                        nullable: true
+                      gapSeconds:
+                        description: >-
+                          The length of that downtime in seconds, as Berth's controllers saw it. It has no value if the
+                          pod was not Ready before the move, or if the downtime was not over when the entry was written.
+                        type: number
+                        nullable: true
+                      job:
+                        description: The name of the pod's PodMigrationJob.
+                        type: string
+                      unchecked:
+                        description: What Berth could not check about the replacement before it evicted the pod.
+                        type: string
+                omittedPods:
+                  description: The number of pods that are counted in status.counts but not listed in status.pods.
+                  type: integer
                 forecast:
-                  description: What a rolling drain expected before it started.
+                  description: What a Rolling drain expected when it started. Compare it with status.outcome.
                   type: object
                   properties:
-                    nodes: &tallies
+                    nodes:
+                      description: The expected moves, evictions and downtime for each node, in the planned order.
                       type: array
                       items:
                         type: object
-                        properties:
-                          node: {type: string}
-                          moves: {type: integer}
-                          evictions: {type: integer}
-                          outages: {type: integer}
-                    outages: {type: array, items: {type: string}}
-                    stopsAt: {type: string}
-                    message: {type: string}
-                outcome: *tallies
-                startTime: {type: string, format: date-time}
-                completionTime: {type: string, format: date-time}
+                        properties: &tally
+                          node:
+                            description: The name of the node.
+                            type: string
+                          moves:
+                            description: The number of pods that move from the node into reserved room.
+                            type: integer
+                          evictions:
+                            description: >-
+                              The number of pods that are evicted without reserved room, such as finished pods and pods
+                              that must come back to the same node.
+                            type: integer
+                          outages:
+                            description: >-
+                              The number of those moves and evictions that leave a workload or a Service without a Ready
+                              pod for a time.
+                            type: integer
+                    outages:
+                      description: The first few pods whose move is expected to cause downtime, each as namespace/name.
+                      type: array
+                      items: {type: string}
+                    stopsAt:
+                      description: The node at which the drain is expected to stop, if it is not expected to finish.
+                      type: string
+                    message:
+                      description: Why the drain is expected to stop at that node.
+                      type: string
+                outcome:
+                  description: The moves, evictions and downtime that each finished node of a Rolling drain really took.
+                  type: array
+                  items:
+                    type: object
+                    properties: *tally
+                startTime:
+                  description: When the drain started.
+                  type: string
+                  format: date-time
+                completionTime:
+                  description: When the drain ended.
+                  type: string
+                  format: date-time
                 record:
-                  description: Berth's own, from which it goes on after a restart.
+                  description: >-
+                    Berth's internal record of the drain, from which it continues after a restart. It is not a stable
+                    interface.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

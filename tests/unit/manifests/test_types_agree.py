@@ -113,6 +113,8 @@ class Comparison:
         """The API server drops undeclared fields unless told otherwise. Helm keeps them unless told otherwise."""
 
     def of_value(self, type_, field, node, path):
+        if "type" not in node and node.get("x-kubernetes-preserve-unknown-fields"):
+            return  # It is declared only for its description, and takes any value.
         alternatives = [each for each in members_of(type_) if each is not NoneType]
         # A CRD can only say "int or string" of a quantity, so a fraction has to be written as a string.
         ours = {"integer", "string"} if type_ == Quantity else set().union(*map(json_types, alternatives))
