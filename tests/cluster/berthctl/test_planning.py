@@ -301,6 +301,6 @@ def test_a_standing_consolidation_follows_the_load_down_and_up_though_the_contro
 
     assert set(map(node_of, cluster.ready_pods("load", 2))) == {"c"}
     assert (closed(cluster), [cluster.fewest_ready(f"web-{node}") for node in prices]) == (["b"], [1, 1, 1])
-    assert "handed back 1." in cluster.berth("explain", "consolidation", "standing").stdout
+    assert "and 1 went back into service." in cluster.berth("explain", "consolidation", "standing").stdout
     cluster.delete(standing)
     eventually(lambda: not closed(cluster), 60)
