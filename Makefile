@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start the command hundreds of times, and compiling it takes as long as loading it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test browser e2e patroni soak bench dist lint pins
+.PHONY: demo quick test browser e2e patroni soak bench dist docs lint pins
 
 demo: .venv/installed
 	$(BIN)/berth demo --kubernetes $(KUBERNETES)
@@ -42,6 +42,10 @@ dist: .venv/installed
 	$(BIN)/python -m build --wheel --outdir $(DIST)
 	$(HELM) package manifests/chart --version $(VERSION) --app-version $(VERSION) --destination $(DIST)
 	$(BIN)/berth manifests --image $(IMAGE) > $(DIST)/berth-$(VERSION).yaml
+
+# Writes the generated pages of docs/reference.
+docs: .venv/installed
+	$(BIN)/python -m docgen
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 from tests.support.manual import ROOT
 
-PACKAGES = {marker.parent.name for marker in ROOT.glob("*/__init__.py")} - {"benchmarks", "tests"}
+PACKAGES = {marker.parent.name for marker in ROOT.glob("*/__init__.py")} - {"benchmarks", "docgen", "tests"}
 
 
 def build(builder, source, folder):
