@@ -19,14 +19,16 @@ from berth.plan.prices import prices_of
 from berth.plan.wishes import Wishes
 from berth.workloads.kinds import behavior_of
 from berthctl import options
-from berthctl.render.audit import by_workload, render, summary_of
+from berthctl.html_output import HTML, with_a_page
+from berthctl.render.audit import ADMISSION, AuditReport, reasons_of
+from berthctl.render.audit_page import audit_page
+from berthctl.render.page import print_page
 from berthctl.render.terminal import is_data, print_data, print_table, say
 from berthctl.sources.source import FOR_MOVES, Source
 
 _TROUBLES = ("down", "stranded", "lost", "blocks", "gap", "stays", "preempts")
 
 _PLANNING_SECONDS = 2
-_ADMISSION = "whether replacements would be admitted: --admission asks a cluster"
 
 
 def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
@@ -36,20 +38,34 @@ def _troubles(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
     return words
 
 
+@with_a_page(
+    "Print a row for each pod (wide), a self-contained web page (html), or data (json, yaml). "
+    "By default, print a summary and a row for each workload."
+)
 @click.command()
 @click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=options.names_of("node"))
-@options.selector_option("Judge the nodes with these labels.")
-@click.option("--together", is_flag=True, help="Judge the nodes as leaving at once, and not each alone.")
-@click.option("--admission", is_flag=True, help="Also ask, by dry runs, whether each workload's next pod is admitted.")
+@options.selector_option("Audit only the nodes with these labels. By default, audit every node.")
+@click.option(
+    "--together",
+    is_flag=True,
+    help="Judge the nodes as if they were all drained at once. By default, each is judged as if it alone were drained.",
+)
+@click.option(
+    "--admission",
+    is_flag=True,
+    help="Also ask the API server, by dry runs, whether it would admit each workload's replacement pod. "
+    "This needs the right to create pods, so by default it is not checked.",
+)
 @click.option(
     "--fail-on",
     multiple=True,
     callback=_troubles,
     metavar="OUTCOME,...",
-    help=f"Exit with 1 if a pod has one of: {', '.join(_TROUBLES)}.",
+    help=f"Exit with 1 if a pod has one of these outcomes: {', '.join(_TROUBLES)}. Exit status 1 always means such "
+    "a finding, and 2 means that the audit could not be made. By default, no finding fails the command.",
 )
 @options.from_option
-@options.output_option("html")
+@options.output_option()
 @options.cluster_options
 def audit(
     nodes: tuple[str, ...],
@@ -60,9 +76,10 @@ def audit(
     files: tuple[Path, ...],
     output: str | None,
 ) -> None:
-    """Tell what a drain would break, with kubectl and with Berth. It needs nothing installed, and writes nothing.
+    """Show what a drain would break, with kubectl and with Berth, and how to fix it.
 
-    With --namespace, it shows only that namespace's pods.
+    Berth need not be installed, and the audit changes nothing. By default it lists the pods of every namespace.
+    With --namespace it lists those of one, but what it says of a node still counts all the node's pods.
 
     \b
     Examples:
@@ -74,31 +91,33 @@ def audit(
     if nodes and selector:
         raise click.UsageError("name the nodes, or give --selector, but not both")
     if admission and files:
-        raise click.UsageError("--admission asks a cluster, so it does not go with --from")
+        raise click.UsageError("--admission needs a live API server, so it cannot be used with --from; leave one out")
 
     source, namespace = options.open_source(files), options.given_namespace()
     snapshot, unchecked = source.read_what_there_is(FOR_MOVES)
     gc.freeze()  # Otherwise each garbage collection would visit the whole snapshot again.
     chosen = _chosen(snapshot, nodes, selector)
     if namespace and not (snapshot.placed_in(namespace) or snapshot[Namespace].get(namespace)):
-        raise click.ClickException(f"there is no namespace {namespace!r}")
+        raise click.ClickException(f"there is no namespace {namespace!r}; check the name, or leave out --namespace")
     if admission:
         unchecked += _add_previews(source, snapshot, (pod for node in chosen for pod in snapshot.pods_on(node)))
     for what in unchecked:
         say(f"Warning: not checked: {what}", aside=True)
-    found = _within(audit_nodes(snapshot, chosen, source.now(), source.config(), together=together), namespace)
+    found = audit_nodes(snapshot, chosen, source.now(), source.config(), together=together)
     found = replace(found, consolidation=None if namespace else _savings(snapshot, chosen, source))
-    _show(replace(found, unchecked=unchecked + [_ADMISSION] * (not admission)), output, admission=admission)
-    sys.exit(1 if _has_any(found, fail_on) else 0)
+    found = replace(found, unchecked=unchecked + [ADMISSION] * (not admission))
+    _show(report := AuditReport(found, len(snapshot.nodes), namespace), output)
+    sys.exit(1 if _has_any(report.shown, fail_on) else 0)
 
 
 def _chosen(snapshot: Snapshot, names: Sequence[str], selector: LabelSelector | None) -> list[str]:
     """Looks names up in the snapshot, since an audit may have the right to list nodes but not to get one."""
     nodes = list(dict.fromkeys(name.rpartition("/")[2] for name in names))
     if unknown := [name for name in nodes if not snapshot.nodes.get(name)]:
-        raise click.ClickException(f"there is no Node {unknown[0]!r}")
+        raise click.ClickException(f"there is no Node {unknown[0]!r}; `kubectl get nodes` lists the nodes")
     if not (nodes := nodes or sorted(n.name for n in snapshot.nodes if not selector or selector.matches(n.labels))):
-        raise click.ClickException("no Node matches the selector" if selector else "the cluster has no node")
+        unmatched = "no Node matches the selector; `kubectl get nodes --show-labels` lists the nodes' labels"
+        raise click.ClickException(unmatched if selector else "the cluster has no node to audit")
     return nodes
 
 
@@ -128,44 +147,38 @@ def _savings(snapshot: Snapshot, nodes: Collection[str], source: Source) -> Savi
     return Savings(plan.summary, plan.near_misses)
 
 
-def _within(found: Audit, namespace: str) -> Audit:
-    if not namespace:
-        return found
-    nodes = [replace(node, pods=[pod for pod in node.pods if pod.namespace == namespace]) for node in found.nodes]
-    doubtful = {node.name for node in nodes if any(pod.depends_on_order for pod in node.pods)}
-    return replace(found, nodes=nodes, order_matters=[each for each in found.order_matters if doubtful & {*each.nodes}])
-
-
 def _has_any(found: Audit, outcomes: Collection[str]) -> bool:
     by_bad_luck = STRANDED in outcomes and any(each.most_stranded for each in found.order_matters)
     words = (w for node in found.nodes for p in node.pods for w in (p.kubectl, p.berth, "preempts" * p.preempts))
     return by_bad_luck or any(word in outcomes for word in words)
 
 
-def _show(found: Audit, output: str | None, *, admission: bool) -> None:
+def _show(report: AuditReport, output: str | None) -> None:
     if is_data(output):
-        print_data(found, output)
+        print_data(report.shown, output)
         return
-    if output == "html":
-        sys.stdout.buffer.write(render(found).encode())
+    if output == HTML:
+        print_page(audit_page(report))
         return
-    for line in (*summary_of(found), *[f"Not checked: {_ADMISSION}."] * (not admission), ""):
+    admission = [f"Not checked: {ADMISSION}."] * (ADMISSION in report.whole.unchecked)
+    for line in (*report.scope(), *report.summary(), *report.first_to_fix(), *admission, ""):
         say(line)
-    workloads = by_workload(found)
     if output == "wide":
         header = ["POD", "NODE", "KUBECTL", "BERTH", "TO (ESTIMATE)", "WHY, AND THE FIX"]
         rows = [
-            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _account(p.reason, p.fix, p.unchecked)]
-            for workload in workloads
+            [f"{p.namespace}/{p.pod}", node, p.kubectl, p.berth, p.destination, _account(*reasons_of(p), p.fix)]
+            for workload in report.workloads
             for node, p in workload.pods
         ]
     else:
         header = ["NAMESPACE", "WORKLOAD", "PODS", "KUBECTL", "BERTH", "WHY, AND THE FIX"]
-        rows = [[w.namespace, w.name, w.extent, w.kubectl, w.berth, _account(w.reason, w.fix)] for w in workloads]
+        rows = [
+            [w.namespace, w.name, w.extent, w.kubectl, w.berth, _account(*w.reasons, *w.fixes)]
+            for w in report.workloads
+        ]
     if rows:
         print_table(header, rows)
 
 
-def _account(reason: str, fix: str, unchecked: str = "") -> str:
-    reason = ". ".join(filter(None, (reason, unchecked and f"Not checked: {unchecked}")))
-    return f"{reason}. {fix}".strip() if reason else fix
+def _account(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))

@@ -30,13 +30,26 @@ from berthctl import options, planning
 from berthctl.drain import run_drain
 from berthctl.following import interrupt_once
 from berthctl.following_a_consolidation import follow_consolidation
+from berthctl.html_output import HTML, refuse_a_page_of_a_real_run, with_a_page
 from berthctl.planning import Planning, planning_options
-from berthctl.render.outcomes import of_move, report
-from berthctl.render.terminal import by_hour_and_month, count_of, is_data, say, some_of
+from berthctl.render.consolidation_page import Prospect, consolidation_page
+from berthctl.render.outcomes import is_complete, of_move, report
+from berthctl.render.page import print_page
+from berthctl.render.terminal import (
+    by_hour_and_month,
+    collecting_unchecked,
+    count_of,
+    is_data,
+    money,
+    say,
+    sentence,
+    some_of,
+)
 from berthctl.sources.session import Session
 from berthctl.sources.source import FOR_MOVES
 
 _PINS_SHOWN = 3
+_NAMED_ON_A_PAGE = 10
 
 
 def _share(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -45,24 +58,44 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> str | Non
     return text
 
 
+@with_a_page(
+    "Print more columns (wide), data (json, yaml), or with --dry-run a self-contained web page of the plan (html). "
+    "By default, print a row for each pod and a summary."
+)
 @click.command()
-@options.selector_option("Free only nodes with these labels. Pods may go to any.")
-@click.option("--nodes", type=click.IntRange(1, 10**6), help="Free this many, or else move nothing.")
-@click.option("--max-moves", type=click.IntRange(0, 10**9), help="Move at most this many pods.")
+@options.selector_option("Free only nodes with these labels; pods may move to any node. By default, any can be freed.")
+@click.option(
+    "--nodes",
+    type=click.IntRange(1, 10**6),
+    help="Free this many nodes, and move nothing if that is not possible. By default, free as many as possible.",
+)
+@click.option(
+    "--max-moves", type=click.IntRange(0, 10**9), help="Move at most this many pods. By default, there is no limit."
+)
 @click.option(
     "--keep-free",
     callback=_share,
     metavar="PERCENT",
-    help="Leave this much slack, such as 10%. Room for rollouts and waiting pods is always kept, unless this is 0.",
+    help="Leave this share of each node unrequested, such as 10%. By default, only room for rollouts and Pending pods "
+    "is kept. With 0, not even that is kept.",
 )
-@click.option("--delete-emptydir-data", is_flag=True, help="Also move pods that would lose the data in an emptyDir.")
-@click.option("--allow-spot", is_flag=True, help="Let a pod go to a spot node although its workload has no pod on one.")
+@click.option(
+    "--delete-emptydir-data",
+    is_flag=True,
+    help="Also move pods that lose the data in an emptyDir. By default, the node of such a pod is not freed.",
+)
+@click.option(
+    "--allow-spot",
+    is_flag=True,
+    help="Let any pod move to a spot node. By default, only workloads that already have a pod on a spot node may.",
+)
 @click.option(
     "--min-saving-per-move",
     type=click.FloatRange(0, 10**9),
     default=0,
     metavar="PRICE",
-    help="Free no node that saves less than this an hour for each of its pods. It needs prices.",
+    help="Free a node only if that saves at least this much an hour for each pod that must move. "
+    "The nodes must have prices. By default, there is no minimum.",
 )
 @planning_options
 def consolidate(
@@ -75,15 +108,18 @@ def consolidate(
     min_saving_per_move: float,
     **flags: Any,
 ) -> None:
-    """Empty as many nodes as can be, by as few moves as can be. They are left cordoned, for you to remove.
+    """Empty as many nodes as possible, by moving as few pods as possible.
 
-    If nodes have prices, it empties those that save the most. It runs as a Consolidation, which it follows.
+    The emptied nodes are left cordoned, for you to remove. If nodes have prices, it empties those that save the most.
+    The command creates a Consolidation and follows it.
 
     \b
     Examples:
       berth consolidate --dry-run
+      berth consolidate --dry-run -o html > plan.html
       berth consolidate -l pool=batch --nodes 3 --keep-free 10%
     """
+    refuse_a_page_of_a_real_run(flags["output"], dry_run=flags["dry_run"])
     interrupt_once()
     command = Planning(**flags)
     command.source.chosen(Node, (), selector or LabelSelector())
@@ -102,22 +138,29 @@ def consolidate(
 
 
 def _rehearse(command: Planning, spec: ConsolidationSpec) -> bool:
-    snapshot, source = command.read(), command.source
+    with collecting_unchecked() as unchecked:
+        snapshot, source = command.read(), command.source
     wishes, now, config = wishes_of(spec, snapshot.nodes), source.now(), source.config()
     client = source.client if isinstance(source, Session) else None
     found = admitted_consolidation(snapshot, client, command.plan_for, wishes, command.measure(snapshot), now, config)
-    status = ConsolidationStatus(plan=found.summary, pinned=found.near_misses)
-    if why := found.shortfall(wishes):
-        return _report(command, [], [], status, snapshot, why)
-    finished = (pod for node in found.nodes for pod in snapshot.all_pods_on(node) if pod.finished)
-    rows = list(map(of_move, found.moves))
+    why_not = found.shortfall(wishes)
+    nodes, moves = ([], []) if why_not else (found.nodes, found.moves)
+    saving = 0 if why_not else found.summary.saving or 0
+    status = ConsolidationStatus(plan=found.summary, pinned=found.near_misses, saving=saving)
+    finished = (pod for node in nodes for pod in snapshot.all_pods_on(node) if pod.finished)
+    rows = list(map(of_move, moves))
     rows += (
         Outcome(p.namespace, p.name, p.node, outcome.WOULD_EVICT, "it has finished", EVICT_DIRECTLY) for p in finished
     )
-    stuck = no_longer_drainable(snapshot, after_plan(found, snapshot, now, config), now, config) if found.nodes else ()
-    return _report(
-        command, rows, found.nodes, structs.replace(status, saving=found.summary.saving or 0), snapshot, "", stuck
-    )
+    after = after_plan(found, snapshot, now, config) if nodes else snapshot
+    stuck = no_longer_drainable(snapshot, after, now, config) if nodes else ()
+    if command.output != HTML:
+        return _report(command, rows, nodes, status, snapshot, why_not, stuck)
+    summary = list(_summary(nodes, status, snapshot, dry_run=True, most=_NAMED_ON_A_PAGE))
+    warnings = list(filter(None, (sentence(why_not), _of_undrainable(stuck, dry_run=True, most=_NAMED_ON_A_PAGE))))
+    prospect = Prospect(snapshot, after, set(nodes), rows, found.prices)
+    print_page(consolidation_page(prospect, summary, warnings, unchecked, now))
+    return is_complete(rows) and not why_not
 
 
 def _run(command: Planning, spec: ConsolidationSpec) -> bool:
@@ -135,9 +178,12 @@ def _run(command: Planning, spec: ConsolidationSpec) -> bool:
         rights = (
             "list, watch, create and patch consolidations.berth.dev, and to list, watch and patch nodedrains.berth.dev"
         )
-        raise click.ClickException(f"this needs a Consolidation, so ask for the right to {rights}: {error}") from None
+        raise click.ClickException(
+            f"the command needs a Consolidation, so ask for the right to {rights}: {error}"
+        ) from None
     status, rows, freed = follow_consolidation(session, cache, started)
-    why = "" if status.phase == SUCCEEDED else status.message if status.completion_time else "It has not ended"
+    unended = f"Consolidation {started.name} has not ended; see `berth explain consolidation {started.name}`"
+    why = "" if status.phase == SUCCEEDED else status.message if status.completion_time else unended
     for drain in drains_of(started, before):
         before = _uncordoned(before, drain)
     stuck = _undrainable_since(before, session) if freed else ()
@@ -172,7 +218,8 @@ def _finish(command: Planning, session: Session, earlier: NodeDrain, snapshot: S
         for node in filter(None, (session.client.get(Node, name) for name in unemptied)):
             session.client.patch(node, {"spec": {"unschedulable": False}})
             say(f"node/{node.name} uncordoned", aside=True)
-    freed, why = [s.name for s in drain.status.nodes if s.emptied], "" if complete else "The drain did not go through"
+    freed = [state.name for state in drain.status.nodes if state.emptied]
+    why = "" if complete else f"NodeDrain {drain.name} did not empty its nodes; see `berth explain drain {drain.name}`"
     rows = [row for row in rows if row.result != outcome.IGNORED]
     stuck = _undrainable_since(_uncordoned(snapshot, earlier), session) if freed else ()
     return _report(
@@ -199,8 +246,7 @@ def _report(
     undrainable: Sequence[str] | None = (),
 ) -> bool:
     output, dry_run, found = command.output, command.dry_run, status.plan
-    room = Room.total(allocatable_of(node, snapshot) for node in filter(None, map(snapshot.nodes.get, nodes)))
-    devices = Room.of({name: amount for name, amount in room.amounts.items() if "/" in name})
+    room, devices = _room_of(nodes, snapshot)
     plan: Json = {
         "message": why_not,
         "nodes": sorted(nodes),
@@ -215,40 +261,51 @@ def _report(
         "noLongerDrainable": undrainable,
     }
     complete = report(rows, output, dry_run=dry_run, complete=not why_not, plan=plan)
-    for line in () if is_data(output) else _summary(nodes, room, devices, status, dry_run=dry_run):
+    lines = *_summary(nodes, status, snapshot, dry_run=dry_run), _of_undrainable(undrainable or (), dry_run=dry_run)
+    for line in () if is_data(output) else filter(None, lines):
         say(line)
-    if undrainable and not is_data(output):
-        can = "could then no longer" if dry_run else "can no longer"
-        say(f"For want of room, {_count(undrainable)} {can} be drained: {', '.join(undrainable)}")
     if why_not:
         say(why_not, aside=True)
     return complete
 
 
+def _room_of(nodes: Sequence[str], snapshot: Snapshot) -> tuple[Room, Room]:
+    """All that is allocatable, and the extended resources among it."""
+    room = Room.total(allocatable_of(node, snapshot) for node in filter(None, map(snapshot.nodes.get, nodes)))
+    return room, Room.of({name: amount for name, amount in room.amounts.items() if "/" in name})
+
+
 def _summary(
-    nodes: Sequence[str], room: Room, devices: Room, status: ConsolidationStatus, *, dry_run: bool
+    nodes: Sequence[str], status: ConsolidationStatus, snapshot: Snapshot, *, dry_run: bool, most: int = sys.maxsize
 ) -> Iterator[str]:
     found = status.plan
     if nodes:
-        size = f"{room['cpu'] / 1000:,.1f} cores, {room['memory'] / 2**30:,.1f} GiB{f', {devices}' * bool(devices)}"
-        yield f"{'Would free' if dry_run else 'Freed'} {_count(nodes)}, with {size}: {', '.join(sorted(nodes))}"
+        room, devices = _room_of(nodes, snapshot)
+        size = f"{room['cpu'] / 1000:,.1f} CPU cores, {room['memory'] / 2**30:,.1f} GiB of memory"
+        frees = "The plan would free" if dry_run else "The consolidation freed"
+        yield f"{frees} {_count(nodes)}, with {size}{f', {devices}' * bool(devices)}: {some_of(sorted(nodes), most)}."
     if nodes and len(nodes) == len(found.nodes):
         yield f"The plan has {planning.with_its_bound(found.moves, found.fewest_moves)}."
     elif not found.nodes and not nodes:
         yield "No node can be freed."
     if nodes and found.saving is not None:
-        bound = f" No plan saves more than {found.most_saving:,.6g} an hour." if found.most_saving else ""
+        bound = f" No plan saves more than {money(found.most_saving)} an hour." if found.most_saving else ""
         yield f"That saves {by_hour_and_month(status.saving)}.{bound}"
     if found.estimated_prices:
         yield f"These nodes have no price, so theirs is estimated from their size: {some_of(found.estimated_prices)}."
     if found.most_nodes > len(found.nodes) > 0 and found.saving is None:
-        yield f"No plan frees more than {found.most_nodes} nodes; a longer --plan-for may come closer."
+        yield f"No plan frees more than {found.most_nodes:,} nodes; a longer --plan-for may come closer."
     if kept := found.room_kept_for:
-        more = f", and {len(kept) - _PINS_SHOWN} more" * (len(kept) > _PINS_SHOWN)
-        yield f"Room is kept for {', '.join(kept[:_PINS_SHOWN])}{more}; --keep-free 0 packs the nodes full."
+        yield f"Room is kept for {some_of(kept, _PINS_SHOWN)}; --keep-free 0 would use that room too."
     for node, reasons in ((each.node, each.reasons) for each in status.pinned):
-        more = f"; and {len(reasons) - _PINS_SHOWN} more" * (len(reasons) > _PINS_SHOWN)
-        yield f"Node {node} is pinned: {'; '.join(reasons[:_PINS_SHOWN])}{more}"
+        more = f" It has {count_of(len(reasons) - _PINS_SHOWN, 'more obstacle')}." * (len(reasons) > _PINS_SHOWN)
+        yield f"Node {node} cannot be freed. {' '.join(map(sentence, reasons[:_PINS_SHOWN]))}{more}"
+
+
+def _of_undrainable(nodes: Sequence[str], *, dry_run: bool, most: int = sys.maxsize) -> str:
+    can = "could then no longer" if dry_run else "can no longer"
+    advice = "The other nodes lack room for their pods; a higher --keep-free leaves more."
+    return f"{_count(nodes)} {can} be drained: {some_of(nodes, most)}. {advice}" * bool(nodes)
 
 
 def _count(nodes: Sequence[str]) -> str:

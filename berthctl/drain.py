@@ -33,66 +33,113 @@ from berth.drain.nodes import leaves_no_node, pod_options
 from berth.drain.safety import PODS_REMAIN
 from berth.kube.errors import Forbidden
 from berth.kube.kinds import object_path
+from berth.model.snapshot import Snapshot
 from berth.plan.drain_pods import to_be_replaced
 from berthctl import options
 from berthctl.following import interrupt_once
 from berthctl.following_a_drain import DrainFollower, has_evicted_all
-from berthctl.forecasting import forecast_drain, forecast_roll
-from berthctl.render.outcomes import report
+from berthctl.forecasting import forecast_drain, forecast_roll, would_start
+from berthctl.html_output import HTML, refuse_a_page_of_a_real_run, with_a_page
+from berthctl.render.drain_page import replacing_page, rolling_page
+from berthctl.render.outcomes import is_complete, report
+from berthctl.render.page import print_page
 from berthctl.render.rolling import print_summary
-from berthctl.render.terminal import Progress, is_data, print_data, say
+from berthctl.render.terminal import Progress, collecting_unchecked, is_data, print_data, say
 from berthctl.sources.session import Session
 from berthctl.sources.source import Source
 
 _ZERO_IS_UNSET = ("timeout", "wait_for_jobs", "pause_between_nodes")
 
 
+@with_a_page(
+    "Print more columns (wide), data (json, yaml), or with --dry-run a self-contained web page of the forecast (html). "
+    "By default, print a row for each pod."
+)
 @click.command()
 @click.argument("nodes", nargs=-1, metavar="[NODE]...", shell_complete=options.names_of("node"))
-@options.selector_option("Drain the nodes with these labels.")
+@options.selector_option("Drain the nodes with these labels, instead of naming them.")
 @options.mode_option
-@click.option("--ignore-daemonsets", "ignore_daemon_sets", is_flag=True, help="Leave DaemonSets' pods where they are.")
+@click.option(
+    "--ignore-daemonsets",
+    "ignore_daemon_sets",
+    is_flag=True,
+    help="Leave the pods of DaemonSets where they are. By default, such a pod keeps the drain from starting.",
+)
 @click.option(
     "--delete-emptydir-data",
     "delete_empty_dir_data",
     is_flag=True,
-    help="Go on even if pods lose the data in an emptyDir.",
+    help="Also move pods that lose the data in an emptyDir. By default, such a pod keeps the drain from starting.",
 )
 @click.option(
     "--force",
     is_flag=True,
-    help="Evict pods that have no controller, run to completion, or can get no room held, and give up reserved room.",
+    help="Also evict pods that have no controller, that run to completion, or for which no room can be reserved, "
+    "and give up room that is reserved on the nodes. By default, the drain does none of these.",
 )
 @options.ignore_move_policies_option
-@click.option("--grace-period", type=int, default=-1, help="Seconds for each pod to stop. By default, its own.")
-@click.option("--pod-selector", type=options.SelectorType(), help="Move only the pods with these labels.")
-@click.option("--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Nodes emptied at a time.")
-@click.option("--parallel", type=click.IntRange(min=1), help="Moves at a time, within the cluster's own limits.")
+@click.option(
+    "--grace-period",
+    type=int,
+    default=-1,
+    help="Give each pod this many seconds to stop. By default, it gets its own terminationGracePeriodSeconds.",
+)
+@click.option(
+    "--pod-selector", type=options.SelectorType(), help="Move only the pods with these labels. By default, move all."
+)
+@click.option(
+    "--max-nodes", type=click.IntRange(min=1), default=1, show_default=True, help="Empty this many nodes at a time."
+)
+@click.option(
+    "--parallel",
+    type=click.IntRange(min=1),
+    help="Move at most this many pods at a time. By default, only the limits in Berth's configuration apply.",
+)
 @options.ttl_option
 @options.timeout_option
 @options.duration_option(
-    "--give-up-after", "Leave a node's remaining pods once none has made headway for this long; 0 is never.", "5m"
+    "--give-up-after",
+    "Leave a node's remaining pods running once none of their moves has made progress for this long; 0 is never.",
+    "5m",
 )
 @click.option(
     "--strategy",
     type=click.Choice(["Replace", "Rolling"]),
     default="Replace",
     show_default=True,
-    help="Replace cordons all the nodes at once. Rolling starts the next when one has rebooted or is uncordoned.",
+    help="Replace cordons all the nodes at once, for nodes that will be removed. Rolling is for nodes that come back: "
+    "it starts the next node when the last has rebooted or is uncordoned.",
 )
 @click.option(
     "--order",
     type=click.Choice([PLANNED, LISTED]),
-    help="For Rolling. Planned, the default with --maintenance, goes zone by zone by the fewest outages and moves.",
+    help="Choose the order of a Rolling drain's nodes. Planned goes zone by zone, with the fewest outages and moves, "
+    "and Listed keeps the order as given. The default is Planned with --maintenance, and otherwise Listed.",
 )
-@click.option("--maintenance", metavar="NS/NAME", help="For Rolling. The DaemonSet that works on each drained node.")
-@options.duration_option("--maintenance-timeout", "Fail if the work on a node takes longer; 0 is no limit.", "30m")
+@click.option(
+    "--maintenance",
+    metavar="NS/NAME",
+    help="In a Rolling drain, run this DaemonSet's pod on each emptied node, and then uncordon the node. "
+    "By default, the drain waits for you to reboot or uncordon the node.",
+)
 @options.duration_option(
-    "--pause-between-nodes", "For Rolling. How long all must be healthy before the next node.", "0"
+    "--maintenance-timeout", "Fail the drain if --maintenance takes longer than this on a node; 0 is no limit.", "30m"
 )
-@click.option("--reason", default="", help="Why, to be shown on the nodes.")
-@options.duration_option("--wait-for-jobs", "Leave pods that run to completion to finish, for up to this long.", "0")
-@click.option("--detach", is_flag=True, help="Create the NodeDrain, print its name, and do not follow it.")
+@options.duration_option(
+    "--pause-between-nodes",
+    "In a Rolling drain, start the next node only when the last node and the moved workloads have been healthy "
+    "for this long. By default, start it as soon as they are healthy.",
+    "0",
+)
+@click.option("--reason", default="", help="Show this text on the nodes as the drain's reason. By default, none.")
+@options.duration_option(
+    "--wait-for-jobs",
+    "Wait up to this long for pods that run to completion, such as a Job's, to finish. By default, do not wait.",
+    "0",
+)
+@click.option(
+    "--detach", is_flag=True, help="Create the NodeDrain, print its name and exit. By default, follow it to its end."
+)
 @options.dry_run_options
 def drain(
     nodes: tuple[str, ...],
@@ -103,18 +150,21 @@ def drain(
     files: tuple[Path, ...],
     **flags: Any,
 ) -> None:
-    """Cordon nodes and move their pods, room first. Pods without room keep serving.
+    """Cordon nodes, and move each pod into room that is reserved for it first.
 
-    It creates a NodeDrain and follows it. If the terminal is lost the drain goes on, and the same command attaches
-    again. Ctrl-C aborts its moves cleanly; the nodes stay cordoned.
+    A pod for which there is no room keeps running. The command creates a NodeDrain and follows it. If the terminal is
+    lost, the drain goes on, and the same command attaches to it again. Ctrl-C aborts its moves cleanly, and the nodes
+    stay cordoned.
 
     \b
     Examples:
       berth drain node-1 --ignore-daemonsets --dry-run
       berth drain -l pool=old --ignore-daemonsets --max-nodes 2 --timeout 1h
       berth drain -l pool=web --ignore-daemonsets --strategy Rolling --maintenance ops/reboot --detach
+      berth drain -l pool=web --ignore-daemonsets --strategy Rolling --dry-run -o html > forecast.html
     """
     options.require_names_or_selector("nodes", nodes, selector)
+    refuse_a_page_of_a_real_run(output, dry_run=dry_run)
     interrupt_once()
 
     source = options.open_source(files, dry_run=dry_run)
@@ -156,21 +206,33 @@ def _as_in_a_spec(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dry_run(spec: DrainSpec, names: Sequence[str], source: Source, output: str | None) -> bool:
-    chosen, snapshot = pod_options(spec, names), source.read_to_empty(names)
-    source.add_previews(snapshot, to_be_replaced(names, snapshot, chosen))
+    with collecting_unchecked() as unchecked:
+        chosen, snapshot = pod_options(spec, names), source.read_to_empty(names)
+        source.add_previews(snapshot, to_be_replaced(names, snapshot, chosen))
+        drain = _as_it_would_be_created(spec, snapshot)
     if spec.strategy != ROLLING:
-        return report(forecast_drain(snapshot, chosen, source.config(), source.now()), output, dry_run=True)
-    key = (spec.maintenance or Maintenance()).daemon_set.key
-    daemon_set = snapshot[DaemonSet].get(key) if snapshot.has(DaemonSet) else None
-    if spec.maintenance and daemon_set is None:
-        say(f"Warning: not checked: whether DaemonSet {key} would run on the nodes, since it was not found", aside=True)
-    drain = NodeDrain(Metadata(name_that_it_selects(daemon_set or DaemonSet()) or "drain"), spec)
+        rows = forecast_drain(snapshot, chosen, source.config(), source.now())
+        if output != HTML:
+            return report(rows, output, dry_run=True)
+        print_page(replacing_page(rows, names, unchecked, source.now(), starts=would_start(rows)))
+        return is_complete(rows)
     rows, summary = forecast_roll(snapshot, drain, names, source.config(), source.now())
+    if output == HTML:
+        print_page(rolling_page(rows, summary, unchecked, source.now()))
+        return is_complete(rows) and not summary.stops_at
     more = {"nodes": [step.node for step in summary.steps], "summary": summary} if is_data(output) else None
     complete = report(rows, output, dry_run=True, complete=not summary.stops_at, plan=more)
     if not is_data(output):
         print_summary(summary)
     return complete
+
+
+def _as_it_would_be_created(spec: DrainSpec, snapshot: Snapshot) -> NodeDrain:
+    key = (spec.maintenance or Maintenance()).daemon_set.key
+    daemon_set = snapshot[DaemonSet].get(key) if snapshot.has(DaemonSet) else None
+    if spec.maintenance and daemon_set is None:
+        say(f"Warning: not checked: whether DaemonSet {key} would run on the nodes, since it was not found", aside=True)
+    return NodeDrain(Metadata(name_that_it_selects(daemon_set or DaemonSet()) or "drain"), spec)
 
 
 @contextmanager
@@ -195,11 +257,12 @@ def _create_or_attach(session: Session, spec: DrainSpec) -> NodeDrain:
     labels = {keys.CREATED_BY: keys.CREATOR, keys.ORIGIN: keys.FROM_DRAIN}
     daemon_set = session.client.get(DaemonSet, spec.maintenance.daemon_set.key) if spec.maintenance else DaemonSet()
     if daemon_set is None:
-        raise click.ClickException(f"there is no DaemonSet {(spec.maintenance or Maintenance()).daemon_set.key}")
+        key = (spec.maintenance or Maintenance()).daemon_set.key
+        raise click.ClickException(f"there is no DaemonSet {key}; create it first, or correct --maintenance")
     naming = {"name": name} if (name := name_that_it_selects(daemon_set)) else {"generateName": "drain-"}
     manifest = {"metadata": {**naming, "labels": labels}, "spec": to_json(spec)}
     started = min(same, key=oldest_first) if same else session.client.create(NodeDrain, manifest)
-    say(f"nodedrain/{started.name} {'is under way; attaching' if same else 'created'}", aside=True)
+    say(f"nodedrain/{started.name} {'is under way already; attaching to it' if same else 'created'}", aside=True)
     return started
 
 
@@ -213,6 +276,7 @@ def run_drain(session: Session, spec: DrainSpec) -> tuple[list[Outcome], bool, N
         follower.to_the_end()
     last, drained = follower.drain, find_condition(follower.drain.status.conditions, DRAINED)
     if drained.status != "True" and (last.status.message or follower.gone):
-        say("The drain was deleted" if follower.gone and not last.ended else last.status.message, aside=True)
+        deleted = f"NodeDrain {last.name} was deleted before it had finished"
+        say(deleted if follower.gone and not last.ended else last.status.message, aside=True)
     as_asked = spec.pod_selector is not None and drained.reason == PODS_REMAIN
     return follower.rows(), drained.status == "True" or as_asked or (not last.ended and has_evicted_all(last)), last

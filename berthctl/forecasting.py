@@ -22,7 +22,7 @@ from berth.plan.rolling_forecast import WholeRun, foresee_roll, remedies
 from berthctl.render.outcomes import of_move
 from berthctl.render.rolling import Summary, summarize
 
-_NEEDS_A_FLAG = "only once no pod needs another flag; until then the drain does not start"
+_NEEDS_A_FLAG = "the drain does not start until you add the flags that other pods need"
 
 
 def forecast_drain(snapshot: Snapshot, chosen: DrainOptions, config: Config, now: datetime) -> list[Outcome]:
@@ -30,6 +30,10 @@ def forecast_drain(snapshot: Snapshot, chosen: DrainOptions, config: Config, now
     by_node = (in_queue_order(items_on(node, snapshot, chosen, config.protections)) for node in chosen.nodes)
     items, moves = [item for on_node in by_node for item in on_node], foresee(snapshot, chosen, config, now)
     return _unless_it_does_not_start([_row(item, moves, snapshot, now) for item in items], items)
+
+
+def would_start(rows: Sequence[Outcome]) -> bool:
+    return not any(row.reason == _NEEDS_A_FLAG for row in rows)
 
 
 def forecast_roll(
@@ -60,7 +64,7 @@ def _row(item: Item, moves: Mapping[str, Move], snapshot: Snapshot, now: datetim
 
 def _of_an_open_job(job: PodMigrationJob, pod: Pod, now: datetime) -> Outcome:
     goes_on = makes_progress(job, now) or job.status.reason == WAIT_FOR_TURN
-    why = f"job {job.name} is under way: {job.status.message}"
+    why = f"PodMigrationJob {job.name} is under way: {job.status.message}"
     return Outcome.of(pod.reference, pod.node, outcome.WOULD_MOVE if goes_on else outcome.BLOCKED, why)
 
 

@@ -1,1 +1,1 @@
-"""Printing: tables, progress, explanations and the audit's page."""
+"""What the commands print: tables and sentences for a terminal, and web pages."""

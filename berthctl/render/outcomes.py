@@ -10,6 +10,8 @@ from berth.drain.status import direct_eviction_reason
 from berth.plan.forecast import Move
 from berthctl.render.terminal import is_data, print_data, print_table, say, some_of
 
+_NOT_CHECKED = "not checked: "
+
 
 def of_move(move: Move, why_direct: str = "") -> Outcome:
     pod, destination, verdict = move
@@ -23,6 +25,10 @@ def of_move(move: Move, why_direct: str = "") -> Outcome:
     return outcome
 
 
+def is_complete(outcomes: Sequence[Outcome]) -> bool:
+    return not any(outcome.result in SHORTFALLS for outcome in outcomes)
+
+
 def report(
     outcomes: Sequence[Outcome], output: str | None, *, dry_run: bool, complete: bool = True, plan: Json | None = None
 ) -> bool:
@@ -30,7 +36,7 @@ def report(
 
     `plan` has further data, from a command that has chosen the destinations itself.
     """
-    complete = complete and not any(outcome.result in SHORTFALLS for outcome in outcomes)
+    complete = complete and is_complete(outcomes)
     if is_data(output):
         print_data({"dryRun": dry_run, "complete": complete, **(plan or {}), "pods": outcomes}, output)
         return complete
@@ -53,6 +59,11 @@ def report(
     return complete
 
 
+def unchecked_in(forecast: Sequence[Outcome]) -> list[str]:
+    remarks = _remarks(forecast, dry_run=True).items()
+    return [f"for {some_of(pods, 3)}: {what.removeprefix(_NOT_CHECKED)}" for what, pods in remarks]
+
+
 def _gap(outcome: Outcome) -> str:
     return f"{outcome.gap_seconds:g}s" if outcome.gap_seconds else "yes" if outcome.gap else "no"
 
@@ -61,7 +72,7 @@ def _remarks(outcomes: Sequence[Outcome], *, dry_run: bool) -> dict[str, list[st
     remarks = defaultdict(list)
     for outcome in outcomes:
         if outcome.gap and not dry_run:
-            remarks["had a gap in service"].append(outcome.key)
+            remarks["had downtime"].append(outcome.key)
         if outcome.unchecked:
-            remarks[f"not checked: {outcome.unchecked}"].append(outcome.key)
+            remarks[_NOT_CHECKED + outcome.unchecked].append(outcome.key)
     return remarks

@@ -25,6 +25,8 @@ class NodeStep(msgspec.Struct, rename="camel"):
     moves: int
     evictions: int
     outages: int
+    restarted: list[str] = []
+    """The pods that restart with their groups. A wave lists them under its first node."""
 
 
 class Outage(msgspec.Struct, rename="camel"):
@@ -52,12 +54,21 @@ class Summary(msgspec.Struct, rename="camel"):
 def summarize(run: WholeRun, snapshot: Snapshot, remedies: list[str], *, starts: bool) -> Summary:
     expected = run.expected()
     waves = {node: number for number, wave in enumerate(run.waves, 1) for node in wave.nodes}
+    restarted = {wave.nodes[0]: [pod.key for pod in wave.restarted] for wave in run.waves}
     returning = {item.pod.uid for wave in run.started for item in wave.items if item.turn is Turn.RETURNING}
     ignored = (item.pod for wave in run.waves for item in wave.items if item.treatment is Treatment.IGNORE)
     return Summary(
         starts,
         [
-            NodeStep(t.node, zone_of(t.node, snapshot), waves.get(t.node), t.moves, t.evictions, t.outages)
+            NodeStep(
+                t.node,
+                zone_of(t.node, snapshot),
+                waves.get(t.node),
+                t.moves,
+                t.evictions,
+                t.outages,
+                restarted.get(t.node, []),
+            )
             for t in expected.nodes
         ],
         [move.pod.key for move in run.repeated],
@@ -77,45 +88,46 @@ def print_summary(summary: Summary) -> None:
     print_table(("STEP", "NODE", "ZONE", "MOVES", "EVICTIONS", "OUTAGES"), (list(map(str, row)) for row in rows))
     say("")
     say("Summary:")
-    for line in _sentences(summary):
+    for line in sentences_of(summary):
         say(f"  {line}")
     if summary.remedies:
-        say("To make it clean:")
+        say("To finish without an outage:")
         for line in summary.remedies[:_MOST_REMEDIES]:
             say(f"  {line}.")
     if (more := len(summary.remedies) - _MOST_REMEDIES) > 0:
-        say(f"  And {more} more, which -o json lists.")
+        say(f"  To see the other {more:,}, run this again with -o html or -o json.")
 
 
-def _sentences(summary: Summary) -> list[str]:
+def sentences_of(summary: Summary) -> list[str]:
     steps = summary.steps
     done = [step for step in steps if step.wave]
     moves, evictions = sum(step.moves for step in steps), sum(step.evictions for step in steps)
     width = max(Counter(step.wave for step in done).values(), default=1)
     pace = "one at a time" if width == 1 else f"up to {width} at a time"
-    lines = [] if summary.starts else ["The drain would not start, since a pod needs another flag. With that:"]
-    lines.append(f"{len(done)} of {count_of(len(steps), 'node')} would be finished, {pace}.")
-    lines.append(f"{count_of(moves, 'move')} and {count_of(evictions, 'eviction')}.")
-    if summary.moved_twice:
-        lines.append(
-            f"{count_of(len(summary.moved_twice), 'pod')} would move twice: {some_of(summary.moved_twice, 5)}."
-        )
-    others = {"Down too, in their groups' restarts": summary.restarted}
-    others["Down with their nodes, since they are labelled to be skipped"] = summary.left_in_place
-    lines += [_outages(summary.outages)] if summary.outages or not any(others.values()) else []
+    lines = [] if summary.starts else ["The drain would not start until you add a flag. With that flag:"]
+    lines.append(f"The drain would finish {len(done):,} of {count_of(len(steps), 'node')}{f', {pace}' * bool(done)}.")
+    evicted = f", and evict {count_of(evictions, 'pod')} without reserving room" * bool(evictions)
+    lines.append(f"It would make {count_of(moves, 'move')} into reserved room{evicted}.")
+    if twice := summary.moved_twice:
+        lines.append(f"{count_of(len(twice), 'pod')} would move twice: {some_of(twice, 5)}.")
+    others = {"These pods would be down while their groups restart": summary.restarted}
+    others["These pods are labelled to be skipped, so they would be down with their nodes"] = summary.left_in_place
+    lines += [_outages(summary.outages, "would be")] if summary.outages or not any(others.values()) else []
     lines += [f"{what}: {some_of(pods)}." for what, pods in others.items() if pods]
     if summary.stops_at:
         lines.append(f"It would stop at node {summary.stops_at}. {summary.reason.rstrip('.')}.")
     return lines
 
 
-def _outages(outages: Sequence[Outage]) -> str:
+def _outages(outages: Sequence[Outage], verb: str) -> str:
     def named(outage: Outage) -> str:
         length = f" for {outage.seconds:g}s" if outage.seconds else ""
-        when = f"until node {outage.node} is handed back" if outage.until_handed_back else f"on node {outage.node}"
-        return f"{outage.pod}{length} ({when})"
+        node = f"node {outage.node}"
+        return f"pod {outage.pod}{length} ({f'until {node} is back' if outage.until_handed_back else f'on {node}'})"
 
-    return f"{count_of(len(outages), 'outage')}: {some_of(list(map(named, outages)))}." if outages else "No outage."
+    if not outages:
+        return f"There {verb} no outage."
+    return f"There {verb} {count_of(len(outages), 'outage')}: {some_of(list(map(named, outages)))}."
 
 
 class NodeReport(msgspec.Struct):
@@ -151,11 +163,13 @@ def print_report(report: DrainReport) -> None:
 
     say("Report:")
     say(f"  Pods: {', '.join(f'{count} {result}' for result, count in sorted(report.counts.items())) or 'none yet'}.")
-    say(f"  {_outages(report.outages)}")
+    say(f"  {_outages(report.outages, 'have been' if len(report.outages) > 1 else 'has been')}")
     if forecast := report.forecast:
-        say(f"  The forecast had {'outages of ' + some_of(forecast.outages) if forecast.outages else 'no outage'}.")
+        say(
+            f"  The forecast expected {'outages of ' + some_of(forecast.outages) if forecast.outages else 'no outage'}."
+        )
     if forecast and forecast.stops_at:
-        say(f"  It would have stopped at node {forecast.stops_at}. {forecast.message.rstrip('.')}.")
+        say(f"  The forecast expected the drain to stop at node {forecast.stops_at}. {forecast.message.rstrip('.')}.")
     if report.nodes:
         fields = ("moves", "evictions", "outages")
         rows = ([node.node, node.phase, *(beside(node, field) for field in fields)] for node in report.nodes)

@@ -2,7 +2,8 @@
 
 import json
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 import click
@@ -17,6 +18,8 @@ Row = Sequence["str | Text"]
 
 _NARROWEST_PROSE = 40
 _HOURS_A_MONTH = 730
+_NOT_CHECKED = "Warning: not checked: "
+_collectors: list[list[str]] = []
 
 
 def is_data(output: str | None) -> bool:
@@ -38,19 +41,41 @@ def print_manifests(manifests: Sequence[object], output: str | None) -> None:
 def say(text: str, *, aside: bool = False) -> None:
     """With `aside`, the text goes to standard error, and so stays out of JSON and YAML output."""
     click.echo(printable(text), err=aside)
+    for collector in _collectors if text.startswith(_NOT_CHECKED) else ():
+        collector.append(text.removeprefix(_NOT_CHECKED))
+
+
+@contextmanager
+def collecting_unchecked() -> Iterator[list[str]]:
+    """Gathers what is said meanwhile not to have been checked. Whoever reads a page has not seen standard error."""
+    unchecked: list[str] = []
+    _collectors.append(unchecked)
+    try:
+        yield unchecked
+    finally:
+        _collectors.pop()
+
+
+def sentence(text: str) -> str:
+    return text and f"{text[0].upper()}{text[1:].rstrip('.')}."
 
 
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def money(amount: float) -> str:
+    """With two decimals, or up to four for a small amount."""
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}".removesuffix("0").removesuffix("0")
+
+
 def by_hour_and_month(hourly: float) -> str:
-    return f"{hourly:,.6g} an hour, or {hourly * _HOURS_A_MONTH:,.2f} a month"
+    return f"{money(hourly)} an hour, or {hourly * _HOURS_A_MONTH:,.2f} a month"
 
 
 def some_of(names: Sequence[object], most: int = 10) -> str:
     """The first few names, and how many more there are."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
 
 

@@ -247,7 +247,7 @@ def test_the_report_sets_the_forecast_beside_the_outcome(pool, capsys):
     print_report(explain_drain(pool.play()[pool.drain], pool.snapshot, pool.config).report)
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "n2 HandedBack 2 (forecast 1) 0 (forecast 0) 0 (forecast 0)" in lines
-    assert "The forecast had outages of default/db-0." in lines
+    assert "The forecast expected outages of default/db-0." in lines
 
 
 @pytest.mark.parametrize(("scaled_down", "phase", "worked_on"), [(False, "Failed", 1), (True, "Succeeded", 3)])

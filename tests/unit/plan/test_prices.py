@@ -56,10 +56,10 @@ def test_it_saves_the_most_money(pool, flags, nodes, saving):
 
 def test_it_says_what_it_saves_and_so_does_the_audit(pool):
     said = berth("consolidate --keep-free 0 --dry-run --from -", pool.manifests()).stdout
-    assert "That saves 2 an hour, or 1,460.00 a month. No plan saves more than 2 an hour." in said
+    assert "That saves 2.00 an hour, or 1,460.00 a month. No plan saves more than 2.00 an hour." in said
     audit = berth("audit --from -", pool.manifests()).stdout
-    assert "Consolidation could free 1 node by 2 moves, and save 1 an hour" in audit
-    assert "Node kept, at 1 an hour, is pinned by Deployment default/kept." in audit
+    assert "Consolidation could free 1 node by moving 2 pods, and save 1.00 an hour" in audit
+    assert "Node kept costs 1.00 an hour, and cannot be freed because of Deployment default/kept." in audit
 
 
 def test_the_audit_says_so_where_nothing_can_be_saved():

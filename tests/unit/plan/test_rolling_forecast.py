@@ -212,9 +212,9 @@ def test_the_command_ends_with_a_summary_and_its_json_has_the_order():
     text, data = berth(line, content).stdout, json.loads(berth(f"{line} -o json", content).stdout)
 
     assert text.endswith(
-        "Summary:\n  3 of 3 nodes would be finished, one at a time.\n  1 move and 0 evictions.\n"
-        "  1 outage: default/db-0 (on node n1).\n"
-        "To make it clean:\n  Give StatefulSet default/db a second Ready pod, on another node.\n"
+        "Summary:\n  The drain would finish 3 of 3 nodes, one at a time.\n  It would make 1 move into reserved room.\n"
+        "  There would be 1 outage: pod default/db-0 (on node n1).\n"
+        "To finish without an outage:\n  Give StatefulSet default/db a second Ready pod, on another node.\n"
     )
     assert (data["nodes"], data["complete"], len(data["pods"])) == (["n2", "n3", "n1"], True, 1)
 
