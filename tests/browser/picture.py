@@ -1,4 +1,4 @@
-"""`python -m tests.browser.picture` audits a small shop in the sandbox, and makes docs/audit.png of the report."""
+"""`python -m tests.browser.picture` audits a small shop in the sandbox, and makes docs/images/audit.png."""
 
 import logging
 import tempfile
@@ -35,7 +35,7 @@ def main():
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1344, "height": 600})
         page.set_content(report)
-        page.screenshot(path=DOCS / "audit.png", full_page=True)
+        page.screenshot(path=DOCS / "images" / "audit.png", full_page=True)
 
 
 if __name__ == "__main__":
