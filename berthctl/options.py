@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MODES = ("Auto", "Surge", "ReservationFirst", "EvictDirectly")
+_NAMESPACE = "The namespace. By default the context's, but an audit covers all of them."
+_KUBECONFIG = "The kubeconfig file. By default KUBECONFIG, or ~/.kube/config."
+_MODE = (
+    "Surge starts the replacement before the pod stops. ReservationFirst reserves room and then evicts the pod. "
+    "EvictDirectly evicts it with no room reserved. Auto surges where it can, and otherwise reserves first."
+)
 _SETTINGS = "berth.cluster"
 _CONFIG = "berth.config"
 
@@ -49,7 +55,7 @@ class SelectorType(click.ParamType["LabelSelector"]):
 
 def output_option(*more_formats: str) -> Callable[[F], F]:
     formats = click.Choice(("json", "yaml", "wide", *more_formats))
-    return click.option("-o", "--output", type=formats, help="The output format.")
+    return click.option("-o", "--output", type=formats, help="The output format. By default, a table.")
 
 
 def selector_option(help_: str) -> Callable[[F], F]:
@@ -74,9 +80,9 @@ def cluster_options(command: F) -> F:
     """As with kubectl, these flags may come before the command's name or after it."""
     shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
     for option in (
-        click.option("-n", "--namespace", help="By default, the context's.", **shared),
+        click.option("-n", "--namespace", help=_NAMESPACE, **shared),
         click.option("--context", help="The kubeconfig context to use.", **shared),
-        click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or ~/.kube/config.", **shared),
+        click.option("--kubeconfig", type=Path, help=_KUBECONFIG, **shared),
     ):
         command = option(command)
     return command
@@ -93,14 +99,14 @@ def _remember_config(ctx: click.Context, _: click.Parameter, value: Path | None)
 
 
 def config_option(command: F) -> F:
-    help_ = "Judge by this configuration of Berth's, with its profiles. By default, by the installed one."
+    help_ = "A configuration file of Berth's to use in place of the cluster's, for example to try a profile."
     shared: dict[str, Any] = {"expose_value": False, "callback": _remember_config}
     return click.option("--config", type=Path, metavar="FILE", help=help_, **shared)(command)
 
 
 def from_option(command: F) -> F:
     """--from and --config."""
-    help_ = "Read the cluster from a snapshot, from kubectl's output or from its dump; - is standard input. Repeatable."
+    help_ = "Read the cluster from a snapshot or kubectl's output, in a file, a folder or - for stdin. Repeatable."
     return click.option("--from", "files", type=Path, multiple=True, metavar="FILE", help=help_)(config_option(command))
 
 
@@ -163,12 +169,14 @@ def names_of(kind: str = "") -> Callable[[click.Context, click.Parameter, str], 
     return complete
 
 
-mode_option = click.option(
-    "--mode", type=click.Choice(_MODES), default="Auto", show_default=True, help="How pods are moved."
-)
-ttl_option = duration_option("--ttl", "How long each job may run.")
+mode_option = click.option("--mode", type=click.Choice(_MODES), default="Auto", show_default=True, help=_MODE)
+ttl_option = duration_option("--ttl", "How long each move may take. By default, as the configuration says.")
 
 ignore_move_policies_option = click.option(
-    "--ignore-move-policies", is_flag=True, help="Move pods whatever their MovePolicies' window, approval and prepare."
+    "--ignore-move-policies",
+    is_flag=True,
+    help="Move pods without waiting for their MovePolicies' windows, approvals and prepare calls.",
 )
-timeout_option = duration_option("--timeout", "Abort what is unfinished after this long. By default, never.", "0")
+timeout_option = duration_option(
+    "--timeout", "Abort what is unfinished after this long. By default, there is no limit.", "0"
+)

@@ -33,23 +33,29 @@ _LONGEST_GANG_STEM = 50
 
 @click.command()
 @click.argument("workload", required=False, metavar="[TYPE/NAME]")
-@click.option("-f", "--filename", type=Path, help="A workload's manifest, for one that does not exist yet.")
-@click.option("--requests", metavar="cpu=2,...", help="The room for each pod; needs --selector.")
-@options.selector_option("With --requests: the pods in the namespace that may use it.")
-@click.option("--name", help="By default, the workload's.")
 @click.option(
-    "--count", type=click.IntRange(1, 5000), help="Pods to keep room for. By default 1, or a Job's parallelism."
+    "-f", "--filename", type=Path, help="A file with the workload's manifest, if the workload does not exist yet."
 )
-@click.option("--shared", is_flag=True, help="Keep the room for good: it returns whenever its pod ends.")
+@click.option(
+    "--requests", metavar="cpu=2,...", help="The resources for each pod, such as cpu=2,memory=4Gi. It needs --selector."
+)
+@options.selector_option("With --requests: the labels of the namespace's pods that may use the room.")
+@click.option("--name", help="The name of what is created. By default, the workload's name.")
+@click.option(
+    "--count",
+    type=click.IntRange(1, 5000),
+    help="How many pods to keep room for. By default 1, or a Job's parallelism.",
+)
+@click.option("--shared", is_flag=True, help="Reserve the room again whenever a pod that used it ends.")
 @click.option(
     "--spare",
     type=click.IntRange(0, 1000),
-    help="Always keep room for so many more replicas, by a Headroom. 0 removes it.",
+    help="Create a Headroom, which always keeps room for this many more replicas. 0 deletes it.",
 )
 @click.option("--all-or-nothing", is_flag=True, help="Keep no room unless there is some for every pod.")
-@options.duration_option("--ttl", "How long to keep it. By default 24h; 0 is for ever.")
-@click.option("--until", metavar="TIME", help="Keep it until 23:30, say, or until 2030-01-31T23:30:00Z.")
-@click.option("--wait", is_flag=True, help="Fail unless all the room is held within --timeout.")
+@options.duration_option("--ttl", "How long to keep the room. By default 24h; 0 is for ever.")
+@click.option("--until", metavar="TIME", help="Keep the room until a time, such as 23:30 or 2030-01-31T23:30:00Z.")
+@click.option("--wait", is_flag=True, help="Wait until all the room is reserved, and fail after --timeout.")
 @options.duration_option("--timeout", "For --wait.", "5m")
 @options.dry_run_options
 def reserve(
@@ -220,7 +226,9 @@ def _wait_until_held(session: Session, names: list[str], timeout: timedelta) -> 
     wait_for(lambda: all(r.ended or not r.uid for r in unheld()), timeout)
     if missing := unheld():
         why = "; ".join(c.message for c in missing[0].status.conditions if c.status == "False")
-        raise click.ClickException(f"{len(missing)} of {len(names)} are not held, such as {missing[0].name}: {why}")
+        raise click.ClickException(
+            f"{len(missing)} of {len(names)} are not Available, such as {missing[0].name}: {why}"
+        )
 
 
 def moment(text: str, now: datetime) -> datetime:

@@ -27,7 +27,9 @@ def _address_option(name: str, default: str, variable: str, help_: str) -> Calla
 @click.option(
     "--config", type=Path, envvar="BERTH_CONFIG", show_envvar=True, help="The configuration file, or its folder."
 )
-@click.option("--kubeconfig", type=Path, help="By default KUBECONFIG, or the pod's ServiceAccount.")
+@click.option(
+    "--kubeconfig", type=Path, help="The kubeconfig file. By default KUBECONFIG, or the pod's ServiceAccount."
+)
 @_address_option("--listen", "127.0.0.1:8443", "BERTH_LISTEN", "Where the webhook or the extender serves.")
 @_address_option(
     "--health-listen", "127.0.0.1:8080", "BERTH_HEALTH_LISTEN", "Where /healthz, /readyz and /metrics are served."

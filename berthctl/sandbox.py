@@ -10,7 +10,7 @@ from berthctl.following import interrupt_once
 from sandbox import defaults
 
 kubernetes_option = click.option(
-    "--kubernetes", default=defaults.KUBERNETES, show_default=True, help="The version to run."
+    "--kubernetes", default=defaults.KUBERNETES, show_default=True, help="The version of Kubernetes to run."
 )
 
 
@@ -22,7 +22,11 @@ def sandbox() -> None:
 @sandbox.command()
 @click.option("--dir", "directory", type=Path, required=True, help="Where kubeconfig, logs/ and pids/ go.")
 @click.option(
-    "--nodes", type=click.IntRange(min=0), default=defaults.NODES, show_default=True, help="Nodes to begin with."
+    "--nodes",
+    type=click.IntRange(min=0),
+    default=defaults.NODES,
+    show_default=True,
+    help="How many nodes to start with.",
 )
 @click.option("--extender/--no-extender", default=True, help="Whether the scheduler calls Berth's extender.")
 @kubernetes_option

@@ -31,7 +31,7 @@ Split = dict[str, int]
 
 
 @click.command()
-@options.selector_option("Only the nodes with these labels.")
+@options.selector_option("Show only the nodes with these labels.")
 @options.output_option()
 @options.cluster_options
 def status(selector: LabelSelector | None, output: str | None) -> None:

@@ -64,7 +64,9 @@ _POLICIES_OF_THE_CHARTS_HOOK = tuple(
 @options.duration_option(
     "--timeout", "How long to wait for the replacements of pods that have been evicted. 0 is no limit.", "90s"
 )
-@click.option("--force", is_flag=True, help="Go on after that, and give up the room that is held for them.")
+@click.option(
+    "--force", is_flag=True, help="Go on after --timeout, and give up the room that is reserved for those replacements."
+)
 @options.cluster_options
 def uninstall(timeout: timedelta, force: bool) -> None:
     """Stop Berth and undo all that it has done to pods and nodes, even with its controllers gone.

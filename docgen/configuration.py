@@ -8,13 +8,11 @@ import msgspec
 import yaml
 
 from berth.api.config import Config
-from berth.api.profiles import WorkloadProfile
 from berth.api.selectors import LabelSelector
 from docgen.markdown import code, described, fenced, prose, table
 from docgen.structs import alternatives, as_written, default_of, docstrings_in, inline, struct_in
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", timedelta: "duration"}
-_DESCRIBED_ELSEWHERE = (LabelSelector, WorkloadProfile)
 
 Row = tuple[str, str, str, str]
 
@@ -36,7 +34,7 @@ def rows_of(owner: type, field: msgspec.structs.FieldInfo, prefix: str = "") -> 
     shown = "" if default is None or (struct and default) else code(inline(default))
     description = prose(described(f"The key {key}", docstrings_in(owner).get(field.name)))
     yield code(key), _type_name(field.type), "required" if field.required else shown, description
-    if struct and struct not in _DESCRIBED_ELSEWHERE:
+    if struct and struct is not LabelSelector:  # Kubernetes documents that one.
         for inner in msgspec.structs.fields(struct):
             yield from rows_of(struct, inner, f"{key}[]." if get_origin(field.type) is tuple else f"{key}.")
 

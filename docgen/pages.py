@@ -9,7 +9,7 @@ FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 PAGES: dict[str, tuple[Callable[[], Iterable[str]], str]] = {
     "commands.md": (commands.blocks, "the help texts in berthctl/"),
     "resources.md": (resources.blocks, "manifests/base/*-crd.yaml"),
-    "configuration.md": (configuration.blocks, "the docstrings in berth/api/config.py"),
+    "configuration.md": (configuration.blocks, "the docstrings in berth/api/config.py and profiles.py"),
     "reasons.md": (reasons.blocks, "berth/api/reasons.yaml"),
     "metrics.md": (metrics.blocks, "the help texts of the Prometheus collectors"),
 }

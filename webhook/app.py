@@ -38,14 +38,18 @@ from certs.server import serve
 
 T = TypeVar("T")
 
-_SEES_LEADER = Gauge("berth_webhook_sees_leader", "1 while the leader's Lease looks fresh to this replica.")
+_SEES_LEADER = Gauge(
+    "berth_webhook_sees_leader", "1 while this replica sees that the leading controller renews its Lease, or else 0."
+)
 _WATCHED: tuple[Watched, ...] = (
     *(Reservation, PodMigrationJob, MovePolicy, Node, Namespace, ReplicaSet, StatefulSet, Job),
     *(PersistentVolumeClaim, PersistentVolume),
     *((Lease, keys.LEASE_KEY), (ConfigMap, keys.PAUSE_KEY)),
 )
 
-_REFUSED_CALLERS = Counter("berth_refused_callers", "Calls about evictions whose path was wrong or had expired.")
+_REFUSED_CALLERS = Counter(
+    "berth_refused_callers", "The number of calls about evictions whose signed URL path was wrong or had expired."
+)
 
 
 def run(settings: Settings) -> None:

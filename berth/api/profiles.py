@@ -29,9 +29,14 @@ class PodMatch(Struct, frozen=True):
     """A pod must match every part that is given."""
 
     owner_group: str = ""
+    """The API group of the pod's controller, or of that controller's own controller, for example
+    `storage.example.com`."""
     owner_kind: str = ""
+    """The kind of the pod's controller, or of that controller's own controller."""
     labels: dict[str, str] = {}
+    """Labels that the pod must have. The value `"*"` stands for any value."""
     annotations: dict[str, str] = {}
+    """Annotations that the pod must have. The value `"*"` stands for any value."""
 
     def matches(self, pod: Object, owners: Iterable[Reference]) -> bool:
         owned = not (self.owner_group or self.owner_kind) or any(map(self._names, owners))
@@ -49,25 +54,54 @@ class OwnerFields(Struct, frozen=True):
     """Where a custom resource keeps what a Deployment has. Each path is a list of keys, joined by dots."""
 
     resource: str
+    """The plural name of the custom resource, for example `rollouts`. Berth's controllers need the right to `list` it,
+    which their role already has for the shipped profiles."""
     template: str = "spec.template"
+    """The path of the pod template in that resource."""
     replicas: str = "spec.replicas"
+    """The path of the number of replicas."""
     selector: str = "spec.selector"
+    """The path of the pod selector."""
     rolling_update: str = ""
+    """The path of the object that has `maxSurge` and `maxUnavailable`."""
     no_surge_with: tuple[str, ...] = ()
+    """The paths of fields that rule out a surge when they are set."""
 
 
 class WorkloadProfile(Struct, frozen=True):
     name: str
+    """The name of the profile, which `berth explain pod` shows."""
     match: PodMatch
+    """The pods that the profile applies to. A pod must match every key that is set."""
     behavior: str
+    """What happens when such a pod is evicted. `Replaced`: the operator creates another pod. `BelongsToNode`: the pod
+    serves only its node, like a DaemonSet's. `ReturnsToNode`: its replacement can run only on the same node.
+    `MovesItself`: the operator refuses the eviction and moves the pod. `Group`: the operator restarts the pod's whole
+    group. `RunsToCompletion`: the pod's work is lost."""
     reuses_names: bool = False
+    """Whether the replacement has the same name as the pod. With `MovesItself`, it also means that the pod stops before
+    its replacement starts."""
     may_not_replace: bool = False
+    """With `Replaced`, whether the operator may want no replacement. Berth then waits only 30 seconds for one to
+    appear."""
     may_retry: bool = False
+    """With `RunsToCompletion`, whether the operator may start the work again. The audit then reports the pod as `down`,
+    and not as `lost`."""
     acts_on_cordon: bool = False
+    """Whether the operator may delete the pod when its node is cordoned. Berth then reserves the pod's room before it
+    cordons the node."""
     budget: str = ""
+    """`Managed` means that the operator changes the pod's PodDisruptionBudget. `OpensOnCordon` means that it also
+    allows the eviction once the pod's node is cordoned."""
     group_by: tuple[str, ...] = ()
+    """With `Group`, the keys of the labels whose values all members of a group share. By default a group is the pods of
+    one controller."""
     release_label: str = ""
+    """With `Replaced`, the label whose removal makes the controller let go of the pod and start another, which allows a
+    surge. `"*"` stands for any label in the controller's selector that nothing else selects by."""
     owner: OwnerFields | None = None
+    """The custom resource that owns the pods, for Berth to read their template from. Each path in it is a list of keys,
+    joined by dots."""
 
     def __bool__(self) -> bool:
         return bool(self.name)

@@ -91,7 +91,7 @@ class FitChecker:
             counts[-1] = short, errors[short]
         if others := errors.total() - sum(count for _, count in counts):
             counts.append(("it does not fit for other reasons", others))
-        return "; ".join(f"on {count} {'node' if count == 1 else 'nodes'} {why}" for why, count in counts)
+        return "; ".join(f"on {count:,} {'node' if count == 1 else 'nodes'} {why}" for why, count in counts)
 
     @property
     def question(self) -> Hashable:
@@ -253,6 +253,13 @@ def with_devices(used: Room, node: Node, snapshot: Snapshot, gone: Set[str] = fr
         return used
     in_use = devices_in_use(node, snapshot, gone)
     return Room.of({**used.amounts, **{name: len(each & in_use) for name, each in devices.items()}}, used.ports)
+
+
+def percent_requested(nodes: Sequence[Node], snapshot: Snapshot) -> dict[str, float]:
+    """Of each resource that the nodes have, in order of name."""
+    used = Room.total(with_devices(used_on(node.name, snapshot), node, snapshot) for node in nodes)
+    whole = Room.total(allocatable_of(node, snapshot) for node in nodes)
+    return {name: 100 * used[name] / whole[name] for name in sorted(whole.amounts)}
 
 
 def free_on(node: Node, snapshot: Snapshot) -> Room:

@@ -28,8 +28,16 @@ from berth.move.verdict.callers import asked_at, node_claim_name
 
 log = logging.getLogger(__name__)
 
-_INTERCEPTED = Counter("berth_intercepted_evictions", "Answers to other tools' evictions.", ["answer", "reason"])
-_OBSERVED = Counter("berth_observed_evictions", "What the answers would have been.", ["answer", "reason"])
+_INTERCEPTED = Counter(
+    "berth_intercepted_evictions",
+    "The number of other tools' evictions that Berth has answered. The answer is hold_off, let_through or gone.",
+    ["answer", "reason"],
+)
+_OBSERVED = Counter(
+    "berth_observed_evictions",
+    "The number of evictions that Berth only observed, by the answer that it would have given.",
+    ["answer", "reason"],
+)
 
 _WOULD = {Answer.HOLD_OFF: "refused it", Answer.LET_THROUGH: "let it through", Answer.GONE: "answered with 404"}
 _WOULD_MOVE = "refused it, and moved the pod into reserved room"

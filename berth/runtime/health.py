@@ -10,7 +10,10 @@ from werkzeug.serving import make_server
 
 from berth.kube.cache import Cache
 
-_CACHE_AGE = Gauge("berth_cache_age_seconds", "Time since the API server was last heard on the quietest watch.")
+_CACHE_AGE = Gauge(
+    "berth_cache_age_seconds",
+    "The longest time for which one of the process's watches has had nothing from the API server.",
+)
 _RELISTING = Gauge("berth_cache_relisting", "1 while a watch that had fallen too far behind lists its kind again.")
 
 

@@ -30,7 +30,7 @@ _SWITCH_SECONDS = 0.0005
 
 _LATENCY = Histogram(
     "berth_call_duration_seconds",
-    "Time taken to answer a call.",
+    "How long the process took to answer a call from the API server or the scheduler.",
     ["route"],
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2),
 )

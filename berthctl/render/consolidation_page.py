@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from berth.api.core import Node
 from berth.api.outcome import WOULD_MOVE, Outcome
-from berth.api.resources import Room
-from berth.fit.checks import allocatable_of, used_on, with_devices
+from berth.fit.checks import percent_requested
 from berth.model.snapshot import Snapshot
 from berth.plan.prices import Prices
 from berthctl.render.outcomes import unchecked_in
@@ -91,7 +90,5 @@ def _totals(plan: Prospect) -> Iterator[tuple[str, str, str]]:
 
 def _requested(nodes: Sequence[Node], snapshot: Snapshot) -> dict[str, int]:
     """In percent of what is allocatable."""
-    used = Room.total(with_devices(used_on(node.name, snapshot), node, snapshot) for node in nodes)
-    whole = Room.total(allocatable_of(node, snapshot) for node in nodes).amounts
-    shown = (name for name in sorted(whole) if name in ("cpu", "memory") or "/" in name)
-    return {name: round(100 * used[name] / whole[name]) for name in shown if whole[name]}
+    shares = percent_requested(nodes, snapshot).items()
+    return {name: round(share) for name, share in shares if name in ("cpu", "memory") or "/" in name}

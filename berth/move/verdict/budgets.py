@@ -84,7 +84,9 @@ def _refusal(budget: PodDisruptionBudget, pod: Pod, healthy: int) -> str:
     if status.observed_generation < budget.metadata.generation:
         return "has yet to be evaluated"
     if (left := max(healthy - pod.ready, 0)) < status.desired_healthy:
-        return f"needs {status.desired_healthy} healthy pods, and {left} would be left"
+        return (
+            f"needs {status.desired_healthy} healthy pod{'s' * (status.desired_healthy > 1)}, and {left} would be left"
+        )
     # The disruption controller does this if it cannot find out how many pods the workload should have.
     withheld = not status.disruptions_allowed and status.current_healthy > status.desired_healthy
     return "allows no disruption" if withheld or not healthy else ""

@@ -10,7 +10,7 @@ from berth.api.core import Node
 from berth.api.job import EVICT_DIRECTLY, SURGE
 from berth.api.pod import Pod
 from berth.api.times import later
-from berth.fit.checks import allocatable_of, unchecked_placement, used_on, with_devices
+from berth.fit.checks import percent_requested, unchecked_placement
 from berth.model.snapshot import Snapshot
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.budgets import left_to_its_operator
@@ -90,10 +90,8 @@ class _Auditor:
         return orders
 
     def _fullness(self, node: Node) -> dict[str, int]:
-        used = with_devices(used_on(node.name, self._snapshot), node, self._snapshot)
-        whole = allocatable_of(node, self._snapshot).amounts
-        shown = (resource for resource in whole if resource in ("cpu", "memory", "pods") or used[resource])
-        return {resource: round(100 * used[resource] / whole[resource]) for resource in sorted(shown)}
+        shares = percent_requested([node], self._snapshot).items()
+        return {name: round(share) for name, share in shares if share or name in ("cpu", "memory", "pods")}
 
     def _finding(
         self, item: Item, verdicts: dict[str, Verdict], orders: list[Fates], deaths: list[Fates], fixer: Fixer

@@ -4,7 +4,7 @@ One obstacle hides the next, as a PodDisruptionBudget hides that there is no roo
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -109,11 +109,12 @@ class Fixer:
             yield obstacle.advice
         elif len(budgets) > 1:
             yield f"Keep only one of the PodDisruptionBudgets {' and '.join(each.name for each in budgets)}."
-            yield from (_loosening(each, pod, self._world, "If it is kept, change") for each in budgets)
+            yield from (f"If it is kept, change {it}" for each in budgets if (it := _loosened(each, pod, self._world)))
         elif pod.ready and budgets[0].status.disruptions_allowed:  # It waits for a sibling's stranded replacement.
             yield self._more_nodes(pod, 1)
         else:
-            yield _loosening(budgets[0], pod, self._world, "Change")
+            if loosened := _loosened(budgets[0], pod, self._world):
+                yield f"Change {loosened}"
             if not pod.ready:
                 yield f"Set unhealthyPodEvictionPolicy: AlwaysAllow in PodDisruptionBudget {budgets[0].name}."
 
@@ -150,6 +151,11 @@ class Fixer:
     @cached_property
     def _room_left(self) -> _RoomLeft:
         """By room alone, since a pod that a quota or a tie holds up has not looked for any."""
+        pods = list(self.evicted.values())
+        first, second = self._room_left_after(pods), self._room_left_after(pods[::-1])
+        return _RoomLeft(*({uid: a[uid] and b[uid] for uid in a} for a, b in zip(first, second, strict=True)))
+
+    def _room_left_after(self, pods: Sequence[Pod]) -> _RoomLeft:
         world, own = self._world, {pod.node for pod in self.evicted.values()}
 
         def node_for(pod: Pod) -> str:
@@ -160,8 +166,8 @@ class Fixer:
             for pod in self.evicted.values():
                 self.forecast.remove(pod)
             for_itself = {}
-            for uid, pod in self.evicted.items():
-                for_itself[uid] = bool(node := node_for(pod))
+            for pod in pods:
+                for_itself[pod.uid] = bool(node := node_for(pod))
                 self.forecast.carry_out(pod, node)
             return _RoomLeft(for_itself, {uid: bool(node_for(pod)) for uid, pod in self.evicted.items()})
 
@@ -242,15 +248,15 @@ def _unready(pod: Pod, snapshot: Snapshot) -> int:
     return max(wanted - sum(each.ready for each in pods_in(workload, snapshot)), 0)
 
 
-def _loosening(budget: PodDisruptionBudget, pod: Pod, snapshot: Snapshot, verb: str) -> str:
+def _loosened(budget: PodDisruptionBudget, pod: Pod, snapshot: Snapshot) -> str:
     """Empty if the budget allows a disruption once the workload's pods are all Ready."""
     status = budget.status
     if status.disruptions_allowed or status.current_healthy + _unready(pod, snapshot) > status.desired_healthy > 0:
         return ""
     workload = workload_of(pod, snapshot)
     if not behavior_of(workload).has_scale:
-        return f"{verb} PodDisruptionBudget {budget.name} to minAvailable: {max(status.current_healthy - 1, 0)}."
-    return f"{verb} PodDisruptionBudget {budget.name} to maxUnavailable: 1."
+        return f"PodDisruptionBudget {budget.name} to minAvailable: {max(status.current_healthy - 1, 0)}."
+    return f"PodDisruptionBudget {budget.name} to maxUnavailable: 1."
 
 
 def _one_at_a_time(pod: Pod, snapshot: Snapshot, workload: str) -> str:
