@@ -1,1 +1,1 @@
-"""Berth beside its baselines. docs/performance.md has the method and the figures."""
+"""Berth beside its baselines. docs/reference/performance.md has the method and the figures."""

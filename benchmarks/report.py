@@ -11,7 +11,8 @@ from benchmarks.figures import Figure
 
 HEADER = "| What | Berth | Baseline | Ratio (range) | Target |\n|---|---|---|---|---|"
 
-_PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+_PAGE = Path(__file__).parents[1] / "docs" / "reference" / "performance.md"
+_CHART = _PAGE.parents[1] / "images" / "performance.svg"
 _FONT = 'font-family="sans-serif" font-size="12"'
 _LEFT, _PER_TARGET, _ROW = 400, 280, 24
 
@@ -66,7 +67,7 @@ def chart(figures: Sequence[Figure]) -> str:
 
 def publish(figures: Sequence[Figure]) -> None:
     publish_table("figures", table(figures))
-    _PAGE.with_suffix(".svg").write_text(chart(figures))
+    _CHART.write_text(chart(figures))
 
 
 def publish_table(marker: str, table: str) -> None:

@@ -1,4 +1,4 @@
-"""A published cluster, from the `nodes.csv` and `pods.csv` that docs/performance.md describes."""
+"""A published cluster, from the `nodes.csv` and `pods.csv` that docs/reference/performance.md describes."""
 
 import csv
 from collections import Counter, defaultdict

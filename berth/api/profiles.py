@@ -1,4 +1,4 @@
-"""Profiles: how an operator treats its pods, as data. docs/operators.md explains each key."""
+"""Profiles: how an operator treats its pods, as data. docs/reference/operators.md explains each key."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache

@@ -5,8 +5,8 @@ image:
   pullPolicy: ""
   pullSecrets: [] # Names of Secrets in berth-system.
 
-config: {} # As in docs/configuration.md. A change restarts the processes.
-policy: {} # A DeschedulerPolicy to rebalance by; see docs/rebalance.md.
+config: {} # As in docs/reference/configuration.md. A change restarts the processes.
+policy: {} # A DeschedulerPolicy to rebalance by; see docs/how-to/rebalance.md.
 
 # For all of Berth's pods. Each process below takes the same keys, and its own win.
 nodeSelector: {}
@@ -21,7 +21,7 @@ podSecurityContext: {} # Added to a context that meets the restricted level.
 controllers:
   replicas: 2
   resources: &resources
-    requests: {cpu: 100m, memory: 256Mi} # For a large cluster, see docs/performance.md.
+    requests: {cpu: 100m, memory: 256Mi} # For a large cluster, see docs/reference/performance.md.
 
 webhook:
   replicas: 2
@@ -31,7 +31,7 @@ webhook:
   healthPort: 8080
 
 extender:
-  enabled: false # It also needs the scheduler to be configured; see docs/install.md.
+  enabled: false # It also needs the scheduler to be configured; see docs/reference/installation.md.
   replicas: 2
   resources: *resources
   hostNetwork: false

@@ -60,7 +60,9 @@ class Target:
 
     def install(self, *flags):
         """The manual's commands, less those that bring the `berth` command and the image. Returns their output."""
-        script = "\n".join(line for line in commands_in("install.md").splitlines() if line.startswith("berth "))
+        script = "\n".join(
+            line for line in commands_in("first-hour/install.md").splitlines() if line.startswith("berth ")
+        )
         return self.shell(script.replace("berth manifests", " ".join(["berth manifests", *flags])))
 
     def remove(self):

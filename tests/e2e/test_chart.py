@@ -21,7 +21,7 @@ def test_install_upgrade_in_mid_move_roll_back_and_uninstall(target, request):
     request.addfinalizer(
         lambda: target.shell(
             "kubectl delete namespace berth-e2e-chart berth-system berth-holds --ignore-not-found; "
-            + commands_in("install.md", "sh", "## Remove").splitlines()[-1]
+            + commands_in("how-to/uninstall.md", "sh", "## With Helm").splitlines()[-1]
         )
     )
 
@@ -52,7 +52,7 @@ def test_install_upgrade_in_mid_move_roll_back_and_uninstall(target, request):
         scene.delete(reservation)
         return teams
 
-    install, doctor = commands_in("install.md", "sh", "## With Helm").rsplit("\n", 2)[:2]
+    install, doctor = commands_in("how-to/install-with-helm.md").rsplit("\n", 2)[:2]
     assert "keeps the six CRDs" in run(f"{install} --set podSecurityContext.runAsUser={OPENSHIFTS_USER}")
     run(doctor)
     run(f'kubectl -n berth-system exec deployment/berth-webhook -- python -c "{BOTH_FAMILIES}"')

@@ -23,7 +23,7 @@ with socket.create_server(("127.0.0.1", 15000), backlog=99):
 def configure(scene, folder, text):
     """Only the controllers need the change."""
     (folder / "config.yaml").write_text(text)
-    patch, _ = commands_in("configuration.md").split("kubectl -n berth-system rollout")
+    patch, _ = commands_in("how-to/configure.md").split("kubectl -n berth-system rollout")
     old = scene.own_pods("controllers")
     scene.shell(f"cd {folder}\n{patch}\nkubectl -n berth-system rollout restart deployment berth-controllers")
     eventually(lambda: not any(map(scene.get, old)), 90)

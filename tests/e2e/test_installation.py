@@ -17,7 +17,7 @@ from tests.support.read import eventually, labels, name, node_of, ready, uid
 @pytest.mark.not_brief
 def test_the_manuals_way_to_configure_takes_effect_and_survives_an_upgrade(scene, target, tmp_path):
     (tmp_path / "config.yaml").write_text("holds: {labels: {team: platform}}\n")
-    scene.shell(f"cd {tmp_path}\n{commands_in('configuration.md')}")
+    scene.shell(f"cd {tmp_path}\n{commands_in('how-to/configure.md')}")
 
     target.install()
 

@@ -106,7 +106,7 @@ def roll(scene, tool, tally):
 
 
 def the_manuals():
-    return list(yaml.safe_load_all(commands_in("move-policies.md", "yaml", "## Switch a database over")))
+    return list(yaml.safe_load_all(commands_in("how-to/control-moves.md", "yaml", "## Switch a database over")))
 
 
 def test_with_the_manuals_policy_berth_needs_no_help_and_loses_no_row(scene):

@@ -14,7 +14,7 @@ from tests.support import make
 from tests.support.manual import commands_in
 from tests.support.read import cordoned, eventually, labels, name, node_of, ready, uid
 
-PAGE = "upgrade-a-pool.md"
+PAGE = "how-to/upgrade-a-pool.md"
 SURGED = App("quick", lingering=0), App("slow", starting=4)
 
 

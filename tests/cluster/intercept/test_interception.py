@@ -226,7 +226,7 @@ def test_an_api_server_with_a_certificate_is_the_only_caller(disposable_cluster)
     cluster, plane = disposable_cluster, disposable_cluster.sandbox.plane
     (pod,) = cluster.crowd(1, labels=INTERCEPT)
     files = {key: plane.write(f"berth-{key}", data) for key, data in cluster.sandbox.berth.certificates().items()}
-    admission, kubeconfig = yaml.safe_load_all(commands_in("interception.md", "yaml", "## Who may call"))
+    admission, kubeconfig = yaml.safe_load_all(commands_in("reference/security.md", "yaml", "## Who may call"))
     for plugin in admission["plugins"]:
         plugin["configuration"]["kubeConfigFile"] = str(plane.state / "webhooks.kubeconfig")
     (user,) = kubeconfig["users"]

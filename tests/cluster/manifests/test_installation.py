@@ -153,7 +153,7 @@ def test_removal_with_the_controllers_gone(disposable_cluster, way):
         assert cluster.marks_of_berth() == [AFFINITY]  # Its author wrote that.
         cluster.berth("uninstall")
     else:
-        run_script(cluster, commands_in("install.md", "bash"))
+        run_script(cluster, commands_in("reference/installation.md", "bash"))
 
     cluster.until(waiting, node_of)
     assert list(map(uid, cluster.ready_pods("app-0", 1))) == [uid(old)]
@@ -181,7 +181,7 @@ def test_removal_puts_pods_and_nodes_back_in_service(disposable_cluster, way):
         cluster.berth("uninstall")
         assert cluster.marks_of_berth() in ([], [keys.DELETION_COST])  # The second until that pod has gone.
     else:
-        run_script(cluster, commands_in("install.md", "bash"))
+        run_script(cluster, commands_in("reference/installation.md", "bash"))
 
     assert labels(cluster.get(surged)) == labels(surged)
     assert keys.EXCLUDE_FROM_LOAD_BALANCERS not in labels(cluster.get(make.node("c")))
@@ -201,7 +201,7 @@ def test_a_configuration_survives_applying_the_manifests_again(cluster, tmp_path
     if way == "edit":
         cluster.patch(shipped, {"data": mine})
     else:
-        script = commands_in("configuration.md").replace("berth-system", cluster.namespace)
+        script = commands_in("how-to/configure.md").replace("berth-system", cluster.namespace)
         for key, text in mine.items():
             (tmp_path / key).write_text(text)
             run_script(cluster, "\n".join([f"cd {tmp_path}", *script.replace("config.yaml", key).splitlines()[:2]]))

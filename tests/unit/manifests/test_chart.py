@@ -168,3 +168,9 @@ def test_each_policy_comes_before_the_right_that_it_confines(way):
 def test_the_configured_image_is_allowed_for_holds():
     namespace = rendered(config={"holds": {"image": "example.com/idle:1"}})["Namespace", "berth-holds"]
     assert namespace["metadata"]["annotations"] == {"berth.dev/hold-images": "example.com/idle:1"}
+
+
+def test_the_manuals_values_turn_monitoring_on():
+    added = rendered(**yaml.safe_load(commands_in("how-to/monitor.md", "yaml"))).keys() - rendered().keys()
+
+    assert {kind for kind, *_ in added} == {"PodMonitor", "PrometheusRule", "ConfigMap"}

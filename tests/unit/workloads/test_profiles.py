@@ -127,7 +127,7 @@ def test_a_bad_profile_is_an_error_with_its_path(change, error):
 def test_the_shipped_profiles_are_a_valid_configuration_and_each_is_in_the_manual():
     shipped = read_config(yaml.safe_load(SHIPPED)).workloads
     assert shipped == profiles.Profiles().all
-    page = (DOCS / "operators.md").read_text()
+    page = (DOCS / "reference/operators.md").read_text()
     assert [profile.name for profile in shipped if f"`{profile.name}`" not in page] == []
 
 

@@ -27,7 +27,7 @@ def database(cluster):
     cluster.add_nodes(a=4)
     primary, replica = cluster.run(manifest)
     cluster.patch(primary, {"metadata": {"labels": {"role": "primary"}}})
-    budget, policy = yaml.safe_load_all(commands_in("move-policies.md", "yaml", "## Switch a database over"))
+    budget, policy = yaml.safe_load_all(commands_in("how-to/control-moves.md", "yaml", "## Switch a database over"))
     policy["spec"]["prepare"]["httpPost"]["port"] = PORT
     cluster.guard(budget)
     cluster.add_nodes(b=4)
@@ -83,7 +83,7 @@ def test_a_tenant_writes_a_policy_and_approves_as_the_manual_says_and_can_do_no_
     cluster.create(make.service("worker", {"app": "worker"}))
     cluster.guard(make.budget("worker", minAvailable=1))
     cluster.kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", "--user=tenant")
-    manuals = [yaml.safe_load(commands_in("move-policies.md", "yaml", "## Approve each move"))]
+    manuals = [yaml.safe_load(commands_in("how-to/control-moves.md", "yaml", "## Approve each move"))]
 
     def as_tenant(*arguments, **options):
         try:
@@ -109,7 +109,9 @@ def test_a_tenant_writes_a_policy_and_approves_as_the_manual_says_and_can_do_no_
 
     kubectl = shlex.join(cluster.sandbox.plane.kubectl_command("--as=tenant", f"--namespace={cluster.namespace}"))
     functions = f'kubectl() {{ {kubectl} "$@"; }}; is_idle() {{ true; }}\n'
-    subprocess.run(["sh", "-ec", functions + commands_in("move-policies.md", heading="This approver")], check=True)
+    subprocess.run(
+        ["sh", "-ec", functions + commands_in("how-to/control-moves.md", heading="This approver")], check=True
+    )
     cluster.until_phase(drain, "Succeeded")
     versions = [pod for _, pod in cluster.history.events("Pod") if uid(pod) == uid(old)]
     assert "app" not in labels([pod for pod in versions if not terminating(pod)][-1])
