@@ -15,7 +15,7 @@ import yaml
 import manifests
 from berth.api.core import Namespace
 from berth.kube.client import Client
-from tests.support.manual import commands_in
+from tests.support.manual import blocks_of
 from tests.support.read import eventually
 
 _NODES = 3
@@ -60,9 +60,8 @@ class Target:
 
     def install(self, *flags):
         """The manual's commands, less those that bring the `berth` command and the image. Returns their output."""
-        script = "\n".join(
-            line for line in commands_in("first-hour/install.md").splitlines() if line.startswith("berth ")
-        )
+        commands = (command for block in blocks_of("first-hour/install.md") for command in block.commands)
+        script = "\n".join(command for command in commands if command.startswith("berth "))
         return self.shell(script.replace("berth manifests", " ".join(["berth manifests", *flags])))
 
     def remove(self):

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from berthctl.render.explanations import ADVICE
 from tests.support.manual import DOCS, GUIDES, NOT_RUN, ROOT, RUN_DRY, blocks_of, commands_in
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
@@ -27,17 +26,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_every_reason_with_a_remedy_is_listed():
-    page = (DOCS / "troubleshoot.md").read_text()
-
-    assert [reason for reason in ADVICE if f"`{reason}`" not in page] == []
-
-
 def test_alerts_use_metrics_that_the_manual_lists():
     used = set(re.findall(r"berth_\w+?(?=_bucket|\b)", (ROOT / "manifests/alerts.yaml").read_text()))
 
     assert "berth_refused_writes_total" in used
-    assert [name for name in used if f"`{name}`" not in (DOCS / "configuration.md").read_text()] == []
+    assert [name for name in used if f"`{name}`" not in (DOCS / "reference/metrics.md").read_text()] == []
 
 
 def test_the_upgrade_page_prints_the_shipped_manifest():

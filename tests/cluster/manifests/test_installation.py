@@ -126,7 +126,7 @@ def test_metrics_follow_the_cluster_and_alerts_use_only_documented_ones(cluster)
     assert (cluster.metric("berth_gated_pods"), cluster.metric("berth_reservations", phase="Available")) == (1, 1)
     assert cluster.metric("berth_oldest_gated_pod_age_seconds") > 0
     served = "".join(cluster.sandbox.berth.health(part, "metrics") for part in cluster.sandbox.berth.parts)
-    documented = set(re.findall(r"`(berth_\w+)`", (DOCS / "configuration.md").read_text()))
+    documented = set(re.findall(r"`(berth_\w+)`", (DOCS / "reference/metrics.md").read_text()))
     assert documented == {name for name in re.findall(r"# TYPE (berth_\w+)", served) if not name.endswith("_created")}
     assert set(re.findall(r"(berth_\w+?)(?:_bucket)?\b", (manifests.ROOT / "alerts.yaml").read_text())) <= documented
 

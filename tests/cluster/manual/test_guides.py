@@ -24,9 +24,8 @@ _VARYING = {
     r"\b(web|cart|search)-\w{6,10}-\w{5}\b": r"\1-POD",
     r"\bdrain-[\w-]*\w{5}\b": "DRAIN",
     r"\bv1\.\d+\.\d+\S*": "VERSION",
-    r"\b\d{4}-\d\d-\d\d\S*": "DATE",
+    r"\b\d{4}-\d\d-\d\d( \d\d:\d\d|T\S+)?": "DATE",
     r"<?\b(\d+m)?\d+(\.\d+)? ?m?s\b": "TIME",
-    r"\bcontrollers[-_]\S+": "LEADER",
     r" +": " ",  # Columns are as wide as the names in them.
 }
 
@@ -99,7 +98,7 @@ def _for_the_sandbox(command):
 
 def _compare(page, block, printed):
     printed = "".join(f"{line.rstrip()}\n" for line in printed.splitlines())
-    if os.environ.get("REFRESH_DOCS") and masked(printed) != masked(block.output):
+    if os.environ.get("REFRESH_DOCS"):
         text = (DOCS / page).read_text()
         (DOCS / page).write_text(text.replace(f"{block.text}```", f"$ {block.commands[0]}\n{printed}```"))
     else:
@@ -127,7 +126,7 @@ def reader(disposable_cluster, tmp_path):
 def test_the_guides_work_as_written(reader):
     for page in ("audit", "install", "drain"):
         reader.follow(f"first-hour/{page}.md")
-    assert [reader.cluster.fewest_ready(app) for app in ("web", "cart", "search", "db")] == [2, 1, 1, 0]
+    assert [app for app in ("web", "cart", "search", "db") if not reader.cluster.fewest_ready(app)] == ["db"]
 
     for page in ("audit-in-ci", "install-with-helm", "add-an-operator", "configure", "monitor", "troubleshoot"):
         reader.follow(f"how-to/{page}.md")

@@ -74,7 +74,7 @@ def test_bad_values_are_refused_by_name(values, cause):
 
 
 def test_the_manuals_configuration_comes_through_whole(tmp_path):
-    config = yaml.safe_load(commands_in("configuration.md", "yaml"))
+    config = yaml.safe_load(commands_in("reference/configuration.md", "yaml"))
     config["protections"]["priorityThreshold"] = 1_000_000_000
     config["holds"]["doNotDisrupt"] = False
     policy = make.policy(RemoveDuplicates={})

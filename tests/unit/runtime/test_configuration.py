@@ -57,7 +57,7 @@ def test_every_problem_is_named_at_once(load, content, causes):
 
 
 def test_the_documented_defaults_are_the_defaults(load):
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    page = (ROOT / "docs" / "reference" / "configuration.md").read_text()
     assert load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]) == Config()
 
 
