@@ -33,7 +33,7 @@ _VARYING = {
 def masked(output):
     for pattern, mask in _VARYING.items():
         output = re.sub(pattern, mask, output)
-    return output
+    return sorted(output.splitlines())  # A drain's rows are not in the same order each time.
 
 
 class Reader:
