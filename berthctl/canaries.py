@@ -46,7 +46,7 @@ def hand_over(session: Session) -> tuple[bool, str]:
         node = reservation.node
         if reservation.status.phase != AVAILABLE:
             causes = "; ".join(c.message for c in reservation.status.conditions if c.status == "False")
-            return False, f"a canary Reservation did not become Available: {causes or 'the controllers did not act'}"
+            return False, f"a test Reservation did not become Available: {causes or 'the controllers did not act'}"
         if not wait_for(lambda: not _idle_hold(client, reservation), _PATIENCE):
             return False, _idle_hold(client, reservation) or "a placeholder pod was slow to start"
         # The owner prefers every other node, so only Berth's steering can bring it to this one.
@@ -56,14 +56,14 @@ def hand_over(session: Session) -> tuple[bool, str]:
             if not pod.gated:
                 return (
                     False,
-                    f"a canary pod in namespace {pod.namespace} got no scheduling gate; choose another with -n",
+                    f"a test pod in namespace {pod.namespace} got no scheduling gate; choose another with -n",
                 )
             pod = _until(client, pod, lambda pod: pod.node)
     if pod.node != node or not pod.allocation:
-        return False, f"a canary pod with room on {node} went to {pod.node or 'no node'}; try `steering: pin`"
+        return False, f"a test pod with room on {node} went to {pod.node or 'no node'}; try `steering: pin`"
     if sum(not other.taints for other in client.list(Node)) < 2:
-        return True, f"a canary pod got its room on {node}; with one usable node, it had no other choice"
-    return True, f"a canary pod was sent into its reserved room on {node}"
+        return True, f"a test pod got its room on {node}; with one usable node, it had no other choice"
+    return True, f"a test pod was sent into its reserved room on {node}"
 
 
 def _idle_hold(client: Client, reservation: Reservation) -> str:

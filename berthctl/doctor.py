@@ -67,7 +67,7 @@ def doctor(timeout: timedelta, output: str | None) -> None:
     else:
         print_table(("CHECK", "RESULT", "DETAIL"), ((f.check, f.result, f.detail) for f in findings))
         say("")
-        print_table(("HOLDS", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promised))
+        print_table(("IN FORCE", "PROMISE"), (("yes" if p.holds else f"no, {p.detail}", p.promise) for p in promised))
         for caveat in (promise.caveat for promise in promised if promise.holds and promise.caveat):
             say("")
             say(f"{caveat}.")
@@ -125,10 +125,10 @@ def _promises(findings: list[Finding]) -> list[Promise]:
         return Promise(promise, not lacking, f"needs the {lacking[0]}" if lacking else "", caveat)
 
     return [
-        given("Room first: a move's replacement gets the room that was held", "leader", "webhook", "handover"),
+        given("Room first: a moved pod's replacement gets the room that was reserved", "leader", "webhook", "handover"),
         given("No downtime: a surge keeps the workload's Ready pods", "leader", "webhook", "handover", caveat=_SIGTERM),
-        given("Held room is safe in a handover from pods of equal or lower priority", "handover"),
-        given("Held room is safe from higher priorities, scheduler restarts and abrupt owners", "handover", "extender"),
+        given("Pods of equal or lower priority cannot take reserved room as it is handed over", "handover"),
+        given("Nor can pods of higher priority, or any pod after a scheduler restart", "handover", "extender"),
         given("Other tools' evictions become moves, where labelled", "leader", "webhook", "handover", "interception"),
     ]
 
@@ -216,7 +216,7 @@ def _interception(session: Session) -> Result:
 def _extender(session: Session) -> Result:
     called = canaries.extender_is_called(session)
     if called is None:
-        return WARNING, "cannot tell: the canary pod fits on no node"
+        return WARNING, "cannot tell: the test pod fits on no node"
     return (OK, "the scheduler calls it") if called else (WARNING, "the scheduler does not call it; it is optional")
 
 
