@@ -74,8 +74,9 @@ _ZERO_IS_UNSET = ("timeout", "wait_for_jobs", "pause_between_nodes")
 @click.option(
     "--force",
     is_flag=True,
-    help="Also evict pods that have no controller, that run to completion, or for which no room can be reserved, "
-    "and give up room that is reserved on the nodes. By default, the drain does none of these.",
+    help="Also evict pods that have no controller, operators' pods that run to completion, and pods that cannot use a "
+    "Reservation, with no check that they fit elsewhere. Give up room that is reserved on the nodes. Other pods still "
+    "stay if no node has room.",
 )
 @options.ignore_move_policies_option
 @click.option(

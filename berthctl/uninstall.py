@@ -121,7 +121,9 @@ def uninstall(timeout: timedelta, force: bool) -> None:
     resume_berth(client)
     nodes = sorted({hold.node for hold in client.list(Pod, keys.HOLDS_NAMESPACE)})
     click.echo(
-        f"placeholder pods deleted, but some are still stopping on: {', '.join(nodes)}" if nodes else "holds removed"
+        f"placeholder pods deleted, but some are still stopping on: {', '.join(nodes)}"
+        if nodes
+        else "placeholder pods removed"
     )
     if left:
         lines = ("All else is removed. Run `berth uninstall` again once these writes are allowed:", *left)

@@ -104,7 +104,7 @@ class Protections(Struct, frozen=True):
     """Protects pods whose annotation `scheduling.koordinator.sh/eviction-cost` is 2147483647."""
     do_not_disrupt: bool = True
     """Protects pods whose annotation `karpenter.sh/do-not-disrupt` has any value but `false`. A duration, such as
-    `30m`, protects the pod for that long after its start."""
+    `30m`, protects the pod for that long after its start. A value that Berth itself has written does not count."""
     safe_to_evict: bool = True
     """Protects pods whose annotation `cluster-autoscaler.kubernetes.io/safe-to-evict` is `false` or `on-completion`."""
     evict_annotation: bool = True

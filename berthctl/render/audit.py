@@ -133,7 +133,7 @@ class AuditReport:
         nodes = [replace(n, pods=[pod for pod in n.pods if pod.namespace == self.namespace]) for n in self.whole.nodes]
         doubtful = {node.name for node in nodes if any(pod.depends_on_order for pod in node.pods)}
         doubts = [each for each in self.whole.order_matters if doubtful.intersection(each.nodes)]
-        return replace(self.whole, nodes=nodes, order_matters=doubts)
+        return replace(self.whole, nodes=nodes, order_matters=doubts, namespace=self.namespace)
 
     @cached_property
     def is_partial(self) -> bool:
@@ -268,8 +268,10 @@ def _in_the_clear(nodes: Sequence[NodeFinding]) -> tuple[bool, bool]:
     """Whether nothing speaks against draining the nodes with kubectl, and with Berth."""
     pods = [pod for node in nodes for pod in node.pods]
     kubectl, berth = worst(pods)
-    risky = any(pod.preempts or pod.depends_on_order for pod in pods) or not all(node.can_be_lost for node in nodes)
-    return kubectl == FINE and not risky, berth == NO_GAP
+    for_both = any(pod.loses_data or pod.never_stops for pod in pods)
+    risky = any(pod.preempts or pod.depends_on_order or pod.comes_back for pod in pods)
+    survives = all(node.can_be_lost for node in nodes)
+    return kubectl == FINE and survives and not (risky or for_both), berth == NO_GAP and not for_both
 
 
 def _named(nodes: Sequence[str]) -> str:

@@ -62,26 +62,26 @@ spec:
         variables.privileged ? "privileges" : ""
   validations:
     - expression: request.operation == "CREATE"
-      message: Berth may not change the image of a hold
+      message: Berth may not change the image of a placeholder pod
       reason: Forbidden
     - expression: |-
         object.metadata.?labels[?"berth.dev/hold"].orValue("") in ["seeker", "keeper"] ||
         (has(request.dryRun) && request.dryRun == true && object.metadata.?labels[?"berth.dev/probe"].hasValue())
-      message: In berth-holds, Berth may create only holds, and this pod lacks their label, which a mutating admission webhook may have removed
+      message: In berth-holds, Berth may create only placeholder pods, and this pod lacks their label, which a mutating admission webhook may have removed
       reason: Forbidden
     - expression: variables.excess == ""
       messageExpression: >-
-        "In berth-holds, Berth may create only holds, and this pod has " + variables.excess +
+        "In berth-holds, Berth may create only placeholder pods, and this pod has " + variables.excess +
         ". If a mutating webhook adds that, exempt the namespace berth-holds from it"
-      message: In berth-holds, Berth may create only holds
+      message: In berth-holds, Berth may create only placeholder pods
       reason: Forbidden
     - expression: |-
         size(variables.images) > 0 ? variables.container.image in variables.images :
         variables.container.image.matches("(^|[/-])pause(:[^/]*|@[^/]*)?$")
       messageExpression: >-
-        "A hold may not run this image. To allow it: kubectl annotate --overwrite namespace berth-holds " +
+        "A placeholder pod may not run this image. To allow it: kubectl annotate --overwrite namespace berth-holds " +
         "berth.dev/hold-images=" + variables.container.image
-      message: A hold may not run this image. Name it in the annotation berth.dev/hold-images of the namespace berth-holds
+      message: A placeholder pod may not run this image. Name it in the annotation berth.dev/hold-images of the namespace berth-holds
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -142,9 +142,10 @@ spec:
                   type: boolean
                 force:
                   description: >-
-                    If true, the drain also evicts pods that have no controller, that run to completion, or for which no
-                    room can be reserved, and it gives up the room that Reservations hold on the node. It does not
-                    override PodDisruptionBudgets or MovePolicies. The default is false.
+                    If true, the drain also evicts pods that have no controller, operators' pods that run to
+                    completion, and pods that cannot use a Reservation, with no check that they fit elsewhere. It gives
+                    up the room that Reservations hold on the node. Other pods still stay if no node has room. It does
+                    not override PodDisruptionBudgets or MovePolicies. The default is false.
                   type: boolean
                 ignoreMovePolicies:
                   description: >-

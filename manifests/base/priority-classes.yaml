@@ -27,7 +27,7 @@ spec:
     - expression: >-
         !(variables.classes[0] in ["berth-keep", "berth-seek"]) || request.namespace == "berth-holds" ||
         (size(variables.classes) == 2 && variables.classes[0] == variables.classes[1])
-      message: The PriorityClasses berth-keep and berth-seek are for Berth's holds alone. Name another
+      message: The PriorityClasses berth-keep and berth-seek are for Berth's placeholder pods alone. Name another
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -42,7 +42,7 @@ apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
   name: berth-seek
-description: Holds that look for a node. The lowest priority for which cluster-autoscaler still adds nodes.
+description: Placeholder pods that look for a node. The lowest priority for which cluster-autoscaler still adds nodes.
 value: -10
 preemptionPolicy: Never
 ---
@@ -50,7 +50,7 @@ apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
   name: berth-keep
-description: Holds that keep reserved room. Only system-critical pods can preempt them.
+description: Placeholder pods that keep reserved room. Only system-critical pods can preempt them.
 value: 1000000000
 preemptionPolicy: Never
 ---

@@ -34,7 +34,7 @@ from berth.workloads.protections import protections
 from berth.workloads.replacement import as_recreated, gate_picks_its_node, replacement_of
 
 ASK_AGAIN_AFTER = timedelta(seconds=5)
-UNTIE = "Remove what ties it to its node, or plan for downtime: a drain with --strategy Rolling lets it return there."
+_OR_RETURN = "or plan for downtime: a drain with --strategy Rolling lets it return there"
 _BY_HAND = "Make sure that its replacement has room, and then evict it yourself."
 
 
@@ -106,7 +106,9 @@ def _no_safe_eviction(pod: Pod, snapshot: Snapshot) -> Iterator[Obstacle]:
         why = f"No room can be reserved for pod {pod.key}, and Berth cannot tell that its replacement would fit: {why}"
         yield _refusal(f"{why}. {force}", _BY_HAND)
     if why := tied_to_its_node(pod, snapshot, may_return=False):
-        yield _refusal(f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}. {force}", UNTIE)
+        yield _refusal(
+            f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}. {force}", how_to_untie(pod, snapshot)
+        )
     if never_overlaps(workload := workload_of(pod, snapshot), snapshot):
         why = f"Pod {pod.key} has the strategy Recreate, and no scheduling gate would keep two copies apart"
         yield _refusal(f"{why}. {force}", _to_rolling_update(workload))
@@ -120,7 +122,7 @@ def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Sna
         why = f"Reserved room could not reach the replacement of pod {pod.key}: {why}"
         yield _refusal(f"{why}. Mode EvictDirectly evicts it without room", _BY_HAND)
     if why := tied_to_its_node(pod, snapshot, request.may_return, {each.uid for each in request.moves_with}):
-        yield _refusal(f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}", UNTIE)
+        yield _refusal(f"Pod {pod.key} can run nowhere but on node {pod.node}: {why}", how_to_untie(pod, snapshot))
     no_gate = gets_no_gate(pod.namespace, snapshot) if pod.node and snapshot.has(Deployment) else ""
     if no_gate and never_overlaps(workload := workload_of(pod, snapshot), snapshot):
         why = f"Pod {pod.key} has the strategy Recreate, and no scheduling gate could keep two copies apart"
@@ -136,6 +138,14 @@ def _no_way_to_new_room(request: MoveRequest, pod: Pod, mode: str, snapshot: Sna
     if shared and SURGE not in (mode, mode_for(request, pod, snapshot)):
         why = f"Pod {pod.key} may get {SEVERAL_NODES}, which a pod on another node could take before its replacement"
         yield _refusal(f"{why}, and it does not surge. {directly}", _BY_HAND)
+
+
+def how_to_untie(pod: Pod, snapshot: Snapshot) -> str:
+    if snapshot.has(Pod) and any(sharing_an_attachment(pod, snapshot)):
+        return "Give each pod a volume of its own, or drain the node with Berth, which moves such pods together."
+    if any(_names_only_its_node(rule.nodes, pod, snapshot) for rule in volume_restrictions(pod, snapshot)):
+        return f"Copy its data to a volume that other nodes can reach, {_OR_RETURN}."
+    return f"Remove what ties it to its node, {_OR_RETURN}."
 
 
 def _to_rolling_update(workload: Reference) -> str:
@@ -164,18 +174,19 @@ def tied_to_its_node(pod: Pod, snapshot: Snapshot, may_return: bool, leaving: Co
         return ""
     if (profile := profile_of(pod, snapshot)).behavior in (BELONGS_TO_NODE, RETURNS_TO_NODE):
         return f"its profile {profile.name} has the behavior {profile.behavior}"
-
-    def names_it(requirement: Requirement) -> bool:
-        own = node.labels.get(requirement.key, node.name) if requirement.key == keys.HOSTNAME else node.name
-        return requirement.operator == "In" and requirement.values == (own,)
-
-    def only_here(nodes: NodeSelector | None) -> bool:
-        terms = nodes.node_selector_terms if nodes else ()
-        return bool(terms) and all(any(map(names_it, t.match_expressions + t.match_fields)) for t in terms)
-
-    if any(only_here(rule.nodes) for rule in volume_restrictions(replacement, snapshot)):
+    if any(_names_only_its_node(rule.nodes, pod, snapshot) for rule in volume_restrictions(replacement, snapshot)):
         return "it has a local volume"
-    return "its node selector or affinity names that node" if only_here(own_node_rules(replacement)) else ""
+    by_its_rules = _names_only_its_node(own_node_rules(replacement), pod, snapshot)
+    return "its node selector or affinity names that node" if by_its_rules else ""
+
+
+def _names_only_its_node(nodes: NodeSelector | None, pod: Pod, snapshot: Snapshot) -> bool:
+    def names_it(requirement: Requirement) -> bool:
+        hostname = snapshot.domain(pod.node, keys.HOSTNAME) if requirement.key == keys.HOSTNAME else None
+        return requirement.operator == "In" and requirement.values == (hostname or pod.node,)
+
+    terms = nodes.node_selector_terms if nodes else ()
+    return bool(terms) and all(any(map(names_it, t.match_expressions + t.match_fields)) for t in terms)
 
 
 def no_handover(pod: Pod, snapshot: Snapshot) -> str:

@@ -109,7 +109,7 @@ class _Auditor:
         if pod.hold_role and pod.uid in verdicts:
             row.kubectl = findings.STRANDED
         if stuck := self._never_stops(pod):
-            row.kubectl, why, row.fix = findings.BLOCKS, *stuck
+            row.kubectl, row.never_stops, why, row.fix = findings.BLOCKS, True, *stuck
         row.depends_on_order, row.preempts = _depends_on_order(pod, orders), fate.preempts
         with_berth = self._with_berth(row, item, verdict)
         if pod.uid in orders[0] and not row.unchecked:
@@ -118,6 +118,7 @@ class _Auditor:
             notes = [note for note in unchecked_placement(pod, self._snapshot) if note not in row.unchecked]
             row.unchecked = "; ".join(filter(None, (row.unchecked, *notes)))
         data = local_data(pod, self._config.protections) if _is_evicted(pod) else []
+        row.comes_back, row.loses_data = fate.destination == pod.node, bool(data)
         loss = f"The local data in {', '.join(data)} would be lost" if data else ""
         sentences = (why, "" if with_berth == why or fate.outcome == findings.LOST else with_berth, loss)
         row.reason = ". ".join(sentence.rstrip(".") for sentence in sentences if sentence)

@@ -28,6 +28,11 @@ class PodFinding(msgspec.Struct, rename="camel", gc=False):
     unchecked: str = ""
     preempts: bool = False
     """Whether under `kubectl` its replacement would run only at the cost of other pods."""
+    comes_back: bool = False
+    """Whether under `kubectl` its replacement would run on the drained node."""
+    loses_data: bool = False
+    never_stops: bool = False
+    """Whether its object would outlast the eviction, which every drain waits for."""
 
     @property
     def badness(self) -> tuple[int, int]:
@@ -68,6 +73,8 @@ class Audit(msgspec.Struct, rename="camel"):
     unchecked: list[str] = []
     consolidation: Savings | None = None
     """None if no node has a price."""
+    namespace: str = ""
+    """If set, the nodes' pods in other namespaces are left out."""
 
 
 def worst(pods: Iterable[PodFinding]) -> tuple[str, str]:

@@ -4,7 +4,7 @@ One obstacle hides the next, as a PodDisruptionBudget hides that there is no roo
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -15,16 +15,18 @@ from msgspec import structs
 
 from berth.api import keys
 from berth.api.config import Config
+from berth.api.meta import Reference
 from berth.api.pod import Pod
 from berth.api.podspec import NodeAffinity
 from berth.api.resources import Room, slots
-from berth.api.workloads import PodDisruptionBudget
+from berth.api.workloads import PodDisruptionBudget, workload_kind
 from berth.fit.checks import claims_not_ready, free_on
 from berth.fit.devices.claims import room_of
+from berth.fit.topology import selects
 from berth.fit.volumes import needs_its_own_node, storage_of
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
-from berth.move.verdict.eligibility import UNTIE, refusals_to_move, tied_to_its_node
+from berth.move.verdict.eligibility import how_to_untie, refusals_to_move, tied_to_its_node
 from berth.move.verdict.judge import Verdict
 from berth.move.verdict.obstacle import BUDGET, NO_REPLACEMENT, NO_ROOM, QUOTA, Obstacle
 from berth.move.verdict.request import MoveRequest
@@ -88,7 +90,7 @@ class Fixer:
                 f"Raise ResourceQuota {name} by {excess}."
                 for name, excess in beyond_quotas(pod, self._world, 1 + needs_a_copy).items()
             ),
-            _readiness(pod, self._world),
+            *_readiness(pod, self._world),
             downtime,
         ]
         verdict = trouble.verdict or Verdict("")
@@ -109,11 +111,11 @@ class Fixer:
             yield obstacle.advice
         elif len(budgets) > 1:
             yield f"Keep only one of the PodDisruptionBudgets {' and '.join(each.name for each in budgets)}."
-            yield from (f"If it is kept, change {it}" for each in budgets if (it := _loosened(each, pod, self._world)))
+            yield from (f"If it is kept, change {it}" for each in budgets if (it := _loosened(each, self._world)))
         elif pod.ready and budgets[0].status.disruptions_allowed:  # It waits for a sibling's stranded replacement.
-            yield self._more_nodes(pod, 1)
+            yield "" if tied_to_its_node(pod, self._world, may_return=False) else self._more_nodes(pod, 1)
         else:
-            if loosened := _loosened(budgets[0], pod, self._world):
+            if loosened := _loosened(budgets[0], self._world):
                 yield f"Change {loosened}"
             if not pod.ready:
                 yield f"Set unhealthyPodEvictionPolicy: AlwaysAllow in PodDisruptionBudget {budgets[0].name}."
@@ -138,8 +140,11 @@ class Fixer:
         lacks_room = bool(verdict and verdict.room) or bool(obstacle and obstacle.reason in (NO_ROOM, BEHIND_A_PEER))
         if obstacle and obstacle.reason not in (NO_ROOM, BEHIND_A_PEER, QUOTA, BUDGET):
             yield _for_a_successor(pod, fate, world)
-        if is_tied := tied_to_its_node(pod, world, may_return=False):
-            yield UNTIE
+        if is_tied := bool(tied_to_its_node(pod, world, may_return=False)):
+            yield how_to_untie(pod, world)
+        if lacks_room and not is_tied and _counts_its_cordoned_node(as_recreated(pod, world)):
+            is_tied = True
+            yield "Set nodeTaintsPolicy: Honor in its topology spread, which counts the cordoned node as empty."
         if why := claims_not_ready(replacement_of(as_recreated(pod, world)), world):
             yield f"No new pod can start while {why}, so mend that first."
         elif not self.is_roomy or lacks_room:
@@ -176,7 +181,8 @@ class Fixer:
         world, new = self._world, as_recreated(pod, self._world)
         needs, nodes = room_of(new, world), "a node" if count == 1 else f"{count} nodes"
         if new.spec.required_affinity:
-            return f"Add {nodes} with {needs} free beside the pods that its affinity selects, or loosen that affinity."
+            beside = f"Run the pods that its affinity selects on another node too, where {needs} is free"
+            return f"{beside}, or make that affinity a preference."
         if why := why_it_cannot_return(pod, world):
             return f"Add {nodes} that can run its replacement, with {needs} free. One like {pod.node} cannot: {why}."
         return f"Add {nodes} like {pod.node}{self._nearest(pod, Room(needs.amounts) + slots(1))}."
@@ -204,13 +210,11 @@ class Fixer:
         if down.fix:
             return down.fix, False
         name = f"{workload.kind} {workload.name}"
+        if together := _why_replicas_keep_together(pod, world):
+            return together, False
         if behavior_of(workload).replicas(workload, world) > 1:  # `_readiness` gets the others Ready.
             elsewhere = any(each.uid not in self.evicted for each in pods_in(workload, world) if each.node)
             return "" if elsewhere else _one_at_a_time(pod, world, name), False
-        shared = (each for each in storage_of(pod, world) if each.claim and not behavior_of(workload).reuses_names)
-        if only := next((s for s in shared if s.claim and needs_its_own_node(s, s.claim.spec.access_modes, pod)), None):
-            plan = "Plan for downtime, or run two replicas as a StatefulSet with a volume each"
-            return f"{plan}: PersistentVolumeClaim {only.key} serves one node at a time.", False
         if never_overlaps(workload, world):  # Its author may have chosen Recreate to have one copy only.
             return f"If two copies may run at once, scale {name} to 2, on different nodes.", True
         return f"Give {name} a second replica, on another node.", True
@@ -227,44 +231,102 @@ def beyond_quotas(pod: Pod, snapshot: Snapshot, copies: int) -> dict[str, str]:
     return {name: excess for name, excess in excesses.items() if excess}
 
 
+def _why_replicas_keep_together(pod: Pod, snapshot: Snapshot) -> str:
+    """The fix where neither a second replica nor a PodDisruptionBudget would help; empty elsewhere."""
+    for storage in () if behavior_of(pod.controller).reuses_names else storage_of(pod, snapshot):
+        # A claim with a controller is an ephemeral volume's, and each replica gets its own.
+        if (
+            storage.claim
+            and not storage.claim.controller
+            and needs_its_own_node(storage, storage.claim.spec.access_modes, pod)
+        ):
+            plan = "Plan for downtime, or run two replicas as a StatefulSet with a volume each"
+            return f"{plan}: PersistentVolumeClaim {storage.key} serves one node at a time."
+    terms = (term for term in pod.spec.required_affinity if term.topology_key == keys.HOSTNAME)
+    if any(selects(term, pod, pod, snapshot) for term in terms):
+        return "Make the affinity between its replicas a preference, and run one of them on another node."
+    return ""
+
+
+def _counts_its_cordoned_node(pod: Pod) -> bool:
+    """No new node helps then, since the emptied node stays the least filled domain."""
+    return any(
+        each.topology_key == keys.HOSTNAME and each.node_taints_policy != "Honor" for each in pod.spec.hard_spreads
+    )
+
+
 def _untied(pod: Pod, snapshot: Snapshot) -> Pod:
+    """The replacement, once the other fixes have been made."""
     new = replacement_of(as_recreated(pod, snapshot))
-    if not tied_to_its_node(pod, snapshot, may_return=False):
-        return new
-    selector = {key: value for key, value in new.spec.node_selector.items() if key != keys.HOSTNAME}
-    affinity = structs.replace(new.spec.affinity, node_affinity=NodeAffinity())
-    return Pod(new.metadata, structs.replace(new.spec, node_selector=selector, affinity=affinity, volumes=()))
+    spreads = (structs.replace(each, node_taints_policy="Honor") for each in new.spec.topology_spread_constraints)
+    spec = (
+        structs.replace(new.spec, topology_spread_constraints=tuple(spreads))
+        if _counts_its_cordoned_node(new)
+        else new.spec
+    )
+    if tied_to_its_node(pod, snapshot, may_return=False):
+        selector = {key: value for key, value in spec.node_selector.items() if key != keys.HOSTNAME}
+        affinity = structs.replace(spec.affinity, node_affinity=NodeAffinity())
+        spec = structs.replace(spec, node_selector=selector, affinity=affinity, volumes=())
+    return Pod(new.metadata, spec)
 
 
-def _readiness(pod: Pod, snapshot: Snapshot) -> str:
-    """Budgets, StatefulSets and Berth's limits all wait for a workload's unready pods."""
-    workload = workload_of(pod, snapshot)
-    return f"Get all the pods of {workload.kind} {workload.name} Ready." if _unready(pod, snapshot) else ""
+def _readiness(pod: Pod, snapshot: Snapshot) -> Iterator[str]:
+    """Budgets, StatefulSets and Berth's limits all wait for unready pods."""
+    covered = (each for budget in snapshot.budgets_of(pod) for each in _workloads_under(budget, snapshot))
+    for workload in dict.fromkeys((workload_of(pod, snapshot), *covered)):
+        if _unready(workload, snapshot):
+            yield f"Get all the pods of {workload.kind} {workload.name} Ready."
 
 
-def _unready(pod: Pod, snapshot: Snapshot) -> int:
-    workload = workload_of(pod, snapshot)
-    wanted = behavior_of(workload).replicas(workload, snapshot) if behavior_of(workload).has_scale else 0
+def _workloads_under(budget: PodDisruptionBudget, snapshot: Snapshot) -> list[Reference]:
+    def workloads() -> list[Reference]:
+        pods = (*snapshot.placed_in(budget.namespace), *snapshot.unplaced_in(budget.namespace))
+        selected = (
+            pod for pod in pods if pod.active and budget.spec.selector and budget.spec.selector.matches(pod.labels)
+        )
+        return list(dict.fromkeys(workload_of(pod, snapshot) for pod in selected))
+
+    return snapshot.pods.memo("namespace", budget.namespace).once(("under", budget.key), workloads)
+
+
+def _is_scalable(workload: Reference) -> bool:
+    """The disruption controller can work out `maxUnavailable` only for these."""
+    return workload_kind(workload) is not None and behavior_of(workload).has_scale
+
+
+def _unready(workload: Reference, snapshot: Snapshot) -> int:
+    wanted = behavior_of(workload).replicas(workload, snapshot) if _is_scalable(workload) else 0
     return max(wanted - sum(each.ready for each in pods_in(workload, snapshot)), 0)
 
 
-def _loosened(budget: PodDisruptionBudget, pod: Pod, snapshot: Snapshot) -> str:
-    """Empty if the budget allows a disruption once the workload's pods are all Ready."""
-    status = budget.status
-    if status.disruptions_allowed or status.current_healthy + _unready(pod, snapshot) > status.desired_healthy > 0:
+def _loosened(budget: PodDisruptionBudget, snapshot: Snapshot) -> str:
+    """Empty if the budget allows a disruption once its workloads' pods are all Ready."""
+    status, unready = budget.status, sum(_unready(each, snapshot) for each in _workloads_under(budget, snapshot))
+    if status.disruptions_allowed or status.current_healthy + unready > status.desired_healthy > 0:
         return ""
-    workload = workload_of(pod, snapshot)
-    if not behavior_of(workload).has_scale:
-        return f"PodDisruptionBudget {budget.name} to minAvailable: {max(status.current_healthy - 1, 0)}."
-    return f"PodDisruptionBudget {budget.name} to maxUnavailable: 1."
+    return _allowing_one(budget, snapshot)
 
 
-def _one_at_a_time(pod: Pod, snapshot: Snapshot, workload: str) -> str:
+def _allowing_one(budget: PodDisruptionBudget, snapshot: Snapshot) -> str:
+    rule = _rule_for_one(_workloads_under(budget, snapshot), budget.status.current_healthy)
+    return f"PodDisruptionBudget {budget.name} to {rule}."
+
+
+def _rule_for_one(workloads: Iterable[Reference], ready: int) -> str:
+    return "maxUnavailable: 1" if all(map(_is_scalable, workloads)) else f"minAvailable: {max(ready - 1, 0)}"
+
+
+def _one_at_a_time(pod: Pod, snapshot: Snapshot, name: str) -> str:
     """A second PodDisruptionBudget would make the API server refuse every eviction."""
+    workload = workload_of(pod, snapshot)
+    ready = sum(each.ready for each in pods_in(workload, snapshot))
     if not (budgets := snapshot.budgets_of(pod)):
-        return f"Give {workload} a PodDisruptionBudget with maxUnavailable: 1."
-    too_loose = [each for each in budgets if not each.status.desired_healthy]
-    return " ".join(f"Change PodDisruptionBudget {each.name} to maxUnavailable: 1." for each in too_loose)
+        return f"Give {name} a PodDisruptionBudget with {_rule_for_one([workload], ready)}."
+    too_loose = (
+        each for each in budgets if not each.status.desired_healthy or each.status.disruptions_allowed >= ready > 1
+    )
+    return " ".join(f"Change {_allowing_one(each, snapshot)}" for each in too_loose)
 
 
 def _for_a_successor(pod: Pod, fate: Fate, snapshot: Snapshot) -> str:

@@ -13,6 +13,7 @@ from berth.api.profiles import MOVES_ITSELF, RETURNS_TO_NODE
 from berth.api.selectors import untolerated
 from berth.api.workloads import PodDisruptionBudget
 from berth.fit.devices.claims import room_of
+from berth.fit.volumes import sharing_an_attachment
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.eligibility import tied_to_its_node
 from berth.move.verdict.judge import Verdict, judge_eviction, judge_plain_removal
@@ -139,6 +140,9 @@ class Evictions:
         kind, verdict = behavior_of(pod.controller), self._judge(pod, gone, self._candidates(pod))
         profile = profile_of(pod, self.forecast.world)
         if profile.behavior == RETURNS_TO_NODE and not named_node(pod, self.forecast.world):
+            return Fate(STRANDED, Obstacle(NO_ROOM, ""))
+        sharers = () if self.by_death else sharing_an_attachment(pod, self.forecast.world)
+        if any(other.uid not in gone for other, _ in sharers):  # The replacement is scheduled, and never starts.
             return Fate(STRANDED, Obstacle(NO_ROOM, ""))
         if profile.may_retry and must_finish(pod, self.forecast.world):
             why = f"Its work stops, and starts again only if its operator allows another try (profile {profile.name})"

@@ -86,10 +86,10 @@ def test_berths_priority_classes_are_for_holds_alone(cluster):
 
     for priority_class in (keys.KEEP_CLASS, keys.SEEK_CLASS, "system-cluster-critical", ""):
         refusals = [refusal(cluster.create, each, dryRun="All") for each in makers(priority_class)]
-        assert {"holds alone" in each for each in refusals} == {priority_class.startswith("berth")}, refusals
+        assert {"placeholder pods alone" in each for each in refusals} == {priority_class.startswith("berth")}, refusals
     web = cluster.create(make.deployment("web", 0))
     change = {"spec": {"template": {"spec": {"priorityClassName": keys.KEEP_CLASS}}}}
-    assert "holds alone" in refusal(cluster.patch, web, change)
+    assert "placeholder pods alone" in refusal(cluster.patch, web, change)
 
 
 def test_every_expression_passes_the_type_check(cluster):

@@ -35,6 +35,22 @@ def test_the_summary_names_the_worst_workload_and_its_fix(stage):
     assert "Do not count on kubectl drain to empty node b without harm." in said
 
 
+@pytest.mark.parametrize(
+    ("fields", "safe_with"),
+    [
+        ({}, ["kubectl", "berth"]),
+        ({"tolerations": [{"operator": "Exists"}]}, ["berth"]),
+        ({"volumes": [{"name": "data", "hostPath": {"path": "/data"}}]}, []),
+    ],
+)
+def test_a_node_is_not_called_safe_if_a_pod_comes_back_or_loses_data(stage, fields, safe_with):
+    stage.serving(replicas=2, node=["a", "b"], **fields)
+
+    said = " ".join(berth("audit a --from -", stage.manifests()).stdout.split())
+
+    assert [tool for tool in ("kubectl", "berth") if f"{tool} drain would empty node a" in said] == safe_with
+
+
 @pytest.mark.parametrize("command", ["drain a", "drain a --detach", "consolidate"])
 def test_a_page_of_a_real_run_is_refused_before_any_connection(command):
     assert "needs --dry-run" in berth(f"{command} -o html --kubeconfig=/nonexistent", status=2).stderr

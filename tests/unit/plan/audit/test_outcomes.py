@@ -80,7 +80,56 @@ def failing_to_create(stage):
     stage.patch(outdated(stage, "Deployment"), status={"conditions": [failure]})
 
 
+def with_a_volume(stage, where=None, **fields):
+    stage.add(make.volume("v", where=where), {"phase": "Bound"})
+    bound = {"pv.kubernetes.io/bind-completed": "yes"}
+    stage.add(make.claim("v", volumeName="v"), {"phase": "Bound"}, annotations=bound)
+    stage.serving(volumes=make.mounts("v"), **fields)
+
+
+def under_a_shared_budget(stage, healthy, desired):
+    """The budget also covers a Deployment on the other node, whose pods are not Ready unless `healthy` counts them."""
+    stage.serving(replicas=2, labels={"team": "x"})
+    other = stage.serving("other", replicas=2, node="b", labels={"team": "x"})
+    if healthy < 4:
+        stage.patch(other, status={"conditions": []})
+    stage.patch(stage.budget("team", healthy, desired), spec={"selector": {"matchLabels": {"app": None, "team": "x"}}})
+
+
+def bare_and_guarded(stage):
+    running(stage, make.pod("p", nodeName="a", labels={"app": "p"}))
+    stage.budget("p", 1, 1)
+
+
 SCENES = {
+    "a local volume": (
+        lambda s: with_a_volume(s, (make.HOST, "a"), kind="StatefulSet"),
+        *("stranded", "stays", "local volume", "Copy its data"),
+    ),
+    "replicas share a volume": (
+        lambda s: with_a_volume(s, replicas=2),
+        "down",
+        "gap",
+        "single writer",
+        "a volume each",
+    ),
+    "replicas keep together": (
+        lambda s: s.serving(replicas=2, affinity=make.close_to("web")),
+        *("down", "gap", "at once", "affinity between its replicas a preference"),
+    ),
+    "its spread counts the cordoned node": (
+        lambda s: s.serving(replicas=4, node=[*"aabb"], cpu="100m", topologySpreadConstraints=make.spread("web")),
+        *("stranded", "stays", "maxSkew", "nodeTaintsPolicy: Honor"),
+    ),
+    "another workload uses up the budget": (
+        lambda s: under_a_shared_budget(s, 3, 3),
+        *("blocks", "no gap", "budget team", "Get all the pods of Deployment other Ready"),
+    ),
+    "a shared budget lets both go": (
+        lambda s: under_a_shared_budget(s, 4, 2),
+        *("down", "no gap", "at once", "PodDisruptionBudget team to maxUnavailable: 1"),
+    ),
+    "a budget over a pod without a controller": (bare_and_guarded, "blocks", "stays", "budget p", "minAvailable: 0"),
     "a newer selector": (lambda s: outdated(s, nodeSelector={"pool": "new"}), "stranded", "stays", "selector", "Add a"),
     "a newer affinity": (
         lambda s: outdated(s, affinity=make.only_on("x", "y")),
@@ -164,6 +213,14 @@ def test_a_stranded_replacement_makes_its_budget_block_the_next(stage):
     stage.serving("other", node="b", cpu=4)
     guarded(stage, 1, replicas=2)
     assert sorted(outcomes(stage).values()) == [("blocks", "stays"), ("stranded", "stays")]
+
+
+def test_a_replacement_cannot_start_while_a_blocked_sibling_keeps_their_volume(stage):
+    with_a_volume(stage, replicas=2)
+    stage.budget("web", 2, 1)
+
+    assert sorted(outcomes(stage).values()) == [("blocks", "stays"), ("stranded", "stays")]
+    assert not [pod.fix for pod in audited(stage).nodes[0].pods if "Add a node" in pod.fix]
 
 
 def test_where_the_order_decides_it_says_so_and_gives_the_counts(stage):
