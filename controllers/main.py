@@ -98,7 +98,7 @@ def run(settings: Settings) -> None:
             loop.start()
         executor.leases.start()
 
-    election = Election(client, identity, lead, lambda: cache.fresh)
+    election = Election(client, identity, lead, cache)
     metrics.LEADER.set_function(lambda: election.leading)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # As a container's first process, it would be ignored.
     try:

@@ -15,6 +15,7 @@ from kubernetes.leaderelection.resourcelock.leaselock import LeaseLock
 
 from berth.api import keys
 from berth.api.core import Lease
+from berth.kube.cache import Cache
 from berth.kube.client import Client
 from berth.kube.errors import ClusterError
 from berth.model.wakeups import Change
@@ -25,8 +26,10 @@ LEASE_SECONDS = 15
 _RENEW_DEADLINE_SECONDS = 10
 _RETRY_SECONDS = 2
 _REQUEST_SECONDS = 4.0
-# Time for a relist. While the Lease is renewed, the webhook gates pods that only the leader can release.
-_UNFIT_SECONDS = 15
+# While the Lease is renewed, the webhook gates pods that only the leader can release. So a leader that cannot write
+# steps down. A relist gets longer, since it ends sooner than a restart would.
+_CUT_OFF_SECONDS = 15
+_RELIST_SECONDS = 120
 
 # After a leader resigns, as in a rolling update, its standby needs a moment. The webhook goes on gating meanwhile.
 _SUCCESSION_SECONDS = 5
@@ -35,8 +38,8 @@ _SUCCESSION_SECONDS = 5
 class Election(LeaderElection):
     """`run` returns once the lead is lost; the process should then end."""
 
-    def __init__(self, client: Client, identity: str, lead: Callable[[], None], fit: Callable[[], bool]) -> None:
-        """A replica that is not `fit` does not try for the Lease, and a leader that stays unfit steps down."""
+    def __init__(self, client: Client, identity: str, lead: Callable[[], None], cache: Cache) -> None:
+        """A replica tries for the Lease only while its cache is fresh."""
         lock = LeaseLock(keys.LEASE, keys.SYSTEM_NAMESPACE, identity)
         connection = ApiClient(client.configuration)
         connection.rest_client.pool_manager = client.transport  # type: ignore[assignment]
@@ -47,8 +50,8 @@ class Election(LeaderElection):
             setattr(api, call, partial(getattr(api, call), _request_timeout=_REQUEST_SECONDS))
         super().__init__(Config(lock, LEASE_SECONDS, _RENEW_DEADLINE_SECONDS, _RETRY_SECONDS, lead, lambda: None))
         self._renewed_at: float | None = None
-        self._fit = fit
-        self._fit_at = 0.0
+        self._cache = cache
+        self._fresh_at = self._usable_at = 0.0
 
     def resign(self) -> None:
         """For when `run` was interrupted. Frees the Lease, so that the next leader need not wait for it to run out."""
@@ -67,9 +70,11 @@ class Election(LeaderElection):
 
     def try_acquire_or_renew(self) -> bool:
         began = time.monotonic()
-        if self._fit():
-            self._fit_at = began
-        elif not self.leading or began - self._fit_at > _UNFIT_SECONDS:
+        if self._cache.usable:
+            self._usable_at = began
+        if self._cache.fresh:
+            self._fresh_at = began
+        elif not self.leading or began - self._usable_at > _CUT_OFF_SECONDS or began - self._fresh_at > _RELIST_SECONDS:
             return False
         try:
             won = bool(super().try_acquire_or_renew())

@@ -1,11 +1,13 @@
 """The controllers, with a bad network between them and the API server."""
 
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from berth.kube.election import LEASE_SECONDS
 from tests.support import make
-from tests.support.faults import assert_nothing_is_left, is_ready, other_controllers
+from tests.support.faults import LEASE, assert_nothing_is_left, is_ready, leader, other_controllers
 from tests.support.read import condition, eventually, gated, message, name, node_of, ready, uid
 from tests.support.relay import BadNetwork
 
@@ -152,3 +154,21 @@ def test_a_surge_is_not_undone_for_a_replacement_that_the_watch_has_yet_to_show(
             eventually(lambda: any(path == cluster.path(new) for path, _ in relay.requests))
             cluster.patch(new, {"metadata": {"annotations": make.slow(ready=0)}})
             cluster.until_phase(job, "Succeeded")
+
+
+def test_a_relist_that_outlasts_the_lease_does_not_cost_the_lead(cluster, tmp_path):
+    def renewed():
+        return datetime.fromisoformat(cluster.request("GET", LEASE)["spec"]["renewTime"])
+
+    with closing(BadNetwork(cluster.client)) as relay, cluster.down("controllers"):
+        kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", {"token": new_token(cluster)})
+        with other_controllers(cluster, "other", kubeconfig=kubeconfig):
+            eventually(lambda: leader(cluster) == "other", 30)
+            with relay.stalling("LIST", "/api/v1/pods") as listing:
+                relay.expire()
+                cluster.create(make.pod("news", cpu=0))
+                assert listing.wait(30)
+                outlasted = datetime.now(UTC) + timedelta(seconds=LEASE_SECONDS + 1)
+                eventually(lambda: renewed() > outlasted, LEASE_SECONDS + 10)
+            assert leader(cluster) == "other"
+            cluster.pass_time(1)
