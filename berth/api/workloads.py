@@ -1,5 +1,6 @@
 """Workload controllers and PodDisruptionBudgets."""
 
+from functools import lru_cache
 from typing import Self
 
 from msgspec.structs import replace
@@ -210,8 +211,13 @@ SHORT_NAMES = {"deploy": "Deployment", "sts": "StatefulSet", "cj": "CronJob"}
 
 def workload_kind(reference: Reference) -> type[Workload] | None:
     """Other API groups have a StatefulSet or a Job of their own, which Berth does not watch."""
-    kind = WORKLOADS.get(reference.kind)
-    return kind if kind and reference.api_version.partition("/")[0] in ("", _GROUPS[kind]) else None
+    return _kind_named(reference.api_version, reference.kind)
+
+
+@lru_cache(maxsize=256)
+def _kind_named(api_version: str, name: str) -> type[Workload] | None:
+    kind = WORKLOADS.get(name)
+    return kind if kind and api_version.partition("/")[0] in ("", _GROUPS[kind]) else None
 
 
 def spec_with_template(manifest: Json) -> Json:

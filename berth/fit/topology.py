@@ -59,9 +59,17 @@ def selected_by(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming)
     if selector is None:
         return []
     namespaces = namespaces_of(term, pod, snapshot)
-    present = [other for namespace in namespaces for other in snapshot.placed_in(namespace)]
+    present = [other for each in namespaces for other in _candidates(selector, each, snapshot, assuming)]
     present += [other for other in assuming.future_pods if other.namespace in namespaces]
     return [other for other in assuming.present(present) if selector.matches(other.labels) and other.uid != pod.uid]
+
+
+def _candidates(selector: LabelSelector | None, namespace: str, snapshot: Snapshot, assuming: Assuming) -> list[Pod]:
+    """The placed pods that the selector may match. A namespace can have thousands, so this calls nothing for each."""
+    wanted = (selector.match_labels if selector else {}).items()
+    relabelled = assuming.overlapping.uid if assuming.overlapping else None
+    placed = snapshot.placed_in(namespace)
+    return [pod for pod in placed if wanted <= pod.metadata.labels.items() or pod.metadata.uid == relabelled]
 
 
 def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
@@ -189,16 +197,19 @@ def _spread(spread: Spread, pod: Pod, snapshot: Snapshot, assuming: Assuming) ->
         least = domains.least(counts) if domains.number >= (spread.min_domains or 1) else 0
         return {domain for domain, count in counts.items() if count + own - least > spread.max_skew}
 
-    closed = tuple(sorted(set[str]().union(*map(crowded, _pods_over_time(pod.namespace, snapshot, assuming)))))
+    moments = _pods_over_time(selector, pod.namespace, snapshot, assuming)
+    closed = tuple(sorted(set[str]().union(*map(crowded, moments))))
     yield Restriction(NodeSelector.labelled(Requirement(key, "Exists")), f"topology spread needs the label {key}")
     if closed:
         reason = f"topology spread over {key} would exceed maxSkew {spread.max_skew}"
         yield Restriction(NodeSelector.labelled(Requirement(key, "NotIn", closed)), reason)
 
 
-def _pods_over_time(namespace: str, snapshot: Snapshot, assuming: Assuming) -> Iterator[Sequence[Pod]]:
+def _pods_over_time(
+    selector: LabelSelector | None, namespace: str, snapshot: Snapshot, assuming: Assuming
+) -> Iterator[Sequence[Pod]]:
     """The namespace's other pods at each moment when maxSkew must hold. It constrains only the pod being placed."""
-    placed = list(assuming.present(snapshot.placed_in(namespace)))
+    placed = list(assuming.present(_candidates(selector, namespace, snapshot, assuming)))
     # Other Reservations' owners may arrive before this pod or after it.
     future_pods = [other for other in assuming.present(assuming.future_pods) if other.namespace == namespace]
     old = {assuming.overlapping.uid} if assuming.overlapping else set()

@@ -33,7 +33,7 @@ from berth.plan.prices import BadPrice, is_spot, prices_of
 from berth.plan.wishes import ConsolidationPlan, Wishes, planned_moves
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.kinds import belongs_to_its_node, why_it_pins_its_node
+from berth.workloads.kinds import belongs_to_its_node, is_daemon_or_mirror, why_it_pins_its_node
 from berth.workloads.pods import workload_of
 from berth.workloads.protections import why_node_must_stay
 from berth.workloads.replacement import as_recreated, replacement_of
@@ -244,20 +244,35 @@ class _Drains:
     def __init__(self, snapshot: Snapshot, now: datetime, config: Config) -> None:
         forecast = Forecast.after_open_jobs(snapshot, now, config)
         self._world, self._config, self._sizes = forecast.world, config, Sizes(list(snapshot.nodes), forecast.world)
+        self._free = self._sizes.free[self._sizes.takes_pods].sum(axis=0)
         self._requests: dict[str, MoveRequest] = {}
         self._planner = Planner(forecast, self._sizes, lambda p: self._requests[p.uid], Effort(0), cordons=True)
 
     def has_room(self, node: str) -> bool:
         """Pods that would stay however much room there were do not count."""
-        planner, sizes = self._planner, self._sizes
+        planner = self._planner
+        # Verdicts cost far more than sums, so they are asked for only where they can change the answer.
+        every = [pod for pod in self._world.pods_on(node) if not is_daemon_or_mirror(pod)]
+        if self._may_fit(every, node) and self._has_ample_choice(every):
+            return True
         options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
-        items = [item for item in items_on(node, self._world, options, self._config.protections) if item.pod.active]
+        items = items_on(node, self._world, options, self._config.protections)
         self._requests = {item.pod.uid: item.request for item in items if item.request}
-        pods = [item.pod for item in items if item.request and not planner.obstacle(item.pod)]
-        shapes = list(map(planner.shape, pods))
-        # Sums decide this for most nodes of a large cluster, and are much quicker than a packing.
-        elsewhere = sizes.free[sizes.takes_pods].sum(axis=0) - sizes.free[sizes.index_of[node]]
-        if not all(map(planner.has_room_elsewhere, pods)) or (pods and (sizes.total(shapes) > elsewhere.clip(0)).any()):
+        asked = [item.pod for item in items if item.request and item.pod.active]
+        if any(not planner.has_room_elsewhere(pod) and not planner.obstacle(pod) for pod in asked):
             return False
-        ample = all(len(sizes.targets_for(shape)) > max(len(pods), _AMPLE_NODES) for shape in set(shapes))
-        return ample or not planner.rehouse(pods, [node]).homeless
+        pods = [pod for pod in asked if not planner.obstacle(pod)]
+        if not self._may_fit(pods, node):
+            return False
+        return self._has_ample_choice(pods) or not planner.rehouse(pods, [node]).homeless
+
+    def _may_fit(self, pods: Sequence[Pod], node: str) -> bool:
+        """Whether the other nodes' free room adds up to what the pods need."""
+        sizes = self._sizes
+        elsewhere = self._free - sizes.free[sizes.index_of[node]]
+        return not pods or bool((sizes.total(map(self._planner.shape, pods)) <= elsewhere.clip(0)).all())
+
+    def _has_ample_choice(self, pods: Sequence[Pod]) -> bool:
+        """Whether each pod fits on so many nodes that no packing is needed."""
+        shapes = set(map(self._planner.shape, pods))
+        return all(len(self._sizes.targets_for(shape)) > max(len(pods), _AMPLE_NODES) for shape in shapes)
