@@ -108,7 +108,8 @@ def test_reserve_fails_whole(cluster):
     assert "already exists" in cluster.berth(*raw, "--requests=cpu=1", "--count=3", status=1).stderr
     assert "'lots' is not a quantity" in cluster.berth(*raw, "--requests=cpu=lots", status=1).stderr
     assert list(map(name, cluster.list("Reservation"))) == ["web-1"]
-    assert "1 of 1 are not held" in cluster.berth(*raw, "--requests=cpu=1", "--wait", "--timeout=1s", status=1).stderr
+    refusal = cluster.berth(*raw, "--requests=cpu=1", "--wait", "--timeout=1s", status=1).stderr
+    assert "1 of 1 are not Available" in refusal
 
 
 def test_pause_lifts_gates_with_the_controllers_down_and_keeps_held_room(cluster):
@@ -318,7 +319,7 @@ def test_wide_tables_add_their_columns(cluster):
         narrow, wide = (set(cluster.berth(*command, *flags).stdout.split()) for flags in ((), ("-o", "wide")))
         return wide - narrow
 
-    assert {"pods", "ephemeral-storage"} <= added("status")
+    assert {"ephemeral-storage", "100Gi"} <= added("status")
     assert {"PROFILE", "MODE", "test", "Surge"} <= added("rebalance", f"--policy={cluster.policy_file}", "--dry-run")
     assert name(pod) in " ".join(added("audit"))
     table = cluster.berth("migrate", name(pod), "--wait", "-o", "wide").stdout.split()

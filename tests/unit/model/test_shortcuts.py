@@ -102,11 +102,13 @@ def test_fences_are_right_for_more_sizes_than_they_remember():
 
 
 @pytest.mark.slow
-@given(AMOUNTS, ROOMS, ROOMS)
-def test_a_fence_refuses_exactly_when_there_is_a_shortage(size, used, room):
+@given(AMOUNTS, ROOMS, ROOMS, st.booleans())
+def test_a_fence_refuses_exactly_when_there_is_a_shortage(size, used, room, exposed):
+    """What the node does not list may come from DRA, and counts only while reserved devices are exposed."""
     host = typed(make.node("a"), {"allocatable": {k: f"{v}m" if k == "cpu" else v for k, v in size.items()}})
     room = Room({name: amount for name, amount in room.amounts.items() if name != "pods"}, room.ports)
-    assert bool(Fence(host, False, used).refusal_of(room, False)) == bool(shortage(room, host, used))
+    counted = Room({name: n for name, n in room.amounts.items() if exposed or size.get(name)}, room.ports)
+    assert bool(Fence(host, False, used, (), exposed).refusal_of(room, False)) == bool(shortage(counted, host, used))
 
 
 @given(NAMES, NAMES, st.lists(NAMES, max_size=2), st.booleans())

@@ -144,7 +144,7 @@ def test_refusals_come_at_once_and_name_the_rule(cluster):
         "sets nodeName": cluster.run(make.deployment("nailed", nodeName="a"))[0],
         "never sees pods in kube-system": cluster.run(make.deployment("system", spec=recreate), "kube-system")[0],
         "is labelled berth.dev/ignore": cluster.run(make.deployment("unseen", spec=recreate), opted_out)[0],
-        "is a hold": cluster.holds()[0],
+        "is the placeholder pod": cluster.holds()[0],
     }
     for n, (words, pod) in enumerate(refused.items()):
         assert words in fails(cluster, make.job(f"move-{n}", pod), "ForbiddenMigratePod")
