@@ -47,6 +47,7 @@ def test_no_request_is_lost_even_where_berth_itself_runs(scene, tool, where, pyt
     assert [tally.failed(app) for app in APPS] == [0, 0], tally
 
 
+@pytest.mark.not_brief
 def test_plain_kubectl_drain_loses_requests_and_needs_no_flag_for_berths_pods(scene):
     tally = drain(scene, node_of_the_leader(scene), "kubectl drain {node} --ignore-daemonsets")
 

@@ -43,6 +43,7 @@ def outages_of(scene, app):
     return sum(before and not after for before, after in pairwise(serves))
 
 
+@pytest.mark.not_brief
 @pytest.mark.timeout(600)
 @pytest.mark.skipif("BERTH_E2E_MAY_REBOOT" not in os.environ, reason="BERTH_E2E_MAY_REBOOT is not set")
 def test_one_apply_reboots_each_node_once_as_forecast_though_the_controllers_are_killed(scene, tmp_path):
