@@ -1,6 +1,7 @@
 """The commands other than `drain`."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -319,7 +320,11 @@ def test_wide_tables_add_their_columns(cluster):
         narrow, wide = (set(cluster.berth(*command, *flags).stdout.split()) for flags in ((), ("-o", "wide")))
         return wide - narrow
 
-    assert {"ephemeral-storage", "100Gi"} <= added("status")
+    def resources(*flags):
+        """From the tables' cells, since a sentence of the output has the word `pods` too."""
+        return set(re.split(r"\s{2,}|\n", cluster.berth("status", *flags).stdout))
+
+    assert {"pods", "ephemeral-storage"} <= resources("-o", "wide") - resources()
     assert {"PROFILE", "MODE", "test", "Surge"} <= added("rebalance", f"--policy={cluster.policy_file}", "--dry-run")
     assert name(pod) in " ".join(added("audit"))
     table = cluster.berth("migrate", name(pod), "--wait", "-o", "wide").stdout.split()

@@ -90,7 +90,8 @@ def test_if_the_first_replacement_never_gets_ready_the_others_stay(cluster, guar
 
     words = "disruption budget web" if guard == "budget" else "1 of the 6 pods"
     eventually(lambda: any(words in message(cluster.get(job)) for job in jobs))
-    eventually(lambda: all("limits." in (text := message(cluster.get(job))) or words in text for job in jobs))
+    waits = ("Waiting for limits", "Waiting for other moves", words)
+    eventually(lambda: all(any(each in message(cluster.get(job)) for each in waits) for job in jobs))
     assert cluster.evictions() == [name(first)]
 
 
