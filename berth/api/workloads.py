@@ -195,6 +195,10 @@ class PodDisruptionBudget(Object, frozen=True):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
 
+    def selects(self, pod: Object) -> bool:
+        """For a pod of its namespace. Without a selector it selects none."""
+        return self.spec.selector is not None and self.spec.selector.matches(pod.labels)
+
 
 _GROUPS: dict[type[Workload], str] = {
     ReplicaSet: "apps",

@@ -203,7 +203,7 @@ class Snapshot:
 
     def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         nearby = self[PodDisruptionBudget].under("namespace", pod.namespace)
-        return sorted((b for b in nearby if b.spec.selector and b.spec.selector.matches(pod.labels)), key=oldest_first)
+        return sorted((each for each in nearby if each.selects(pod)), key=oldest_first)
 
     def move_policies_of(self, pod: Pod) -> list[MovePolicy]:
         nearby = self.known_under(MovePolicy, "namespace", pod.namespace)

@@ -282,9 +282,7 @@ def _readiness(pod: Pod, snapshot: Snapshot) -> Iterator[str]:
 def _workloads_under(budget: PodDisruptionBudget, snapshot: Snapshot) -> list[Reference]:
     def workloads() -> list[Reference]:
         pods = (*snapshot.placed_in(budget.namespace), *snapshot.unplaced_in(budget.namespace))
-        selected = (
-            pod for pod in pods if pod.active and budget.spec.selector and budget.spec.selector.matches(pod.labels)
-        )
+        selected = (pod for pod in pods if pod.active and budget.selects(pod))
         return list(dict.fromkeys(workload_of(pod, snapshot) for pod in selected))
 
     return snapshot.pods.memo("namespace", budget.namespace).once(("under", budget.key), workloads)
