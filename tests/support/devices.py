@@ -1,7 +1,7 @@
 """Manifests of dynamic resource allocation. No driver runs: the ResourceSlices are made up."""
 
 from tests.support import make
-from tests.support.read import eventually
+from tests.support.read import HOLDS, eventually, name, node_of, unschedulable
 
 DRA = "resource.k8s.io/v1"
 DRIVER = "gpu.example.com"
@@ -84,3 +84,32 @@ def assert_guarded_and_gone(cluster):
         allocated = [each for claim in claims for each in devices_of(claim)]
         assert len(allocated) == len(set(allocated)), allocated
     eventually(lambda: not any(map(tainted, cluster.list("Node"))))
+
+
+GPU = claiming()
+SLOW = make.slow(ready=0.2)
+
+
+def rivals(cluster, count=3, **fields):
+    pods = (make.pod(f"rival-{n}", "10m", {"app": "rival"}, **GPU | fields) for n in range(count))
+    return [cluster.until(pod, unschedulable) for pod in cluster.create_all(pods)]
+
+
+def placed(cluster, app):
+    return sorted(filter(None, map(node_of, cluster.pods(app))))
+
+
+def held_devices(cluster):
+    return sorted(each for claim in cluster.list("ResourceClaim", HOLDS) for each in devices_of(claim))
+
+
+def serve(cluster, manifest, node):
+    """Runs the workload on the node, and does not tie it there."""
+    others = [name(each) for each in cluster.list("Node") if name(each) != node]
+    for other in others:
+        cluster.cordon(other)
+    pods = cluster.run(manifest)
+    for other in others:
+        cluster.cordon(other, False)
+    eventually(lambda: not any(each["spec"].get("taints") for each in cluster.list("Node")))
+    return pods
