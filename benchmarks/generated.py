@@ -135,6 +135,8 @@ class Generated:
     def _add_pod(self, metadata: Json, spec: Json, node: str) -> None:
         born, token = self._some_time(), f"kube-api-access-{self._dice.getrandbits(20):05x}"
         volumes = [*spec.get("volumes", ()), {"name": token, "projected": {"sources": [{"serviceAccountToken": {}}]}}]
+        mount = {"name": token, "readOnly": True, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}
+        containers = [each | {"volumeMounts": [*each.get("volumeMounts", ()), mount]} for each in spec["containers"]]
         admitted = {"tolerations": _TOLERATIONS, "schedulerName": "default-scheduler", "dnsPolicy": "ClusterFirst"}
         status = {
             "phase": "Running",
@@ -149,7 +151,7 @@ class Generated:
             Pod,
             {
                 "metadata": metadata | {"creationTimestamp": born, "managedFields": managers},
-                "spec": admitted | spec | {"nodeName": node, "volumes": volumes},
+                "spec": admitted | spec | {"nodeName": node, "volumes": volumes, "containers": containers},
                 "status": status,
             },
         )

@@ -158,7 +158,7 @@ class Fences:
         self._last_size: Hashable = None
 
     def forget(self, change: Change) -> None:
-        if change.kind is Pod and not any(self._may_concern(pod) for pod in change if pod):
+        if change.kind is Pod and not any(self._may_concern(pod) for pod in change.versions):
             return
         for topic, node in wakeups.topics(change):
             if topic in (wakeups.ROOM, Node.__name__) and node in self._all:

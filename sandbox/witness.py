@@ -22,7 +22,7 @@ class Witness:
             return list(snapshot.pods)
 
     def _notice(self, change: Change) -> None:
-        old, new = change
+        old, new = change.old, change.new
         if old and old.ready and not (new and new.ready):
             app = old.labels["app"]
             if not any(pod.ready and pod.labels["app"] == app for pod in self.pods()):

@@ -54,7 +54,7 @@ class Node(Object, frozen=True, dict=True, gc=True):
         reported = find_condition(self.status.conditions, "Ready").status in ("False", "Unknown")
         return reported or any(taint.key in keys.NOT_READY_TAINTS for taint in self.spec.taints)
 
-    @property
+    @cached_property
     def taints(self) -> tuple[Taint, ...]:
         """The taints to plan by: a cordon's even before the node controller adds it, and never a handover's."""
         lasting = self.spec.taints and tuple([each for each in self.spec.taints if each.key != keys.HANDOVER_TAINT])

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from functools import wraps
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,10 +11,12 @@ from berth.api.times import EPOCH
 
 Json = dict[str, Any]
 
+S = TypeVar("S", bound=msgspec.Struct)
 V = TypeVar("V")
 
 # A Memo's keys are built from user input, which may be huge.
 _MOST_KEY_BYTES = 2**22
+_MOST_STRUCTS = 256
 
 
 class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -64,7 +67,10 @@ class Condition(Struct, frozen=True):
 
 def find_condition(conditions: Iterable[Condition], type_: str) -> Condition:
     """The condition of that type, or an empty one."""
-    return next((condition for condition in conditions if condition.type == type_), Condition())
+    for condition in conditions:
+        if condition.type == type_:
+            return condition
+    return Condition()
 
 
 def object_key(namespace: str, name: str) -> str:
@@ -135,18 +141,34 @@ class Memo:
     def once(self, question: object, work: Callable[[], V]) -> V:
         """`question` is the cache key, and must cover every input. Callers share the result and must not change it."""
         key = question if type(question) is str else msgspec.json.encode(question)
-        if (result := self._results.get(key)) is None:
+        result: V | None = self._results.get(key)
+        if result is None:
             if len(self._results) >= self._most or self._key_bytes > _MOST_KEY_BYTES:
                 self._results, self._key_bytes = {}, 0
             self._key_bytes += len(key)
             result = self._results[key] = work()
-        return cast(V, result)
+        return result
+
+
+def by_identity(work: Callable[[S], V]) -> Callable[[S], V]:
+    """Caches a function for the last few structs. They never change, and most cannot be hashed."""
+    results: dict[int, tuple[S, V]] = {}  # Each entry keeps its struct, so that no other can get that `id`.
+
+    @wraps(work)
+    def remembered(struct: S) -> V:
+        if (known := results.get(id(struct))) is None:
+            if len(results) >= _MOST_STRUCTS:
+                results.clear()
+            known = results[id(struct)] = struct, work(struct)
+        return known[1]
+
+    return remembered
 
 
 def without_nulls(value: Any) -> Any:
     """Kubernetes treats a null field as absent, and exported templates have many."""
     if isinstance(value, dict):
-        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+        return {k: v if type(v) is str else without_nulls(v) for k, v in value.items() if v is not None}
     return [without_nulls(inner) for inner in value] if isinstance(value, list) else value
 
 

@@ -4,12 +4,13 @@ import math
 from array import array
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.annotations import Allocation, ExactMatch, Release, ReservationAffinity, Waiting
-from berth.api.meta import Condition, Memo, Object, Struct, find_condition, object_key
+from berth.api.meta import Condition, Memo, Object, Struct, by_identity, find_condition, object_key
 from berth.api.podspec import WHOLE_POD, PodResourceClaim, PodSpec, Resources, effective_room
 from berth.api.resources import Quantity, Room, parse_amounts
 
@@ -18,8 +19,10 @@ KEEPER = "keeper"
 ANY_NAMESPACE = "*"
 
 _LONGEST_GRACE_SECONDS = 10**9
+_FINISHED = ("Succeeded", "Failed")
 _STARTING = ("ContainerCreating", "PodInitializing")
 _ROOMS = Memo(most=8192)
+_ALL_BUT_THE_TIME = attrgetter("type", "status", "reason", "message")
 
 
 class StateDetail(Struct, frozen=True):
@@ -84,7 +87,7 @@ class PodStatus(Struct, frozen=True):
         if self.packed_times:
             return self
         times = [c.last_transition_time.timestamp() if c.last_transition_time else math.nan for c in self.conditions]
-        undated = _undated(tuple([(c.type, c.status, c.reason, c.message) for c in self.conditions]))
+        undated = _undated(tuple(map(_ALL_BUT_THE_TIME, self.conditions)))
         return replace(self, conditions=undated, packed_times=array("d", times).tobytes())
 
     def dated_conditions(self) -> tuple[Condition, ...]:
@@ -110,11 +113,11 @@ class Pod(Object, frozen=True):
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
+        return self.status.phase in _FINISHED
 
     @property
     def active(self) -> bool:
-        return not self.finished and not self.terminating
+        return self.status.phase not in _FINISHED and self.metadata.deletion_timestamp is None
 
     @property
     def deleted_at(self) -> datetime:
@@ -198,6 +201,7 @@ class Pod(Object, frozen=True):
         return object_key(self.namespace, source.resource_claim_template_name)
 
     @property
+    @by_identity
     def room(self) -> Room:
         spec, statuses = self.spec, self.status.containers(init=True)
         needs = (
@@ -261,14 +265,14 @@ class Pod(Object, frozen=True):
 
     @property
     def allocation(self) -> Allocation | None:
-        found = annotations.read(self.metadata.annotations.get(keys.ALLOCATION), Allocation)
-        return found if found and found.pod == self.uid else None
+        text = self.metadata.annotations.get(keys.ALLOCATION)
+        return found if text and (found := annotations.read(text, Allocation)) and found.pod == self.uid else None
 
     @property
     def release(self) -> Release | None:
         """Set from the moment a surge takes the pod from its controller until all of the surge's changes are undone."""
-        release = annotations.read(self.annotations.get(keys.RELEASED), Release)
-        return release if release and release.pod == self.uid else None
+        text = self.metadata.annotations.get(keys.RELEASED)
+        return found if text and (found := annotations.read(text, Release)) and found.pod == self.uid else None
 
     @property
     def released(self) -> bool:

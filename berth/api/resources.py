@@ -138,6 +138,7 @@ class Room(msgspec.Struct, frozen=True):
         return ", ".join(amounts + [str(port) for port in sorted(self.ports)]) or "nothing"
 
 
+@lru_cache(maxsize=256)
 def slots(count: int) -> Room:
     """What this many pods take of a node's `pods` resource."""
     return Room.of({"pods": count})

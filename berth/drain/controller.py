@@ -46,7 +46,7 @@ def _concerned_nodes(change: Change) -> Iterator[str]:
     if change.kind is NodeDrain:
         old, new = (
             {(state.name, state.phase) for state in each.status.nodes if state.cordon} if each else set()
-            for each in change
+            for each in (change.old, change.new)
         )
         all_of_them = change.alters(lambda drain: (drain.spec.reason, drain.ended, drain.terminating))
         yield from (name for name, _ in (old | new if all_of_them else old ^ new))

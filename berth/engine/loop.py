@@ -27,6 +27,8 @@ _FIRST_BACKOFF_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 10
 RESYNC_SECONDS = 300
 """Until its object ends or goes, a key gets a pass at least this often, in case its rule has missed a change."""
+_RESTS_PER_PASS = 15  # A pass over many pods is dear, and each step of each of them asks for one.
+_LONGEST_REST_SECONDS = 0.3
 _STALL_SECONDS = 0.5
 _MOST_SPARE_THREADS = 16
 _wakeups = lru_cache(maxsize=None)(metrics.WAKEUPS.labels)  # Looked up by every loop, for every event.
@@ -46,7 +48,7 @@ class Controller:
     kind: type[Object] | None = None
     """The kind that its keys name. If the rule raises, the failure is reported on that object."""
     rest: float = 0
-    """Seconds between two passes of a key, for a rule that is costly and is woken often."""
+    """The least seconds between two passes of a key, for a rule that is costly and is woken often."""
 
 
 class _Locked(Exception):
@@ -63,6 +65,7 @@ class Loop:
         self._resync = resync
         self._clock = cache.clock
         self.queue = WorkQueue(cache.clock.monotonic)
+        self.keys = controller.keys
         self._waiters = Waiters()
         self._retrier = Retrier(controller.name, cache, executor, waiting_for)
         self._failures: dict[str, int] = {}
@@ -75,12 +78,15 @@ class Loop:
             threading.Thread(target=job, name=self._controller.name, daemon=True).start()
 
     def notice(self, change: Change, topics: set[Topic]) -> None:
-        woken = self._waiters.helped_by(change, topics)
-        for key in (*self._controller.keys(change), *woken):
+        for key in self.keys(change):
             self.queue.add(key)
-        for result, count in (("requeued", len(woken)), ("skipped", len(self._waiters) - len(woken))):
-            if count:
-                _wakeups(self._controller.name, change.kind.__name__, result).inc(count)
+        if waiting := len(self._waiters):
+            woken = self._waiters.helped_by(change, topics)
+            for key in woken:
+                self.queue.add(key)
+            for result, count in (("requeued", len(woken)), ("skipped", waiting - len(woken))):
+                if count:
+                    _wakeups(self._controller.name, change.kind.__name__, result).inc(count)
 
     def _work(self) -> None:
         while True:
@@ -105,6 +111,7 @@ class Loop:
     def run_pass(self, key: str) -> None:
         """Reconciles a key that was taken from the queue, and hands it back."""
         context = {"controller": self._controller.name, "key": key}
+        began = time.thread_time()
         try:
             again_in = self._reconcile(key)
         except _Locked:
@@ -125,6 +132,7 @@ class Loop:
         else:
             self._failures.pop(key, None)
             if rest := self._controller.rest:
+                rest = max(rest, min(_RESTS_PER_PASS * (time.thread_time() - began), _LONGEST_REST_SECONDS))
                 time.sleep(rest)
             self.queue.done(key, again_in and again_in - rest)
 
@@ -163,7 +171,7 @@ class Loop:
         subject = snapshot[self._controller.kind].get(key) if self._controller.kind else None
         if subject and getattr(subject, "ended", False) and not subject.metadata.finalizers:
             return False
-        return bool(plan.waits or (subject and key in self._controller.keys(Change(None, subject))))
+        return bool(plan.waits or (subject and key in self.keys(Change(None, subject))))
 
     def _refresh(self, key: str, actions: Sequence[Action]) -> float | None:
         """Rate-limits the patches that change only figures in a message. Returns the seconds until the next try."""
@@ -208,4 +216,11 @@ def subscribe(loops: Sequence[Loop], cache: Cache) -> None:
         for loop in loops:
             loop.notice(change, touched)
 
-    cache.subscribe(dispatch)
+    def queue_keys(change: Change) -> None:
+        """Nothing waits yet. Gated pods do, while a new leader goes through every object."""
+        for keys, add in queues:
+            for key in keys(change):
+                add(key)
+
+    queues = [(loop.keys, loop.queue.add) for loop in loops]
+    cache.subscribe(dispatch, queue_keys)

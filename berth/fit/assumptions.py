@@ -7,6 +7,8 @@ from berth.api.pod import Pod
 from berth.api.resources import Room
 from berth.api.selectors import NodeSelector
 
+EVERY_PRIORITY = -(2**31)
+
 
 @dataclass(frozen=True)
 class Assuming:

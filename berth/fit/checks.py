@@ -267,8 +267,7 @@ def free_on(node: Node, snapshot: Snapshot) -> Room:
 
 
 def used_on(node_name: str, snapshot: Snapshot) -> Room:
-    pods = snapshot.pods_on(node_name)
-    return snapshot.memo_on(node_name).once("used", lambda: footprint(pods)) if pods else _NOTHING
+    return snapshot.memo_on(node_name).once("used", lambda: footprint(snapshot.pods_on(node_name)))
 
 
 def add_pod(pod: Pod, snapshot: Snapshot) -> None:
@@ -287,12 +286,13 @@ def remove_pod(pod: Pod, snapshot: Snapshot) -> None:
 
 
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
-    floor = assuming.min_nominee_priority
-    nominees = () if floor is None else snapshot.nominees(node.name)
+    name, floor = node.name, assuming.min_nominee_priority
+    nominees = () if floor is None else snapshot.nominees(name)
     rivals = [pod for pod in nominees if pod.spec.priority >= (floor or 0)] if nominees else []
-    present, used = snapshot.pods_on(node.name), used_on(node.name, snapshot)
-    uids = snapshot.memo_on(node.name).once("uids", lambda: tuple(pod.uid for pod in present))
+    used = used_on(name, snapshot)
+    uids = snapshot.memo_on(name).once("uids", lambda: tuple([pod.metadata.uid for pod in snapshot.pods_on(name)]))
     if not assuming.gone.isdisjoint(uids):
+        present = snapshot.pods_on(name)
         freed = footprint(pod for pod in present if pod.uid in assuming.gone)
         # Amounts can be subtracted, but a host port may be taken by a pod that stays as well.
         used = footprint(pod for pod in present if pod.uid not in assuming.gone) if freed.ports else used - freed

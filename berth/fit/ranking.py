@@ -55,13 +55,14 @@ class Ranking:
 
     def put(self, node: Node) -> None:
         """For a new node, or one whose taints have changed."""
-        if old := self._nodes.get(node.name):
-            order = self._by_taints[_hard_taints(old)]
-            del order[bisect_left(order, self.rank(old))]
-        if _hard_taints(node) not in self._by_taints:
+        name, taints, measure = node.name, _hard_taints(node), self._measure(node)
+        if old := self._nodes.get(name):
+            order = self._by_taints[taints if old is node else _hard_taints(old)]
+            del order[bisect_left(order, (self._measures[name], name))]
+        if taints not in self._by_taints:
             self._open_and_closed.clear()
-        self._nodes[node.name], self._measures[node.name] = node, self._measure(node)
-        insort(self._by_taints.setdefault(_hard_taints(node), []), self.rank(node))
+        self._nodes[name], self._measures[name] = node, measure
+        insort(self._by_taints.setdefault(taints, []), (measure, name))
 
     def _merged(self, groups: Iterable[_Taints]) -> Iterator[Node]:
         return (self._nodes[name] for _, name in merge(*(self._by_taints[taints] for taints in groups)))
@@ -69,7 +70,7 @@ class Ranking:
 
 def _hard_taints(node: Node) -> _Taints:
     """An autoscaler's soft taints carry timestamps, and would put each node in a group of its own."""
-    return tuple(taint for taint in node.taints if taint.hard)
+    return node.taints and tuple(taint for taint in node.taints if taint.hard)
 
 
 @dataclass

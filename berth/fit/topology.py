@@ -26,10 +26,10 @@ def own_node_rules(pod: Pod) -> NodeSelector | None:
 
 def selector_of(rule: PodTerm | Spread, pod: Pod) -> LabelSelector | None:
     """The rule's selector, with its label keys filled in from the pod that has the rule."""
-    if rule.label_selector is None:
-        return None
-    operators = [(key, "In") for key in rule.match_label_keys]
-    operators += [(key, "NotIn") for key in getattr(rule, "mismatch_label_keys", ())]
+    matched, mismatched = rule.match_label_keys, getattr(rule, "mismatch_label_keys", ())
+    if rule.label_selector is None or not (matched or mismatched):
+        return rule.label_selector
+    operators = [*((key, "In") for key in matched), *((key, "NotIn") for key in mismatched)]
     more = tuple(Requirement(key, operator, (pod.labels[key],)) for key, operator in operators if key in pod.labels)
     return LabelSelector(rule.label_selector.match_labels, rule.label_selector.match_expressions + more)
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from berth.api.core import AutoscalerStatus
-from berth.api.meta import Object, Struct, object_key
+from berth.api.meta import Metadata, Object, Struct, object_key
 from berth.api.profiles import Profiles, WorkloadProfile
 from berth.kube.client import Client
 from berth.kube.compacting import compact
@@ -43,6 +43,7 @@ class _WatchEvent(Struct, frozen=True):
 class _Stamp(Struct, frozen=True):
     namespace: str = ""
     name: str = ""
+    uid: str = ""
     resource_version: str = "0"
 
 
@@ -118,21 +119,25 @@ class Watch:
 
     def _list(self, cache: "Cache") -> None:
         """The list overrides all that the cache had before it, even where resource versions have gone backwards."""
-        keys, version, before = set(), 0, cache.versions(self.kind)
+        uids, version, before = set(), 0, cache.metadata_of(self.kind)
         for page in self._client.pages(self._path, self._query):
             if self._refused:
                 self._refused = self.connected = False
                 cache.set_read(self.kind, True)
-            version = int(page.metadata.resource_version)
+            version, changed = int(page.metadata.resource_version), []
             for item in page.items or ():
                 stamp = msgspec.json.decode(item, type=_Stamped).metadata if before else None
-                if stamp and before.get(key := object_key(stamp.namespace, stamp.name)) == stamp.resource_version:
-                    keys.add(key)
+                old = stamp and before.get(object_key(stamp.namespace, stamp.name))
+                if old and stamp and (old.uid, old.resource_version) == (stamp.uid, stamp.resource_version):
+                    uids.add(old.uid)
                 elif obj := self._decode(item):
-                    keys.add(obj.key)
-                    cache.put(obj, before.get(obj.key, ""))
+                    uids.add(obj.uid)
+                    changed.append((obj, old.resource_version if old else ""))
+            with cache.reading():  # Once for a page: threads that contend for a lock mostly wait for each other.
+                for obj, outdated in changed:
+                    cache.put(obj, outdated)
         self.version = version
-        cache.keep_only(self.kind, keys, version, before)
+        cache.keep_only(self.kind, uids, version, before)
         self._in_touch = True
 
     def _follow(self, cache: "Cache") -> None:
@@ -239,13 +244,13 @@ class Cache:
         with self._lock:
             yield self._snapshot
 
-    def subscribe(self, listener: Listener) -> None:
-        """The listener is called for every existing object, and then for each change, under the cache's lock."""
+    def subscribe(self, listener: Listener, for_existing: Listener | None = None) -> None:
+        """The listener is called for each change, under the cache's lock. By default also for every existing object."""
         with self._lock:
             self._listeners.append(listener)
             for kind in filter(self._snapshot.has, self.watches):
                 for obj in self._snapshot[kind]:
-                    listener(Change(None, obj))
+                    (for_existing or listener)(Change(None, obj))
 
     def absorb(self, obj: Object | None) -> None:
         """Takes in the reply to a request, so that the next decision sees this process's own writes."""
@@ -266,18 +271,17 @@ class Cache:
         with self._lock:
             return self.watches[type(obj)].version > version_of(obj) and not self._snapshot[type(obj)].get(obj.key)
 
-    def versions(self, kind: type[Object]) -> dict[str, str]:
+    def metadata_of(self, kind: type[Object]) -> dict[str, Metadata]:
         with self._lock:
-            objects = list(self._snapshot[kind]) if self._snapshot.has(kind) else []
-        return {obj.key: obj.metadata.resource_version for obj in objects}
+            return {key: obj.metadata for key, obj in self._snapshot[kind].items()} if self._snapshot.has(kind) else {}
 
     def put(self, obj: Object, outdated: str = "") -> None:
         """Replaces a lower resource version, or the one that is known to be `outdated`."""
         with self._lock:
-            old = self._snapshot[type(obj)].get(obj.key)
+            old = (table := self._snapshot[type(obj)]).get(obj.key)
             if old is None or version_of(obj) > version_of(old) or old.metadata.resource_version == outdated:
                 obj = compact(obj, self._snapshot)
-                self._snapshot.put(obj)
+                table.put(obj)
                 self._tell(Change(old, obj))
 
     def drop(self, obj: Object) -> None:
@@ -287,11 +291,11 @@ class Cache:
                 self._snapshot[type(obj)].remove(obj.key)
                 self._tell(Change(old, None))
 
-    def keep_only(self, kind: type[Object], keys: set[str], version: int, before: dict[str, str]) -> None:
+    def keep_only(self, kind: type[Object], uids: set[str], version: int, before: dict[str, Metadata]) -> None:
         """Drops what a list did not return, except objects that a write's reply has added since the list began."""
         with self._lock:
-            for obj in [obj for obj in self._snapshot[kind] if obj.key not in keys]:
-                if version_of(obj) <= version or before.get(obj.key) == obj.metadata.resource_version:
+            for obj in [obj for obj in self._snapshot[kind] if obj.uid not in uids]:
+                if version_of(obj) <= version or before.get(obj.key) is obj.metadata:
                     self.drop(obj)
 
     def set_read(self, kind: type[Object], read: bool) -> None:

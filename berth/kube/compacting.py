@@ -6,11 +6,12 @@ from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any, TypeVar, cast
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from berth.api.core import NetworkPolicy, Service
-from berth.api.meta import Object
+from berth.api.meta import Memo, Object
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec, Volume
 from berth.api.workloads import Template, Workload, WorkloadStatus
@@ -19,7 +20,8 @@ from berth.model.snapshot import Snapshot
 T = TypeVar("T", bound=Object)
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_SMALL_MAP = 256  # Characters. Larger maps are not interned, since an interned map outlives its objects.
+_SMALL = 512  # Characters. Larger parts are not interned, since an interned part outlives its objects.
+_SMALL_PARTS = Memo(most=4096)
 _NO_TEMPLATE = Template()
 _NO_STATUS = WorkloadStatus()
 _WITHOUT_LABELS = (Workload, Service, NetworkPolicy)
@@ -29,11 +31,10 @@ def compact(obj: T, snapshot: Snapshot) -> T:
     """Drops the fields that no rule reads, and shares equal parts with objects already in the snapshot."""
     table = snapshot[type(obj)]
     if isinstance(obj, Pod):
-        owner, pod = obj.controller, _trimmed_pod(obj)
-        sibling = next(iter(snapshot.children(owner.uid)), None) if owner else None
-        return cast(
-            T, (sibling and _as_its_twin(pod, sibling)) or _shared(pod, sibling or table.get(obj.key) or table.latest())
-        )
+        owner = obj.controller
+        sibling = snapshot.pods.first("controller", owner.uid) if owner else None
+        twin = sibling and _as_its_twin(obj, sibling)
+        return cast(T, twin or _shared(_trimmed_pod(obj), sibling or table.get(obj.key) or table.latest()))
     trimmed = _trimmed_workload(obj) if isinstance(obj, Workload) else _trimmed(obj)
     return cast(T, _shared(trimmed, table.get(obj.key) or table.latest()))
 
@@ -54,31 +55,35 @@ def _trimmed_workload(workload: Workload) -> Object:
 
 
 def _trimmed_pod(pod: Pod) -> Pod:
+    return Pod(_trimmed(pod).metadata, _trimmed_spec(pod.spec), pod.status.packed())
+
+
+def _trimmed_spec(spec: PodSpec) -> PodSpec:
     # Every pod has a token volume with a name of its own, which would keep it from sharing the others.
-    volumes = tuple([volume for volume in pod.spec.volumes if volume != Volume(volume.name)])
-    spec = replace(pod.spec, volumes=volumes, node_name=sys.intern(pod.spec.node_name))
-    return Pod(_trimmed(pod).metadata, spec, pod.status.packed())
+    volumes = tuple([volume for volume in spec.volumes if volume != Volume(volume.name)])
+    return replace(spec, volumes=volumes, node_name=sys.intern(spec.node_name))
 
 
 def _as_its_twin(pod: Pod, sibling: Pod) -> Pod | None:
     """A fast path for `_shared`: most pods differ from a sibling only in name, UID, version, node and times."""
-    own, status = pod.metadata, pod.status
+    own, spec, status = pod.metadata, _trimmed_spec(pod.spec), pod.status.packed()
+    created = own.creation_timestamp
     twin = Pod(
         replace(
             sibling.metadata,
             name=own.name,
             uid=own.uid,
             resource_version=own.resource_version,
-            creation_timestamp=own.creation_timestamp,
+            creation_timestamp=created,
         ),
-        sibling.spec if sibling.node == pod.node else replace(sibling.spec, node_name=pod.node),
+        sibling.spec if sibling.spec.node_name == spec.node_name else replace(sibling.spec, node_name=spec.node_name),
         replace(
             sibling.status,
-            start_time=_shared(status.start_time, own.creation_timestamp),
+            start_time=created if status.start_time == created else status.start_time,
             packed_times=status.packed_times,
         ),
     )
-    return twin if twin == pod else None
+    return twin if twin == Pod(own, spec, status) else None
 
 
 def _needs_of(workload: Workload) -> Template:
@@ -86,36 +91,53 @@ def _needs_of(workload: Workload) -> Template:
     spec = workload.spec.template.spec
     containers, init = (tuple(replace(c, image="") for c in each) for each in (spec.containers, spec.init_containers))
     data = tuple(volume for volume in spec.volumes if volume.host_path or volume.persistent_volume_claim)
-    kept = PodSpec(containers, init, spec.resources, spec.overhead, host_network=spec.host_network, volumes=data)
-    rules = ("node_name", "node_selector", "affinity", "tolerations", "topology_spread_constraints", "resource_claims")
-    return Template(replace(kept, **{field: getattr(spec, field) for field in rules}), workload.spec.template.metadata)
+    kept = PodSpec(
+        containers,
+        init,
+        spec.resources,
+        spec.overhead,
+        host_network=spec.host_network,
+        node_name=spec.node_name,
+        node_selector=spec.node_selector,
+        affinity=spec.affinity,
+        topology_spread_constraints=spec.topology_spread_constraints,
+        tolerations=spec.tolerations,
+        volumes=data,
+        resource_claims=spec.resource_claims,
+    )
+    return Template(kept, workload.spec.template.metadata)
 
 
 def _shared(value: Any, model: Any) -> Any:
+    """The value, made of the model's parts where they are equal."""
+    return model if value == model else _differing(value, model)
+
+
+def _differing(value: Any, model: Any) -> Any:
     kind = type(value)
-    if kind is not type(model):
-        return _same_time(value) if kind is datetime else value
-    if value == model:
-        return model
-    if isinstance(value, Struct):
-        return kind(
-            *[old if new == old else _shared(new, old) for new, old in zip(astuple(value), astuple(model), strict=True)]
-        )
-    if kind is tuple:
+    if kind is datetime:
+        return _same_time(value)
+    if kind is not type(model) or not value:
+        return value
+    if kind is dict or kind is tuple:
+        # Requests, limits and containers repeat across workloads.
+        text = f"{kind is tuple and type(value[0])} {msgspec.json.encode(value).decode()}"
+        return _SMALL_PARTS.once(text, lambda: _parts(value, model)) if len(text) <= _SMALL else _parts(value, model)
+    return _parts(value, model) if isinstance(value, Struct) else value
+
+
+def _parts(value: Any, model: Any) -> Any:
+    if type(value) is dict:
+        return {key: old if (old := model.get(key)) == new else new for key, new in value.items()}
+    if type(value) is tuple:
         return tuple(map(_shared, value, chain(model, repeat(model[-1] if model else None))))
-    if kind is dict and all(type(inner) is str for inner in value.values()):
-        items = tuple([(key, old if (old := model.get(key)) == new else new) for key, new in value.items()])
-        return _same_map(items) if sum(map(len, (*value, *value.values()))) <= _SMALL_MAP else dict(items)
-    return _same_time(value) if kind is datetime else value
+    pairs = zip(astuple(value), astuple(model), strict=True)
+    return type(value)(
+        *[old if new == old else new if type(new) is str else _differing(new, old) for new, old in pairs]
+    )
 
 
 @lru_cache(maxsize=64)
 def _same_time(time: datetime) -> datetime:
     """An object's timestamps repeat."""
     return time
-
-
-@lru_cache(maxsize=4096)
-def _same_map(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    """Requests and limits repeat across workloads."""
-    return dict(items)

@@ -1,7 +1,8 @@
 """The cluster as the rules see it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any, TypeVar
 
 from berth.api import keys
@@ -28,6 +29,9 @@ from berth.model.lookups import CustomWorkload, Lookup, Preview, ServerVersion, 
 from berth.model.tables import INDEXES, Entry, Table
 
 T = TypeVar("T", bound=Object)
+V = TypeVar("V")
+
+_MOST_FACTS = 2048
 
 OPTIONAL: tuple[type[Object], ...] = (
     ReplicationController,
@@ -51,11 +55,31 @@ class NotRead(LookupError):
 class _Tables(dict[type[Object], Table[Any]]):
     def __init__(self, kinds: Iterable[type[Object]] | None) -> None:
         self.kinds = None if kinds is None else frozenset(kinds)
+        self.facts: dict[tuple[object, int], tuple[Pod, Any]] = {}
+        """See `of_a_pod`. Each entry keeps its pod, so that no other can get that `id`."""
 
     def __missing__(self, kind: type[Object]) -> Table[Any]:
         if self.kinds is not None and kind not in self.kinds and not issubclass(kind, Lookup):
             raise NotRead(f"the kind {kind.__name__} was not read")
-        return self.setdefault(kind, Table(INDEXES.get(kind, lambda _: ()), _gist_of_node if kind is Node else None))
+        gist = _gist_of_node if kind is Node else None
+        on_change = self.facts.clear if issubclass(kind, Workload | Preview) else None
+        return self.setdefault(kind, Table(INDEXES.get(kind, lambda _: ()), gist, on_change))
+
+
+def of_a_pod(fact: Callable[[Pod, "Snapshot"], V]) -> Callable[[Pod, "Snapshot"], V]:
+    """Caches a function that reads only workloads, previews and profiles. One verdict asks for these many times."""
+
+    @wraps(fact)
+    def remembered(pod: Pod, snapshot: "Snapshot") -> V:
+        facts = snapshot._tables.facts
+        if (known := facts.get(key := (fact, id(pod)))) is None:
+            if len(facts) >= _MOST_FACTS:
+                facts.clear()
+            known = facts[key] = pod, fact(pod, snapshot)
+        answer: V = known[1]
+        return answer
+
+    return remembered
 
 
 class Snapshot:
@@ -64,9 +88,18 @@ class Snapshot:
     def __init__(self, objects: Iterable[Object] = (), kinds: Iterable[type[Object]] | None = None) -> None:
         """`kinds` are the kinds that were read. If None, the objects are taken to be the whole cluster."""
         self._tables = _Tables(kinds)
-        self.profiles = Profiles()
+        self._profiles = Profiles()
         for obj in objects:
             self.put(obj)
+
+    @property
+    def profiles(self) -> Profiles:
+        return self._profiles
+
+    @profiles.setter
+    def profiles(self, profiles: Profiles) -> None:
+        self._profiles = profiles
+        self._tables.facts.clear()
 
     @property
     def pods(self) -> Table[Pod]:
@@ -98,22 +131,25 @@ class Snapshot:
         if (kinds := self._tables.kinds) is not None:
             self._tables.kinds = kinds | {kind} if read else kinds - {kind}
             self._tables.pop(kind, None)
+            self._tables.facts.clear()
 
     def known_under(self, kind: type[T], *entry: str) -> Collection[T]:
         """`Table.under` for an OPTIONAL kind: empty if the kind was not read."""
-        return self[kind].under(*entry) if self.has(kind) else ()
+        kinds = self._tables.kinds
+        return self._tables[kind].under(*entry) if kinds is None or kind in kinds else ()
 
     def has_kind_of(self, workload: Reference) -> bool:
         return (kind := workload_kind(workload)) is not None and self.has(kind)
 
     def put(self, obj: Object) -> None:
-        self[type(obj)].put(obj)
+        self._tables[type(obj)].put(obj)
 
     def copy(self) -> "Snapshot":
         """A copy that the caller may change."""
         twin = Snapshot(kinds=self._tables.kinds)
         twin.profiles = self.profiles
-        twin._tables.update({kind: table.copy() for kind, table in self._tables.items()})
+        for kind, table in self._tables.items():
+            table.copy_into(twin[kind])
         return twin
 
     @contextmanager
@@ -141,11 +177,11 @@ class Snapshot:
 
     def pods_on(self, node: str) -> Collection[Pod]:
         """The pods that take up room there."""
-        return self.pods.under("node", node)
+        return self._tables[Pod].under("node", node)
 
     def memo_on(self, node: str) -> Memo:
         """A cache for values that depend only on `pods_on(node)`."""
-        return self.pods.memo("node", node)
+        return self._tables[Pod].memo("node", node)
 
     def all_pods_on(self, node: str) -> list[Pod]:
         return [*self.pods_on(node), *self.pods.under("finished on", node)]
@@ -203,10 +239,11 @@ class Snapshot:
 
     def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         nearby = self[PodDisruptionBudget].under("namespace", pod.namespace)
-        return sorted((each for each in nearby if each.selects(pod)), key=oldest_first)
+        return sorted([each for each in nearby if each.selects(pod)], key=oldest_first) if nearby else []
 
     def move_policies_of(self, pod: Pod) -> list[MovePolicy]:
-        nearby = self.known_under(MovePolicy, "namespace", pod.namespace)
+        if not (nearby := self.known_under(MovePolicy, "namespace", pod.namespace)):
+            return []
         return sorted((each for each in nearby if each.spec.selector.matches(pod.labels)), key=lambda each: each.name)
 
     def holds(self, reservation_uid: str) -> list[Pod]:
@@ -293,6 +330,8 @@ class Snapshot:
 
     def open_job_for(self, pod: Pod) -> PodMigrationJob | None:
         """The job that is moving the pod, or is queued to move it."""
+        if not len(self.jobs):
+            return None
         queued = (job for job in self.jobs_naming(pod.key) if not job.ended and not job.spec.paused)
         return self.job_moving(pod) or next((job for job in queued if job.pod_uid in ("", pod.uid)), None)
 
@@ -358,10 +397,10 @@ class Snapshot:
         if kind in OPTIONAL and not self.has(kind):
             return None
         found = self[kind].get(object_key(namespace, reference.name))
-        return found if found and found.uid == reference.uid else None
+        return found if found and found.metadata.uid == reference.uid else None
 
     def controller_of(self, pod: Pod) -> Workload | None:
-        return self.workload(pod.namespace, pod.controller) if pod.controller else None
+        return _controller_of(pod, self)
 
     def preview_of(self, pod: Pod) -> Preview | None:
         """None once the spec of the pod's controller has changed."""
@@ -384,5 +423,10 @@ class Snapshot:
         return node.labels.get(topology_key) if node else None
 
 
+@of_a_pod
+def _controller_of(pod: Pod, snapshot: Snapshot) -> Workload | None:
+    return snapshot.workload(pod.namespace, controller) if (controller := pod.controller) else None
+
+
 def _gist_of_node(node: Any) -> object:
-    return node.labels, node.status.allocatable
+    return node.created, node.labels, node.status.allocatable

@@ -1,6 +1,6 @@
 """Objects of one kind by key and by index, and the indexes of each kind."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, ItemsView, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -27,11 +27,15 @@ Entry = tuple[str, ...]
 
 class Table(Generic[T]):
     def __init__(
-        self, entries: Callable[[T], Iterable[Hashable]] = lambda _: (), gist: Callable[[T], object] | None = None
+        self,
+        entries: Callable[[T], Iterable[Hashable]] = lambda _: (),
+        gist: Callable[[T], object] | None = None,
+        on_change: Callable[[], object] | None = None,
     ) -> None:
         """`entries` gives an object's index entries, and `gist` the part on which `memo_of_gists` depends."""
         self._entries = entries
         self._gist = gist
+        self._on_change = on_change
         self._before: dict[str, T | None] | None = None
         """During a trial, the original object for each key that has changed."""
         self._lost_memos: dict[Hashable, Memo | None] = {}
@@ -47,12 +51,13 @@ class Table(Generic[T]):
     def __len__(self) -> int:
         return len(self._objects)
 
-    def copy(self) -> "Table[T]":
-        twin = Table(self._entries, self._gist)
-        twin._objects = self._objects.copy()
-        twin._index = self._index.copy()
-        self._shared, twin._shared = set(self._index), set(self._index)
-        return twin
+    def copy_into(self, empty: "Table[T]") -> None:
+        empty._objects = self._objects.copy()
+        empty._index = self._index.copy()
+        self._shared, empty._shared = set(self._index), set(self._index)
+
+    def items(self) -> ItemsView[str, T]:
+        return self._objects.items()
 
     def get(self, key: str) -> T | None:
         return self._objects.get(key)
@@ -69,9 +74,9 @@ class Table(Generic[T]):
 
     def memo(self, *entry: str) -> Memo:
         """A cache that lasts until an object under the entry changes. With no entry, until any object does."""
-        if entry and entry not in self._index:
-            return Memo()
-        return self._memos.get(entry) or self._memos.setdefault(entry, Memo())
+        if memo := self._memos.get(entry):
+            return memo
+        return Memo() if entry and entry not in self._index else self._memos.setdefault(entry, Memo())
 
     def memo_of_gists(self) -> Memo:
         """A cache that lasts until an object is added or removed, or its gist changes."""
@@ -91,30 +96,33 @@ class Table(Generic[T]):
             self._before, self._lost_memos = outer
 
     def put(self, obj: T) -> None:
-        key, entries = obj.key, set(self._entries(obj))
-        if not (self._memos or self._shared or key in self._objects) and self._before is None:  # Initial list.
-            self._objects[key] = obj
-            for entry in entries:
-                self._index.setdefault(entry, {})[key] = obj
-            return
-        old, memo = self._objects.get(key), self._memos.get(_GISTS)
-        self.remove(key)
+        key, memo = obj.key, self._memos.get(_GISTS)
+        old = self._take_out(key)
         if memo and old and self._gist and self._gist(old) == self._gist(obj):
             self._memos[_GISTS] = memo
-        self._objects[key] = obj
-        for entry in entries:
-            self._to_change(entry)[key] = obj
+        self._objects[key], index = obj, self._index
+        is_watched = bool(self._memos or self._shared) or self._before is not None  # Not in the first list.
+        for entry in self._entries(obj):
+            (self._to_change(entry) if is_watched else index.get(entry) or index.setdefault(entry, {}))[key] = obj
 
     def remove(self, key: str) -> None:
+        self._take_out(key)
+
+    def _take_out(self, key: str) -> T | None:
         obj = self._objects.pop(key, None)
+        if self._on_change:
+            self._on_change()
         if self._before is not None:
             self._before.setdefault(key, obj)
-        self._memos.pop((), None)
-        self._memos.pop(_GISTS, None)
+        if self._memos:
+            self._memos.pop((), None)
+            self._memos.pop(_GISTS, None)
         for entry in set(self._entries(obj)) if obj is not None else ():
-            del self._to_change(entry)[key]
-            if not self._index[entry]:
+            filed = self._to_change(entry)
+            del filed[key]
+            if not filed:
                 del self._index[entry]
+        return obj
 
     def _to_change(self, entry: Hashable) -> dict[str, T]:
         memo = self._memos.pop(entry, None)
@@ -126,27 +134,29 @@ class Table(Generic[T]):
         return self._index.setdefault(entry, {})
 
 
-def _pod_entries(pod: Pod) -> Iterator[Entry]:
-    spec = pod.spec
+def _pod_entries(pod: Pod) -> list[Entry]:
+    spec, metadata = pod.spec, pod.metadata
+    entries: list[Entry]
     if spec.node_name and not pod.finished:
-        yield from (("node", spec.node_name), ("namespace", pod.namespace))
+        entries = [("node", spec.node_name), ("namespace", metadata.namespace)]
         if spec.volumes:
-            yield from (("volume", claim) for claim in pod.volume_claims)
-        if spec.required_anti_affinity:
-            yield from (("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces))
-        if spec.required_affinity:
-            yield ("follows",)
+            entries += [("volume", claim) for claim in pod.volume_claims]
+        if spec.affinity.pod_anti_affinity.required:
+            entries += [("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces)]
+        if spec.affinity.pod_affinity.required:
+            entries.append(("follows",))
     else:
-        yield "unplaced in", pod.namespace
-        yield from [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
+        entries = [("unplaced in", metadata.namespace)]
+        entries += [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
     if spec.resource_claims and not pod.finished:
-        yield from (("resource claim", pod.key_of_claim(c)) for c in spec.resource_claims if c.resource_claim_name)
-    if pod.holds_for:
-        yield "hold", pod.holds_for
+        entries += [("resource claim", pod.key_of_claim(c)) for c in spec.resource_claims if c.resource_claim_name]
+    if metadata.namespace == keys.HOLDS_NAMESPACE and pod.holds_for:
+        entries.append(("hold", pod.holds_for))
     if allocation := pod.allocation:
-        yield "allocation", allocation.reservation
+        entries.append(("allocation", allocation.reservation))
     if controller := pod.controller:
-        yield "controller", controller.uid
+        entries.append(("controller", controller.uid))
+    return entries
 
 
 def _unscheduled_entries(pod: Pod) -> Iterator[Entry]:

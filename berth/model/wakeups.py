@@ -6,7 +6,7 @@ in the manner of the scheduler's queueing hints.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -27,17 +27,13 @@ ANY = "*"
 ROOM = "room"
 
 
-class Change(NamedTuple):
-    old: Any
-    new: Any
+class Change:
+    __slots__ = ("kind", "new", "old", "versions")
 
-    @property
-    def versions(self) -> list[Any]:
-        return [obj for obj in self if obj is not None]
-
-    @property
-    def kind(self) -> type[Object]:
-        return type(self.old if self.new is None else self.new)
+    def __init__(self, old: Any, new: Any) -> None:
+        self.old, self.new = old, new
+        self.versions: tuple[Any, ...] = (new,) if old is None else (old,) if new is None else (old, new)
+        self.kind: type[Object] = type(self.versions[-1])
 
     def alters(self, view: Callable[[Any], object]) -> bool:
         return self.old is None or self.new is None or self.old.uid != self.new.uid or view(self.old) != view(self.new)

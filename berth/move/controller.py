@@ -42,6 +42,7 @@ def migration_controllers(config: Config, clock: Clock, *lookups: Callable[[str,
             "queue",
             lambda _, snapshot, now: plan_queue(snapshot, now, config),
             all_at_once(PodMigrationJob, Reservation),
+            rest=0.005,
         ),
         # Several workers, because an eviction can take the API server ten seconds.
         Controller(

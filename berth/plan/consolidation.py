@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 import numpy as np
 
@@ -244,35 +245,29 @@ class _Drains:
     def __init__(self, snapshot: Snapshot, now: datetime, config: Config) -> None:
         forecast = Forecast.after_open_jobs(snapshot, now, config)
         self._world, self._config, self._sizes = forecast.world, config, Sizes(list(snapshot.nodes), forecast.world)
+        self._choices = cache(lambda shape: len(self._sizes.targets_for(shape)))
         self._free = self._sizes.free[self._sizes.takes_pods].sum(axis=0)
         self._requests: dict[str, MoveRequest] = {}
         self._planner = Planner(forecast, self._sizes, lambda p: self._requests[p.uid], Effort(0), cordons=True)
 
     def has_room(self, node: str) -> bool:
         """Pods that would stay however much room there were do not count."""
-        planner = self._planner
-        # Verdicts cost far more than sums, so they are asked for only where they can change the answer.
-        every = [pod for pod in self._world.pods_on(node) if not is_daemon_or_mirror(pod)]
-        if self._may_fit(every, node) and self._has_ample_choice(every):
+        planner, every = self._planner, [pod for pod in self._world.pods_on(node) if not is_daemon_or_mirror(pod)]
+        # A pod with so many nodes to choose from is taken to find one, and needs no verdict.
+        ample = max(len(every), _AMPLE_NODES)
+        if not (scarce := {pod.uid for pod in every if self._choices(planner.shape(pod)) <= ample}):
             return True
         options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
         items = items_on(node, self._world, options, self._config.protections)
         self._requests = {item.pod.uid: item.request for item in items if item.request}
-        asked = [item.pod for item in items if item.request and item.pod.active]
+        asked = [item.pod for item in items if item.request and item.pod.active and item.pod.uid in scarce]
         if any(not planner.has_room_elsewhere(pod) and not planner.obstacle(pod) for pod in asked):
             return False
         pods = [pod for pod in asked if not planner.obstacle(pod)]
-        if not self._may_fit(pods, node):
-            return False
-        return self._has_ample_choice(pods) or not planner.rehouse(pods, [node]).homeless
+        return self._may_fit(pods, node) and not planner.rehouse(pods, [node]).homeless
 
     def _may_fit(self, pods: Sequence[Pod], node: str) -> bool:
         """Whether the other nodes' free room adds up to what the pods need."""
         sizes = self._sizes
         elsewhere = self._free - sizes.free[sizes.index_of[node]]
         return not pods or bool((sizes.total(map(self._planner.shape, pods)) <= elsewhere.clip(0)).all())
-
-    def _has_ample_choice(self, pods: Sequence[Pod]) -> bool:
-        """Whether each pod fits on so many nodes that no packing is needed."""
-        shapes = set(map(self._planner.shape, pods))
-        return all(len(self._sizes.targets_for(shape)) > max(len(pods), _AMPLE_NODES) for shape in shapes)

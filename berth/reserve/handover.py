@@ -12,7 +12,7 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.times import EPOCH, later
-from berth.fit.assumptions import Assuming
+from berth.fit.assumptions import EVERY_PRIORITY, Assuming
 from berth.fit.checks import fit_error, footprint
 from berth.fit.devices.claims import gets_devices, has_devices
 from berth.fit.devices.usage import being_released
@@ -175,16 +175,13 @@ def _awaits_devices(name: str, gated: list[Pod], snapshot: Snapshot, now: dateti
 
 
 def _need_not_wait(node: str, incoming: list[Pod], snapshot: Snapshot, config: Config) -> bool:
-    """Planned surges that fit twice over beside their holds need not wait the second that a hold takes to stop."""
-    allocated = [_reservation_of(pod, snapshot) for pod in incoming]
-    planned = all(each and each.planned_node == node and can_lose_its_room(each, snapshot) for each in allocated)
-    if (
-        config.holds.always_seek
-        or not (allocated and planned)
-        or any(gets_devices(p, node, snapshot) for p in incoming)
-    ):
+    """Surges that fit twice over beside their holds need not wait the second that a hold takes to stop."""
+    served = [snapshot.reservation_by_uid(pod.holds_for) or _reservation_of(pod, snapshot) for pod in incoming]
+    harmless = bool(served) and all(each and can_lose_its_room(each, snapshot) for each in served)
+    if config.holds.always_seek or not harmless or any(gets_devices(pod, node, snapshot) for pod in incoming):
         return False
-    spare = Assuming(beside=footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)]))
+    beside = footprint([*incoming, *incoming, *snapshot.keepers_heading_for(node)])
+    spare = Assuming(beside=beside, min_nominee_priority=EVERY_PRIORITY)
     return not any(fit_error(pod, node, snapshot, spare) for pod in incoming)
 
 

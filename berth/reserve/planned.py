@@ -13,6 +13,7 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.reservation import Reservation
 from berth.api.selectors import NodeSelector
+from berth.fit.assumptions import EVERY_PRIORITY
 from berth.fit.checks import fit_error, footprint, needs_more_than_room
 from berth.model import wakeups
 from berth.model.plan import Delete, Plan, locking
@@ -24,7 +25,6 @@ from berth.reserve.standin import StandIn
 
 PATIENCE = timedelta(seconds=4)
 _FOR_THE_TAINT = timedelta(seconds=20)
-_EVERY_PRIORITY = -(2**31)
 _MOST_WAITING_PODS = 50
 
 
@@ -74,7 +74,7 @@ def _is_safe(node: str, ledger: Ledger, stand_in: StandIn, snapshot: Snapshot) -
     in_handovers = {hold.uid for each in ledgers if each.incoming for hold in each.holds}
     others = footprint(hold for hold in snapshot.keepers_heading_for(node) if hold not in ledger.holds)
     gone, beside = (assuming.gone | accounts.gone) - in_handovers, accounts.beside + others + counted_on(node, snapshot)
-    assuming = replace(assuming, gone=gone, beside=beside, min_nominee_priority=_EVERY_PRIORITY)
+    assuming = replace(assuming, gone=gone, beside=beside, min_nominee_priority=EVERY_PRIORITY)
     return not fit_error(stand_in.pod, node, snapshot, assuming)
 
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from dataclasses import replace as replace_field
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import PriorityClass, RuntimeClass
+from berth.api.meta import oldest_first
 from berth.api.pod import Pod
 from berth.api.podspec import PodSpec
 from berth.api.profiles import GROUP
@@ -84,10 +86,12 @@ def allowing_for_new_nodes(
 
     Refusing the node that an autoscaler has added for the Reservation would make it add another.
     """
-    nodes = snapshot.nodes if stand_in.pod.spec.volumes else ()
-    new = [node for node in nodes if reservation.created < node.created and now < node.created + _FOR_DRIVERS]
-    assuming = replace_field(stand_in.assuming, starting={node.name for node in new})
-    return StandIn(stand_in.pod, assuming), min((node.created + _FOR_DRIVERS for node in new), default=None)
+    nodes, since = snapshot.nodes, max(reservation.created, now - _FOR_DRIVERS)
+    by_age = nodes.memo_of_gists().once("newest first", lambda: sorted(map(oldest_first, nodes), reverse=True))
+    if not (new := list(takewhile(lambda each: since < each[0], by_age if stand_in.pod.spec.volumes else ()))):
+        return stand_in, None
+    assuming = replace_field(stand_in.assuming, starting={name for _, name in new})
+    return StandIn(stand_in.pod, assuming), new[-1][0] + _FOR_DRIVERS
 
 
 def _making_way(purpose: Purpose, snapshot: Snapshot) -> set[str]:

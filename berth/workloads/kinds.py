@@ -21,7 +21,7 @@ from berth.api.workloads import (
     Workload,
     workload_kind,
 )
-from berth.model.snapshot import Snapshot
+from berth.model.snapshot import Snapshot, of_a_pod
 from berth.workloads.behavior import Behavior, NoSuccessor, Removal, Rollout, from_its_template, newest_last, placed
 from berth.workloads.deployment import DeploymentBehavior, ReplicaSetBehavior
 from berth.workloads.job import JobBehavior
@@ -65,6 +65,7 @@ def is_daemon_or_mirror(pod: Pod) -> bool:
     return keys.MIRROR in pod.annotations or behavior_of(pod.controller).belongs_to_node
 
 
+@of_a_pod
 def belongs_to_its_node(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether the pod is needed only while its node is, and so needs no room on another."""
     return is_daemon_or_mirror(pod) or profile_of(pod, snapshot).behavior == BELONGS_TO_NODE
@@ -95,6 +96,7 @@ def why_it_pins_its_node(pod: Pod, snapshot: Snapshot) -> str:
     return f"its profile {profile.name} has the behavior {profile.behavior}" if pins else ""
 
 
+@of_a_pod
 def named_node(pod: Pod, snapshot: Snapshot) -> str:
     """The `nodeName` in the controller's template, with which a replacement bypasses the scheduler and any cordon."""
     known = pod.controller and snapshot.has_kind_of(pod.controller)

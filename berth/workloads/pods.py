@@ -16,7 +16,7 @@ from berth.api.profiles import BELONGS_TO_NODE, GROUP, WorkloadProfile
 from berth.api.times import EPOCH
 from berth.api.workloads import ReplicaSet, workload_kind
 from berth.model import wakeups
-from berth.model.snapshot import Snapshot
+from berth.model.snapshot import Snapshot, of_a_pod
 from berth.model.wakeups import Wait
 
 _MADE_THROUGH = {"Deployment": "ReplicaSet", "CronJob": "Job"}
@@ -24,6 +24,7 @@ _MINUTES = re.compile(r"[0-9]{8}")  # A CronJob's suffix: minutes since 1970.
 _LONGEST_NAME = 253  # Beyond it, the Deployment's name is truncated.
 
 
+@of_a_pod
 def workload_of(pod: Pod, snapshot: Snapshot) -> Reference:
     """Empty for a bare pod."""
     controller = pod.controller or Reference()
@@ -40,6 +41,7 @@ def as_it_is_now(workload: Reference, snapshot: Snapshot) -> Reference:
     return structs.replace(workload, uid=found.uid) if found else workload
 
 
+@of_a_pod
 def profile_of(pod: Pod, snapshot: Snapshot) -> WorkloadProfile:
     """A profile may name the pod's controller, or that controller's own."""
     if (controller := pod.controller) is None:
@@ -134,10 +136,12 @@ def has_crashed(pod: Pod) -> bool:
 
 
 def services_of(pod: Pod, snapshot: Snapshot) -> list[Service]:
+    if not (snapshot.has(Service) and len(snapshot[Service])):
+        return []
     entries = (("label", pod.namespace, *label) for label in pod.labels.items())
     nearby = (service for entry in entries for service in snapshot.known_under(Service, *entry))
     found = {service.key: service for service in nearby if service.selects(pod.labels)}
-    for part in snapshot.known_under(EndpointSlice, "pod", pod.key) if snapshot.has(Service) else ():
+    for part in snapshot.known_under(EndpointSlice, "pod", pod.key):
         service = snapshot[Service].get(object_key(part.namespace, part.service))
         if service and not service.spec.selector:
             found[service.key] = service

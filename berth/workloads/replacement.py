@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from berth.api import keys
-from berth.api.meta import Metadata
+from berth.api.meta import Memo, Metadata, by_identity
 from berth.api.pod import Pod
 from berth.api.podspec import (
     RESTART_ALL,
@@ -22,16 +22,18 @@ from berth.api.resources import ANY_ADDRESS, Quantity, Room, format_amounts
 from berth.api.selectors import NodeSelector, NodeTerm, Requirement, intersect
 from berth.api.workloads import Workload
 from berth.fit.volumes import needs_a_driver
-from berth.model.snapshot import Snapshot
+from berth.model.snapshot import Snapshot, of_a_pod
 
 _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
+_CONTAINERS = Memo(most=1024)
 
 
+@by_identity
 def replacement_of(pod: Pod) -> Pod:
     """What the pod's successor needs of a node. No command, env or secret: a Reservation is cluster-scoped."""
     spec = pod.spec
     allowed = PodSpec(
-        containers=(_in_place_of(spec, effective_room(spec, {})),),
+        containers=(_in_place_of(spec, Pod(spec=spec).room),),
         host_network=spec.host_network and spec.host_users is False,
         host_users=False if spec.host_network and spec.host_users is False else None,
         node_selector=spec.node_selector,
@@ -53,6 +55,7 @@ def to_reserve_for(pod: Pod, *, admitted: bool = False) -> PodTemplate:
     return PodTemplate(needs.metadata, replace(needs.spec, runtime_class_name=runtime, node_name=pod.spec.node_name))
 
 
+@of_a_pod
 def as_recreated(pod: Pod, snapshot: Snapshot) -> Pod:
     """The pod's replacement, but with the pod's name and node.
 
@@ -170,6 +173,10 @@ def _in_place_of(spec: PodSpec, room: Room) -> Container:
 
 
 def container_for(room: Room, name: str) -> Container:
+    return _CONTAINERS.once((name, room), lambda: _container_for(room, name))
+
+
+def _container_for(room: Room, name: str) -> Container:
     requests = format_amounts(room.amounts)
     limits = {resource: quantity for resource, quantity in requests.items() if resource not in _OVERCOMMITTABLE}
     if any(resource.startswith("hugepages-") for resource in requests):

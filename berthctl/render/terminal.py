@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 import click
+import msgspec
 
 from berth.api.meta import to_json
 
@@ -30,7 +31,12 @@ def print_data(value: object, output: str | None) -> None:
     import yaml
 
     plain = to_json(value)
-    click.echo(json.dumps(plain, indent=2) if output == "json" else yaml.safe_dump(plain, sort_keys=False).rstrip())
+    click.echo(_as_json(plain) if output == "json" else yaml.safe_dump(plain, sort_keys=False).rstrip())
+
+
+def _as_json(plain: object) -> str:
+    """`json` escapes all that a terminal could act on, but is slow when it indents."""
+    return msgspec.json.format(json.dumps(plain), indent=2)
 
 
 def print_manifests(manifests: Sequence[object], output: str | None) -> None:

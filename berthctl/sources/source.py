@@ -116,14 +116,13 @@ class Source(ABC):
 
     def config(self) -> Config:
         """The cluster's configuration, or the defaults for a user who may not read it."""
+        if self.given_config or (found := self._config_map(keys.CONFIG_KEY)) is None:
+            return self.given_config or Config()
         from berth.runtime.documents import parse_documents
         from berth.runtime.settings import config_from
 
-        if self.given_config:
-            return self.given_config
-        found = self._config_map(keys.CONFIG_KEY)
         source = f"ConfigMap {keys.CONFIG_KEY}"
-        return config_from(parse_documents(found.data.get(keys.CONFIG_FILE, "") if found else "", source), source)
+        return config_from(parse_documents(found.data.get(keys.CONFIG_FILE, ""), source), source)
 
     def profiles(self) -> Profiles:
         """A bad configuration is reported by the commands that judge by it."""

@@ -21,6 +21,7 @@ from berth.move.steps.report import Ending, Report, blocked_by, failure, report_
 from berth.move.verdict.destination import stale_lease_of, why_node_is_dead, why_node_rejects
 from berth.move.verdict.flights import ahead_of
 from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.limits import FOR_AN_ANSWER
 from berth.move.verdict.obstacle import DESTINATION_LOST, NOT_RELEASED
 from berth.move.verdict.request import MoveRequest, reservation_of
 from berth.reserve.offers import succeeds
@@ -87,8 +88,15 @@ def follow_surge(report: Report, pod: Pod, stop: Ending | None, snapshot: Snapsh
         return report.plan(due=bound)  # The pod cannot be given back, so its replacement still needs the room.
     if stop := stop or _failure(report, pod, found, home, snapshot):
         return _undo(report, pod, stop, snapshot)
+    if report.now < since + FOR_AN_ANSWER and _has_only_released(report):
+        return Plan(due=since + FOR_AN_ANSWER)  # The replacement is usually bound by then, and one write tells both.
     moments = (since + SETTLE, found and available_from(found, snapshot), falls_back_at)
     return report.plan(due=min((moment for moment in moments if moment and moment > report.now), default=None))
+
+
+def _has_only_released(report: Report) -> bool:
+    old, new = report.job.status, report.status
+    return report.job.terse and not new.pod_ref and (old.move, old.node_name) == (new.move, new.node_name)
 
 
 def _falls_back_at(report: Report, pod: Pod, new: Pod, snapshot: Snapshot) -> datetime | None:

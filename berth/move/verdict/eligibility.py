@@ -35,6 +35,7 @@ from berth.workloads.replacement import as_recreated, gate_picks_its_node, repla
 
 ASK_AGAIN_AFTER = timedelta(seconds=5)
 _OR_RETURN = "or plan for downtime: a drain with --strategy Rolling lets it return there"
+_POLICIES: dict[str | None, EvictionPolicy] = {policy.value: policy for policy in EvictionPolicy}
 _BY_HAND = "Make sure that its replacement has room, and then evict it yourself."
 
 
@@ -53,7 +54,7 @@ def policy_for(request: MoveRequest, pod: Pod, config: MigrationConfig) -> Evict
     if request.origin == keys.FROM_EVICTION or request.job.move.behavior == MOVES_ITSELF:
         return EvictionPolicy.EVICTION
     chosen = (pod.labels.get(keys.EVICT_POLICY), request.job.labels.get(keys.EVICT_POLICY), config.eviction_policy)
-    return next(EvictionPolicy(name) for name in chosen if name and name in list(EvictionPolicy))
+    return next(_POLICIES[name] for name in chosen if name in _POLICIES)
 
 
 def missing_pod(job: PodMigrationJob, snapshot: Snapshot) -> Obstacle:

@@ -39,7 +39,7 @@ SLOT_LIMITS = (TOTAL_LIMIT, "PerNodeLimit", "PerNamespaceLimit", "PerWorkloadLim
 
 _PER_NODE = 2
 _FOR_A_START = timedelta(minutes=2)
-_FOR_AN_ANSWER = timedelta(seconds=1)
+FOR_AN_ANSWER = timedelta(seconds=1)
 # A job keeps its slot during these. Unverified means the webhook is down, so a new job would only hold more room.
 _KEEP_THE_SLOT = ("Evicting", "StandingAside", "Unverified", *SLOT_LIMITS)
 _NOT_FOR_WANT_OF_ROOM = (status.HOLD_REFUSED, status.HOLD_NOT_RUNNING, status.NO_SCHEDULER)
@@ -150,7 +150,7 @@ def has_a_slot(job: PodMigrationJob, now: datetime) -> bool:
 def _is_disturbing(job: PodMigrationJob, now: datetime) -> bool:
     """Whether the job's pod has been released or evicted, or may be at this very moment."""
     tried = job.move.release_time or job.move.attempt_time
-    return job.has_disturbed or (tried is not None and now < tried + _FOR_AN_ANSWER)
+    return job.has_disturbed or (tried is not None and now < tried + FOR_AN_ANSWER)
 
 
 def idle_from(job: PodMigrationJob) -> datetime | None:
@@ -164,7 +164,7 @@ def idle_from(job: PodMigrationJob) -> datetime | None:
         moments.append(later(last_step + _FOR_A_START, job.move.grace_seconds))
     elif job.spec.paused:
         moments.append(EPOCH)
-    return max(min(moments), last_step + _FOR_AN_ANSWER) if moments else None
+    return max(min(moments), last_step + FOR_AN_ANSWER) if moments else None
 
 
 def may_yield(job: PodMigrationJob) -> bool:

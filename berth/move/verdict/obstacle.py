@@ -59,4 +59,4 @@ class Obstacle:
 
 def most_lasting(*obstacles: Obstacle | None) -> Obstacle | None:
     """The first obstacle that cannot clear by itself, or else the first."""
-    return min(filter(None, obstacles), key=lambda obstacle: obstacle.passes, default=None)
+    return min(filter(None, obstacles), key=lambda obstacle: obstacle.passes) if any(obstacles) else None

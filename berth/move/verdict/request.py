@@ -104,7 +104,8 @@ class MoveRequest:
     @cached_property
     def template(self) -> ReservationTemplate | None:
         if self.to is None and not self.preferred_node and self.room is None:
-            return self.job.spec.reservation_options.template
+            given = self.job.spec.reservation_options.template
+            return given if given and given.spec else None
         terms = NodeSelector.named("In", self.preferred_node).node_selector_terms if self.preferred_node else ()
         affinity = Affinity(NodeAffinity(self.to, tuple(WeightedNodeTerm(100, term) for term in terms)))
         sized = {"containers": [to_json(container_for(self.room, "room"))]} if self.room else {}

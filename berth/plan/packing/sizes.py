@@ -9,7 +9,7 @@ from berth.api.core import Node
 from berth.api.pod import Pod
 from berth.api.resources import Room
 from berth.api.selectors import NodeSelector, untolerated
-from berth.fit.assumptions import Assuming
+from berth.fit.assumptions import EVERY_PRIORITY, Assuming
 from berth.fit.checks import allocatable_of, fixed_restrictions, footprint, needed_by, taken, with_devices
 from berth.fit.devices.claims import class_for, has_devices, room_of
 from berth.fit.devices.usage import devices_freed_by
@@ -40,7 +40,7 @@ class Sizes:
             [not (node.spec.unschedulable or why_node_is_dead(node.name, snapshot)) for node in self.nodes], bool
         )
         """No plan sends a pod to a cordoned or dead node, whatever the pod tolerates."""
-        everyone = Assuming(min_nominee_priority=-(2**31))
+        everyone = Assuming(min_nominee_priority=EVERY_PRIORITY)
         self.allocatable = self._table(whole)
         requested = self._table([with_devices(taken(node, snapshot, everyone), node, snapshot) for node in self.nodes])
         self.unrequested: Ints = np.maximum(self.allocatable - requested, 0)

@@ -69,7 +69,7 @@ def test_a_relist_after_a_restore_repairs_the_cache_and_keeps_a_reply_that_came_
 
     cache.watches[Pod]._list(cache)
 
-    assert cache.versions(Pod) == {
+    assert {key: each.resource_version for key, each in cache.metadata_of(Pod).items()} == {
         f"default/{name}": each
         for name, each in {"rewound": "40", "same": "30", "revived": "20", "written": "501"}.items()
     }

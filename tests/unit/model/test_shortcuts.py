@@ -86,7 +86,7 @@ def test_remembered_fences_refuse_what_fresh_ones_do(steps):
         obj = makers[kind](cpu=cpu or 1)
         table, change = snapshot[type(obj)], Change(snapshot[type(obj)].get(obj.key), obj if cpu else None)
         table.put(obj) if cpu else table.remove(obj.key)
-        if change.versions:
+        if change.old or change.new:
             fences.forget(change)
         for asking in (pod("p", cpu=1), pod("p", cpu=3)):
             remembered = refusals(asking, "abc", snapshot, fences.against(asking, snapshot))

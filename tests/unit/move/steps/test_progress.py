@@ -105,7 +105,7 @@ def test_time_in_the_queue_lets_no_eviction_through(stage):
 @pytest.mark.parametrize(("spec", "let_go_after"), [({}, 90), ({"strategy": {"type": "Recreate"}}, 330)])
 def test_a_predecessor_that_never_stops_keeps_no_pod_gated_for_good(stage, spec, let_go_after):
     old = stage.serving(spec=spec, terminationGracePeriodSeconds=300, affinity=make.apart_from("web", "zone"))
-    for node in stage.snapshot.nodes.copy():
+    for node in list(stage.snapshot.nodes):
         stage.patch(node, metadata={"labels": {"zone": "z"}})
     stage.with_room(old)
     new = stage.replace(old)
@@ -181,7 +181,7 @@ def test_replicas_behind_one_budget_do_not_all_take_room():
     stage.serving(replicas=3)
     stage.budget("web", healthy=3, desired=3)
     stage.eviction = EvictionResult.BLOCKED_BY_BUDGET
-    first, *others = stage.snapshot.pods.copy()
+    first, *others = stage.snapshot.pods
     stage.with_room(first)
     jobs = [stage.move(pod, pod.name) for pod in others]
     stage.advance(60)
