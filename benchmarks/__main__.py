@@ -48,17 +48,26 @@ _TRAFFIC = "traffic"
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder of published clusters, in place of a generated one.",
 )
+@click.option(
+    "--earlier",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="A checkout of an earlier release, to time its audit and its largest plan too.",
+)
 @click.option("--publish", is_flag=True, help="Put the figures and their chart into docs/.")
-def main(names: tuple[str, ...], repeats: int, kubernetes: str, clusters: Path | None, publish: bool) -> None:
+def main(
+    names: tuple[str, ...], repeats: int, kubernetes: str, clusters: Path | None, earlier: Path | None, publish: bool
+) -> None:
     """Run all benchmarks, or the named ones. The exit status is 1 if a target is missed."""
-    timed = [name for name in names or _BENCHMARKS if name in _BENCHMARKS]
+    timed = [name for name in _BENCHMARKS if name in names or not names]
     if not names and os.geteuid():
         click.echo("surging is left out: real nodes need root", err=True)
         timed.remove("surging")
-    if publish and names and timed:
-        raise click.UsageError(f"--publish takes a table's figures from one run, so do not name {timed[0]}")
+    if earlier and not (earlier / "berthctl").is_dir():
+        raise click.BadParameter(f"{earlier} is no checkout of Berth", param_hint="--earlier")
+    if publish and names and 0 < len(timed) < len(_BENCHMARKS):
+        raise click.UsageError(f"--publish takes a table from one run, so name all or none of {', '.join(_BENCHMARKS)}")
     logging.disable()  # Watches complain when their sandbox stops.
-    run = Run(repeats, kubernetes, clusters)
+    run = Run(repeats, kubernetes, clusters, earlier)
     try:
         if not names or _TRAFFIC in names:
             _count_failed_requests(run, publish, asked_for=bool(names))

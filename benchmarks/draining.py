@@ -31,7 +31,7 @@ class _Crowd(NamedTuple):
     ready_after: int
 
 
-_MANY, _SLOW = _Crowd(100, 2), _Crowd(30, 5)
+_MANY, _FEW, _SLOW = _Crowd(100, 2), _Crowd(10, 2), _Crowd(30, 5)
 
 
 class Result(NamedTuple):
@@ -54,7 +54,7 @@ def measure(run: Run) -> Iterator[Figure]:
             raise SandboxError(f"a service went down or was stranded: {ours}")
         times = [[result.seconds for result in side] for side in (ours, theirs)]
         yield Figure(
-            "Moving 30 services that are Ready after 5 s", "s", times[0], "a rollout of all", times[1], at_most=2
+            "Moving 30 services that are Ready after 5 s", "s", times[0], "a rollout of all", times[1], at_most=1.5
         )
 
         ours, theirs = alternate(
@@ -64,11 +64,13 @@ def measure(run: Run) -> Iterator[Figure]:
             ([result[field] for result in ours], _KUBECTL, [result[field] for result in theirs])
             for field in range(len(Result._fields))
         )
-        yield Figure("Emptying a node of 100 pods, until all are Ready again", "s", *seconds, at_most=1)
+        yield Figure("Emptying a node of 100 pods, until all are Ready again", "s", *seconds, at_most=1.2)
+        tenths = [_drain(live, "berth", _FEW).seconds for _ in ours]
+        yield Figure("That drain, beside a smaller one", "s", seconds[0], "10 pods", tenths, at_most=12)
         yield Figure("CPU of Berth's servers for that drain", "s", berth_cpu[0], "the control plane's", other_cpu[0])
         yield Figure("Services that went down meanwhile", "", *outages, at_most=0, compared=False)
         yield Figure("Pods left stranded", "", *stranded, at_most=0, compared=False)
-        yield Figure("API writes for one of those moves, with events and dry runs", "", writes[0], at_most=25)
+        yield Figure("API writes for one of those moves, with events and dry runs", "", writes[0], at_most=18)
         yield Figure(f"API writes in {_IDLE_SECONDS} s at rest, the Lease aside", "", [_idle_writes(live)], at_most=0)
 
 

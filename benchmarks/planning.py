@@ -1,7 +1,5 @@
 """How the time to plan grows with the cluster. Ten times the cluster has ten times the misplaced pods."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -9,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from benchmarks.command import Cost, berth, growth, seconds_of
 from benchmarks.feed import FETCHING, Feed
 from benchmarks.figures import Figure, alternate
 from benchmarks.generated import PODS_PER_NODE, SIZES, SMALLER, Generated
@@ -35,11 +34,12 @@ def measure(run: Run) -> Iterator[Figure]:
         snapshots = [_cached(kubeconfig) for kubeconfig in kubeconfigs]
 
         drains = [partial(_drain, *pair) for pair in zip(kubeconfigs, map(_average_node, snapshots), strict=True)]
-        ours, theirs = alternate(run.few_repeats, *drains)
-        yield Figure("`berth drain --dry-run`, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
         fetch = partial(feeds[0].seconds_to_fetch, Client.connect(kubeconfigs[0]))
-        ours, theirs = alternate(run.few_repeats, drains[0], fetch)
-        yield Figure("That dry run, beside its lists", "s", ours, FETCHING, theirs, at_most=3)
+        large, small, fetching = zip(
+            *((drains[0](), drains[1](), fetch()) for _ in range(run.few_repeats)), strict=True
+        )
+        yield from growth("`berth drain --dry-run`, at 5,000 nodes", large, small, SMALLER)
+        yield Figure("That dry run, beside its lists", "s", seconds_of(large), FETCHING, fetching, at_most=3)
 
         ours, theirs = alternate(run.few_repeats, *(partial(_cycle, POLICY, each, 1) for each in snapshots))
         yield Figure("Planning a rebalance cycle, at 5,000 nodes", "s", ours, SMALLER, theirs, at_most=12)
@@ -61,13 +61,11 @@ def _average_node(snapshot: Snapshot) -> str:
     return next(node.name for node in snapshot.nodes if len(snapshot.pods_on(node.name)) == PODS_PER_NODE)
 
 
-def _drain(kubeconfig: Path, node: str) -> float:
-    command = [sys.executable, "-P", "-m", "berthctl", "drain", f"--selector={HOST}={node}", "--dry-run", "-o", "json"]
-    began = time.perf_counter()
-    done = subprocess.run([*command, f"--kubeconfig={kubeconfig}"], capture_output=True, text=True, check=False)
-    if WOULD_MOVE not in done.stdout:
-        raise SandboxError(f"the dry run would move nothing: {done.stdout[:300]}{done.stderr}")
-    return time.perf_counter() - began
+def _drain(kubeconfig: Path, node: str) -> Cost:
+    cost = berth("drain", f"--selector={HOST}={node}", "--dry-run", f"--kubeconfig={kubeconfig}")
+    if WOULD_MOVE not in cost.output:
+        raise SandboxError(f"the dry run would move nothing: {cost.output[:300]}")
+    return cost
 
 
 def _without_reservations(snapshot: Snapshot) -> Snapshot:

@@ -19,6 +19,8 @@ class Run:
     kubernetes: str
     clusters: Path | None = None
     """A folder of published clusters."""
+    earlier: Path | None = None
+    """A checkout of an earlier release."""
 
     @property
     def few_repeats(self) -> int:

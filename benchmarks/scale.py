@@ -188,4 +188,4 @@ def _start_up(process: FedProcess, reader: Client, repeats: int) -> Figure:
         return seconds
 
     ours, theirs = alternate(repeats, start, partial(process.feed.seconds_to_fetch, reader))
-    return Figure("Controllers' start-up to a synced cache, at 5,000 nodes", "s", ours, FETCHING, theirs, at_most=4)
+    return Figure("Controllers' start-up to a synced cache, at 5,000 nodes", "s", ours, FETCHING, theirs, at_most=3)

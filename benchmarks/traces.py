@@ -2,13 +2,15 @@
 
 import csv
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 
 import msgspec
 
 from benchmarks import objects
+from benchmarks.generated import Generated
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.devices import DeviceClaim, DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
@@ -23,6 +25,7 @@ WAITING = "waiting"
 PRICES = "prices.csv"
 
 Row = dict[str, str]
+_GENERATED_NODES = 100
 _GPU, _DRIVER = "nvidia.com/gpu", "gpu.nvidia.com"
 _MODEL = "nvidia.com/gpu.product"
 _LONG_AGO = "2024-01-01T00:00:00Z"
@@ -34,6 +37,17 @@ def traces_in(folder: Path | None) -> list[Path]:
     if folder and not traces:
         raise SandboxError(f"there is no nodes.csv in or under {folder}")
     return traces
+
+
+def clusters_in(folder: Path | None) -> dict[str, Callable[[int], Iterable[bytes]]]:
+    """By name, the objects of so many times each cluster. Without a folder, a generated one."""
+
+    def generated(times: int) -> Iterable[bytes]:
+        return chain.from_iterable(Generated(times * _GENERATED_NODES).listed.values())
+
+    return {trace.name: partial(trace_objects, trace) for trace in traces_in(folder)} or {
+        "a generated cluster": generated
+    }
 
 
 def as_list(encoded: Iterable[bytes]) -> bytes:

@@ -239,9 +239,7 @@ def _create_job(item: Item, state: NodeState, node_pods: NodePods, found: NodeFi
         found.busy |= not (found.moving or tries)
         return last_message or WAITS_ITS_TURN
     note = CAME_LATE if came_late(pod, state) else item.why
-    manifest = job_for_item(
-        item, this.drain, node_pods.options, order.drain_plan, tries, note, this.snapshot, now=this.now
-    )
+    manifest = job_for_item(item, this.drain, node_pods.options, order.drain_plan, tries, note, this.snapshot)
     order.asked.add(pod.uid)
     found.plan += Plan(independently(Create(PodMigrationJob, manifest, lambda _: ())))
     refused_write = next(iter(this.snapshot.write_failures_of(this.drain.uid)), None)

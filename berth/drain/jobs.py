@@ -22,7 +22,6 @@ from berth.fit.devices.claims import claimed_by
 from berth.model.plan import backoff
 from berth.model.snapshot import Snapshot
 from berth.move.steps.companions import ROOM_FOUND, WAIT_FOR_TURN, stands_ready
-from berth.move.steps.queued import ready_to_start
 from berth.move.steps.replacing import makes_progress
 from berth.move.verdict.flights import MoveInFlight
 from berth.move.verdict.obstacle import NOT_YET
@@ -214,7 +213,6 @@ def job_for_item(
     tries: Sequence[PodMigrationJob],
     note: str,
     snapshot: Snapshot,
-    now: datetime,
 ) -> Json:
     pod, move, request = item.pod, plan.moves.get(item.pod.uid), item.request
     if request is None or (move and move.destination and plan.tight):
@@ -231,7 +229,7 @@ def job_for_item(
         request = _to_one_node(request, pod, next(iter(move.verdict.fitting), "") if move else "", snapshot)
     manifest = request.manifest(pod, next(name for name in names if name not in {job.name for job in tries}))
     manifest["metadata"]["labels"][keys.DRAIN_UID] = drain.uid
-    return ready_to_start(manifest, now)
+    return manifest
 
 
 def _to_one_node(request: MoveRequest, pod: Pod, node: str, snapshot: Snapshot) -> MoveRequest:

@@ -1,7 +1,8 @@
 """What a fit check assumes about the cluster, and the node restrictions that it derives."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from berth.api.pod import Pod
 from berth.api.resources import Room
@@ -10,8 +11,7 @@ from berth.api.selectors import NodeSelector
 EVERY_PRIORITY = -(2**31)
 
 
-@dataclass(frozen=True)
-class Assuming:
+class Assuming(Struct, frozen=True):
     """How the cluster will differ from the snapshot when the pod arrives."""
 
     gone: Set[str] = frozenset()
@@ -39,8 +39,7 @@ class Assuming:
         return (old if old and pod.uid == old.uid else pod for pod in pods if pod.uid not in self.gone)
 
 
-@dataclass(frozen=True)
-class Restriction:
+class Restriction(Struct, frozen=True):
     """A scheduling rule as a node selector, which can be both checked and copied into a hold's node affinity."""
 
     nodes: NodeSelector

@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from berth.api.core import Namespace, Node
 from berth.api.pod import ANY_NAMESPACE, Pod
@@ -65,11 +64,15 @@ def selected_by(term: PodTerm, pod: Pod, snapshot: Snapshot, assuming: Assuming)
 
 
 def _candidates(selector: LabelSelector | None, namespace: str, snapshot: Snapshot, assuming: Assuming) -> list[Pod]:
-    """The placed pods that the selector may match. A namespace can have thousands, so this calls nothing for each."""
-    wanted = (selector.match_labels if selector else {}).items()
-    relabelled = assuming.overlapping.uid if assuming.overlapping else None
-    placed = snapshot.placed_in(namespace)
-    return [pod for pod in placed if wanted <= pod.metadata.labels.items() or pod.metadata.uid == relabelled]
+    """The placed pods that the selector may match. A namespace can have thousands, and a verdict asks several times."""
+    labels, old = selector.match_labels if selector else {}, assuming.overlapping
+    wanted, placed = labels.items(), snapshot.placed_in(namespace)
+    found = snapshot.pods.memo("namespace", namespace).once(
+        labels, lambda: [pod for pod in placed if wanted <= pod.metadata.labels.items()]
+    )
+    relabelled = snapshot.pod(old.reference) if old and old.namespace == namespace else None
+    is_missing = relabelled and relabelled.node and not relabelled.finished and not wanted <= relabelled.labels.items()
+    return [*found, relabelled] if relabelled and is_missing else found
 
 
 def topology_restrictions(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> Iterator[Restriction]:
@@ -89,7 +92,7 @@ def _blocked_by_nominees(pod: Pod, snapshot: Snapshot, assuming: Assuming) -> li
         matters = pod.spec.depends_on_other_pods or other.spec.required_anti_affinity
         if matters and other.spec.priority >= floor and other.uid != pod.uid:
             node = other.status.nominated_node_name
-            rivals.setdefault(node, []).append(structs.replace(other, spec=structs.replace(other.spec, node_name=node)))
+            rivals.setdefault(node, []).append(replace(other, spec=replace(other.spec, node_name=node)))
 
     def is_open(node: Node, *future_pods: Pod) -> bool:
         rules = _keeping_apart(pod, snapshot, replace(assuming, future_pods=(*assuming.future_pods, *future_pods)))

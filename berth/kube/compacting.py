@@ -34,9 +34,20 @@ def compact(obj: T, snapshot: Snapshot) -> T:
         owner = obj.controller
         sibling = snapshot.pods.first("controller", owner.uid) if owner else None
         twin = sibling and _as_its_twin(obj, sibling)
-        return cast(T, twin or _shared(_trimmed_pod(obj), sibling or table.get(obj.key) or table.latest()))
+        return cast(T, twin or _shared(_trimmed_pod(obj), sibling or _most_like(obj, snapshot)))
     trimmed = _trimmed_workload(obj) if isinstance(obj, Workload) else _trimmed(obj)
     return cast(T, _shared(trimmed, table.get(obj.key) or table.latest()))
+
+
+def _most_like(pod: Pod, snapshot: Snapshot) -> Pod | None:
+    """For a pod without a sibling: another pod, but with the labels and the name that its controller has already."""
+    other, owner = snapshot.pods.get(pod.key) or snapshot.pods.latest(), pod.controller
+    found = snapshot.workload(pod.namespace, owner) if owner and snapshot.has_kind_of(owner) else None
+    if not (other and owner and found):
+        return other
+    named = replace(other.controller or owner, name=found.name, uid=found.uid)
+    metadata = replace(other.metadata, labels=found.spec.template.metadata.labels, owner_references=(named,))
+    return replace(other, metadata=metadata)
 
 
 def _trimmed(obj: Object) -> Object:

@@ -7,6 +7,8 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec import structs
+
 from berth.api.config import Config
 from berth.api.core import ResourceQuota
 from berth.api.job import SURGE
@@ -227,7 +229,7 @@ def _behind_those_that_finish(
         notes = (
             f"whether pod {each.pod.key} finishes" for each in finishing if item and goes_after(item, each, snapshot)
         )
-        return step._replace(verdict=replace(step.verdict, unchecked=[*step.verdict.unchecked, *notes]))
+        return step._replace(verdict=structs.replace(step.verdict, unchecked=[*step.verdict.unchecked, *notes]))
 
     return list(map(noted, steps))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 from functools import cached_property
 
+from msgspec import Struct, structs
+
 from berth.api import keys
 from berth.api.config import PROTECTION_NAMES, Protections
 from berth.api.core import CORDON, Node
@@ -100,8 +102,7 @@ class Turn(IntEnum):
     """It belongs to the node, and the other pods may need it until they have stopped."""
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     pod: Pod
     treatment: Treatment
     why: str = ""
@@ -135,7 +136,7 @@ def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Prote
         together = _as_one([items[pod.uid] for pod in members], snapshot, options)
         items |= {item.pod.uid: item for item in _minding_the_cordon(together, snapshot, options)}
     return [
-        replace(item, policies=policies) if (policies := _policies_of(item.pod, snapshot, options)) else item
+        structs.replace(item, policies=policies) if (policies := _policies_of(item.pod, snapshot, options)) else item
         for item in items.values()
     ]
 
@@ -160,7 +161,7 @@ def _as_one(items: list[Item], snapshot: Snapshot, options: DrainOptions) -> lis
     def with_the_others(item: Item) -> Item:
         others = tuple(pod.reference for pod in pods if pod is not item.pod)
         request = item.request and replace(item.request, moves_with=others)
-        return replace(item, request=request, leader=None if item.pod is pods[0] else pods[0])
+        return structs.replace(item, request=request, leader=None if item.pod is pods[0] else pods[0])
 
     return list(map(with_the_others, items))
 
@@ -188,18 +189,18 @@ def _why_they_return(items: list[Item], snapshot: Snapshot, options: DrainOption
 
 def _returning(item: Item, why: str, options: DrainOptions) -> Item:
     if item.request is None:
-        return replace(item, turn=Turn.RETURNING)
+        return structs.replace(item, turn=Turn.RETURNING)
     checked = options.mode != EVICT_DIRECTLY
     request = _request(item.pod, EVICT_DIRECTLY, options, item.ungated)
     request = replace(request, returns=True, checks_replacement=checked, no_gap=checked and not options.force)
-    return replace(item, why=why, request=request, turn=Turn.RETURNING)
+    return structs.replace(item, why=why, request=request, turn=Turn.RETURNING)
 
 
 def _minding_the_cordon(items: list[Item], snapshot: Snapshot, options: DrainOptions) -> list[Item]:
     """The job that comes first gets room for all that move with it, so only that one waits for the cordon."""
     if not any(needs_room_before_the_cordon(item.pod, snapshot, options) for item in items):
         return items
-    return [item if item.leader else replace(item, before_cordon=True) for item in items]
+    return [item if item.leader else structs.replace(item, before_cordon=True) for item in items]
 
 
 def needs_room_before_the_cordon(pod: Pod, snapshot: Snapshot, options: DrainOptions) -> bool:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import Config
@@ -187,7 +186,7 @@ class Forecast:
             new = as_recreated(pod, world)
             for capacity in list(capacities_after(replacement_of(new), node, world)) if new.spec.volumes else ():
                 world.put(capacity)
-            spec = structs.replace(new.spec, node_name=destination)
+            spec = replace(new.spec, node_name=destination)
             add_pod(Pod(new.metadata, spec, pod.status.as_of_a_new_pod()), world)
             self._note_change(destination)
             return
@@ -232,9 +231,9 @@ def harm_of(pod: Pod, verdict: Verdict, snapshot: Snapshot) -> str:
 
 
 def cordoned_node(node: Node) -> Node:
-    return structs.replace(node, spec=structs.replace(node.spec, unschedulable=True))
+    return replace(node, spec=replace(node.spec, unschedulable=True))
 
 
 def uncordoned_node(node: Node) -> Node:
     taints = tuple(taint for taint in node.spec.taints if taint.key != keys.UNSCHEDULABLE_TAINT)
-    return structs.replace(node, spec=structs.replace(node.spec, unschedulable=False, taints=taints))
+    return replace(node, spec=replace(node.spec, unschedulable=False, taints=taints))

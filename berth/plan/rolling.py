@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from berth.api.config import Config
+from berth.api.move_policy import MovePolicy
 from berth.api.pod import Pod
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.judge import Verdict
@@ -105,7 +106,10 @@ class Roll:
         """The pending nodes: first the current zone's, and last those with pods that a MovePolicy puts last."""
         if not self.options.chooses_the_order:
             return [self.pending]
-        last = set(filter(self._has_a_last_pod, self.pending))
+        heeded = (
+            not self.options.pods.ignore_move_policies and self.world.has(MovePolicy) and len(self.world[MovePolicy])
+        )
+        last = set(filter(self._has_a_last_pod, self.pending if heeded else ()))
         last_zones = {zone_of(name, self.world) for name in last}
         tiers: dict[tuple[bool, ...], list[str]] = {}
         for name in self.pending:
@@ -117,7 +121,7 @@ class Roll:
         def find() -> bool:
             return any(policies_putting_it_last(pod, self.world) for pod in self.world.pods_on(node) if pod.active)
 
-        return not self.options.pods.ignore_move_policies and self.world.memo_on(node).once("has a last pod", find)
+        return self.world.memo_on(node).once("has a last pod", find)
 
     def next_wave(
         self, out: Collection[str] = (), actual: Snapshot | None = None, tried: Container[str] = ()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
+from msgspec import structs
+
 from berth.api import keys
 from berth.api.job import SURGE
 from berth.api.pod import Pod
@@ -83,7 +85,7 @@ def play_together(forecast: Forecast, requests: Requests) -> list[Verdict]:
 
 
 def _without_room(verdict: Verdict, no_room: Obstacle) -> Verdict:
-    return replace(verdict, room=no_room)
+    return structs.replace(verdict, room=no_room)
 
 
 def _node_for_all(forecast: Forecast, requests: Requests) -> tuple[list[str], Obstacle]:
@@ -110,6 +112,10 @@ def _all_or_none(requests: Requests, verdicts: Sequence[Verdict]) -> list[Verdic
     def blocked_too(verdict: Verdict) -> Verdict:
         if verdict.obstacle and (verdict.obstacle is not verdict.room or worst.obstacle is worst.room):
             return verdict
-        return replace(verdict, room=shared) if worst.obstacle is worst.room else replace(verdict, successor=shared)
+        return (
+            structs.replace(verdict, room=shared)
+            if worst.obstacle is worst.room
+            else structs.replace(verdict, successor=shared)
+        )
 
     return list(map(blocked_too, verdicts))

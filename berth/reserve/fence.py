@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from msgspec import structs
+
 from berth.api import keys
 from berth.api.core import Node
 from berth.api.pod import KEEPER, Pod
@@ -70,7 +72,7 @@ def fence_on(node_name: str, snapshot: Snapshot, victims: Set[str] = frozenset()
     # A victim's room goes back to its Reservation, not to the preemptor.
     after = [replace(each, allocated_pods=[p for p in each.allocated_pods if p.uid not in victims]) for each in ledgers]
     assuming = beside_reserved_room(after)
-    used = taken(node, snapshot, replace(assuming, gone=assuming.gone | victims))
+    used = taken(node, snapshot, structs.replace(assuming, gone=assuming.gone | victims))
     standing_aside = [ledger.reservation for ledger in ledgers if any(hold.stands_aside for hold in ledger.arriving)]
     exposed = any(_exposes_devices(ledger, node) for ledger in ledgers)
     return Fence(node, any(ledger.incoming for ledger in ledgers), used, standing_aside or (), exposed)

@@ -5,11 +5,10 @@ One gang seeks at a time, and only if all of it fits, so that two cannot end up 
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import groupby
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.annotations import GangState
@@ -155,8 +154,8 @@ class _GangPlacement:
             if (index := next((n for n in onwards if not why_not(nodes[n], self._planned[nodes[n].name])), -1)) < 0:
                 errors = Counter(why_not(node, self._planned[node.name]) for node in nodes)
                 return why_not.summary_of(errors) or "there is no node"
-            identity = structs.replace(pod.metadata, uid=f"{pod.uid}-{number}")
-            self.pods.append(Pod(identity, structs.replace(pod.spec, node_name=nodes[index].name)))
+            identity = replace(pod.metadata, uid=f"{pod.uid}-{number}")
+            self.pods.append(Pod(identity, replace(pod.spec, node_name=nodes[index].name)))
             self._planned[nodes[index].name] += needed_by([pod], self._snapshot)
         return ""
 

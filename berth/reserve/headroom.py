@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec import structs
+
 from berth.api import annotations, keys
 from berth.api.headroom import MOST_SPARES, READY, Headroom, HeadroomSpec, HeadroomStatus
 from berth.api.meta import Reference, find_condition
@@ -279,7 +281,7 @@ def _enough_of(on_one_node: Sequence[Pod], spare: Reservation, snapshot: Snapsho
 def _fit_error(spare: Reservation, leaving: Sequence[Pod], snapshot: Snapshot) -> str:
     """The spare yields to the same nominated pods as a pod of the workload would."""
     stand_in = stand_in_for(Ledger.of(spare, snapshot), snapshot)
-    assuming = replace(
+    assuming = structs.replace(
         stand_in.assuming, gone=stand_in.assuming.gone | {pod.uid for pod in leaving}, min_nominee_priority=None
     )
     return fit_error_on(leaving[0].node, spare, replace(stand_in, assuming=assuming), snapshot)

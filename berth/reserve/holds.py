@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.config import HoldConfig
@@ -232,7 +232,7 @@ def _anti_affinity(
     for term in against_holds:
         selector, namespaces = selector_of(term, pod), tuple(namespaces_of(term, pod, snapshot))
         if selector is not None and namespaces:
-            mirrored = [msgspec.structs.replace(r, key=_mirrored(r.key)) for r in selector.requirements]
+            mirrored = [replace(r, key=_mirrored(r.key)) for r in selector.requirements]
             # The stand-in has its Reservation's UID, and a Reservation's holds never repel one another.
             mirrored.append(Requirement(keys.HOLD_RESERVATION, "NotIn", (pod.uid,)))
             if term.namespace_selector != LabelSelector():

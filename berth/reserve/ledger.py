@@ -1,7 +1,9 @@
 """A Reservation's accounts, derived from the pods that exist: which use its room, and which holds keep the rest."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from berth.api import annotations, keys
 from berth.api.pod import KEEPER, Pod

@@ -1,8 +1,9 @@
 """A Reservation's life: placed, held, spent or expired, and at last collected."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import CollectionConfig, Config

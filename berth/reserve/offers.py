@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
+from msgspec import structs
+
 from berth.api.core import CORDON, Node
 from berth.api.meta import oldest_first
 from berth.api.pod import SEEKER, Pod
@@ -143,7 +145,7 @@ def _on_its_node(
         allocated = [other for other in ledger.allocated_pods if other.uid not in stopped]
         ledgers = [replace(ledger, allocated_pods=allocated), *neighbours]
         assuming = beside_neighbours(ledgers, snapshot, (reservation, pod))
-        assuming = replace(assuming, gone=assuming.gone | stopped)
+        assuming = structs.replace(assuming, gone=assuming.gone | stopped)
         return (
             exhausted(reservation, pod, allocated, snapshot)
             or fit_error(pod, node, snapshot, assuming)
@@ -263,9 +265,11 @@ def fit_error_on(node: str, reservation: Reservation, stand_in: StandIn, snapsho
     assuming, here = stand_in.assuming, snapshot.reservations_on(node)
     if node != reservation.node:
         owed = beside_neighbours([Ledger.of(other, snapshot) for other in here if is_owed(other, snapshot)], snapshot)
-        assuming = replace(assuming, gone=assuming.gone | owed.gone, beside=owed.beside + counted_on(node, snapshot))
+        assuming = structs.replace(
+            assuming, gone=assuming.gone | owed.gone, beside=owed.beside + counted_on(node, snapshot)
+        )
     elif is_owed(reservation, snapshot):
         placed = {other.uid for other in here}
         seekers = {pod.uid for pod in snapshot.pods_on(node) if pod.hold_role == SEEKER and pod.holds_for not in placed}
-        assuming = replace(assuming, gone=assuming.gone | seekers)
+        assuming = structs.replace(assuming, gone=assuming.gone | seekers)
     return fit_error(stand_in.pod, node, snapshot, assuming)

@@ -4,8 +4,9 @@ A Pending keeper outranks every other Pending or nominated pod. So it is tried o
 beside all of those, and is deleted at the first doubt. A seeker then takes over.
 """
 
-from dataclasses import replace
 from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import HoldConfig

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from dataclasses import replace as replace_field
 from datetime import datetime, timedelta
 from itertools import takewhile
 
@@ -90,7 +89,7 @@ def allowing_for_new_nodes(
     by_age = nodes.memo_of_gists().once("newest first", lambda: sorted(map(oldest_first, nodes), reverse=True))
     if not (new := list(takewhile(lambda each: since < each[0], by_age if stand_in.pod.spec.volumes else ()))):
         return stand_in, None
-    assuming = replace_field(stand_in.assuming, starting={name for _, name in new})
+    assuming = replace(stand_in.assuming, starting={name for _, name in new})
     return StandIn(stand_in.pod, assuming), new[-1][0] + _FOR_DRIVERS
 
 

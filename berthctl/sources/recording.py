@@ -54,8 +54,8 @@ class _DatedObject(Object, frozen=True):
     @property
     def latest(self) -> datetime:
         conditions = (self.status and self.status.conditions) or ()
-        times = (self.created, *(each.last_heartbeat_time or each.last_transition_time or EPOCH for each in conditions))
-        return max(time.replace(tzinfo=time.tzinfo or UTC) for time in times)
+        times = {self.created, *[each.last_heartbeat_time or each.last_transition_time or EPOCH for each in conditions]}
+        return max([time if time.tzinfo else time.replace(tzinfo=UTC) for time in times])
 
 
 class _RecordedWorkload(Struct, frozen=True):

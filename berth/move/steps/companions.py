@@ -8,6 +8,8 @@ from copy import copy
 from dataclasses import replace
 from datetime import datetime
 
+from msgspec import structs
+
 from berth.api import keys
 from berth.api.config import Config, MigrationConfig
 from berth.api.job import (
@@ -75,7 +77,7 @@ def obstacle_before_its_turn(job: PodMigrationJob, verdict: Verdict) -> Obstacle
 def once_its_parent_has_gone(verdict: Verdict) -> Verdict:
     """A controller may wait for the parent's replacement, which in turn waits for this pod to leave."""
     waits_for_it = verdict.successor and verdict.successor.passes and verdict.successor.reason == NO_REPLACEMENT
-    return replace(verdict, successor=None) if waits_for_it else verdict
+    return structs.replace(verdict, successor=None) if waits_for_it else verdict
 
 
 def wait_for_others(

@@ -28,7 +28,6 @@ from berth.move.verdict.judge import Verdict, judge
 from berth.move.verdict.limits import PATIENCE, TOTAL_LIMIT, idle_from, may_yield
 from berth.move.verdict.obstacle import Obstacle
 from berth.move.verdict.request import MoveRequest
-from berth.reserve.holds import digest
 from berth.workloads.pods import profile_of, workload_of
 from berth.workloads.protections import importance
 
@@ -149,17 +148,6 @@ def _add_finalizer(job: PodMigrationJob, mode: str) -> list[Patch]:
         # Nobody uses server-side apply on Berth's own jobs, and writes are cheaper without managedFields.
         metadata["managedFields"] = [{}]
     return [Patch(job, {"metadata": metadata} | (naming(job.reservation_name) if unnamed else {}), exact=True)]
-
-
-def ready_to_start(job: Json, now: datetime) -> Json:
-    """The manifest with what `_add_finalizer` would patch in, which saves a write where there are many jobs."""
-    spec, metadata = job["spec"], job["metadata"]
-    if spec.get("mode") != EVICT_DIRECTLY:
-        # A deleted job's Reservation may still be there when a job of the same name is created.
-        name = f"{metadata['name']}-{digest(now.isoformat().encode())[:5]}"
-        template = spec.get("reservationOptions", {}).get("template", {}) | {"metadata": {"name": name}}
-        spec = spec | {"reservationOptions": naming(name)["spec"]["reservationOptions"] | {"template": template}}
-    return job | {"metadata": metadata | {"finalizers": [keys.FINALIZER]}, "spec": spec}
 
 
 def _job_to_yield(

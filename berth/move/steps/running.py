@@ -1,8 +1,9 @@
 """Dispatches a job to its next step, from the job, its pod and its Reservation as they are now."""
 
 from copy import copy
-from dataclasses import replace
 from datetime import datetime
+
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.config import Config

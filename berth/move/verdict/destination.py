@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from datetime import datetime, timedelta
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from berth.api import keys
 from berth.api.core import Node
@@ -52,7 +51,7 @@ class Search:
         template = template_for(new, request.template, request.may_return) if request.template else None
         self.replacement = Pod(template.metadata, template.spec) if template else replacement_of(new)
         if disks := inline_disks(new):  # A Reservation's template cannot have inline disks.
-            spec = structs.replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
+            spec = replace(self.replacement.spec, volumes=self.replacement.spec.volumes + disks)
             self.replacement = Pod(self.replacement.metadata, spec)
         self._leaving = "" if request.may_return else pod.node
         self._future_pods = assuming.future_pods
@@ -110,7 +109,7 @@ def _companions_to_come(request: MoveRequest, snapshot: Snapshot) -> Iterator[Po
     jobs = (job for each in request.moves_with for job in snapshot.jobs_naming(each.key) if job.under_way)
     for reservation in filter(None, (reservation_of(job, snapshot) for job in jobs)):
         if owner := future_owner(reservation):
-            yield structs.replace(owner, spec=structs.replace(owner.spec, containers=(), resource_claims=()))
+            yield replace(owner, spec=replace(owner.spec, containers=(), resource_claims=()))
 
 
 def crowds_itself_out(pod: Pod, snapshot: Snapshot, request: MoveRequest) -> bool:

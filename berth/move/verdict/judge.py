@@ -1,9 +1,10 @@
 """The one answer to "what happens if this pod is asked to move?"."""
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
+
+from msgspec import Struct
 
 from berth.api.config import Config
 from berth.api.core import CORDON, Node
@@ -51,8 +52,7 @@ from berth.workloads.replacement import as_recreated
 _UNSTEERED = MoveRequest(may_return=True)
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     mode: str
     refusal: Obstacle | None = None
     """The pod must not be moved in this way. If set, nothing else was checked."""

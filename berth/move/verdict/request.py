@@ -104,8 +104,7 @@ class MoveRequest:
     @cached_property
     def template(self) -> ReservationTemplate | None:
         if self.to is None and not self.preferred_node and self.room is None:
-            given = self.job.spec.reservation_options.template
-            return given if given and given.spec else None
+            return self.job.spec.reservation_options.template
         terms = NodeSelector.named("In", self.preferred_node).node_selector_terms if self.preferred_node else ()
         affinity = Affinity(NodeAffinity(self.to, tuple(WeightedNodeTerm(100, term) for term in terms)))
         sized = {"containers": [to_json(container_for(self.room, "room"))]} if self.room else {}

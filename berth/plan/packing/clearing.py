@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
 from berth.api.meta import oldest_first
 from berth.api.pod import Pod
@@ -306,12 +305,12 @@ def _victims_in(path: _Path) -> list[Pod]:
 
 
 def _on(node: str, pod: Pod) -> Pod:
-    return Pod(pod.metadata, structs.replace(pod.spec, node_name=node))
+    return Pod(pod.metadata, replace(pod.spec, node_name=node))
 
 
 def _without_pod_affinity(pod: Pod) -> Pod:
-    affinity = structs.replace(pod.spec.affinity, pod_affinity=PodAffinity())
-    return Pod(pod.metadata, structs.replace(pod.spec, affinity=affinity))
+    affinity = replace(pod.spec.affinity, pod_affinity=PodAffinity())
+    return Pod(pod.metadata, replace(pod.spec, affinity=affinity))
 
 
 def _least_missed(pod: Pod) -> tuple[object, ...]:
