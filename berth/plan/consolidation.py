@@ -14,6 +14,7 @@ from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
 from berth.api.resources import Amounts
 from berth.api.selectors import untolerated
+from berth.fit.checks import needs_more_than_room
 from berth.fit.devices.claims import room_of
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import why_node_is_dead
@@ -253,14 +254,15 @@ class _Drains:
     def has_room(self, node: str) -> bool:
         """Pods that would stay however much room there were do not count."""
         planner, every = self._planner, [pod for pod in self._world.pods_on(node) if not is_daemon_or_mirror(pod)]
-        # A pod with so many nodes to choose from is taken to find one, and needs no verdict.
+        # Verdicts cost far more than sums. Pods with so many nodes to choose from are taken to find one each.
         ample = max(len(every), _AMPLE_NODES)
         if not (scarce := {pod.uid for pod in every if self._choices(planner.shape(pod)) <= ample}):
             return True
         options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
         items = items_on(node, self._world, options, self._config.protections)
         self._requests = {item.pod.uid: item.request for item in items if item.request}
-        asked = [item.pod for item in items if item.request and item.pod.active and item.pod.uid in scarce]
+        moving = (item.pod for item in items if item.request and item.pod.active)
+        asked = [pod for pod in moving if pod.uid in scarce or needs_more_than_room(pod, self._world)]
         if any(not planner.has_room_elsewhere(pod) and not planner.obstacle(pod) for pod in asked):
             return False
         pods = [pod for pod in asked if not planner.obstacle(pod)]

@@ -71,3 +71,18 @@ def test_a_pod_without_a_gate_goes_after_those_of_later_nodes_and_may_land_anywh
     stage.remove(dns)
 
     assert (stage[job].status.phase, stage[job].status.node_name) == ("Succeeded", "c")
+
+
+@pytest.mark.parametrize(("seconds_to_bind", "told_of_the_release"), [(0, False), (2, True)])
+def test_a_surge_reports_its_release_by_itself_only_if_the_replacement_is_slow(
+    stage, seconds_to_bind, told_of_the_release
+):
+    pod = stage.serving("web")
+    stage.add(planned("a", moves=[("web-0", "b")]))
+    job = stage.give_room(pod)
+    new = stage.replace(pod)
+
+    stage.advance(seconds_to_bind)
+    assert (stage[pod].released, stage[job].has_disturbed) == (True, told_of_the_release)
+    stage.hand_over(new)
+    assert (stage[job].has_disturbed, stage[job].status.pod_ref) == (True, new.reference)

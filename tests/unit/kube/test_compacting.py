@@ -109,3 +109,20 @@ def test_a_large_annotation_is_not_remembered_beyond_its_pod():
         return stored(owned("other", annotations={"a": "other"}), owned(annotations={"a": text})).pods.get("default/p")
 
     assert [kept(text).annotations is kept(text).annotations for text in ("x", "x" * 1000)] == [True, False]
+
+
+def test_a_first_pod_shares_its_labels_with_its_controller():
+    replica_set = typed(make.workload("ReplicaSet", "rs", labels={"note": "x" * 600}))
+    labels = dict(replica_set.spec.template.metadata.labels)
+
+    snapshot = stored(replica_set, owned("other", owner="x"), owned(labels=labels))
+
+    kept = snapshot.pods.get("default/p")
+    assert kept.labels is snapshot.controller_of(kept).spec.template.metadata.labels
+
+
+def test_parts_that_only_read_alike_are_not_taken_for_each_other():
+    named = [{"name": "a"}]
+    pod = owned(schedulingGates=named, resourceClaims=named)
+
+    assert stored(owned("other", owner="x"), pod).pods.get(pod.key).spec == pod.spec

@@ -11,11 +11,14 @@ from hypothesis import strategies as st
 from berth.api.config import Config
 from berth.api.meta import Memo
 from berth.api.pod import Pod
+from berth.api.profiles import PodMatch, Profiles, WorkloadProfile
 from berth.api.resources import HostPort, Room
+from berth.api.workloads import ReplicaSet
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import add_pod, fit_error, footprint, remove_pod, shortage, taken, used_on
 from berth.fit.ranking import Ranking
 from berth.fit.topology import selects, topology_waits
+from berth.model.lookups import Preview
 from berth.model.snapshot import Snapshot
 from berth.model.wakeups import Change, topics
 from berth.move.verdict.request import MoveRequest
@@ -23,6 +26,8 @@ from berth.plan.forecast import Forecast
 from berth.rebalance.gauge import usage
 from berth.rebalance.survey import MeanUsage
 from berth.reserve.fence import Fence, fence_on, refusals
+from berth.workloads.pods import profile_of, workload_of
+from berth.workloads.replacement import as_recreated
 from extender.app import Fences
 from tests.support import make
 from tests.support.objects import NOW, available, node, owned, pod, typed
@@ -50,6 +55,27 @@ def test_copies_of_a_snapshot_are_independent_and_remember_nothing_stale(steps):
                 there = [each for each in expected.values() if each.node == where]
                 assert {each.name for each in snapshot.pods_on(where)} == {each.name for each in there}
                 assert used_on(where, snapshot) == footprint(there)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["workload", "preview", "profiles", "unread", "trial"]), st.integers(0, 3))))
+def test_what_is_remembered_of_a_pod_follows_its_workload_its_preview_and_the_profiles(steps):
+    old, snapshot = owned(node="a", labels={"app": "web"}), Snapshot(kinds=(Pod, ReplicaSet))
+    for step, size in steps:
+        replica_set = typed(make.workload("ReplicaSet", "rs", cpu=size))
+        if step == "workload":
+            snapshot.put(replica_set) if size else snapshot[ReplicaSet].remove(replica_set.key)
+        elif step == "preview":
+            snapshot.put(Preview(old.metadata, pod("new", cpu=size))) if size else snapshot[Preview].remove(old.key)
+        elif step == "profiles":
+            snapshot.profiles = Profiles([WorkloadProfile(str(size), PodMatch(labels={"app": "web"}), "Replaced")])
+        elif step == "unread":
+            snapshot.set_read(ReplicaSet, True)
+        else:
+            with snapshot.trial(ReplicaSet):
+                snapshot.put(replica_set)
+                as_recreated(old, snapshot)
+        for fact in (as_recreated, profile_of, workload_of):
+            assert fact(old, snapshot) == fact(old, snapshot.copy())
 
 
 @given(st.lists(st.tuples(NAMES, st.integers(0, 3))))

@@ -5,9 +5,14 @@ import json
 import pytest
 
 from berth.api import keys
+from berth.api.config import Config
 from berth.api.workloads import Deployment
+from berth.model.snapshot import Snapshot
+from berth.plan.consolidation import no_longer_drainable
+from berth.plan.forecast import cordoned_node
 from tests.support import make
 from tests.support.commands import berth
+from tests.support.objects import NOW, node, owned
 from tests.support.planners import GATED, KEPT, anchor, moves, plan
 
 
@@ -122,6 +127,17 @@ def test_the_command_says_what_room_is_kept_for_and_what_can_no_longer_be_draine
     assert "Room is kept for a rollout of Deployment default/web; --keep-free 0" in said[0]
     assert "2 nodes could then no longer be drained: a, b" in said[1]
     assert json.loads(said[2])["noLongerDrainable"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("cpus", "named"), [([1, 1], []), ([1, 1, 3], []), ([1, 3, 3], ["full"])])
+def test_among_many_nodes_it_is_the_pods_with_few_to_choose_from_that_count(cpus, named):
+    large = [node(name, 8 if name == "full" else 4) for name in ("full", "kept", "freed")]
+    there = [owned(f"p{n}", owner=f"p{n}", node="full", cpu=cpu) for n, cpu in enumerate(cpus)]
+    before = Snapshot([*large, *(node(f"small-{number}", 1) for number in range(101)), *there])
+    after = before.copy()
+    after.put(cordoned_node(large[-1]))
+
+    assert no_longer_drainable(before, after, NOW, Config()) == named
 
 
 def test_a_node_that_could_not_be_drained_before_or_still_can_is_not_named(stage):

@@ -154,6 +154,27 @@ def test_only_a_surge_with_room_to_spare_does_not_wait_for_its_hold_to_stop(stag
 
 
 @pytest.mark.parametrize(
+    ("mode", "cpu", "gated"), [("Surge", 0.5, False), ("Surge", 1.5, True), ("ReservationFirst", 0.5, True)]
+)
+def test_nor_does_its_keeper_wait_for_the_seeker_on_a_node_that_the_scheduler_has_chosen(stage, mode, cpu, gated):
+    stage.move(stage.serving(cpu=cpu), mode=mode)
+
+    seeker = stage.bind(*stage.holds(), "b")
+
+    (keeper,) = stage.holds()
+    assert (seeker.terminating, keeper.hold_role, keeper.gated) == (True, KEEPER, gated)
+
+
+def test_but_it_leaves_a_nominated_pod_its_room(stage):
+    stage.move(stage.serving(cpu=0.5), mode="Surge")
+    stage.add(make.pod("preemptor", cpu=3), {"nominatedNodeName": "b"})
+
+    stage.bind(*stage.holds(), "b")
+
+    assert [hold.gated for hold in stage.holds()] == [True]
+
+
+@pytest.mark.parametrize(
     ("per_node", "total", "running"),
     [("auto", 50, ["r0", "r1", "s0", "s1", "s2"]), ("auto", 4, ["r0", "r1", "s0", "s1"]), (2, 50, ["r0", "r1"])],
 )
