@@ -31,7 +31,7 @@ class HoldConfig(Struct, frozen=True):
     `image` for `pause:3.10` from any registry, and 65534 for other images."""
     always_seek: bool = False
     """If true, the scheduler chooses the node of every placeholder pod, even where the plan of a drain has already
-    chosen one."""
+    chosen one. A surge then also waits for each placeholder pod to stop."""
 
 
 class CollectionConfig(Struct, frozen=True):

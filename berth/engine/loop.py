@@ -48,7 +48,7 @@ class Controller:
     kind: type[Object] | None = None
     """The kind that its keys name. If the rule raises, the failure is reported on that object."""
     rest: float = 0
-    """The least seconds between two passes of a key, for a rule that is costly and is woken often."""
+    """The least seconds that a worker pauses after a pass, for a rule that is costly and is woken often."""
 
 
 class _Locked(Exception):
@@ -217,7 +217,7 @@ def subscribe(loops: Sequence[Loop], cache: Cache) -> None:
             loop.notice(change, touched)
 
     def queue_keys(change: Change) -> None:
-        """Nothing waits yet. Gated pods do, while a new leader goes through every object."""
+        """No rule has run, so there is none to wake. Gated pods wait while a new leader does this for every object."""
         for keys, add in queues:
             for key in keys(change):
                 add(key)

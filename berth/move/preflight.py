@@ -24,13 +24,11 @@ from berth.workloads.pods import profile_of
 from berth.workloads.previews import has_a_preview, preview
 
 
-def refresh_preview(
-    cache: Cache, client: Client, pod: Pod, job_uid: str, reservation_uid: str = "", *, writable: bool = False
-) -> Preview:
+def refresh_preview(cache: Cache, client: Client, pod: Pod, job_uid: str, reservation_uid: str = "") -> Preview:
     """Makes a dry run of the pod's replacement, and keeps the result in the cache, dated by the cache's clock."""
     with cache.reading() as snapshot:
         profile = profile_of(pod, snapshot)
-    now, found = cache.clock.now(), preview(client, pod, profile, job_uid, reservation_uid, writable=writable)
+    now, found = cache.clock.now(), preview(client, pod, profile, job_uid, reservation_uid)
     cache.note(dated := replace(found, metadata=replace(found.metadata, creation_timestamp=now)))
     return dated
 
@@ -56,9 +54,7 @@ def _doubt_about_room(config: HoldConfig, check: VerifyRoom, client: Client, cac
     """Why the room might not reach the replacement."""
     fresh = None
     if check.pod and has_a_preview(check.pod):
-        # A surge begins by annotating the pod, which tells as much as a second dry run would.
-        writable = check.second_copy and check.relied_on is not None and not check.relied_on.unwritable
-        fresh = refresh_preview(cache, client, check.pod, check.job_uid, check.target.uid, writable=writable)
+        fresh = refresh_preview(cache, client, check.pod, check.job_uid, check.target.uid)
         if not check.agrees_with(fresh):
             raise Behind(f"the replacement of pod {check.pod.key} is no longer what it was")
     if fresh and fresh.over_quota and check.second_copy:

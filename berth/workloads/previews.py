@@ -64,18 +64,9 @@ def has_a_preview(pod: Pod) -> bool:
 
 
 def preview(
-    client: Client,
-    pod: Pod,
-    profile: WorkloadProfile = NO_PROFILE,
-    job_uid: str = "",
-    reservation_uid: str = "",
-    *,
-    writable: bool = False,
+    client: Client, pod: Pod, profile: WorkloadProfile = NO_PROFILE, job_uid: str = "", reservation_uid: str = ""
 ) -> Preview:
-    """If Berth's webhook is called, it notes on the replacement whether it knows the Reservation.
-
-    `writable` saves trying whether Berth may annotate the pod.
-    """
+    """If Berth's webhook is called, it notes on the replacement whether it knows the Reservation."""
     identity = Metadata(pod.name, pod.namespace, pod.uid, creation_timestamp=datetime.now(UTC))
     found = Preview(identity, Pod(pod.metadata, replace(pod.spec, node_name="")), job=job_uid)
     try:
@@ -86,9 +77,7 @@ def preview(
         if manifest is None:
             found = _noting(found, "its controller's template, which Berth cannot read")
         found = _tried(client, pod, found, manifest, reservation_uid)
-        if found.refusal or writable:
-            return found
-        return replace(found, unwritable=_unwritable(client, pod, by_berth=bool(job_uid)))
+        return found if found.refusal else replace(found, unwritable=_unwritable(client, pod, by_berth=bool(job_uid)))
     except ClusterError as error:
         return replace(found, refusal=_ABOUT_THE_NAME.sub("", str(error)), passes=True)
 

@@ -64,7 +64,7 @@ def slot_to_disturb(
     others = [MoveInFlight.of(other) for other in snapshot.jobs_under_way() if other.uid != job.uid]
     if job.is_a_companion or not (job.move.behavior == GROUP or _no_slot(move, others, others, snapshot, limits)):
         return None, []
-    ahead = [flight for flight in others if _is_disturbing(flight.job, now)]
+    ahead = [flight for flight in others if _is_disturbing(flight.job, snapshot, now)]
     obstacle = _another_group(move, [flight for flight in ahead if not flight.job.is_a_companion], snapshot, now)
     if (obstacle := obstacle or _no_slot(move, *_counted(move, ahead, snapshot, now), snapshot, limits)) is None:
         return None, ["slots"]
@@ -147,10 +147,11 @@ def has_a_slot(job: PodMigrationJob, now: datetime) -> bool:
     return (since := idle_from(job)) is None or now < since
 
 
-def _is_disturbing(job: PodMigrationJob, now: datetime) -> bool:
+def _is_disturbing(job: PodMigrationJob, snapshot: Snapshot, now: datetime) -> bool:
     """Whether the job's pod has been released or evicted, or may be at this very moment."""
     tried = job.move.release_time or job.move.attempt_time
-    return job.has_disturbed or (tried is not None and now < tried + FOR_AN_ANSWER)
+    released = (snapshot.pod_of(job) or Pod()).released  # The job's status may not say so yet.
+    return job.has_disturbed or released or (tried is not None and now < tried + FOR_AN_ANSWER)
 
 
 def idle_from(job: PodMigrationJob) -> datetime | None:

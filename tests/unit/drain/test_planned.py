@@ -1,8 +1,12 @@
 """A drain that carries out a consolidation's plan, with no command attached."""
 
+from datetime import timedelta
+
 import pytest
 
 from berth.api import keys
+from berth.api.config import Limits
+from berth.move.verdict.limits import slot_to_disturb
 from tests.support import make
 
 
@@ -86,3 +90,13 @@ def test_a_surge_reports_its_release_by_itself_only_if_the_replacement_is_slow(
     assert (stage[pod].released, stage[job].has_disturbed) == (True, told_of_the_release)
     stage.hand_over(new)
     assert (stage[job].has_disturbed, stage[job].status.pod_ref) == (True, new.reference)
+
+
+def test_a_released_pod_counts_against_the_limits_before_its_job_has_reported_that(stage):
+    pod, rival = stage.serving("web"), stage.move(stage.serving("api", node="b"), mode="Surge")
+    stage.add(planned("a", moves=[("web-0", "b")]))
+    assert not stage.give_room(pod).has_disturbed
+
+    obstacle, _ = slot_to_disturb(stage[rival], stage.snapshot, Limits(total=1), stage.now + timedelta(seconds=5))
+
+    assert obstacle.reason == "TotalLimit"

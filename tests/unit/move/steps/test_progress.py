@@ -236,3 +236,17 @@ def test_clearing_up_after_a_turn_has_a_reason_and_an_end(stage):
 
     assert not stage[old].released
     assert (stage[job].status.reason, "to be removed" in stage[job].status.message) == ("Timeout", True)
+
+
+def test_admission_that_has_begun_to_strip_berths_annotations_keeps_a_surge_from_releasing_its_pod(stage, monkeypatch):
+    job, patch = stage.move(pod := stage.serving(), mode="Surge"), stage.store.patch
+
+    def stripping(target, changes, **options):
+        if target.uid == pod.uid:
+            changes = {"metadata": changes["metadata"] | {"annotations": {}}}
+        return patch(target, changes, **options)
+
+    monkeypatch.setattr(stage.store, "patch", stripping)
+    stage.place(stage.reservation_of(job))
+
+    assert (stage[pod].labels, stage[job].move.release_time) == (pod.labels, None)
