@@ -91,14 +91,19 @@ class Cluster(View):
         return job, self.until(new, node_of)
 
     def stall_handover(self, manifest):
-        """Runs a job until its replacement waits, gated, for a hold that stops only when it is force-deleted."""
+        """Runs a job until its replacement waits, gated, for a hold that stops only when it is force-deleted.
+
+        A surge waits only on a node that has no room for four such pods.
+        """
         with self.down("webhook"):  # No pod is disturbed meanwhile.
             job = self.create(manifest)
             (hold,) = self.holds(self.until_phase(self.reservation_of(job), "Available"))
             self.patch(hold, {"metadata": {"annotations": make.slow(stop="never")}})
         self.until(hold, terminating)
         pods = self.list("Pod", manifest["spec"]["podRef"]["namespace"])
-        return job, next(pod for pod in pods if allocated(pod) == uid(job)), hold
+        new = next(pod for pod in pods if allocated(pod) == uid(job))
+        assert new["spec"].get("schedulingGates"), "the replacement did not wait for its hold"
+        return job, new, hold
 
     def configure(self, **config):
         if (text := yaml.safe_dump(config)) != (before := self._config_file.read_text()):

@@ -5,7 +5,17 @@ import subprocess
 import pytest
 
 from tests.support import make
-from tests.support.read import annotations, condition, eventually, labels, message, name, node_of, ready, uid
+from tests.support.read import (
+    annotations,
+    condition,
+    eventually,
+    labels,
+    message,
+    name,
+    node_of,
+    ready,
+    uid,
+)
 
 RELEASED = "berth.dev/released"
 
@@ -14,7 +24,7 @@ def serving(cluster, replicas=1, **fields):
     """A Deployment on node a, with room for it on node b."""
     cluster.add_nodes(a=replicas)
     pods = cluster.run(make.deployment("web", replicas, **fields))
-    cluster.add_nodes(b=4)
+    cluster.add_nodes(b=3)
     return pods[0]
 
 
@@ -58,6 +68,24 @@ def test_one_replica_moves_without_a_gap(cluster, budget):
     assert annotations(released)["argocd.argoproj.io/sync-options"] == "Prune=false"
     assert annotations(released)["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
     assert "LastReadyPod" not in [event["reason"] for event in cluster.events(job)]
+
+
+@pytest.mark.both_ways
+def test_with_room_to_spare_each_pod_of_a_surge_starts_beside_the_hold_that_it_replaces(cluster):
+    (old,) = cluster.crowd(1)
+    cluster.patch(cluster.add_nodes(b=8), {"metadata": {"annotations": make.slow(stop="never")}})
+    job = cluster.create(make.job("move", old, mode="Surge"))
+    try:
+        cluster.until(job, lambda job: condition(job, "PodReleased"))
+        seeker, keeper = sorted(cluster.holds(), key=name)
+        assert (node_of(seeker), node_of(keeper)) == ("b", "b")
+        cluster.delete(seeker, gracePeriodSeconds=0)
+
+        cluster.until_phase(job, "Succeeded")
+        assert list(map(uid, cluster.holds())) == [uid(keeper)]
+    finally:
+        cluster.kubectl("annotate", "node/b", *(f"{key}-" for key in make.slow(stop="never")))
+    assert ([node_of(pod) for pod in cluster.pods("app-0")], cluster.fewest_ready("app-0")) == (["b"], 1)
 
 
 @pytest.mark.parametrize("stop", ["ttl", "abort", "status", "delete", "protection", "vanish"])
