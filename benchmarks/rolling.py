@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from benchmarks.command import berth, growth, saved, seconds_of
+from benchmarks.command import Cost, berth, growth, saved, seconds_of
 from benchmarks.figures import Figure
 from benchmarks.run import Run
 from benchmarks.traces import clusters_in
@@ -18,7 +18,10 @@ def measure(run: Run) -> Iterator[Figure]:
         with saved(make(1)) as small, saved(make(10)) as large:
             costs = [berth(*_COMMAND.split(), small) for _ in range(run.few_repeats)]
             yield Figure(f"The forecast of a roll of {name}", "s", seconds_of(costs), at_most=_MOST_SECONDS.get(name))
-            rows = json.loads(costs[-1].output)["pods"]
-            moves = [(row["namespace"], row["pod"]) for row in rows if row["result"] == WOULD_MOVE]
-            yield Figure("Its moves for a hundred pods", "", [100 * len(moves) / len(set(moves))], at_most=110)
+            yield Figure("Its moves for a hundred pods", "", list(map(_moves_for_a_hundred_pods, costs)), at_most=110)
             yield from growth(f"That forecast for ten times {name}", [berth(*_COMMAND.split(), large)], costs[-1:])
+
+
+def _moves_for_a_hundred_pods(cost: Cost) -> float:
+    moves = [(row["namespace"], row["pod"]) for row in json.loads(cost.output)["pods"] if row["result"] == WOULD_MOVE]
+    return 100 * len(moves) / len(set(moves))

@@ -19,7 +19,6 @@ KEEPER = "keeper"
 ANY_NAMESPACE = "*"
 
 _LONGEST_GRACE_SECONDS = 10**9
-_FINISHED = ("Succeeded", "Failed")
 _STARTING = ("ContainerCreating", "PodInitializing")
 _ROOMS = Memo(most=8192)
 _ALL_BUT_THE_TIME = attrgetter("type", "status", "reason", "message")
@@ -113,11 +112,11 @@ class Pod(Object, frozen=True):
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in _FINISHED
+        return self.status.phase in ("Succeeded", "Failed")
 
     @property
     def active(self) -> bool:
-        return self.status.phase not in _FINISHED and self.metadata.deletion_timestamp is None
+        return not self.finished and not self.terminating
 
     @property
     def deleted_at(self) -> datetime:

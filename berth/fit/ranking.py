@@ -58,11 +58,11 @@ class Ranking:
         name, taints, measure = node.name, _hard_taints(node), self._measure(node)
         if old := self._nodes.get(name):
             order = self._by_taints[taints if old is node else _hard_taints(old)]
-            del order[bisect_left(order, (self._measures[name], name))]
+            del order[bisect_left(order, self.rank(old))]
         if taints not in self._by_taints:
             self._open_and_closed.clear()
         self._nodes[name], self._measures[name] = node, measure
-        insort(self._by_taints.setdefault(taints, []), (measure, name))
+        insort(self._by_taints.setdefault(taints, []), self.rank(node))
 
     def _merged(self, groups: Iterable[_Taints]) -> Iterator[Node]:
         return (self._nodes[name] for _, name in merge(*(self._by_taints[taints] for taints in groups)))

@@ -29,12 +29,12 @@ _WITHOUT_LABELS = (Workload, Service, NetworkPolicy)
 
 def compact(obj: T, snapshot: Snapshot) -> T:
     """Drops the fields that no rule reads, and shares equal parts with objects already in the snapshot."""
-    table = snapshot[type(obj)]
     if isinstance(obj, Pod):
-        owner = obj.controller
-        sibling = snapshot.pods.first("controller", owner.uid) if owner else None
-        twin = sibling and _as_its_twin(obj, sibling)
-        return cast(T, twin or _shared(_trimmed_pod(obj), sibling or _most_like(obj, snapshot)))
+        owner, pod = obj.controller, _trimmed_pod(obj)
+        sibling = next(iter(snapshot.children(owner.uid)), None) if owner else None
+        twin = sibling and _as_its_twin(pod, sibling)
+        return cast(T, twin or _shared(pod, sibling or _most_like(pod, snapshot)))
+    table = snapshot[type(obj)]
     trimmed = _trimmed_workload(obj) if isinstance(obj, Workload) else _trimmed(obj)
     return cast(T, _shared(trimmed, table.get(obj.key) or table.latest()))
 
@@ -66,35 +66,31 @@ def _trimmed_workload(workload: Workload) -> Object:
 
 
 def _trimmed_pod(pod: Pod) -> Pod:
-    return Pod(_trimmed(pod).metadata, _trimmed_spec(pod.spec), pod.status.packed())
-
-
-def _trimmed_spec(spec: PodSpec) -> PodSpec:
     # Every pod has a token volume with a name of its own, which would keep it from sharing the others.
-    volumes = tuple([volume for volume in spec.volumes if volume != Volume(volume.name)])
-    return replace(spec, volumes=volumes, node_name=sys.intern(spec.node_name))
+    volumes = tuple([volume for volume in pod.spec.volumes if volume != Volume(volume.name)])
+    spec = replace(pod.spec, volumes=volumes, node_name=sys.intern(pod.spec.node_name))
+    return Pod(_trimmed(pod).metadata, spec, pod.status.packed())
 
 
 def _as_its_twin(pod: Pod, sibling: Pod) -> Pod | None:
     """A fast path for `_shared`: most pods differ from a sibling only in name, UID, version, node and times."""
-    own, spec, status = pod.metadata, _trimmed_spec(pod.spec), pod.status.packed()
-    created = own.creation_timestamp
+    own, status = pod.metadata, pod.status
     twin = Pod(
         replace(
             sibling.metadata,
             name=own.name,
             uid=own.uid,
             resource_version=own.resource_version,
-            creation_timestamp=created,
+            creation_timestamp=own.creation_timestamp,
         ),
-        sibling.spec if sibling.spec.node_name == spec.node_name else replace(sibling.spec, node_name=spec.node_name),
+        sibling.spec if sibling.node == pod.node else replace(sibling.spec, node_name=pod.node),
         replace(
             sibling.status,
-            start_time=created if status.start_time == created else status.start_time,
+            start_time=_shared(status.start_time, own.creation_timestamp),
             packed_times=status.packed_times,
         ),
     )
-    return twin if twin == Pod(own, spec, status) else None
+    return twin if twin == pod else None
 
 
 def _needs_of(workload: Workload) -> Template:

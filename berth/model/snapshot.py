@@ -135,8 +135,7 @@ class Snapshot:
 
     def known_under(self, kind: type[T], *entry: str) -> Collection[T]:
         """`Table.under` for an OPTIONAL kind: empty if the kind was not read."""
-        kinds = self._tables.kinds
-        return self._tables[kind].under(*entry) if kinds is None or kind in kinds else ()
+        return self[kind].under(*entry) if self.has(kind) else ()
 
     def has_kind_of(self, workload: Reference) -> bool:
         return (kind := workload_kind(workload)) is not None and self.has(kind)

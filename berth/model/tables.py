@@ -135,22 +135,22 @@ class Table(Generic[T]):
 
 
 def _pod_entries(pod: Pod) -> list[Entry]:
-    spec, metadata = pod.spec, pod.metadata
+    spec = pod.spec
     entries: list[Entry]
     if spec.node_name and not pod.finished:
-        entries = [("node", spec.node_name), ("namespace", metadata.namespace)]
+        entries = [("node", spec.node_name), ("namespace", pod.namespace)]
         if spec.volumes:
             entries += [("volume", claim) for claim in pod.volume_claims]
-        if spec.affinity.pod_anti_affinity.required:
+        if spec.required_anti_affinity:
             entries += [("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces)]
-        if spec.affinity.pod_affinity.required:
+        if spec.required_affinity:
             entries.append(("follows",))
     else:
-        entries = [("unplaced in", metadata.namespace)]
+        entries = [("unplaced in", pod.namespace)]
         entries += [("finished on", pod.node)] if pod.node else _unscheduled_entries(pod) if pod.active else ()
     if spec.resource_claims and not pod.finished:
         entries += [("resource claim", pod.key_of_claim(c)) for c in spec.resource_claims if c.resource_claim_name]
-    if metadata.namespace == keys.HOLDS_NAMESPACE and pod.holds_for:
+    if pod.holds_for:
         entries.append(("hold", pod.holds_for))
     if allocation := pod.allocation:
         entries.append(("allocation", allocation.reservation))

@@ -85,9 +85,11 @@ def allowing_for_new_nodes(
 
     Refusing the node that an autoscaler has added for the Reservation would make it add another.
     """
+    if not stand_in.pod.spec.volumes:
+        return stand_in, None
     nodes, since = snapshot.nodes, max(reservation.created, now - _FOR_DRIVERS)
     by_age = nodes.memo_of_gists().once("newest first", lambda: sorted(map(oldest_first, nodes), reverse=True))
-    if not (new := list(takewhile(lambda each: since < each[0], by_age if stand_in.pod.spec.volumes else ()))):
+    if not (new := list(takewhile(lambda each: since < each[0], by_age))):
         return stand_in, None
     assuming = replace(stand_in.assuming, starting={name for _, name in new})
     return StandIn(stand_in.pod, assuming), new[-1][0] + _FOR_DRIVERS
