@@ -23,8 +23,9 @@ from berth.consolidate.rounds import drains_of
 from berth.fit.checks import allocatable_of
 from berth.kube.errors import Forbidden
 from berth.model.snapshot import Snapshot
-from berth.plan.consolidation import after_plan, no_longer_drainable
+from berth.plan.consolidation import after_plan
 from berth.plan.lookups import admitted_consolidation
+from berth.plan.undrainable import no_longer_drainable
 from berth.plan.wishes import wishes_of
 from berthctl import options, planning
 from berthctl.drain import run_drain

@@ -240,6 +240,8 @@ class Pod(Object, frozen=True):
     @property
     def volume_claims(self) -> list[str]:
         """The keys of its PersistentVolumeClaims. A template's ephemeral volumes have none yet."""
+        if not self.spec.volumes:
+            return []
         names = [v.persistent_volume_claim.claim_name for v in self.spec.volumes if v.persistent_volume_claim]
         names += [f"{self.name}-{volume.name}" for volume in self.spec.volumes if volume.ephemeral and self.name]
         return [object_key(self.namespace, name) for name in names]

@@ -1,7 +1,7 @@
 """Label selectors, node selectors, taints and tolerations, with their matching rules."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from berth.api.meta import Struct
 
@@ -160,8 +160,9 @@ class Toleration(Struct, frozen=True):
         return self.operator == "Exists" or self.value == taint.value
 
 
-def untolerated(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> Taint | None:
+def untolerated(taints: Iterable[Taint], tolerations: Collection[Toleration]) -> Taint | None:
     """The first taint that keeps a pod with these tolerations away."""
-    tolerations = tuple(tolerations)
-    hard = (taint for taint in taints if taint.hard)
-    return next((taint for taint in hard if not any(t.tolerates(taint) for t in tolerations)), None)
+    for taint in taints:
+        if taint.hard and not any(toleration.tolerates(taint) for toleration in tolerations):
+            return taint
+    return None

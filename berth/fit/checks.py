@@ -233,7 +233,8 @@ def _users_of(resource: str, snapshot: Snapshot) -> list[Pod]:
 
 def footprint(pods: Iterable[Pod]) -> Room:
     rooms = [pod.room for pod in pods]
-    return Room.total((*rooms, slots(len(rooms))))
+    rooms.append(slots(len(rooms)))
+    return Room.total(rooms)
 
 
 def needed_by(pods: Iterable[Pod], snapshot: Snapshot) -> Room:
@@ -268,30 +269,39 @@ def free_on(node: Node, snapshot: Snapshot) -> Room:
 
 
 def used_on(node_name: str, snapshot: Snapshot) -> Room:
-    return snapshot.memo_on(node_name).once("used", lambda: footprint(snapshot.pods_on(node_name)))
+    return _occupancy(node_name, snapshot)[0]
+
+
+def _occupancy(node_name: str, snapshot: Snapshot) -> tuple[Room, tuple[str, ...]]:
+    """The room that the node's pods take; and their UIDs, perhaps with those of pods that have left."""
+
+    def count() -> tuple[Room, tuple[str, ...]]:
+        pods = snapshot.pods_on(node_name)
+        return footprint(pods), tuple([pod.metadata.uid for pod in pods])
+
+    return snapshot.memo_on(node_name).once("occupancy", count)
 
 
 def add_pod(pod: Pod, snapshot: Snapshot) -> None:
     """Like `Snapshot.put`, but updates the node's cached total instead of discarding it. Not for a shared snapshot."""
-    used = used_on(pod.node, snapshot) + footprint([pod])
+    used, uids = _occupancy(pod.node, snapshot)
     snapshot.put(pod)
-    snapshot.memo_on(pod.node).once("used", lambda: used)
+    snapshot.memo_on(pod.node).once("occupancy", lambda: (used + footprint([pod]), (*uids, pod.uid)))
 
 
 def remove_pod(pod: Pod, snapshot: Snapshot) -> None:
     """The reverse of `add_pod`. A host port cannot be subtracted, as a pod that stays may have it too."""
-    used, freed = used_on(pod.node, snapshot), footprint([] if pod.finished else [pod])
+    (used, uids), freed = _occupancy(pod.node, snapshot), footprint([] if pod.finished else [pod])
     snapshot.pods.remove(pod.key)
     if not freed.ports:
-        snapshot.memo_on(pod.node).once("used", lambda: used - freed)
+        snapshot.memo_on(pod.node).once("occupancy", lambda: (used - freed, uids))
 
 
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
-    name, floor = node.name, assuming.min_nominee_priority
+    name, floor = node.metadata.name, assuming.min_nominee_priority
     nominees = () if floor is None else snapshot.nominees(name)
     rivals = [pod for pod in nominees if pod.spec.priority >= (floor or 0)] if nominees else []
-    used = used_on(name, snapshot)
-    uids = snapshot.memo_on(name).once("uids", lambda: tuple([pod.metadata.uid for pod in snapshot.pods_on(name)]))
+    used, uids = _occupancy(name, snapshot)
     if not assuming.gone.isdisjoint(uids):
         present = snapshot.pods_on(name)
         freed = footprint(pod for pod in present if pod.uid in assuming.gone)

@@ -29,32 +29,45 @@ class Ranking:
         self._measures = {name: measure(node) for name, node in self._nodes.items()}
         self._by_taints: dict[_Taints, list[tuple[Measure, str]]] = {}
         self._open_and_closed: dict[tuple[Toleration, ...], tuple[set[_Taints], set[_Taints]]] = {}
+        self._changed: dict[str, Node] = {}
+        """They are ranked again at the next read. A planner makes thousands of moves without one."""
         for entry in sorted((value, name) for name, value in self._measures.items()):
             self._by_taints.setdefault(_hard_taints(self._nodes[entry[1]]), []).append(entry)
 
     def __iter__(self) -> Iterator[Node]:
+        self._catch_up()
         return self._merged(self._by_taints)
 
     def for_pod(self, pod: Pod) -> Iterator[Node]:
         """Nodes with taints that the pod does not tolerate come last: they tend to be empty, and would rank first."""
+        self._catch_up()
         if (tolerations := pod.spec.tolerations) not in self._open_and_closed:
             closed = {taints for taints in self._by_taints if untolerated(taints, tolerations)}
             self._open_and_closed[tolerations] = self._by_taints.keys() - closed, closed
         return chain.from_iterable(map(self._merged, self._open_and_closed[tolerations]))
 
     def rank(self, node: Node) -> tuple[Measure, str]:
+        """As of the last read."""
         return self._measures[node.name], node.name
 
     def only(self, names: Iterable[str]) -> list[Node]:
+        self._catch_up()
         return sorted(filter(None, map(self._nodes.get, names)), key=self.rank)
 
     def refresh(self, name: str) -> None:
         """Call this when a node's measure may have changed. Nodes outside the ranking are ignored."""
         if node := self._nodes.get(name):
-            self.put(node)
+            self._changed.setdefault(name, node)
 
     def put(self, node: Node) -> None:
         """For a new node, or one whose taints have changed."""
+        self._changed[node.name] = node
+
+    def _catch_up(self) -> None:
+        while self._changed:
+            self._move(self._changed.popitem()[1])
+
+    def _move(self, node: Node) -> None:
         name, taints, measure = node.name, _hard_taints(node), self._measure(node)
         if old := self._nodes.get(name):
             order = self._by_taints[taints if old is node else _hard_taints(old)]

@@ -149,6 +149,8 @@ def sharing_an_attachment(pod: Pod, snapshot: Snapshot) -> Iterator[tuple[Pod, s
 
 
 def volume_restrictions(pod: Pod, snapshot: Snapshot) -> Iterator[Restriction]:
+    if not pod.spec.volumes:
+        return
     for storage in storage_of(pod, snapshot):
         nodes = _reach(storage.volume) if storage.volume else _future_reach(storage, snapshot)
         if nodes is not None:

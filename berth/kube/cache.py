@@ -130,12 +130,14 @@ class Watch:
                 old = stamp and before.get(object_key(stamp.namespace, stamp.name))
                 if old and stamp and (old.uid, old.resource_version) == (stamp.uid, stamp.resource_version):
                     uids.add(old.uid)
-                elif obj := self._decode(item):
-                    uids.add(obj.uid)
-                    changed.append((obj, old.resource_version if old else ""))
+                else:
+                    changed.append((item, old.resource_version if old else ""))
             with cache.reading():  # Once for a page: threads that contend for a lock mostly wait for each other.
-                for obj, outdated in changed:
-                    cache.put(obj, outdated)
+                # One at a time, so that each reuses the memory of the last. A decoded page overflows the CPU's cache.
+                for item, outdated in changed:
+                    if obj := self._decode(item):
+                        uids.add(obj.uid)
+                        cache.put(obj, outdated)
         self.version = version
         cache.keep_only(self.kind, uids, version, before)
         self._in_touch = True

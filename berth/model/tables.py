@@ -139,8 +139,8 @@ def _pod_entries(pod: Pod) -> list[Entry]:
     entries: list[Entry]
     if spec.node_name and not pod.finished:
         entries = [("node", spec.node_name), ("namespace", pod.namespace)]
-        if spec.volumes:
-            entries += [("volume", claim) for claim in pod.volume_claims]
+        if claims := pod.volume_claims:
+            entries += [("volume", claim) for claim in claims]
         if spec.required_anti_affinity:
             entries += [("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces)]
         if spec.required_affinity:

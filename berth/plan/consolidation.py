@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cache
 
 import numpy as np
 
@@ -14,11 +13,9 @@ from berth.api.core import CORDON, Node
 from berth.api.pod import Pod
 from berth.api.resources import Amounts
 from berth.api.selectors import untolerated
-from berth.fit.checks import needs_more_than_room
 from berth.fit.devices.claims import room_of
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import why_node_is_dead
-from berth.move.verdict.request import MoveRequest
 from berth.plan.drain_plan import foresee
 from berth.plan.drain_pods import USE_FORCE, DrainOptions, Item, items_on
 from berth.plan.forecast import Forecast, judged_again
@@ -35,12 +32,10 @@ from berth.plan.prices import BadPrice, is_spot, prices_of
 from berth.plan.wishes import ConsolidationPlan, Wishes, planned_moves
 from berth.reserve.offers import STUCK_AFTER
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.kinds import belongs_to_its_node, is_daemon_or_mirror, why_it_pins_its_node
+from berth.workloads.kinds import belongs_to_its_node, why_it_pins_its_node
 from berth.workloads.pods import workload_of
 from berth.workloads.protections import why_node_must_stay
 from berth.workloads.replacement import as_recreated, replacement_of
-
-_AMPLE_NODES = 100
 
 
 def plan_consolidation(
@@ -233,43 +228,3 @@ def _one_of_each(groups: Collection[frozenset[str]], candidates: Collection[str]
 
 def _is_control_plane(node: Node) -> bool:
     return any(label in node.labels for label in keys.CONTROL_PLANE)
-
-
-def no_longer_drainable(before: Snapshot, after: Snapshot, now: datetime, config: Config) -> list[str]:
-    """The schedulable nodes that could each be drained alone before, and now lack room elsewhere for their pods."""
-    then, since = _Drains(before, now, config), _Drains(after, now, config)
-    names = sorted(node.name for node in after.nodes if not node.spec.unschedulable and before.nodes.get(node.name))
-    return [name for name in names if not since.has_room(name) and then.has_room(name)]
-
-
-class _Drains:
-    def __init__(self, snapshot: Snapshot, now: datetime, config: Config) -> None:
-        forecast = Forecast.after_open_jobs(snapshot, now, config)
-        self._world, self._config, self._sizes = forecast.world, config, Sizes(list(snapshot.nodes), forecast.world)
-        self._choices = cache(lambda shape: len(self._sizes.targets_for(shape)))
-        self._free = self._sizes.free[self._sizes.takes_pods].sum(axis=0)
-        self._requests: dict[str, MoveRequest] = {}
-        self._planner = Planner(forecast, self._sizes, lambda p: self._requests[p.uid], Effort(0), cordons=True)
-
-    def has_room(self, node: str) -> bool:
-        """Pods that would stay however much room there were do not count."""
-        planner, every = self._planner, [pod for pod in self._world.pods_on(node) if not is_daemon_or_mirror(pod)]
-        # Verdicts cost far more than sums. Pods with so many nodes to choose from are taken to find one each.
-        ample = max(len(every), _AMPLE_NODES)
-        if not (scarce := {pod.uid for pod in every if self._choices(planner.shape(pod)) <= ample}):
-            return True
-        options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
-        items = items_on(node, self._world, options, self._config.protections)
-        self._requests = {item.pod.uid: item.request for item in items if item.request}
-        moving = (item.pod for item in items if item.request and item.pod.active)
-        asked = [pod for pod in moving if pod.uid in scarce or needs_more_than_room(pod, self._world)]
-        if any(not planner.has_room_elsewhere(pod) and not planner.obstacle(pod) for pod in asked):
-            return False
-        pods = [pod for pod in asked if not planner.obstacle(pod)]
-        return self._may_fit(pods, node) and not planner.rehouse(pods, [node]).homeless
-
-    def _may_fit(self, pods: Sequence[Pod], node: str) -> bool:
-        """Whether the other nodes' free room adds up to what the pods need."""
-        sizes = self._sizes
-        elsewhere = self._free - sizes.free[sizes.index_of[node]]
-        return not pods or bool((sizes.total(map(self._planner.shape, pods)) <= elsewhere.clip(0)).all())

@@ -56,6 +56,8 @@ class _Step(NamedTuple):
     """Whether it moves as one with other pods."""
 
 
+ItemsFor = Callable[[str], list[Item]]
+"""By the node's name."""
 _Trial = Callable[[Mapping[str, str]], list[_Step]]
 """Plays the moves with these destinations, by the pod's key, and undoes them."""
 
@@ -85,17 +87,18 @@ class DrainPlan(Lookup, frozen=True):
 
 def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Move]:
     """The drain's moves, by the pod's UID. A pod whose job has its room already is left out."""
-    return foresee_on(Forecast.after_open_jobs(snapshot, now, config, options.nodes), snapshot, options, config)
+    forecast = Forecast.after_open_jobs(snapshot, now, config, options.nodes)
+    return foresee_on(forecast, snapshot, options, lambda node: items_on(node, snapshot, options, config.protections))
 
 
-def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, config: Config) -> dict[str, Move]:
+def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, items: ItemsFor) -> dict[str, Move]:
     """Like `foresee`, on a forecast in which the nodes are cordoned. A hold is listed only if it cannot move.
 
     Reservations look for another node at the cordon, and again once their owners have moved.
     """
     forecast.avoid(options.last_resort)
     again = bool(relocate_before_the_pods(forecast, options)) or options.rolls
-    batches = _in_batches(options.nodes, snapshot, forecast, options, config, carry_on=again)
+    batches = _in_batches(options.nodes, snapshot, forecast, options, items, carry_on=again)
     moves = {step.pod.uid: Move.of(step.pod, step.verdict) for _, steps in batches for step in steps}
     for hold, obstacle in relocate(forecast, options.nodes, {*options.nodes, *options.closed}) if again else ():
         if not may_give_up(hold, snapshot, options):
@@ -121,7 +124,8 @@ def plan_nodes(
     forecast, every, to_reach = Forecast.after_open_jobs(snapshot, now, config, options.nodes), [], set(nodes)
     forecast.avoid(options.last_resort)
     relocate_before_the_pods(forecast, options)
-    for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, config):
+    items = partial(items_on, snapshot=snapshot, options=options, config=config.protections)
+    for batch, its_steps in _in_batches([*nodes, *waiting], snapshot, forecast, options, items):
         every += its_steps
         if not (to_reach := to_reach.difference(batch)):
             break
@@ -183,7 +187,7 @@ def _in_batches(
     snapshot: Snapshot,
     forecast: Forecast,
     options: DrainOptions,
-    config: Config,
+    items_for: ItemsFor,
     *,
     carry_on: bool = False,
 ) -> Iterator[tuple[Sequence[str], list[_Step]]]:
@@ -194,7 +198,7 @@ def _in_batches(
     from_the_end = accumulate(len(snapshot.pods_on(node)) for node in reversed(nodes))
     alone = 0 if options.planned else sum(count > _MOST_PODS_TOGETHER for count in from_the_end)
     for batch in filter(None, (*([node] for node in nodes[:alone]), nodes[alone:])):
-        on_nodes = {node: items_on(node, snapshot, options, config.protections) for node in batch}
+        on_nodes = {node: items_for(node) for node in batch}
         exposed = {node: left_to_the_cordon(node, items, snapshot, options) for node, items in on_nodes.items()}
         finishing = [item for items in on_nodes.values() for item in items if item.treatment is Treatment.LET_FINISH]
         by_node = [_to_move(on_nodes[node], snapshot) for node in batch if not exposed[node]]

@@ -128,8 +128,12 @@ class Item(Struct, frozen=True):
 
 
 def items_on(node: str, snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
-    pods = sorted(filter(options.selects, snapshot.all_pods_on(node)), key=lambda pod: pod.key)
-    items = {pod.uid: _item(pod, snapshot, options, config) for pod in pods}
+    return items_of(filter(options.selects, snapshot.all_pods_on(node)), snapshot, options, config)
+
+
+def items_of(pods: Iterable[Pod], snapshot: Snapshot, options: DrainOptions, config: Protections) -> list[Item]:
+    """For pods of one node, among which are all that they keep together with."""
+    items = {pod.uid: _item(pod, snapshot, options, config) for pod in sorted(pods, key=lambda pod: pod.key)}
     leaving = (item for item in items.values() if item.treatment in (Treatment.MOVE, Treatment.AWAIT))
     replaced = [item.pod for item in leaving if item.turn is Turn.FIRST and _is_replaced(item.pod, snapshot)]
     for members in keeping_together(replaced, snapshot):

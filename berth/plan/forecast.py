@@ -22,7 +22,7 @@ from berth.fit.drivers import capacities_after
 from berth.fit.ranking import Lineup, Measure, Ranking, Shortlists
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.budgets import budgets_after_losing
-from berth.move.verdict.judge import Verdict, judge
+from berth.move.verdict.judge import Verdict, judge, judge_after_other_moves
 from berth.move.verdict.quota import quotas_after_replacing
 from berth.move.verdict.request import MoveRequest
 from berth.reserve.offers import has_left
@@ -161,6 +161,11 @@ class Forecast:
             request, pod, self.world, self.now, self.config, among=candidates, most=most, or_spare=among is None
         )
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
+
+    def reconsider(self, earlier: Verdict, request: MoveRequest, pod: Pod, among: Iterable[str], most: int) -> Verdict:
+        """Like `consider`, and quicker, if pods have only changed nodes since the `earlier` verdict."""
+        nodes = filter(None, map(self.world.nodes.get, among))
+        return judge_after_other_moves(earlier, request, pod, self.world, self.now, self.config, nodes, most)
 
     def room_aside(self, request: MoveRequest, pod: Pod) -> Verdict:
         """Judges a move by everything but room."""

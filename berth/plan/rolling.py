@@ -3,6 +3,7 @@
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -164,9 +165,9 @@ class Roll:
         with forecast.trial():
             for node in nodes:
                 forecast.put_node(cordoned_node(node))
-            on_nodes = (items_on(name, self.world, options, forecast.config.protections) for name in names)
-            items = [item for on_node in on_nodes for item in in_queue_order(on_node)]
-            moves = foresee_on(forecast, self.world, options, forecast.config)
+            items_for = partial(items_on, snapshot=self.world, options=options, config=forecast.config.protections)
+            items = [item for name in names for item in in_queue_order(items_for(name))]
+            moves = foresee_on(forecast, self.world, options, items_for)
         members = (each for move in moves.values() for each in rest_of_its_group(move.pod, self.world))
         restarted = list({pod.uid: pod for pod in members if pod.node not in names}.values())
         return Wave(options, items, moves, list(self._blockers(options, items, moves)), restarted)

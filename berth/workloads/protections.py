@@ -114,6 +114,8 @@ def _by_policy(pod: Pod, snapshot: Snapshot, config: Protections) -> Iterator[tu
 
 def local_data(pod: Pod, config: Protections) -> list[str]:
     """The names of the volumes whose content stays behind on the node, and which somebody may miss."""
+    if not pod.spec.volumes:
+        return []
     injected = annotations.read(pod.annotations.get(keys.ISTIO_STATUS), _Injected) or _Injected()
     of_mesh = {*_MESH_VOLUMES, *(injected.volumes or ())}
     return [

@@ -85,13 +85,10 @@ def _naming_the_file() -> Iterator[None]:
 
 
 def _contents(file: Path, name: str) -> bytes:
-    """Reads in chunks, since a pipe's size is not known beforehand."""
-    data = bytearray()
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-        while chunk := stream.read(16 * _MIB):
-            data += chunk
-            _refuse_if_over(len(data), name)
-    return bytes(data)
+        data = stream.read(_MOST_BYTES + 1)  # A pipe's size is not known beforehand.
+    _refuse_if_over(len(data), name)
+    return data
 
 
 def _refuse_if_over(size: int, source: object) -> None:

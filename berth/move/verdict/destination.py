@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -66,7 +67,7 @@ class Search:
         self._reasons: Counter[str] = Counter()
 
     def why_not(self, node: Node) -> str:
-        planned = [other for other in self._future_pods if other.node == node.name]
+        planned = self._future_pods and [other for other in self._future_pods if other.node == node.name]
         return self._unready or (
             self._checker(node, needed_by(planned, self._checker.snapshot)) if planned else self._checker(node)
         )
@@ -81,6 +82,11 @@ class Search:
                     self._reasons[reason] += 1
                 else:
                     yield node
+
+    def first_among(self, nodes: Iterable[Node], most: int) -> tuple[list[str], Obstacle | None]:
+        """The names of the first nodes that fit, or why none does."""
+        fitting = [node.name for node in islice(self.among(nodes), most)]
+        return fitting, None if fitting else self.no_room()
 
     def allows_any(self, nodes: Iterable[Node]) -> bool:
         """Whether the replacement could run on one of the nodes, if it had room."""

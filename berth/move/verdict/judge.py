@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence, Set
 from datetime import datetime
-from itertools import islice
+from itertools import tee
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from berth.api.config import Config
 from berth.api.core import CORDON, Node
@@ -162,6 +163,26 @@ def judge(
     )
 
 
+def judge_after_other_moves(
+    earlier: Verdict,
+    request: MoveRequest,
+    pod: Pod,
+    snapshot: Snapshot,
+    now: datetime,
+    config: Config,
+    among: Iterable[Node],
+    most: int,
+) -> Verdict:
+    """`judge`, if pods have only changed nodes since the `earlier` verdict. For most surges, that changes only room."""
+    is_clear = earlier.mode == SURGE and not (earlier.obstacle or earlier.locks or request.job.uid or pod.release)
+    if is_clear and not gets_no_gate(pod.namespace, snapshot):
+        among, tried = tee(among)
+        fitting, no_room = Search(pod, snapshot, request, surge=True).first_among(tried, most)
+        if fitting or mode_for(request, pod, snapshot) == SURGE:
+            return replace(earlier, fitting=fitting, room=no_room)
+    return judge(request, pod, snapshot, now, config, among=among, most=most)
+
+
 def judge_eviction(pod: Pod, snapshot: Snapshot, *, as_it_is: bool = False) -> Obstacle | None:
     """What the API server would say to an eviction: as it is, or once the pod's operator has done its part."""
     expected = not as_it_is and left_to_its_operator(pod, snapshot)
@@ -211,13 +232,12 @@ def judge_plain_removal(
     pod: Pod, snapshot: Snapshot, removal: Removal, among: Iterable[Node], most: int, gone: Set[str]
 ) -> Verdict:
     """The verdict if another tool removes the pod and the pods that are `gone`, and nothing steers the replacement."""
-    search = Search(pod, snapshot, _UNSTEERED, assuming=Assuming(gone))
-    fitting = [node.name for node in islice(search.among(among), most)]
+    fitting, no_room = Search(pod, snapshot, _UNSTEERED, assuming=Assuming(gone)).first_among(among, most)
     return Verdict(
         EVICT_DIRECTLY,
         successor=most_lasting(_no_replacement(pod, snapshot, removal), admission_obstacle(pod, snapshot, removal.now)),
         quota=quota_obstacle(pod, snapshot, second_copy=False),
-        room=None if fitting else search.no_room(),
+        room=no_room,
         fitting=fitting,
     )
 
@@ -302,6 +322,4 @@ def _room(
             message = f"The pod stays for now: its replacement could not run on node {among.node}, as {why}"
             return [], Obstacle(HOLD_UNFIT, message)
         return [among.node], None
-    search = Search(pod, snapshot, move.request, surge=move.mode == SURGE)
-    fitting = [node.name for node in islice(search.among(among), most)]
-    return fitting, None if fitting else search.no_room()
+    return Search(pod, snapshot, move.request, surge=move.mode == SURGE).first_among(among, most)

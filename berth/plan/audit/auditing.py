@@ -67,7 +67,7 @@ class _Auditor:
         pods = [item.pod for item in every if _is_evicted(item.pod)]
         with forecast.trial(nodes):
             with forecast.trial():
-                moves = foresee_on(forecast, self._snapshot, options, self._config)
+                moves = foresee_on(forecast, self._snapshot, options, items.__getitem__)
             verdicts = {uid: move.verdict for uid, move in moves.items()}
             orders = Evictions(forecast, set(nodes), self._now, self._weaker_than).in_several_orders(pods)
             room_is_lost = any(item.pod.hold_role and item.pod.uid in verdicts for item in every)

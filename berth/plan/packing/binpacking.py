@@ -93,7 +93,7 @@ class Packing:
         self._effort.spend(4e-5 * int((~is_of_use).sum()))
         for target in targets[is_of_use]:
             eligible = self._allowed[kinds, target] & (sizes[:, scarce] > 0)
-            copies = np.where(eligible, _how_many(self._left[target], sizes), 0)
+            copies = np.where(eligible, how_many(self._left[target], sizes), 0)
             offered = [(n, item) for n in np.flatnonzero(copies) for item in groups[n][: copies[n]]]
             self._effort.spend(4e-5 + 6e-6 * len(offered))
             for position in _fullest([int(sizes[n, scarce]) for n, _ in offered], int(self._left[target, scarce])):
@@ -176,7 +176,7 @@ class Packing:
             self._effort.spend(5e-5 + 6e-8 * len(self._left) + 2e-7 * len(group))
             targets = self._targets_for(first := group[0])
             targets = targets[np.argsort(rank(targets, first), kind="stable")][: len(group)]
-            copies = np.minimum(_how_many(self._left[targets], self._sizes[first]), len(group))
+            copies = np.minimum(how_many(self._left[targets], self._sizes[first]), len(group))
             homes = np.repeat(targets, copies)[: len(group)]
             self.target_of[group[: len(homes)]] = homes
             np.subtract.at(self._left, homes, self._sizes[first])
@@ -203,7 +203,9 @@ class Packing:
 
     def _to_make_way(self, item: int) -> int | None:
         others = self._in_the_way(item)
-        others = others[np.unique(self._shapes[others], return_index=True)[1]]
+        firsts = np.full(self._shapes.max() + 1, len(self._shapes))  # Of each shape. `np.unique` would sort them all.
+        np.minimum.at(firsts, self._shapes[others], others)
+        others = firsts[firsts < len(self._shapes)]
         others = others[np.argsort(self.bulk[others], kind="stable")]
         self._effort.spend(2e-4 + 5e-8 * len(self.target_of) + 4e-7 * len(self._left))
         free_to_go = (each for each in islice(others, 12) if (self._targets_for(each) != self.target_of[each]).any())
@@ -213,12 +215,13 @@ class Packing:
     def _in_the_way(self, item: int) -> Ints:
         """The placed items whose removal alone would let this item into their bin."""
         others = np.flatnonzero((self.target_of != NOWHERE) & ~self.settled)
-        targets = self.target_of[others]
-        enough = (self._left[targets] + self._sizes[others] >= self._sizes[item]).all(axis=1)
-        return np.asarray(others[enough & self._allowed[self._kinds[item], targets]])
+        short = self._sizes[item] - self._left
+        for column in np.argsort(-self._scarcity):  # The scarcest resource leaves the fewest to look at.
+            others = others[self._sizes[others, column] >= short[self.target_of[others], column]]
+        return np.asarray(others[self._allowed[self._kinds[item], self.target_of[others]]])
 
 
-def _how_many(room: Ints, size: Ints) -> Ints:
+def how_many(room: Ints, size: Ints) -> Ints:
     return np.asarray(np.where(size > 0, room // np.maximum(size, 1), 2**31).min(axis=-1))
 
 

@@ -72,6 +72,7 @@ class Planner:
     _profiles: dict[str, _PodShape] = field(default_factory=dict)
     _clear: dict[str, _PodShape] = field(default_factory=dict)
     _firsts: dict[Hashable, str] = field(default_factory=dict)
+    _dependent: dict[str, bool] = field(default_factory=dict)
     _shapes: dict[Hashable, int] = field(default_factory=dict)
     _some_targets: dict[int, set[str]] = field(default_factory=dict)
 
@@ -112,6 +113,14 @@ class Planner:
 
     def is_particular(self, pod: Pod) -> bool:
         return self._profile(pod).particular
+
+    def depends_on_others(self, pod: Pod) -> bool:
+        """Whether more than their sizes decides where it and other pods may go."""
+        if (first := self._first_like(pod)) not in self._dependent:
+            new = as_recreated(pod, world := self.forecast.world)
+            by_size = self.sizes.counts_all_of(replacement_of(new)) and not needs_more_than_room(new, world)
+            self._dependent[first] = not by_size or bool(self._dependents.of(pod))
+        return self._dependent[first]
 
     def unsteered(self, moves: Iterable[Move]) -> list[Move]:
         """The moves whose replacement gets no gate, so that the scheduler may choose another node than planned."""
@@ -181,7 +190,7 @@ class Planner:
 
     def _consider(self, pod: Pod, nodes: Iterable[str], most: int = 1) -> Verdict | None:
         self.effort.spend(_FOR_A_VERDICT)
-        verdict = self.forecast.consider(self.request_for(pod), pod, nodes, most)
+        verdict = self.forecast.reconsider(self._profile(pod).verdict, self.request_for(pod), pod, nodes, most)
         return None if verdict.obstacle or not verdict.fitting or (verdict.gap and not self.allow_gap) else verdict
 
     def _profile(self, pod: Pod) -> _PodShape:
@@ -202,16 +211,11 @@ class Planner:
         return first
 
     def _judge(self, pod: Pod) -> _PodShape:
-        world = self.forecast.world
         verdict = self.forecast.room_aside(self.request_for(pod), pod)
         if verdict.obstacle and self.cordons:
             with self.forecast.trial([pod.node]):
                 verdict = self.forecast.room_aside(self.request_for(pod), pod)
-        new = as_recreated(pod, world)
-        particular = (
-            bool(verdict.locks) or not self.sizes.counts_all_of(replacement_of(new)) or needs_more_than_room(new, world)
-        )
-        return _PodShape(verdict, particular or bool(self._dependents.of(pod)))
+        return _PodShape(verdict, bool(verdict.locks) or self.depends_on_others(pod))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
         own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]

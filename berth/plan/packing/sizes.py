@@ -16,7 +16,7 @@ from berth.fit.devices.usage import devices_freed_by
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import why_node_is_dead
 from berth.plan.measured import MeasuredUse
-from berth.plan.packing.binpacking import Flags, Ints, Puzzle
+from berth.plan.packing.binpacking import Flags, Ints, Puzzle, how_many
 from berth.plan.packing.device_columns import DeviceColumns, DeviceFit
 
 _LARGEST = 2**48  # So that no sum overflows.
@@ -108,6 +108,13 @@ class Sizes:
     def targets_for(self, shape: int) -> Ints:
         kind, *size = self._rows[shape]
         return np.flatnonzero(self._allowed[kind] & (self.free >= size).all(axis=1))
+
+    def places_for_any_of(self, shapes: Collection[int], but: str) -> int:
+        """So many pods of these shapes fit in any order: each takes one place that would do for all of them."""
+        size = np.max([self._rows[shape][1:] for shape in shapes], axis=0)
+        allowed = np.logical_and.reduce([self._allowed[kind] for kind in {self._rows[shape][0] for shape in shapes}])
+        allowed[self.index_of[but]] = False
+        return int(how_many(self.free[allowed], size).sum())
 
     def puzzle(self, shapes: Sequence[int], closed: Collection[str] = (), kept: Ints | int = 0) -> Puzzle:
         """The packing problem for pods of these shapes. `kept` is room that is to stay unrequested."""

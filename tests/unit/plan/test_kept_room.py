@@ -8,8 +8,8 @@ from berth.api import keys
 from berth.api.config import Config
 from berth.api.workloads import Deployment
 from berth.model.snapshot import Snapshot
-from berth.plan.consolidation import no_longer_drainable
 from berth.plan.forecast import cordoned_node
+from berth.plan.undrainable import no_longer_drainable
 from tests.support import make
 from tests.support.commands import berth
 from tests.support.objects import NOW, node, owned
