@@ -34,6 +34,7 @@ class FedProcess:
             [sys.executable, "-P", "-m", "berthctl", "run", self._part],
             KUBECONFIG=str(self.feed.kubeconfig_like(box.plane.state / f"berth-{self._part}.kubeconfig")),
             POD_NAME="controllers",  # Under one name, the controllers of both sizes lead.
+            MALLOC_ARENA_MAX="1",  # As in the image.
             BERTH_CONFIG=str(self._config),
             BERTH_LISTEN=self._address,
             BERTH_HEALTH_LISTEN=box.berth.health_addresses[self._name],

@@ -21,6 +21,8 @@ ANY_NAMESPACE = "*"
 _LONGEST_GRACE_SECONDS = 10**9
 _STARTING = ("ContainerCreating", "PodInitializing")
 _ROOMS = Memo(most=8192)
+_ASKED = attrgetter("name", "resources", "ports", "restart_policy")
+_IN_USE = attrgetter("name", "allocated_resources", "resources.requests")
 _ALL_BUT_THE_TIME = attrgetter("type", "status", "reason", "message")
 
 
@@ -202,14 +204,13 @@ class Pod(Object, frozen=True):
     @property
     @by_identity
     def room(self) -> Room:
-        spec, statuses = self.spec, self.status.containers(init=True)
+        spec, status = self.spec, self.status
         needs = (
-            [(c.name, c.resources, c.ports, c.restart_policy) for c in spec.containers],
-            [(c.name, c.resources, c.ports, c.restart_policy) for c in spec.init_containers],
+            [*map(_ASKED, spec.containers), None, *map(_ASKED, spec.init_containers)],
             (spec.resources, spec.overhead, spec.host_network),
-            [(status.name, status.allocated_resources, status.resources.requests) for status in statuses],
-            spec.resources.requests and (self.status.resources, self.status.allocated_resources),
-            [condition.reason for condition in self.status.conditions if condition.type == "PodResizePending"],
+            [*map(_IN_USE, status.container_statuses + status.init_container_statuses)],
+            spec.resources.requests and (status.resources, status.allocated_resources),
+            [condition.reason for condition in status.conditions if condition.type == "PodResizePending"],
         )
         # Pods come in few sizes, so a shared cache is fast enough, and takes less memory than a Room on each pod.
         return _ROOMS.once(needs, self._room)

@@ -20,9 +20,10 @@ _AMPLE_NODES = 100
 
 def no_longer_drainable(before: Snapshot, after: Snapshot, now: datetime, config: Config) -> list[str]:
     """The schedulable nodes that could each be drained alone before, and now lack room elsewhere for their pods."""
-    then, since = _Drains(before, now, config), _Drains(after, now, config)
+    since = _Drains(after, now, config)
     names = sorted(node.name for node in after.nodes if not node.spec.unschedulable and before.nodes.get(node.name))
-    return [name for name in names if not since.has_room(name) and then.has_room(name)]
+    cramped = [name for name in names if not since.has_room(name)]
+    return cramped and list(filter(_Drains(before, now, config).has_room, cramped))
 
 
 class _Drains:
@@ -41,11 +42,12 @@ class _Drains:
         ample = max(len(every), _AMPLE_NODES)
         if not (scarce := {pod.uid for pod in every if self._choices(planner.shape(pod)) <= ample}):
             return True
-        others = {pod.uid for pod in every if planner.depends_on_others(pod)}
-        if not self._room_abounds([pod for pod in every if pod.uid in scarce or pod.uid in others], node):
-            others |= scarce
+        dependent = {pod.uid for pod in every if planner.depends_on_others(pod)}
+        doubtful = [pod for pod in every if pod.uid in scarce or pod.uid in dependent]
+        if self._room_abounds(doubtful, node):
+            doubtful = [pod for pod in doubtful if pod.uid in dependent]
         options = DrainOptions((node,), ignore_daemonsets=True, delete_emptydir_data=True)
-        items = items_of([pod for pod in every if pod.uid in others], self._world, options, self._config.protections)
+        items = items_of(doubtful, self._world, options, self._config.protections)
         self._requests = {item.pod.uid: item.request for item in items if item.request}
         asked = [item.pod for item in items if item.request and item.pod.active]
         if any(not planner.has_room_elsewhere(pod) and not planner.obstacle(pod) for pod in asked):

@@ -22,10 +22,10 @@ from berth.plan.forecast import CONSENT, Forecast, Move, harm_of
 from berth.plan.measured import MeasuredUse
 from berth.plan.packing import Effort
 from berth.plan.packing.binpacking import Ints, Packing, Puzzle, solve
+from berth.plan.packing.likeness import Likeness
 from berth.plan.packing.sizes import Sizes
 from berth.plan.prices import ON_DEMAND, is_spot, stays_on_demand
 from berth.reserve.standin import gets_no_gate
-from berth.workloads.kinds import behavior_of
 from berth.workloads.replacement import as_recreated, replacement_of
 
 _FOR_A_VERDICT = 9e-4
@@ -71,13 +71,12 @@ class Planner:
     _beforehand: dict[str, Search] = field(default_factory=dict)
     _profiles: dict[str, _PodShape] = field(default_factory=dict)
     _clear: dict[str, _PodShape] = field(default_factory=dict)
-    _firsts: dict[Hashable, str] = field(default_factory=dict)
     _dependent: dict[str, bool] = field(default_factory=dict)
     _shapes: dict[Hashable, int] = field(default_factory=dict)
     _some_targets: dict[int, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._dependents = _Dependents(self.forecast.world)
+        self._dependents, self._likeness = _Dependents(self.forecast.world), Likeness(self.forecast.world)
         minds_spot = not self.allow_spot and any(map(is_spot, self.sizes.nodes))
         self._before = self.forecast.world.copy() if minds_spot else None
         self._gets_no_gate = cache(lambda namespace: gets_no_gate(namespace, self.forecast.world))
@@ -95,7 +94,7 @@ class Planner:
         """The shape of the pod's replacement, which includes its measured use unless `by_requests`."""
         if (shape := self._shapes.get((pod.uid, by_requests))) is None:
             use = MeasuredUse() if by_requests else self.sizes.use
-            key = (pod.uid, by_requests) if use.beyond_requests(pod) else self._first_like(pod)
+            key = (pod.uid, by_requests) if use.beyond_requests(pod) else self._likeness.first_like(pod)
             if key not in self._shapes:
                 new, only = as_recreated(pod, self.forecast.world), ON_DEMAND if self.avoids_spot(pod) else None
                 self._shapes[key] = self.sizes.shape_of(replacement_of(new), use.beyond_requests(new), only)
@@ -116,7 +115,7 @@ class Planner:
 
     def depends_on_others(self, pod: Pod) -> bool:
         """Whether more than their sizes decides where it and other pods may go."""
-        if (first := self._first_like(pod)) not in self._dependent:
+        if (first := self._likeness.first_like(pod)) not in self._dependent:
             new = as_recreated(pod, world := self.forecast.world)
             by_size = self.sizes.counts_all_of(replacement_of(new)) and not needs_more_than_room(new, world)
             self._dependent[first] = not by_size or bool(self._dependents.of(pod))
@@ -197,18 +196,11 @@ class Planner:
         if known := self._profiles.get(pod.uid):
             return known
         # An obstacle's message names its pod, so only a verdict without one is reused for similar pods.
-        likeness = self._first_like(pod)
+        likeness = self._likeness.first_like(pod)
         profile = self._profiles[pod.uid] = self._clear.get(likeness) or self._judge(pod)
         if not profile.verdict.obstacle:
             self._clear[likeness] = profile
         return profile
-
-    def _first_like(self, pod: Pod) -> str:
-        """The UID of the first pod seen that differs from it in nothing that matters."""
-        if (first := self._firsts.get(pod.uid)) is None:
-            likeness = _likeness(pod) if self.forecast.world.preview_of(pod) is None else None
-            first = self._firsts[pod.uid] = self._firsts.setdefault(likeness, pod.uid) if likeness else pod.uid
-        return first
 
     def _judge(self, pod: Pod) -> _PodShape:
         verdict = self.forecast.room_aside(self.request_for(pod), pod)
@@ -288,13 +280,6 @@ def _finishes(packing: Packing) -> bool:
         for item in np.flatnonzero(~packing.settled).tolist():
             packing.take(item)
     return False
-
-
-def _likeness(pod: Pod) -> Hashable | None:
-    """A key that is equal for interchangeable pods. A ReplicaSet's pods differ only by changes since their creation."""
-    if pod.controller is None or not behavior_of(pod.controller).replaces_at_once or pod.volume_claims:
-        return None
-    return pod.controller.uid, pod.ready, pod.room.key, *pod.labels.items(), None, *pod.annotations.items()
 
 
 class _Dependents:

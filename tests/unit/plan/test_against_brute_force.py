@@ -13,6 +13,7 @@ from berth.api.config import Config
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import fit_error
 from berth.fit.topology import affinity_is_satisfied
+from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.request import MoveRequest
 from berth.plan.consolidation import plan_consolidation
@@ -20,8 +21,10 @@ from berth.plan.forecast import Forecast
 from berth.plan.making_room import plan_room
 from berth.plan.packing import Effort
 from berth.plan.packing.binpacking import Puzzle, solve
+from berth.plan.packing.sizes import Sizes
+from berth.plan.undrainable import no_longer_drainable
 from berth.plan.wishes import Wishes
-from tests.support import make
+from tests.support import make, objects
 from tests.support.cast import Cast
 from tests.support.objects import NOW, pod
 
@@ -270,3 +273,69 @@ def test_items_are_packed_whenever_they_can_be(items, gaps):
 
     assert holds(packing.target_of)
     assert (not len(packing.unplaced)) == any(map(holds, product(range(3), repeat=len(items))))
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_a_verdict_that_is_brought_up_to_date_is_the_one_that_would_be_made_anew(seed):
+    dice = random.Random(seed)
+    stage = random_cluster(dice, 8)
+    forecast = Forecast(stage.snapshot, stage.now, Config())
+    earlier = {each.key: forecast.room_aside(REQUEST, each) for each in stage.snapshot.pods}
+    with forecast.trial(dice.sample(NODES, dice.randrange(3))):
+        for each in dice.sample(list(stage.snapshot.pods), len(earlier)):
+            nodes = dice.sample(NODES, dice.randint(1, 5))
+            anew = forecast.consider(REQUEST, each, nodes, 2)
+            assert forecast.reconsider(earlier[each.key], REQUEST, each, iter(nodes), 2) == anew
+            if anew.fitting:
+                forecast.carry_out(each, anew.fitting[0])
+
+
+def test_a_pod_stops_surging_once_other_moves_leave_its_second_copy_no_zone():
+    stage = Cast()
+    for name, zone in zip("abc", "112", strict=True):
+        stage.add(make.node(name, 4, {make.HOST: name, make.ZONE: zone}), {"allocatable": {"cpu": 4, "pods": 110}})
+    stage.serving("web", node="a", affinity=make.apart_from("web", make.ZONE))
+    (web,), forecast = stage.snapshot.pods, Forecast(stage.snapshot, stage.now, Config())
+    earlier = forecast.room_aside(REQUEST, web)
+
+    with forecast.trial(["c"]):
+        later = forecast.reconsider(earlier, REQUEST, web, iter("cb"), 1)
+
+    assert (earlier.mode, later.mode, later.fitting) == ("Surge", "ReservationFirst", ["b"])
+
+
+def test_a_pod_stops_surging_once_other_moves_have_filled_its_quota(stage):
+    web = stage.serving("web")
+    quota = stage.add(make.quota("team", {"cpu": "2"}), {"hard": {"cpu": "2"}, "used": {"cpu": "1"}})
+    forecast = Forecast(stage.snapshot, stage.now, Config())
+    earlier = forecast.room_aside(REQUEST, web)
+
+    forecast.world.put(pod("grown", "b", cpu=1))
+    forecast.world.put(replace(quota, status=replace(quota.status, used={"cpu": "2"})))
+
+    assert (earlier.mode, forecast.reconsider(earlier, REQUEST, web, "b", 1).mode) == ("Surge", "ReservationFirst")
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_the_nodes_that_lack_room_elsewhere_are_the_same_if_every_pod_is_judged(seed, monkeypatch):
+    after = random_cluster(dice := random.Random(seed), dice.randint(3, 9)).snapshot
+    before = after.copy()
+    for number in range(6):
+        before.put(objects.node(f"freed-{number}", 8, {make.HOST: f"freed-{number}", make.ZONE: "12"[number % 2]}))
+    named = no_longer_drainable(before, after, NOW, Config())
+
+    monkeypatch.setattr(Sizes, "places_for_any_of", lambda *_, **__: 0)
+
+    assert no_longer_drainable(before, after, NOW, Config()) == named
+
+
+@given(st.lists(st.integers(1, 9), min_size=2, max_size=4), st.lists(st.integers(1, 4), min_size=1), st.randoms())
+def test_as_many_pods_as_there_are_places_fit_wherever_each_goes(capacities, cpus, dice):
+    nodes = [objects.node(f"n{number}", cpu) for number, cpu in enumerate(capacities)]
+    sizes, free = Sizes(nodes, Snapshot(nodes)), capacities[1:]
+
+    places = sizes.places_for_any_of({sizes.shape_of(pod("p", cpu=cpu)) for cpu in cpus}, but="n0")
+
+    assert places == sum(cpu // max(cpus) for cpu in free)
+    for cpu in dice.choices(cpus, k=places):
+        free[dice.choice([number for number, left in enumerate(free) if left >= cpu])] -= cpu

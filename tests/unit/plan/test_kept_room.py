@@ -129,7 +129,9 @@ def test_the_command_says_what_room_is_kept_for_and_what_can_no_longer_be_draine
     assert json.loads(said[2])["noLongerDrainable"] == ["a", "b"]
 
 
-@pytest.mark.parametrize(("cpus", "named"), [([1, 1], []), ([1, 1, 3], []), ([1, 3, 3], ["full"])])
+@pytest.mark.parametrize(
+    ("cpus", "named"), [([1, 1], []), ([1, 1, 3], []), ([1, 3, 3], ["full"]), ([2, 2, 2], ["full"])]
+)
 def test_among_many_nodes_it_is_the_pods_with_few_to_choose_from_that_count(cpus, named):
     large = [node(name, 8 if name == "full" else 4) for name in ("full", "kept", "freed")]
     there = [owned(f"p{n}", owner=f"p{n}", node="full", cpu=cpu) for n, cpu in enumerate(cpus)]

@@ -1,12 +1,22 @@
 """What the planners leave alone by default, and what consent changes. Nodes a and b have four CPUs each."""
 
-import pytest
+from datetime import timedelta
 
+import pytest
+from msgspec.structs import replace
+
+from berth.api import keys
 from berth.api.config import Config
 from berth.api.job import PodMigrationJob
+from berth.api.podspec import Volume
 from berth.fit.assumptions import Assuming
 from berth.kube.kinds import type_fields
+from berth.move.verdict.request import MoveRequest
+from berth.plan.forecast import Forecast
 from berth.plan.making_room import choose_victims, jobs_for
+from berth.plan.packing import Effort
+from berth.plan.packing.planner import Planner
+from berth.plan.packing.sizes import Sizes
 from berth.plan.wishes import planned_moves
 from berth.reserve.standin import StandIn
 from tests.support import make
@@ -116,3 +126,48 @@ def test_of_pods_that_would_do_equally_a_services_only_one_stays(stage, strategy
     stage.patch(stage.snapshot.pods.get("default/db-0"), metadata={"labels": {"role": "primary"}})
     stage.add(make.service("primary", {"role": "primary"}))
     assert going(cycle(stage, True, **{strategy: {}})) == {"db-1": "b"}
+
+
+def _planner(snapshot, now):
+    sizes = Sizes(list(snapshot.nodes), snapshot)
+    return Planner(Forecast(snapshot, now, Config()), sizes, lambda _: MoveRequest(), Effort(1))
+
+
+def _started(pod, ago, now):
+    return replace(pod, status=replace(pod.status, start_time=now - ago))
+
+
+SIBLINGS = {
+    "is still undisturbed": lambda web, now: _started(web, timedelta(minutes=5), now),
+    "was given a volume": lambda web, _: replace(
+        web, spec=replace(web.spec, volumes=(Volume("x", host_path={"path": "/x"}),))
+    ),
+}
+
+
+@pytest.mark.parametrize("rules", [{}, {"affinity": make.apart_from("other")}], ids=["plain", "with rules"])
+@pytest.mark.parametrize("odd", [0, 1])
+@pytest.mark.parametrize("change", SIBLINGS.values(), ids=SIBLINGS)
+def test_a_pod_is_not_taken_to_be_as_free_to_move_as_its_sibling(stage, change, odd, rules):
+    stage.serving("web", replicas=2, node=["a", "b"], annotations={keys.DO_NOT_DISRUPT: "1h"}, **rules)
+    snapshot = stage.snapshot.copy()
+    pods = [_started(each, timedelta(hours=2), stage.now) for each in snapshot.pods]
+    pods[odd] = change(pods[odd], stage.now)
+    for each in pods:
+        snapshot.put(each)
+
+    planner = _planner(snapshot, stage.now)
+
+    assert ["is protected" in planner.obstacle(each) for each in pods] == [odd == 0, odd == 1]
+
+
+@pytest.mark.parametrize("odd", [0, 1])
+def test_a_pod_that_a_service_names_is_not_taken_to_be_as_harmless_to_move_as_its_sibling(stage, odd):
+    stage.serving("web", replicas=2, node=["a", "b"])
+    pods = list(stage.snapshot.pods)
+    stage.add(make.service("by-hand", {}))
+    stage.add(make.endpoints("by-hand", pods[odd].name))
+
+    planner = _planner(stage.snapshot, stage.now)
+
+    assert [bool(planner.harm(each)) for each in pods] == [odd == 0, odd == 1]
