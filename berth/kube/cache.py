@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _WATCH_SECONDS = 30
 _SLACK_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 2
+_UNREADABLE = (msgspec.MsgspecError, RecursionError)
 
 T = TypeVar("T", bound=Object)
 Watched = type[Object] | tuple[type[Object], str]
@@ -124,7 +125,7 @@ class Watch:
             if self._refused:
                 self._refused = self.connected = False
                 cache.set_read(self.kind, True)
-            version, changed = int(page.metadata.resource_version), []
+            version, changed, unreadable = int(page.metadata.resource_version), [], []
             for item in page.items or ():
                 stamp = msgspec.json.decode(item, type=_Stamped).metadata if before else None
                 old = stamp and before.get(object_key(stamp.namespace, stamp.name))
@@ -135,9 +136,15 @@ class Watch:
             with cache.reading():  # Once for a page: threads that contend for a lock mostly wait for each other.
                 # One at a time, so that each reuses the memory of the last. A decoded page overflows the CPU's cache.
                 for item, outdated in changed:
-                    if obj := self._decode(item):
+                    try:
+                        obj = decode(self.kind, item)
+                    except _UNREADABLE as error:
+                        unreadable.append((item, error))
+                    else:
                         uids.add(obj.uid)
                         cache.put(obj, outdated)
+            for item, cause in unreadable:
+                self._report(item, cause)
         self.version = version
         cache.keep_only(self.kind, uids, version, before)
         self._in_touch = True
@@ -163,8 +170,10 @@ class Watch:
         event = msgspec.json.decode(line, type=_WatchEvent)
         if event.type == "ERROR":
             raise error_from(bytes(event.object))
-        obj = msgspec.json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._decode(event.object)
-        if obj is None:
+        try:
+            obj = decode(Object if event.type == "BOOKMARK" else self.kind, event.object)
+        except _UNREADABLE as error:
+            self._report(event.object, error)
             return
         if event.type == "DELETED":
             self.version = version_of(obj)  # First, or a late reply could bring the object back.
@@ -173,13 +182,9 @@ class Watch:
             cache.put(obj)  # First, or a reply could be discarded before the cache shows the write.
         self.version = version_of(obj)
 
-    def _decode(self, data: msgspec.Raw) -> Object | None:
-        try:
-            return decode(self.kind, data)
-        except (msgspec.MsgspecError, RecursionError) as error:
-            key = msgspec.json.decode(data, type=Object).key
-            log.error("cannot read object", extra={"kind": self.kind.__name__, "key": key, "error": str(error)})
-            return None
+    def _report(self, data: msgspec.Raw, error: Exception) -> None:
+        key = msgspec.json.decode(data, type=Object).key
+        log.error("cannot read object", extra={"kind": self.kind.__name__, "key": key, "error": str(error)})
 
 
 class Behind(ClusterError):

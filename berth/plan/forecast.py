@@ -163,7 +163,7 @@ class Forecast:
         return verdict if among is not None else self.as_the_scheduler_would(verdict, pod)
 
     def reconsider(self, earlier: Verdict, request: MoveRequest, pod: Pod, among: Iterable[str], most: int) -> Verdict:
-        """Like `consider`, and quicker, if pods have only changed nodes since the `earlier` verdict."""
+        """Like `consider`, and quicker, if only other pods' moves have come since the `earlier` verdict."""
         nodes = filter(None, map(self.world.nodes.get, among))
         return judge_after_other_moves(earlier, request, pod, self.world, self.now, self.config, nodes, most)
 

@@ -31,7 +31,7 @@ def read_text(path: Path) -> str:
         raise BadFile(f"{path}: {error.strerror}") from error
 
 
-def as_text(data: bytes, source: str) -> str:
+def as_text(data: bytes | bytearray, source: str) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeError as error:

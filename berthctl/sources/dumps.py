@@ -84,10 +84,13 @@ def _naming_the_file() -> Iterator[None]:
         raise BadFile(f"{error.filename}: {error.strerror}") from error
 
 
-def _contents(file: Path, name: str) -> bytes:
+def _contents(file: Path, name: str) -> bytearray:
+    """Reads in chunks, since a pipe's size is not known beforehand."""
+    data = bytearray()
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-        data = stream.read(_MOST_BYTES + 1)  # A pipe's size is not known beforehand.
-    _refuse_if_over(len(data), name)
+        while chunk := stream.read(16 * _MIB):
+            data += chunk
+            _refuse_if_over(len(data), name)
     return data
 
 

@@ -173,13 +173,14 @@ def judge_after_other_moves(
     among: Iterable[Node],
     most: int,
 ) -> Verdict:
-    """`judge`, if pods have only changed nodes since the `earlier` verdict. For most surges, that changes only room."""
-    is_clear = earlier.mode == SURGE and not (earlier.obstacle or earlier.locks or request.job.uid or pod.release)
-    if is_clear and not gets_no_gate(pod.namespace, snapshot):
+    """`judge`, if only other pods' moves have come since the `earlier` verdict. They leave most surges as they were."""
+    is_clear = earlier.mode == SURGE and not (earlier.obstacle or earlier.locks or request.job.uid or request.no_gap)
+    if is_clear and not (pod.release or pod.may_get_devices or gets_no_gate(pod.namespace, snapshot)):
         among, tried = tee(among)
         fitting, no_room = Search(pod, snapshot, request, surge=True).first_among(tried, most)
         if fitting or mode_for(request, pod, snapshot) == SURGE:
-            return replace(earlier, fitting=fitting, room=no_room)
+            gap = request.left_without_a_pod(pod, SURGE, snapshot) is not None
+            return replace(earlier, fitting=fitting, room=no_room, gap=gap)
     return judge(request, pod, snapshot, now, config, among=among, most=most)
 
 

@@ -9,6 +9,7 @@ from berth.api.core import EndpointSlice
 from berth.api.pod import Pod
 from berth.fit.volumes import inline_disks
 from berth.model.snapshot import Snapshot
+from berth.reserve.standin import gets_no_gate
 from berth.workloads.kinds import behavior_of
 from berth.workloads.pods import services_of
 
@@ -37,11 +38,20 @@ class Likeness:
             not s.spec.selector for s in services_of(pod, world)
         ):
             return True
+        if gets_no_gate(pod.namespace, world):  # Whether its replacement would return depends on its node.
+            return True
         return bool(world.preview_of(pod) or world.open_job_for(pod) or world.move_policies_of(pod))
 
 
 def _traits(pod: Pod) -> Hashable:
     owner, status, metadata = pod.controller, pod.status, pod.metadata
     started = keys.DO_NOT_DISRUPT in metadata.annotations and status.start_time  # That may last for a time.
-    state = pod.ready, pod.terminating, status.phase, started, pod.room.key
+    state = (
+        pod.ready,
+        pod.terminating,
+        status.phase,
+        started,
+        pod.room.key,
+        status.extended_resource_claim_status is None,
+    )
     return owner and owner.uid, state, *metadata.labels.items(), None, *metadata.annotations.items()

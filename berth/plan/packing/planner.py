@@ -14,6 +14,7 @@ from berth.api.pod import Pod
 from berth.fit.assumptions import Assuming
 from berth.fit.checks import add_pod, needs_more_than_room
 from berth.fit.topology import affinity_is_satisfied, namespaces_of, selects
+from berth.model.lookups import Preview
 from berth.model.snapshot import Snapshot
 from berth.move.verdict.destination import Search
 from berth.move.verdict.judge import Verdict
@@ -26,6 +27,7 @@ from berth.plan.packing.likeness import Likeness
 from berth.plan.packing.sizes import Sizes
 from berth.plan.prices import ON_DEMAND, is_spot, stays_on_demand
 from berth.reserve.standin import gets_no_gate
+from berth.workloads.pods import services_of
 from berth.workloads.replacement import as_recreated, replacement_of
 
 _FOR_A_VERDICT = 9e-4
@@ -77,6 +79,7 @@ class Planner:
 
     def __post_init__(self) -> None:
         self._dependents, self._likeness = _Dependents(self.forecast.world), Likeness(self.forecast.world)
+        self._shrinking = set(_services_that_moves_shrink(self.forecast.world))
         minds_spot = not self.allow_spot and any(map(is_spot, self.sizes.nodes))
         self._before = self.forecast.world.copy() if minds_spot else None
         self._gets_no_gate = cache(lambda namespace: gets_no_gate(namespace, self.forecast.world))
@@ -207,7 +210,9 @@ class Planner:
         if verdict.obstacle and self.cordons:
             with self.forecast.trial([pod.node]):
                 verdict = self.forecast.room_aside(self.request_for(pod), pod)
-        return _PodShape(verdict, bool(verdict.locks) or self.depends_on_others(pod))
+        services = services_of(pod, self.forecast.world) if self._shrinking else ()
+        by_order = bool(verdict.locks) or any(service.uid in self._shrinking for service in services)
+        return _PodShape(verdict, by_order or self.depends_on_others(pod))
 
     def _particular(self, pods: Sequence[Pod]) -> list[int]:
         own = [item for item, pod in enumerate(pods) if self.is_particular(pod)]
@@ -269,6 +274,12 @@ class Planner:
         verdicts = judged | {n: self._profile(pod).verdict for n, pod in enumerate(pods) if n not in judged}
         nodes = self.sizes.nodes
         return [Move(pods[item], nodes[packing.target_of[item]].name, each) for item, each in verdicts.items()]
+
+
+def _services_that_moves_shrink(world: Snapshot) -> Iterator[str]:
+    """The UIDs of those that select a pod and not its replacement, as by a role. The last pod to leave one is a gap."""
+    for pod in filter(None, (world.pod(preview.reference) for preview in world[Preview])):
+        yield from (each.uid for each in services_of(pod, world) if not each.selects(as_recreated(pod, world).labels))
 
 
 def _finishes(packing: Packing) -> bool:

@@ -171,3 +171,36 @@ def test_a_pod_that_a_service_names_is_not_taken_to_be_as_harmless_to_move_as_it
     planner = _planner(stage.snapshot, stage.now)
 
     assert [bool(planner.harm(each)) for each in pods] == [odd == 0, odd == 1]
+
+
+@pytest.mark.parametrize("rules", [{}, {"affinity": make.apart_from("other")}], ids=["plain", "with rules"])
+def test_no_plan_moves_all_the_pods_of_a_service_that_selects_none_of_their_replacements(stage, rules):
+    stage.serving("web", replicas=2, **rules)
+    stage.add(make.service("live", {"role": "live"}))
+    for web in list(stage.snapshot.pods):
+        stage.preview(stage.patch(web, metadata={"labels": {"role": "live"}}))
+    anchor(stage, "b")
+
+    assert not plan(stage, keep_free=0).nodes
+    assert [move.verdict.gap for move in plan(stage, keep_free=0, allow_gap=True).moves] == [False, True]
+
+
+def test_a_pod_that_got_its_device_from_dra_is_not_taken_for_a_sibling_that_did_not(stage):
+    stage.serving("web", replicas=2, node=["a", "b"], requests={"cpu": 1, "example.com/gpu": 1})
+    claim = {"requestMappings": [{"resourceName": "example.com/gpu"}], "resourceClaimName": "made"}
+    first, second = stage.snapshot.pods
+    second = stage.patch(second, status={"extendedResourceClaimStatus": claim})
+
+    planner = _planner(stage.snapshot, stage.now)
+
+    assert [bool(planner.obstacle(each)) for each in (first, second)] == [False, True]
+
+
+def test_whether_a_replacement_without_a_gate_would_return_depends_on_the_node_of_each_sibling(stage):
+    stage.add({"kind": "Namespace", "metadata": {"name": "default", "labels": {keys.IGNORE: "true"}}})
+    stage.serving("web", replicas=2, node=["a", "b"], spec={"strategy": {"rollingUpdate": {"maxSurge": 0}}})
+    stage.patch(stage.snapshot.nodes.get("a"), spec={"unschedulable": True})
+
+    planner = _planner(stage.snapshot, stage.now)
+
+    assert ["would return" in planner.obstacle(each) for each in stage.snapshot.pods] == [False, True]
