@@ -1,6 +1,7 @@
 """A write's reply and its watch event race to the cache. Whichever way they interleave, the cache must be right."""
 
 import json
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -73,3 +74,17 @@ def test_a_relist_after_a_restore_repairs_the_cache_and_keeps_a_reply_that_came_
         f"default/{name}": each
         for name, each in {"rewound": "40", "same": "30", "revived": "20", "written": "501"}.items()
     }
+
+
+def test_an_unreadable_object_is_left_out_of_a_list_and_logged_outside_the_lock(monkeypatch):
+    bad = {"metadata": {"name": "bad", "namespace": "default"}, "spec": {"priority": "high"}}
+    good = {"metadata": {"name": "good", "namespace": "default", "uid": "good", "resourceVersion": "2"}}
+    page = msgspec.json.decode(json.dumps({"metadata": {"resourceVersion": "3"}, "items": [bad, good]}), type=Page)
+    cache, logged = Cache(SimpleNamespace(pages=lambda *_: [page]), [Pod]), []
+    monkeypatch.setattr(
+        "berth.kube.cache.log.error", lambda _, extra: logged.append((extra["key"], cache._lock._is_owned()))
+    )
+
+    cache.watches[Pod]._list(cache)
+
+    assert (cached(cache), logged) == (["2"], [("default/bad", False)])

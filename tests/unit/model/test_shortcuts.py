@@ -220,6 +220,8 @@ def test_a_trial_is_taken_back_whole(steps):
             add_pod(expected[name], snapshot)
         assert {each.name: each for each in snapshot.pods} == expected
         assert all(used_on(on, snapshot) == footprint(p for p in expected.values() if p.node == on) for on in "abc")
+        staying = (each for each in expected.values() if each.node == where and each.name != name)
+        assert taken(node(where), snapshot, Assuming({pod(name).uid})) == footprint(staying)
     for stack, _ in reversed(trials):
         stack.close()
 

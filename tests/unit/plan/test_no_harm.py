@@ -20,7 +20,7 @@ from berth.plan.packing.sizes import Sizes
 from berth.plan.wishes import planned_moves
 from berth.reserve.standin import StandIn
 from tests.support import make
-from tests.support.objects import pod
+from tests.support.objects import pod, typed
 from tests.support.planners import anchor, cycle, going, moves, pins, plan, room_for
 
 
@@ -204,3 +204,13 @@ def test_whether_a_replacement_without_a_gate_would_return_depends_on_the_node_o
     planner = _planner(stage.snapshot, stage.now)
 
     assert ["would return" in planner.obstacle(each) for each in stage.snapshot.pods] == [False, True]
+
+
+def test_a_pod_that_a_job_is_moving_is_not_taken_to_be_as_free_to_move_as_its_sibling(stage):
+    stage.serving("web", replicas=2, node=["a", "b"])
+    pods, snapshot = list(stage.snapshot.pods), stage.snapshot.copy()
+    snapshot.put(typed(make.job("move", {"metadata": {"namespace": "default", "name": pods[1].name}})))
+
+    planner = _planner(snapshot, stage.now)
+
+    assert ["already being moved" in planner.obstacle(each) for each in pods] == [False, True]
