@@ -206,9 +206,10 @@ class Pod(Object, frozen=True):
     def room(self) -> Room:
         spec, status = self.spec, self.status
         needs = (
-            [*map(_ASKED, spec.containers), None, *map(_ASKED, spec.init_containers)],
+            [*map(_ASKED, spec.containers)],
+            [*map(_ASKED, spec.init_containers)],
             (spec.resources, spec.overhead, spec.host_network),
-            [*map(_IN_USE, status.container_statuses + status.init_container_statuses)],
+            [*map(_IN_USE, status.containers(init=True))],
             spec.resources.requests and (status.resources, status.allocated_resources),
             [condition.reason for condition in status.conditions if condition.type == "PodResizePending"],
         )

@@ -109,9 +109,8 @@ class Room(msgspec.Struct, frozen=True):
 
     def __sub__(self, other: "Room") -> "Room":
         """No amount goes below zero."""
-        less = other.amounts
         return Room.of(
-            {resource: amount - less.get(resource, 0) for resource, amount in self.amounts.items()},
+            {resource: amount - other[resource] for resource, amount in self.amounts.items()},
             self.ports and [port for port in self.ports if not other.blocks(port)],
         )
 

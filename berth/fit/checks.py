@@ -298,7 +298,7 @@ def remove_pod(pod: Pod, snapshot: Snapshot) -> None:
 
 
 def taken(node: Node, snapshot: Snapshot, assuming: Assuming) -> Room:
-    name, floor = node.metadata.name, assuming.min_nominee_priority
+    name, floor = node.name, assuming.min_nominee_priority
     nominees = () if floor is None else snapshot.nominees(name)
     rivals = [pod for pod in nominees if pod.spec.priority >= (floor or 0)] if nominees else []
     used, uids = _occupancy(name, snapshot)

@@ -139,8 +139,7 @@ def _pod_entries(pod: Pod) -> list[Entry]:
     entries: list[Entry]
     if spec.node_name and not pod.finished:
         entries = [("node", spec.node_name), ("namespace", pod.namespace)]
-        if claims := pod.volume_claims:
-            entries += [("volume", claim) for claim in claims]
+        entries += [("volume", claim) for claim in pod.volume_claims]
         if spec.required_anti_affinity:
             entries += [("repels",), *(("repels", namespace) for namespace in pod.anti_affinity_namespaces)]
         if spec.required_affinity:

@@ -88,7 +88,8 @@ class DrainPlan(Lookup, frozen=True):
 def foresee(snapshot: Snapshot, options: DrainOptions, config: Config, now: datetime) -> dict[str, Move]:
     """The drain's moves, by the pod's UID. A pod whose job has its room already is left out."""
     forecast = Forecast.after_open_jobs(snapshot, now, config, options.nodes)
-    return foresee_on(forecast, snapshot, options, lambda node: items_on(node, snapshot, options, config.protections))
+    items = partial(items_on, snapshot=snapshot, options=options, config=config.protections)
+    return foresee_on(forecast, snapshot, options, items)
 
 
 def foresee_on(forecast: Forecast, snapshot: Snapshot, options: DrainOptions, items: ItemsFor) -> dict[str, Move]:

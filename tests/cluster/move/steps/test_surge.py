@@ -5,17 +5,7 @@ import subprocess
 import pytest
 
 from tests.support import make
-from tests.support.read import (
-    annotations,
-    condition,
-    eventually,
-    labels,
-    message,
-    name,
-    node_of,
-    ready,
-    uid,
-)
+from tests.support.read import annotations, condition, eventually, labels, message, name, node_of, ready, uid
 
 RELEASED = "berth.dev/released"
 
